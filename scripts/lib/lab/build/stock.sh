@@ -1,0 +1,9 @@
+# shellcheck shell=bash source-path=SCRIPTDIR
+# Recipe: stock.qcow2, which stands for a Debian cloud image.
+set -euo pipefail
+source "${BASH_SOURCE[0]%/*}/image.sh"
+debian=$1
+
+make_root "$debian"
+echo "deb [trusted=yes] http://$bridge_address:8090/debian ./" >root/etc/apt/sources.list
+make_disk "$debian" out/stock.qcow2

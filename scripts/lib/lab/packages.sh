@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# Installs the host's packages.
+
+is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
+
+# install_packages VMS STOCK: each is true or false.
+install_packages() {
+  command -v apt-get >/dev/null || die "the lab needs Debian or Ubuntu"
+  [[ $(dpkg --print-architecture) == amd64 ]] || die "the lab needs an x86-64 machine"
+
+  local wanted=(ca-certificates curl etcd-server iproute2 jq procps socat) missing=() package
+  if $1; then
+    wanted+=(
+      qemu-system-x86 qemu-utils libvirt-daemon-system libvirt-clients dnsmasq-base
+      mmdebstrap debian-archive-keyring gpg e2fsprogs dosfstools fdisk mtools syslinux syslinux-common
+    )
+  fi
+  if $2; then wanted+=(apt-utils gpg-agent); fi
+  for package in "${wanted[@]}"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  # Bookworm's QEMU cannot be installed beside the qemu-utils from backports.
+  if [[ " ${missing[*]} " == *" qemu-system-x86 "* &&
+    $(dpkg-query -W -f '${Version}' qemu-utils 2>/dev/null) == *~bpo12* ]]; then
+    missing+=(--allow-downgrades qemu-utils/bookworm)
+  fi
+
+  say "installing with apt-get: ${missing[*]}"
+  # One broken third-party source fails the update, though the install would work.
+  apt-get -qq update || say "apt-get update failed; trying the install anyway"
+  DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 -o Dpkg::Use-Pty=0 \
+    install --no-install-recommends "${missing[@]}"
+
+  # The package starts an etcd on the host, which nobody asked for.
+  if [[ " ${missing[*]} " == *" etcd-server "* && -d /run/systemd/system ]]; then
+    systemctl disable --now etcd.service
+  fi
+}

@@ -1,0 +1,34 @@
+# shellcheck shell=bash source-path=SCRIPTDIR
+# scripts/lab setup
+source "$lib/packages.sh"
+source "$lib/cache.sh"
+
+# The cached files and folders that a lab needs, by the name that they have in its folder.
+declare -A assets
+
+# prepare VMS STOCK: each is true or false. Fills `assets`.
+prepare() {
+  install_packages "$1" "$2"
+  assets[bin]=$(cached kubernetes)
+  $1 || return 0
+
+  local debian debs sleep_image image=(build/image.sh guest/base guest/initrd-init guest/syslinux.cfg)
+  debian=$(cached debian)
+  debs=$(cached kubernetes-debs guest/debs -- "$debian" "${assets[bin]}")
+  sleep_image=$(cached sleep-image -- "$debian")
+  assets[node]=$(cached node "${image[@]}" guest/node guest/cni.conflist -- "$debian" "$debs" "$sleep_image")
+  $2 || return 0
+
+  assets[stock]=$(cached stock "${image[@]}" -- "$debian")
+  # shellcheck disable=SC2034 # Read by run.sh.
+  assets[mirror]=$(cached mirror guest/cni.conflist -- "$debian" "$debs" "$sleep_image")
+}
+
+lab_setup() {
+  case $* in
+    "") prepare true false ;;
+    --stock) prepare true true ;;
+    *) bad_usage "setup takes only --stock" ;;
+  esac
+  say "ready, in $cache"
+}
