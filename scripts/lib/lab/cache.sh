@@ -1,5 +1,6 @@
-# shellcheck shell=bash
+# shellcheck shell=bash source-path=SCRIPTDIR
 # Build results, kept under a hash of their recipe.
+source "${BASH_SOURCE[0]%/*}/common.sh"
 
 cache=$(realpath -m "${NODEHERD_LAB_CACHE:-/var/cache/nodeherd-lab}")
 

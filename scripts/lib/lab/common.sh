@@ -1,10 +1,11 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Constants and helpers that every part uses.
 shopt -s inherit_errexit
 
-lib=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
-# shellcheck disable=SC2034 # Read by the parts that source this file.
-readonly kubernetes_version=1.34.3 bridge_address=192.168.122.1 lab_prefix=/var/tmp/nodeherd-lab
+lib=${BASH_SOURCE[0]%/*}
+kubernetes_version=1.34.3
+bridge_address=192.168.122.1
+lab_prefix=/var/tmp/nodeherd-lab
 
 say() { echo "lab: $*" >&2; }
 

@@ -1,5 +1,6 @@
-# shellcheck shell=bash
+# shellcheck shell=bash source-path=SCRIPTDIR
 # A kubeadm-style control plane, as plain processes.
+source "${BASH_SOURCE[0]%/*}/common.sh"
 
 set_up_control_plane() {
   local dir=$NODEHERD_LAB_DIR

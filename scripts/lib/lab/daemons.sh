@@ -1,5 +1,6 @@
-# shellcheck shell=bash
+# shellcheck shell=bash source-path=SCRIPTDIR
 # Starts, stops and watches the daemons of the lab that this process is in.
+source "${BASH_SOURCE[0]%/*}/common.sh"
 
 # start_daemon NAME COMMAND...
 start_daemon() {

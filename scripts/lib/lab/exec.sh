@@ -1,5 +1,6 @@
-# shellcheck shell=bash
+# shellcheck shell=bash source-path=SCRIPTDIR
 # scripts/lab exec
+source "${BASH_SOURCE[0]%/*}/common.sh"
 
 lab_exec() {
   if [[ ${1-} == -- ]]; then shift; fi

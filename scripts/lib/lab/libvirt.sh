@@ -1,5 +1,6 @@
-# shellcheck shell=bash
+# shellcheck shell=bash source-path=SCRIPTDIR
 # A system libvirt of the lab's own, without systemd.
+source "${BASH_SOURCE[0]%/*}/common.sh"
 
 set_up_libvirt() {
   local dir=$NODEHERD_LAB_DIR images=/var/lib/libvirt/images image

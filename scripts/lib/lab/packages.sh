@@ -1,5 +1,6 @@
-# shellcheck shell=bash
+# shellcheck shell=bash source-path=SCRIPTDIR
 # Installs the host's packages.
+source "${BASH_SOURCE[0]%/*}/common.sh"
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
 

@@ -1,5 +1,6 @@
 # shellcheck shell=bash source-path=SCRIPTDIR
 # scripts/lab run: the part that stays on the host. init.sh is the part inside.
+source "${BASH_SOURCE[0]%/*}/common.sh"
 source "$lib/setup.sh"
 
 lab_run() {

@@ -1,5 +1,6 @@
 # shellcheck shell=bash source-path=SCRIPTDIR
 # scripts/lab service
+source "${BASH_SOURCE[0]%/*}/common.sh"
 source "$lib/daemons.sh"
 source "$lib/control-plane.sh"
 source "$lib/libvirt.sh"

@@ -1,5 +1,6 @@
 # shellcheck shell=bash source-path=SCRIPTDIR
 # scripts/lab setup
+source "${BASH_SOURCE[0]%/*}/common.sh"
 source "$lib/packages.sh"
 source "$lib/cache.sh"
 
@@ -12,7 +13,7 @@ prepare() {
   assets[bin]=$(cached kubernetes)
   $1 || return 0
 
-  local debian debs sleep_image image=(build/image.sh guest/base guest/initrd-init guest/syslinux.cfg)
+  local debian debs sleep_image image=(build/{image,fast-boot}.sh guest/{base,initrd-init,syslinux.cfg})
   debian=$(cached debian)
   debs=$(cached kubernetes-debs guest/debs -- "$debian" "${assets[bin]}")
   sleep_image=$(cached sleep-image -- "$debian")

@@ -1,6 +1,7 @@
 # shellcheck shell=bash source-path=SCRIPTDIR
 # The steps that the node and stock recipes share. They work on the folder `root`.
 source "${BASH_SOURCE[0]%/*}/../common.sh"
+source "${BASH_SOURCE[0]%/*}/fast-boot.sh"
 
 in_guest() {
   env -i PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive chroot root "$@"
@@ -16,14 +17,9 @@ make_root() {
   mkdir root
   tar -xf "$1/root.tar" --numeric-owner -C root
   overlay base
-  printf '127.0.0.1 localhost\n::1 localhost\n' >root/etc/hosts
+  echo '127.0.0.1 localhost' >root/etc/hosts
   in_guest systemctl enable systemd-networkd.service grow-root.service
-  # Every process costs a noticeable time under emulation.
-  in_guest systemctl mask \
-    {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all,fstrim,systemd-tmpfiles-clean}.timer \
-    {e2scrub_reap,getty-static,getty@tty1,ldconfig,modprobe@,systemd-binfmt,systemd-firstboot}.service \
-    systemd-{journal-catalog-update,pstore,sysusers,update-utmp,update-utmp-runlevel}.service \
-    {dev-hugepages,sys-fs-fuse-connections,sys-kernel-config,sys-kernel-debug,sys-kernel-tracing}.mount
+  speed_up_boot
 }
 
 # make_initrd DEBIAN: only what it takes to mount a virtio disk.

@@ -14,6 +14,17 @@ rm -r root/tmp/debs
 
 overlay node
 install -Dm644 "$lib/guest/cni.conflist" root/etc/cni/net.d/10-lab.conflist
-install -Dm644 -t root/usr/share/lab "$sleep_image/sleep.tar"
+
+# There is no registry to pull from. Unpacking needs mounts, so it is left to the first pod.
+mount -t proc proc root/proc
+echo 'version = 2
+disabled_plugins = ["io.containerd.grpc.v1.cri"]' >root/run/import.toml
+chroot root /usr/bin/containerd --config /run/import.toml &
+wait_until 60 test -S root/run/containerd/containerd.sock
+in_guest ctr --namespace k8s.io images import --no-unpack - <"$sleep_image/sleep.tar"
+kill $!
+wait $!
+umount root/proc
+rm -r root/run/{containerd,import.toml}
 
 make_disk "$debian" out/node.qcow2
