@@ -1,0 +1,74 @@
+-- Each `doc` is the JSON of a type in src/model. The other columns repeat what queries need.
+
+CREATE TABLE settings (
+    key TEXT PRIMARY KEY,
+    doc TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE node_groups (
+    name TEXT PRIMARY KEY,
+    machine_type TEXT NOT NULL,
+    target INTEGER NOT NULL,
+    doc TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE vms (
+    name TEXT PRIMARY KEY,
+    group_name TEXT NOT NULL,
+    zone TEXT NOT NULL,
+    phase TEXT NOT NULL,
+    phase_since INTEGER NOT NULL,
+    provider_id TEXT NOT NULL,
+    holds_machine INTEGER NOT NULL,
+    cpus INTEGER NOT NULL,
+    memory INTEGER NOT NULL,
+    static_address TEXT UNIQUE,
+    doc TEXT NOT NULL
+) STRICT;
+CREATE INDEX live_vms_by_group ON vms (group_name, name) WHERE phase != 'Deleted';
+CREATE INDEX vms_by_group ON vms (group_name, phase_since);
+CREATE INDEX vms_by_phase ON vms (phase, name);
+CREATE INDEX vms_by_provider_id ON vms (provider_id);
+CREATE INDEX held_machines ON vms (zone, phase, cpus, memory, name) WHERE holds_machine = 1;
+
+CREATE TABLE vm_logs (
+    vm TEXT PRIMARY KEY REFERENCES vms (name) ON DELETE CASCADE,
+    log TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE zones (
+    name TEXT PRIMARY KEY,
+    doc TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    time INTEGER NOT NULL,
+    group_name TEXT,
+    vm TEXT,
+    doc TEXT NOT NULL
+) STRICT;
+CREATE INDEX events_by_group ON events (group_name, id);
+CREATE INDEX events_by_vm ON events (vm, id);
+
+CREATE TABLE tokens (
+    name TEXT PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE,
+    doc TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE sessions (
+    hash TEXT PRIMARY KEY,
+    token_hash TEXT NOT NULL,
+    expires INTEGER NOT NULL
+) STRICT;
+
+-- The answers to writes that carried an Idempotency-Key.
+CREATE TABLE replies (
+    actor TEXT NOT NULL,
+    key TEXT NOT NULL,
+    request_hash TEXT NOT NULL,
+    time INTEGER NOT NULL,
+    doc TEXT NOT NULL,
+    PRIMARY KEY (actor, key)
+) STRICT;

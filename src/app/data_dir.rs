@@ -1,0 +1,79 @@
+//! The data directory: its lock, its database and the first admin token.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail};
+
+use crate::{clock, model::*, service::new_secret, store::Store};
+
+const DATABASE: &str = "nodeherd.db";
+const TOKEN_FILE: &str = "admin-token";
+
+pub struct DataDir {
+    path: PathBuf,
+    pub store: Store,
+    /// The kernel lets go of it however the process ends.
+    _lock: File,
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().create(true).truncate(false).write(true).mode(0o600).open(path)
+}
+
+impl DataDir {
+    pub async fn open(path: &Path) -> anyhow::Result<Self> {
+        let unusable = || format!("data_dir: cannot use {}", path.display());
+        DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable)?;
+        let lock = open_private(&path.join("lock")).with_context(unusable)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("data_dir: another nodeherd is already using {}", path.display())
+            }
+            locked => locked.with_context(unusable)?,
+        }
+        // SQLite would make it readable by all, and gives its other files this one's mode.
+        open_private(&path.join(DATABASE)).with_context(unusable)?;
+        let store = Store::open(&path.join(DATABASE)).await.with_context(unusable)?;
+        Ok(Self { path: path.into(), store, _lock: lock })
+    }
+
+    pub async fn installation(&self) -> anyhow::Result<Installation> {
+        let mut tx = self.store.write().await?;
+        if let Some(installation) = tx.installation().await? {
+            return Ok(installation);
+        }
+        let installation = Installation::new(InstallationId::generate(rand::random()), rand::random());
+        tx.save_installation(&installation).await?;
+        tx.commit().await?;
+        Ok(installation)
+    }
+
+    /// The token in the token file, if that is still there. With no admin token stored, a new one is written first.
+    pub async fn admin_token(&self) -> anyhow::Result<Option<String>> {
+        let path = self.path.join(TOKEN_FILE);
+        let mut tx = self.store.write().await?;
+        if !tx.tokens("", u32::MAX).await?.iter().any(|token| token.role == Role::Admin) {
+            let secret = new_secret();
+            let token = Token {
+                name: format!("admin-{}", spell(rand::random(), 4)),
+                role: Role::Admin,
+                created_at: clock::now(),
+            };
+            tx.add_token(&token, &SecretHash::of(&secret)).await?;
+            let written = open_private(&path).and_then(|mut file| {
+                file.set_len(0)?;
+                writeln!(file, "{secret}")?;
+                file.sync_all()
+            });
+            written.with_context(|| format!("cannot write {}", path.display()))?;
+            tx.commit().await?;
+            tracing::info!("wrote an admin token to {}", path.display());
+        }
+        Ok(fs::read_to_string(path).ok().map(|token| token.trim().to_owned()))
+    }
+}

@@ -1,0 +1,41 @@
+//! `nodeherd demo`: simulated zones and sample groups, in a folder that is thrown away.
+
+use serde_json::json;
+
+use super::Mode;
+use crate::{
+    config::Config,
+    model::Caller,
+    service::{Request, Resize, Service},
+};
+
+pub(super) const SAMPLE_PODS: &[&str] = &["web", "cache"];
+
+pub async fn run(listen: String) -> anyhow::Result<()> {
+    let folder = tempfile::Builder::new().prefix("nodeherd-demo-").tempdir()?;
+    let config = Config::parse(include_str!("demo.toml"), folder.path()).map_err(anyhow::Error::msg)?;
+    super::run(Config { listen, ..config }, Mode::Demo).await
+}
+
+pub(super) async fn create_groups(service: &Service) -> anyhow::Result<()> {
+    let request = Request::by(Caller::internal("demo"));
+    let gpu_taint = json!({"key": "gpu", "value": "yes", "effect": "NoSchedule"});
+    for (size, definition) in [
+        (
+            4,
+            json!({"name": "web", "machineType": "small", "zones": ["rack1", "rack2"], "minSize": 2, "maxSize": 20}),
+        ),
+        (
+            2,
+            json!({"name": "ci", "machineType": "large", "zones": ["rack2"], "maxSize": 8, "labels": {"role": "ci"}}),
+        ),
+        (
+            1,
+            json!({"name": "gpu", "machineType": "gpu", "zones": ["basement"], "maxSize": 2, "taints": [gpu_taint]}),
+        ),
+    ] {
+        let group = service.create_group(&request, definition).await?;
+        service.resize(&request, group.name(), Resize::To(size)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! Opens the cluster and the zones that the configuration names.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::Context;
+
+use crate::{
+    cluster::{Cluster, SimKubelet, kubernetes::Kubernetes, sim::SimCluster},
+    config::{Backend, ClusterSource},
+    model::{Catalog, InstallationId, ZoneName},
+    observed::Observed,
+    provider::{Limited, Provider, libvirt::Libvirt, sim::Sim},
+    reconcile::ZoneLink,
+    sim_guests::{SimGuests, node_of},
+};
+
+pub struct Links {
+    pub cluster: Arc<dyn Cluster>,
+    pub zones: BTreeMap<ZoneName, ZoneLink>,
+    kubelet: Arc<dyn SimKubelet>,
+    sims: Vec<Sim>,
+}
+
+impl Links {
+    pub async fn open(
+        source: &ClusterSource,
+        backends: BTreeMap<ZoneName, Backend>,
+        catalog: &Catalog,
+        installation: &InstallationId,
+        sample_pods: &'static [&'static str],
+    ) -> anyhow::Result<Self> {
+        let (mut zones, mut sims) = (BTreeMap::new(), Vec::new());
+        for (name, backend) in backends {
+            let (location, provider): (_, Arc<dyn Provider>) = match backend {
+                Backend::Libvirt(settings) => {
+                    let libvirt = Libvirt::new(installation.clone(), settings);
+                    (libvirt.location(), Arc::new(libvirt))
+                }
+                Backend::Sim(settings) => {
+                    let sim = Sim::open(name.clone(), installation.clone(), settings);
+                    let sim = sim.with_context(|| format!("zones.{name}.dir"))?;
+                    sims.push(sim.clone());
+                    (sim.location(), Arc::new(sim))
+                }
+            };
+            let limited = Limited::new(provider, &catalog.timeouts, catalog.zones[&name].max_launches);
+            zones.insert(name, ZoneLink::new(Box::new(limited), location));
+        }
+        Ok(match source {
+            ClusterSource::Simulated => {
+                let machines = sims.iter().flat_map(|sim| sim.machines().borrow().clone().into_values());
+                let nodes = machines.filter(|machine| machine.registered).map(|machine| node_of(&machine));
+                let cluster = Arc::new(SimCluster::new(nodes, sample_pods));
+                Self { cluster: cluster.clone(), zones, kubelet: cluster, sims }
+            }
+            ClusterSource::Kubernetes(kubeconfig) => {
+                let cluster = Arc::new(Kubernetes::open(kubeconfig.as_deref()).await?);
+                Self { cluster: cluster.clone(), zones, kubelet: cluster, sims }
+            }
+        })
+    }
+
+    pub fn sim_guests(&self, observed: &Arc<Observed>) -> Vec<SimGuests> {
+        let guests = |sim: &Sim| SimGuests {
+            sim: sim.clone(),
+            cluster: self.cluster.clone(),
+            kubelet: self.kubelet.clone(),
+            observed: observed.clone(),
+        };
+        self.sims.iter().map(guests).collect()
+    }
+}

@@ -1,0 +1,19 @@
+use anyhow::{Context, ensure};
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+use crate::config::Tls;
+
+pub fn server_config(tls: &Tls) -> anyhow::Result<ServerConfig> {
+    let chain =
+        CertificateDer::pem_file_iter(&tls.cert_file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain = chain.with_context(|| format!("tls.cert_file: cannot read {}", tls.cert_file.display()))?;
+    ensure!(!chain.is_empty(), "tls.cert_file: {} holds no PEM certificate", tls.cert_file.display());
+    let key = PrivateKeyDer::from_pem_file(&tls.key_file).with_context(|| {
+        format!("tls.key_file: cannot read a PEM private key from {}", tls.key_file.display())
+    })?;
+    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+    config.context("tls.key_file does not go with tls.cert_file")
+}

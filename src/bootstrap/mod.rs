@@ -1,0 +1,122 @@
+//! What a VM is told at its first boot, and how to read what it says back.
+
+mod diagnosis;
+mod kubeadm;
+mod progress;
+mod redact;
+
+use std::collections::BTreeMap;
+
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use url::Url;
+
+use crate::model::*;
+
+/// `{minor}` stands for a release such as `1.34`.
+pub const DEFAULT_PACKAGES_URL: &str = "https://pkgs.k8s.io/core:/stable:/v{minor}/deb/";
+
+/// cloud-init runs this folder's scripts in order of name, so the join comes after the user's `runcmd`,
+/// and comes even if that exits early.
+const JOIN_SCRIPT_PATH: &str = "/var/lib/cloud/instance/scripts/zz-nodeherd-join";
+
+/// The configuration's share of every VM's first boot. It holds secrets, so it has no `Debug`.
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub ssh_keys: Vec<String>,
+    pub cloud_init: CloudConfig,
+    pub zone_cloud_init: BTreeMap<ZoneName, CloudConfig>,
+    pub env: BTreeMap<String, String>,
+    pub pre_join: Option<String>,
+    pub packages_url: String,
+    pub guest_url: Option<Url>,
+}
+
+pub struct Bootstrap {
+    installation: Installation,
+    settings: Settings,
+}
+
+impl Bootstrap {
+    pub fn new(installation: Installation, settings: Settings) -> Self {
+        Self { installation, settings }
+    }
+
+    pub fn installation(&self) -> &Installation {
+        &self.installation
+    }
+
+    /// The configuration's, the zone's and the group's cloud-init, and then the join.
+    pub fn user_data(
+        &self,
+        vm: &Vm,
+        build: &Build,
+        group: &Definition,
+        target: &JoinTarget,
+    ) -> Result<String, String> {
+        let mut config = self.settings.cloud_init.clone();
+        for key in &self.settings.ssh_keys {
+            config.append("ssh_authorized_keys", key.as_str().into());
+        }
+        config.merge(self.settings.zone_cloud_init.get(&vm.zone).cloned().unwrap_or_default());
+        config.merge(CloudConfig::parse(group.cloud_init.as_deref().unwrap_or_default())?);
+
+        let token = self.installation.join_token(&vm.name);
+        let join =
+            kubeadm::join_configuration(vm, build.kubernetes_version, &group.kubelet_args, target, &token);
+        config.write_file("/etc/nodeherd/join.yaml", "0600", &join);
+        config.write_file(
+            "/etc/nodeherd/settings",
+            "0600",
+            &self.script_settings(vm, build.kubernetes_version),
+        );
+        config.write_file("/etc/nodeherd/environment", "0600", &assignments(&self.settings.env));
+        if let Some(script) = &self.settings.pre_join {
+            let shebang = if script.starts_with("#!") { "" } else { "#!/bin/sh -e\n" };
+            config.write_file("/etc/nodeherd/pre-join", "0700", &format!("{shebang}{script}"));
+        }
+        config.write_file(JOIN_SCRIPT_PATH, "0700", include_str!("join.sh"));
+        Ok(config.to_user_data())
+    }
+
+    fn script_settings(&self, vm: &Vm, version: KubernetesVersion) -> String {
+        let guest_url = self.settings.guest_url.as_ref().map(|url| url.as_str().trim_end_matches('/'));
+        let repository = self.settings.packages_url.replace("{minor}", &version.without_patch().to_string());
+        assignments([
+            ("report_url", guest_url.map(|url| format!("{url}/progress/{}", vm.name)).unwrap_or_default()),
+            ("report_secret", self.installation.guest_secret(&vm.name)),
+            ("machine_id", hex::encode(&Sha256::digest(vm.name.as_str())[..16])),
+            ("version", version.to_string()),
+            ("repository", format!("{}/", repository.trim_end_matches('/'))),
+        ])
+    }
+
+    pub fn is_guest_secret(&self, vm: &VmName, secret: &str) -> bool {
+        self.installation.guest_secret(vm).as_bytes().ct_eq(secret.as_bytes()).into()
+    }
+
+    /// Reads the join script's log, or a console that it was copied to.
+    pub fn read_log(&self, vm: &VmName, log: &str) -> GuestReport {
+        let own = [self.installation.join_token(vm).secret, self.installation.guest_secret(vm)];
+        // A proxy's address helps to find a fault; its password goes with those of all URLs.
+        let env = self.settings.env.iter().filter(|(name, _)| !name.to_ascii_lowercase().ends_with("_proxy"));
+        progress::read(
+            log,
+            &own.iter().chain(env.map(|(_, value)| value)).map(String::as_str).collect::<Vec<_>>(),
+        )
+    }
+}
+
+/// `NAME="value"` lines, quoted so that both the shell and systemd read them back unchanged.
+fn assignments(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> String {
+    let mut text = String::new();
+    for (name, value) in pairs {
+        let escape = |value: String, special| value.replace(special, &format!("\\{special}"));
+        let escaped = ['\\', '"', '$', '`'].into_iter().fold(value.as_ref().to_owned(), escape);
+        text.push_str(&format!("{}=\"{escaped}\"\n", name.as_ref()));
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,28 @@
+//! Makes a guest's output safe to store and show.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// Anything shorter would also blank out ordinary words and numbers.
+const SHORTEST_SECRET: usize = 6;
+
+static REWRITES: LazyLock<[(Regex, &str); 5]> = LazyLock::new(|| {
+    [
+        (r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]", ""),
+        (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|\z)", "[redacted]"),
+        (r"\b([a-z0-9]{6})\.[a-z0-9]{16}\b", "$1.[redacted]"),
+        (r"://[^/@\s]+@", "://[redacted]@"),
+        (r#"(?i)(bearer |(?:password|passwd|secret|token|api[_-]?key)["']?(?:=|: ?["'])|password: )[^\s"']+"#, "$1[redacted]"),
+    ]
+    .map(|(pattern, replacement)| (Regex::new(pattern).expect("the patterns are constant"), replacement))
+});
+
+/// Removes terminal controls, the given secrets, and whatever has the shape of a secret.
+pub fn redact(text: &str, secrets: &[&str]) -> String {
+    let known = secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET);
+    let text = known.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"));
+    REWRITES
+        .iter()
+        .fold(text, |text, (pattern, replacement)| pattern.replace_all(&text, *replacement).into_owned())
+}

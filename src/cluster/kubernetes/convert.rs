@@ -1,0 +1,75 @@
+//! From Kubernetes objects to the few facts that nodeherd keeps of them.
+
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
+
+use crate::model::*;
+
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
+
+pub fn node(node: core::Node) -> Node {
+    let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    let extended = status.allocatable.into_iter().flatten().filter(|(name, _)| name.contains('/'));
+    let mut addresses = status.addresses.iter().flatten();
+    Node {
+        name: node.metadata.name.unwrap_or_default().into(),
+        provider_id: spec.provider_id.filter(|id| !id.is_empty()),
+        ready: ready(status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready")),
+        cordoned: spec.unschedulable.unwrap_or(false),
+        labels: node.metadata.labels.unwrap_or_default(),
+        taints: spec.taints.iter().flatten().filter_map(taint).collect(),
+        resources: extended.filter_map(|(name, amount)| Some((name, whole_quantity(&amount.0)?))).collect(),
+        address: addresses
+            .find(|address| address.type_ == "InternalIP")
+            .and_then(|ip| ip.address.parse().ok()),
+    }
+}
+
+fn ready(condition: Option<core::NodeCondition>) -> Verdict {
+    let Some(condition) = condition else {
+        return Verdict::unknown("NoStatus", "the kubelet has not reported yet");
+    };
+    let status = match condition.status.as_str() {
+        "True" => ConditionStatus::True,
+        "False" => ConditionStatus::False,
+        _ => ConditionStatus::Unknown,
+    };
+    Verdict {
+        status,
+        reason: condition.reason.unwrap_or_default(),
+        message: condition.message.unwrap_or_default(),
+    }
+}
+
+/// Extended resources are whole numbers, which the API server shortens: 1000 comes back as `1k`.
+fn whole_quantity(text: &str) -> Option<u64> {
+    let (digits, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let base: u64 = if suffix.ends_with('i') { 1024 } else { 1000 };
+    let power = ["", "K", "M", "G", "T", "P"]
+        .iter()
+        .position(|unit| unit.eq_ignore_ascii_case(suffix.trim_end_matches('i')))?;
+    digits.parse::<u64>().ok()?.checked_mul(base.pow(power as u32))
+}
+
+pub fn taint(taint: &core::Taint) -> Option<Taint> {
+    Some(Taint {
+        key: taint.key.clone(),
+        value: taint.value.clone().unwrap_or_default(),
+        effect: taint.effect.parse().ok()?,
+    })
+}
+
+/// `None` for the pods that belong to the node itself: a DaemonSet's, and mirrors of static pods.
+pub fn workload(pod: &core::Pod) -> Option<Workload> {
+    let is_daemon = pod
+        .owner_references()
+        .iter()
+        .any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true))
+        || pod.annotations().get(DAEMON_ANNOTATION).is_some_and(|value| value == "true");
+    if is_daemon || pod.annotations().contains_key(MIRROR_ANNOTATION) {
+        return None;
+    }
+    let node = pod.spec.as_ref()?.node_name.as_deref()?.into();
+    Some(Workload { name: format!("{}/{}", pod.namespace()?, pod.name_any()), node })
+}

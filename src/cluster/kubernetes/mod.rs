@@ -1,0 +1,196 @@
+//! A real cluster, through its API server.
+
+mod convert;
+mod discovery;
+mod drain;
+mod sim_kubelet;
+mod tokens;
+
+use std::{fmt::Debug, path::Path, time::Duration};
+
+use anyhow::Context;
+use async_trait::async_trait;
+use futures_util::{StreamExt, future};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
+use kube::{
+    Api, Client, Config, Resource,
+    api::{DeleteParams, Patch, PatchParams},
+    config::{KubeConfigOptions, Kubeconfig},
+    runtime::watcher,
+};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{Change, Changes, Cluster, Result};
+use crate::model::*;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+/// A new Node is written to by several controllers at once.
+const EDIT_TRIES: usize = 5;
+const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+pub struct Kubernetes {
+    client: Client,
+    server: String,
+}
+
+impl Kubernetes {
+    /// Without a file: the pod's service account, then `KUBECONFIG`, then `~/.kube/config`.
+    pub async fn open(kubeconfig: Option<&Path>) -> anyhow::Result<Self> {
+        let options = KubeConfigOptions::default();
+        let mut config = match (kubeconfig, Config::incluster()) {
+            (Some(path), _) => {
+                // The parser's own error quotes the file, which holds keys.
+                let file = Kubeconfig::read_from(path).map_err(|error| match error {
+                    kube::config::KubeconfigError::Parse(_) => anyhow::anyhow!("{} is not a kubeconfig", path.display()),
+                    error => anyhow::anyhow!("{error}"),
+                });
+                Config::from_custom_kubeconfig(file.context("cluster.kubeconfig")?, &options).await?
+            }
+            (None, Ok(config)) => config,
+            (None, Err(_)) => Config::from_kubeconfig(&options).await.ok().context(
+                "found no cluster: set cluster.kubeconfig or KUBECONFIG, or `simulated = true` under [cluster]",
+            )?,
+        };
+        config.connect_timeout = Some(CONNECT_LIMIT);
+        // A refused eviction is an answer, not something to retry in silence.
+        config.default_retry = false;
+        Ok(Self { server: config.cluster_url.to_string(), client: Client::try_from(config)? })
+    }
+
+    fn nodes(&self) -> Api<core::Node> {
+        Api::all(self.client.clone())
+    }
+
+    fn watch<K, T>(&self, config: watcher::Config, convert: fn(K) -> Option<T>) -> Changes<T>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+        T: Send + 'static,
+    {
+        let mut listed = Vec::new();
+        let mut translate = move |event| match event {
+            Ok(watcher::Event::Init) => {
+                listed.clear();
+                None
+            }
+            Ok(watcher::Event::InitApply(object)) => {
+                listed.extend(convert(object));
+                None
+            }
+            Ok(watcher::Event::InitDone) => Some(Ok(Change::All(std::mem::take(&mut listed)))),
+            Ok(watcher::Event::Apply(object)) => convert(object).map(Change::Put).map(Ok),
+            Ok(watcher::Event::Delete(object)) => convert(object).map(Change::Gone).map(Ok),
+            // The watch has expired, and the watcher lists again by itself.
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => None,
+            Err(error) => Some(Err(watch_failure(error))),
+        };
+        watcher(Api::all(self.client.clone()), config)
+            .filter_map(move |event| future::ready(translate(event)))
+            .boxed()
+    }
+
+    async fn try_edit_node(&self, name: &VmName, edit: &NodeEdit) -> kube::Result<()> {
+        let mut patch = json!({"metadata": {"labels": edit.labels}, "spec": {}});
+        if let Some(cordon) = edit.cordon {
+            patch["spec"]["unschedulable"] = cordon.into();
+        }
+        if !(edit.add_taints.is_empty() && edit.remove_taints.is_empty()) {
+            // Taints are one list, so the patch must fail if someone else has changed it meanwhile.
+            let node = self.nodes().get(name.as_str()).await?;
+            let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+            let kept = taints
+                .iter()
+                .filter(|taint| convert::taint(taint).is_none_or(|taint| !edit.displaces(&taint)));
+            let added = edit.add_taints.iter().map(|taint| json!(taint));
+            patch["spec"]["taints"] = kept.map(|taint| json!(taint)).chain(added).collect();
+            patch["metadata"]["resourceVersion"] = json!(node.metadata.resource_version);
+        }
+        self.nodes().patch(name.as_str(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Cluster for Kubernetes {
+    fn location(&self) -> String {
+        self.server.clone()
+    }
+
+    async fn describe(&self) -> Result<ClusterInfo> {
+        discovery::describe(&self.client).await
+    }
+
+    fn watch_nodes(&self) -> Changes<Node> {
+        self.watch(watcher::Config::default(), |node| Some(convert::node(node)))
+    }
+
+    fn watch_workloads(&self) -> Changes<Workload> {
+        let bound = watcher::Config::default().fields(&format!("spec.nodeName!=,{UNFINISHED_PODS}"));
+        self.watch(bound, |pod| convert::workload(&pod))
+    }
+
+    async fn create_token(&self, vm: &VmName, token: &JoinToken, expires_at: Timestamp) -> Result<()> {
+        tokens::create(&self.client, vm, token, expires_at).await
+    }
+
+    async fn delete_token(&self, vm: &VmName, token: &JoinToken) -> Result<()> {
+        tokens::delete(&self.client, vm, token).await
+    }
+
+    async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()> {
+        let mut result = self.try_edit_node(name, edit).await;
+        for _ in 1..EDIT_TRIES {
+            if result.as_ref().err().and_then(status_code) == Some(409) {
+                result = self.try_edit_node(name, edit).await;
+            }
+        }
+        if_found(result).map(drop)
+    }
+
+    async fn drain(&self, name: &VmName, force: bool) -> Result<DrainProgress> {
+        drain::round(&self.client, name, force).await
+    }
+
+    async fn delete_node(&self, name: &VmName) -> Result<()> {
+        if_found(self.nodes().delete(name.as_str(), &DeleteParams::default()).await).map(drop)
+    }
+}
+
+fn status_code(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+fn if_found<T>(result: kube::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if status_code(&error) == Some(404) => Ok(None),
+        result => result.map(Some).map_err(failure),
+    }
+}
+
+fn failure(error: kube::Error) -> Failure {
+    match error {
+        kube::Error::Api(status) if status.code == 403 => {
+            FailureCode::ClusterForbidden.because(status.message)
+        }
+        kube::Error::Api(status) if status.code == 401 => FailureCode::ClusterUnreachable
+            .because("the API server does not accept the kubeconfig's credentials"),
+        kube::Error::Api(status) => FailureCode::ClusterCallFailed.because(status.message),
+        error => {
+            let cause = anyhow::Error::new(error);
+            FailureCode::ClusterUnreachable
+                .because(format!("cannot reach the API server: {}", cause.root_cause()))
+        }
+    }
+}
+
+fn watch_failure(error: watcher::Error) -> Failure {
+    use watcher::Error::*;
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => failure(error),
+        WatchError(status) => failure(kube::Error::Api(status)),
+        error => FailureCode::ClusterCallFailed.because(error.to_string()),
+    }
+}

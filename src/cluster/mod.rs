@@ -1,0 +1,64 @@
+//! The Kubernetes cluster, real or simulated: watches, join tokens, cordon and drain.
+
+pub mod kubernetes;
+pub mod sim;
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use crate::model::*;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+#[derive(Clone, Debug)]
+pub enum Change<T> {
+    /// Replaces all that was known.
+    All(Vec<T>),
+    Put(T),
+    Gone(T),
+}
+
+pub type Changes<T> = BoxStream<'static, Result<Change<T>>>;
+
+/// Every call can be repeated, and one on something that is gone succeeds.
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    /// Where the configuration points.
+    fn location(&self) -> String;
+
+    async fn describe(&self) -> Result<ClusterInfo>;
+
+    /// Starts with `All`. After an error, the stream is no longer to be believed.
+    fn watch_nodes(&self) -> Changes<Node>;
+
+    /// As `watch_nodes`.
+    fn watch_workloads(&self) -> Changes<Workload>;
+
+    async fn create_token(&self, vm: &VmName, token: &JoinToken, expires_at: Timestamp) -> Result<()>;
+
+    async fn delete_token(&self, vm: &VmName, token: &JoinToken) -> Result<()>;
+
+    async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()>;
+
+    /// One round: cordons the Node and evicts what may go. With `force`, deletes the rest.
+    async fn drain(&self, name: &VmName, force: bool) -> Result<DrainProgress>;
+
+    async fn delete_node(&self, name: &VmName) -> Result<()>;
+}
+
+/// What the kubelet of a simulated machine does to the cluster.
+#[async_trait]
+pub trait SimKubelet: Send + Sync {
+    async fn register(&self, node: &Node, machine: &MachineType) -> Result<()>;
+
+    async fn report_ready(&self, name: &VmName, ready: &Verdict) -> Result<()>;
+
+    async fn renew_lease(&self, name: &VmName) -> Result<()>;
+
+    /// Starts and ends, in name only, the pods bound to `nodes`. Returns only on an error.
+    async fn run_pods(&self, nodes: watch::Receiver<HashSet<VmName>>) -> Failure;
+}

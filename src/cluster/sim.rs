@@ -1,0 +1,166 @@
+//! A cluster in memory that holds only the Nodes of simulated machines.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+use tokio::sync::{mpsc, watch};
+
+use super::{Change, Changes, Cluster, Result, SimKubelet};
+use crate::model::*;
+
+const VERSION: KubernetesVersion = KubernetesVersion { minor: 34, patch: Some(0) };
+
+pub struct SimCluster {
+    state: Mutex<State>,
+    /// Each Node gets a pod of each of these names.
+    sample_pods: &'static [&'static str],
+}
+
+#[derive(Default)]
+struct State {
+    nodes: BTreeMap<VmName, Node>,
+    workloads: BTreeMap<VmName, Vec<Workload>>,
+    node_watchers: Watchers<Node>,
+    workload_watchers: Watchers<Workload>,
+}
+
+struct Watchers<T>(Vec<mpsc::UnboundedSender<Change<T>>>);
+
+impl<T> Default for Watchers<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Clone + Send + 'static> Watchers<T> {
+    fn add(&mut self, all: Vec<T>) -> Changes<T> {
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        self.0.push(sender);
+        stream::iter([Change::All(all)])
+            .chain(stream::poll_fn(move |cx| receiver.poll_recv(cx)))
+            .map(Ok)
+            .boxed()
+    }
+
+    fn tell(&mut self, change: &Change<T>) {
+        self.0.retain(|watcher| watcher.send(change.clone()).is_ok());
+    }
+}
+
+impl SimCluster {
+    pub fn new(nodes: impl IntoIterator<Item = Node>, sample_pods: &'static [&'static str]) -> Self {
+        let cluster = Self { state: Mutex::default(), sample_pods };
+        nodes.into_iter().for_each(|node| cluster.add_node(node));
+        cluster
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn add_node(&self, node: Node) {
+        let mut state = self.state();
+        let suffix = tail(node.name.as_str(), 5);
+        for app in self.sample_pods {
+            let pod = Workload { name: format!("default/{app}-{suffix}"), node: node.name.clone() };
+            state.workload_watchers.tell(&Change::Put(pod.clone()));
+            state.workloads.entry(node.name.clone()).or_default().push(pod);
+        }
+        state.node_watchers.tell(&Change::Put(node.clone()));
+        state.nodes.insert(node.name.clone(), node);
+    }
+
+    fn change_node(&self, name: &VmName, change: impl FnOnce(&mut Node)) {
+        let state = &mut *self.state();
+        if let Some(node) = state.nodes.get_mut(name) {
+            change(node);
+            state.node_watchers.tell(&Change::Put(node.clone()));
+        }
+    }
+
+    /// Gives the names of the pods that were there.
+    fn end_pods(&self, node: &VmName) -> Vec<String> {
+        let mut state = self.state();
+        let pods = state.workloads.remove(node).unwrap_or_default();
+        pods.iter().for_each(|pod| state.workload_watchers.tell(&Change::Gone(pod.clone())));
+        pods.into_iter().map(|pod| pod.name).collect()
+    }
+}
+
+#[async_trait]
+impl Cluster for SimCluster {
+    fn location(&self) -> String {
+        "simulated".into()
+    }
+
+    async fn describe(&self) -> Result<ClusterInfo> {
+        let join = JoinTarget { endpoint: "simulated.invalid:6443".into(), ca_pins: Vec::new() };
+        Ok(ClusterInfo { identity: self.location(), version: VERSION, join: Ok(join) })
+    }
+
+    fn watch_nodes(&self) -> Changes<Node> {
+        let state = &mut *self.state();
+        state.node_watchers.add(state.nodes.values().cloned().collect())
+    }
+
+    fn watch_workloads(&self) -> Changes<Workload> {
+        let state = &mut *self.state();
+        state.workload_watchers.add(state.workloads.values().flatten().cloned().collect())
+    }
+
+    // Simulated machines join without a token.
+    async fn create_token(&self, _: &VmName, _: &JoinToken, _: Timestamp) -> Result<()> {
+        Ok(())
+    }
+
+    async fn delete_token(&self, _: &VmName, _: &JoinToken) -> Result<()> {
+        Ok(())
+    }
+
+    async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()> {
+        self.change_node(name, |node| edit.apply(node));
+        Ok(())
+    }
+
+    async fn drain(&self, name: &VmName, _force: bool) -> Result<DrainProgress> {
+        self.change_node(name, |node| node.cordoned = true);
+        Ok(DrainProgress { leaving: self.end_pods(name), ..DrainProgress::default() })
+    }
+
+    async fn delete_node(&self, name: &VmName) -> Result<()> {
+        self.end_pods(name);
+        let mut state = self.state();
+        if let Some(node) = state.nodes.remove(name) {
+            state.node_watchers.tell(&Change::Gone(node));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl SimKubelet for SimCluster {
+    async fn register(&self, node: &Node, _: &MachineType) -> Result<()> {
+        self.add_node(node.clone());
+        Ok(())
+    }
+
+    async fn report_ready(&self, name: &VmName, ready: &Verdict) -> Result<()> {
+        self.change_node(name, |node| node.ready = ready.clone());
+        Ok(())
+    }
+
+    // Nothing here marks a silent Node as lost.
+    async fn renew_lease(&self, _: &VmName) -> Result<()> {
+        Ok(())
+    }
+
+    // The sample pods come and go with their Node.
+    async fn run_pods(&self, _: watch::Receiver<HashSet<VmName>>) -> Failure {
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,237 @@
+//! Reads and checks the configuration file. `docs/configuration.md` describes every key.
+
+mod bootstrap;
+mod report;
+#[cfg(test)]
+mod tests;
+mod zone;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context;
+use serde::Deserialize;
+use url::Url;
+pub use zone::Backend;
+
+use crate::model::{FaultType::*, *};
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
+const DEFAULT_DATA_DIR: &str = "/var/lib/nodeherd";
+const DEFAULT_HISTORY: Duration = Duration::from_hours(7 * 24);
+/// Keeps every sum of durations far inside the calendar.
+const LONGEST_DURATION: Duration = Duration::from_hours(10 * 366 * 24);
+
+pub struct Config {
+    pub listen: String,
+    pub data_dir: PathBuf,
+    pub history: Duration,
+    pub tls: Option<Tls>,
+    pub guest_listen: Option<String>,
+    pub cluster: ClusterSource,
+    pub bootstrap: crate::bootstrap::Settings,
+    pub catalog: Catalog,
+    pub backends: BTreeMap<ZoneName, Backend>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ClusterSource {
+    Simulated,
+    /// Without a file: in-cluster, then `KUBECONFIG`.
+    Kubernetes(Option<PathBuf>),
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    listen: Option<String>,
+    data_dir: Option<PathBuf>,
+    #[serde(with = "humantime_serde")]
+    history: Option<Duration>,
+    tls: Option<Tls>,
+    cluster: ClusterTable,
+    bootstrap: bootstrap::BootstrapTable,
+    guest: Option<GuestTable>,
+    policy: Policy,
+    timeouts: Timeouts,
+    machine_types: BTreeMap<MachineTypeName, MachineType>,
+    zones: BTreeMap<ZoneName, zone::ZoneTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ClusterTable {
+    kubeconfig: Option<PathBuf>,
+    simulated: bool,
+    #[serde(rename = "join")]
+    _join: Option<JoinMethod>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum JoinMethod {
+    Kubeadm,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GuestTable {
+    listen: String,
+    url: Option<Url>,
+}
+
+/// Collects every fault of a file, and finds the files that it names.
+struct Reader<'a> {
+    folder: &'a Path,
+    faults: Faults,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let path = std::path::absolute(path)?;
+        Self::parse(&text, path.parent().unwrap_or(&path))
+            .map_err(|faults| anyhow::anyhow!("{} is not a valid configuration:\n{faults}", path.display()))
+    }
+
+    /// Relative paths start at `folder`. The error has one line for each fault.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
+        let mut reader = Reader { folder, faults: Faults::default() };
+        let config = reader.config(report::deserialize(text)?);
+        match reader.faults.0.is_empty() {
+            true => Ok(config),
+            false => Err(report::locate(&reader.faults, text)),
+        }
+    }
+}
+
+impl Reader<'_> {
+    fn config(&mut self, file: File) -> Config {
+        let data_dir = self.path(file.data_dir.unwrap_or(DEFAULT_DATA_DIR.into()));
+        let history = file.history.unwrap_or(DEFAULT_HISTORY);
+        self.check_duration("history", history, Duration::from_secs(1));
+        for (name, limit) in file.timeouts.by_name() {
+            self.check_duration(&format!("timeouts.{name}"), limit, Duration::from_millis(1));
+        }
+        if file.policy.max_unhealthy_percent > 100 {
+            self.faults.add("policy.max_unhealthy_percent", Invalid, "must be at most 100");
+        }
+        self.check_machine_types(&file.machine_types);
+
+        let cluster = self.cluster(file.cluster);
+        let mut bootstrap = self.bootstrap(file.bootstrap);
+        bootstrap.guest_url = file.guest.as_ref().and_then(|guest| self.guest_url(guest));
+        let (mut zones, mut backends) = (BTreeMap::new(), BTreeMap::new());
+        if file.zones.is_empty() {
+            self.faults.add("zones", Required, "add at least one, such as [zones.rack1]");
+        }
+        for (name, table) in file.zones {
+            let read = self.zone(&name, table, &data_dir, &cluster);
+            bootstrap.zone_cloud_init.insert(name.clone(), read.cloud_init);
+            backends.insert(name.clone(), read.backend);
+            zones.insert(name, read.zone);
+        }
+        Config {
+            listen: file.listen.unwrap_or(DEFAULT_LISTEN.into()),
+            data_dir,
+            history,
+            tls: file
+                .tls
+                .map(|tls| Tls { cert_file: self.path(tls.cert_file), key_file: self.path(tls.key_file) }),
+            guest_listen: file.guest.map(|guest| guest.listen),
+            cluster,
+            bootstrap,
+            catalog: Catalog {
+                machine_types: file.machine_types,
+                zones,
+                policy: file.policy,
+                timeouts: file.timeouts,
+            },
+            backends,
+        }
+    }
+
+    fn cluster(&mut self, table: ClusterTable) -> ClusterSource {
+        if table.simulated && table.kubeconfig.is_some() {
+            self.faults.add(
+                "cluster.kubeconfig",
+                Forbidden,
+                "a simulated cluster has none; remove one of the two keys",
+            );
+        }
+        match table.simulated {
+            true => ClusterSource::Simulated,
+            false => ClusterSource::Kubernetes(table.kubeconfig.map(|path| self.path(path))),
+        }
+    }
+
+    fn guest_url(&mut self, guest: &GuestTable) -> Option<Url> {
+        let url = guest.url.clone().or_else(|| Url::parse(&format!("http://{}", guest.listen)).ok());
+        let is_reachable = |url: &Url| {
+            matches!(url.scheme(), "http" | "https")
+                && !matches!(url.host_str(), None | Some("0.0.0.0" | "[::]"))
+        };
+        let rule = "must be the address at which VMs reach nodeherd, such as \"http://192.168.122.1:8081\"";
+        self.faults.check("guest.url", url.filter(is_reachable).ok_or(rule.into()))
+    }
+
+    fn check_machine_types(&mut self, machine_types: &BTreeMap<MachineTypeName, MachineType>) {
+        if machine_types.is_empty() {
+            self.faults.add("machine_types", Required, "add at least one, such as [machine_types.small]");
+        }
+        for (name, machine) in machine_types {
+            let key = format!("machine_types.{name}");
+            self.check_label(&key, name.as_str());
+            for (field, is_fine, rule) in [
+                ("cpus", (1..=4096).contains(&machine.cpus), "must be from 1 to 4096"),
+                ("memory", machine.memory >= Bytes::from_mib(128), "must be at least 128Mi"),
+                ("disk", machine.disk >= Bytes::from_mib(512), "must be at least 512Mi"),
+                (
+                    "price_per_hour",
+                    machine.price_per_hour.is_none_or(|p| p.is_finite() && p >= 0.0),
+                    "must be 0 or more",
+                ),
+                (
+                    "resources",
+                    machine.resources.keys().all(|name| name.contains('/') && check_label_key(name).is_ok()),
+                    "names must read like \"nvidia.com/gpu\"",
+                ),
+            ] {
+                if !is_fine {
+                    self.faults.add(&format!("{key}.{field}"), Invalid, rule);
+                }
+            }
+        }
+    }
+
+    fn check_label(&mut self, key: &str, name: &str) {
+        let checked = if name.is_empty() { Err("must not be empty".into()) } else { check_label_value(name) };
+        self.faults
+            .check(key, checked.map_err(|rule| format!("the name becomes a node label, so it {rule}")));
+    }
+
+    fn check_duration(&mut self, key: &str, duration: Duration, shortest: Duration) {
+        if !(shortest..=LONGEST_DURATION).contains(&duration) {
+            let shortest = humantime::format_duration(shortest);
+            self.faults.add(key, Invalid, format!("must be from {shortest} to 10 years"));
+        }
+    }
+
+    fn path(&self, path: PathBuf) -> PathBuf {
+        match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.folder.join(path),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The `[zones.NAME]` tables.
+
+use std::{
+    collections::BTreeMap,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::Deserialize;
+
+use super::{ClusterSource, Reader};
+use crate::{
+    model::{FaultType::*, *},
+    provider::{
+        libvirt::{Attachment, LibvirtSettings},
+        sim::{SimFault, SimSettings},
+    },
+};
+
+/// How to reach a zone.
+#[derive(Clone, Debug)]
+pub enum Backend {
+    Libvirt(LibvirtSettings),
+    Sim(SimSettings),
+}
+
+/// The keys of all providers in one table, so that an unknown key is reported with its line.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ZoneTable {
+    provider: ProviderKind,
+    image: Option<String>,
+    #[serde(default)]
+    images: BTreeMap<String, String>,
+    addresses: Option<AddressTable>,
+    cloud_init_file: Option<PathBuf>,
+    max_launches: Option<u32>,
+    max_memory: Option<Bytes>,
+    #[serde(default, with = "humantime_serde")]
+    poll_interval: Option<Duration>,
+
+    uri: Option<String>,
+    pool: Option<String>,
+    network: Option<String>,
+    bridge: Option<String>,
+    console_log: Option<bool>,
+
+    dir: Option<PathBuf>,
+    #[serde(default, with = "humantime_serde")]
+    boot_time: Option<Duration>,
+    fail: Option<SimFault>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AddressTable {
+    range: String,
+    prefix: u8,
+    gateway: Ipv4Addr,
+    #[serde(default)]
+    dns: Vec<Ipv4Addr>,
+}
+
+pub struct ReadZone {
+    pub zone: Zone,
+    pub backend: Backend,
+    pub cloud_init: CloudConfig,
+}
+
+impl ZoneTable {
+    /// The keys that its provider did not take.
+    fn leftovers(&self) -> impl Iterator<Item = &'static str> {
+        let keys = [
+            ("addresses", self.addresses.is_some()),
+            ("uri", self.uri.is_some()),
+            ("pool", self.pool.is_some()),
+            ("network", self.network.is_some()),
+            ("bridge", self.bridge.is_some()),
+            ("console_log", self.console_log.is_some()),
+            ("dir", self.dir.is_some()),
+            ("boot_time", self.boot_time.is_some()),
+            ("fail", self.fail.is_some()),
+        ];
+        keys.into_iter().filter(|(_, is_set)| *is_set).map(|(key, _)| key)
+    }
+}
+
+impl Reader<'_> {
+    pub(super) fn zone(
+        &mut self,
+        name: &ZoneName,
+        mut table: ZoneTable,
+        data_dir: &Path,
+        cluster: &ClusterSource,
+    ) -> ReadZone {
+        let key = format!("zones.{name}");
+        self.check_label(&key, name.as_str());
+        let provider = table.provider;
+        if *cluster == ClusterSource::Simulated && provider != ProviderKind::Sim {
+            self.faults.add(
+                &format!("{key}.provider"),
+                Forbidden,
+                "only `sim` machines can join a simulated cluster",
+            );
+        }
+        let addresses = table.addresses.take();
+        let (backend, max_launches, poll_interval) = match provider {
+            ProviderKind::Libvirt => (self.libvirt(&key, &mut table), 4, Duration::from_secs(2)),
+            ProviderKind::Sim => (
+                self.sim(&key, &mut table, data_dir.join("sim").join(name.as_str())),
+                100,
+                Duration::from_millis(500),
+            ),
+        };
+        for leftover in table.leftovers() {
+            self.faults.add(
+                &format!("{key}.{leftover}"),
+                Forbidden,
+                format!("a {provider} zone has no such key"),
+            );
+        }
+
+        let zone = Zone {
+            provider,
+            image: table.image,
+            image_aliases: table.images,
+            addresses: addresses
+                .and_then(|table| self.faults.check(&format!("{key}.addresses"), address_pool(table))),
+            max_launches: table.max_launches.unwrap_or(max_launches),
+            max_memory: table.max_memory,
+            poll_interval: table.poll_interval.unwrap_or(poll_interval),
+        };
+        if let Some(image) = &zone.image {
+            self.faults.check(&format!("{key}.image"), check_image(image));
+        }
+        for (alias, image) in &zone.image_aliases {
+            self.faults.check(&format!("{key}.images.{alias}"), check_image(image));
+        }
+        if zone.max_launches == 0 {
+            self.faults.add(&format!("{key}.max_launches"), Invalid, "must be at least 1");
+        }
+        self.check_duration(&format!("{key}.poll_interval"), zone.poll_interval, Duration::from_millis(10));
+        ReadZone {
+            zone,
+            backend,
+            cloud_init: self.cloud_init(&format!("{key}.cloud_init_file"), table.cloud_init_file),
+        }
+    }
+
+    fn libvirt(&mut self, key: &str, table: &mut ZoneTable) -> Backend {
+        if table.network.is_some() && table.bridge.is_some() {
+            self.faults.add(&format!("{key}.bridge"), Forbidden, "set either `network` or `bridge`");
+        }
+        let network = Attachment::Network(table.network.take().unwrap_or("default".into()));
+        Backend::Libvirt(LibvirtSettings {
+            uri: table.uri.take().unwrap_or("qemu:///system".into()),
+            pool: table.pool.take().unwrap_or("default".into()),
+            attachment: table.bridge.take().map_or(network, Attachment::Bridge),
+            console_log: table.console_log.take().unwrap_or(true),
+        })
+    }
+
+    fn sim(&mut self, key: &str, table: &mut ZoneTable, default_dir: PathBuf) -> Backend {
+        let boot_time = table.boot_time.take().unwrap_or(Duration::from_secs(2));
+        self.check_duration(&format!("{key}.boot_time"), boot_time, Duration::ZERO);
+        let dir = table.dir.take().map_or(default_dir, |dir| self.path(dir));
+        Backend::Sim(SimSettings { dir, boot_time, fail: table.fail.take() })
+    }
+}
+
+fn address_pool(table: AddressTable) -> Result<AddressPool, String> {
+    let AddressTable { range, prefix, gateway, dns } = table;
+    let ends = range.split_once('-').unwrap_or((&range, &range));
+    let (Ok(first), Ok(last)) = (ends.0.trim().parse::<Ipv4Addr>(), ends.1.trim().parse::<Ipv4Addr>()) else {
+        return Err("`range` must read like \"10.0.40.100-10.0.40.150\"".into());
+    };
+    if first > last {
+        return Err("`range` ends before it starts".into());
+    }
+    if !(8..=30).contains(&prefix) {
+        return Err("`prefix` must be from 8 to 30".into());
+    }
+    let host_bits = u32::MAX >> prefix;
+    let (network, broadcast) = (gateway.to_bits() & !host_bits, gateway.to_bits() | host_bits);
+    if first.to_bits() <= network || last.to_bits() >= broadcast {
+        let network = Ipv4Addr::from_bits(network);
+        return Err(format!(
+            "`range` must hold only host addresses of the gateway's network, {network}/{prefix}"
+        ));
+    }
+    Ok(AddressPool { range: first..=last, prefix, gateway, dns })
+}

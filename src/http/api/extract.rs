@@ -1,0 +1,168 @@
+//! Turns a request into a caller and what they ask for. The token is checked before anything else is read.
+
+use actix_web::{FromRequest, HttpRequest, dev, web};
+use futures_util::future::LocalBoxFuture;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use utoipa::IntoParams;
+
+use crate::{
+    http::input,
+    model::{Caller, Fields, read_object},
+    service::{Error, Generations, IdempotencyKey, Paging, Request, Result},
+};
+
+const DEFAULT_LIMIT: u32 = 100;
+const MAX_LIMIT: u32 = 1000;
+const MAX_KEY_LENGTH: usize = 255;
+
+async fn caller(request: &HttpRequest) -> Result<Caller> {
+    input::site(request).service.authenticate(input::bearer_token(request).ok_or(Error::Unauthorized)?).await
+}
+
+/// A read, with its query.
+pub struct Read<Q = NoQuery> {
+    pub caller: Caller,
+    pub query: Q,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoQuery {}
+
+impl<Q: DeserializeOwned> FromRequest for Read<Q> {
+    type Error = Error;
+    type Future = LocalBoxFuture<'static, Result<Self>>;
+
+    fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
+        let request = request.clone();
+        Box::pin(async move {
+            Ok(Self {
+                caller: caller(&request).await?,
+                query: input::url_encoded(request.query_string().as_bytes())?,
+            })
+        })
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PageQuery {
+    /// Default 100.
+    #[param(minimum = 1, maximum = 1000)]
+    pub limit: Option<u32>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}
+
+impl PageQuery {
+    pub fn paging(self) -> Result<Paging> {
+        match self.limit.unwrap_or(DEFAULT_LIMIT) {
+            limit @ 1..=MAX_LIMIT => Ok(Paging { limit, after: self.after.unwrap_or_default() }),
+            _ => Err(Error::Malformed(format!("parameter limit: must be from 1 to {MAX_LIMIT}"))),
+        }
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WriteQuery {
+    /// Check and answer, but change nothing.
+    dry_run: Option<bool>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RemovalQuery {
+    /// Check and answer, but change nothing.
+    dry_run: Option<bool>,
+    /// Skip whatever blocks a drain. Needs the admin role.
+    force: Option<bool>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+pub struct WriteHeaders {
+    /// Go ahead only if the group still has this `ETag`.
+    #[param(rename = "If-Match", nullable = false)]
+    if_match: Option<String>,
+    /// A repeat within 24 hours gets the first reply and changes nothing.
+    #[param(rename = "Idempotency-Key", nullable = false, max_length = 255)]
+    idempotency_key: Option<String>,
+}
+
+/// A write, with its body. Only one that `CAN_FORCE` takes `?force`.
+pub struct Write<const CAN_FORCE: bool = false> {
+    pub request: Request,
+    body: web::Bytes,
+}
+
+pub type Removal = Write<true>;
+
+impl<const CAN_FORCE: bool> FromRequest for Write<CAN_FORCE> {
+    type Error = Error;
+    type Future = LocalBoxFuture<'static, Result<Self>>;
+
+    fn from_request(request: &HttpRequest, payload: &mut dev::Payload) -> Self::Future {
+        let payload = web::Payload::from_request(request, payload).into_inner();
+        let request = request.clone();
+        Box::pin(async move {
+            Self::read(&request, payload.map_err(|error| Error::Internal(error.to_string()))?).await
+        })
+    }
+}
+
+impl<const CAN_FORCE: bool> Write<CAN_FORCE> {
+    async fn read(http: &HttpRequest, payload: web::Payload) -> Result<Self> {
+        let caller = caller(http).await?;
+        let query = http.query_string().as_bytes();
+        let RemovalQuery { dry_run, force } = match CAN_FORCE {
+            true => input::url_encoded(query)?,
+            false => RemovalQuery { dry_run: input::url_encoded::<WriteQuery>(query)?.dry_run, force: None },
+        };
+        let (dry_run, force) = (dry_run.unwrap_or(false), force.unwrap_or(false));
+        let headers = WriteHeaders {
+            if_match: input::text_header(http, "If-Match")?.map(String::from),
+            idempotency_key: input::text_header(http, "Idempotency-Key")?.map(String::from),
+        };
+        if headers.idempotency_key.as_ref().is_some_and(|key| !(1..=MAX_KEY_LENGTH).contains(&key.len())) {
+            return Err(Error::Malformed(format!(
+                "Idempotency-Key must be 1 to {MAX_KEY_LENGTH} characters"
+            )));
+        }
+        let body = input::body(payload, input::MAX_BODY_BYTES).await?;
+        let idempotency = headers.idempotency_key.map(|key| {
+            let asked = Sha256::new_with_prefix(format!("{} {} {force}\n", http.method(), http.path()));
+            IdempotencyKey { key, request_hash: hex::encode(asked.chain_update(&body).finalize()) }
+        });
+        let if_generation = headers.if_match.map(|tags| generations(&tags));
+        Ok(Self { request: Request { caller, dry_run, force, if_generation, idempotency }, body })
+    }
+
+    /// The body, whatever its content type: `curl -d` sends a wrong one.
+    pub fn json(&self) -> Result<Value> {
+        let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
+        match serde_json::from_slice(body) {
+            Ok(object @ Value::Object(_)) => Ok(object),
+            Ok(_) => Err(Error::Malformed("the body must be a JSON object".into())),
+            Err(error) => Err(Error::Malformed(format!("the body is not JSON: {error}"))),
+        }
+    }
+
+    pub fn fields<T>(&self, read: impl FnOnce(&mut Fields) -> Option<T>) -> Result<T> {
+        Ok(read_object(self.json()?, read)?)
+    }
+}
+
+/// A proxy that compresses makes a tag weak, and people leave out the quotes.
+fn generations(tags: &str) -> Generations {
+    let generation = |tag: &str| tag.trim().trim_start_matches("W/").trim_matches('"').parse().ok();
+    match tags.trim() {
+        "*" => Generations::Any,
+        tags => Generations::OneOf(tags.split(',').filter_map(generation).collect()),
+    }
+}

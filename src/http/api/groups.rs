@@ -1,0 +1,93 @@
+//! The definitions of node groups.
+
+use actix_web::{
+    HttpResponse, delete, get,
+    http::{StatusCode, header},
+    patch, post, put,
+    web::{Data, Json, Path},
+};
+use utoipa_actix_web::service_config::ServiceConfig;
+
+use super::{extract::*, views::*};
+use crate::{
+    http::Site,
+    model::{Caller, Definition, Group, GroupName},
+    service::Result,
+};
+
+pub fn routes(config: &mut ServiceConfig) {
+    config
+        .service(list_groups)
+        .service(create_group)
+        .service(get_group)
+        .service(put_group)
+        .service(patch_group)
+        .service(delete_group);
+}
+
+pub fn reply(status: StatusCode, group: Group, caller: &Caller) -> HttpResponse {
+    let etag = header::ETag(header::EntityTag::new_strong(group.generation.to_string()));
+    HttpResponse::build(status).insert_header(etag).json(GroupView::new(group, caller))
+}
+
+/// List groups
+#[utoipa::path(tag = "groups", params(PageQuery), responses((status = 200, description = "By name", body = List<GroupView>)))]
+#[get("/node-groups")]
+async fn list_groups(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<List<GroupView>>> {
+    let page = site.service.groups(&read.query.paging()?).await?;
+    Ok(Json(List::of(page, |group| GroupView::new(group, &read.caller))))
+}
+
+/// Create a group (admin)
+///
+/// It starts at `minSize`.
+#[utoipa::path(tag = "groups", params(WriteQuery, WriteHeaders), request_body = Definition,
+    responses((status = 201, description = "Created", body = GroupView)))]
+#[post("/node-groups")]
+async fn create_group(site: Data<Site>, write: Write) -> Result<HttpResponse> {
+    let group = site.service.create_group(&write.request, write.json()?).await?;
+    Ok(reply(StatusCode::CREATED, group, &write.request.caller))
+}
+
+/// Read a group
+#[utoipa::path(tag = "groups", responses((status = 200, description = "The group", body = GroupView)))]
+#[get("/node-groups/{name}")]
+async fn get_group(site: Data<Site>, name: Path<GroupName>, read: Read) -> Result<HttpResponse> {
+    Ok(reply(StatusCode::OK, site.service.group(&name).await?, &read.caller))
+}
+
+/// Create a group or replace its definition (admin)
+///
+/// The target size is kept, and pulled inside the new bounds.
+#[utoipa::path(tag = "groups", params(WriteQuery, WriteHeaders),
+    request_body = ref("#/components/schemas/DefinitionReplacement"),
+    responses((status = 200, description = "Replaced", body = GroupView), (status = 201, description = "Created", body = GroupView)))]
+#[put("/node-groups/{name}")]
+async fn put_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> Result<HttpResponse> {
+    let (group, is_new) = site.service.put_group(&write.request, &name, write.json()?).await?;
+    Ok(reply(if is_new { StatusCode::CREATED } else { StatusCode::OK }, group, &write.request.caller))
+}
+
+/// Change part of a definition (admin)
+#[utoipa::path(tag = "groups", params(WriteQuery, WriteHeaders),
+    request_body = ref("#/components/schemas/DefinitionPatch"),
+    responses((status = 200, description = "Changed", body = GroupView)))]
+#[patch("/node-groups/{name}")]
+async fn patch_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> Result<HttpResponse> {
+    let group = site.service.patch_group(&write.request, &name, write.json()?).await?;
+    Ok(reply(StatusCode::OK, group, &write.request.caller))
+}
+
+/// Delete a group (admin)
+///
+/// The group stays listed until its VMs are drained and gone.
+#[utoipa::path(tag = "groups", params(RemovalQuery, WriteHeaders),
+    responses((status = 202, description = "Being deleted", body = GroupView)))]
+#[delete("/node-groups/{name}")]
+async fn delete_group(site: Data<Site>, name: Path<GroupName>, write: Removal) -> Result<HttpResponse> {
+    Ok(reply(
+        StatusCode::ACCEPTED,
+        site.service.delete_group(&write.request, &name).await?,
+        &write.request.caller,
+    ))
+}

@@ -1,0 +1,50 @@
+//! The REST API under `/api/v1`, and the OpenAPI document that its handlers make.
+
+mod events;
+mod extract;
+mod groups;
+mod openapi;
+mod places;
+mod sizing;
+mod tokens;
+pub mod views;
+mod vms;
+
+use actix_web::{HttpRequest, HttpResponse, dev::ResourceDef, web};
+pub use openapi::DOCUMENT;
+use utoipa_actix_web::service_config::ServiceConfig;
+use utoipa_swagger_ui::SwaggerUi;
+
+use super::health;
+use crate::service::{Error, Result};
+
+/// One registration gives both the route and its place in the document.
+fn documented_routes(config: &mut ServiceConfig) {
+    config.service(health::healthz).service(health::readyz).service(
+        utoipa_actix_web::scope("/api/v1")
+            .configure(groups::routes)
+            .configure(sizing::routes)
+            .configure(vms::routes)
+            .configure(places::routes)
+            .configure(events::routes)
+            .configure(tokens::routes),
+    );
+}
+
+pub(super) fn routes(config: &mut web::ServiceConfig) {
+    documented_routes(&mut ServiceConfig::new(config));
+    let viewer = utoipa_swagger_ui::Config::new(["../openapi.json"]).use_base_layout().validator_url("none");
+    config
+        .route("/openapi.json", web::get().to(async || HttpResponse::Ok().json(&*DOCUMENT)))
+        .service(web::redirect("/docs", "docs/"))
+        .service(SwaggerUi::new("/docs/{_:.*}").config(viewer));
+}
+
+pub(super) async fn no_route(request: HttpRequest) -> Result<HttpResponse> {
+    let mut paths = DOCUMENT["paths"].as_object().into_iter().flatten();
+    let found = paths.find(|(pattern, _)| ResourceDef::new(pattern.as_str()).is_match(request.path()));
+    let methods = found.and_then(|(_, operations)| operations.as_object()).ok_or(Error::RouteNotFound)?;
+    Err(Error::MethodNotAllowed(
+        methods.keys().map(|method| method.to_uppercase()).collect::<Vec<_>>().join(", "),
+    ))
+}

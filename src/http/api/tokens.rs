@@ -1,0 +1,60 @@
+//! Tokens and sign-in links.
+
+use actix_web::{
+    HttpResponse, delete, get, post,
+    web::{Data, Json, Path},
+};
+use utoipa::ToSchema;
+use utoipa_actix_web::service_config::ServiceConfig;
+
+use super::{extract::*, views::*};
+use crate::{
+    http::Site,
+    model::{Role, Token},
+    service::Result,
+};
+
+pub fn routes(config: &mut ServiceConfig) {
+    config.service(list_tokens).service(create_token).service(delete_token).service(create_sign_in_link);
+}
+
+#[derive(ToSchema)]
+struct TokenRequest {
+    name: String,
+    role: Role,
+}
+
+/// List tokens (admin)
+#[utoipa::path(tag = "access", params(PageQuery), responses((status = 200, description = "By name", body = List<Token>)))]
+#[get("/tokens")]
+async fn list_tokens(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<List<Token>>> {
+    Ok(Json(List::of(site.service.tokens(&read.caller, &read.query.paging()?).await?, |token| token)))
+}
+
+/// Create a token (admin)
+#[utoipa::path(tag = "access", params(WriteQuery), request_body = TokenRequest,
+    responses((status = 201, description = "Created", body = NewToken)))]
+#[post("/tokens")]
+async fn create_token(site: Data<Site>, write: Write) -> Result<HttpResponse> {
+    let body = write.fields(|fields| {
+        let (name, role) = (fields.required("name"), fields.required("role"));
+        Some(TokenRequest { name: name?, role: role? })
+    })?;
+    let (details, token) = site.service.create_token(&write.request, &body.name, body.role).await?;
+    Ok(HttpResponse::Created().json(NewToken { details, token }))
+}
+
+/// Delete a token, and end its sessions (admin)
+#[utoipa::path(tag = "access", params(WriteQuery), responses((status = 200, description = "Deleted", body = Token)))]
+#[delete("/tokens/{name}")]
+async fn delete_token(site: Data<Site>, name: Path<String>, write: Write) -> Result<Json<Token>> {
+    Ok(Json(site.service.delete_token(&write.request, &name).await?))
+}
+
+/// Make a link that signs the caller in to the dashboard
+#[utoipa::path(tag = "access", responses((status = 201, description = "Created", body = SignInLink)))]
+#[post("/sign-in-links")]
+async fn create_sign_in_link(site: Data<Site>, read: Read) -> HttpResponse {
+    HttpResponse::Created()
+        .json(SignInLink { path: format!("/sign-in?code={}", site.service.new_sign_in_code(&read.caller)) })
+}

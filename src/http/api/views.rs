@@ -1,0 +1,193 @@
+//! What the API shows of each record.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    model::*,
+    service::{ClusterSummary, Page, ZoneSummary},
+};
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct List<T> {
+    pub items: Vec<T>,
+    /// Pass it as `after` for the next page.
+    #[schema(required)]
+    pub next: Option<String>,
+}
+
+impl<T> List<T> {
+    pub fn of<R>(page: Page<R>, view: impl Fn(R) -> T) -> Self {
+        Self { items: page.items.into_iter().map(view).collect(), next: page.next }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = NodeGroup)]
+pub struct GroupView {
+    #[serde(flatten)]
+    pub definition: Definition,
+    pub status: GroupStatus,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupStatus {
+    pub target_size: u32,
+    pub ready: u32,
+    /// Grows with every change that a caller makes. It is the `ETag`.
+    pub generation: u64,
+    pub created_at: Timestamp,
+    pub conditions: Conditions,
+}
+
+impl GroupView {
+    pub fn new(mut group: Group, caller: &Caller) -> Self {
+        group.definition.cloud_init.take_if(|_| !caller.is(Role::Admin));
+        let Group { definition, target, ready, generation, created_at, conditions, .. } = group;
+        Self {
+            definition,
+            status: GroupStatus { target_size: target, ready, generation, created_at, conditions },
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Vm)]
+pub struct VmView {
+    pub name: VmName,
+    pub group: GroupName,
+    /// It can still change while the VM is `Pending`.
+    pub zone: ZoneName,
+    pub machine_type: MachineTypeName,
+    pub provider_id: String,
+    #[schema(value_type = Option<String>)]
+    pub address: Option<IpAddr>,
+    pub phase: Phase,
+    pub created_at: Timestamp,
+    pub phase_since: Timestamp,
+    pub wait: Option<Wait>,
+    pub conditions: Conditions,
+    pub steps: Steps,
+    /// Why the VM was given up, or else why the last call for it failed.
+    pub failure: Option<Failure>,
+}
+
+impl From<Vm> for VmView {
+    fn from(vm: Vm) -> Self {
+        Self {
+            name: vm.name,
+            group: vm.group,
+            zone: vm.zone,
+            machine_type: vm.machine_type,
+            provider_id: vm.provider_id,
+            address: vm.address,
+            phase: vm.phase,
+            created_at: vm.created_at,
+            phase_since: vm.phase_since,
+            wait: vm.wait,
+            conditions: vm.conditions,
+            steps: vm.steps,
+            failure: vm.failure.or(vm.call_error),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Zone)]
+pub struct ZoneView {
+    pub name: ZoneName,
+    pub provider: ProviderKind,
+    pub image: Option<String>,
+    /// Machines that exist or are being made, and what they hold.
+    pub vms: u64,
+    pub cpus: u64,
+    pub memory: Bytes,
+    pub max_memory: Option<Bytes>,
+    /// What the host could still give, where its provider tells.
+    pub free_memory: Option<Bytes>,
+    pub max_launches: u32,
+    pub conditions: Conditions,
+    pub orphans: Vec<Orphan>,
+}
+
+impl From<ZoneSummary> for ZoneView {
+    fn from(zone: ZoneSummary) -> Self {
+        Self {
+            name: zone.name,
+            provider: zone.settings.provider,
+            image: zone.settings.image,
+            vms: zone.usage.held.nodes,
+            cpus: zone.usage.held.cpus,
+            memory: zone.usage.held.memory,
+            max_memory: zone.settings.max_memory,
+            free_memory: zone.free_memory,
+            max_launches: zone.settings.max_launches,
+            conditions: zone.conditions,
+            orphans: zone.orphans,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Cluster)]
+pub struct ClusterView {
+    /// The part of each VM's name that marks it as this nodeherd's.
+    pub installation: InstallationId,
+    pub version: Option<String>,
+    /// Where VMs join.
+    pub endpoint: Option<String>,
+    /// All Nodes, also those that nodeherd did not make.
+    pub nodes: usize,
+    pub conditions: Conditions,
+}
+
+impl From<ClusterSummary> for ClusterView {
+    fn from(cluster: ClusterSummary) -> Self {
+        Self {
+            installation: cluster.installation,
+            version: cluster.info.as_ref().map(|info| info.version.to_string()),
+            endpoint: cluster.info.and_then(|info| Some(info.join.ok()?.endpoint)),
+            nodes: cluster.nodes,
+            conditions: cluster.conditions,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = MachineType)]
+pub struct MachineTypeView {
+    pub name: MachineTypeName,
+    pub cpus: u32,
+    pub memory: Bytes,
+    pub disk: Bytes,
+    pub resources: BTreeMap<String, u64>,
+    pub price_per_hour: Option<f64>,
+}
+
+impl From<(MachineTypeName, MachineType)> for MachineTypeView {
+    fn from((name, machine): (MachineTypeName, MachineType)) -> Self {
+        let MachineType { cpus, memory, disk, resources, price_per_hour } = machine;
+        Self { name, cpus, memory, disk, resources, price_per_hour }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct NewToken {
+    #[serde(flatten)]
+    pub details: Token,
+    /// The secret. It is shown this once.
+    pub token: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SignInLink {
+    /// Append it to the service's URL. It works once, within 15 minutes.
+    pub path: String,
+}

@@ -1,0 +1,109 @@
+//! Trades a token or a single-use link for a session cookie.
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    cookie::{Cookie, SameSite, time},
+    get,
+    http::StatusCode,
+    post,
+    web::{Data, Payload, ServiceConfig},
+};
+use askama::Template;
+use serde::Deserialize;
+
+use super::{
+    frame::{Frame, render, render_with},
+    visitor::{NoFields, Posted, SESSION_COOKIE},
+};
+use crate::{
+    http::{Site, input},
+    model::Caller,
+    service::{Error, Result, SESSION_LIFETIME},
+};
+
+const MAX_FORM_BYTES: usize = 16 * 1024;
+
+pub fn routes(config: &mut ServiceConfig) {
+    config.service(show).service(sign_in).service(sign_out);
+}
+
+#[derive(Template)]
+#[template(path = "dashboard/sign-in.html")]
+struct SignInPage<'a> {
+    frame: Frame,
+    next: &'a str,
+    refusal: Option<&'a str>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Credentials {
+    token: String,
+    code: Option<String>,
+    next: String,
+}
+
+#[get("/sign-in")]
+async fn show(site: Data<Site>, request: HttpRequest) -> Result<HttpResponse> {
+    let Credentials { code, next, .. } = input::url_encoded(request.query_string().as_bytes())?;
+    let Some(code) = code else {
+        return render(&SignInPage { frame: Frame::anonymous(&request), next: &next, refusal: None });
+    };
+    let caller = site.service.redeem_sign_in_code(&code).await;
+    enter(&request, caller, &next, "This link has been used or has expired. Sign in with a token.").await
+}
+
+#[post("/sign-in")]
+async fn sign_in(site: Data<Site>, request: HttpRequest, payload: Payload) -> Result<HttpResponse> {
+    // There is no session yet to tie a CSRF token to, so the browser's word is taken.
+    if input::text_header(&request, "Sec-Fetch-Site")?
+        .is_some_and(|from| !matches!(from, "same-origin" | "none"))
+    {
+        return Err(Error::Forbidden("sign in from nodeherd's own page".into()));
+    }
+    let form: Credentials = input::url_encoded(&input::body(payload, MAX_FORM_BYTES).await?)?;
+    let caller = site.service.authenticate(form.token.trim()).await;
+    enter(&request, caller, &form.next, "That is not a token of this nodeherd.").await
+}
+
+async fn enter(
+    request: &HttpRequest,
+    caller: Result<Caller>,
+    next: &str,
+    refusal: &str,
+) -> Result<HttpResponse> {
+    let frame = Frame::anonymous(request);
+    if let Err(Error::Unauthorized) = caller {
+        return render_with(StatusCode::UNAUTHORIZED, &SignInPage { frame, next, refusal: Some(refusal) });
+    }
+    let secret = input::site(request).service.open_session(&caller?).await?;
+    // The redirect is relative to the site's top, so `next` cannot lead to another host.
+    let next = next
+        .strip_prefix('/')
+        .filter(|path| path.chars().all(|c| c.is_ascii_graphic()) && !path.contains(".."));
+    with_cookie(request, frame.redirect(next.unwrap_or_default()), &secret, SESSION_LIFETIME.as_secs())
+}
+
+#[post("/sign-out")]
+async fn sign_out(site: Data<Site>, request: HttpRequest, posted: Posted<NoFields>) -> Result<HttpResponse> {
+    if let Some(cookie) = request.cookie(SESSION_COOKIE) {
+        site.service.close_session(cookie.value()).await?;
+    }
+    with_cookie(&request, posted.visitor.frame.redirect("sign-in"), "", 0)
+}
+
+/// Without a path, the cookie covers the folder of this page, which is the site's top behind any proxy.
+fn with_cookie(
+    request: &HttpRequest,
+    mut response: HttpResponse,
+    secret: &str,
+    seconds: u64,
+) -> Result<HttpResponse> {
+    let cookie = Cookie::build(SESSION_COOKIE, secret)
+        .http_only(true)
+        .same_site(SameSite::Lax)
+        .secure(input::site(request).uses_tls || request.connection_info().scheme() == "https")
+        .max_age(time::Duration::seconds(seconds.cast_signed()));
+    response.add_cookie(&cookie.finish()).map_err(|error| Error::Internal(error.to_string()))?;
+    Ok(response)
+}

@@ -1,0 +1,88 @@
+//! Who is looking at a page, and the proof that a posted form was theirs.
+
+use actix_web::{FromRequest, HttpRequest, dev, web};
+use futures_util::future::LocalBoxFuture;
+use serde::{Deserialize, de::DeserializeOwned};
+use subtle::ConstantTimeEq;
+
+use super::frame::Frame;
+use crate::{
+    http::input,
+    model::{Caller, SecretHash},
+    service::{Error, Request, Result},
+};
+
+pub const SESSION_COOKIE: &str = "nodeherd_session";
+
+pub struct Visitor {
+    pub caller: Caller,
+    pub frame: Frame,
+}
+
+impl Visitor {
+    async fn of(request: &HttpRequest) -> Result<Self> {
+        let service = &input::site(request).service;
+        let cookie = request.cookie(SESSION_COOKIE);
+        let (caller, secret) = match (input::bearer_token(request), &cookie) {
+            (Some(token), _) => (service.authenticate(token).await?, token),
+            (None, Some(cookie)) => (service.resume_session(cookie.value()).await?, cookie.value()),
+            (None, None) => return Err(Error::Unauthorized),
+        };
+        let csrf = SecretHash::of(&format!("csrf/{secret}")).0;
+        Ok(Self {
+            frame: Frame { token: Some(caller.token.clone()), csrf, ..Frame::anonymous(request) },
+            caller,
+        })
+    }
+
+    pub fn request(&self) -> Request {
+        Request::by(self.caller.clone())
+    }
+}
+
+impl FromRequest for Visitor {
+    type Error = Error;
+    type Future = LocalBoxFuture<'static, Result<Self>>;
+
+    fn from_request(request: &HttpRequest, _: &mut dev::Payload) -> Self::Future {
+        let request = request.clone();
+        Box::pin(async move { Self::of(&request).await })
+    }
+}
+
+/// A form that came from one of this visitor's pages.
+pub struct Posted<F> {
+    pub visitor: Visitor,
+    pub form: F,
+}
+
+#[derive(Deserialize)]
+pub struct NoFields {}
+
+#[derive(Deserialize)]
+struct Proof {
+    #[serde(default)]
+    csrf: String,
+}
+
+impl<F: DeserializeOwned> FromRequest for Posted<F> {
+    type Error = Error;
+    type Future = LocalBoxFuture<'static, Result<Self>>;
+
+    fn from_request(request: &HttpRequest, payload: &mut dev::Payload) -> Self::Future {
+        let payload = web::Payload::from_request(request, payload).into_inner();
+        let request = request.clone();
+        Box::pin(async move {
+            let visitor = Visitor::of(&request).await?;
+            let payload = payload.map_err(|error| Error::Internal(error.to_string()))?;
+            let body = input::body(payload, input::MAX_BODY_BYTES).await?;
+            let Proof { csrf } = input::url_encoded(&body)?;
+            if !bool::from(csrf.as_bytes().ct_eq(visitor.frame.csrf.as_bytes())) {
+                return Err(Error::Forbidden(
+                    "this form is from another site or an ended session; reload its page".into(),
+                ));
+            }
+            Ok(Self { visitor, form: input::url_encoded(&body)? })
+        })
+    }
+}

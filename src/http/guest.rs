@@ -1,0 +1,45 @@
+//! The listener at which booting VMs report their progress. It serves nothing else.
+
+use std::{net::TcpListener, sync::Arc};
+
+use actix_web::{
+    App, HttpRequest, HttpResponse, HttpServer, post,
+    web::{Data, Path, Payload},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::input;
+use crate::{
+    model::VmName,
+    service::{Error, Result, Service},
+};
+
+/// Twice what the join script sends.
+const MAX_REPORT_BYTES: usize = 128 * 1024;
+
+pub fn serve(
+    service: Arc<Service>,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> std::io::Result<impl Future<Output = anyhow::Result<()>> + Send> {
+    let service = Data::from(service);
+    let server = HttpServer::new(move || App::new().app_data(service.clone()).service(report));
+    let server =
+        server.workers(1).shutdown_timeout(1).shutdown_signal(stop.cancelled_owned()).listen(listener)?.run();
+    Ok(async { Ok(server.await?) })
+}
+
+#[post("/progress/{vm}")]
+async fn report(
+    service: Data<Service>,
+    vm: Path<VmName>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<HttpResponse> {
+    if !input::bearer_token(&request).is_some_and(|secret| service.is_guest(&vm, secret)) {
+        return Err(Error::Unauthorized);
+    }
+    let log = input::body(payload, MAX_REPORT_BYTES).await?;
+    service.report_progress(&vm, &String::from_utf8_lossy(&log)).await?;
+    Ok(HttpResponse::NoContent().finish())
+}

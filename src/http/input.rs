@@ -1,0 +1,36 @@
+//! Reads the parts of a request that all of the servers need.
+
+use actix_web::{HttpRequest, http::header, web};
+use serde::de::DeserializeOwned;
+
+use super::Site;
+use crate::service::{Error, Result};
+
+pub const MAX_BODY_BYTES: usize = 1024 * 1024;
+
+pub fn site(request: &HttpRequest) -> &Site {
+    request.app_data::<web::Data<Site>>().expect("the app is built with its site")
+}
+
+pub fn bearer_token(request: &HttpRequest) -> Option<&str> {
+    let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+pub fn text_header<'a>(request: &'a HttpRequest, name: &str) -> Result<Option<&'a str>> {
+    let text = request.headers().get(name).map(|value| value.to_str()).transpose();
+    text.map_err(|_| Error::Malformed(format!("the {name} header is not ASCII")))
+}
+
+pub async fn body(payload: web::Payload, limit: usize) -> Result<web::Bytes> {
+    let read = payload.to_bytes_limited(limit).await.map_err(|_| Error::TooLarge(limit))?;
+    read.map_err(|error| Error::Malformed(format!("the body broke off: {error}")))
+}
+
+/// Reads a query string or a posted form.
+pub fn url_encoded<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
+    let pairs = serde_urlencoded::Deserializer::new(url::form_urlencoded::parse(text));
+    serde_path_to_error::deserialize(pairs).map_err(|error| {
+        Error::Malformed(format!("parameter {error}").replace("unknown field", "unknown parameter"))
+    })
+}

@@ -1,0 +1,63 @@
+//! The HTTP servers. A handler parses, makes one call to the service, and converts.
+
+pub mod api;
+mod dashboard;
+pub mod guest;
+mod health;
+mod input;
+mod problem;
+mod trace;
+
+use std::{net::TcpListener, sync::Arc};
+
+use actix_web::{
+    App, HttpServer,
+    middleware::{DefaultHeaders, from_fn},
+    web::{self, Data},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::service::Service;
+
+const SHUTDOWN_SECONDS: u64 = 5;
+/// Handlers only wait for SQLite, so more would only cost memory.
+const WORKERS: usize = 2;
+
+/// What every handler shares.
+pub struct Site {
+    pub service: Arc<Service>,
+    pub is_demo: bool,
+    pub uses_tls: bool,
+    /// Ends the server and its open streams.
+    pub stop: CancellationToken,
+}
+
+/// Serves the API and the dashboard until `site.stop`.
+pub fn serve(
+    site: Site,
+    listener: TcpListener,
+    tls: Option<rustls::ServerConfig>,
+) -> std::io::Result<impl Future<Output = anyhow::Result<()>> + Send> {
+    let (stop, site) = (site.stop.clone(), Data::new(site));
+    let server = HttpServer::new(move || {
+        let headers = DefaultHeaders::new()
+            .add(("X-Content-Type-Options", "nosniff"))
+            .add(("X-Frame-Options", "DENY"))
+            .add(("Referrer-Policy", "same-origin"))
+            .add(("Cache-Control", "no-store"));
+        App::new()
+            .app_data(site.clone())
+            .wrap(headers)
+            .wrap(from_fn(trace::request))
+            .configure(api::routes)
+            .configure(dashboard::routes)
+            .default_service(web::to(api::no_route))
+    });
+    let server =
+        server.workers(WORKERS).shutdown_timeout(SHUTDOWN_SECONDS).shutdown_signal(stop.cancelled_owned());
+    let server = match tls {
+        Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
+        None => server.listen(listener)?.run(),
+    };
+    Ok(async { Ok(server.await?) })
+}

@@ -1,0 +1,17 @@
+//! Cloud-style Kubernetes node groups on your own hardware. `docs/architecture.md` is the map.
+
+pub mod app;
+pub mod bootstrap;
+pub mod clock;
+pub mod cluster;
+pub mod config;
+pub mod http;
+pub mod model;
+pub mod observed;
+pub mod plan;
+pub mod provider;
+pub mod reconcile;
+pub mod service;
+pub mod sim_guests;
+pub mod store;
+pub mod wake;

@@ -1,0 +1,121 @@
+//! What the Kubernetes cluster last showed.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Conditions, KubernetesVersion, Labels, Reach, Taint, Verdict, VmName};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClusterInfo {
+    /// Stays the same for as long as this is the same cluster.
+    pub identity: String,
+    pub version: KubernetesVersion,
+    /// How a VM finds and trusts the cluster, or why it cannot.
+    pub join: Result<JoinTarget, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JoinTarget {
+    /// `host:port`.
+    pub endpoint: String,
+    pub ca_pins: Vec<String>,
+}
+
+/// The parts of a Node that nodeherd acts on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub name: VmName,
+    pub provider_id: Option<String>,
+    pub ready: Verdict,
+    pub cordoned: bool,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    /// Allocatable extended resources.
+    pub resources: BTreeMap<String, u64>,
+    pub address: Option<std::net::IpAddr>,
+}
+
+/// What a Node is given when it registers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Registration {
+    pub provider_id: String,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+}
+
+/// A change to a Node that leaves alone whatever others have set.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeEdit {
+    /// `None` removes the label.
+    pub labels: BTreeMap<String, Option<String>>,
+    pub add_taints: Vec<Taint>,
+    pub remove_taints: Vec<Taint>,
+    pub cordon: Option<bool>,
+}
+
+impl NodeEdit {
+    /// Whether `taint` has to go, for good or to make way for another value.
+    pub fn displaces(&self, taint: &Taint) -> bool {
+        self.add_taints.iter().chain(&self.remove_taints).any(|other| other.same_slot(taint))
+    }
+
+    pub fn apply(&self, node: &mut Node) {
+        for (key, value) in &self.labels {
+            match value {
+                Some(value) => node.labels.insert(key.clone(), value.clone()),
+                None => node.labels.remove(key),
+            };
+        }
+        node.taints.retain(|taint| !self.displaces(taint));
+        node.taints.extend(self.add_taints.iter().cloned());
+        node.cordoned = self.cordon.unwrap_or(node.cordoned);
+    }
+}
+
+/// A pod that a drain would evict.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    /// `namespace/name`.
+    pub name: String,
+    pub node: VmName,
+}
+
+/// How far one round of a drain got.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DrainProgress {
+    /// Pods that were told to go and are still there.
+    pub leaving: Vec<String>,
+    /// For each pod that may not go: its name and what holds it.
+    pub blocked: Vec<String>,
+    pub attached_volumes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ClusterState {
+    pub reach: Reach,
+    pub info: Option<ClusterInfo>,
+    pub nodes: HashMap<VmName, Node>,
+    /// By node, then by pod name.
+    pub workloads: HashMap<VmName, BTreeMap<String, Workload>>,
+    pub conditions: Conditions,
+}
+
+impl ClusterState {
+    pub fn workloads_on(&self, node: &VmName) -> impl Iterator<Item = &Workload> {
+        self.workloads.get(node).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn put_workload(&mut self, pod: Workload) {
+        self.workloads.entry(pod.node.clone()).or_default().insert(pod.name.clone(), pod);
+    }
+
+    pub fn remove_workload(&mut self, pod: &Workload) {
+        let Some(pods) = self.workloads.get_mut(&pod.node) else { return };
+        pods.remove(&pod.name);
+        if pods.is_empty() {
+            self.workloads.remove(&pod.node);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Conditions as Kubernetes has them, and waits.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+pub enum ConditionStatus {
+    True,
+    False,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: ConditionStatus,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Timestamp,
+}
+
+/// A condition's content, without its type and time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub status: ConditionStatus,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn holds(reason: &str) -> Self {
+        Self { status: ConditionStatus::True, reason: reason.into(), message: String::new() }
+    }
+
+    pub fn fails(reason: impl ToString, message: impl Into<String>) -> Self {
+        Self { status: ConditionStatus::False, reason: reason.to_string(), message: message.into() }
+    }
+
+    pub fn unknown(reason: &str, message: impl Into<String>) -> Self {
+        Self { status: ConditionStatus::Unknown, reason: reason.into(), message: message.into() }
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.status == ConditionStatus::True
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(transparent)]
+pub struct Conditions(pub Vec<Condition>);
+
+impl Conditions {
+    pub fn get(&self, kind: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// The transition time moves only when the status does.
+    pub fn set(&mut self, kind: &str, verdict: Verdict, now: Timestamp) {
+        let Verdict { status, reason, message } = verdict;
+        let mut new = Condition { kind: kind.into(), status, reason, message, last_transition_time: now };
+        match self.0.iter_mut().find(|condition| condition.kind == kind) {
+            Some(old) => {
+                if old.status == status {
+                    new.last_transition_time = old.last_transition_time;
+                }
+                *old = new;
+            }
+            None => self.0.push(new),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+pub enum WaitReason {
+    ClusterUnreachable,
+    ZoneUnreachable,
+    NoBootstrapData,
+    NoZoneAvailable,
+    BackingOff,
+    LaunchQueued,
+    PolicyLimit,
+    Launching,
+    Booting,
+    Joining,
+    NodeNotReady,
+    RepairPaused,
+    Draining,
+    DrainBlocked,
+    ForcedDrain,
+    VolumesAttached,
+    ShuttingDown,
+    Deleting,
+    FailureOnShow,
+}
+
+/// What a VM is waiting for, and until when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Wait {
+    pub reason: WaitReason,
+    pub message: String,
+    pub since: Timestamp,
+    pub deadline: Timestamp,
+    /// The deadline has passed, and going on needs something that nodeherd will not force.
+    pub overdue: bool,
+}

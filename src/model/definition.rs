@@ -1,0 +1,227 @@
+//! A node group's definition and its validation.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{FaultType::*, *};
+
+/// Ten times what Kubernetes supports in one cluster.
+pub const MAX_GROUP_SIZE: u32 = 50_000;
+/// The first release in the package repositories that nodeherd installs from.
+const OLDEST_MINOR: u16 = 28;
+
+const OWN_LABELS: [&str; 4] = [GROUP_LABEL, ZONE_LABEL, INSTANCE_TYPE_LABEL, HOSTNAME_LABEL];
+const OWN_KUBELET_ARGS: [&str; 8] = [
+    "provider-id",
+    "node-labels",
+    "register-with-taints",
+    "register-node",
+    "hostname-override",
+    "kubeconfig",
+    "bootstrap-kubeconfig",
+    "config",
+];
+
+/// What a group's VMs look like, and the bounds on how many there are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Definition {
+    pub name: GroupName,
+    pub machine_type: MachineTypeName,
+    /// Zones may be appended later, but not removed or reordered.
+    #[schema(min_items = 1)]
+    pub zones: Vec<ZoneName>,
+    #[schema(maximum = 50000)]
+    pub max_size: u32,
+    #[serde(default)]
+    pub min_size: u32,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub taints: Vec<Taint>,
+    /// Set at registration, for something else to remove. The VM is Ready once they are gone.
+    #[serde(default)]
+    pub startup_taints: Vec<Taint>,
+    /// Kubelet flags, without the leading dashes.
+    #[serde(default)]
+    pub kubelet_args: BTreeMap<String, String>,
+    /// Null follows the cluster.
+    #[schema(value_type = Option<String>, examples("1.34"))]
+    pub kubernetes_version: Option<KubernetesVersion>,
+    /// An image or an alias of the zone. Null takes the zone's default.
+    pub image: Option<String>,
+    /// Cloud-config or a `#!` script. Only admins can read it back.
+    pub cloud_init: Option<String>,
+}
+
+impl Definition {
+    /// Reads and checks a definition, as a replacement for `current` if there is one.
+    pub fn read(body: Value, catalog: &Catalog, current: Option<&Self>) -> Result<Self, Faults> {
+        read_object(body, |fields| {
+            // A reply carries it, and a reply may be sent back as it is.
+            fields.optional::<Value>("status");
+            let name = fields.required::<GroupName>("name");
+            if let Some(name) = &name {
+                fields.check("name", check_name(name.as_str()));
+            }
+            let machine_type = read_machine_type(fields, catalog);
+            let zones = read_zones(fields, catalog, current);
+            let sizes = read_sizes(fields, &catalog.policy);
+            let labels = fields.string_map("labels", check_label);
+            let mut seen_taints = Vec::new();
+            let taints = read_taints(fields, "taints", &mut seen_taints);
+            let startup_taints = read_taints(fields, "startupTaints", &mut seen_taints);
+            let kubelet_args = fields.string_map("kubeletArgs", check_kubelet_arg);
+            let kubernetes_version = read_version(fields);
+            let image = read_image(fields, catalog, &zones);
+            let cloud_init = fields.optional::<String>("cloudInit");
+            if let Some(text) = &cloud_init {
+                fields.check("cloudInit", CloudConfig::parse(text));
+            }
+            let (min_size, max_size) = sizes?;
+            Some(Self {
+                name: name?,
+                machine_type: machine_type?,
+                zones,
+                max_size,
+                min_size,
+                labels,
+                taints,
+                startup_taints,
+                kubelet_args,
+                kubernetes_version,
+                image,
+                cloud_init,
+            })
+        })
+    }
+}
+
+fn not_among<K: ToString, V>(what: &str, name: &K, known: &BTreeMap<K, V>) -> String {
+    let known: Vec<_> = known.keys().map(K::to_string).collect();
+    format!("there is no {what} `{}`; the configuration has: {}", name.to_string(), known.join(", "))
+}
+
+fn read_machine_type(fields: &mut Fields, catalog: &Catalog) -> Option<MachineTypeName> {
+    let name = fields.required("machineType")?;
+    if !catalog.machine_types.contains_key(&name) {
+        fields.fault("machineType", NotFound, not_among("machine type", &name, &catalog.machine_types));
+    }
+    Some(name)
+}
+
+fn read_zones(fields: &mut Fields, catalog: &Catalog, current: Option<&Definition>) -> Vec<ZoneName> {
+    // A zone that has left the configuration may leave the group too.
+    let kept: Vec<&ZoneName> =
+        current.iter().flat_map(|old| &old.zones).filter(|zone| catalog.zones.contains_key(zone)).collect();
+    let mut seen = Vec::new();
+    let zones = fields.required_list("zones", |faults, path, value| {
+        let zone: ZoneName = faults.read(path, value)?;
+        if !catalog.zones.contains_key(&zone) {
+            faults.add(path, NotFound, not_among("zone", &zone, &catalog.zones));
+        } else if seen.contains(&zone) {
+            faults.add(path, Invalid, format!("zone `{zone}` is listed twice"));
+        }
+        seen.push(zone.clone());
+        Some(zone)
+    });
+    if !zones.is_empty() && !zones.iter().take(kept.len()).eq(kept.iter().copied()) {
+        let kept: Vec<_> = kept.iter().map(|zone| zone.as_str()).collect();
+        let rule = "zones may be appended, but not removed or reordered";
+        fields.fault("zones", Forbidden, format!("{rule}; the list must start with {}", kept.join(", ")));
+    }
+    zones
+}
+
+fn read_sizes(fields: &mut Fields, policy: &Policy) -> Option<(u32, u32)> {
+    let default_min = (!fields.has("minSize")).then_some(0);
+    let min = fields.optional::<u32>("minSize").or(default_min);
+    let max = fields.required::<u32>("maxSize")?;
+    if max > MAX_GROUP_SIZE {
+        fields.fault("maxSize", Invalid, format!("must be at most {MAX_GROUP_SIZE}"));
+    }
+    let min = min?;
+    if min > max {
+        fields.fault("minSize", Invalid, format!("must be at most maxSize, which is {max}"));
+    } else if min == 0 && max > 0 && !policy.allow_scale_to_zero {
+        fields.fault("minSize", Forbidden, "must be at least 1, because policy.allow_scale_to_zero is false");
+    }
+    Some((min, max))
+}
+
+fn check_label(faults: &mut Faults, path: &str, key: &str, value: &str) {
+    if OWN_LABELS.contains(&key) {
+        faults.add(path, Forbidden, "this label is set for you on every node");
+    }
+    faults.check(path, check_label_key(key));
+    faults.check(path, check_label_value(value).map_err(|rule| format!("the value {rule}")));
+}
+
+fn read_taints(fields: &mut Fields, key: &str, seen: &mut Vec<Taint>) -> Vec<Taint> {
+    fields.list(key, |faults, path, value| {
+        let taint = faults.object(path, value, |fields| {
+            let key = fields.required::<String>("key");
+            if let Some(key) = &key {
+                fields.check("key", check_label_key(key));
+            }
+            let value = fields.optional::<String>("value").unwrap_or_default();
+            fields.check("value", check_label_value(&value));
+            let effect = fields.required("effect");
+            Some(Taint { key: key?, value, effect: effect? })
+        })?;
+        if seen.iter().any(|other| other.same_slot(&taint)) {
+            faults.add(path, Invalid, "another taint has the same key and effect");
+        }
+        seen.push(taint.clone());
+        Some(taint)
+    })
+}
+
+fn check_kubelet_arg(faults: &mut Faults, path: &str, name: &str, value: &str) {
+    if OWN_KUBELET_ARGS.contains(&name) {
+        faults.add(path, Forbidden, "nodeherd or kubeadm sets this flag");
+    } else if !names::is_dns_label(name) {
+        faults.add(path, Invalid, "must be a flag's name without the leading dashes, such as `max-pods`");
+    }
+    // kubeadm writes the flags unquoted into a file that systemd splits and expands.
+    if value.contains(|c: char| c.is_whitespace() || c.is_control() || "\"'\\$`".contains(c)) {
+        faults.add(path, Invalid, "the value cannot hold spaces, quotes, backslashes or `$`");
+    }
+}
+
+fn read_version(fields: &mut Fields) -> Option<KubernetesVersion> {
+    let version: KubernetesVersion = fields.optional("kubernetesVersion")?;
+    if version.minor < OLDEST_MINOR {
+        fields.fault("kubernetesVersion", Invalid, format!("must be 1.{OLDEST_MINOR} or later"));
+    }
+    Some(version)
+}
+
+fn read_image(fields: &mut Fields, catalog: &Catalog, zones: &[ZoneName]) -> Option<String> {
+    let needs_image = |name: &&ZoneName| {
+        catalog
+            .zones
+            .get(name)
+            .is_some_and(|zone| zone.image.is_none() && zone.provider == ProviderKind::Libvirt)
+    };
+    if let Some(zone) = zones.iter().find(needs_image).filter(|_| !fields.has("image")) {
+        fields.fault("image", Required, format!("zone `{zone}` has no default image"));
+    }
+    let image: String = fields.optional("image")?;
+    fields.check("image", check_image(&image));
+    Some(image)
+}
+
+pub fn check_image(image: &str) -> Result<(), String> {
+    if image.trim().is_empty()
+        || image.len() > 1024
+        || image.starts_with('-')
+        || image.contains(char::is_control)
+    {
+        return Err("must be an image's name: one line that does not start with a dash".into());
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! The record of who did what and why.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{GroupName, Vm, VmName, ZoneName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+/// The actor of whatever no caller asked for.
+pub const SELF_ACTOR: &str = "nodeherd";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    pub time: Timestamp,
+    #[serde(rename = "type")]
+    pub severity: Severity,
+    pub reason: String,
+    pub message: String,
+    /// `nodeherd`, or `token:NAME` for a caller.
+    pub actor: String,
+    pub group: Option<GroupName>,
+    pub vm: Option<VmName>,
+    pub zone: Option<ZoneName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct RecordedEvent {
+    /// Grows with every event.
+    pub id: i64,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+impl Event {
+    pub fn new(time: Timestamp, reason: impl ToString, message: impl Into<String>) -> Self {
+        Self {
+            time,
+            severity: Severity::Normal,
+            reason: reason.to_string(),
+            message: message.into(),
+            actor: SELF_ACTOR.into(),
+            group: None,
+            vm: None,
+            zone: None,
+        }
+    }
+
+    pub fn warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
+    pub fn by(self, actor: String) -> Self {
+        Self { actor, ..self }
+    }
+
+    pub fn on_group(self, group: &GroupName) -> Self {
+        Self { group: Some(group.clone()), ..self }
+    }
+
+    pub fn on_zone(self, zone: &ZoneName) -> Self {
+        Self { zone: Some(zone.clone()), ..self }
+    }
+
+    pub fn on_vm(self, vm: &Vm) -> Self {
+        Self { vm: Some(vm.name.clone()), ..self.on_group(&vm.group).on_zone(&vm.zone) }
+    }
+}

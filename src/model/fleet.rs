@@ -1,0 +1,87 @@
+//! What the VMs of all groups hold together.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+use super::{Bytes, MachineType, Phase, ZoneName};
+
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    pub zones: BTreeMap<ZoneName, ZoneUsage>,
+    /// Over all zones, because two zones can share a network.
+    pub static_addresses: BTreeSet<Ipv4Addr>,
+    pub health: NodeHealth,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ZoneUsage {
+    /// Machines that exist or may come to exist.
+    pub held: Totals,
+    /// Those of them that the host's free memory may not reflect yet.
+    pub launching: Totals,
+}
+
+impl Fleet {
+    /// Counts machines that VMs in `phase` hold.
+    pub fn add(&mut self, zone: ZoneName, phase: Phase, totals: Totals) {
+        let usage = self.zones.entry(zone).or_default();
+        usage.held = usage.held + totals;
+        match phase {
+            Phase::Launching => usage.launching = usage.launching + totals,
+            Phase::Ready => self.health.joined += totals.nodes,
+            Phase::NotReady => {
+                self.health.joined += totals.nodes;
+                self.health.unhealthy += totals.nodes;
+            }
+            _ => {}
+        }
+    }
+
+    pub fn held(&self) -> Totals {
+        self.zones.values().map(|usage| usage.held).sum()
+    }
+
+    pub fn usage(&self, zone: &ZoneName) -> ZoneUsage {
+        self.zones.get(zone).copied().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NodeHealth {
+    pub joined: u64,
+    pub unhealthy: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub nodes: u64,
+    pub cpus: u64,
+    pub memory: Bytes,
+}
+
+impl Totals {
+    pub fn of(machine: &MachineType, count: u32) -> Self {
+        let nodes = u64::from(count);
+        Self { nodes, cpus: nodes * u64::from(machine.cpus), memory: machine.memory.times(nodes) }
+    }
+}
+
+impl std::ops::Add for Totals {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            nodes: self.nodes + other.nodes,
+            cpus: self.cpus + other.cpus,
+            memory: self.memory + other.memory,
+        }
+    }
+}
+
+impl std::iter::Sum for Totals {
+    fn sum<I: Iterator<Item = Self>>(totals: I) -> Self {
+        totals.fold(Self::default(), std::ops::Add::add)
+    }
+}

@@ -1,0 +1,43 @@
+//! What nodeherd knows about: groups, VMs, zones, the cluster and their rules. No I/O.
+
+mod access;
+mod bytes;
+mod catalog;
+mod cloud_config;
+mod cluster;
+mod condition;
+mod definition;
+mod event;
+mod failure;
+mod fields;
+mod fleet;
+mod group;
+mod installation;
+mod labels;
+mod names;
+mod provider_id;
+mod steps;
+mod version;
+mod vm;
+mod zone;
+
+pub use access::*;
+pub use bytes::*;
+pub use catalog::*;
+pub use cloud_config::*;
+pub use cluster::*;
+pub use condition::*;
+pub use definition::*;
+pub use event::*;
+pub use failure::*;
+pub use fields::*;
+pub use fleet::*;
+pub use group::*;
+pub use installation::*;
+pub use labels::*;
+pub use names::*;
+pub use provider_id::*;
+pub use steps::*;
+pub use version::*;
+pub use vm::*;
+pub use zone::*;

@@ -1,0 +1,251 @@
+//! The record of one VM.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    utoipa::ToSchema,
+    strum::Display,
+    strum::EnumString,
+)]
+pub enum Phase {
+    Pending,
+    Launching,
+    Booting,
+    Joining,
+    Ready,
+    NotReady,
+    Draining,
+    Deleting,
+    Deleted,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Vm {
+    pub name: VmName,
+    pub group: GroupName,
+    /// Provisional while the VM is Pending.
+    pub zone: ZoneName,
+    pub provider_id: String,
+    pub machine_type: MachineTypeName,
+    pub created_at: Timestamp,
+    pub phase: Phase,
+    pub phase_since: Timestamp,
+    pub wait: Option<Wait>,
+    pub conditions: Conditions,
+    pub steps: Steps,
+    pub failure: Option<Failure>,
+    /// Fixed when the launch starts.
+    pub build: Option<Build>,
+    /// A machine exists or may come to exist, so it counts against every limit.
+    pub holds_machine: bool,
+    /// When its machine was found to be deleted.
+    pub released_at: Option<Timestamp>,
+    pub static_address: Option<Ipv4Addr>,
+    pub address: Option<IpAddr>,
+    /// A join token exists or may come to exist.
+    pub token: Option<TokenLease>,
+    /// When a call that switches the machine on last ended. Listings from before say nothing of it.
+    pub powered_at: Option<Timestamp>,
+    /// Its Node has been seen.
+    pub joined: bool,
+    /// The group's labels and taints as last put on the Node, to tell them from other people's.
+    pub marks: Marks,
+    /// The guest reaches nodeherd, so its log need not be fetched.
+    pub reports_itself: bool,
+    /// What the guest reported, for the planner to act on.
+    pub guest_failure: Option<Failure>,
+    pub log_read_at: Option<Timestamp>,
+    pub removal: Option<Removal>,
+    /// Why the last outside call failed, while it is being tried again.
+    pub call_error: Option<Failure>,
+    pub retry_at: Option<Timestamp>,
+}
+
+/// What a VM was made from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Build {
+    pub machine: MachineType,
+    pub image: Option<String>,
+    pub kubernetes_version: KubernetesVersion,
+    pub startup_taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Marks {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TokenLease {
+    pub expires_at: Timestamp,
+    pub retry_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Removal {
+    pub stage: RemovalStage,
+    pub force: bool,
+    /// The target has been lowered for this VM, or it needs no lowering.
+    pub off_target: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum RemovalStage {
+    Drain,
+    SaveLog,
+    ShutDown,
+    AwaitShutdown,
+    DeleteMachine,
+    DeleteNode,
+    Done,
+}
+
+impl Vm {
+    pub fn requested(name: VmName, group: &Definition, now: Timestamp) -> Self {
+        Self {
+            name,
+            group: group.name.clone(),
+            zone: ZoneName::default(),
+            provider_id: String::new(),
+            machine_type: group.machine_type.clone(),
+            created_at: now,
+            phase: Phase::Pending,
+            phase_since: now,
+            wait: None,
+            conditions: Conditions::default(),
+            steps: Steps::requested(now),
+            failure: None,
+            build: None,
+            holds_machine: false,
+            released_at: None,
+            static_address: None,
+            address: None,
+            token: None,
+            powered_at: None,
+            joined: false,
+            marks: Marks::default(),
+            reports_itself: false,
+            guest_failure: None,
+            log_read_at: None,
+            removal: None,
+            call_error: None,
+            retry_at: None,
+        }
+    }
+
+    /// It counts in its group's target.
+    pub fn is_active(&self) -> bool {
+        self.removal.is_none()
+    }
+
+    /// It has not been Ready yet.
+    pub fn is_on_its_way(&self) -> bool {
+        matches!(self.phase, Phase::Pending | Phase::Launching | Phase::Booting | Phase::Joining)
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.build.as_ref().map(|build| Totals::of(&build.machine, 1)).unwrap_or_default()
+    }
+
+    pub fn enter(&mut self, phase: Phase, now: Timestamp) {
+        if self.phase != phase {
+            self.phase = phase;
+            self.phase_since = now;
+            self.wait = None;
+            self.call_error = None;
+            self.retry_at = None;
+        }
+    }
+
+    /// Starts the removal, or adds force to one that is under way.
+    pub fn remove(&mut self, force: bool, now: Timestamp) {
+        if let Some(removal) = &mut self.removal {
+            removal.force |= force;
+            return;
+        }
+        let launched = self.steps.started_at(StepName::Launch).is_some();
+        let stage = if launched { RemovalStage::Drain } else { RemovalStage::Done };
+        self.holds_machine = launched;
+        self.removal = Some(Removal { stage, force, off_target: true });
+        self.steps.end(StepState::Cancelled, now);
+        self.enter(if self.joined { Phase::Draining } else { Phase::Deleting }, now);
+    }
+
+    pub fn enter_stage(&mut self, stage: RemovalStage) {
+        if let Some(removal) = &mut self.removal {
+            removal.stage = stage;
+            self.holds_machine &= stage <= RemovalStage::DeleteMachine;
+            self.call_error = None;
+            self.retry_at = None;
+        }
+    }
+
+    /// Gives the VM up. Its machine is removed while the record shows why.
+    pub fn fail(&mut self, mut failure: Failure, now: Timestamp) {
+        failure.step = failure.step.or(self.steps.running());
+        self.failure = Some(failure);
+        self.steps.end(StepState::Failed, now);
+        self.remove(false, now);
+        self.removal.iter_mut().for_each(|removal| removal.off_target = false);
+        self.enter(Phase::Failed, now);
+    }
+
+    pub fn take_report(&mut self, report: &GuestReport, now: Timestamp) {
+        if self.is_on_its_way() {
+            report.steps.iter().for_each(|step| self.steps.reach(*step, now));
+            self.guest_failure = self.guest_failure.take().or_else(|| report.failure.clone());
+        }
+        if let Some(failure) = self.failure.as_mut().filter(|failure| failure.log_tail.is_none()) {
+            failure.log_tail = log_tail(&report.log);
+        }
+    }
+
+    /// The labels and taints that `group` wants on this VM's Node.
+    pub fn wanted_marks(&self, group: &Definition) -> Marks {
+        let own = [
+            (GROUP_LABEL, self.group.as_str()),
+            (ZONE_LABEL, self.zone.as_str()),
+            (INSTANCE_TYPE_LABEL, self.machine_type.as_str()),
+        ];
+        let mut labels = group.labels.clone();
+        labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        Marks { labels, taints: group.taints.clone() }
+    }
+
+    /// What the kubelet registers with. Labels that it may not set are patched on afterwards.
+    pub fn registration(&self) -> Registration {
+        let mut labels = self.marks.labels.clone();
+        labels.retain(|key, _| kubelet_may_set(key));
+        let startup_taints = self.build.iter().flat_map(|build| &build.startup_taints);
+        let taints = self.marks.taints.iter().chain(startup_taints).cloned().collect();
+        Registration { provider_id: self.provider_id.clone(), labels, taints }
+    }
+}
+
+/// As much of a log as a failure carries.
+pub fn log_tail(log: &str) -> Option<Box<str>> {
+    const LINES: usize = 30;
+    const BYTES: usize = 8 * 1024;
+    let log = tail(log.trim_end(), BYTES);
+    let start = log.rmatch_indices('\n').nth(LINES - 1).map_or(0, |(index, _)| index + 1);
+    (!log.is_empty()).then(|| log[start..].into())
+}
+
+/// At most the last `bytes` of `text`.
+pub fn tail(text: &str, bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
+}

@@ -1,0 +1,147 @@
+//! What a zone's provider last showed.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Bytes, Conditions, Event, Failure, Verdict, VmName};
+
+/// Whether a zone or the cluster answers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Reach {
+    /// Not asked since nodeherd started.
+    #[default]
+    Unknown,
+    Up,
+    Down(Failure),
+}
+
+impl Reach {
+    pub fn is_up(&self) -> bool {
+        *self == Self::Up
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Unknown => Verdict::unknown("Connecting", "no answer yet"),
+            Self::Up => Verdict::holds("Reachable"),
+            Self::Down(failure) => failure.verdict(),
+        }
+    }
+
+    /// The event for `what` going down or coming back.
+    pub fn change_from(&self, before: &Self, what: &str, now: Timestamp) -> Option<Event> {
+        match (before, self) {
+            (Self::Down(_), Self::Up) => {
+                Some(Event::new(now, format!("{what}Reachable"), "it answers again"))
+            }
+            (Self::Down(old), Self::Down(new)) if old.code == new.code => None,
+            (_, Self::Down(failure)) => Some(Event::new(now, failure.code, &failure.message).warning()),
+            _ => None,
+        }
+    }
+}
+
+impl Failure {
+    pub fn verdict(&self) -> Verdict {
+        Verdict::fails(self.code, format!("{}. {}", self.message.trim_end_matches('.'), self.hint))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Power {
+    Running,
+    Off,
+    /// Paused, changing, or a state that we do not know: proof of nothing.
+    Unsettled,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Machine {
+    pub power: Power,
+    pub address: Option<IpAddr>,
+}
+
+/// One complete listing of a zone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inventory {
+    /// Stays the same for as long as this is the same place.
+    pub identity: String,
+    /// Only machines with this installation's name and mark.
+    pub machines: BTreeMap<VmName, Machine>,
+    pub free_memory: Option<Bytes>,
+    pub network_fault: Option<Failure>,
+    pub storage_fault: Option<Failure>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ZoneState {
+    pub reach: Reach,
+    /// The last good listing; to be believed only while `reach` is up.
+    pub inventory: Inventory,
+    /// When that listing began. It says nothing of what happened later.
+    pub listed_at: Timestamp,
+    pub conditions: Conditions,
+}
+
+impl ZoneState {
+    /// Tells whether the listing matters even to groups that wait for nothing.
+    pub fn take_listing(
+        &mut self,
+        listing: Result<Inventory, Failure>,
+        listed_at: Timestamp,
+        now: Timestamp,
+    ) -> bool {
+        let reach = listing.as_ref().map_or_else(|failure| Reach::Down(failure.clone()), |_| Reach::Up);
+        let mut is_news = reach != self.reach;
+        self.conditions.set("Reachable", reach.verdict(), now);
+        self.reach = reach;
+        if let Ok(inventory) = listing {
+            let runs = |(name, _): (&VmName, _)| {
+                inventory.machines.get(name).is_some_and(|m| m.power == Power::Running)
+            };
+            is_news |=
+                !self.inventory.machines.iter().filter(|(_, was)| was.power == Power::Running).all(runs);
+            (self.inventory, self.listed_at) = (inventory, listed_at);
+        }
+        for (kind, fault) in
+            [("NetworkReady", &self.inventory.network_fault), ("DisksReady", &self.inventory.storage_fault)]
+        {
+            let verdict = match self.reach {
+                Reach::Up => fault.as_ref().map_or(Verdict::holds("Ready"), Failure::verdict),
+                _ => Verdict::unknown("ZoneUnreachable", "the zone cannot be asked"),
+            };
+            self.conditions.set(kind, verdict, now);
+        }
+        is_news
+    }
+}
+
+/// A machine of ours that no VM record accounts for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Orphan {
+    pub name: VmName,
+    pub since: Timestamp,
+    /// When it will be deleted, unless it has a Node.
+    pub deadline: Timestamp,
+    pub has_node: bool,
+}
+
+/// Where a zone or the cluster is, as remembered from run to run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// What the configuration said.
+    pub location: String,
+    /// What was found there.
+    pub identity: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ZoneRecord {
+    pub place: Option<Place>,
+    pub orphans: Vec<Orphan>,
+}

@@ -1,0 +1,32 @@
+//! The outside calls that a plan can ask for. Each can be repeated without harm.
+
+use jiff::Timestamp;
+
+use crate::model::{DrainProgress, Failure, GuestReport, NodeEdit, VmName};
+
+#[derive(Clone, Debug, PartialEq, strum::Display)]
+pub enum Action {
+    CreateToken { expires_at: Timestamp },
+    Launch,
+    ReadLog,
+    DeleteToken,
+    EditNode(NodeEdit),
+    Drain { force: bool },
+    ShutDown,
+    DeleteMachine,
+    DeleteNode,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Done,
+    Log(GuestReport),
+    Drain(DrainProgress),
+}
+
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub vm: VmName,
+    pub action: Action,
+    pub result: Result<Reply, Failure>,
+}

@@ -1,0 +1,185 @@
+//! From the start of a launch to a Ready node.
+
+use super::{
+    Action,
+    pass::{Pass, Sighting},
+};
+use crate::model::*;
+
+impl Pass<'_> {
+    pub(super) fn advance_join(&mut self, vm: &mut Vm) {
+        if !self.has_cluster(vm) {
+            return;
+        }
+        match self.node(vm) {
+            Some(node) => self.await_ready(vm, node),
+            None if vm.phase == Phase::Launching => self.launch(vm),
+            None => self.await_node(vm),
+        }
+    }
+
+    fn launch(&mut self, vm: &mut Vm) {
+        let Some(token) = vm.token.clone() else { return };
+        let (action, doing) = if vm.steps.running() == Some(StepName::JoinToken) {
+            (Action::CreateToken { expires_at: token.expires_at }, "making the join token")
+        } else {
+            (Action::Launch, "creating the machine")
+        };
+        // Before its first answer, the zone may not be the one that the launch began in.
+        if self.world.zones.get(&vm.zone).is_none_or(|zone| zone.reach == Reach::Unknown) {
+            return;
+        }
+        let overdue = self.wait(vm, WaitReason::Launching, doing, self.timeouts.launch);
+        match self.world.zones.get(&vm.zone).map(|zone| &zone.reach) {
+            _ if self.is_busy(vm) => {}
+            Some(Reach::Down(failure)) => self.fail(vm, failure.clone()),
+            _ if overdue => {
+                self.fail(vm, FailureCode::LaunchTimeout.because(format!("still {doing} at the deadline")))
+            }
+            _ => self.act(vm, action),
+        }
+    }
+
+    fn await_node(&mut self, vm: &mut Vm) {
+        if let Some(failure) = vm.guest_failure.take() {
+            return self.fail(vm, failure);
+        }
+        if vm.steps.running() > Some(StepName::Boot) {
+            vm.enter(Phase::Joining, self.now);
+        }
+        if !self.has_zone(vm) {
+            return;
+        }
+        self.watch_zone(vm);
+        match self.sighting(vm) {
+            Sighting::Off => {
+                return self.fail(vm, FailureCode::VmStopped.because("the VM stopped before it joined"));
+            }
+            Sighting::Gone => {
+                return self.fail(vm, FailureCode::VmVanished.because("the VM disappeared before it joined"));
+            }
+            Sighting::Running | Sighting::Unknown => {}
+        }
+        let (reason, awaited, limit, code) = match vm.phase {
+            Phase::Booting => (
+                WaitReason::Booting,
+                "the guest to start its join",
+                self.timeouts.boot,
+                FailureCode::BootTimeout,
+            ),
+            _ => (WaitReason::Joining, "the Node to register", self.timeouts.join, FailureCode::JoinTimeout),
+        };
+        if self.wait(vm, reason, format!("waiting for {awaited}"), limit) {
+            let limit = humantime::format_duration(limit);
+            return self.fail(vm, code.because(format!("waited {limit} for {awaited}")));
+        }
+        self.follow_log(vm);
+    }
+
+    fn follow_log(&mut self, vm: &Vm) {
+        let Some(zone) = self.world.catalog.zones.get(&vm.zone) else { return };
+        let last_read = vm.log_read_at.unwrap_or(vm.phase_since);
+        if !vm.reports_itself && self.has_come(last_read + zone.poll_interval) {
+            self.act(vm, Action::ReadLog);
+        }
+    }
+
+    fn await_ready(&mut self, vm: &mut Vm, node: &Node) {
+        if !vm.joined {
+            vm.joined = true;
+            vm.powered_at.get_or_insert(self.now);
+            vm.steps.reach(StepName::NodeReady, self.now);
+            vm.enter(Phase::Joining, self.now);
+            self.tell(vm, "Joined", "the Node has registered");
+        }
+        if let Some(failure) = provider_id_fault(vm, node) {
+            return self.fail(vm, failure);
+        }
+        let marked = self.keep_marks(vm, node);
+        self.release_token(vm);
+        let unmarked = || (!marked).then(|| "its labels and taints are being set".to_owned());
+        let Some(missing) = what_is_missing(vm, node).or_else(unmarked) else { return self.become_ready(vm) };
+        if self.wait(
+            vm,
+            WaitReason::NodeNotReady,
+            format!("the Node is not Ready: {missing}"),
+            self.timeouts.node_ready,
+        ) {
+            let limit = humantime::format_duration(self.timeouts.node_ready);
+            let code = match missing.contains("NetworkPluginNotReady") || missing.contains("cni plugin") {
+                true => FailureCode::NetworkPluginNotReady,
+                false => FailureCode::NodeNeverReady,
+            };
+            let cause = vm.call_error.as_ref().map_or(missing, |error| error.message.clone());
+            self.fail(vm, code.because(format!("the Node was not Ready after {limit}: {cause}")));
+        }
+    }
+
+    fn become_ready(&mut self, vm: &mut Vm) {
+        vm.steps.end(StepState::Done, self.now);
+        vm.enter(Phase::Ready, self.now);
+        self.group.backoff.remove(&vm.zone);
+        let took = self.now.duration_since(vm.created_at).as_secs_f64();
+        self.tell(vm, "Ready", format!("the node is Ready, {took:.1} s after the request"));
+    }
+
+    /// Brings the Node's labels and taints in line with the group's, and tells whether they are.
+    pub(super) fn keep_marks(&mut self, vm: &mut Vm, node: &Node) -> bool {
+        let wanted = vm.wanted_marks(&self.group.definition);
+        let edit = edit_towards(node, &vm.marks, &wanted);
+        if edit == NodeEdit::default() {
+            vm.marks = wanted;
+            return true;
+        }
+        // Recorded first, so that whatever the call sets can be taken off again later.
+        vm.marks.labels.extend(wanted.labels);
+        vm.marks.taints.retain(|taint| !wanted.taints.iter().any(|other| other.same_slot(taint)));
+        vm.marks.taints.extend(wanted.taints);
+        self.act(vm, Action::EditNode(edit));
+        false
+    }
+}
+
+fn edit_towards(node: &Node, ours: &Marks, wanted: &Marks) -> NodeEdit {
+    let dropped =
+        ours.labels.keys().filter(|key| !wanted.labels.contains_key(*key) && node.labels.contains_key(*key));
+    let differing = wanted.labels.iter().filter(|(key, value)| node.labels.get(*key) != Some(value));
+    let among = |taint: &Taint, taints: &[Taint]| taints.iter().any(|other| other.same_slot(taint));
+    let is_dropped = |taint: &&Taint| among(taint, &ours.taints) && !among(taint, &wanted.taints);
+    NodeEdit {
+        labels: dropped
+            .map(|key| (key.clone(), None))
+            .chain(differing.map(|(key, value)| (key.clone(), Some(value.clone()))))
+            .collect(),
+        add_taints: wanted.taints.iter().filter(|taint| !node.taints.contains(taint)).cloned().collect(),
+        remove_taints: node.taints.iter().filter(is_dropped).cloned().collect(),
+        cordon: None,
+    }
+}
+
+fn provider_id_fault(vm: &Vm, node: &Node) -> Option<Failure> {
+    match &node.provider_id {
+        Some(id) if *id == vm.provider_id => None,
+        Some(id) => Some(
+            FailureCode::ProviderIdMismatch
+                .because(format!("the Node's provider ID is {id}, not {}", vm.provider_id)),
+        ),
+        None => Some(FailureCode::ProviderIdMissing.because("the Node registered without a provider ID")),
+    }
+}
+
+/// What keeps a registered Node from taking the group's work.
+fn what_is_missing(vm: &Vm, node: &Node) -> Option<String> {
+    if !node.ready.is_true() {
+        return Some(node.ready.message.clone());
+    }
+    let build = vm.build.as_ref()?;
+    if let Some(taint) =
+        node.taints.iter().find(|taint| build.startup_taints.iter().any(|ours| ours.same_slot(taint)))
+    {
+        return Some(format!("it still has the startup taint {taint}"));
+    }
+    let is_lacking = |(name, wanted): &(&String, &u64)| node.resources.get(*name).unwrap_or(&0) < *wanted;
+    let (name, wanted) = build.machine.resources.iter().find(is_lacking)?;
+    Some(format!("it does not show {wanted} of {name}"))
+}

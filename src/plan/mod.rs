@@ -1,0 +1,71 @@
+//! From a group, its VMs and the time: the next steps, and why anything waits. No I/O.
+//!
+//! A pass changes the records that it is given and lists the outside calls to make. The caller
+//! commits the records before it makes any call.
+
+mod action;
+mod conditions;
+mod health;
+mod join;
+mod outcome;
+mod pass;
+mod placement;
+mod removal;
+mod surplus;
+mod sweep;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+pub use action::{Action, Outcome, Reply};
+pub use conditions::summarize;
+use jiff::Timestamp;
+use pass::Pass;
+pub use surplus::cheapest_to_lose;
+pub use sweep::{Sweep, sweep};
+
+use crate::model::*;
+
+/// Everything outside the group that a pass may look at.
+pub struct World<'a> {
+    pub now: Timestamp,
+    pub catalog: &'a Catalog,
+    pub cluster: &'a ClusterState,
+    pub zones: &'a BTreeMap<ZoneName, ZoneState>,
+    /// VMs with a call in flight. Each has at most one.
+    pub busy: &'a HashSet<VmName>,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub actions: Vec<(VmName, Action)>,
+    pub events: Vec<Event>,
+    /// When to look again if nothing else happens.
+    pub wake_at: Option<Timestamp>,
+    /// Zones whose next listing something waits for.
+    pub watched_zones: BTreeSet<ZoneName>,
+}
+
+pub fn plan_group(
+    world: &World,
+    fleet: Fleet,
+    group: &mut Group,
+    vms: &mut Vec<Vm>,
+    outcomes: &[Outcome],
+    new_name: &mut dyn FnMut() -> VmName,
+) -> Plan {
+    let mut pass = Pass::new(world, fleet, group);
+    let outcomes: BTreeMap<_, _> = outcomes.iter().map(|outcome| (&outcome.vm, outcome)).collect();
+    for vm in vms.iter_mut() {
+        if let Some(outcome) = outcomes.get(&vm.name) {
+            pass.record(vm, outcome);
+        }
+        pass.advance(vm);
+    }
+    pass.keep_target(vms, new_name);
+    pass.admit(vms);
+    let plan = pass.plan;
+    summarize(group, vms, world.cluster, world.now);
+    plan
+}

@@ -1,0 +1,99 @@
+//! Takes the result of an outside call into the VM's record.
+
+use std::time::Duration;
+
+use super::{Action, Outcome, Reply, pass::Pass};
+use crate::model::*;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// Between the rounds of a drain, and for the watch to show an edit.
+const SETTLE_PAUSE: Duration = Duration::from_secs(1);
+
+impl Pass<'_> {
+    pub(super) fn record(&mut self, vm: &mut Vm, outcome: &Outcome) {
+        match outcome.action {
+            Action::Launch => vm.powered_at = Some(self.now),
+            Action::ReadLog => {
+                vm.log_read_at = Some(self.now);
+                // A log that cannot be had must not keep the machine alive.
+                leave_stage(vm, RemovalStage::SaveLog, RemovalStage::ShutDown);
+            }
+            _ => {}
+        }
+        match &outcome.result {
+            Ok(reply) => self.record_success(vm, &outcome.action, reply),
+            Err(failure) => self.record_failure(vm, &outcome.action, failure),
+        }
+    }
+
+    fn record_success(&mut self, vm: &mut Vm, action: &Action, reply: &Reply) {
+        vm.call_error = None;
+        match (action, reply) {
+            (Action::CreateToken { .. }, _) => vm.steps.reach(StepName::Launch, self.now),
+            (Action::Launch, _) if vm.phase == Phase::Launching => {
+                vm.steps.reach(StepName::Boot, self.now);
+                vm.enter(Phase::Booting, self.now);
+            }
+            (Action::DeleteToken, _) => vm.token = None,
+            (Action::EditNode(_), _) => vm.retry_at = Some(self.now + SETTLE_PAUSE),
+            (Action::ShutDown, _) => leave_stage(vm, RemovalStage::ShutDown, RemovalStage::AwaitShutdown),
+            (Action::DeleteMachine, _) => {
+                vm.released_at = Some(self.now);
+                leave_stage(vm, RemovalStage::DeleteMachine, RemovalStage::DeleteNode);
+            }
+            (Action::DeleteNode, _) => leave_stage(vm, RemovalStage::DeleteNode, RemovalStage::Done),
+            (_, Reply::Log(report)) => vm.take_report(report, self.now),
+            (_, Reply::Drain(progress)) => {
+                vm.retry_at = Some(self.now + SETTLE_PAUSE);
+                self.record_drain(vm, progress);
+            }
+            (_, Reply::Done) => {}
+        }
+    }
+
+    fn record_failure(&mut self, vm: &mut Vm, action: &Action, failure: &Failure) {
+        match action {
+            Action::CreateToken { .. } | Action::Launch => {
+                if failure.code == FailureCode::ClusterForbidden {
+                    vm.token = None;
+                }
+                if vm.phase == Phase::Launching {
+                    self.fail(vm, failure.clone());
+                }
+            }
+            Action::ReadLog => {}
+            Action::DeleteToken => {
+                // Once expired it opens nothing, and the cluster clears it away.
+                vm.token = vm.token.take().filter(|token| token.expires_at > self.now);
+                vm.token.iter_mut().for_each(|token| token.retry_at = Some(self.now + RETRY_PAUSE));
+                self.note_error(vm, action, failure);
+            }
+            Action::ShutDown => {
+                self.note_error(vm, action, failure);
+                leave_stage(vm, RemovalStage::ShutDown, RemovalStage::DeleteMachine);
+            }
+            Action::DeleteMachine if failure.code == FailureCode::NameTaken => {
+                self.note_error(vm, action, failure);
+                leave_stage(vm, RemovalStage::DeleteMachine, RemovalStage::DeleteNode);
+            }
+            _ => {
+                self.note_error(vm, action, failure);
+                vm.retry_at = Some(self.now + RETRY_PAUSE);
+            }
+        }
+    }
+
+    fn note_error(&mut self, vm: &mut Vm, action: &Action, failure: &Failure) {
+        if vm.call_error.as_ref().is_none_or(|earlier| earlier.code != failure.code) {
+            self.warn(vm, failure.code, format!("{action} failed: {}", failure.message));
+        }
+        vm.call_error = Some(failure.clone());
+    }
+}
+
+/// A reply counts only for the stage that asked for it.
+fn leave_stage(vm: &mut Vm, stage: RemovalStage, next: RemovalStage) {
+    if vm.removal.as_ref().is_some_and(|removal| removal.stage == stage) {
+        vm.enter_stage(next);
+    }
+}

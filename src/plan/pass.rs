@@ -1,0 +1,197 @@
+//! The state of one planning pass, and the moves that every phase uses.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Action, Plan, World};
+use crate::model::*;
+
+pub(super) struct Pass<'a> {
+    pub world: &'a World<'a>,
+    pub now: Timestamp,
+    pub timeouts: &'a Timeouts,
+    pub fleet: Fleet,
+    pub group: &'a mut Group,
+    pub plan: Plan,
+}
+
+/// What the zone's listing proves about a VM's machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sighting {
+    Running,
+    Off,
+    Gone,
+    Unknown,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(world: &'a World<'a>, fleet: Fleet, group: &'a mut Group) -> Self {
+        Self { world, now: world.now, timeouts: &world.catalog.timeouts, fleet, group, plan: Plan::default() }
+    }
+
+    pub fn advance(&mut self, vm: &mut Vm) {
+        self.note_address(vm);
+        self.release_token(vm);
+        if vm.is_active() {
+            match vm.phase {
+                Phase::Launching | Phase::Booting | Phase::Joining => self.advance_join(vm),
+                Phase::Ready | Phase::NotReady => self.watch_health(vm),
+                _ => {}
+            }
+        }
+        if !vm.is_active() {
+            self.advance_removal(vm);
+        }
+    }
+
+    pub fn node(&self, vm: &Vm) -> Option<&'a Node> {
+        self.world.cluster.nodes.get(&vm.name)
+    }
+
+    pub fn sighting(&self, vm: &Vm) -> Sighting {
+        let is_fresh =
+            |zone: &&ZoneState| zone.reach.is_up() && vm.powered_at.is_some_and(|at| zone.listed_at > at);
+        let Some(zone) = self.world.zones.get(&vm.zone).filter(is_fresh) else { return Sighting::Unknown };
+        match zone.inventory.machines.get(&vm.name).map(|machine| machine.power) {
+            Some(Power::Running) => Sighting::Running,
+            Some(Power::Off) => Sighting::Off,
+            Some(Power::Unsettled) => Sighting::Unknown,
+            None => Sighting::Gone,
+        }
+    }
+
+    fn note_address(&self, vm: &mut Vm) {
+        let listed = self.world.zones.get(&vm.zone).and_then(|zone| zone.inventory.machines.get(&vm.name));
+        vm.address =
+            self.node(vm).and_then(|node| node.address).or(listed.and_then(|m| m.address)).or(vm.address);
+    }
+
+    /// Whether the cluster answers. If it does not, the VM waits, and its other deadlines start afresh later.
+    pub fn has_cluster(&mut self, vm: &mut Vm) -> bool {
+        self.is_reachable(vm, &self.world.cluster.reach, WaitReason::ClusterUnreachable, "the cluster")
+    }
+
+    /// As [`Self::has_cluster`], for the VM's zone.
+    pub fn has_zone(&mut self, vm: &mut Vm) -> bool {
+        let Some(zone) = self.world.zones.get(&vm.zone) else { return false };
+        self.is_reachable(vm, &zone.reach, WaitReason::ZoneUnreachable, &format!("zone {}", vm.zone))
+    }
+
+    fn is_reachable(&mut self, vm: &mut Vm, reach: &Reach, reason: WaitReason, what: &str) -> bool {
+        if let Reach::Down(failure) = reach {
+            self.stall(vm, reason, format!("{what} is unreachable: {}", failure.message));
+        }
+        reach.is_up()
+    }
+
+    /// Records what the VM waits for, and tells whether `limit` has passed since that began.
+    pub fn wait(
+        &mut self,
+        vm: &mut Vm,
+        reason: WaitReason,
+        message: impl Into<String>,
+        limit: Duration,
+    ) -> bool {
+        let running = vm.wait.as_ref().filter(|wait| wait.reason == reason);
+        let deadline = running.map_or(self.now + limit, |wait| wait.deadline);
+        self.wait_until(vm, reason, message, deadline)
+    }
+
+    pub fn wait_until(
+        &mut self,
+        vm: &mut Vm,
+        reason: WaitReason,
+        message: impl Into<String>,
+        deadline: Timestamp,
+    ) -> bool {
+        let since = vm.wait.as_ref().filter(|wait| wait.reason == reason).map_or(self.now, |wait| wait.since);
+        let overdue = self.has_come(deadline);
+        vm.wait = Some(Wait { reason, message: message.into(), since, deadline, overdue });
+        overdue
+    }
+
+    /// A wait that nodeherd will not end by force. Passing its deadline is reported once.
+    pub fn stall(&mut self, vm: &mut Vm, reason: WaitReason, message: String) {
+        let reported = vm.wait.as_ref().is_some_and(|wait| wait.reason == reason && wait.overdue);
+        if self.wait(vm, reason, &message, self.timeouts.stalled) && !reported {
+            self.warn(vm, "Overdue", message);
+        }
+    }
+
+    /// Whether `time` has come. If not, the group is looked at again when it does.
+    pub fn has_come(&mut self, time: Timestamp) -> bool {
+        if time > self.now {
+            self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |earliest| earliest.min(time)));
+        }
+        time <= self.now
+    }
+
+    /// Asks for a call, unless the VM has one in flight or is waiting to retry.
+    pub fn act(&mut self, vm: &Vm, action: Action) {
+        if vm.retry_at.is_none_or(|at| self.has_come(at)) {
+            self.act_at_once(vm, action);
+        }
+    }
+
+    pub fn act_at_once(&mut self, vm: &Vm, action: Action) {
+        if !self.is_busy(vm) {
+            self.plan.actions.push((vm.name.clone(), action));
+        }
+    }
+
+    pub fn is_busy(&self, vm: &Vm) -> bool {
+        // VMs are planned one after another, so only the last action can be this one's.
+        self.world.busy.contains(&vm.name)
+            || self.plan.actions.last().is_some_and(|(name, _)| *name == vm.name)
+    }
+
+    pub fn watch_zone(&mut self, vm: &Vm) {
+        self.plan.watched_zones.insert(vm.zone.clone());
+    }
+
+    pub fn tell(&mut self, vm: &Vm, reason: impl ToString, message: impl Into<String>) {
+        self.plan.events.push(Event::new(self.now, reason, message).on_vm(vm));
+    }
+
+    pub fn warn(&mut self, vm: &Vm, reason: impl ToString, message: impl Into<String>) {
+        self.plan.events.push(Event::new(self.now, reason, message).on_vm(vm).warning());
+    }
+
+    /// Gives the VM up. If it never became Ready, its group backs off from its zone.
+    pub fn fail(&mut self, vm: &mut Vm, failure: Failure) {
+        self.warn(vm, failure.code, &failure.message);
+        if vm.is_on_its_way() {
+            self.back_off(vm, &failure);
+        }
+        vm.fail(failure, self.now);
+    }
+
+    fn back_off(&mut self, vm: &Vm, failure: &Failure) {
+        let earlier = self.group.backoff.get(&vm.zone);
+        let launched_at = vm.steps.started_at(StepName::JoinToken);
+        if earlier.is_some_and(|backoff| launched_at <= Some(backoff.since)) {
+            return;
+        }
+        let rounds = earlier.map_or(0, |backoff| backoff.rounds);
+        let pause =
+            self.timeouts.backoff.saturating_mul(2u32.saturating_pow(rounds)).min(self.timeouts.max_backoff);
+        let backoff = Backoff {
+            rounds: rounds + 1,
+            since: self.now,
+            until: self.now + pause,
+            code: failure.code,
+            message: failure.message.clone(),
+        };
+        self.group.backoff.insert(vm.zone.clone(), backoff);
+    }
+
+    /// The token goes as soon as the VM has joined or never will.
+    pub fn release_token(&mut self, vm: &Vm) {
+        let Some(token) = &vm.token else { return };
+        let spent = vm.joined || !vm.is_active();
+        if spent && self.world.cluster.reach.is_up() && token.retry_at.is_none_or(|at| self.has_come(at)) {
+            self.act_at_once(vm, Action::DeleteToken);
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Requests VMs up to the target, and decides which of them may launch, and where.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use jiff::Timestamp;
+
+use super::{cheapest_to_lose, pass::Pass};
+use crate::model::*;
+
+/// Keeps one pass short when a target jumps by thousands; the next pass follows at once.
+const MAX_REQUESTS_PER_PASS: u32 = 1000;
+
+/// Why a VM cannot launch yet.
+#[derive(Clone)]
+struct Obstacle {
+    reason: WaitReason,
+    message: String,
+    /// When it ends, if that is known.
+    until: Option<Timestamp>,
+}
+
+fn obstacle<T>(reason: WaitReason, message: impl Into<String>) -> Result<T, Obstacle> {
+    Err(Obstacle { reason, message: message.into(), until: None })
+}
+
+/// The group's share of a zone.
+#[derive(Clone, Copy, Default)]
+struct Share {
+    /// VMs that are there or queued to be.
+    vms: u32,
+    on_their_way: u32,
+}
+
+type Shares = BTreeMap<ZoneName, Share>;
+
+impl<'a> Pass<'a> {
+    pub(super) fn keep_target(&mut self, vms: &mut Vec<Vm>, new_name: &mut dyn FnMut() -> VmName) {
+        let active = count(vms, Vm::is_active);
+        for index in cheapest_to_lose(vms, active.saturating_sub(self.group.target), self.world.cluster) {
+            self.tell(&vms[index], "Removing", "the group has more VMs than its target");
+            vms[index].remove(false, self.now);
+            self.plan.wake_at = Some(self.now);
+        }
+        let missing = self.group.target.saturating_sub(active);
+        if missing > MAX_REQUESTS_PER_PASS {
+            self.plan.wake_at = Some(self.now);
+        }
+        for _ in 0..missing.min(MAX_REQUESTS_PER_PASS) {
+            let mut vm = Vm::requested(new_name(), &self.group.definition, self.now);
+            self.assign(&mut vm, &self.group.definition.zones[0]);
+            vms.push(vm);
+        }
+    }
+
+    fn assign(&self, vm: &mut Vm, name: &ZoneName) {
+        vm.zone = name.clone();
+        vm.machine_type = self.group.definition.machine_type.clone();
+        if let Some(zone) = self.world.catalog.zones.get(name) {
+            vm.provider_id = provider_id(zone.provider, &vm.group, &vm.name);
+        }
+    }
+
+    /// Starts the launch of every Pending VM that may have one, oldest first.
+    pub(super) fn admit(&mut self, vms: &mut [Vm]) {
+        let mut shares = Shares::new();
+        for vm in vms.iter().filter(|vm| vm.is_active() && vm.phase != Phase::Pending) {
+            let share = shares.entry(vm.zone.clone()).or_default();
+            share.vms += 1;
+            share.on_their_way += u32::from(vm.is_on_its_way());
+        }
+        let mut pending: Vec<&mut Vm> = vms.iter_mut().filter(|vm| vm.phase == Phase::Pending).collect();
+        pending.sort_by_key(|vm| vm.created_at);
+        for vm in pending {
+            if !self.has_cluster(vm) {
+                continue;
+            }
+            match self.try_launch(vm, &mut shares) {
+                Ok(()) => self.advance_join(vm),
+                Err(Obstacle { reason, message, until: Some(until) }) => {
+                    self.wait_until(vm, reason, message, until);
+                }
+                Err(Obstacle { reason, message, until: None }) => self.stall(vm, reason, message),
+            }
+        }
+    }
+
+    fn try_launch(&mut self, vm: &mut Vm, shares: &mut Shares) -> Result<(), Obstacle> {
+        let kubernetes_version = self.version_to_install()?;
+        let type_name = &self.group.definition.machine_type;
+        let Some(machine) = self.world.catalog.machine_types.get(type_name) else {
+            return obstacle(
+                WaitReason::NoZoneAvailable,
+                format!("machine type {type_name} is not configured"),
+            );
+        };
+        let size = Totals::of(machine, 1);
+        let held = self.fleet.held();
+        if let Some(limit) = self.world.catalog.policy.limit_passed(held, held + size) {
+            return obstacle(WaitReason::PolicyLimit, format!("{limit}; a machine counts until it is gone"));
+        }
+
+        // The zone is chosen before its launch slots are looked at, or a slow zone would get fewer VMs.
+        let (name, zone) = self.choose_zone(machine, shares)?;
+        self.assign(vm, &name);
+        let share = shares.entry(name.clone()).or_default();
+        share.vms += 1;
+        if !self.world.zones.get(&name).is_some_and(|state| state.reach.is_up()) {
+            return obstacle(
+                WaitReason::LaunchQueued,
+                format!("waiting for the first answer from zone {name}"),
+            );
+        }
+        if self.fleet.usage(&name).launching.nodes >= u64::from(zone.max_launches) {
+            let limit = zone.max_launches;
+            return obstacle(WaitReason::LaunchQueued, format!("zone {name} launches {limit} at a time"));
+        }
+
+        share.on_their_way += 1;
+        self.fleet.add(name, Phase::Launching, size);
+        vm.static_address = zone.addresses.as_ref().and_then(|pool| self.free_address(pool));
+        self.fleet.static_addresses.extend(vm.static_address);
+        let definition = &self.group.definition;
+        let build = Build {
+            machine: machine.clone(),
+            image: zone.resolve_image(definition.image.as_ref()),
+            kubernetes_version,
+            startup_taints: definition.startup_taints.clone(),
+        };
+        self.start_launch(vm, build);
+        Ok(())
+    }
+
+    fn start_launch(&mut self, vm: &mut Vm, build: Build) {
+        let lifetime = self.timeouts.launch + self.timeouts.boot + self.timeouts.join;
+        vm.build = Some(build);
+        vm.marks = vm.wanted_marks(&self.group.definition);
+        vm.address = vm.static_address.map(Into::into);
+        vm.holds_machine = true;
+        vm.token = Some(TokenLease { expires_at: self.now + lifetime, retry_at: None });
+        vm.steps.reach(StepName::JoinToken, self.now);
+        vm.enter(Phase::Launching, self.now);
+        self.tell(vm, "Launching", format!("launching a {} in zone {}", vm.machine_type, vm.zone));
+    }
+
+    fn version_to_install(&self) -> Result<KubernetesVersion, Obstacle> {
+        let Some(info) = &self.world.cluster.info else {
+            return obstacle(WaitReason::NoBootstrapData, "the cluster has not been read yet");
+        };
+        if let Err(why) = &info.join {
+            return obstacle(WaitReason::NoBootstrapData, why);
+        }
+        let version = self.group.definition.kubernetes_version.unwrap_or(info.version.without_patch());
+        if version.minor > info.version.minor {
+            let why = format!("kubernetesVersion {version} is newer than the cluster's {}", info.version);
+            return obstacle(WaitReason::NoBootstrapData, why);
+        }
+        Ok(version)
+    }
+
+    /// The usable zone with the fewest of the group's VMs; the first listed on a tie.
+    fn choose_zone(&self, machine: &MachineType, shares: &Shares) -> Result<(ZoneName, &'a Zone), Obstacle> {
+        let mut usable = Vec::new();
+        let mut obstacles = Vec::new();
+        for name in &self.group.definition.zones {
+            let share = shares.get(name).copied().unwrap_or_default();
+            match self.check_zone(name, machine, share) {
+                Ok(zone) => usable.push((share.vms, name, zone)),
+                Err(why) => {
+                    obstacles.push(Obstacle { message: format!("zone {name} {}", why.message), ..why })
+                }
+            }
+        }
+        if let Some((_, name, zone)) = usable.into_iter().min_by_key(|(vms, ..)| *vms) {
+            return Ok((name.clone(), zone));
+        }
+        let backing_off = obstacles.iter().any(|why| why.reason == WaitReason::BackingOff);
+        Err(Obstacle {
+            reason: if backing_off { WaitReason::BackingOff } else { WaitReason::NoZoneAvailable },
+            message: obstacles.iter().map(|why| why.message.as_str()).collect::<Vec<_>>().join("; "),
+            until: obstacles.iter().filter_map(|why| why.until).min(),
+        })
+    }
+
+    fn check_zone(&self, name: &ZoneName, machine: &MachineType, share: Share) -> Result<&'a Zone, Obstacle> {
+        let unusable = |why: String| obstacle(WaitReason::NoZoneAvailable, why);
+        let (Some(zone), Some(state)) = (self.world.catalog.zones.get(name), self.world.zones.get(name))
+        else {
+            return unusable("is not configured".into());
+        };
+        if let Reach::Down(failure) = &state.reach {
+            return unusable(format!("is unreachable: {}", failure.message));
+        }
+        if let Some(fault) = state.inventory.network_fault.as_ref().or(state.inventory.storage_fault.as_ref())
+        {
+            return unusable(format!("is not ready: {}", fault.message));
+        }
+        if let Some(backoff) = self.group.backoff.get(name) {
+            let cause = format!("{}: {}", backoff.code, backoff.message);
+            if backoff.until > self.now {
+                let message = format!("is backed off after {cause}");
+                return Err(Obstacle { reason: WaitReason::BackingOff, message, until: Some(backoff.until) });
+            }
+            if share.on_their_way > 0 {
+                return obstacle(WaitReason::BackingOff, format!("gets one VM at a time after {cause}"));
+            }
+        }
+        let usage = self.fleet.usage(name);
+        if let Some(limit) = zone.max_memory.filter(|limit| usage.held.memory + machine.memory > *limit) {
+            return unusable(format!("is full: VMs hold {} of its max_memory of {limit}", usage.held.memory));
+        }
+        let free = state.inventory.free_memory.map(|free| free.saturating_sub(usage.launching.memory));
+        if free.is_some_and(|free| free < machine.memory) {
+            return unusable(format!("is full: its host has less than {} of memory free", machine.memory));
+        }
+        if zone.addresses.as_ref().is_some_and(|pool| self.free_address(pool).is_none()) {
+            return unusable("is full: every address of its range is taken".into());
+        }
+        Ok(zone)
+    }
+
+    fn free_address(&self, pool: &AddressPool) -> Option<Ipv4Addr> {
+        pool.range
+            .clone()
+            .find(|address| *address != pool.gateway && !self.fleet.static_addresses.contains(address))
+    }
+}

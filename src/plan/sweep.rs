@@ -1,0 +1,52 @@
+//! What to do about machines of ours that no VM record accounts for.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::model::*;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Sweep {
+    pub orphans: Vec<Orphan>,
+    pub delete: Vec<VmName>,
+    pub events: Vec<Event>,
+}
+
+/// `unclaimed` are the machines of a good listing for which no record in any zone holds a machine.
+pub fn sweep(
+    known: &[Orphan],
+    unclaimed: Vec<VmName>,
+    cluster: &ClusterState,
+    grace: Duration,
+    now: Timestamp,
+) -> Sweep {
+    let mut sweep = Sweep::default();
+    for name in unclaimed {
+        let earlier = known.iter().find(|orphan| orphan.name == name);
+        let mut orphan =
+            earlier.cloned().unwrap_or(Orphan { name, since: now, deadline: now + grace, has_node: false });
+        if cluster.reach.is_up() {
+            let has_node = cluster.nodes.contains_key(&orphan.name);
+            if orphan.has_node && !has_node {
+                orphan.deadline = now + grace;
+            }
+            orphan.has_node = has_node;
+            if !has_node && now >= orphan.deadline {
+                sweep.delete.push(orphan.name.clone());
+            }
+        }
+        if earlier.is_none_or(|earlier| earlier.has_node != orphan.has_node) {
+            let fate = match orphan.has_node {
+                true => {
+                    "it has a Node, so it is left alone; drain and delete the Node to let it go".to_owned()
+                }
+                false => format!("it will be deleted in {}", humantime::format_duration(grace)),
+            };
+            let message = format!("machine {} has our mark but no record; {fate}", orphan.name);
+            sweep.events.push(Event::new(now, "OrphanFound", message).warning());
+        }
+        sweep.orphans.push(orphan);
+    }
+    sweep
+}

@@ -1,0 +1,61 @@
+//! A VM as libvirt sees it: its XML, and the names of its volumes.
+
+use askama::Template;
+use sha2::{Digest, Sha256};
+
+use super::{Attachment, LibvirtSettings};
+use crate::model::{InstallationId, MachineType, VmName};
+
+pub const MARK_NAMESPACE: &str = "https://nodeherd.io/xmlns/libvirt/1";
+
+#[derive(Template)]
+#[template(path = "libvirt-domain.xml")]
+pub struct DomainXml<'a> {
+    pub name: &'a VmName,
+    pub installation: &'a InstallationId,
+    pub machine: &'a MachineType,
+    pub settings: &'a LibvirtSettings,
+    pub folder: &'a str,
+    pub volumes: &'a Volumes,
+    pub kvm: bool,
+}
+
+/// The only volumes that nodeherd makes, and so the only ones that it deletes.
+pub struct Volumes {
+    pub disk: String,
+    pub seed: String,
+    /// A volume rather than a plain file, so that it can be read and deleted on a remote host too.
+    pub console: String,
+}
+
+impl Volumes {
+    pub fn of(vm: &VmName) -> Self {
+        Self {
+            disk: format!("{vm}.qcow2"),
+            seed: format!("{vm}-seed.img"),
+            console: format!("{vm}-console.log"),
+        }
+    }
+
+    pub fn include(&self, volume: &str) -> bool {
+        let rotated = volume.strip_prefix(&self.console).and_then(|rest| rest.strip_prefix('.'));
+        [&self.disk, &self.seed, &self.console].iter().any(|ours| *ours == volume)
+            || rotated.is_some_and(|number| number.parse::<u8>().is_ok())
+    }
+}
+
+/// Known before the domain exists, so that the seed can name the card.
+pub fn mac_address(vm: &VmName) -> String {
+    let hash = Sha256::digest(vm.as_str());
+    format!("52:54:{:02x}:{:02x}:{:02x}:{:02x}", hash[0], hash[1], hash[2], hash[3])
+}
+
+impl DomainXml<'_> {
+    fn mac(&self) -> String {
+        mac_address(self.name)
+    }
+
+    fn mark_namespace(&self) -> &'static str {
+        MARK_NAMESPACE
+    }
+}

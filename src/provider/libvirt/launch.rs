@@ -1,0 +1,129 @@
+//! Makes a domain and its volumes, picking up wherever an earlier try stopped.
+
+use std::sync::{Arc, Weak};
+
+use askama::Template;
+
+use super::{
+    Libvirt,
+    domain::{DomainXml, Volumes, mac_address},
+    parse,
+};
+use crate::{
+    model::{Bytes, Failure, FailureCode},
+    provider::{Launch, Result, seed},
+};
+
+fn internal(error: impl ToString) -> Failure {
+    FailureCode::Internal.because(error.to_string())
+}
+
+impl Libvirt {
+    pub(super) async fn create(&self, launch: &Launch) -> Result<()> {
+        let existing = self.find(&launch.name).await?;
+        if existing.as_ref().is_some_and(|domain| domain.is_active) {
+            return Ok(());
+        }
+        let (image, _reservation) =
+            tokio::try_join!(self.base_image(launch), self.reserve(launch.machine.memory))?;
+        let volumes = Volumes::of(&launch.name);
+        if existing.is_none() {
+            self.define(launch, &volumes).await?;
+        }
+        self.make_volumes(launch, &volumes, &image).await?;
+        let vanished = || FailureCode::VmVanished.because("the domain was removed while it was being made");
+        let domain = self.find(&launch.name).await?.ok_or_else(vanished)?;
+        self.switch("start", &launch.name, &domain, true).await
+    }
+
+    /// Holds `memory` against other launches until the result is dropped.
+    async fn reserve(&self, memory: Bytes) -> Result<Arc<Bytes>> {
+        let mut reserved = self.reserved.lock().await;
+        reserved.retain(|launch| launch.strong_count() > 0);
+        let in_flight = reserved.iter().filter_map(Weak::upgrade).fold(Bytes(0), |sum, memory| sum + *memory);
+        let free = self.free_memory(&self.domain_stats().await?).await?.saturating_sub(in_flight);
+        if free < memory {
+            return Err(FailureCode::HostFull
+                .because(format!("the VM needs {memory} of memory, and the host has {free} free")));
+        }
+        let reservation = Arc::new(memory);
+        reserved.push(Arc::downgrade(&reservation));
+        Ok(reservation)
+    }
+
+    async fn base_image(&self, launch: &Launch) -> Result<parse::Image> {
+        let pool = &self.settings.pool;
+        let name =
+            launch.image.as_ref().ok_or_else(|| FailureCode::ImageNotFound.because("no image is set"))?;
+        let describe = ["vol-dumpxml", "--pool", pool, "--vol", name];
+        let mut xml = self.virsh.run(&describe).await;
+        if xml.is_err() {
+            self.virsh.try_refresh(pool).await;
+            xml = self.virsh.run(&describe).await;
+        }
+        let image = parse::image(&xml.map_err(|failure| {
+            match failure.code {
+                FailureCode::ProviderFailed => FailureCode::ImageNotFound
+                    .because(format!("pool {pool} has no volume {name} ({})", failure.message)),
+                _ => failure,
+            }
+        })?)?;
+        if image.size > launch.machine.disk {
+            let needed = Bytes::from_mib(image.size.0.div_ceil(1 << 20));
+            let why = format!("image {name} needs a disk of {needed}, not {}", launch.machine.disk);
+            return Err(FailureCode::DiskTooSmall.because(why));
+        }
+        Ok(image)
+    }
+
+    async fn define(&self, launch: &Launch, volumes: &Volumes) -> Result<()> {
+        let no_files = || FailureCode::StorageNotReady.because("the storage pool does not hold files");
+        let xml = DomainXml {
+            name: &launch.name,
+            installation: &self.installation,
+            machine: &launch.machine,
+            settings: &self.settings,
+            folder: &self.pool().await?.folder.ok_or_else(no_files)?,
+            volumes,
+            kvm: *self.has_kvm.get_or_try_init(|| self.detect_kvm()).await?,
+        };
+        self.virsh
+            .feed(&["define", "--file", "/dev/stdin"], xml.render().map_err(internal)?.as_bytes())
+            .await
+            .map(drop)
+    }
+
+    /// `/dev/kvm` can exist on a CPU that cannot run guests, so the CPU is asked too.
+    async fn detect_kvm(&self) -> Result<bool> {
+        let xml = self.virsh.run(&["capabilities"]).await?;
+        let host = parse::capabilities(&xml)?;
+        if host.arch != "x86_64" {
+            return Err(FailureCode::ProviderFailed
+                .because(format!("the host is {}; only x86_64 is supported", host.arch)));
+        }
+        let expand = ["cpu-baseline", "--features", "--file", "/dev/stdin"];
+        Ok(host.offers_kvm && parse::has_virtualisation(&self.virsh.feed(&expand, xml.as_bytes()).await?)?)
+    }
+
+    async fn make_volumes(&self, launch: &Launch, volumes: &Volumes, image: &parse::Image) -> Result<()> {
+        let pool = self.settings.pool.as_str();
+        let seed = seed::image(launch, &mac_address(&launch.name)).map_err(internal)?;
+        let overlay =
+            ["--format", "qcow2", "--backing-vol", &image.path, "--backing-vol-format", &image.format];
+        let raw = ["--format", "raw"];
+        let mut wanted = vec![
+            (&volumes.disk, launch.machine.disk.0, &overlay[..]),
+            (&volumes.seed, seed.len() as u64, &raw),
+        ];
+        if self.settings.console_log {
+            wanted.push((&volumes.console, 0, &raw));
+        }
+        let existing = self.virsh.volumes(pool).await?;
+        for (name, bytes, format) in wanted.into_iter().filter(|(name, ..)| !existing.contains(name)) {
+            let create = ["vol-create-as", "--pool", pool, "--name", name, "--capacity", &bytes.to_string()];
+            self.virsh.run(&[&create, format].concat()).await?;
+        }
+        let upload = ["vol-upload", "--pool", pool, "--vol", &volumes.seed, "--file", "/dev/stdin"];
+        self.virsh.feed(&upload, &seed).await.map(drop)
+    }
+}

@@ -1,0 +1,150 @@
+//! libvirt hosts, local or remote, through `virsh`.
+//!
+//! A domain is defined before its volumes are made and undefined after they are deleted. Whatever
+//! a crash leaves behind therefore shows in a listing, with our mark on it.
+
+mod domain;
+mod inventory;
+mod launch;
+mod parse;
+mod virsh;
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    sync::{Mutex, Weak},
+};
+
+use async_trait::async_trait;
+use domain::Volumes;
+use tokio::sync::OnceCell;
+use virsh::Virsh;
+
+use super::{Launch, Provider, Result, not_ours};
+use crate::model::{Bytes, InstallationId, Inventory, VmName};
+
+#[derive(Clone, Debug)]
+pub struct LibvirtSettings {
+    pub uri: String,
+    pub pool: String,
+    pub attachment: Attachment,
+    pub console_log: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Attachment {
+    Network(String),
+    Bridge(String),
+}
+
+pub struct Libvirt {
+    virsh: Virsh,
+    settings: LibvirtSettings,
+    installation: InstallationId,
+    has_kvm: OnceCell<bool>,
+    /// The memory of launches in flight; an entry dies with its launch.
+    reserved: tokio::sync::Mutex<Vec<Weak<Bytes>>>,
+    /// Domains seen with our mark, and their addresses. It spares listings, and is never trusted for a delete.
+    listed: Mutex<HashMap<VmName, Option<IpAddr>>>,
+}
+
+/// A domain that was ours a moment ago. Acting by UUID keeps a namesake made since then safe.
+struct Owned {
+    uuid: String,
+    is_active: bool,
+    pool: String,
+}
+
+impl Libvirt {
+    pub fn new(installation: InstallationId, settings: LibvirtSettings) -> Self {
+        Self {
+            virsh: Virsh { uri: settings.uri.clone() },
+            settings,
+            installation,
+            has_kvm: OnceCell::new(),
+            reserved: Default::default(),
+            listed: Default::default(),
+        }
+    }
+
+    pub fn location(&self) -> String {
+        // A URI's parameters can name key files or hold a password.
+        let host = self.settings.uri.split('?').next().unwrap_or_default();
+        format!("libvirt pool {} on {host}", self.settings.pool)
+    }
+
+    /// The domain of this name, if there is one. One that is not ours is an error.
+    async fn find(&self, name: &VmName) -> Result<Option<Owned>> {
+        if name.group_in(&self.installation).is_none() {
+            return Err(not_ours(name));
+        }
+        let domain = match self.virsh.run(&["dumpxml", "--domain", name.as_str()]).await {
+            Ok(xml) => parse::domain(&xml)?,
+            Err(failure) if self.virsh.has_domain(name).await? => return Err(failure),
+            Err(_) => return Ok(None),
+        };
+        let mark = domain.mark.filter(|mark| mark.installation == self.installation && mark.vm == *name);
+        let pool = mark.ok_or_else(|| not_ours(name))?.pool;
+        Ok(Some(Owned { uuid: domain.uuid, is_active: domain.is_active, pool }))
+    }
+
+    /// Runs a command that leaves the domain `active` or not. Failing is fine if the domain got there anyway.
+    async fn switch(&self, command: &str, name: &VmName, domain: &Owned, active: bool) -> Result<()> {
+        if domain.is_active == active {
+            return Ok(());
+        }
+        match self.virsh.run(&[command, "--domain", &domain.uuid]).await {
+            Err(failure) if self.find(name).await?.is_some_and(|domain| domain.is_active) != active => {
+                Err(failure)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for Libvirt {
+    async fn list(&self) -> Result<Inventory> {
+        self.inventory().await
+    }
+
+    async fn launch(&self, launch: &Launch) -> Result<()> {
+        self.create(launch).await
+    }
+
+    async fn shut_down(&self, name: &VmName) -> Result<()> {
+        let Some(domain) = self.find(name).await? else { return Ok(()) };
+        self.switch("shutdown", name, &domain, false).await
+    }
+
+    async fn delete(&self, name: &VmName) -> Result<()> {
+        let domain = self.find(name).await?;
+        if let Some(domain) = &domain {
+            self.switch("destroy", name, domain, false).await?;
+        }
+        // Also without a domain: `virsh undefine` leaves the volumes.
+        let pool = domain.as_ref().map_or(&self.settings.pool, |domain| &domain.pool);
+        let ours = Volumes::of(name);
+        self.virsh.try_refresh(pool).await;
+        for volume in self.virsh.volumes(pool).await?.iter().filter(|volume| ours.include(volume)) {
+            self.virsh.run(&["vol-delete", "--pool", pool, "--vol", volume]).await?;
+        }
+        // A domain that was undefined while it ran went when it was switched off.
+        if let Some(domain) = self.find(name).await? {
+            self.virsh
+                .run(&["undefine", "--domain", &domain.uuid, "--managed-save", "--snapshots-metadata"])
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn guest_log(&self, name: &VmName) -> Result<String> {
+        let Some(domain) = self.find(name).await?.filter(|_| self.settings.console_log) else {
+            return Ok(String::new());
+        };
+        let console = Volumes::of(name).console;
+        self.virsh
+            .run(&["vol-download", "--pool", &domain.pool, "--vol", &console, "--file", "/dev/stdout"])
+            .await
+    }
+}

@@ -1,0 +1,78 @@
+//! Gives every call to a zone a deadline, and bounds how many run at once.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
+
+use super::{Launch, Provider, Result};
+use crate::model::{Failure, FailureCode, Inventory, Timeouts, VmName};
+
+/// sshd starts dropping connections at ten.
+const CALLS_AT_ONCE: usize = 8;
+
+pub struct Limited {
+    provider: Arc<dyn Provider>,
+    call_limit: Duration,
+    launch_limit: Duration,
+    calls: GlobalConcurrencyLimitLayer,
+    /// Apart from the other calls, so that slow launches never hold up a listing or a delete.
+    launches: GlobalConcurrencyLimitLayer,
+    listings: GlobalConcurrencyLimitLayer,
+}
+
+impl Limited {
+    pub fn new(provider: Arc<dyn Provider>, timeouts: &Timeouts, max_launches: u32) -> Self {
+        Self {
+            provider,
+            call_limit: timeouts.provider_call,
+            launch_limit: timeouts.launch,
+            calls: GlobalConcurrencyLimitLayer::new(CALLS_AT_ONCE),
+            launches: GlobalConcurrencyLimitLayer::new(max_launches as usize),
+            listings: GlobalConcurrencyLimitLayer::new(1),
+        }
+    }
+}
+
+async fn within<T>(
+    slots: &GlobalConcurrencyLimitLayer,
+    limit: Duration,
+    late: FailureCode,
+    call: futures_util::future::BoxFuture<'_, Result<T>>,
+) -> Result<T> {
+    let mut call = Some(call);
+    let once = tower::service_fn(move |()| call.take().expect("oneshot calls once"));
+    let reply = ServiceBuilder::new().layer(slots.clone()).timeout(limit).service(once).oneshot(()).await;
+    reply.map_err(|error| match error.downcast::<Failure>() {
+        Ok(failure) => *failure,
+        Err(_) => {
+            late.because(format!("the provider gave no answer within {}", humantime::format_duration(limit)))
+        }
+    })
+}
+
+#[async_trait]
+impl Provider for Limited {
+    async fn list(&self) -> Result<Inventory> {
+        within(&self.listings, self.call_limit, FailureCode::ProviderTimeout, self.provider.list()).await
+    }
+
+    async fn launch(&self, launch: &Launch) -> Result<()> {
+        within(&self.launches, self.launch_limit, FailureCode::LaunchTimeout, self.provider.launch(launch))
+            .await
+    }
+
+    async fn shut_down(&self, name: &VmName) -> Result<()> {
+        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.shut_down(name))
+            .await
+    }
+
+    async fn delete(&self, name: &VmName) -> Result<()> {
+        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.delete(name)).await
+    }
+
+    async fn guest_log(&self, name: &VmName) -> Result<String> {
+        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.guest_log(name))
+            .await
+    }
+}

@@ -1,0 +1,55 @@
+//! The places that run VMs: one trait, and one module for each back end.
+
+pub mod libvirt;
+mod limited;
+mod process;
+mod seed;
+pub mod sim;
+
+use std::net::Ipv4Addr;
+
+use async_trait::async_trait;
+pub use limited::Limited;
+
+use crate::model::{AddressPool, Failure, Inventory, MachineType, Registration, VmName};
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+/// All that a provider needs to make a machine. The user data holds secrets, so there is no `Debug`.
+#[derive(Clone)]
+pub struct Launch {
+    pub name: VmName,
+    pub machine: MachineType,
+    pub image: Option<String>,
+    /// Without one, the machine uses DHCP.
+    pub static_address: Option<(Ipv4Addr, AddressPool)>,
+    pub user_data: String,
+    /// What the user data will register, for a provider that has no guest to run it.
+    pub registration: Registration,
+}
+
+/// Every call can be repeated, also after one that was cut off halfway.
+///
+/// No call touches a machine that lacks this installation's name and mark; it fails with `NameTaken`.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// All of our machines, or an error: never a part of them.
+    async fn list(&self) -> Result<Inventory>;
+
+    /// Makes the machine and switches it on. After a failure, `delete` removes whatever is left.
+    async fn launch(&self, launch: &Launch) -> Result<()>;
+
+    /// Asks the guest to power off, and need not wait for it.
+    async fn shut_down(&self, name: &VmName) -> Result<()>;
+
+    /// Succeeds only once the machine and all that was made for it are gone.
+    async fn delete(&self, name: &VmName) -> Result<()>;
+
+    /// The console or the join log; empty where neither can be had.
+    async fn guest_log(&self, name: &VmName) -> Result<String>;
+}
+
+fn not_ours(name: &VmName) -> Failure {
+    crate::model::FailureCode::NameTaken
+        .because(format!("machine {name} does not have this installation's mark"))
+}

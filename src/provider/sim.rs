@@ -1,0 +1,262 @@
+//! Machines that exist only as files: one `NAME.json` each, outside the database, so that they outlive a crash.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    net::{IpAddr, Ipv4Addr},
+    path::PathBuf,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::{Launch, Provider, Result, not_ours};
+use crate::{clock, model::*};
+
+/// Tells this folder from another, or from an empty one made in its place.
+const IDENTITY_FILE: &str = ".identity";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SimFault {
+    Launch,
+    Join,
+    Ready,
+}
+
+#[derive(Clone, Debug)]
+pub struct SimSettings {
+    pub dir: PathBuf,
+    pub boot_time: Duration,
+    pub fail: Option<SimFault>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SimMachine {
+    pub name: VmName,
+    /// The ownership mark.
+    pub installation: InstallationId,
+    pub zone: ZoneName,
+    pub machine: MachineType,
+    pub address: IpAddr,
+    pub registration: Registration,
+    pub power: Power,
+    pub started_at: Timestamp,
+    /// When its kubelet comes up.
+    pub booted_at: Timestamp,
+    pub fault: Option<SimFault>,
+    pub registered: bool,
+}
+
+pub type SimMachines = BTreeMap<VmName, SimMachine>;
+
+#[derive(Clone)]
+pub struct Sim {
+    zone: ZoneName,
+    installation: InstallationId,
+    settings: SimSettings,
+    /// This zone's own machines as last read or written, for their guests.
+    machines: watch::Sender<SimMachines>,
+    files: Arc<Mutex<()>>,
+}
+
+impl Sim {
+    pub fn open(zone: ZoneName, installation: InstallationId, settings: SimSettings) -> io::Result<Self> {
+        fs::create_dir_all(&settings.dir)?;
+        let identity = settings.dir.join(IDENTITY_FILE);
+        if !identity.exists() {
+            fs::write(identity, spell(rand::random(), 16))?;
+        }
+        let sim =
+            Self { zone, installation, settings, machines: watch::Sender::default(), files: Arc::default() };
+        sim.read_all()?;
+        Ok(sim)
+    }
+
+    pub fn location(&self) -> String {
+        format!("sim folder {}", self.settings.dir.display())
+    }
+
+    pub fn machines(&self) -> watch::Receiver<SimMachines> {
+        self.machines.subscribe()
+    }
+
+    /// Changes a machine, and tells whether it exists.
+    pub async fn update(
+        &self,
+        name: &VmName,
+        change: impl FnOnce(&mut SimMachine) + Send + 'static,
+    ) -> Result<bool> {
+        let name = name.clone();
+        self.with_files(move |sim| {
+            let Some(mut machine) = sim.read(&name)? else { return Ok(false) };
+            change(&mut machine);
+            sim.write(machine).map(|()| true)
+        })
+        .await
+    }
+
+    async fn with_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let sim = self.clone();
+        let locked = move || {
+            let _only_one = sim.files.lock().unwrap_or_else(PoisonError::into_inner);
+            fs::metadata(sim.settings.dir.join(IDENTITY_FILE)).map_err(|error| sim.unreachable(&error))?;
+            work(&sim)
+        };
+        tokio::task::spawn_blocking(locked)
+            .await
+            .map_err(|error| FailureCode::Internal.because(error.to_string()))?
+    }
+
+    fn unreachable(&self, error: &io::Error) -> Failure {
+        FailureCode::ZoneUnreachable.because(format!("{}: {error}", self.settings.dir.display()))
+    }
+
+    fn path(&self, name: &VmName) -> PathBuf {
+        self.settings.dir.join(format!("{name}.json"))
+    }
+
+    fn read(&self, name: &VmName) -> Result<Option<SimMachine>> {
+        let bytes = match fs::read(self.path(name)) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(self.unreachable(&error)),
+        };
+        let is_ours = |machine: &SimMachine| {
+            machine.installation == self.installation && name.group_in(&self.installation).is_some()
+        };
+        let machine = serde_json::from_slice(&bytes).ok().filter(is_ours).ok_or_else(|| not_ours(name))?;
+        Ok(Some(SimMachine { name: name.clone(), ..machine }))
+    }
+
+    fn write(&self, machine: SimMachine) -> Result<()> {
+        let draft = self.settings.dir.join(format!(".{}.draft", self.zone));
+        let written = serde_json::to_vec_pretty(&machine).map_err(io::Error::from).and_then(|json| {
+            fs::write(&draft, json)?;
+            fs::rename(&draft, self.path(&machine.name))
+        });
+        written.map_err(|error| self.unreachable(&error))?;
+        self.machines.send_modify(|machines| drop(machines.insert(machine.name.clone(), machine)));
+        Ok(())
+    }
+
+    /// Every machine of ours in the folder, which other zones may share.
+    fn read_all(&self) -> io::Result<SimMachines> {
+        let mut all = SimMachines::new();
+        for entry in fs::read_dir(&self.settings.dir)? {
+            let file_name = entry?.file_name();
+            let Some(name) = file_name.to_str().and_then(|name| name.strip_suffix(".json")) else { continue };
+            match self.read(&name.into()) {
+                Ok(machine) => all.extend(machine.map(|machine| (machine.name.clone(), machine))),
+                Err(failure) if failure.code == FailureCode::NameTaken => {}
+                Err(failure) => return Err(io::Error::other(failure.message)),
+            }
+        }
+        let mut own = all.clone();
+        own.retain(|_, machine| machine.zone == self.zone);
+        self.machines.send_if_modified(|machines| std::mem::replace(machines, own) != *machines);
+        Ok(all)
+    }
+}
+
+#[async_trait]
+impl Provider for Sim {
+    async fn list(&self) -> Result<Inventory> {
+        self.with_files(|sim| {
+            let identity = fs::read_to_string(sim.settings.dir.join(IDENTITY_FILE));
+            let listed = |(name, sim): (_, SimMachine)| {
+                (name, Machine { power: sim.power, address: Some(sim.address) })
+            };
+            let machines =
+                sim.read_all().map_err(|error| sim.unreachable(&error))?.into_iter().map(listed).collect();
+            Ok(Inventory {
+                identity: identity.map_err(|error| sim.unreachable(&error))?,
+                machines,
+                ..Inventory::default()
+            })
+        })
+        .await
+    }
+
+    async fn launch(&self, launch: &Launch) -> Result<()> {
+        if self.settings.fail == Some(SimFault::Launch) {
+            tokio::time::sleep(self.settings.boot_time).await;
+            return Err(
+                FailureCode::ProviderFailed.because("this simulated zone is set to fail every launch")
+            );
+        }
+        let now = clock::now();
+        // From the range set aside for benchmarks, which no real host has.
+        let made_up =
+            Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 0).to_bits() + rand::random_range(1..0x1ffff));
+        let machine = SimMachine {
+            name: launch.name.clone(),
+            installation: self.installation.clone(),
+            zone: self.zone.clone(),
+            machine: launch.machine.clone(),
+            address: launch.static_address.as_ref().map_or(made_up, |(address, _)| *address).into(),
+            registration: launch.registration.clone(),
+            power: Power::Running,
+            started_at: now,
+            booted_at: now + self.settings.boot_time,
+            fault: self.settings.fail,
+            registered: false,
+        };
+        self.with_files(|sim| if sim.read(&machine.name)?.is_some() { Ok(()) } else { sim.write(machine) })
+            .await
+    }
+
+    async fn shut_down(&self, name: &VmName) -> Result<()> {
+        self.update(name, |machine| machine.power = Power::Off).await.map(drop)
+    }
+
+    async fn delete(&self, name: &VmName) -> Result<()> {
+        let name = name.clone();
+        self.with_files(move |sim| {
+            if sim.read(&name)?.is_some() {
+                fs::remove_file(sim.path(&name)).map_err(|error| sim.unreachable(&error))?;
+            }
+            sim.machines.send_if_modified(|machines| machines.remove(&name).is_some());
+            Ok(())
+        })
+        .await
+    }
+
+    async fn guest_log(&self, name: &VmName) -> Result<String> {
+        let name = name.clone();
+        let machine = self.with_files(move |sim| sim.read(&name)).await?;
+        Ok(machine.map(|machine| machine.log_at(clock::now())).unwrap_or_default())
+    }
+}
+
+impl SimMachine {
+    /// What the join script would have written by `now`; each line with the share of the boot that precedes it.
+    fn log_at(&self, now: Timestamp) -> String {
+        const START: [(f64, &str); 5] = [
+            (0.0, "This machine is simulated, and so is its log."),
+            (0.4, "nodeherd-step: Packages"),
+            (0.55, "nodeherd-step: Preflight"),
+            (0.7, "nodeherd-step: KubeletStart"),
+            (0.7, "[kubelet-start] Starting the kubelet"),
+        ];
+        const SUCCESS: [(f64, &str); 2] = [(0.85, "nodeherd-step: TlsBootstrap"), (1.0, "nodeherd: joined")];
+        const FAILURE: [(f64, &str); 3] = [
+            (1.0, "\"command failed\" err=\"this simulated zone is set to fail every join\""),
+            (1.0, "nodeherd: the kubelet keeps exiting"),
+            (1.0, "nodeherd-failed: exit=1"),
+        ];
+        let end: &[_] = if self.fault == Some(SimFault::Join) { &FAILURE } else { &SUCCESS };
+        let boot = self.booted_at.duration_since(self.started_at);
+        let written =
+            START.iter().chain(end).filter(|(share, _)| self.started_at + boot.mul_f64(*share) <= now);
+        written.map(|(_, line)| format!("{line}\n")).collect()
+    }
+}

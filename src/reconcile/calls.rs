@@ -1,0 +1,81 @@
+//! Makes the one outside call that an action stands for.
+
+use std::time::Duration;
+
+use super::Reconciler;
+use crate::{
+    model::*,
+    plan::{Action, Reply},
+    provider::{Launch, Provider},
+};
+
+const CLUSTER_CALL_LIMIT: Duration = Duration::from_secs(30);
+
+pub(super) async fn on_cluster<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
+        let limit = humantime::format_duration(limit);
+        Err(FailureCode::ClusterUnreachable.because(format!("the API server gave no answer within {limit}")))
+    })
+}
+
+impl Reconciler {
+    #[tracing::instrument(skip_all, fields(vm = %vm.name, %action))]
+    pub(super) async fn call(&self, group: &Definition, vm: &Vm, action: &Action) -> Result<Reply, Failure> {
+        tracing::debug!("call starts");
+        let result = self.dispatch(group, vm, action).await;
+        tracing::debug!(error = result.as_ref().err().map(tracing::field::display), "call ends");
+        result
+    }
+
+    async fn dispatch(&self, group: &Definition, vm: &Vm, action: &Action) -> Result<Reply, Failure> {
+        let (cluster, name) = (&self.cluster, &vm.name);
+        let token = || self.bootstrap.installation().join_token(name);
+        match action {
+            Action::CreateToken { expires_at } => {
+                on_cluster(CLUSTER_CALL_LIMIT, cluster.create_token(name, &token(), *expires_at)).await?;
+            }
+            Action::DeleteToken => {
+                on_cluster(CLUSTER_CALL_LIMIT, cluster.delete_token(name, &token())).await?
+            }
+            Action::EditNode(edit) => on_cluster(CLUSTER_CALL_LIMIT, cluster.edit_node(name, edit)).await?,
+            Action::DeleteNode => on_cluster(CLUSTER_CALL_LIMIT, cluster.delete_node(name)).await?,
+            Action::Drain { force } => {
+                return on_cluster(CLUSTER_CALL_LIMIT, cluster.drain(name, *force)).await.map(Reply::Drain);
+            }
+            Action::Launch => self.provider(vm)?.launch(&self.describe_launch(group, vm)?).await?,
+            Action::ShutDown => self.provider(vm)?.shut_down(name).await?,
+            Action::DeleteMachine => self.provider(vm)?.delete(name).await?,
+            Action::ReadLog => {
+                let log = self.provider(vm)?.guest_log(name).await?;
+                return Ok(Reply::Log(self.bootstrap.read_log(name, &log)));
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    fn provider(&self, vm: &Vm) -> Result<&dyn Provider, Failure> {
+        let missing = || FailureCode::ZoneUnreachable.because(format!("zone {} is not configured", vm.zone));
+        Ok(self.zones.get(&vm.zone).ok_or_else(missing)?.provider.as_ref())
+    }
+
+    fn describe_launch(&self, group: &Definition, vm: &Vm) -> Result<Launch, Failure> {
+        let build =
+            vm.build.as_ref().ok_or_else(|| FailureCode::Internal.because("a launch without a build"))?;
+        let target = self.observed.read().cluster.info.as_ref().map(|info| info.join.clone());
+        let target = target.unwrap_or(Err("the cluster has not been read yet".into()));
+        let target = target.map_err(|why| FailureCode::ClusterCallFailed.because(why))?;
+        let user_data = self.bootstrap.user_data(vm, build, group, &target);
+        let pool = self.catalog.zones.get(&vm.zone).and_then(|zone| zone.addresses.clone());
+        Ok(Launch {
+            name: vm.name.clone(),
+            machine: build.machine.clone(),
+            image: build.image.clone(),
+            static_address: vm.static_address.zip(pool),
+            user_data: user_data.map_err(|why| FailureCode::Internal.because(format!("cloudInit {why}")))?,
+            registration: vm.registration(),
+        })
+    }
+}

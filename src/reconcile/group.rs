@@ -1,0 +1,148 @@
+//! The loop of one group: load, plan, commit, then start the calls.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    task::{JoinError, JoinSet},
+};
+
+use super::Reconciler;
+use crate::{
+    clock,
+    model::*,
+    plan::{self, Outcome, Plan, Reply, World},
+    store,
+    wake::Wake,
+};
+
+/// Covers a wake that was lost.
+const RESYNC: Duration = Duration::from_secs(60);
+const AFTER_STORE_ERROR: Duration = Duration::from_secs(2);
+
+/// A pass that has been committed.
+struct Committed {
+    group: Group,
+    vms: Vec<Vm>,
+    plan: Plan,
+}
+
+impl Reconciler {
+    /// Ends when the group is gone, and hands its alarm back.
+    pub(super) async fn keep_group(
+        self: Arc<Self>,
+        name: GroupName,
+        mut woken: watch::Receiver<()>,
+        mut waiting: watch::Receiver<()>,
+    ) -> Result<(GroupName, watch::Receiver<()>), JoinError> {
+        let mut calls: JoinSet<Outcome> = JoinSet::new();
+        let mut busy = HashSet::new();
+        let mut outcomes: Vec<Outcome> = Vec::new();
+        loop {
+            woken.mark_unchanged();
+            waiting.mark_unchanged();
+            while let Some(outcome) = calls.try_join_next() {
+                outcomes.push(outcome?);
+            }
+            outcomes.iter().for_each(|outcome| _ = busy.remove(&outcome.vm));
+
+            let (pause, is_waiting) = match self.pass(&name, &outcomes, &busy).await {
+                Ok(None) => return Ok((name, woken)),
+                Ok(Some(committed)) => {
+                    outcomes.clear();
+                    let until = committed.plan.wake_at.map(|at| at.duration_since(clock::now()));
+                    let pause =
+                        until.map_or(RESYNC, |until| until.try_into().unwrap_or(Duration::ZERO).min(RESYNC));
+                    let is_waiting = committed.vms.iter().any(|vm| vm.wait.is_some());
+                    self.start_calls(committed, &mut calls, &mut busy);
+                    (pause, is_waiting)
+                }
+                Err(error) => {
+                    tracing::error!(group = %name, %error, "cannot record a pass, so nothing is done");
+                    (AFTER_STORE_ERROR, false)
+                }
+            };
+            tokio::select! {
+                _ = woken.changed() => {}
+                _ = waiting.changed(), if is_waiting => {}
+                Some(outcome) = calls.join_next() => outcomes.push(outcome?),
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+    }
+
+    /// Reads, plans and writes in one transaction, so no caller's change can slip in between.
+    async fn pass(
+        &self,
+        name: &GroupName,
+        outcomes: &[Outcome],
+        busy: &HashSet<VmName>,
+    ) -> store::Result<Option<Committed>> {
+        let mut tx = self.store.write().await?;
+        let Some(stored_group) = tx.group(name).await? else { return Ok(None) };
+        let stored_vms = tx.live_vms(name).await?;
+        let fleet = tx.fleet().await?;
+
+        let (mut group, mut vms, now) = (stored_group.clone(), stored_vms.clone(), clock::now());
+        let mut plan = {
+            let view = self.observed.read();
+            let world =
+                World { now, catalog: &self.catalog, cluster: &view.cluster, zones: &view.zones, busy };
+            let mut new_name = || VmName::generate(name, &self.bootstrap.installation().id, rand::random());
+            plan::plan_group(&world, fleet, &mut group, &mut vms, outcomes, &mut new_name)
+        };
+
+        tx.save_vms(&stored_vms, &vms).await?;
+        for outcome in outcomes {
+            if let Ok(Reply::Log(report)) = &outcome.result {
+                tx.save_log(&outcome.vm, &report.log).await?;
+            }
+        }
+        let is_gone = group.deleting && vms.iter().all(|vm| vm.phase == Phase::Deleted);
+        if is_gone {
+            tx.delete_group(name).await?;
+            plan.events.push(
+                Event::new(now, "GroupDeleted", "the group and all of its VMs are gone").on_group(name),
+            );
+        } else if group != stored_group {
+            tx.save_group(&group).await?;
+        }
+        tx.add_events(&plan.events).await?;
+        tx.commit().await?;
+
+        let shared = |vm: &Vm| (vm.phase == Phase::Launching, vm.holds_machine, vm.static_address.is_some());
+        if stored_vms
+            .iter()
+            .zip(&vms)
+            .any(|(before, after)| before.phase != Phase::Pending && shared(before) != shared(after))
+        {
+            // Another VM may be waiting for the launch slot, the room or the address.
+            self.waker.wake(Wake::Waiting);
+        }
+        Ok((!is_gone).then_some(Committed { group, vms, plan }))
+    }
+
+    fn start_calls(
+        self: &Arc<Self>,
+        committed: Committed,
+        calls: &mut JoinSet<Outcome>,
+        busy: &mut HashSet<VmName>,
+    ) {
+        let Committed { group, vms, plan } = committed;
+        plan.watched_zones
+            .iter()
+            .filter_map(|zone| self.zones.get(zone))
+            .for_each(|zone| zone.hurry.notify_one());
+        let definition = Arc::new(group.definition);
+        let mut actions: std::collections::HashMap<_, _> = plan.actions.into_iter().collect();
+        for vm in vms {
+            let Some(action) = actions.remove(&vm.name) else { continue };
+            busy.insert(vm.name.clone());
+            let (reconciler, definition) = (self.clone(), definition.clone());
+            calls.spawn(async move {
+                let result = reconciler.call(&definition, &vm, &action).await;
+                Outcome { vm: vm.name, action, result }
+            });
+        }
+    }
+}

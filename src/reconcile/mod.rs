@@ -1,0 +1,128 @@
+//! Looks, lets `plan` decide, records, and only then acts.
+//!
+//! One loop for each group, one for each zone and one for the cluster, so that none can hold up another.
+
+mod calls;
+mod cluster;
+mod group;
+mod places;
+mod zone;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    task::JoinSet,
+};
+
+use crate::{
+    bootstrap::Bootstrap,
+    clock,
+    cluster::Cluster,
+    model::{Catalog, GroupName, ZoneName},
+    observed::Observed,
+    provider::Provider,
+    store::Store,
+    wake::{Wake, Waker},
+};
+
+const PRUNE_INTERVAL: Duration = Duration::from_mins(10);
+
+pub struct Reconciler {
+    pub store: Store,
+    pub catalog: Arc<Catalog>,
+    pub observed: Arc<Observed>,
+    pub bootstrap: Arc<Bootstrap>,
+    pub cluster: Arc<dyn Cluster>,
+    pub zones: BTreeMap<ZoneName, ZoneLink>,
+    pub waker: Waker,
+}
+
+pub struct ZoneLink {
+    provider: Box<dyn Provider>,
+    /// Where the configuration points.
+    location: String,
+    /// Someone waits for the next listing.
+    hurry: Notify,
+}
+
+impl ZoneLink {
+    pub fn new(provider: Box<dyn Provider>, location: String) -> Self {
+        Self { provider, location, hurry: Notify::new() }
+    }
+}
+
+impl Reconciler {
+    /// Runs until dropped, which ends every call in flight. Returns only if a loop dies.
+    pub async fn run(
+        self: Arc<Self>,
+        wakes: mpsc::UnboundedReceiver<Wake>,
+        history: Duration,
+    ) -> anyhow::Result<()> {
+        let mut watchers = JoinSet::new();
+        watchers.spawn(self.clone().watch_cluster());
+        watchers.spawn(self.clone().prune(history));
+        for name in self.zones.keys() {
+            watchers.spawn(self.clone().watch_zone(name.clone()));
+        }
+        tokio::select! {
+            Some(ended) = watchers.join_next() => Ok(ended?),
+            ended = self.supervise_groups(wakes) => ended,
+        }
+    }
+
+    /// Keeps a loop running for each group, and passes wakes on to it.
+    async fn supervise_groups(
+        self: Arc<Self>,
+        mut wakes: mpsc::UnboundedReceiver<Wake>,
+    ) -> anyhow::Result<()> {
+        for group in self.store.read().await?.all_groups().await? {
+            self.waker.wake(Wake::Group(group.definition.name));
+        }
+        let mut loops = JoinSet::new();
+        let mut alarms: HashMap<GroupName, watch::Sender<()>> = HashMap::new();
+        let waiting = watch::Sender::new(());
+        loop {
+            tokio::select! {
+                Some(wake) = wakes.recv() => match wake {
+                    Wake::All => alarms.values().for_each(|alarm| alarm.send_replace(())),
+                    Wake::Waiting => waiting.send_replace(()),
+                    Wake::Group(name) => {
+                        let start = |name: &GroupName| {
+                            let (alarm, woken) = watch::channel(());
+                            loops.spawn(self.clone().keep_group(name.clone(), woken, waiting.subscribe()));
+                            alarm
+                        };
+                        alarms.entry(name).or_insert_with_key(start).send_replace(());
+                    }
+                },
+                Some(ended) = loops.join_next() => {
+                    let (name, woken) = ended??;
+                    // A group of the same name may have been created since the loop last looked.
+                    if woken.has_changed().unwrap_or(false) {
+                        self.waker.wake(Wake::Group(name.clone()));
+                    }
+                    alarms.remove(&name);
+                }
+            }
+        }
+    }
+
+    async fn prune(self: Arc<Self>, history: Duration) {
+        loop {
+            let pruned = async {
+                let mut tx = self.store.write().await?;
+                tx.prune(history, clock::now()).await?;
+                tx.commit().await
+            };
+            if let Err(error) = pruned.await {
+                tracing::error!(%error, "cannot prune the history");
+            }
+            tokio::time::sleep(PRUNE_INTERVAL.min(history)).await;
+        }
+    }
+}

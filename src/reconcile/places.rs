@@ -1,0 +1,87 @@
+//! Makes sure that the cluster and each zone are still the ones that the VMs are in.
+
+use anyhow::{Context, ensure};
+
+use super::{Reconciler, ZoneLink, calls::on_cluster, cluster::PROBE_LIMIT};
+use crate::{model::*, store::StoreError};
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        FailureCode::Internal.because(error.to_string())
+    }
+}
+
+fn check_same(what: &str, stored: Option<&Place>, found: &Place, vms: u64) -> Result<(), Failure> {
+    match stored.filter(|stored| stored.identity != found.identity && vms > 0) {
+        None => Ok(()),
+        Some(stored) => Err(FailureCode::IdentityChanged.because(format!(
+            "{what} at {} is not the one that was at {}, where {vms} VMs still are",
+            found.location, stored.location
+        ))),
+    }
+}
+
+impl Reconciler {
+    /// Refuses a configuration that has dropped or moved something that VMs depend on.
+    pub async fn check_configuration(&self) -> anyhow::Result<()> {
+        let mut tx = self.store.read().await?;
+        let fleet = tx.fleet().await?;
+        for (name, usage) in &fleet.zones {
+            let vms = usage.held.nodes;
+            let link = self
+                .zones
+                .get(name)
+                .with_context(|| format!("zones.{name} is missing, but {vms} VMs are in it"))?;
+            if let Some(was) = tx.zone(name).await?.place.filter(|place| place.location != link.location) {
+                let moved = || format!("zones.{name} has moved from {}, where {vms} VMs are", was.location);
+                let inventory = link.provider.list().await.with_context(moved)?;
+                self.accept_zone(name, link, &inventory.identity).await?;
+            }
+        }
+        let moved_cluster =
+            tx.cluster_place().await?.filter(|place| place.location != self.cluster.location());
+        if let Some(was) = moved_cluster.filter(|_| !fleet.zones.is_empty()) {
+            let moved = || format!("the cluster has moved from {}, which VMs have joined", was.location);
+            let info = on_cluster(PROBE_LIMIT, self.cluster.describe()).await.with_context(moved)?;
+            self.accept_cluster(&info.identity).await?;
+        }
+        for group in tx.all_groups().await? {
+            let Definition { name, machine_type, .. } = &group.definition;
+            let is_known = self.catalog.machine_types.contains_key(machine_type);
+            ensure!(is_known, "machine_types.{machine_type} is missing, but node group {name} uses it");
+        }
+        Ok(())
+    }
+
+    pub(super) async fn accept_zone(
+        &self,
+        name: &ZoneName,
+        link: &ZoneLink,
+        identity: &str,
+    ) -> Result<(), Failure> {
+        let found = Place { location: link.location.clone(), identity: identity.into() };
+        let mut tx = self.store.write().await?;
+        let record = tx.zone(name).await?;
+        check_same(
+            &format!("zone {name}"),
+            record.place.as_ref(),
+            &found,
+            tx.fleet().await?.usage(name).held.nodes,
+        )?;
+        tx.save_zone(name, &ZoneRecord { place: Some(found), ..record }).await?;
+        Ok(tx.commit().await?)
+    }
+
+    pub(super) async fn accept_cluster(&self, identity: &str) -> Result<(), Failure> {
+        let found = Place { location: self.cluster.location(), identity: identity.into() };
+        let mut tx = self.store.write().await?;
+        check_same(
+            "the cluster",
+            tx.cluster_place().await?.as_ref(),
+            &found,
+            tx.fleet().await?.held().nodes,
+        )?;
+        tx.save_cluster_place(&found).await?;
+        Ok(tx.commit().await?)
+    }
+}

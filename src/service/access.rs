@@ -1,0 +1,121 @@
+//! Tokens, sessions and sign-in links.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{Error, Page, Paging, Request, Result, Service};
+use crate::{clock, model::*};
+
+pub const SESSION_LIFETIME: Duration = Duration::from_hours(12);
+const LINK_LIFETIME: Duration = Duration::from_mins(15);
+/// The name under which `NODEHERD_TOKEN` acts.
+const ENVIRONMENT_TOKEN: &str = "NODEHERD_TOKEN";
+
+/// By the hash of its code: the token that a link stands for, and when it expires.
+pub(super) type SignInLinks = Mutex<HashMap<SecretHash, (SecretHash, Timestamp)>>;
+
+pub fn new_secret() -> String {
+    format!("nh_{}", hex::encode(rand::random::<[u8; 24]>()))
+}
+
+impl Service {
+    pub async fn authenticate(&self, token: &str) -> Result<Caller> {
+        self.caller(SecretHash::of(token)).await
+    }
+
+    /// Fails once the caller's token has been deleted.
+    pub async fn reauthenticate(&self, caller: &Caller) -> Result<()> {
+        self.caller(caller.token_hash.clone()).await.map(drop)
+    }
+
+    async fn caller(&self, token_hash: SecretHash) -> Result<Caller> {
+        let token = match self.environment_token.as_ref() == Some(&token_hash) {
+            true => {
+                Token { name: ENVIRONMENT_TOKEN.into(), role: Role::Admin, created_at: Timestamp::UNIX_EPOCH }
+            }
+            false => self.store.read().await?.token(&token_hash).await?.ok_or(Error::Unauthorized)?,
+        };
+        Ok(Caller { token, token_hash })
+    }
+
+    /// Gives the token and, this once, its secret.
+    pub async fn create_token(&self, request: &Request, name: &str, role: Role) -> Result<(Token, String)> {
+        if request.idempotency.is_some() {
+            return Err(Error::invalid(
+                "Idempotency-Key",
+                "a token's secret is not kept, so its reply cannot be repeated",
+            ));
+        }
+        self.change(request, Role::Admin, async |change| {
+            check_name(name).map_err(|rule| Error::invalid("name", rule))?;
+            let (token, secret) = (Token { name: name.into(), role, created_at: change.now }, new_secret());
+            if !change.tx.add_token(&token, &SecretHash::of(&secret)).await? {
+                return Err(Error::TokenExists(token.name));
+            }
+            change.record(change.event("TokenCreated", format!("created token {name} with the role {role}")));
+            Ok((token, secret))
+        })
+        .await
+    }
+
+    /// Its sessions end with it.
+    pub async fn delete_token(&self, request: &Request, name: &str) -> Result<Token> {
+        self.change(request, Role::Admin, async |change| {
+            let token =
+                change.tx.delete_token(name).await?.ok_or_else(|| Error::TokenNotFound(name.into()))?;
+            change.record(change.event("TokenDeleted", format!("deleted token {name}")));
+            Ok(token)
+        })
+        .await
+    }
+
+    pub async fn tokens(&self, caller: &Caller, paging: &Paging) -> Result<Page<Token>> {
+        if !caller.is(Role::Admin) {
+            return Err(Error::needs(Role::Admin, "this"));
+        }
+        let tokens = self.store.read().await?.tokens(&paging.after, paging.limit + 1).await?;
+        Ok(paging.cut(tokens, |token| token.name.clone()))
+    }
+
+    /// Gives the session's secret.
+    pub async fn open_session(&self, caller: &Caller) -> Result<String> {
+        let secret = new_secret();
+        let mut tx = self.store.write().await?;
+        tx.add_session(&SecretHash::of(&secret), &caller.token_hash, clock::now() + SESSION_LIFETIME).await?;
+        tx.commit().await?;
+        Ok(secret)
+    }
+
+    pub async fn resume_session(&self, secret: &str) -> Result<Caller> {
+        let token_hash = self.store.read().await?.session(&SecretHash::of(secret), clock::now()).await?;
+        self.caller(token_hash.ok_or(Error::Unauthorized)?).await
+    }
+
+    pub async fn close_session(&self, secret: &str) -> Result<()> {
+        let mut tx = self.store.write().await?;
+        tx.delete_session(&SecretHash::of(secret)).await?;
+        Ok(tx.commit().await?)
+    }
+
+    /// Gives a code that signs `caller` in once.
+    pub fn new_sign_in_code(&self, caller: &Caller) -> String {
+        let (code, now) = (new_secret(), clock::now());
+        let mut links = self.sign_in_links.lock().unwrap_or_else(PoisonError::into_inner);
+        links.retain(|_, (_, expires)| *expires > now);
+        links.insert(SecretHash::of(&code), (caller.token_hash.clone(), now + LINK_LIFETIME));
+        code
+    }
+
+    pub async fn redeem_sign_in_code(&self, code: &str) -> Result<Caller> {
+        let link =
+            self.sign_in_links.lock().unwrap_or_else(PoisonError::into_inner).remove(&SecretHash::of(code));
+        let (token_hash, _) =
+            link.filter(|(_, expires)| *expires > clock::now()).ok_or(Error::Unauthorized)?;
+        self.caller(token_hash).await
+    }
+}

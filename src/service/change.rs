@@ -1,0 +1,174 @@
+//! What all changes share: one transaction, roles, preconditions, dry runs, idempotency and the policy's totals.
+
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Error, Result, Service};
+use crate::{
+    clock,
+    model::*,
+    plan,
+    store::{StoredReply, Tx},
+    wake::Wake,
+};
+
+/// Who asks for a change, and on what terms.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub caller: Caller,
+    pub dry_run: bool,
+    /// Skip whatever blocks a drain.
+    pub force: bool,
+    /// Go ahead only if the group is at one of these generations.
+    pub if_generation: Option<Generations>,
+    pub idempotency: Option<IdempotencyKey>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Generations {
+    /// The group only has to exist.
+    Any,
+    OneOf(Vec<u64>),
+}
+
+#[derive(Clone, Debug)]
+pub struct IdempotencyKey {
+    pub key: String,
+    /// Tells a repeat from another request under the same key.
+    pub request_hash: String,
+}
+
+impl Request {
+    pub fn by(caller: Caller) -> Self {
+        Self { caller, dry_run: false, force: false, if_generation: None, idempotency: None }
+    }
+}
+
+/// A change in progress.
+pub(super) struct Change<'a> {
+    pub service: &'a Service,
+    pub request: &'a Request,
+    pub tx: Tx,
+    pub now: Timestamp,
+    events: Vec<Event>,
+    touched: Vec<GroupName>,
+}
+
+/// A group and its live VMs, being changed.
+pub(super) struct Draft {
+    pub group: Group,
+    pub vms: Vec<Vm>,
+    stored_group: Option<Group>,
+    stored_vms: Vec<Vm>,
+}
+
+impl Draft {
+    pub fn new(group: Group) -> Self {
+        Self { group, vms: Vec::new(), stored_group: None, stored_vms: Vec::new() }
+    }
+
+    pub fn check_not_deleting(&self) -> Result<()> {
+        match self.group.deleting {
+            true => Err(Error::WrongPhase(format!("node group `{}` is being deleted", self.group.name()))),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Service {
+    /// Runs `apply` whole or not at all.
+    pub(super) async fn change<T: Serialize + DeserializeOwned>(
+        &self,
+        request: &Request,
+        role: Role,
+        apply: impl AsyncFnOnce(&mut Change) -> Result<T>,
+    ) -> Result<T> {
+        if !request.caller.is(role) {
+            return Err(Error::needs(role, "this"));
+        }
+        if request.force && !request.caller.is(Role::Admin) {
+            return Err(Error::needs(Role::Admin, "force"));
+        }
+        let actor = request.caller.actor();
+        let mut tx = self.store.write().await?;
+        if let Some(IdempotencyKey { key, request_hash }) = &request.idempotency
+            && let Some(stored) = tx.reply(&actor, key).await?
+        {
+            if stored.request_hash != *request_hash {
+                return Err(Error::invalid("Idempotency-Key", "was already used for a different request"));
+            }
+            return Ok(serde_json::from_value(stored.reply)?);
+        }
+
+        let now = clock::now();
+        let mut change = Change { service: self, request, tx, now, events: Vec::new(), touched: Vec::new() };
+        let reply = apply(&mut change).await?;
+        if request.dry_run {
+            return Ok(reply);
+        }
+        let Change { mut tx, events, touched, .. } = change;
+        if let Some(IdempotencyKey { key, request_hash }) = &request.idempotency {
+            let stored =
+                StoredReply { request_hash: request_hash.clone(), reply: serde_json::to_value(&reply)? };
+            tx.save_reply(&actor, key, &stored, now).await?;
+        }
+        tx.add_events(&events).await?;
+        tx.commit().await?;
+        touched.into_iter().for_each(|group| self.waker.wake(Wake::Group(group)));
+        Ok(reply)
+    }
+}
+
+impl Change<'_> {
+    /// An event of the caller's doing, to be placed and then [`Self::record`]ed.
+    pub fn event(&self, reason: &str, message: impl Into<String>) -> Event {
+        Event::new(self.now, reason, message).by(self.request.caller.actor())
+    }
+
+    pub fn record(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
+    pub async fn find(&mut self, name: &GroupName) -> Result<Option<Draft>> {
+        let Some(group) = self.tx.group(name).await? else { return Ok(None) };
+        if matches!(&self.request.if_generation, Some(Generations::OneOf(seen)) if !seen.contains(&group.generation))
+        {
+            return Err(Error::Stale(format!(
+                "the group has changed; its ETag is now \"{}\"",
+                group.generation
+            )));
+        }
+        let vms = self.tx.live_vms(name).await?;
+        Ok(Some(Draft { stored_group: Some(group.clone()), stored_vms: vms.clone(), group, vms }))
+    }
+
+    pub async fn load(&mut self, name: &GroupName) -> Result<Draft> {
+        self.find(name).await?.ok_or_else(|| Error::NodeGroupNotFound(name.clone()))
+    }
+
+    /// Stores the draft if it differs from what is stored and keeps within the policy.
+    pub async fn save(&mut self, draft: &mut Draft) -> Result<Group> {
+        if draft.stored_group.as_ref() == Some(&draft.group) && draft.stored_vms == draft.vms {
+            return Ok(draft.group.clone());
+        }
+        draft.group.generation += 1;
+        plan::summarize(&mut draft.group, &mut draft.vms, &self.service.observed.read().cluster, self.now);
+        let before = self.targeted_totals().await?;
+        self.tx.save_group(&draft.group).await?;
+        if let Some(limit) = self.service.catalog.policy.limit_passed(before, self.targeted_totals().await?) {
+            return Err(Error::LimitExceeded(limit));
+        }
+        self.tx.save_vms(&draft.stored_vms, &draft.vms).await?;
+        self.touched.push(draft.group.name().clone());
+        Ok(draft.group.clone())
+    }
+
+    async fn targeted_totals(&mut self) -> Result<Totals> {
+        let machine_types = &self.service.catalog.machine_types;
+        let targets = self.tx.targets().await?;
+        Ok(targets
+            .iter()
+            .filter_map(|(name, target)| Some(Totals::of(machine_types.get(name)?, *target)))
+            .sum())
+    }
+}

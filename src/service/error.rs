@@ -1,0 +1,85 @@
+use crate::{
+    model::{FaultType, Faults, GroupName, Role},
+    store::StoreError,
+};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a request was refused. A variant's name is the stable `code` of the API's problem.
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+pub enum Error {
+    #[error("send a valid token as `Authorization: Bearer TOKEN`")]
+    Unauthorized,
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("there is no node group `{0}`")]
+    NodeGroupNotFound(GroupName),
+    #[error("there is no VM `{0}`")]
+    VmNotFound(String),
+    #[error("there is no token `{0}`")]
+    TokenNotFound(String),
+    #[error("there is no such route; see /docs")]
+    RouteNotFound,
+    #[error("this route takes {0}")]
+    MethodNotAllowed(String),
+    #[error("node group `{0}` exists already")]
+    NodeGroupExists(GroupName),
+    #[error("token `{0}` exists already")]
+    TokenExists(String),
+    #[error("the size would be {size}, above the group's maxSize of {max}")]
+    SizeTooLarge { size: i128, max: u32 },
+    #[error("the size would be {size}, below the group's minSize of {min}")]
+    MinSizeReached { size: i128, min: u32 },
+    #[error(
+        "the size would be {size}, but {nodes} VMs have joined; use delete-nodes or set the size instead"
+    )]
+    WouldDeleteNodes { size: i128, nodes: u32 },
+    #[error("`{node}` belongs to node group `{owner}`")]
+    NodeNotInGroup { node: String, owner: GroupName },
+    #[error("Node `{0}` is in the cluster, but nodeherd did not make it")]
+    VmNotOwned(String),
+    #[error("{0}")]
+    LimitExceeded(String),
+    #[error("{0}")]
+    WrongPhase(String),
+    #[error("{0}")]
+    Stale(String),
+    #[error("the body is larger than {0} bytes")]
+    TooLarge(usize),
+    #[error("{0}")]
+    Malformed(String),
+    #[error("`{id}` is not a provider ID of ours: {why}")]
+    BadProviderId { id: String, why: String },
+    #[error("{0}")]
+    Invalid(Faults),
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Error {
+    pub fn needs(role: Role, what: &str) -> Self {
+        Self::Forbidden(format!("{what} needs a token with the role {role}"))
+    }
+
+    pub fn invalid(field: &str, detail: impl Into<String>) -> Self {
+        Self::Invalid(Faults::one(field, FaultType::Invalid, detail))
+    }
+}
+
+impl From<Faults> for Error {
+    fn from(faults: Faults) -> Self {
+        Self::Invalid(faults)
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Internal(error.to_string())
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Internal(error.to_string())
+    }
+}

@@ -1,0 +1,111 @@
+//! Creating, editing and deleting groups.
+
+use serde_json::Value;
+
+use super::{
+    Error, Request, Result, Service,
+    change::{Change, Draft},
+};
+use crate::model::*;
+
+impl Service {
+    pub async fn create_group(&self, request: &Request, body: Value) -> Result<Group> {
+        self.change(request, Role::Admin, async |change| {
+            let definition = Definition::read(body, &self.catalog, None)?;
+            if change.tx.group(&definition.name).await?.is_some() {
+                return Err(Error::NodeGroupExists(definition.name));
+            }
+            change.create(definition).await
+        })
+        .await
+    }
+
+    /// Creates the group or replaces its definition; also tells whether it was created.
+    pub async fn put_group(&self, request: &Request, name: &GroupName, body: Value) -> Result<(Group, bool)> {
+        self.change(request, Role::Admin, async |change| match change.find(name).await? {
+            Some(draft) => Ok((change.redefine(draft, body).await?, false)),
+            None => Ok((change.create(self.read_definition(name, body, None)?).await?, true)),
+        })
+        .await
+    }
+
+    /// `patch` is a JSON merge patch of the definition.
+    pub async fn patch_group(&self, request: &Request, name: &GroupName, patch: Value) -> Result<Group> {
+        self.change(request, Role::Admin, async |change| {
+            let draft = change.load(name).await?;
+            let mut body = serde_json::to_value(&draft.group.definition)?;
+            json_patch::merge(&mut body, &patch);
+            change.redefine(draft, body).await
+        })
+        .await
+    }
+
+    /// The group stays, as `Deleting`, until its VMs are gone.
+    pub async fn delete_group(&self, request: &Request, name: &GroupName) -> Result<Group> {
+        self.change(request, Role::Admin, async |change| {
+            let mut draft = change.load(name).await?;
+            if !draft.group.deleting {
+                draft.group.deleting = true;
+                change.record(change.event("GroupDeleting", "removing the group's VMs").on_group(name));
+            }
+            change.set_target(&mut draft, 0);
+            change.save(&mut draft).await
+        })
+        .await
+    }
+
+    /// Reads a definition that must be of the group `name`, and need not say so.
+    fn read_definition(
+        &self,
+        name: &GroupName,
+        mut body: Value,
+        current: Option<&Definition>,
+    ) -> Result<Definition> {
+        let given = body.as_object_mut().and_then(|body| body.insert("name".into(), name.as_str().into()));
+        let definition = Definition::read(body, &self.catalog, current);
+        if given.is_none_or(|given| given == name.as_str()) {
+            return Ok(definition?);
+        }
+        let mut faults = definition.err().unwrap_or_default();
+        faults.add(
+            "name",
+            FaultType::Invalid,
+            format!("must be `{name}`, as in the URL; a group cannot be renamed"),
+        );
+        Err(faults.into())
+    }
+}
+
+impl Change<'_> {
+    async fn create(&mut self, definition: Definition) -> Result<Group> {
+        if self.request.if_generation.is_some() {
+            return Err(Error::Stale(format!("there is no node group `{}` to match", definition.name)));
+        }
+        let message = format!("created with a target of {}", definition.min_size);
+        self.record(self.event("GroupCreated", message).on_group(&definition.name));
+        self.save(&mut Draft::new(Group::new(definition, self.now))).await
+    }
+
+    async fn redefine(&mut self, mut draft: Draft, body: Value) -> Result<Group> {
+        draft.check_not_deleting()?;
+        let current = &draft.group.definition;
+        let definition = self.service.read_definition(&current.name, body, Some(current))?;
+        if definition != *current {
+            let message = format!("changed {}", changed_fields(current, &definition)?.join(", "));
+            self.record(self.event("GroupUpdated", message).on_group(&definition.name));
+            let target = draft.group.target.clamp(definition.min_size, definition.max_size);
+            draft.group.definition = definition;
+            // The edit may be the cure.
+            draft.group.backoff.clear();
+            self.set_target(&mut draft, target);
+        }
+        self.save(&mut draft).await
+    }
+}
+
+/// Names only: the values may be secret.
+fn changed_fields(old: &Definition, new: &Definition) -> Result<Vec<String>> {
+    let (old, new) = (serde_json::to_value(old)?, serde_json::to_value(new)?);
+    let fields = new.as_object().into_iter().flatten();
+    Ok(fields.filter(|(key, value)| old[key.as_str()] != **value).map(|(key, _)| key.clone()).collect())
+}

@@ -1,0 +1,63 @@
+//! Every change of desired state, whoever asks, and the reads that go with them.
+//!
+//! A change is checked, committed and answered. The reconciler does the rest.
+
+mod access;
+mod change;
+mod error;
+mod groups;
+mod guest;
+mod reads;
+mod sizing;
+
+use std::sync::Arc;
+
+pub use access::{SESSION_LIFETIME, new_secret};
+pub use change::{Generations, IdempotencyKey, Request};
+pub use error::{Error, Result};
+pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
+pub use sizing::Resize;
+
+pub use crate::store::{EventFilter, VmFilter};
+use crate::{
+    bootstrap::Bootstrap,
+    model::{Catalog, SecretHash},
+    observed::Observed,
+    store::Store,
+    wake::Waker,
+};
+
+pub struct Service {
+    store: Store,
+    catalog: Arc<Catalog>,
+    observed: Arc<Observed>,
+    bootstrap: Arc<Bootstrap>,
+    waker: Waker,
+    environment_token: Option<SecretHash>,
+    sign_in_links: access::SignInLinks,
+}
+
+impl Service {
+    pub fn new(
+        store: Store,
+        catalog: Arc<Catalog>,
+        observed: Arc<Observed>,
+        bootstrap: Arc<Bootstrap>,
+        waker: Waker,
+        environment_token: Option<SecretHash>,
+    ) -> Self {
+        Self {
+            store,
+            catalog,
+            observed,
+            bootstrap,
+            waker,
+            environment_token,
+            sign_in_links: Default::default(),
+        }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+}

@@ -1,0 +1,165 @@
+//! Answers from the database and the last observations; never from a provider.
+
+use tokio::sync::watch;
+
+use super::{Error, EventFilter, Result, Service, VmFilter};
+use crate::{clock, model::*};
+
+#[derive(Clone, Debug)]
+pub struct Paging {
+    /// The `next` of the page before, or empty.
+    pub after: String,
+    pub limit: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+}
+
+impl Paging {
+    pub fn first(limit: u32) -> Self {
+        Self { after: String::new(), limit }
+    }
+
+    /// Makes a page of `items`, which run past the limit if there is more.
+    pub fn cut<T>(&self, mut items: Vec<T>, cursor: impl Fn(&T) -> String) -> Page<T> {
+        let has_more = items.len() > self.limit as usize;
+        items.truncate(self.limit as usize);
+        Page { next: items.last().filter(|_| has_more).map(cursor), items }
+    }
+}
+
+pub struct ZoneSummary {
+    pub name: ZoneName,
+    pub settings: Zone,
+    pub conditions: Conditions,
+    pub usage: ZoneUsage,
+    pub free_memory: Option<Bytes>,
+    pub orphans: Vec<Orphan>,
+}
+
+pub struct ClusterSummary {
+    pub installation: InstallationId,
+    pub info: Option<ClusterInfo>,
+    pub nodes: usize,
+    pub conditions: Conditions,
+}
+
+impl Service {
+    pub async fn group(&self, name: &GroupName) -> Result<Group> {
+        self.store.read().await?.group(name).await?.ok_or_else(|| Error::NodeGroupNotFound(name.clone()))
+    }
+
+    pub async fn groups(&self, paging: &Paging) -> Result<Page<Group>> {
+        let groups = self.store.read().await?.groups(&paging.after, paging.limit + 1).await?;
+        Ok(paging.cut(groups, |group| group.name().to_string()))
+    }
+
+    pub async fn vm(&self, name: &VmName) -> Result<Vm> {
+        self.store.read().await?.vm(name).await?.ok_or_else(|| Error::VmNotFound(name.to_string()))
+    }
+
+    pub async fn vms(&self, filter: &VmFilter, paging: &Paging) -> Result<Page<Vm>> {
+        let vms = self.store.read().await?.vms(filter, &paging.after, paging.limit + 1).await?;
+        Ok(paging.cut(vms, |vm| vm.name.to_string()))
+    }
+
+    pub async fn recent_failures(&self, group: &GroupName, limit: u32) -> Result<Vec<Vm>> {
+        Ok(self.store.read().await?.failed_vms(group, limit).await?)
+    }
+
+    pub async fn vm_log(&self, name: &VmName) -> Result<String> {
+        self.vm(name).await?;
+        Ok(self.store.read().await?.log(name).await?)
+    }
+
+    /// Newest first.
+    pub async fn events(&self, filter: &EventFilter, paging: &Paging) -> Result<Page<RecordedEvent>> {
+        let before = match paging.after.as_str() {
+            "" => i64::MAX,
+            cursor => {
+                cursor.parse().map_err(|_| Error::Malformed("`after` is not the `next` of a page".into()))?
+            }
+        };
+        let events = self.store.read().await?.events_before(before, filter, paging.limit + 1).await?;
+        Ok(paging.cut(events, |event| event.id.to_string()))
+    }
+
+    /// Oldest first.
+    pub async fn events_after(
+        &self,
+        id: i64,
+        filter: &EventFilter,
+        limit: u32,
+    ) -> Result<Vec<RecordedEvent>> {
+        Ok(self.store.read().await?.events_after(id, filter, limit).await?)
+    }
+
+    pub fn watch_events(&self) -> watch::Receiver<()> {
+        self.store.watch_events()
+    }
+
+    pub fn machine_types(&self, paging: &Paging) -> Page<(MachineTypeName, MachineType)> {
+        let all = self.catalog.machine_types.clone().into_iter();
+        paging.cut(all.filter(|(name, _)| name.as_str() > paging.after.as_str()).collect(), |(name, _)| {
+            name.to_string()
+        })
+    }
+
+    pub async fn zones(&self, paging: &Paging) -> Result<Page<ZoneSummary>> {
+        let mut tx = self.store.read().await?;
+        let fleet = tx.fleet().await?;
+        let mut zones = Vec::new();
+        for (name, settings) in
+            self.catalog.zones.iter().filter(|(name, _)| name.as_str() > paging.after.as_str())
+        {
+            let orphans = tx.zone(name).await?.orphans;
+            let view = self.observed.read();
+            let state = &view.zones[name];
+            zones.push(ZoneSummary {
+                name: name.clone(),
+                settings: settings.clone(),
+                conditions: state.conditions.clone(),
+                usage: fleet.usage(name),
+                free_memory: state.inventory.free_memory,
+                orphans,
+            });
+        }
+        Ok(paging.cut(zones, |zone| zone.name.to_string()))
+    }
+
+    pub async fn cluster(&self) -> Result<ClusterSummary> {
+        let mut tx = self.store.read().await?;
+        let pause = self.catalog.policy.repair_pause(tx.fleet().await?.health);
+        let verdict = groups_ready(&tx.all_groups().await?, pause);
+        Ok(self.observed.update(|view| {
+            view.cluster.conditions.set("NodeGroupsReady", verdict, clock::now());
+            ClusterSummary {
+                installation: self.bootstrap.installation().id.clone(),
+                info: view.cluster.info.clone(),
+                nodes: view.cluster.nodes.len(),
+                conditions: view.cluster.conditions.clone(),
+            }
+        }))
+    }
+
+    /// Succeeds if the database answers.
+    pub async fn check_ready(&self) -> Result<()> {
+        self.store.read().await?.installation().await?;
+        Ok(())
+    }
+}
+
+fn groups_ready(groups: &[Group], repair_pause: Option<String>) -> Verdict {
+    let short: Vec<_> =
+        groups.iter().filter(|group| group.ready < group.target).map(|g| g.name().as_str()).collect();
+    match repair_pause {
+        Some(pause) => Verdict::fails("RepairPaused", pause),
+        None if short.is_empty() => Verdict::holds("AtTarget"),
+        None => {
+            Verdict::fails("BelowTarget", format!("fewer Ready nodes than wanted in: {}", short.join(", ")))
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The rules for changing a group's size.
+
+use std::collections::HashSet;
+
+use super::{
+    Error, Request, Result, Service,
+    change::{Change, Draft},
+};
+use crate::{model::*, plan};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Resize {
+    /// Surplus nodes are drained.
+    To(u32),
+    Increase(i64),
+    /// Only cancels VMs that have not joined.
+    Decrease(i64),
+}
+
+impl Service {
+    pub async fn resize(&self, request: &Request, name: &GroupName, resize: Resize) -> Result<Group> {
+        self.change(request, Role::Scaler, async |change| {
+            let mut draft = change.load(name).await?;
+            draft.check_not_deleting()?;
+            let target = new_target(&draft.group, &draft.vms, resize)?;
+            change.set_target(&mut draft, target);
+            change.save(&mut draft).await
+        })
+        .await
+    }
+
+    /// Removes VMs by name or provider ID and lowers the target: all of them, or none.
+    pub async fn delete_nodes(&self, request: &Request, name: &GroupName, nodes: &[String]) -> Result<Group> {
+        self.change(request, Role::Scaler, async |change| {
+            let mut draft = change.load(name).await?;
+            let mut names = HashSet::new();
+            for node in nodes {
+                let vm = change.look_up(node).await?;
+                if vm.group != *name {
+                    return Err(Error::NodeNotInGroup { node: node.clone(), owner: vm.group });
+                }
+                names.insert(vm.name);
+            }
+            change.take_off_target(&mut draft, &names)?;
+            change.save(&mut draft).await
+        })
+        .await
+    }
+
+    pub async fn delete_vm(&self, request: &Request, name: &VmName) -> Result<Vm> {
+        self.change(request, Role::Scaler, async |change| {
+            let vm = change.look_up(name.as_str()).await?;
+            if vm.phase == Phase::Deleted {
+                return Ok(vm);
+            }
+            let mut draft = change.load(&vm.group).await?;
+            change.take_off_target(&mut draft, &HashSet::from([vm.name.clone()]))?;
+            change.save(&mut draft).await?;
+            Ok(draft.vms.into_iter().find(|changed| changed.name == vm.name).unwrap_or(vm))
+        })
+        .await
+    }
+}
+
+fn new_target(group: &Group, vms: &[Vm], resize: Resize) -> Result<u32> {
+    let size = match resize {
+        Resize::To(size) => i128::from(size),
+        Resize::Increase(..=0) => return Err(Error::invalid("delta", "an increase must be positive")),
+        Resize::Decrease(0..) => return Err(Error::invalid("delta", "a decrease must be negative")),
+        Resize::Increase(delta) | Resize::Decrease(delta) => i128::from(group.target) + i128::from(delta),
+    };
+    let nodes = count(vms, |vm| vm.is_active() && vm.joined).min(group.target);
+    if matches!(resize, Resize::Decrease(_)) && nodes > 0 && size < i128::from(nodes) {
+        return Err(Error::WouldDeleteNodes { size, nodes });
+    }
+    within_bounds(&group.definition, size)
+}
+
+fn within_bounds(definition: &Definition, size: i128) -> Result<u32> {
+    if size < i128::from(definition.min_size) {
+        return Err(Error::MinSizeReached { size, min: definition.min_size });
+    }
+    let fitting = u32::try_from(size).ok().filter(|size| *size <= definition.max_size);
+    fitting.ok_or(Error::SizeTooLarge { size, max: definition.max_size })
+}
+
+impl Change<'_> {
+    /// Sets the target and picks the VMs to lose, so that the reply and the events already say which.
+    pub(super) fn set_target(&mut self, draft: &mut Draft, target: u32) {
+        self.note_target(&mut draft.group, target);
+        let surplus = count(&draft.vms, Vm::is_active).saturating_sub(target);
+        let chosen = plan::cheapest_to_lose(&draft.vms, surplus, &self.service.observed.read().cluster);
+        for index in chosen {
+            self.remove(&mut draft.vms[index], "the group has more VMs than its target");
+        }
+        if self.request.force {
+            draft.vms.iter_mut().filter(|vm| !vm.is_active()).for_each(|vm| self.remove(vm, ""));
+        }
+    }
+
+    fn note_target(&mut self, group: &mut Group, target: u32) {
+        if target != group.target {
+            let message = format!("target changed from {} to {target}", group.target);
+            self.record(self.event("Resized", message).on_group(group.name()));
+            group.target = target;
+        }
+    }
+
+    fn remove(&mut self, vm: &mut Vm, why: &str) {
+        if vm.is_active() {
+            self.record(self.event("Removing", why).on_vm(vm));
+        }
+        if self.request.force && vm.removal.as_ref().is_none_or(|removal| !removal.force) {
+            self.record(self.event("Forced", "whatever blocks the drain is skipped").on_vm(vm).warning());
+        }
+        vm.remove(self.request.force, self.now);
+    }
+
+    /// Asking again for a VM that is on its way out does not lower the target again.
+    fn take_off_target(&mut self, draft: &mut Draft, names: &HashSet<VmName>) -> Result<()> {
+        let is_named = |vm: &Vm| names.contains(&vm.name);
+        let active = count(&draft.vms, |vm| is_named(vm) && vm.is_active());
+        let failed =
+            count(&draft.vms, |vm| is_named(vm) && vm.removal.as_ref().is_some_and(|r| !r.off_target));
+        // A failed VM takes its replacement with it, but only one that has not joined.
+        let nodes_left = count(&draft.vms, |vm| !is_named(vm) && vm.is_active() && vm.joined);
+        let without_active = draft.group.target.saturating_sub(active);
+        let target = without_active.saturating_sub(failed).max(nodes_left.min(without_active));
+        if target < draft.group.target {
+            within_bounds(&draft.group.definition, i128::from(target))?;
+        }
+        for vm in draft.vms.iter_mut().filter(|vm| is_named(vm)) {
+            self.remove(vm, "its deletion was asked for");
+            vm.removal.iter_mut().for_each(|removal| removal.off_target = true);
+        }
+        self.note_target(&mut draft.group, target);
+        Ok(())
+    }
+
+    /// Finds a VM by name or provider ID, or says why there is none.
+    pub(super) async fn look_up(&mut self, node: &str) -> Result<Vm> {
+        let is_provider_id = node.contains(['/', ':']);
+        let found = match is_provider_id {
+            true => self.tx.vm_with_provider_id(node).await?,
+            false => self.tx.vm(&node.into()).await?,
+        };
+        if let Some(vm) = found {
+            return Ok(vm);
+        }
+        if is_provider_id {
+            let mut providers: Vec<_> =
+                self.service.catalog.zones.values().map(|zone| zone.provider).collect();
+            providers.sort();
+            providers.dedup();
+            check_provider_id(node, &providers)
+                .map_err(|why| Error::BadProviderId { id: node.into(), why })?;
+        }
+        match self.service.observed.read().cluster.nodes.contains_key(&node.into()) {
+            true => Err(Error::VmNotOwned(node.into())),
+            false => Err(Error::VmNotFound(node.into())),
+        }
+    }
+}

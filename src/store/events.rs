@@ -1,0 +1,77 @@
+use sqlx::{QueryBuilder, types::Json};
+
+use super::{Result, Tx};
+use crate::model::{Event, GroupName, RecordedEvent, Severity, VmName, ZoneName};
+
+#[derive(Clone, Debug, Default)]
+pub struct EventFilter {
+    pub group: Option<GroupName>,
+    pub vm: Option<VmName>,
+}
+
+pub(super) fn log(event: &Event) {
+    let Event { reason, message, actor, .. } = event;
+    let group = event.group.as_ref().map(GroupName::as_str).filter(|_| event.vm.is_none());
+    let (vm, zone) = (event.vm.as_ref().map(VmName::as_str), event.zone.as_ref().map(ZoneName::as_str));
+    match event.severity {
+        Severity::Normal => tracing::info!(group, vm, zone, actor, "{reason}: {message}"),
+        Severity::Warning => tracing::warn!(group, vm, zone, actor, "{reason}: {message}"),
+    }
+}
+
+impl Tx {
+    pub async fn add_events(&mut self, events: &[Event]) -> Result<()> {
+        for event in events {
+            sqlx::query("INSERT INTO events (time, group_name, vm, doc) VALUES (?, ?, ?, ?)")
+                .bind(event.time.as_millisecond())
+                .bind(event.group.as_ref().map(GroupName::as_str))
+                .bind(event.vm.as_ref().map(VmName::as_str))
+                .bind(Json(event))
+                .execute(&mut *self.sql)
+                .await?;
+        }
+        self.events.extend_from_slice(events);
+        Ok(())
+    }
+
+    /// Newest first.
+    pub async fn events_before(
+        &mut self,
+        id: i64,
+        filter: &EventFilter,
+        limit: u32,
+    ) -> Result<Vec<RecordedEvent>> {
+        self.events("<", "DESC", id, filter, limit).await
+    }
+
+    /// Oldest first.
+    pub async fn events_after(
+        &mut self,
+        id: i64,
+        filter: &EventFilter,
+        limit: u32,
+    ) -> Result<Vec<RecordedEvent>> {
+        self.events(">", "ASC", id, filter, limit).await
+    }
+
+    async fn events(
+        &mut self,
+        comparison: &'static str,
+        order: &'static str,
+        id: i64,
+        filter: &EventFilter,
+        limit: u32,
+    ) -> Result<Vec<RecordedEvent>> {
+        let mut query = QueryBuilder::new("SELECT id, doc FROM events WHERE id ");
+        query.push(comparison).push_bind(id);
+        if let Some(group) = &filter.group {
+            query.push(" AND group_name = ").push_bind(group.as_str());
+        }
+        if let Some(vm) = &filter.vm {
+            query.push(" AND vm = ").push_bind(vm.as_str());
+        }
+        query.push(" ORDER BY id ").push(order).push(" LIMIT ").push_bind(limit);
+        let rows: Vec<(i64, Json<Event>)> = query.build_query_as().fetch_all(&mut *self.sql).await?;
+        Ok(rows.into_iter().map(|(id, Json(event))| RecordedEvent { id, event }).collect())
+    }
+}

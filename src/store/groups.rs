@@ -1,0 +1,47 @@
+use sqlx::types::Json;
+
+use super::{Result, Tx, unwrap_all};
+use crate::model::{Group, GroupName, MachineTypeName};
+
+impl Tx {
+    pub async fn group(&mut self, name: &GroupName) -> Result<Option<Group>> {
+        let query = sqlx::query_scalar("SELECT doc FROM node_groups WHERE name = ?").bind(name.as_str());
+        Ok(query.fetch_optional(&mut *self.sql).await?.map(|Json(group)| group))
+    }
+
+    /// By name.
+    pub async fn groups(&mut self, after: &str, limit: u32) -> Result<Vec<Group>> {
+        let query = sqlx::query_scalar("SELECT doc FROM node_groups WHERE name > ? ORDER BY name LIMIT ?");
+        Ok(unwrap_all(query.bind(after).bind(limit).fetch_all(&mut *self.sql).await?))
+    }
+
+    pub async fn all_groups(&mut self) -> Result<Vec<Group>> {
+        self.groups("", u32::MAX).await
+    }
+
+    /// The targets of all groups, added up by machine type.
+    pub async fn targets(&mut self) -> Result<Vec<(MachineTypeName, u32)>> {
+        let query = sqlx::query_as("SELECT machine_type, sum(target) FROM node_groups GROUP BY machine_type");
+        let rows: Vec<(String, u32)> = query.fetch_all(&mut *self.sql).await?;
+        Ok(rows.into_iter().map(|(machine_type, target)| (machine_type.into(), target)).collect())
+    }
+
+    pub async fn save_group(&mut self, group: &Group) -> Result<()> {
+        sqlx::query("REPLACE INTO node_groups (name, machine_type, target, doc) VALUES (?, ?, ?, ?)")
+            .bind(group.name().as_str())
+            .bind(group.definition.machine_type.as_str())
+            .bind(group.target)
+            .bind(Json(group))
+            .execute(&mut *self.sql)
+            .await?;
+        Ok(())
+    }
+
+    pub async fn delete_group(&mut self, name: &GroupName) -> Result<()> {
+        sqlx::query("DELETE FROM node_groups WHERE name = ?")
+            .bind(name.as_str())
+            .execute(&mut *self.sql)
+            .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! SQLite. Every change is one transaction on the one writing connection, so changes never interleave.
+
+mod access;
+mod events;
+mod groups;
+mod places;
+mod retention;
+mod vms;
+
+use std::{path::Path, time::Duration};
+
+pub use access::StoredReply;
+pub use events::EventFilter;
+use sqlx::{
+    Sqlite, SqlitePool, Transaction,
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+    types::Json,
+};
+use tokio::sync::watch;
+pub use vms::VmFilter;
+
+use crate::model::Event;
+
+const READERS: u32 = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("database: {0}")]
+    Sql(#[from] sqlx::Error),
+    #[error("database migration: {0}")]
+    Migration(#[from] sqlx::migrate::MigrateError),
+}
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+#[derive(Clone)]
+pub struct Store {
+    writer: SqlitePool,
+    readers: SqlitePool,
+    new_events: watch::Sender<()>,
+}
+
+/// A consistent view of the database. Dropping it undoes its changes.
+pub struct Tx {
+    sql: Transaction<'static, Sqlite>,
+    new_events: watch::Sender<()>,
+    /// Logged once they are committed.
+    events: Vec<Event>,
+}
+
+impl Store {
+    pub async fn open(path: &Path) -> Result<Self> {
+        let options = SqliteConnectOptions::new().filename(path).busy_timeout(Duration::from_secs(5));
+        let writing = options
+            .clone()
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            // A VM's record must outlive a power cut, because its machine will.
+            .synchronous(SqliteSynchronous::Full);
+        let pool = |size| SqlitePoolOptions::new().max_connections(size).test_before_acquire(false);
+        let writer = pool(1).idle_timeout(None).max_lifetime(None).connect_with(writing).await?;
+        sqlx::migrate!().run(&writer).await?;
+        let readers = pool(READERS).connect_with(options.read_only(true)).await?;
+        Ok(Self { writer, readers, new_events: watch::Sender::new(()) })
+    }
+
+    pub async fn read(&self) -> Result<Tx> {
+        Ok(self.wrap(self.readers.begin().await?))
+    }
+
+    /// Waits its turn. Never hold the result across a call to a provider or the cluster.
+    pub async fn write(&self) -> Result<Tx> {
+        Ok(self.wrap(self.writer.begin_with("BEGIN IMMEDIATE").await?))
+    }
+
+    fn wrap(&self, sql: Transaction<'static, Sqlite>) -> Tx {
+        Tx { sql, new_events: self.new_events.clone(), events: Vec::new() }
+    }
+
+    /// Changes after each commit that added events.
+    pub fn watch_events(&self) -> watch::Receiver<()> {
+        self.new_events.subscribe()
+    }
+
+    pub async fn close(&self) {
+        self.readers.close().await;
+        self.writer.close().await;
+    }
+}
+
+impl Tx {
+    pub async fn commit(self) -> Result<()> {
+        self.sql.commit().await?;
+        self.events.iter().for_each(events::log);
+        if !self.events.is_empty() {
+            self.new_events.send_replace(());
+        }
+        Ok(())
+    }
+}
+
+fn unwrap_all<T>(docs: Vec<Json<T>>) -> Vec<T> {
+    docs.into_iter().map(|doc| doc.0).collect()
+}

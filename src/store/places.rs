@@ -1,0 +1,50 @@
+//! What is remembered of the installation, its zones and its cluster.
+
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::types::Json;
+
+use super::{Result, Tx};
+use crate::model::{Installation, Place, ZoneName, ZoneRecord};
+
+impl Tx {
+    pub async fn installation(&mut self) -> Result<Option<Installation>> {
+        self.setting("installation").await
+    }
+
+    pub async fn save_installation(&mut self, installation: &Installation) -> Result<()> {
+        self.save_setting("installation", installation).await
+    }
+
+    pub async fn cluster_place(&mut self) -> Result<Option<Place>> {
+        self.setting("cluster").await
+    }
+
+    pub async fn save_cluster_place(&mut self, place: &Place) -> Result<()> {
+        self.save_setting("cluster", place).await
+    }
+
+    pub async fn zone(&mut self, name: &ZoneName) -> Result<ZoneRecord> {
+        let query = sqlx::query_scalar("SELECT doc FROM zones WHERE name = ?").bind(name.as_str());
+        Ok(query.fetch_optional(&mut *self.sql).await?.map(|Json(zone)| zone).unwrap_or_default())
+    }
+
+    pub async fn save_zone(&mut self, name: &ZoneName, zone: &ZoneRecord) -> Result<()> {
+        let query = sqlx::query("REPLACE INTO zones (name, doc) VALUES (?, ?)");
+        query.bind(name.as_str()).bind(Json(zone)).execute(&mut *self.sql).await?;
+        Ok(())
+    }
+
+    async fn setting<T: DeserializeOwned + Send + Unpin + 'static>(
+        &mut self,
+        key: &str,
+    ) -> Result<Option<T>> {
+        let query = sqlx::query_scalar("SELECT doc FROM settings WHERE key = ?").bind(key);
+        Ok(query.fetch_optional(&mut *self.sql).await?.map(|Json(value)| value))
+    }
+
+    async fn save_setting(&mut self, key: &str, value: &(impl Serialize + Sync)) -> Result<()> {
+        let query = sqlx::query("REPLACE INTO settings (key, doc) VALUES (?, ?)");
+        query.bind(key).bind(Json(value)).execute(&mut *self.sql).await?;
+        Ok(())
+    }
+}

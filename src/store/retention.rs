@@ -1,0 +1,22 @@
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Result, Tx};
+
+const REPLIES_KEPT: Duration = Duration::from_hours(24);
+
+impl Tx {
+    /// Drops events and deleted VMs older than `history`, ended sessions and old replies.
+    pub async fn prune(&mut self, history: Duration, now: Timestamp) -> Result<()> {
+        for (sql, cutoff) in [
+            ("DELETE FROM events WHERE time < ?", now - history),
+            ("DELETE FROM vms WHERE phase = 'Deleted' AND phase_since < ?", now - history),
+            ("DELETE FROM sessions WHERE expires < ?", now),
+            ("DELETE FROM replies WHERE time < ?", now - REPLIES_KEPT),
+        ] {
+            sqlx::query(sql).bind(cutoff.as_millisecond()).execute(&mut *self.sql).await?;
+        }
+        Ok(())
+    }
+}

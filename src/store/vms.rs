@@ -1,0 +1,120 @@
+use std::collections::HashSet;
+
+use sqlx::{QueryBuilder, types::Json};
+
+use super::{Result, Tx, unwrap_all};
+use crate::model::*;
+
+#[derive(Clone, Debug, Default)]
+pub struct VmFilter {
+    pub group: Option<GroupName>,
+    /// Without one, every phase but `Deleted`.
+    pub phase: Option<Phase>,
+    pub provider_id: Option<String>,
+}
+
+impl Tx {
+    pub async fn vm(&mut self, name: &VmName) -> Result<Option<Vm>> {
+        let query = sqlx::query_scalar("SELECT doc FROM vms WHERE name = ?").bind(name.as_str());
+        Ok(query.fetch_optional(&mut *self.sql).await?.map(|Json(vm)| vm))
+    }
+
+    pub async fn vm_with_provider_id(&mut self, id: &str) -> Result<Option<Vm>> {
+        let query = sqlx::query_scalar("SELECT doc FROM vms WHERE provider_id = ?").bind(id);
+        Ok(query.fetch_optional(&mut *self.sql).await?.map(|Json(vm)| vm))
+    }
+
+    /// By name.
+    pub async fn vms(&mut self, filter: &VmFilter, after: &str, limit: u32) -> Result<Vec<Vm>> {
+        let mut query = QueryBuilder::new("SELECT doc FROM vms WHERE name > ");
+        query.push_bind(after);
+        match filter.phase {
+            Some(phase) => query.push(" AND phase = ").push_bind(phase.to_string()),
+            None => query.push(" AND phase != 'Deleted'"),
+        };
+        if let Some(group) = &filter.group {
+            query.push(" AND group_name = ").push_bind(group.as_str());
+        }
+        if let Some(id) = &filter.provider_id {
+            query.push(" AND provider_id = ").push_bind(id);
+        }
+        query.push(" ORDER BY name LIMIT ").push_bind(limit);
+        Ok(unwrap_all(query.build_query_scalar().fetch_all(&mut *self.sql).await?))
+    }
+
+    /// A group's VMs that are not `Deleted`.
+    pub async fn live_vms(&mut self, group: &GroupName) -> Result<Vec<Vm>> {
+        self.vms(&VmFilter { group: Some(group.clone()), ..VmFilter::default() }, "", u32::MAX).await
+    }
+
+    /// Newest first, whether or not they are gone by now.
+    pub async fn failed_vms(&mut self, group: &GroupName, limit: u32) -> Result<Vec<Vm>> {
+        let sql = "SELECT doc FROM vms WHERE group_name = ? AND doc ->> '$.failure' IS NOT NULL
+                   ORDER BY phase_since DESC LIMIT ?";
+        Ok(unwrap_all(
+            sqlx::query_scalar(sql).bind(group.as_str()).bind(limit).fetch_all(&mut *self.sql).await?,
+        ))
+    }
+
+    /// Stores what differs between `before` and `after`, which is the same list with new VMs at its end.
+    pub async fn save_vms(&mut self, before: &[Vm], after: &[Vm]) -> Result<()> {
+        const INSERT: &str = "INSERT INTO vms (zone, phase, phase_since, provider_id, holds_machine, cpus, memory,
+                              static_address, doc, group_name, name) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        const UPDATE: &str = "UPDATE vms SET zone = ?, phase = ?, phase_since = ?, provider_id = ?, holds_machine = ?,
+                              cpus = ?, memory = ?, static_address = ?, doc = ? WHERE group_name = ? AND name = ?";
+        for (index, vm) in after.iter().enumerate().filter(|(index, vm)| before.get(*index) != Some(vm)) {
+            // A plain INSERT, so that a name that was ever used is refused.
+            sqlx::query(if index < before.len() { UPDATE } else { INSERT })
+                .bind(vm.zone.as_str())
+                .bind(vm.phase.to_string())
+                .bind(vm.phase_since.as_millisecond())
+                .bind(&vm.provider_id)
+                .bind(vm.holds_machine)
+                .bind(vm.totals().cpus.cast_signed())
+                .bind(vm.totals().memory.0.cast_signed())
+                .bind(vm.static_address.map(|address| address.to_string()))
+                .bind(Json(vm))
+                .bind(vm.group.as_str())
+                .bind(vm.name.as_str())
+                .execute(&mut *self.sql)
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn fleet(&mut self) -> Result<Fleet> {
+        let sql = "SELECT zone, phase, count(*), sum(cpus), sum(memory) FROM vms WHERE holds_machine = 1
+                   GROUP BY zone, phase";
+        let rows: Vec<(String, String, u64, u64, u64)> =
+            sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
+        let mut fleet = Fleet::default();
+        for (zone, phase, nodes, cpus, memory) in rows {
+            let totals = Totals { nodes, cpus, memory: Bytes(memory) };
+            let phase = phase.parse().map_err(|error| sqlx::Error::Decode(Box::new(error)))?;
+            fleet.add(zone.into(), phase, totals);
+        }
+        let sql = "SELECT static_address FROM vms WHERE static_address IS NOT NULL";
+        let addresses: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *self.sql).await?;
+        fleet.static_addresses = addresses.iter().filter_map(|address| address.parse().ok()).collect();
+        Ok(fleet)
+    }
+
+    /// The VMs, in any zone, whose machine exists or may come to exist.
+    pub async fn machine_holders(&mut self) -> Result<HashSet<VmName>> {
+        let query = sqlx::query_scalar("SELECT name FROM vms WHERE holds_machine = 1");
+        let names: Vec<String> = query.fetch_all(&mut *self.sql).await?;
+        Ok(names.into_iter().map(VmName::from).collect())
+    }
+
+    pub async fn log(&mut self, vm: &VmName) -> Result<String> {
+        let query = sqlx::query_scalar("SELECT log FROM vm_logs WHERE vm = ?").bind(vm.as_str());
+        Ok(query.fetch_optional(&mut *self.sql).await?.unwrap_or_default())
+    }
+
+    pub async fn save_log(&mut self, vm: &VmName, log: &str) -> Result<()> {
+        let sql = "INSERT INTO vm_logs (vm, log) VALUES (?, ?)
+                   ON CONFLICT (vm) DO UPDATE SET log = excluded.log WHERE excluded.log NOT IN (log, '')";
+        sqlx::query(sql).bind(vm.as_str()).bind(log).execute(&mut *self.sql).await?;
+        Ok(())
+    }
+}
