@@ -40,7 +40,7 @@ async fn main() -> ExitCode {
         .with_ansi(colours)
         .with_writer(std::io::stderr)
         .init();
-    rustls::crypto::ring::default_provider().install_default().expect("nothing has used TLS yet");
+    rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has used TLS yet");
     match run(command).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -1,6 +1,7 @@
 use anyhow::{Context, ensure};
 use rustls::{
     ServerConfig,
+    crypto::aws_lc_rs,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
@@ -14,6 +15,8 @@ pub fn server_config(tls: &Tls) -> anyhow::Result<ServerConfig> {
     let key = PrivateKeyDer::from_pem_file(&tls.key_file).with_context(|| {
         format!("tls.key_file: cannot read a PEM private key from {}", tls.key_file.display())
     })?;
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+    let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    let config =
+        builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key);
     config.context("tls.key_file does not go with tls.cert_file")
 }

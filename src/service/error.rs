@@ -6,7 +6,7 @@ use crate::{
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a request was refused. A variant's name is the stable `code` of the API's problem.
-#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Error {
     #[error("send a valid token as `Authorization: Bearer TOKEN`")]
     Unauthorized,

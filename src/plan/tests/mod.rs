@@ -1,0 +1,120 @@
+mod rig;
+
+use rig::Rig;
+
+use super::Action;
+use crate::model::*;
+
+fn down() -> Reach {
+    Reach::Down(FailureCode::ZoneUnreachable.because("as the test asked"))
+}
+
+#[test]
+fn zones_stay_even_growing_and_shrinking() {
+    let mut rig = Rig::ready(&["a", "b", "c"], 8);
+    assert_eq!(rig.per_zone(), [3, 3, 2]);
+    rig.group.target = 3;
+    rig.run(30);
+    assert_eq!(rig.per_zone(), [1, 1, 1]);
+}
+
+#[test]
+fn launches_run_in_parallel_up_to_the_zones_limit() {
+    let mut rig = Rig::new(&["a", "b"], 10);
+    rig.tick();
+    assert_eq!(rig.in_phase(Phase::Launching), 4);
+    assert_eq!(rig.waits().iter().filter(|reason| **reason == WaitReason::LaunchQueued).count(), 6);
+}
+
+#[test]
+fn the_pause_between_failed_launches_doubles_up_to_its_cap() {
+    let mut rig = Rig::new(&["a"], 1);
+    rig.launch_fault = Some(FailureCode::ProviderFailed);
+    rig.run(2600);
+    let times = |reason: &str| -> Vec<_> {
+        rig.events.iter().filter(|e| e.reason == reason).map(|e| e.time.as_second()).collect()
+    };
+    let pauses: Vec<_> = times("ProviderFailed")
+        .iter()
+        .zip(&times("Launching")[1..])
+        .map(|(failed, next)| next - failed)
+        .collect();
+    assert_eq!(pauses, [10, 20, 40, 80, 160, 320, 600, 600, 600]);
+}
+
+#[test]
+fn a_guest_that_never_reports_is_given_up_at_its_deadline() {
+    let mut rig = Rig::new(&["a"], 1);
+    rig.joins_hang = true;
+    rig.run(15 * 60);
+    assert_eq!(rig.in_phase(Phase::Booting), 1);
+    rig.run(8);
+    assert_eq!(rig.vms[0].failure.as_ref().unwrap().code, FailureCode::BootTimeout);
+    assert_eq!(rig.per_zone(), [0]);
+}
+
+#[test]
+fn a_removal_goes_in_order() {
+    let mut rig = Rig::ready(&["a"], 1);
+    rig.group.target = 0;
+    rig.run(30);
+    let calls: Vec<_> = rig.calls.iter().map(|(_, action)| action.to_string()).collect();
+    assert_eq!(calls, ["Drain", "ShutDown", "DeleteMachine", "DeleteNode"]);
+}
+
+#[test]
+fn no_deadline_ends_a_blocked_drain() {
+    let mut rig = Rig::ready(&["a"], 1);
+    (rig.group.target, rig.drains_blocked) = (0, true);
+    rig.run(7200);
+    assert_eq!((rig.waits(), rig.calls_of(&Action::ShutDown)), (vec![WaitReason::DrainBlocked], 0));
+}
+
+#[test]
+fn an_empty_node_goes_before_a_busy_one() {
+    let mut rig = Rig::ready(&["a"], 3);
+    let names = rig.names();
+    for busy in [&names[0], &names[2]] {
+        rig.cluster.put_workload(Workload { name: "a/b".into(), node: busy.clone() });
+    }
+    rig.group.target = 2;
+    rig.run(30);
+    assert_eq!(rig.names(), [names[0].clone(), names[2].clone()]);
+}
+
+#[test]
+fn nothing_is_lost_while_a_zone_or_the_cluster_is_away() {
+    for cluster_is_away in [true, false] {
+        let mut rig = Rig::ready(&["a"], 2);
+        let names = rig.names();
+        rig.set_power(&names[0], None);
+        *if cluster_is_away {
+            &mut rig.cluster.reach
+        } else {
+            &mut rig.zones.get_mut(&"a".into()).unwrap().reach
+        } = down();
+        rig.run(7200);
+        assert_eq!((rig.names(), rig.calls), (names, vec![]));
+    }
+}
+
+#[test]
+fn when_many_machines_vanish_at_once_none_is_replaced() {
+    let mut rig = Rig::ready(&["a"], 5);
+    let names = rig.names();
+    names[..3].iter().for_each(|name| rig.set_power(name, None));
+    rig.run(3600);
+    assert_eq!((rig.names(), rig.waits()), (names, vec![WaitReason::RepairPaused; 3]));
+}
+
+#[test]
+fn an_orphan_goes_after_its_grace_unless_it_has_a_node() {
+    let rig = Rig::ready(&["a"], 1);
+    let (unclaimed, grace) = (vec![rig.names().remove(0), "lost".into()], rig.catalog.timeouts.orphan_grace);
+    let first = super::sweep(&[], unclaimed.clone(), &rig.cluster, grace, rig.now);
+    assert!(first.delete.is_empty());
+    let later =
+        |cluster| super::sweep(&first.orphans, unclaimed.clone(), cluster, grace, rig.now + grace).delete;
+    assert_eq!(later(&rig.cluster), ["lost".into()]);
+    assert!(later(&ClusterState { reach: down(), ..ClusterState::default() }).is_empty());
+}

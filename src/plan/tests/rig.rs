@@ -1,0 +1,195 @@
+//! A world in memory for the planner: a clock, machines, Nodes, and calls that take one tick.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::Path,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use crate::{config::Config, model::*, plan::*};
+
+pub struct Rig {
+    pub now: Timestamp,
+    pub catalog: Catalog,
+    pub cluster: ClusterState,
+    pub zones: BTreeMap<ZoneName, ZoneState>,
+    pub group: Group,
+    pub vms: Vec<Vm>,
+    pub events: Vec<Event>,
+    /// Every call so far.
+    pub calls: Vec<(VmName, Action)>,
+    /// Guests that are switched on do not register.
+    pub joins_hang: bool,
+    pub drains_blocked: bool,
+    pub launch_fault: Option<FailureCode>,
+    outcomes: Vec<Outcome>,
+    names_given: u128,
+}
+
+impl Rig {
+    pub fn new(zones: &[&str], target: u32) -> Self {
+        let tables: String = zones
+            .iter()
+            .map(|zone| format!("zones.{zone} = {{provider = 'sim', max_launches = 2}}\n"))
+            .collect();
+        let text = format!("machine_types.small = {{cpus = 1, memory = '1Gi', disk = '1Gi'}}\n{tables}");
+        let now = Timestamp::from_second(1_000_000).unwrap();
+        let definition = Definition {
+            name: "web".into(),
+            machine_type: "small".into(),
+            zones: zones.iter().map(|zone| (*zone).into()).collect(),
+            max_size: 100,
+            ..Definition::default()
+        };
+        let join = Ok(JoinTarget { endpoint: "api:6443".into(), ca_pins: vec![] });
+        let info = ClusterInfo { identity: "cluster".into(), version: "1.34.0".parse().unwrap(), join };
+        Self {
+            now,
+            catalog: Config::parse(&text, Path::new("/")).unwrap().catalog,
+            cluster: ClusterState { reach: Reach::Up, info: Some(info), ..ClusterState::default() },
+            zones: zones
+                .iter()
+                .map(|zone| ((*zone).into(), ZoneState { reach: Reach::Up, ..ZoneState::default() }))
+                .collect(),
+            group: Group { target, ..Group::new(definition, now) },
+            vms: vec![],
+            events: vec![],
+            calls: vec![],
+            joins_hang: false,
+            drains_blocked: false,
+            launch_fault: None,
+            outcomes: vec![],
+            names_given: 0,
+        }
+    }
+
+    pub fn ready(zones: &[&str], target: u32) -> Self {
+        let mut rig = Self::new(zones, target);
+        rig.run(60);
+        assert_eq!(rig.in_phase(Phase::Ready), target);
+        rig.calls.clear();
+        rig
+    }
+
+    pub fn run(&mut self, seconds: u32) {
+        (0..seconds).for_each(|_| self.tick());
+    }
+
+    pub fn tick(&mut self) {
+        self.now += Duration::from_secs(1);
+        self.zones.values_mut().filter(|zone| zone.reach.is_up()).for_each(|zone| zone.listed_at = self.now);
+        let mut fleet = Fleet::default();
+        for vm in self.vms.iter().filter(|vm| vm.holds_machine) {
+            fleet.add(vm.zone.clone(), vm.phase, vm.totals());
+        }
+        let busy = HashSet::new();
+        let world = World {
+            now: self.now,
+            catalog: &self.catalog,
+            cluster: &self.cluster,
+            zones: &self.zones,
+            busy: &busy,
+        };
+        let mut new_name = || {
+            self.names_given += 1;
+            VmName::generate(&"web".into(), &"bcdfgh".into(), self.names_given)
+        };
+        let plan = plan_group(&world, fleet, &mut self.group, &mut self.vms, &self.outcomes, &mut new_name);
+        self.vms.retain(|vm| vm.phase != Phase::Deleted);
+        self.events.extend(plan.events);
+        self.register_guests();
+        self.outcomes = plan.actions.iter().map(|(vm, action)| self.call(vm, action)).collect();
+        self.calls.extend(plan.actions);
+    }
+
+    fn register_guests(&mut self) {
+        for vm in self.vms.iter().filter(|vm| vm.phase == Phase::Booting && !self.joins_hang) {
+            if self.zones[&vm.zone]
+                .inventory
+                .machines
+                .get(&vm.name)
+                .is_some_and(|machine| machine.power == Power::Running)
+            {
+                let Registration { provider_id, labels, taints } = vm.registration();
+                let node = Node {
+                    name: vm.name.clone(),
+                    provider_id: Some(provider_id),
+                    ready: Verdict::holds("KubeletReady"),
+                    cordoned: false,
+                    labels,
+                    taints,
+                    resources: [].into(),
+                    address: None,
+                };
+                self.cluster.nodes.insert(vm.name.clone(), node);
+            }
+        }
+    }
+
+    fn call(&mut self, name: &VmName, action: &Action) -> Outcome {
+        let mut result = Ok(Reply::Done);
+        match action {
+            Action::Launch => match self.launch_fault {
+                Some(code) => result = Err(code.because("as the test asked")),
+                None => self.set_power(name, Some(Power::Running)),
+            },
+            Action::ShutDown => self.set_power(name, Some(Power::Off)),
+            Action::DeleteMachine => self.set_power(name, None),
+            Action::DeleteNode => drop(self.cluster.nodes.remove(name)),
+            Action::EditNode(edit) => {
+                self.cluster.nodes.get_mut(name).into_iter().for_each(|node| edit.apply(node))
+            }
+            Action::Drain { force } => {
+                self.cluster.nodes.get_mut(name).into_iter().for_each(|node| node.cordoned = true);
+                let blocked = (self.drains_blocked && !force).then(|| "pod a/b is held".to_owned());
+                result = Ok(Reply::Drain(DrainProgress {
+                    blocked: blocked.into_iter().collect(),
+                    ..Default::default()
+                }));
+            }
+            Action::ReadLog => result = Ok(Reply::Log(GuestReport::default())),
+            Action::CreateToken { .. } | Action::DeleteToken => {}
+        }
+        Outcome { vm: name.clone(), action: action.clone(), result }
+    }
+
+    /// `None` removes the machine. The Node follows.
+    pub fn set_power(&mut self, name: &VmName, power: Option<Power>) {
+        let zone = &self.vms.iter().find(|vm| vm.name == *name).unwrap().zone;
+        let machines = &mut self.zones.get_mut(zone).unwrap().inventory.machines;
+        match power {
+            Some(power) => machines.insert(name.clone(), Machine { power, address: None }),
+            None => machines.remove(name),
+        };
+        if let Some(node) = self.cluster.nodes.get_mut(name) {
+            let runs = power == Some(Power::Running);
+            node.ready = if runs {
+                Verdict::holds("KubeletReady")
+            } else {
+                Verdict::unknown("Silent", "no heartbeat")
+            };
+        }
+    }
+
+    pub fn in_phase(&self, phase: Phase) -> u32 {
+        count(&self.vms, |vm| vm.phase == phase)
+    }
+
+    pub fn names(&self) -> Vec<VmName> {
+        self.vms.iter().map(|vm| vm.name.clone()).collect()
+    }
+
+    pub fn per_zone(&self) -> Vec<usize> {
+        self.zones.values().map(|zone| zone.inventory.machines.len()).collect()
+    }
+
+    pub fn calls_of(&self, wanted: &Action) -> usize {
+        self.calls.iter().filter(|(_, action)| action == wanted).count()
+    }
+
+    pub fn waits(&self) -> Vec<WaitReason> {
+        self.vms.iter().filter_map(|vm| Some(vm.wait.as_ref()?.reason)).collect()
+    }
+}

@@ -1,0 +1,19 @@
+//! A real control plane, with simulated machines. Run by `scripts/test`.
+
+mod drains;
+mod joins;
+#[path = "../support/mod.rs"]
+mod support;
+
+use support::*;
+
+fn herd(zone_a: &str, more: &str) -> Herd {
+    Herd::start(&format!("{}{}{more}", lab::cluster(), sim_zone("a", zone_a)))
+}
+
+/// Deletes the group and checks that the cluster holds nothing of it.
+fn remove(herd: &Herd, group: &str) {
+    herd.request("DELETE", &format!("/node-groups/{group}?force=true")).reply().ok();
+    until("the group to go", || herd.list("/node-groups").is_empty());
+    assert_eq!(lab::traces(&format!("{group}-")), [""; 0]);
+}

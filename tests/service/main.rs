@@ -1,0 +1,12 @@
+//! The whole binary over HTTP, on simulated zones and a simulated cluster.
+
+mod access;
+mod dashboard;
+mod documents;
+mod groups;
+mod launching;
+mod protocol;
+mod restarts;
+mod sizes;
+#[path = "../support/mod.rs"]
+mod support;

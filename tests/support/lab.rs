@@ -1,0 +1,141 @@
+//! The lab's cluster and libvirt host, seen through kubectl and virsh rather than through nodeherd.
+
+use std::{
+    io::Write,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use super::{Value, json, text};
+
+/// Fails outside a lab, so that no test can reach a real cluster or host.
+pub fn dir() -> PathBuf {
+    let dir =
+        std::fs::read_to_string("/run/nodeherd-lab").expect("this test needs the lab; run scripts/test");
+    dir.trim().into()
+}
+
+pub fn has_vms() -> bool {
+    std::env::var_os("NODEHERD_LAB_DIR").is_some_and(|dir| PathBuf::from(dir).join("node").exists())
+}
+
+/// The `[cluster]` table.
+pub fn cluster() -> String {
+    format!("\n[cluster]\nkubeconfig = '{}'\n", dir().join("kubeconfig").display())
+}
+
+pub fn try_run(program: &str, args: &[&str], input: &str) -> Result<String, String> {
+    dir();
+    let mut command = Command::new(program);
+    let mut child = command
+        .args(args)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let read = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
+    if output.status.success() { Ok(read(&output.stdout)) } else { Err(read(&output.stderr)) }
+}
+
+#[track_caller]
+fn run(program: &str, words: &str) -> String {
+    try_run(program, &words.split(' ').collect::<Vec<_>>(), "")
+        .unwrap_or_else(|error| panic!("{program} {words}: {error}"))
+}
+
+#[track_caller]
+pub fn kubectl(words: &str) -> String {
+    run("kubectl", words)
+}
+
+#[track_caller]
+pub fn virsh(words: &str) -> String {
+    run("virsh", &format!("--quiet {words}"))
+}
+
+pub fn service(words: &str) {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/lab");
+    dir();
+    assert!(Command::new(script).arg("service").args(words.split(' ')).status().unwrap().success());
+}
+
+pub fn apply(object: Value) {
+    try_run("kubectl", &["apply", "-f", "-"], &object.to_string()).unwrap();
+}
+
+#[track_caller]
+pub fn object(words: &str) -> Value {
+    serde_json::from_str(&kubectl(&format!("get {words} -o json"))).unwrap()
+}
+
+pub fn objects(words: &str) -> Vec<Value> {
+    object(words)["items"].as_array().unwrap().clone()
+}
+
+/// A workload of this `kind` whose pods run only in `group`.
+pub fn workload(kind: &str, app: &str, group: &str) -> Value {
+    json!({
+        "apiVersion": "apps/v1", "kind": kind, "metadata": {"name": app},
+        "spec": {
+            "selector": {"matchLabels": {"app": app}},
+            "template": {
+                "metadata": {"labels": {"app": app}},
+                "spec": {
+                    "nodeSelector": {"nodeherd.io/group": group},
+                    "tolerations": [{"key": "dedicated", "operator": "Exists"}],
+                    "terminationGracePeriodSeconds": 1,
+                    "containers": [{"name": "main", "image": "lab.local/sleep:1", "imagePullPolicy": "Never"}],
+                },
+            },
+        },
+    })
+}
+
+pub fn budget(app: &str, min_available: u32) -> Value {
+    json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": format!("{app}-budget")},
+           "spec": {"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}}})
+}
+
+/// The nodes on which pods of `app` are running.
+pub fn running_on(app: &str) -> Vec<String> {
+    let pods = objects(&format!("pods -l app={app}"));
+    let is_running =
+        |pod: &&Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
+    pods.iter().filter(is_running).map(|pod| text(&pod["spec"]["nodeName"])).collect()
+}
+
+/// Each Node, token, domain and volume whose VM's name starts with `prefix`.
+pub fn traces(prefix: &str) -> Vec<String> {
+    let mut listings = vec![
+        ("node", kubectl("get nodes -o jsonpath={.items[*].metadata.name}")),
+        (
+            "token",
+            kubectl(r"-n kube-system get secrets -o jsonpath={.items[*].metadata.labels.nodeherd\.io/vm}"),
+        ),
+    ];
+    if has_vms() {
+        listings
+            .extend([("domain", virsh("list --all --name")), ("file", run("ls", "/var/lib/libvirt/images"))]);
+    }
+    let ours = |(kind, listing): &(&str, String)| -> Vec<String> {
+        listing
+            .split_whitespace()
+            .filter(|name| name.starts_with(prefix))
+            .map(|name| format!("{kind} {name}"))
+            .collect()
+    };
+    listings.iter().flat_map(ours).collect()
+}
+
+/// Zone `a` on the lab's libvirt.
+pub fn libvirt_zone(more: &str) -> String {
+    let image = if more.contains("image =") { "" } else { "image = 'node.qcow2'" };
+    format!("{}\n[zones.a]\nprovider = 'libvirt'\n{image}\n{more}\n", cluster())
+}
+
+pub fn guest_listener(port: u16) -> String {
+    format!("\n[guest]\nlisten = '192.168.122.1:{port}'\n")
+}

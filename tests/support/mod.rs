@@ -1,0 +1,365 @@
+//! Runs the real binary and talks to it over HTTP.
+#![allow(dead_code, reason = "each test program uses its own share")]
+
+pub mod lab;
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Child, Command, Output, Stdio},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use reqwest::{
+    blocking::{Client, RequestBuilder},
+    header::HeaderMap,
+};
+pub use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const TOKEN: &str = "test-admin-token";
+
+pub const MACHINE_TYPES: &str = "
+[machine_types]
+small = { cpus = 1, memory = '1Gi', disk = '4Gi', price_per_hour = 0.01 }
+large = { cpus = 4, memory = '4Gi', disk = '8Gi' }
+";
+
+pub const SIMULATED: &str = "\n[cluster]\nsimulated = true\n";
+
+/// A zone of simulated machines. `more` holds further keys, or replaces the short boot time.
+pub fn sim_zone(name: &str, more: &str) -> String {
+    let boot_time = if more.contains("boot_time") { "" } else { "boot_time = '50ms'" };
+    format!("\n[zones.{name}]\nprovider = 'sim'\npoll_interval = '50ms'\n{boot_time}\n{more}\n")
+}
+
+pub struct Herd {
+    pub dir: TempDir,
+    pub url: String,
+    pub environment: Vec<(String, String)>,
+    child: Option<Child>,
+    client: Client,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+    pub json: Value,
+}
+
+pub fn client() -> reqwest::blocking::ClientBuilder {
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none())
+}
+
+impl Herd {
+    /// Zones `a` and `b` on a simulated cluster, with `more` tables.
+    pub fn simulated(more: &str) -> Self {
+        Self::start(&format!("{SIMULATED}{}{}{more}", sim_zone("a", ""), sim_zone("b", "")))
+    }
+
+    pub fn start(tables: &str) -> Self {
+        let mut herd = Self::prepare(tables);
+        herd.run();
+        herd
+    }
+
+    pub fn prepare(tables: &str) -> Self {
+        let herd = Self {
+            dir: tempfile::tempdir().unwrap(),
+            url: String::new(),
+            environment: vec![("NODEHERD_TOKEN".into(), TOKEN.into())],
+            child: None,
+            client: client().build().unwrap(),
+        };
+        herd.configure(tables);
+        herd
+    }
+
+    pub fn configure(&self, tables: &str) {
+        let config = format!("listen = '127.0.0.1:0'\ndata_dir = 'data'\n{tables}\n{MACHINE_TYPES}");
+        fs::write(self.path("nodeherd.toml"), config).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_nodeherd"));
+        command.args(args).current_dir(&self.dir).env_remove("NODEHERD_TOKEN").envs(self.environment.clone());
+        command.env("NODEHERD_URL", &self.url).stdin(Stdio::null());
+        command
+    }
+
+    pub fn run(&mut self) {
+        self.run_with(&["serve", "--config", "nodeherd.toml"]);
+    }
+
+    pub fn run_with(&mut self, args: &[&str]) {
+        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
+        let mut command = self.command(args);
+        let child = self.child.insert(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
+        let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
+        let url = lines.find_map(|line| line.strip_prefix("Listening on ").map(String::from));
+        self.url = url.expect("nodeherd did not start");
+    }
+
+    /// Tries another start, which must fail, and gives its message.
+    pub fn refused_start(&self) -> String {
+        let mut command = self.command(&["serve", "--config", "nodeherd.toml"]);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let announced = BufReader::new(child.stdout.take().unwrap()).lines().next();
+        if announced.is_some() {
+            child.kill().unwrap();
+        }
+        let Output { status, stderr, .. } = child.wait_with_output().unwrap();
+        assert_eq!(status.code(), Some(1), "it should have refused to start");
+        String::from_utf8(stderr).unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+    }
+
+    pub fn stop(&mut self) {
+        assert!(Command::new("kill").arg(self.pid().to_string()).status().unwrap().success());
+        assert!(self.child.take().unwrap().wait().unwrap().success(), "SIGTERM should end it cleanly");
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+
+    /// Without a token, and from the top of the site.
+    pub fn anonymous(&self, method: &str, path: &str) -> RequestBuilder {
+        self.client.request(method.parse().unwrap(), format!("{}{path}", self.url))
+    }
+
+    pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
+        self.request_as(TOKEN, method, path)
+    }
+
+    pub fn request_as(&self, token: &str, method: &str, path: &str) -> RequestBuilder {
+        self.anonymous(method, &format!("/api/v1{path}")).bearer_auth(token)
+    }
+
+    pub fn send(&self, method: &str, path: &str, body: Value) -> Reply {
+        self.request(method, path).json(&body).reply()
+    }
+
+    pub fn get(&self, path: &str) -> Value {
+        self.request("GET", path).reply().ok()
+    }
+
+    pub fn list(&self, path: &str) -> Vec<Value> {
+        self.get(path)["items"].as_array().unwrap().clone()
+    }
+
+    pub fn page(&self, path: &str) -> String {
+        let reply = self.anonymous("GET", path).bearer_auth(TOKEN).reply();
+        assert_eq!(reply.status, 200, "{}", reply.text);
+        reply.text
+    }
+
+    pub fn token(&self, role: &str) -> String {
+        text(&self.send("POST", "/tokens", json!({"name": role, "role": role})).ok()["token"])
+    }
+
+    pub fn create(&self, name: &str, more: Value) -> Value {
+        self.send("POST", "/node-groups", group(name, more)).ok()
+    }
+
+    pub fn patch(&self, group: &str, patch: Value) -> Value {
+        self.send("PATCH", &format!("/node-groups/{group}"), patch).ok()
+    }
+
+    pub fn post(&self, path: &str) -> Value {
+        self.request("POST", path).reply().ok()
+    }
+
+    pub fn resize(&self, group: &str, size: u32) {
+        self.send("PUT", &format!("/node-groups/{group}/size"), json!({"size": size})).ok();
+    }
+
+    pub fn target(&self, group: &str) -> u64 {
+        self.get(&format!("/node-groups/{group}"))["status"]["targetSize"].as_u64().unwrap()
+    }
+
+    pub fn vms(&self, group: &str) -> Vec<Value> {
+        self.list(&format!("/vms?group={group}&limit=1000"))
+    }
+
+    pub fn vm(&self, name: &str) -> Value {
+        self.get(&format!("/vms/{name}"))
+    }
+
+    /// Waits until the group has exactly `count` VMs, all Ready.
+    pub fn settled(&self, group: &str, count: usize) -> Vec<Value> {
+        eventually(&format!("{count} Ready VMs in {group}"), || {
+            Some(self.vms(group))
+                .filter(|vms| vms.len() == count && vms.iter().all(|vm| vm["phase"] == "Ready"))
+        })
+    }
+
+    pub fn vm_in_phase(&self, name: &str, phase: &str) -> Value {
+        eventually(&format!("{name} to be {phase}"), || Some(self.vm(name)).filter(|vm| vm["phase"] == phase))
+    }
+
+    /// Waits for a VM of the group to be given up.
+    pub fn failed_vm(&self, group: &str) -> Value {
+        eventually("a VM to fail", || {
+            let events = self.list(&format!("/events?group={group}&limit=1000"));
+            let warned = events.iter().rev().filter(|event| event["type"] == "Warning");
+            warned
+                .filter_map(|event| Some(self.vm(event["vm"].as_str()?)))
+                .find(|vm| !vm["failure"].is_null())
+        })
+    }
+
+    pub fn has_event(&self, reason: &str) -> bool {
+        self.list("/events?limit=1000").iter().any(|event| event["reason"] == reason)
+    }
+
+    /// The names of the simulated machines in all zones.
+    pub fn machines(&self) -> Vec<String> {
+        let zones = fs::read_dir(self.path("data/sim")).unwrap();
+        let files = zones.flat_map(|zone| fs::read_dir(zone.unwrap().path()).unwrap());
+        let name = |file: fs::DirEntry| Some(file.file_name().to_str()?.strip_suffix(".json")?.to_owned());
+        let mut names: Vec<_> = files.filter_map(|file| name(file.unwrap())).collect();
+        names.sort();
+        names
+    }
+
+    pub fn machine_file(&self, vm: &Value) -> PathBuf {
+        self.path(&format!("data/sim/{}/{}.json", text(&vm["zone"]), name(vm)))
+    }
+}
+
+impl Drop for Herd {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("nodeherd's log ends:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+        }
+    }
+}
+
+pub trait Ask {
+    fn reply(self) -> Reply;
+}
+
+impl Ask for RequestBuilder {
+    fn reply(self) -> Reply {
+        let response = self.send().unwrap();
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let text = response.text().unwrap();
+        Reply { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text }
+    }
+}
+
+impl Reply {
+    #[track_caller]
+    pub fn ok(self) -> Value {
+        assert!((200..300).contains(&self.status), "{}: {}", self.status, self.text);
+        self.json
+    }
+
+    /// Checks that this is that problem, and gives its detail.
+    #[track_caller]
+    pub fn problem(&self, status: u16, code: &str) -> String {
+        assert_eq!((self.status, self.json["code"].as_str()), (status, Some(code)), "{}", self.text);
+        assert_eq!(self.header("content-type"), "application/problem+json");
+        text(&self.json["detail"])
+    }
+
+    /// Each fault as `field type`.
+    #[track_caller]
+    pub fn faults(&self) -> Vec<String> {
+        self.problem(422, "Invalid");
+        let errors = self.json["errors"].as_array().unwrap();
+        errors.iter().map(|fault| format!("{} {}", text(&fault["field"]), text(&fault["type"]))).collect()
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers[name].to_str().unwrap()
+    }
+}
+
+/// A definition in zone `a`, with `more` merged into it.
+pub fn group(name: &str, more: Value) -> Value {
+    let mut definition = json!({"name": name, "machineType": "small", "zones": ["a"], "maxSize": 10});
+    json_patch::merge(&mut definition, &more);
+    definition
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string")).into()
+}
+
+pub fn name(vm: &Value) -> String {
+    text(&vm["name"])
+}
+
+pub fn names(vms: &[Value]) -> Vec<String> {
+    vms.iter().map(name).collect()
+}
+
+pub fn time(value: &Value) -> jiff::Timestamp {
+    text(value).parse().unwrap()
+}
+
+#[track_caller]
+pub fn condition(conditions: &Value, kind: &str) -> Value {
+    conditions
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|condition| condition["type"] == kind)
+        .cloned()
+        .unwrap_or_default()
+}
+
+/// The deadline only keeps a broken test from hanging; an emulated VM needs minutes.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let patience = if lab::has_vms() { 600 } else { 90 };
+    let started = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(started.elapsed().as_secs() < patience, "gave up waiting for {what}");
+        sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(500)));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+/// For what must not happen.
+#[track_caller]
+pub fn throughout(seconds: f64, what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while started.elapsed().as_secs_f64() < seconds {
+        assert!(holds(), "no longer true: {what}");
+        sleep(Duration::from_millis(50));
+    }
+}

@@ -1,0 +1,59 @@
+use crate::{
+    joined, log, remove,
+    support::{lab::*, *},
+};
+
+#[test]
+fn a_guest_that_cannot_reach_nodeherd_joins_with_a_static_address() {
+    let mut herd = Herd::prepare(&format!(
+        "{}[guest]\nlisten = '127.0.0.1:0'\nurl = 'http://192.168.122.1:9'\n\
+         [bootstrap]\ncloud_init_file = 'base.yaml'\nenv = {{ API_KEY = 'hunter2-hunter2' }}\n\
+         pre_join = 'cat /run/layers; echo \"key is $API_KEY\"'",
+        libvirt_zone(
+            "addresses = { range = '192.168.122.120-192.168.122.125', prefix = 24, gateway = '192.168.122.1' }"
+        ),
+    ));
+    std::fs::write(herd.path("base.yaml"), "runcmd: ['printf base, >/run/layers']").unwrap();
+    herd.run();
+    let definition = json!({
+        "minSize": 1, "cloudInit": "runcmd: ['echo group >>/run/layers']", "kubeletArgs": {"max-pods": "42"},
+        "labels": {"tier": "web", "node-role.kubernetes.io/worker": ""},
+        "taints": [{"key": "dedicated", "value": "web", "effect": "NoSchedule"}],
+    });
+    herd.create("quiet", definition);
+    let vm = joined(&herd, "quiet");
+    assert_eq!(vm["address"], "192.168.122.120");
+    let log = log(&herd, &vm);
+    assert!(
+        log.contains("base,group") && log.contains("key is [redacted]") && !log.contains("hunter2"),
+        "{log}"
+    );
+
+    let node = object(&format!("node {}", name(&vm)));
+    assert_eq!(node["spec"]["providerID"], vm["providerId"]);
+    assert_eq!(node["status"]["capacity"]["pods"], "42");
+    assert_eq!(node["metadata"]["labels"]["node-role.kubernetes.io/worker"], "");
+    assert!(node["spec"]["taints"].as_array().unwrap().iter().any(|taint| taint["key"] == "dedicated"));
+    apply(workload("Deployment", "quiet", "quiet"));
+    until("the pod to run", || running_on("quiet") == [name(&vm)]);
+    remove(&herd, "quiet");
+}
+
+#[test]
+fn a_stock_image_installs_its_packages() {
+    // With no registry and no CNI DaemonSet in the lab, `pre_join` stands in for both.
+    let bootstrap = r#"
+[bootstrap]
+packages_url = "http://192.168.122.1:8090/k8s/core:/stable:/v{minor}/deb/"
+pre_join = "curl -fsS --create-dirs -o /etc/cni/net.d/10-lab.conflist http://192.168.122.1:8090/cni.conflist"
+"#;
+    let herd =
+        Herd::start(&format!("{}{}{bootstrap}", libvirt_zone("image = 'stock.qcow2'"), guest_listener(8101)));
+    herd.create("stock", json!({"minSize": 1}));
+    let vm = joined(&herd, "stock");
+    assert!(log(&herd, &vm).contains("installing containerd conntrack kubelet=1.34.*"));
+    for step in vm["steps"].as_array().unwrap().iter().filter(|step| step["name"] != "TlsBootstrap") {
+        assert!(step["state"] == "Done" && time(&step["startedAt"]) <= time(&step["finishedAt"]), "{step}");
+    }
+    remove(&herd, "stock");
+}
