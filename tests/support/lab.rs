@@ -4,6 +4,7 @@ use std::{
     io::Write,
     path::PathBuf,
     process::{Command, Stdio},
+    sync::LazyLock,
 };
 
 use super::{Value, json, text};
@@ -130,10 +131,21 @@ pub fn traces(prefix: &str) -> Vec<String> {
     listings.iter().flat_map(ours).collect()
 }
 
+/// The `[cluster]` table, with only the rights that the docs ask for.
+pub fn least_rights() -> &'static str {
+    static TABLE: LazyLock<String> = LazyLock::new(|| {
+        let (root, file) = (env!("CARGO_MANIFEST_DIR"), dir().join("least-rights"));
+        try_run("kubectl", &["apply", "-f", &format!("{root}/deploy/rbac.yaml")], "").unwrap();
+        std::fs::write(&file, try_run(&format!("{root}/scripts/kubeconfig"), &[], "").unwrap()).unwrap();
+        format!("\n[cluster]\nkubeconfig = '{}'\n", file.display())
+    });
+    &TABLE
+}
+
 /// Zone `a` on the lab's libvirt.
 pub fn libvirt_zone(more: &str) -> String {
     let image = if more.contains("image =") { "" } else { "image = 'node.qcow2'" };
-    format!("{}\n[zones.a]\nprovider = 'libvirt'\n{image}\n{more}\n", cluster())
+    format!("{}\n[zones.a]\nprovider = 'libvirt'\n{image}\n{more}\n", least_rights())
 }
 
 pub fn guest_listener(port: u16) -> String {

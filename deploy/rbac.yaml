@@ -1,0 +1,43 @@
+# The rights that nodeherd needs, for a service account. scripts/kubeconfig prints its kubeconfig.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: nodeherd, namespace: kube-system}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: nodeherd
+  namespace: kube-system
+  annotations: {kubernetes.io/service-account.name: nodeherd}
+type: kubernetes.io/service-account-token
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: nodeherd}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+  # Pods are deleted only in a forced drain.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # The namespace's UID tells this cluster from another.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: nodeherd}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeherd}
+subjects: [{kind: ServiceAccount, name: nodeherd, namespace: kube-system}]
+---
+# Bootstrap tokens are Secrets in kube-system.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: nodeherd, namespace: kube-system}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [create, get, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: nodeherd, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeherd}
+subjects: [{kind: ServiceAccount, name: nodeherd, namespace: kube-system}]
