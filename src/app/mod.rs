@@ -6,7 +6,7 @@ mod links;
 mod tls;
 
 use std::{
-    io::IsTerminal,
+    io::{IsTerminal, Write},
     net::{SocketAddr, TcpListener},
     sync::Arc,
     time::Duration,
@@ -156,15 +156,17 @@ fn url_of(address: SocketAddr, uses_tls: bool) -> String {
 }
 
 async fn announce(service: &Service, url: &str, admin_token: Option<&str>, mode: Mode) {
-    if mode == Mode::Demo {
-        println!("This is a demo: its zones and its cluster are simulated, and nothing is kept.");
-    }
-    println!("Listening on {url}");
-    // Anywhere else, the link would end up in a log.
-    if std::io::stdout().is_terminal()
+    let mut text = format!("Listening on {url}\n");
+    // Anywhere else, the link would end up in a log. The demo has nothing to protect.
+    if (mode == Mode::Demo || std::io::stdout().is_terminal())
         && let Some(token) = admin_token
         && let Ok(caller) = service.authenticate(token).await
     {
-        println!("Sign in, once: {url}/sign-in?code={}", service.new_sign_in_code(&caller));
+        text += &format!("Sign in, once: {url}/sign-in?code={}\n", service.new_sign_in_code(&caller));
     }
+    if mode == Mode::Demo {
+        text += "This is a demo: its zones and its cluster are simulated, and nothing is kept.\n";
+    }
+    // The service runs on if nobody reads this.
+    std::io::stdout().write_all(text.as_bytes()).ok();
 }

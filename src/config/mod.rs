@@ -124,6 +124,9 @@ impl Reader<'_> {
         for (name, limit) in file.timeouts.by_name() {
             self.check_duration(&format!("timeouts.{name}"), limit, Duration::from_millis(1));
         }
+        if file.timeouts.backoff > file.timeouts.max_backoff {
+            self.faults.add("timeouts.backoff", Invalid, "must be at most `timeouts.max_backoff`");
+        }
         if file.policy.max_unhealthy_percent > 100 {
             self.faults.add("policy.max_unhealthy_percent", Invalid, "must be at most 100");
         }

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
-use crate::model::{Fault, Faults};
+use crate::model::{Fault, Faults, in_plain_words};
 
 pub fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let place = |error: &toml::de::Error| {
@@ -19,7 +19,7 @@ pub fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, String> {
             }
             _ => message.replace("unknown field", "unknown key").replace("missing field", "missing key"),
         };
-        format!("{}: {key}: {message}", place(error.inner()))
+        format!("{}: {key}: {}", place(error.inner()), in_plain_words(&message))
     })
 }
 

@@ -47,10 +47,7 @@ impl Faults {
     }
 
     pub fn read<T: DeserializeOwned>(&mut self, field: &str, value: Value) -> Option<T> {
-        let explain = |error: serde_json::Error| {
-            error.to_string().replace("u32", "a whole number, 0 or more").replace("i64", "a whole number")
-        };
-        self.check(field, T::deserialize(value).map_err(explain))
+        self.check(field, T::deserialize(value).map_err(|error| in_plain_words(&error.to_string())))
     }
 
     /// Reads `value` as an object. Fields that `read` leaves are unknown, and so faults.
@@ -205,4 +202,20 @@ where
     }
 
     deserializer.deserialize_str(Text(expected, PhantomData))
+}
+
+/// Rewords what serde says that it expected.
+pub fn in_plain_words(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once("expected ") else { return message.into() };
+    let expected = match expected {
+        "u8" => "a whole number from 0 to 255, without quotes",
+        "u32" | "u64" => "a whole number, 0 or more, without quotes",
+        "i64" => "a whole number, without quotes",
+        "f64" => "a number, without quotes",
+        "a string" => "text; put it in quotes",
+        "a sequence" => "a list",
+        "a duration" => "a duration in quotes, such as \"90s\"",
+        other => other,
+    };
+    format!("{found}expected {expected}")
 }

@@ -206,7 +206,10 @@ impl<'a> Pass<'a> {
         }
         let usage = self.fleet.usage(name);
         if let Some(limit) = zone.max_memory.filter(|limit| usage.held.memory + machine.memory > *limit) {
-            return unusable(format!("is full: VMs hold {} of its max_memory of {limit}", usage.held.memory));
+            return unusable(format!(
+                "has no room for {}: VMs hold {} of its max_memory of {limit}",
+                machine.memory, usage.held.memory
+            ));
         }
         let free = state.inventory.free_memory.map(|free| free.saturating_sub(usage.launching.memory));
         if free.is_some_and(|free| free < machine.memory) {

@@ -15,7 +15,7 @@ fn check_same(what: &str, stored: Option<&Place>, found: &Place, vms: u64) -> Re
     match stored.filter(|stored| stored.identity != found.identity && vms > 0) {
         None => Ok(()),
         Some(stored) => Err(FailureCode::IdentityChanged.because(format!(
-            "{what} at {} is not the one that was at {}, where {vms} VMs still are",
+            "{what} at {} is not the one that was at {}, which still has VMs ({vms})",
             found.location, stored.location
         ))),
     }
@@ -31,9 +31,10 @@ impl Reconciler {
             let link = self
                 .zones
                 .get(name)
-                .with_context(|| format!("zones.{name} is missing, but {vms} VMs are in it"))?;
+                .with_context(|| format!("zones.{name} is missing, but it still has VMs ({vms})"))?;
             if let Some(was) = tx.zone(name).await?.place.filter(|place| place.location != link.location) {
-                let moved = || format!("zones.{name} has moved from {}, where {vms} VMs are", was.location);
+                let moved =
+                    || format!("zones.{name} has moved from {}, which still has VMs ({vms})", was.location);
                 let inventory = link.provider.list().await.with_context(moved)?;
                 self.accept_zone(name, link, &inventory.identity).await?;
             }
@@ -46,7 +47,12 @@ impl Reconciler {
             self.accept_cluster(&info.identity).await?;
         }
         for group in tx.all_groups().await? {
-            let Definition { name, machine_type, .. } = &group.definition;
+            let Definition { name, machine_type, zones, .. } = &group.definition;
+            for zone in zones.iter().filter(|zone| !self.zones.contains_key(zone)) {
+                tracing::warn!(
+                    "node group {name} lists zone {zone}, which is not configured; take it out of the group"
+                );
+            }
             let is_known = self.catalog.machine_types.contains_key(machine_type);
             ensure!(is_known, "machine_types.{machine_type} is missing, but node group {name} uses it");
         }

@@ -58,7 +58,7 @@ impl Service {
                 return Err(Error::TokenExists(token.name));
             }
             change.record(change.event("TokenCreated", format!("created token {name} with the role {role}")));
-            Ok((token, secret))
+            Ok((token, if request.dry_run { String::new() } else { secret }))
         })
         .await
     }

@@ -33,6 +33,14 @@ impl Service {
     pub async fn patch_group(&self, request: &Request, name: &GroupName, patch: Value) -> Result<Group> {
         self.change(request, Role::Admin, async |change| {
             let draft = change.load(name).await?;
+            if patch.as_object().is_some_and(|patch| patch.len() == 1 && patch.contains_key("status")) {
+                return Err(Faults::one(
+                    "status",
+                    FaultType::Forbidden,
+                    "cannot be set; to scale, PUT the group's /size",
+                )
+                .into());
+            }
             let mut body = serde_json::to_value(&draft.group.definition)?;
             json_patch::merge(&mut body, &patch);
             change.redefine(draft, body).await

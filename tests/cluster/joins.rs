@@ -55,7 +55,7 @@ fn a_missing_and_a_wrong_provider_id_each_have_their_failure() {
     for (group, id, code) in
         [("noid", json!(null), "ProviderIdMissing"), ("badid", json!("aws:///i-1"), "ProviderIdMismatch")]
     {
-        let herd = herd("boot_time = '1h'", "[timeouts]\nbackoff = '1h'");
+        let herd = herd("boot_time = '1h'", "[timeouts]\nbackoff = '10m'");
         herd.create(group, json!({"minSize": 1}));
         let vm = eventually("a VM to boot", || herd.list("/vms?phase=Booting").pop());
         apply(

@@ -13,7 +13,8 @@ fn each_kind_of_failure_names_its_cause_and_outlives_the_vm() {
         ("join", "KubeletExited", "KubeletStart"),
         ("ready", "NodeNeverReady", "NodeReady"),
     ] {
-        let herd = herd_with(&format!("fail = '{fail}'"), "[timeouts]\nnode_ready = '300ms'\nbackoff = '1h'");
+        let herd =
+            herd_with(&format!("fail = '{fail}'"), "[timeouts]\nnode_ready = '300ms'\nbackoff = '10m'");
         herd.create("web", json!({}));
         herd.resize("web", 1);
         let failed = herd.failed_vm("web");
@@ -31,7 +32,7 @@ fn each_kind_of_failure_names_its_cause_and_outlives_the_vm() {
 #[test]
 fn a_broken_or_full_zone_is_passed_over() {
     for (zone_a, in_a) in [("fail = 'launch'", 0), ("max_memory = '1Gi'", 1)] {
-        let herd = herd_with(zone_a, "[timeouts]\nbackoff = '1h'");
+        let herd = herd_with(zone_a, "[timeouts]\nbackoff = '10m'");
         herd.create("web", json!({"zones": ["a", "b"], "minSize": 4}));
         let ready =
             eventually("four nodes", || Some(herd.list("/vms?phase=Ready")).filter(|vms| vms.len() == 4));

@@ -45,7 +45,7 @@ fn a_kubelet_that_exits_is_named_with_its_journal() {
 
 #[test]
 fn what_the_host_refuses_or_stops_has_its_own_code() {
-    let herd = Herd::start(&format!("{}[timeouts]\nbackoff = '1h'", libvirt_zone("")));
+    let herd = Herd::start(&format!("{}[timeouts]\nbackoff = '10m'", libvirt_zone("")));
     herd.create("noimage", json!({"minSize": 1, "image": "missing.qcow2"}));
     assert_eq!(herd.failed_vm("noimage")["failure"]["code"], "ImageNotFound");
     remove(&herd, "noimage");

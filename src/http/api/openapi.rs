@@ -49,6 +49,12 @@ fn complete(path: &str, is_write: bool, operation: &mut Value) {
             operation["responses"][status] = json!({"description": description, "content": content});
         }
     }
+    let mut parameters = operation["parameters"].as_array().cloned().unwrap_or_default();
+    if path.contains("{name}") && !parameters.iter().any(|parameter| parameter["in"] == "path") {
+        parameters
+            .insert(0, json!({"name": "name", "in": "path", "required": true, "schema": {"type": "string"}}));
+        operation["parameters"] = parameters.into();
+    }
     if is_api {
         operation["security"] = json!([{"token": []}]);
     }
