@@ -29,7 +29,8 @@ pub struct SimGuests {
 
 enum Chore {
     Register(Box<SimMachine>),
-    Report(VmName, Verdict),
+    /// With the boot id.
+    Report(VmName, Verdict, String),
     RenewLease(VmName),
 }
 
@@ -47,6 +48,8 @@ pub fn node_of(machine: &SimMachine) -> Node {
         provider_id: Some(machine.registration.provider_id.clone()),
         ready: readiness(Some(machine)),
         cordoned: false,
+        is_protected: false,
+        boot_id: machine.started_at.to_string(),
         labels,
         taints: machine.registration.taints.clone(),
         resources: machine.machine.resources.clone(),
@@ -119,8 +122,12 @@ impl SimGuests {
         for name in known.iter().filter(|_| cluster.reach.is_up()) {
             let machine = machines.get(name);
             let ready = readiness(machine);
-            if cluster.nodes.get(name).is_some_and(|node| node.ready.status != ready.status) {
-                chores.push(Chore::Report(name.clone(), ready));
+            if let Some(node) = cluster.nodes.get(name) {
+                let booted = machine.filter(|machine| is_up(machine));
+                let boot_id = booted.map_or(node.boot_id.clone(), |machine| machine.started_at.to_string());
+                if node.ready.status != ready.status || node.boot_id != boot_id {
+                    chores.push(Chore::Report(name.clone(), ready, boot_id));
+                }
             }
             match machine.filter(|machine| is_up(machine) && machine.fault != Some(SimFault::Join)) {
                 Some(machine) if !machine.registered => {
@@ -137,7 +144,9 @@ impl SimGuests {
         let work = async {
             match chore {
                 Chore::Register(machine) => self.register(&machine).await,
-                Chore::Report(name, ready) => self.kubelet.report_ready(&name, &ready).await,
+                Chore::Report(name, ready, boot_id) => {
+                    self.kubelet.report_ready(&name, &ready, &boot_id).await
+                }
                 Chore::RenewLease(name) => self.kubelet.renew_lease(&name).await,
             }
         };

@@ -33,7 +33,7 @@
     <interface type="bridge">
       <source bridge="{{ bridge }}"/>
     {% endmatch %}
-      <mac address="{{ self.mac() }}"/>
+      <mac address="{{ name.mac_address() }}"/>
       <model type="virtio"/>
       {% if !kvm %}<driver name="qemu"/>{% endif %}
     </interface>

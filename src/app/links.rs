@@ -9,7 +9,7 @@ use crate::{
     config::{Backend, ClusterSource},
     model::{Catalog, InstallationId, ZoneName},
     observed::Observed,
-    provider::{Limited, Provider, libvirt::Libvirt, sim::Sim},
+    provider::{Limited, Provider, libvirt::Libvirt, multipass::Multipass, sim::Sim},
     reconcile::ZoneLink,
     sim_guests::{SimGuests, node_of},
 };
@@ -35,6 +35,10 @@ impl Links {
                 Backend::Libvirt(settings) => {
                     let libvirt = Libvirt::new(installation.clone(), settings);
                     (libvirt.location(), Arc::new(libvirt))
+                }
+                Backend::Multipass(settings) => {
+                    let multipass = Multipass::new(installation.clone(), settings);
+                    (multipass.location(), Arc::new(multipass))
                 }
                 Backend::Sim(settings) => {
                     let sim = Sim::open(name.clone(), installation.clone(), settings);

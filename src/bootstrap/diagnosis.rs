@@ -5,7 +5,9 @@ use crate::model::{Failure, FailureCode, FailureCode::*};
 const MAX_MESSAGE_CHARS: usize = 500;
 
 /// The first match wins: kubeadm wraps specific errors in general ones.
-const KNOWN_CAUSES: [(&str, FailureCode); 22] = [
+const KNOWN_CAUSES: [(&str, FailureCode); 24] = [
+    ("nodeherd: waiting for the mounts failed", MountFailed),
+    ("nodeherd: waiting for the bridged network failed", NetworkNotReady),
     ("nodeherd: the pre_join script failed", PreJoinFailed),
     ("nodeherd: installing packages failed", PackagesFailed),
     ("nodeherd: starting containerd failed", RuntimeNotRunning),

@@ -6,7 +6,7 @@
 set -uo pipefail
 
 # Set by the settings file.
-report_url='' report_secret='' machine_id='' version='' repository=''
+report_url='' report_secret='' machine_id='' version='' repository='' detach=false mounts='' node_mac=''
 dir=${NODEHERD_DIR:-/etc/nodeherd}
 log=${NODEHERD_LOG:-/var/log/nodeherd-join.log}
 console=${NODEHERD_CONSOLE:-/dev/console}
@@ -125,6 +125,31 @@ start_containerd() {
   systemctl enable --quiet --no-reload containerd kubelet
 }
 
+# A pod that started before its folder was mounted would write to the VM's own disk.
+await_mounts() {
+  local path
+  while IFS= read -r path; do
+    until [[ -z $path ]] || mountpoint -q "$path"; do
+      ((SECONDS < 900)) || { echo "error: nothing is mounted at $path"; return 1; }
+      sleep 1
+    done
+  done <<<"$mounts"
+}
+
+# The default route is behind NAT, where no other host can reach it.
+choose_node_address() {
+  [[ -n $node_mac ]] || return 0
+  local card address='' deadline=$((SECONDS + 120))
+  until [[ -n $address ]]; do
+    ((SECONDS < deadline)) || { echo "error: the card $node_mac has no address"; return 1; }
+    card=$(ip -brief link | awk -v mac="$node_mac" '$3 == mac { print $1; exit }')
+    address=$(ip -4 -brief address | awk -v card="$card" '$1 == card { sub("/.*", "", $3); print $3 }')
+    [[ -n $address ]] || sleep 1
+  done
+  echo "the node's address is $address"
+  sed -i "s/@NODE_IP@/$address/" "$dir/join.yaml"
+}
+
 # One exit may be bad luck. kubeadm itself would wait four minutes and then not say why.
 kubelet_keeps_exiting() {
   local state
@@ -176,6 +201,9 @@ main() {
   umask 022
   # shellcheck source=/dev/null
   source "$dir/settings"
+  if $detach && [[ -z ${NODEHERD_DETACHED-} ]]; then
+    exec systemd-run --no-block --unit nodeherd-join --setenv NODEHERD_DETACHED=1 --setenv HOME=/root /bin/bash "$0"
+  fi
   set -a
   # shellcheck source=/dev/null
   source "$dir/environment"
@@ -186,6 +214,8 @@ main() {
   must "nodeherd: preparing the system failed" prepare_kernel
   must "nodeherd: installing packages failed" install_packages
   must "nodeherd: starting containerd failed" start_containerd
+  must "nodeherd: waiting for the mounts failed" await_mounts
+  must "nodeherd: waiting for the bridged network failed" choose_node_address
   [[ ! -e $dir/pre-join ]] || must "nodeherd: the pre_join script failed" "$dir/pre-join"
   step Preflight
   join

@@ -13,11 +13,17 @@ fn user_data(settings: Settings, group: &Definition, version: &str) -> Value {
     vm.marks = vm.wanted_marks(group);
     let machine =
         MachineType { cpus: 1, memory: Bytes(1), disk: Bytes(1), resources: [].into(), price_per_hour: None };
-    let build =
-        Build { machine, image: None, kubernetes_version: version.parse().unwrap(), startup_taints: vec![] };
+    let build = Build {
+        machine,
+        image: None,
+        kubernetes_version: version.parse().unwrap(),
+        startup_taints: vec![],
+        mounts: vec![],
+        revision: Revision::default(),
+    };
     let target = JoinTarget { endpoint: "10.0.0.1:6443".into(), ca_pins: vec!["sha256:00".into()] };
     let text = bootstrap(settings).user_data(&vm, &build, group, &target).unwrap();
-    serde_json::from_str(text.strip_prefix("#cloud-config\n").unwrap()).unwrap()
+    CloudConfig::parse(&text).unwrap().as_json()
 }
 
 fn file(user_data: &Value, path: &str) -> String {
@@ -30,7 +36,11 @@ fn every_layer_of_cloud_init_arrives_in_order() {
     let layer = |name| format!("runcmd: [{name}]\nwrite_files: [{{path: /{name}}}]");
     let settings = Settings {
         cloud_init: CloudConfig::parse(&layer("base")).unwrap(),
-        zone_cloud_init: [("a".into(), CloudConfig::parse(&layer("zone")).unwrap())].into(),
+        zones: [(
+            "a".into(),
+            ZoneSettings { cloud_init: CloudConfig::parse(&layer("zone")).unwrap(), ..Default::default() },
+        )]
+        .into(),
         ..Settings::default()
     };
     let data = user_data(

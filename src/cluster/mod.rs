@@ -44,8 +44,8 @@ pub trait Cluster: Send + Sync {
 
     async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()>;
 
-    /// One round: cordons the Node and evicts what may go. With `force`, deletes the rest.
-    async fn drain(&self, name: &VmName, force: bool) -> Result<DrainProgress>;
+    /// One round: cordons the Node and evicts what may go.
+    async fn drain(&self, name: &VmName, mode: DrainMode) -> Result<DrainProgress>;
 
     async fn delete_node(&self, name: &VmName) -> Result<()>;
 }
@@ -55,7 +55,7 @@ pub trait Cluster: Send + Sync {
 pub trait SimKubelet: Send + Sync {
     async fn register(&self, node: &Node, machine: &MachineType) -> Result<()>;
 
-    async fn report_ready(&self, name: &VmName, ready: &Verdict) -> Result<()>;
+    async fn report_ready(&self, name: &VmName, ready: &Verdict, boot_id: &str) -> Result<()>;
 
     async fn renew_lease(&self, name: &VmName) -> Result<()>;
 

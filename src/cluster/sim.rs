@@ -65,9 +65,16 @@ impl SimCluster {
 
     fn add_node(&self, node: Node) {
         let mut state = self.state();
+        if state.nodes.contains_key(&node.name) {
+            return;
+        }
         let suffix = tail(node.name.as_str(), 5);
         for app in self.sample_pods {
-            let pod = Workload { name: format!("default/{app}-{suffix}"), node: node.name.clone() };
+            let pod = Workload {
+                name: format!("default/{app}-{suffix}"),
+                node: node.name.clone(),
+                is_pinned: false,
+            };
             state.workload_watchers.tell(&Change::Put(pod.clone()));
             state.workloads.entry(node.name.clone()).or_default().push(pod);
         }
@@ -127,7 +134,7 @@ impl Cluster for SimCluster {
         Ok(())
     }
 
-    async fn drain(&self, name: &VmName, _force: bool) -> Result<DrainProgress> {
+    async fn drain(&self, name: &VmName, _: DrainMode) -> Result<DrainProgress> {
         self.change_node(name, |node| node.cordoned = true);
         Ok(DrainProgress { leaving: self.end_pods(name), ..DrainProgress::default() })
     }
@@ -149,8 +156,8 @@ impl SimKubelet for SimCluster {
         Ok(())
     }
 
-    async fn report_ready(&self, name: &VmName, ready: &Verdict) -> Result<()> {
-        self.change_node(name, |node| node.ready = ready.clone());
+    async fn report_ready(&self, name: &VmName, ready: &Verdict, boot_id: &str) -> Result<()> {
+        self.change_node(name, |node| (node.ready, node.boot_id) = (ready.clone(), boot_id.into()));
         Ok(())
     }
 

@@ -140,8 +140,16 @@ impl Reader<'_> {
             self.faults.add("zones", Required, "add at least one, such as [zones.rack1]");
         }
         for (name, table) in file.zones {
-            let read = self.zone(&name, table, &data_dir, &cluster);
-            bootstrap.zone_cloud_init.insert(name.clone(), read.cloud_init);
+            let mut read = self.zone(&name, table, &data_dir, &cluster, &file.timeouts);
+            let multipass =
+                if let Backend::Multipass(settings) = &read.backend { Some(settings) } else { None };
+            let first_boot = crate::bootstrap::ZoneSettings {
+                cloud_init: read.cloud_init,
+                joins_detached: multipass.is_some(),
+                has_second_card: multipass.is_some_and(|settings| settings.network.is_some()),
+            };
+            read.zone.bootstrap_fingerprint = bootstrap.fingerprint(&first_boot);
+            bootstrap.zones.insert(name.clone(), first_boot);
             backends.insert(name.clone(), read.backend);
             zones.insert(name, read.zone);
         }

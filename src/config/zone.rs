@@ -14,6 +14,7 @@ use crate::{
     model::{FaultType::*, *},
     provider::{
         libvirt::{Attachment, LibvirtSettings},
+        multipass::MultipassSettings,
         sim::{SimFault, SimSettings},
     },
 };
@@ -22,6 +23,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub enum Backend {
     Libvirt(LibvirtSettings),
+    Multipass(MultipassSettings),
     Sim(SimSettings),
 }
 
@@ -46,9 +48,14 @@ pub struct ZoneTable {
     bridge: Option<String>,
     console_log: Option<bool>,
 
+    program: Option<PathBuf>,
+    mount_roots: Option<Vec<PathBuf>>,
+
     dir: Option<PathBuf>,
     #[serde(default, with = "humantime_serde")]
     boot_time: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    resume_time: Option<Duration>,
     fail: Option<SimFault>,
 }
 
@@ -78,6 +85,9 @@ impl ZoneTable {
             ("network", self.network.is_some()),
             ("bridge", self.bridge.is_some()),
             ("console_log", self.console_log.is_some()),
+            ("program", self.program.is_some()),
+            ("mount_roots", self.mount_roots.is_some()),
+            ("resume_time", self.resume_time.is_some()),
             ("dir", self.dir.is_some()),
             ("boot_time", self.boot_time.is_some()),
             ("fail", self.fail.is_some()),
@@ -93,6 +103,7 @@ impl Reader<'_> {
         mut table: ZoneTable,
         data_dir: &Path,
         cluster: &ClusterSource,
+        timeouts: &Timeouts,
     ) -> ReadZone {
         let key = format!("zones.{name}");
         self.check_label(&key, name.as_str());
@@ -104,14 +115,32 @@ impl Reader<'_> {
                 "only `sim` machines can join a simulated cluster",
             );
         }
-        let addresses = table.addresses.take();
-        let (backend, max_launches, poll_interval) = match provider {
-            ProviderKind::Libvirt => (self.libvirt(&key, &mut table), 4, Duration::from_secs(2)),
-            ProviderKind::Sim => (
-                self.sim(&key, &mut table, data_dir.join("sim").join(name.as_str())),
-                100,
-                Duration::from_millis(500),
-            ),
+        let addresses = table.addresses.take_if(|_| provider != ProviderKind::Multipass);
+        let (max_launches, poll_interval) = match provider {
+            ProviderKind::Libvirt => (4, Duration::from_secs(2)),
+            ProviderKind::Multipass => (1, Duration::from_secs(3)),
+            ProviderKind::Sim => (100, Duration::from_millis(500)),
+        };
+        let max_launches = table.max_launches.unwrap_or(max_launches);
+        let poll_interval = table.poll_interval.unwrap_or(poll_interval);
+        let backend = match provider {
+            ProviderKind::Libvirt => self.libvirt(&key, &mut table),
+            ProviderKind::Multipass => Backend::Multipass(MultipassSettings {
+                program: table.program.take().map_or("multipass".into(), |program| self.program(program)),
+                network: table.network.take(),
+                mount_roots: table
+                    .mount_roots
+                    .take()
+                    .into_iter()
+                    .flatten()
+                    .map(|root| self.path(root))
+                    .collect(),
+                is_serial: max_launches == 1,
+                poll_interval,
+                // Leaves time for a second look and the mounts within the launch's own deadline.
+                boot_limit: timeouts.launch * 4 / 5,
+            }),
+            ProviderKind::Sim => self.sim(&key, &mut table, data_dir.join("sim").join(name.as_str())),
         };
         for leftover in table.leftovers() {
             self.faults.add(
@@ -127,9 +156,15 @@ impl Reader<'_> {
             image_aliases: table.images,
             addresses: addresses
                 .and_then(|table| self.faults.check(&format!("{key}.addresses"), address_pool(table))),
-            max_launches: table.max_launches.unwrap_or(max_launches),
+            mount_roots: if let Backend::Multipass(settings) = &backend {
+                settings.mount_roots.clone()
+            } else {
+                Vec::new()
+            },
+            bootstrap_fingerprint: String::new(),
+            max_launches,
             max_memory: table.max_memory,
-            poll_interval: table.poll_interval.unwrap_or(poll_interval),
+            poll_interval,
         };
         if let Some(image) = &zone.image {
             self.faults.check(&format!("{key}.image"), check_image(image));
@@ -148,6 +183,11 @@ impl Reader<'_> {
         }
     }
 
+    /// A bare name is looked up on `PATH`.
+    fn program(&self, program: PathBuf) -> PathBuf {
+        if program.components().count() == 1 { program } else { self.path(program) }
+    }
+
     fn libvirt(&mut self, key: &str, table: &mut ZoneTable) -> Backend {
         if table.network.is_some() && table.bridge.is_some() {
             self.faults.add(&format!("{key}.bridge"), Forbidden, "set either `network` or `bridge`");
@@ -164,8 +204,10 @@ impl Reader<'_> {
     fn sim(&mut self, key: &str, table: &mut ZoneTable, default_dir: PathBuf) -> Backend {
         let boot_time = table.boot_time.take().unwrap_or(Duration::from_secs(2));
         self.check_duration(&format!("{key}.boot_time"), boot_time, Duration::ZERO);
+        let resume_time = table.resume_time.take().unwrap_or(Duration::from_millis(100));
+        self.check_duration(&format!("{key}.resume_time"), resume_time, Duration::ZERO);
         let dir = table.dir.take().map_or(default_dir, |dir| self.path(dir));
-        Backend::Sim(SimSettings { dir, boot_time, fail: table.fail.take() })
+        Backend::Sim(SimSettings { dir, boot_time, resume_time, fail: table.fail.take() })
     }
 }
 

@@ -54,7 +54,9 @@ impl ResponseError for Error {
             Malformed(_) | BadProviderId { .. } => StatusCode::BAD_REQUEST,
             Unauthorized => StatusCode::UNAUTHORIZED,
             Forbidden(_) => StatusCode::FORBIDDEN,
-            NodeGroupNotFound(_) | VmNotFound(_) | TokenNotFound(_) | RouteNotFound => StatusCode::NOT_FOUND,
+            NodeGroupNotFound(_) | VmNotFound(_) | ZoneNotFound(_) | TokenNotFound(_) | RouteNotFound => {
+                StatusCode::NOT_FOUND
+            }
             MethodNotAllowed(_) => StatusCode::METHOD_NOT_ALLOWED,
             NodeGroupExists(_)
             | TokenExists(_)

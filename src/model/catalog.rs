@@ -33,6 +33,10 @@ pub struct Zone {
     pub image: Option<String>,
     pub image_aliases: BTreeMap<String, String>,
     pub addresses: Option<AddressPool>,
+    /// The host's folders under which groups may mount.
+    pub mount_roots: Vec<std::path::PathBuf>,
+    /// Changes with whatever the configuration adds to a first boot here.
+    pub bootstrap_fingerprint: String,
     pub max_launches: u32,
     pub max_memory: Option<Bytes>,
     /// How often the provider may be asked while a VM is changing.

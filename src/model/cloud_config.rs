@@ -74,19 +74,44 @@ impl CloudConfig {
         self.append("write_files", file);
     }
 
-    /// JSON is YAML in which every string is quoted, so `no` and `0600` stay what they were.
+    pub fn as_json(&self) -> Value {
+        Value::Object(self.0.clone())
+    }
+
     pub fn to_user_data(&self) -> String {
-        let mut user_data = String::from("#cloud-config\n");
-        for c in format!("{:#}\n", Value::Object(self.0.clone())).chars() {
-            match c {
+        format!("#cloud-config\n{}\n", flow_yaml(&self.as_json()))
+    }
+}
+
+/// JSON, but for a tag on each string that could be read as something else without its quotes, such as `no`
+/// or `0600`. Multipass writes user data anew, which drops quotes and keeps tags.
+fn flow_yaml(value: &Value) -> String {
+    const KEYWORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+    match value {
+        Value::Array(items) => format!("[{}]", items.iter().map(flow_yaml).collect::<Vec<_>>().join(", ")),
+        Value::Object(keys) => {
+            let entry = |(key, value): (&String, _)| {
+                format!("{}: {}", flow_yaml(&key.as_str().into()), flow_yaml(value))
+            };
+            format!("{{{}}}", keys.iter().map(entry).collect::<Vec<_>>().join(",\n "))
+        }
+        Value::String(text) => {
+            let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
+                && !KEYWORDS.contains(&text.to_ascii_lowercase().as_str());
+            let escape = |c: char| match c {
                 // JSON allows these raw; YAML refuses them or reads them as line breaks.
                 '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-                    user_data.push_str(&format!("\\u{:04x}", u32::from(c)));
+                    format!("\\u{:04x}", u32::from(c))
                 }
-                _ => user_data.push(c),
-            }
+                _ => c.into(),
+            };
+            format!(
+                "{}{}",
+                if is_word { "" } else { "!!str " },
+                value.to_string().chars().map(escape).collect::<String>()
+            )
         }
-        user_data
+        plain => plain.to_string(),
     }
 }
 

@@ -4,7 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, KubernetesVersion, Labels, Reach, Taint, Verdict, VmName};
+use super::{Conditions, KubernetesVersion, Labels, Reach, Taint, Verdict, Vm, VmName};
+
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+pub const PINNED_BECAUSE: &str =
+    "is annotated safe-to-evict: \"false\", so its node is replaced once it has ended";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClusterInfo {
@@ -29,6 +34,9 @@ pub struct Node {
     pub provider_id: Option<String>,
     pub ready: Verdict,
     pub cordoned: bool,
+    /// It is annotated with [`SCALE_DOWN_DISABLED`].
+    pub is_protected: bool,
+    pub boot_id: String,
     pub labels: Labels,
     pub taints: Vec<Taint>,
     /// Allocatable extended resources.
@@ -80,6 +88,17 @@ pub struct Workload {
     /// `namespace/name`.
     pub name: String,
     pub node: VmName,
+    /// Its [`SAFE_TO_EVICT`] annotation is false.
+    pub is_pinned: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum DrainMode {
+    /// As `Evict`, but pinned pods are waited for.
+    SparePinned,
+    Evict,
+    /// Deletes pods, whatever their budgets.
+    Force,
 }
 
 /// How far one round of a drain got.
@@ -103,6 +122,11 @@ pub struct ClusterState {
 }
 
 impl ClusterState {
+    /// Whether the VM may be picked as surplus. Without the cluster, no node is known to be unprotected.
+    pub fn lets_go(&self, vm: &Vm) -> bool {
+        !vm.joined || (self.reach.is_up() && !self.nodes.get(&vm.name).is_some_and(|node| node.is_protected))
+    }
+
     pub fn workloads_on(&self, node: &VmName) -> impl Iterator<Item = &Workload> {
         self.workloads.get(node).into_iter().flat_map(BTreeMap::values)
     }

@@ -26,7 +26,7 @@ const OWN_KUBELET_ARGS: [&str; 8] = [
 ];
 
 /// What a group's VMs look like, and the bounds on how many there are.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Definition {
     pub name: GroupName,
@@ -38,6 +38,14 @@ pub struct Definition {
     pub max_size: u32,
     #[serde(default)]
     pub min_size: u32,
+    /// Extra machines while VMs are replaced. Default 1.
+    #[schema(required = false)]
+    pub max_surge: Portion,
+    /// Nodes that may be missing while VMs are replaced. Default 0.
+    #[schema(required = false)]
+    pub max_unavailable: Portion,
+    #[serde(default)]
+    pub repair: Repair,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
     #[serde(default)]
@@ -55,6 +63,32 @@ pub struct Definition {
     pub image: Option<String>,
     /// Cloud-config or a `#!` script. Only admins can read it back.
     pub cloud_init: Option<String>,
+    /// Only in Multipass zones.
+    #[serde(default)]
+    pub mounts: Vec<Mount>,
+}
+
+impl Default for Definition {
+    fn default() -> Self {
+        Self {
+            name: GroupName::default(),
+            machine_type: MachineTypeName::default(),
+            zones: Vec::new(),
+            max_size: 0,
+            min_size: 0,
+            max_surge: Portion::ONE,
+            max_unavailable: Portion::NONE,
+            repair: Repair::default(),
+            labels: Labels::new(),
+            taints: Vec::new(),
+            startup_taints: Vec::new(),
+            kubelet_args: BTreeMap::new(),
+            kubernetes_version: None,
+            image: None,
+            cloud_init: None,
+            mounts: Vec::new(),
+        }
+    }
 }
 
 impl Definition {
@@ -70,6 +104,9 @@ impl Definition {
             let machine_type = read_machine_type(fields, catalog);
             let zones = read_zones(fields, catalog, current);
             let sizes = read_sizes(fields, &catalog.policy);
+            let (max_surge, max_unavailable) = read_roll_limits(fields);
+            let repair = read_repair(fields);
+            let mounts = read_mounts(fields, catalog, &zones);
             let labels = fields.string_map("labels", check_label);
             let mut seen_taints = Vec::new();
             let taints = read_taints(fields, "taints", &mut seen_taints);
@@ -88,6 +125,10 @@ impl Definition {
                 zones,
                 max_size,
                 min_size,
+                max_surge,
+                max_unavailable,
+                repair,
+                mounts,
                 labels,
                 taints,
                 startup_taints,

@@ -52,6 +52,14 @@ failure_codes! {
     NetworkNotReady, CloudProviderError, "Create and start the zone's network on the host.";
     StorageNotReady, CloudProviderError, "Create and start the zone's storage pool on the host; it must be a directory or file system pool.";
     NameTaken, CloudProviderError, "A machine that is not ours has this name. nodeherd leaves it alone and uses another name.";
+    DaemonDown, CloudProviderError, "Start the Multipass daemon: `sudo snap restart multipass` on Linux, or open Multipass on macOS. `multipass list` must work for nodeherd's user.";
+    NotAuthenticated, CloudProviderError, "As a user whom Multipass trusts, run `multipass set local.passphrase`; then run `multipass authenticate` as nodeherd's user.";
+    NoVirtualisation, CloudProviderError, "Turn on hardware virtualisation in the host's firmware, or nested virtualisation if the host is a VM.";
+    CloudInitRefused, CloudProviderError, "Multipass could not read the merged cloud-init. Check the group's `cloudInit` and each `cloud_init_file`.";
+    MountFailed, CloudProviderError, "The folder must exist under the zone's `mount_roots`, and `multipass get local.privileged-mounts` must be true. The snap sees only visible folders in home directories.";
+    InfoMissing, CloudProviderError, "Multipass does not describe an instance that it has just made. Check `multipass info NAME` and the daemon's log.";
+    UnknownState, CloudProviderError, "Multipass cannot reach the guest over SSH. Check that cloud-init leaves user `ubuntu`, sshd and the first network card alone, and that no firewall or VPN blocks them.";
+    ProviderBusy, TransientError, "The machine is in the middle of a change. nodeherd tries again.";
     LaunchTimeout, CloudProviderError, "Check the host's load, or raise `timeouts.launch`.";
     BootTimeout, CloudProviderError, "Read the VM's log. The image needs cloud-init with the NoCloud source, and the network must give it an address.";
     VmStopped, CloudProviderError, "Read the end of the VM's log. The host may have run out of memory, or the cloud-init may power the VM off.";
@@ -74,6 +82,8 @@ failure_codes! {
     JoinTimeout, CloudProviderError, "The log shows where the join stood. If it was only slow, raise `timeouts.join`.";
     NetworkPluginNotReady, ApiCallError, "No CNI pod runs on the node. Install a CNI, and check that its DaemonSet tolerates the group's taints.";
     NodeNeverReady, ApiCallError, "The message says what was missing. If it only takes long, raise `timeouts.node_ready`.";
+    NodeUnhealthy, CloudProviderError, "The node stayed NotReady, so the VM is replaced. Set `repair.keepFailed` to keep such a machine for a look.";
+    NodeDeleted, ApiCallError, "A running kubelet does not register again, so the VM is replaced. Remove nodes through nodeherd.";
     ProviderIdMissing, CloudProviderError, "The kubelet did not get `--provider-id`. Check that the image's kubelet unit reads `kubeadm-flags.env`.";
     ProviderIdMismatch, CloudProviderError, "Something else sets the provider ID. Remove it from the image's kubelet settings, or keep the cloud controller off these nodes.";
     ClusterUnreachable, ApiCallError, "Check that the API server is up and that the kubeconfig's address and credentials are current.";

@@ -5,7 +5,7 @@ use std::{
     net::Ipv4Addr,
 };
 
-use super::{Bytes, MachineType, Phase, ZoneName};
+use super::{Bytes, MachineType, Phase, ZoneMode, ZoneName};
 
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
@@ -13,6 +13,7 @@ pub struct Fleet {
     /// Over all zones, because two zones can share a network.
     pub static_addresses: BTreeSet<Ipv4Addr>,
     pub health: NodeHealth,
+    pub modes: BTreeMap<ZoneName, ZoneMode>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +42,10 @@ impl Fleet {
 
     pub fn held(&self) -> Totals {
         self.zones.values().map(|usage| usage.held).sum()
+    }
+
+    pub fn mode(&self, zone: &ZoneName) -> ZoneMode {
+        self.modes.get(zone).copied().unwrap_or_default()
     }
 
     pub fn usage(&self, zone: &ZoneName) -> ZoneUsage {

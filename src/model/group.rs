@@ -15,10 +15,15 @@ pub struct Group {
     pub generation: u64,
     pub created_at: Timestamp,
     pub deleting: bool,
+    /// nodeherd launches, picks and repairs nothing of its own accord.
+    pub paused: bool,
     pub backoff: BTreeMap<ZoneName, Backoff>,
     /// It has had its target of Ready nodes at least once.
     pub established: bool,
     pub ready: u32,
+    pub out_of_date: u32,
+    /// VMs that are due to be replaced, or are leaving for that reason.
+    pub replacing: u32,
     pub conditions: Conditions,
 }
 
@@ -44,6 +49,9 @@ impl Group {
             backoff: BTreeMap::new(),
             established: false,
             ready: 0,
+            out_of_date: 0,
+            replacing: 0,
+            paused: false,
             conditions: Conditions::default(),
         }
     }
@@ -52,12 +60,56 @@ impl Group {
         &self.definition.name
     }
 
+    pub fn surge(&self) -> u32 {
+        self.definition.max_surge.rounded_up(self.target)
+    }
+
+    /// As in a Deployment, percentages that both round to nothing leave room for one.
+    pub fn unavailable(&self) -> u32 {
+        self.definition.max_unavailable.rounded_down(self.target).max(u32::from(self.surge() == 0))
+    }
+
     /// Brings `ready` and the conditions in line with the group's VMs.
     pub fn summarize(&mut self, vms: &[Vm], now: Timestamp) {
         self.ready = count(vms, |vm| vm.phase == Phase::Ready);
+        self.out_of_date = count(vms, |vm| vm.is_active() && vm.drift.is_some());
+        self.replacing = count(vms, |vm| {
+            vm.is_outgoing() || (!vm.is_active() && vm.replace.is_some() && vm.holds_machine)
+        });
         self.established |= self.ready >= self.target;
         self.conditions.set("Running", self.running(vms), now);
         self.conditions.set("DesiredReplicas", self.desired_replicas(vms), now);
+        self.conditions.set("ModelUpdated", self.model_updated(vms), now);
+    }
+
+    fn model_updated(&self, vms: &[Vm]) -> Verdict {
+        let is_old =
+            |vm: &Vm| vm.drift.is_some() && vm.holds_machine && (vm.is_active() || vm.replace.is_some());
+        let Some(drift) = vms.iter().filter(|vm| is_old(vm)).find_map(|vm| vm.drift.as_ref()) else {
+            return Verdict::holds("UpToDate");
+        };
+        let state = match self.last_failure(vms) {
+            _ if self.paused => "the group is paused".into(),
+            _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && vm.replace.is_none()) => {
+                "a roll replaces them".into()
+            }
+            _ if self.replacing == 0 => "they are replaced once they are started".into(),
+            Some((_, backoff)) => format!("the roll has halted, because new VMs fail with {}", backoff.code),
+            None => format!(
+                "they are being replaced{}",
+                first_wait(vms, |vm| vm.replace.is_some() || vm.phase == Phase::Pending)
+            ),
+        };
+        let (old, changed) = (count(vms, is_old), drift.changed.join(", "));
+        Verdict::fails("ModelOutOfDate", format!("VMs from before a change of {changed}: {old}; {state}"))
+    }
+
+    /// The newest failure, while VMs that may meet it too are on their way.
+    fn last_failure(&self, vms: &[Vm]) -> Option<(&ZoneName, &Backoff)> {
+        self.backoff
+            .iter()
+            .max_by_key(|(_, backoff)| backoff.since)
+            .filter(|_| vms.iter().any(Vm::is_on_its_way))
     }
 
     fn running(&self, vms: &[Vm]) -> Verdict {
@@ -70,12 +122,15 @@ impl Group {
             let left = count(vms, |vm| vm.phase != Phase::Deleted);
             return Verdict::fails("Deleting", format!("VMs left: {left}{}", first_wait(vms, |_| true)));
         }
-        let last_failure = self.backoff.iter().max_by_key(|(_, backoff)| backoff.since);
-        if let Some((zone, backoff)) = last_failure.filter(|_| vms.iter().any(Vm::is_on_its_way)) {
+        if let Some((zone, backoff)) = self.last_failure(vms) {
             return Verdict::fails("Failed", format!("{} in zone {zone}: {}", backoff.code, backoff.message));
         }
         if !self.established {
             return Verdict::fails("Creating", self.progress());
+        }
+        if self.replacing > 0 {
+            let waits = first_wait(vms, |vm| vm.replace.is_some() || vm.phase == Phase::Pending);
+            return Verdict::fails("Updating", format!("VMs left to replace: {}{waits}", self.replacing));
         }
         Verdict::holds("Running")
     }
@@ -90,13 +145,20 @@ impl Group {
                 "ScalingDown",
                 format!("VMs being removed: {leaving}{}", first_wait(vms, is_leaving)),
             )
+        } else if count(vms, |vm| vm.is_active() && !vm.is_outgoing()) > self.target {
+            Verdict::fails("ScalingDown", self.progress() + &first_wait(vms, Vm::is_active))
         } else {
             Verdict::holds("AtTarget")
         }
     }
 
     fn progress(&self) -> String {
-        format!("{} of {} nodes are Ready", self.ready, self.target)
+        format!(
+            "{} of {} nodes are Ready{}",
+            self.ready,
+            self.target,
+            if self.paused { "; the group is paused" } else { "" }
+        )
     }
 }
 
@@ -107,6 +169,8 @@ pub fn count(vms: &[Vm], matches: impl Fn(&Vm) -> bool) -> u32 {
 /// The wait most worth knowing of: a blocked drain if there is one.
 fn first_wait(vms: &[Vm], matches: impl Fn(&Vm) -> bool) -> String {
     let waits = vms.iter().filter(|vm| matches(vm)).filter_map(|vm| Some((&vm.name, vm.wait.as_ref()?)));
-    let first = waits.min_by_key(|(_, wait)| wait.reason != WaitReason::DrainBlocked);
+    let first = waits.min_by_key(|(_, wait)| {
+        (wait.reason != WaitReason::DrainBlocked, wait.reason == WaitReason::AwaitingReplacement)
+    });
     first.map(|(name, wait)| format!("; {name}: {}", wait.message)).unwrap_or_default()
 }

@@ -1,6 +1,7 @@
 //! Names, and how a VM's name carries its group and installation.
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 macro_rules! name_type {
     ($(#[$doc:meta])* $name:ident) => {
@@ -79,6 +80,12 @@ impl InstallationId {
 impl VmName {
     pub fn generate(group: &GroupName, installation: &InstallationId, entropy: u128) -> Self {
         Self(format!("{group}-{installation}-{}", spell(entropy, RANDOM_LENGTH)))
+    }
+
+    /// Known before the machine exists, so that its first boot can name the card.
+    pub fn mac_address(&self) -> String {
+        let hash = Sha256::digest(&self.0);
+        format!("52:54:{:02x}:{:02x}:{:02x}:{:02x}", hash[0], hash[1], hash[2], hash[3])
     }
 
     /// The group, if `installation` could have generated this name.

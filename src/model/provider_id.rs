@@ -24,6 +24,7 @@ use super::{GroupName, VmName};
 #[strum(serialize_all = "lowercase")]
 pub enum ProviderKind {
     Libvirt,
+    Multipass,
     Sim,
 }
 

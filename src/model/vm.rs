@@ -26,6 +26,9 @@ pub enum Phase {
     Joining,
     Ready,
     NotReady,
+    Stopping,
+    Stopped,
+    Starting,
     Draining,
     Deleting,
     Deleted,
@@ -68,6 +71,18 @@ pub struct Vm {
     /// What the guest reported, for the planner to act on.
     pub guest_failure: Option<Failure>,
     pub log_read_at: Option<Timestamp>,
+    pub drift: Option<Drift>,
+    pub replace: Option<Replace>,
+    /// While the VM is Stopping.
+    pub stop: Option<Stop>,
+    pub starter: Starter,
+    pub cordoned_by_stop: bool,
+    /// The boot that was stopped. A Node that is Ready under this id has only not been missed yet.
+    pub last_boot_id: Option<String>,
+    /// Starts by repair since it was last Ready.
+    pub restarts: u32,
+    /// It is not kept for debugging, whatever its group says.
+    pub skips_keeping: bool,
     pub removal: Option<Removal>,
     /// Why the last outside call failed, while it is being tried again.
     pub call_error: Option<Failure>,
@@ -81,6 +96,8 @@ pub struct Build {
     pub image: Option<String>,
     pub kubernetes_version: KubernetesVersion,
     pub startup_taints: Vec<Taint>,
+    pub mounts: Vec<Mount>,
+    pub revision: Revision,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,9 +113,32 @@ pub struct TokenLease {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stop {
+    pub stage: StopStage,
+    pub mode: DrainMode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StopStage {
+    Drain,
+    ShutDown,
+    AwaitShutdown,
+    PowerOff,
+}
+
+/// Who wants a Starting VM switched on, which decides where a failure leaves it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Starter {
+    Caller,
+    Repair,
+    /// It is on.
+    Done,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Removal {
     pub stage: RemovalStage,
-    pub force: bool,
+    pub mode: DrainMode,
     /// The target has been lowered for this VM, or it needs no lowering.
     pub off_target: bool,
 }
@@ -107,6 +147,7 @@ pub struct Removal {
 pub enum RemovalStage {
     Drain,
     SaveLog,
+    Keep,
     ShutDown,
     AwaitShutdown,
     DeleteMachine,
@@ -141,6 +182,14 @@ impl Vm {
             reports_itself: false,
             guest_failure: None,
             log_read_at: None,
+            drift: None,
+            replace: None,
+            stop: None,
+            starter: Starter::Done,
+            cordoned_by_stop: false,
+            last_boot_id: None,
+            restarts: 0,
+            skips_keeping: false,
             removal: None,
             call_error: None,
             retry_at: None,
@@ -157,6 +206,24 @@ impl Vm {
         matches!(self.phase, Phase::Pending | Phase::Launching | Phase::Booting | Phase::Joining)
     }
 
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.phase, Phase::Stopping | Phase::Stopped)
+    }
+
+    /// It is to be replaced now. One that a user has stopped is rolled only once it is started.
+    pub fn is_outgoing(&self) -> bool {
+        let is_due = |why| !self.is_stopped() || matches!(why, Replace::Asked | Replace::ZoneDrained);
+        self.is_active() && self.replace.is_some_and(is_due)
+    }
+
+    /// How it is being drained, if it is.
+    pub fn drain_mode(&self) -> Option<DrainMode> {
+        match (&self.removal, &self.stop) {
+            (Some(removal), _) => (removal.stage == RemovalStage::Drain).then_some(removal.mode),
+            (None, stop) => stop.as_ref().filter(|stop| stop.stage == StopStage::Drain).map(|stop| stop.mode),
+        }
+    }
+
     pub fn totals(&self) -> Totals {
         self.build.as_ref().map(|build| Totals::of(&build.machine, 1)).unwrap_or_default()
     }
@@ -169,39 +236,6 @@ impl Vm {
             self.call_error = None;
             self.retry_at = None;
         }
-    }
-
-    /// Starts the removal, or adds force to one that is under way.
-    pub fn remove(&mut self, force: bool, now: Timestamp) {
-        if let Some(removal) = &mut self.removal {
-            removal.force |= force;
-            return;
-        }
-        let launched = self.steps.started_at(StepName::Launch).is_some();
-        let stage = if launched { RemovalStage::Drain } else { RemovalStage::Done };
-        self.holds_machine = launched;
-        self.removal = Some(Removal { stage, force, off_target: true });
-        self.steps.end(StepState::Cancelled, now);
-        self.enter(if self.joined { Phase::Draining } else { Phase::Deleting }, now);
-    }
-
-    pub fn enter_stage(&mut self, stage: RemovalStage) {
-        if let Some(removal) = &mut self.removal {
-            removal.stage = stage;
-            self.holds_machine &= stage <= RemovalStage::DeleteMachine;
-            self.call_error = None;
-            self.retry_at = None;
-        }
-    }
-
-    /// Gives the VM up. Its machine is removed while the record shows why.
-    pub fn fail(&mut self, mut failure: Failure, now: Timestamp) {
-        failure.step = failure.step.or(self.steps.running());
-        self.failure = Some(failure);
-        self.steps.end(StepState::Failed, now);
-        self.remove(false, now);
-        self.removal.iter_mut().for_each(|removal| removal.off_target = false);
-        self.enter(Phase::Failed, now);
     }
 
     pub fn take_report(&mut self, report: &GuestReport, now: Timestamp) {

@@ -99,11 +99,10 @@ impl ZoneState {
         self.conditions.set("Reachable", reach.verdict(), now);
         self.reach = reach;
         if let Ok(inventory) = listing {
-            let runs = |(name, _): (&VmName, _)| {
-                inventory.machines.get(name).is_some_and(|m| m.power == Power::Running)
+            let has_changed = |(name, was): (&VmName, &Machine)| {
+                inventory.machines.get(name).is_none_or(|now| now.power != was.power)
             };
-            is_news |=
-                !self.inventory.machines.iter().filter(|(_, was)| was.power == Power::Running).all(runs);
+            is_news |= self.inventory.machines.iter().any(has_changed);
             (self.inventory, self.listed_at) = (inventory, listed_at);
         }
         for (kind, fault) in
@@ -144,4 +143,15 @@ pub struct Place {
 pub struct ZoneRecord {
     pub place: Option<Place>,
     pub orphans: Vec<Orphan>,
+    pub mode: ZoneMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+pub enum ZoneMode {
+    #[default]
+    Open,
+    /// Nothing is launched there.
+    Cordoned,
+    /// As `Cordoned`, and its VMs are replaced by ones elsewhere.
+    Draining,
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::model::{DrainProgress, Failure, GuestReport, NodeEdit, VmName};
+use crate::model::{DrainMode, DrainProgress, Failure, GuestReport, NodeEdit, VmName};
 
 #[derive(Clone, Debug, PartialEq, strum::Display)]
 pub enum Action {
@@ -11,8 +11,10 @@ pub enum Action {
     ReadLog,
     DeleteToken,
     EditNode(NodeEdit),
-    Drain { force: bool },
+    Drain(DrainMode),
     ShutDown,
+    PowerOff,
+    Start,
     DeleteMachine,
     DeleteNode,
 }

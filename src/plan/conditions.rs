@@ -8,6 +8,7 @@ pub fn summarize(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState, now:
     for vm in vms.iter_mut() {
         vm.conditions.set("VMRunning", vm_running(vm), now);
         vm.conditions.set("BootstrapSucceeded", bootstrap_succeeded(vm), now);
+        vm.conditions.set("ModelUpdated", model_updated(vm), now);
         if let Some(verdict) = node_ready(vm, cluster) {
             vm.conditions.set("NodeReady", verdict, now);
         }
@@ -29,12 +30,21 @@ fn vm_running(vm: &Vm) -> Verdict {
         (Phase::Pending, _) => "WaitingForClusterInfrastructure",
         (Phase::Launching, _) if vm.steps.running() == Some(StepName::JoinToken) => "WaitingForBootstrapData",
         (Phase::Launching, _) => "VMCreating",
+        (Phase::Stopping | Phase::Starting, _) => "VMUpdating",
+        (Phase::Stopped, _) => return Verdict::fails("VMUpdating", "the VM is stopped until it is started"),
         (Phase::Deleting | Phase::Deleted | Phase::Failed, _) => "VMDeleting",
         (Phase::Booting | Phase::Joining | Phase::Ready | Phase::NotReady | Phase::Draining, _) => {
             return Verdict::holds("Running");
         }
     };
     Verdict::fails(reason, waiting)
+}
+
+fn model_updated(vm: &Vm) -> Verdict {
+    let out_of_date = |drift: &Drift| {
+        Verdict::fails("ModelOutOfDate", format!("changed since its launch: {}", drift.changed.join(", ")))
+    };
+    vm.drift.as_ref().map_or(Verdict::holds("UpToDate"), out_of_date)
 }
 
 fn bootstrap_succeeded(vm: &Vm) -> Verdict {

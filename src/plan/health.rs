@@ -1,7 +1,10 @@
-//! Watches over VMs that have been Ready.
+//! Watches over VMs that have been Ready, and repairs them.
 
 use super::pass::{Pass, Sighting};
 use crate::model::*;
+
+/// A machine that keeps going off is left to be replaced.
+const MAX_RESTARTS: u32 = 3;
 
 impl Pass<'_> {
     pub(super) fn watch_health(&mut self, vm: &mut Vm) {
@@ -21,28 +24,57 @@ impl Pass<'_> {
             self.warn(vm, "NotReady", &trouble);
         }
         self.watch_zone(vm);
-        if !self.has_zone(vm) {
-            return;
+        if self.has_zone(vm) {
+            self.repair(vm, trouble);
+        }
+    }
+
+    /// Each reason to hold back restarts the wait, so a node gets its full time once repair may go on.
+    fn repair(&mut self, vm: &mut Vm, trouble: String) {
+        let Repair { enabled, after, .. } = self.group.definition.repair;
+        if self.group.paused || !enabled {
+            let why = if enabled { "the group is paused" } else { "the group has repair turned off" };
+            return self.stall(vm, WaitReason::RepairPaused, format!("{trouble}; {why}"));
         }
         // The pause lets the other victims of a common cause be counted first.
-        let confirmed = self.has_come(vm.phase_since + self.timeouts.confirm);
-        if let Some(pause) = self.world.catalog.policy.repair_pause(self.fleet.health) {
+        let confirmed = self.has_come(vm.phase_since + self.timeouts.confirm.min(after));
+        let sighting = self.sighting(vm);
+        // A start destroys nothing, and is the cure when a host's reboot has taken many nodes at once.
+        if sighting == Sighting::Off && vm.restarts < MAX_RESTARTS {
+            let due = vm.phase_since + self.timeouts.confirm.min(after) * 4u32.pow(vm.restarts);
+            if self.wait_until(vm, WaitReason::SwitchedOff, "the machine is off and will be started", due) {
+                vm.restarts += 1;
+                vm.start(Starter::Repair, self.now);
+                self.warn(vm, "Restarting", "the machine was switched off outside nodeherd");
+                self.advance_start(vm);
+            }
+        } else if let Some(pause) = self.world.catalog.policy.repair_pause(self.fleet.health) {
             self.stall(vm, WaitReason::RepairPaused, format!("{trouble}; {pause}"));
-        } else if confirmed && self.sighting(vm) == Sighting::Gone {
+        } else if confirmed && sighting == Sighting::Gone {
             self.fail(
                 vm,
                 FailureCode::VmVanished.because(format!("the machine is no longer in zone {}", vm.zone)),
             );
-        } else {
-            self.stall(vm, WaitReason::NodeNotReady, trouble);
+        } else if confirmed && self.node(vm).is_none() {
+            self.fail(vm, FailureCode::NodeDeleted.because(trouble));
+        } else if self.wait(
+            vm,
+            WaitReason::NodeNotReady,
+            format!("{trouble}; it is replaced at the deadline"),
+            after,
+        ) {
+            let after = humantime::format_duration(after);
+            self.fail(vm, FailureCode::NodeUnhealthy.because(format!("for {after}, {trouble}")));
         }
     }
 
-    fn stay_ready(&mut self, vm: &mut Vm, node: &Node) {
-        if vm.phase == Phase::NotReady {
+    pub(super) fn stay_ready(&mut self, vm: &mut Vm, node: &Node) {
+        if vm.phase != Phase::Ready {
             vm.enter(Phase::Ready, self.now);
+            (vm.restarts, vm.last_boot_id) = (0, None);
             self.tell(vm, "Ready", "the node is Ready again");
         }
+        self.uncordon(vm);
         self.keep_marks(vm, node);
     }
 }

@@ -5,14 +5,18 @@
 
 mod action;
 mod conditions;
+mod drain;
+mod drift;
 mod health;
 mod join;
 mod outcome;
 mod pass;
 mod placement;
+mod power;
 mod removal;
 mod surplus;
 mod sweep;
+mod target;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +24,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub use action::{Action, Outcome, Reply};
 pub use conditions::summarize;
+pub use drift::mark_drift;
 use jiff::Timestamp;
 use pass::Pass;
 pub use surplus::cheapest_to_lose;
@@ -39,7 +44,7 @@ pub struct World<'a> {
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    pub actions: Vec<(VmName, Action)>,
+    pub actions: BTreeMap<VmName, Action>,
     pub events: Vec<Event>,
     /// When to look again if nothing else happens.
     pub wake_at: Option<Timestamp>,
@@ -55,7 +60,10 @@ pub fn plan_group(
     outcomes: &[Outcome],
     new_name: &mut dyn FnMut() -> VmName,
 ) -> Plan {
+    mark_drift(&group.definition, vms, world.catalog, world.cluster, &fleet);
     let mut pass = Pass::new(world, fleet, group);
+    let is_kept = |vm: &&Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::KeptForDebugging);
+    pass.kept = vms.iter().find(is_kept).map(|vm| vm.name.clone());
     let outcomes: BTreeMap<_, _> = outcomes.iter().map(|outcome| (&outcome.vm, outcome)).collect();
     for vm in vms.iter_mut() {
         if let Some(outcome) = outcomes.get(&vm.name) {

@@ -12,11 +12,11 @@ const SETTLE_PAUSE: Duration = Duration::from_secs(1);
 impl Pass<'_> {
     pub(super) fn record(&mut self, vm: &mut Vm, outcome: &Outcome) {
         match outcome.action {
-            Action::Launch => vm.powered_at = Some(self.now),
+            Action::Launch | Action::Start => vm.powered_at = Some(self.now),
             Action::ReadLog => {
                 vm.log_read_at = Some(self.now);
                 // A log that cannot be had must not keep the machine alive.
-                leave_stage(vm, RemovalStage::SaveLog, RemovalStage::ShutDown);
+                leave_stage(vm, RemovalStage::SaveLog, RemovalStage::Keep);
             }
             _ => {}
         }
@@ -27,7 +27,8 @@ impl Pass<'_> {
     }
 
     fn record_success(&mut self, vm: &mut Vm, action: &Action, reply: &Reply) {
-        vm.call_error = None;
+        // Why a start failed stays on show while the VM is Stopped.
+        vm.call_error.take_if(|_| vm.phase != Phase::Stopped);
         match (action, reply) {
             (Action::CreateToken { .. }, _) => vm.steps.reach(StepName::Launch, self.now),
             (Action::Launch, _) if vm.phase == Phase::Launching => {
@@ -35,7 +36,9 @@ impl Pass<'_> {
                 vm.enter(Phase::Booting, self.now);
             }
             (Action::DeleteToken, _) => vm.token = None,
-            (Action::EditNode(_), _) => vm.retry_at = Some(self.now + SETTLE_PAUSE),
+            (Action::Start, _) => vm.starter = Starter::Done,
+            (Action::EditNode(_) | Action::PowerOff, _) => vm.retry_at = Some(self.now + SETTLE_PAUSE),
+            (Action::ShutDown, _) if vm.is_active() => vm.enter_stop_stage(StopStage::AwaitShutdown),
             (Action::ShutDown, _) => leave_stage(vm, RemovalStage::ShutDown, RemovalStage::AwaitShutdown),
             (Action::DeleteMachine, _) => {
                 vm.released_at = Some(self.now);
@@ -70,7 +73,15 @@ impl Pass<'_> {
             }
             Action::ShutDown => {
                 self.note_error(vm, action, failure);
+                vm.enter_stop_stage(StopStage::PowerOff);
                 leave_stage(vm, RemovalStage::ShutDown, RemovalStage::DeleteMachine);
+            }
+            Action::Start if vm.phase == Phase::Starting => {
+                vm.enter(
+                    if vm.starter == Starter::Caller { Phase::Stopped } else { Phase::NotReady },
+                    self.now,
+                );
+                self.note_error(vm, action, failure);
             }
             Action::DeleteMachine if failure.code == FailureCode::NameTaken => {
                 self.note_error(vm, action, failure);

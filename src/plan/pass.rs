@@ -14,6 +14,8 @@ pub(super) struct Pass<'a> {
     pub fleet: Fleet,
     pub group: &'a mut Group,
     pub plan: Plan,
+    /// The one failed VM whose machine is kept for debugging.
+    pub kept: Option<VmName>,
 }
 
 /// What the zone's listing proves about a VM's machine.
@@ -27,7 +29,15 @@ pub(super) enum Sighting {
 
 impl<'a> Pass<'a> {
     pub fn new(world: &'a World<'a>, fleet: Fleet, group: &'a mut Group) -> Self {
-        Self { world, now: world.now, timeouts: &world.catalog.timeouts, fleet, group, plan: Plan::default() }
+        Self {
+            world,
+            now: world.now,
+            timeouts: &world.catalog.timeouts,
+            fleet,
+            group,
+            plan: Plan::default(),
+            kept: None,
+        }
     }
 
     pub fn advance(&mut self, vm: &mut Vm) {
@@ -37,6 +47,9 @@ impl<'a> Pass<'a> {
             match vm.phase {
                 Phase::Launching | Phase::Booting | Phase::Joining => self.advance_join(vm),
                 Phase::Ready | Phase::NotReady => self.watch_health(vm),
+                Phase::Stopping => self.advance_stop(vm),
+                Phase::Stopped => self.watch_stopped(vm),
+                Phase::Starting => self.advance_start(vm),
                 _ => {}
             }
         }
@@ -136,14 +149,25 @@ impl<'a> Pass<'a> {
 
     pub fn act_at_once(&mut self, vm: &Vm, action: Action) {
         if !self.is_busy(vm) {
-            self.plan.actions.push((vm.name.clone(), action));
+            self.plan.actions.insert(vm.name.clone(), action);
         }
     }
 
+    /// Makes a provider call until it succeeds, and shows why it has not.
+    pub fn call_zone(&mut self, vm: &mut Vm, action: Action, reason: WaitReason, doing: &str) {
+        if self.has_zone(vm) {
+            self.wait_on_call(vm, reason, doing);
+            self.act(vm, action);
+        }
+    }
+
+    pub fn wait_on_call(&mut self, vm: &mut Vm, reason: WaitReason, doing: &str) {
+        let trouble = vm.call_error.as_ref().map(|error| format!(" failed and will be tried again: {error}"));
+        self.stall(vm, reason, format!("{doing}{}", trouble.unwrap_or_default()));
+    }
+
     pub fn is_busy(&self, vm: &Vm) -> bool {
-        // VMs are planned one after another, so only the last action can be this one's.
-        self.world.busy.contains(&vm.name)
-            || self.plan.actions.last().is_some_and(|(name, _)| *name == vm.name)
+        self.world.busy.contains(&vm.name) || self.plan.actions.contains_key(&vm.name)
     }
 
     pub fn watch_zone(&mut self, vm: &Vm) {

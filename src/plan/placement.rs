@@ -1,14 +1,11 @@
-//! Requests VMs up to the target, and decides which of them may launch, and where.
+//! Decides which requested VMs may launch, and where.
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use jiff::Timestamp;
 
-use super::{cheapest_to_lose, pass::Pass};
+use super::{pass::Pass, target::launch_allowance};
 use crate::model::*;
-
-/// Keeps one pass short when a target jumps by thousands; the next pass follows at once.
-const MAX_REQUESTS_PER_PASS: u32 = 1000;
 
 /// Why a VM cannot launch yet.
 #[derive(Clone)]
@@ -34,25 +31,7 @@ struct Share {
 type Shares = BTreeMap<ZoneName, Share>;
 
 impl<'a> Pass<'a> {
-    pub(super) fn keep_target(&mut self, vms: &mut Vec<Vm>, new_name: &mut dyn FnMut() -> VmName) {
-        let active = count(vms, Vm::is_active);
-        for index in cheapest_to_lose(vms, active.saturating_sub(self.group.target), self.world.cluster) {
-            self.tell(&vms[index], "Removing", "the group has more VMs than its target");
-            vms[index].remove(false, self.now);
-            self.plan.wake_at = Some(self.now);
-        }
-        let missing = self.group.target.saturating_sub(active);
-        if missing > MAX_REQUESTS_PER_PASS {
-            self.plan.wake_at = Some(self.now);
-        }
-        for _ in 0..missing.min(MAX_REQUESTS_PER_PASS) {
-            let mut vm = Vm::requested(new_name(), &self.group.definition, self.now);
-            self.assign(&mut vm, &self.group.definition.zones[0]);
-            vms.push(vm);
-        }
-    }
-
-    fn assign(&self, vm: &mut Vm, name: &ZoneName) {
+    pub(super) fn assign(&self, vm: &mut Vm, name: &ZoneName) {
         vm.zone = name.clone();
         vm.machine_type = self.group.definition.machine_type.clone();
         if let Some(zone) = self.world.catalog.zones.get(name) {
@@ -63,25 +42,43 @@ impl<'a> Pass<'a> {
     /// Starts the launch of every Pending VM that may have one, oldest first.
     pub(super) fn admit(&mut self, vms: &mut [Vm]) {
         let mut shares = Shares::new();
-        for vm in vms.iter().filter(|vm| vm.is_active() && vm.phase != Phase::Pending) {
+        for vm in vms.iter().filter(|vm| vm.is_active() && !vm.is_outgoing() && vm.phase != Phase::Pending) {
             let share = shares.entry(vm.zone.clone()).or_default();
             share.vms += 1;
             share.on_their_way += u32::from(vm.is_on_its_way());
         }
+        let mut allowance = launch_allowance(self.group, vms);
         let mut pending: Vec<&mut Vm> = vms.iter_mut().filter(|vm| vm.phase == Phase::Pending).collect();
         pending.sort_by_key(|vm| vm.created_at);
         for vm in pending {
             if !self.has_cluster(vm) {
                 continue;
             }
-            match self.try_launch(vm, &mut shares) {
-                Ok(()) => self.advance_join(vm),
+            match self.check_group(allowance).and_then(|()| self.try_launch(vm, &mut shares)) {
+                Ok(()) => {
+                    allowance -= 1;
+                    self.advance_join(vm);
+                }
                 Err(Obstacle { reason, message, until: Some(until) }) => {
                     self.wait_until(vm, reason, message, until);
                 }
                 Err(Obstacle { reason, message, until: None }) => self.stall(vm, reason, message),
             }
         }
+    }
+
+    fn check_group(&self, allowance: u32) -> Result<(), Obstacle> {
+        if self.group.paused {
+            return obstacle(WaitReason::GroupPaused, "the group is paused");
+        }
+        if allowance == 0 {
+            let surge = self.group.definition.max_surge;
+            return obstacle(
+                WaitReason::SurgeLimit,
+                format!("maxSurge is {surge}, so another machine must be gone first"),
+            );
+        }
+        Ok(())
     }
 
     fn try_launch(&mut self, vm: &mut Vm, shares: &mut Shares) -> Result<(), Obstacle> {
@@ -116,7 +113,7 @@ impl<'a> Pass<'a> {
         }
 
         share.on_their_way += 1;
-        self.fleet.add(name, Phase::Launching, size);
+        self.fleet.add(name.clone(), Phase::Launching, size);
         vm.static_address = zone.addresses.as_ref().and_then(|pool| self.free_address(pool));
         self.fleet.static_addresses.extend(vm.static_address);
         let definition = &self.group.definition;
@@ -125,6 +122,13 @@ impl<'a> Pass<'a> {
             image: zone.resolve_image(definition.image.as_ref()),
             kubernetes_version,
             startup_taints: definition.startup_taints.clone(),
+            mounts: definition.mounts.clone(),
+            revision: Revision::current(
+                definition,
+                self.world.catalog,
+                &name,
+                self.world.cluster.info.as_ref().map(|info| info.version),
+            ),
         };
         self.start_launch(vm, build);
         Ok(())
@@ -187,6 +191,9 @@ impl<'a> Pass<'a> {
         else {
             return unusable("is not configured".into());
         };
+        if self.fleet.mode(name) != ZoneMode::Open {
+            return unusable("is cordoned".into());
+        }
         if let Reach::Down(failure) = &state.reach {
             return unusable(format!("is unreachable: {}", failure.message));
         }

@@ -23,25 +23,30 @@ impl Pass<'_> {
     fn work_on(&mut self, vm: &mut Vm, removal: &Removal) -> Option<RemovalStage> {
         let is_down = matches!(self.sighting(vm), Sighting::Off | Sighting::Gone);
         match removal.stage {
-            Drain if self.drain(vm, removal.force) => return Some(SaveLog),
+            Drain if self.drain(vm) => return Some(SaveLog),
             Drain => {}
-            SaveLog if vm.failure.is_none() || vm.reports_itself => return Some(ShutDown),
-            SaveLog => self.call_zone(vm, Action::ReadLog, "saving the guest's log"),
+            SaveLog if vm.failure.is_none() || vm.reports_itself || vm.joined => return Some(Keep),
+            SaveLog => self.call_zone(vm, Action::ReadLog, WaitReason::Deleting, "saving the guest's log"),
+            Keep => return self.keep_for_debugging(vm, removal),
             // A guest that never joined has nothing to lose.
             ShutDown if !vm.joined || is_down => return Some(DeleteMachine),
-            ShutDown => self.call_zone(vm, Action::ShutDown, "asking the guest to shut down"),
+            ShutDown => {
+                self.call_zone(vm, Action::ShutDown, WaitReason::Deleting, "asking the guest to shut down")
+            }
             AwaitShutdown => {
                 self.watch_zone(vm);
-                let limit = self.timeouts.shutdown;
-                if is_down
-                    || self.wait(vm, WaitReason::ShuttingDown, "waiting for the guest to power off", limit)
-                {
+                if is_down || self.await_shutdown(vm) {
                     return Some(DeleteMachine);
                 }
             }
-            DeleteMachine => self.call_zone(vm, Action::DeleteMachine, "deleting the machine and its disks"),
+            DeleteMachine => self.call_zone(
+                vm,
+                Action::DeleteMachine,
+                WaitReason::Deleting,
+                "deleting the machine and its disks",
+            ),
             DeleteNode if self.has_cluster(vm) => {
-                self.wait_on_call(vm, "deleting the Node");
+                self.wait_on_call(vm, WaitReason::Deleting, "deleting the Node");
                 self.act(vm, Action::DeleteNode);
             }
             DeleteNode => {}
@@ -50,89 +55,31 @@ impl Pass<'_> {
         None
     }
 
-    /// Tells whether the drain is over.
-    fn drain(&mut self, vm: &mut Vm, force: bool) -> bool {
-        let cluster_is_up = self.world.cluster.reach.is_up();
-        let node_is_ready = cluster_is_up && self.node(vm).is_some_and(|node| node.ready.is_true());
-        match self.sighting(vm) {
-            Sighting::Off => return true,
-            // A Ready Node says that the machine runs, wherever it has gone.
-            Sighting::Gone if !node_is_ready => return true,
-            _ if vm.joined && !node_is_ready => self.watch_zone(vm),
-            _ => {}
+    fn keep_for_debugging(&mut self, vm: &mut Vm, removal: &Removal) -> Option<RemovalStage> {
+        let is_wanted =
+            vm.failure.is_some() && !removal.off_target && !vm.skips_keeping && !self.group.deleting;
+        let has_machine =
+            vm.steps.started_at(StepName::Boot).is_some() && self.sighting(vm) != Sighting::Gone;
+        let Some(period) = self.group.definition.repair.keep_failed.filter(|_| is_wanted && has_machine)
+        else {
+            return Some(ShutDown);
+        };
+        if *self.kept.get_or_insert_with(|| vm.name.clone()) != vm.name {
+            return Some(ShutDown);
         }
-        let waiting_for = vm.wait.as_ref().map(|wait| (wait.reason, wait.message.clone()));
-        if force {
-            let limit = self.timeouts.forced_drain;
-            if self.wait(vm, WaitReason::ForcedDrain, "deleting the pods, whatever their budgets", limit) {
-                return true;
-            }
-        } else if !self.has_cluster(vm) {
-            return false;
-        } else {
-            // The last round of the drain said what it waits for.
-            match waiting_for {
-                Some((WaitReason::VolumesAttached, message)) => {
-                    if self.wait(vm, WaitReason::VolumesAttached, &message, self.timeouts.volume_detach) {
-                        self.warn(vm, "VolumesStillAttached", format!("gave up {message}"));
-                        return true;
-                    }
-                }
-                Some((reason @ (WaitReason::Draining | WaitReason::DrainBlocked), message)) => {
-                    self.stall(vm, reason, message);
-                }
-                _ => self.stall(vm, WaitReason::Draining, "cordoning the node and evicting its pods".into()),
-            }
+        // It may still register, and must take no pods then.
+        if self.world.cluster.reach.is_up() && self.node(vm).is_some_and(|node| !node.cordoned) {
+            self.act(vm, Action::EditNode(NodeEdit { cordon: Some(true), ..NodeEdit::default() }));
         }
-        if cluster_is_up {
-            self.act(vm, Action::Drain { force });
-        }
-        false
-    }
-
-    pub(super) fn record_drain(&mut self, vm: &mut Vm, progress: &DrainProgress) {
-        let Some(removal) = vm.removal.clone().filter(|removal| removal.stage == Drain) else { return };
-        let DrainProgress { leaving, blocked, attached_volumes } = progress;
-        if leaving.is_empty() && blocked.is_empty() && (attached_volumes.is_empty() || removal.force) {
-            return vm.enter_stage(SaveLog);
-        }
-        if removal.force {
-            return;
-        }
-        if !blocked.is_empty() {
-            let message = first_few(blocked, "; ");
-            if vm.wait.as_ref().is_none_or(|wait| wait.reason != WaitReason::DrainBlocked) {
-                self.warn(vm, "DrainBlocked", &message);
-            }
-            self.stall(vm, WaitReason::DrainBlocked, message);
-        } else if !leaving.is_empty() {
-            self.stall(
-                vm,
-                WaitReason::Draining,
-                format!("waiting for pods to end: {}", first_few(leaving, ", ")),
-            );
-        } else {
-            let message = format!("waiting for volumes to detach: {}", first_few(attached_volumes, ", "));
-            self.wait(vm, WaitReason::VolumesAttached, message, self.timeouts.volume_detach);
-        }
-    }
-
-    fn call_zone(&mut self, vm: &mut Vm, action: Action, doing: &str) {
-        if self.has_zone(vm) {
-            self.wait_on_call(vm, doing);
-            self.act(vm, action);
-        }
-    }
-
-    fn wait_on_call(&mut self, vm: &mut Vm, doing: &str) {
-        let trouble = vm.call_error.as_ref().map(|error| format!(" failed and will be tried again: {error}"));
-        self.stall(vm, WaitReason::Deleting, format!("{doing}{}", trouble.unwrap_or_default()));
+        let message = "the machine is kept for debugging; deleting or replacing the VM ends that";
+        self.wait_until(vm, WaitReason::KeptForDebugging, message, vm.phase_since + period)
+            .then_some(ShutDown)
     }
 
     fn finish(&mut self, vm: &mut Vm, removal: &Removal) {
         if vm.token.is_some() || self.is_busy(vm) {
             if self.has_cluster(vm) {
-                self.wait_on_call(vm, "deleting the join token");
+                self.wait_on_call(vm, WaitReason::Deleting, "deleting the join token");
                 self.release_token(vm);
             }
             return;
@@ -148,14 +95,5 @@ impl Pass<'_> {
         }
         vm.enter(Phase::Deleted, self.now);
         self.tell(vm, "Deleted", "the machine, its disks, its token and its Node are gone");
-    }
-}
-
-fn first_few(items: &[String], separator: &str) -> String {
-    const SHOWN: usize = 5;
-    let shown = items[..items.len().min(SHOWN)].join(separator);
-    match items.len().saturating_sub(SHOWN) {
-        0 => shown,
-        more => format!("{shown}{separator}and {more} more"),
     }
 }

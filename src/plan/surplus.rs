@@ -1,11 +1,16 @@
-//! Which VMs a group loses when it shrinks.
+//! Which VMs a group loses first.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::model::*;
 
-/// The indices of the `wanted` active VMs whose loss costs least, keeping the zones even.
-pub fn cheapest_to_lose(vms: &[Vm], wanted: u32, cluster: &ClusterState) -> Vec<usize> {
+/// The indices of up to `wanted` active VMs that `may_go` and whose loss costs least, keeping the zones even.
+pub fn cheapest_to_lose(
+    vms: &[Vm],
+    wanted: u32,
+    cluster: &ClusterState,
+    may_go: impl Fn(&Vm) -> bool,
+) -> Vec<usize> {
     if wanted == 0 {
         return Vec::new();
     }
@@ -13,26 +18,28 @@ pub fn cheapest_to_lose(vms: &[Vm], wanted: u32, cluster: &ClusterState) -> Vec<
     let worth = |vm: &Vm| match vm.phase {
         Phase::Pending => 0,
         _ if !vm.joined => 1,
-        Phase::Ready if pods(vm) == 0 => 3,
-        Phase::Ready => 4,
+        Phase::Ready if cluster.workloads_on(&vm.name).any(|pod| pod.is_pinned) => 6,
+        Phase::Ready if vm.drift.is_some() || vm.replace.is_some() => 3,
+        Phase::Ready if pods(vm) == 0 => 4,
+        Phase::Ready => 5,
         _ => 2,
     };
-    // Each zone's VMs with the cheapest last.
-    let mut zones: BTreeMap<&ZoneName, Vec<_>> = BTreeMap::new();
+    // Each zone's size, and its candidates with the cheapest last.
+    let mut zones: BTreeMap<&ZoneName, (usize, Vec<_>)> = BTreeMap::new();
     for (index, vm) in vms.iter().enumerate().filter(|(_, vm)| vm.is_active()) {
-        zones.entry(&vm.zone).or_default().push((worth(vm), pods(vm), Reverse(vm.created_at), index));
+        let (size, candidates) = zones.entry(&vm.zone).or_default();
+        *size += 1;
+        candidates.extend(may_go(vm).then(|| (worth(vm), pods(vm), Reverse(vm.created_at), index)));
     }
-    zones.values_mut().for_each(|candidates| candidates.sort_by_key(|candidate| Reverse(*candidate)));
+    zones.values_mut().for_each(|(_, candidates)| candidates.sort_by_key(|candidate| Reverse(*candidate)));
     let mut take_cheapest = || {
-        let (_, zone) = zones
-            .values_mut()
-            .filter_map(|zone| {
-                zone.last()
-                    .copied()
-                    .map(|(worth, pods, age, _)| ((worth, Reverse(zone.len()), pods, age), zone))
-            })
-            .min_by_key(|(cost, _)| *cost)?;
-        zone.pop().map(|(.., index)| index)
+        let costs = zones.values_mut().filter_map(|zone| {
+            let (worth, pods, age, _) = *zone.1.last()?;
+            Some(((worth, Reverse(zone.0), pods, age), zone))
+        });
+        let (_, (size, candidates)) = costs.min_by_key(|(cost, _)| *cost)?;
+        *size -= 1;
+        candidates.pop().map(|(.., index)| index)
     };
     (0..wanted).map_while(|_| take_cheapest()).collect()
 }

@@ -67,6 +67,17 @@ impl Provider for Limited {
             .await
     }
 
+    /// A boot weighs on the host as a launch does.
+    async fn start(&self, name: &VmName) -> Result<()> {
+        within(&self.launches, self.launch_limit, FailureCode::ProviderTimeout, self.provider.start(name))
+            .await
+    }
+
+    async fn power_off(&self, name: &VmName) -> Result<()> {
+        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.power_off(name))
+            .await
+    }
+
     async fn delete(&self, name: &VmName) -> Result<()> {
         within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.delete(name)).await
     }

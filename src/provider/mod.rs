@@ -2,6 +2,7 @@
 
 pub mod libvirt;
 mod limited;
+pub mod multipass;
 mod process;
 mod seed;
 pub mod sim;
@@ -11,7 +12,7 @@ use std::net::Ipv4Addr;
 use async_trait::async_trait;
 pub use limited::Limited;
 
-use crate::model::{AddressPool, Failure, Inventory, MachineType, Registration, VmName};
+use crate::model::{AddressPool, Failure, FailureCode, Inventory, MachineType, Mount, Registration, VmName};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -23,6 +24,7 @@ pub struct Launch {
     pub image: Option<String>,
     /// Without one, the machine uses DHCP.
     pub static_address: Option<(Ipv4Addr, AddressPool)>,
+    pub mounts: Vec<Mount>,
     pub user_data: String,
     /// What the user data will register, for a provider that has no guest to run it.
     pub registration: Registration,
@@ -39,8 +41,14 @@ pub trait Provider: Send + Sync {
     /// Makes the machine and switches it on. After a failure, `delete` removes whatever is left.
     async fn launch(&self, launch: &Launch) -> Result<()>;
 
+    /// Switches a machine on. It is an error if there is none.
+    async fn start(&self, name: &VmName) -> Result<()>;
+
     /// Asks the guest to power off, and need not wait for it.
     async fn shut_down(&self, name: &VmName) -> Result<()>;
+
+    /// Pulls the plug.
+    async fn power_off(&self, name: &VmName) -> Result<()>;
 
     /// Succeeds only once the machine and all that was made for it are gone.
     async fn delete(&self, name: &VmName) -> Result<()>;
@@ -50,6 +58,9 @@ pub trait Provider: Send + Sync {
 }
 
 fn not_ours(name: &VmName) -> Failure {
-    crate::model::FailureCode::NameTaken
-        .because(format!("machine {name} does not have this installation's mark"))
+    FailureCode::NameTaken.because(format!("machine {name} does not have this installation's mark"))
+}
+
+fn missing(name: &VmName) -> Failure {
+    FailureCode::VmVanished.because(format!("there is no machine {name} to start"))
 }

@@ -32,6 +32,8 @@ pub enum SimFault {
 pub struct SimSettings {
     pub dir: PathBuf,
     pub boot_time: Duration,
+    /// From a start to the kubelet being back.
+    pub resume_time: Duration,
     pub fail: Option<SimFault>,
 }
 
@@ -216,6 +218,21 @@ impl Provider for Sim {
 
     async fn shut_down(&self, name: &VmName) -> Result<()> {
         self.update(name, |machine| machine.power = Power::Off).await.map(drop)
+    }
+
+    async fn start(&self, name: &VmName) -> Result<()> {
+        let (now, resume_time) = (clock::now(), self.settings.resume_time);
+        let switch_on = move |machine: &mut SimMachine| {
+            if machine.power != Power::Running {
+                (machine.power, machine.registered) = (Power::Running, false);
+                (machine.started_at, machine.booted_at) = (now, now + resume_time);
+            }
+        };
+        self.update(name, switch_on).await?.then_some(()).ok_or_else(|| super::missing(name))
+    }
+
+    async fn power_off(&self, name: &VmName) -> Result<()> {
+        self.shut_down(name).await
     }
 
     async fn delete(&self, name: &VmName) -> Result<()> {

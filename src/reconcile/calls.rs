@@ -42,11 +42,13 @@ impl Reconciler {
             }
             Action::EditNode(edit) => on_cluster(CLUSTER_CALL_LIMIT, cluster.edit_node(name, edit)).await?,
             Action::DeleteNode => on_cluster(CLUSTER_CALL_LIMIT, cluster.delete_node(name)).await?,
-            Action::Drain { force } => {
-                return on_cluster(CLUSTER_CALL_LIMIT, cluster.drain(name, *force)).await.map(Reply::Drain);
+            Action::Drain(mode) => {
+                return on_cluster(CLUSTER_CALL_LIMIT, cluster.drain(name, *mode)).await.map(Reply::Drain);
             }
             Action::Launch => self.provider(vm)?.launch(&self.describe_launch(group, vm)?).await?,
             Action::ShutDown => self.provider(vm)?.shut_down(name).await?,
+            Action::PowerOff => self.provider(vm)?.power_off(name).await?,
+            Action::Start => self.provider(vm)?.start(name).await?,
             Action::DeleteMachine => self.provider(vm)?.delete(name).await?,
             Action::ReadLog => {
                 let log = self.provider(vm)?.guest_log(name).await?;
@@ -73,6 +75,7 @@ impl Reconciler {
             name: vm.name.clone(),
             machine: build.machine.clone(),
             image: build.image.clone(),
+            mounts: build.mounts.clone(),
             static_address: vm.static_address.zip(pool),
             user_data: user_data.map_err(|why| FailureCode::Internal.because(format!("cloudInit {why}")))?,
             registration: vm.registration(),

@@ -110,6 +110,7 @@ impl Reconciler {
     }
 
     fn take_workload_change(&self, change: Change<Workload>) {
+        let frees_node = matches!(&change, Change::Gone(pod) if pod.is_pinned);
         self.observed.update(|view| match change {
             Change::All(pods) => {
                 view.cluster.workloads.clear();
@@ -118,6 +119,9 @@ impl Reconciler {
             Change::Put(pod) => view.cluster.put_workload(pod),
             Change::Gone(pod) => view.cluster.remove_workload(&pod),
         });
+        if frees_node {
+            self.waker.wake(Wake::Waiting);
+        }
     }
 
     /// Records events that no other change goes with.

@@ -134,7 +134,7 @@ impl Reconciler {
             .filter_map(|zone| self.zones.get(zone))
             .for_each(|zone| zone.hurry.notify_one());
         let definition = Arc::new(group.definition);
-        let mut actions: std::collections::HashMap<_, _> = plan.actions.into_iter().collect();
+        let mut actions = plan.actions;
         for vm in vms {
             let Some(action) = actions.remove(&vm.name) else { continue };
             busy.insert(vm.name.clone());

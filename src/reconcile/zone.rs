@@ -63,7 +63,7 @@ impl Reconciler {
     async fn sweep(&self, name: &ZoneName, link: &ZoneLink, mut machines: Vec<VmName>) -> store::Result<()> {
         // Read after the listing: a machine's record is always older than the machine.
         let mut tx = self.store.read().await?;
-        let (holders, mut record) = (tx.machine_holders().await?, tx.zone(name).await?);
+        let (holders, record) = (tx.machine_holders().await?, tx.zone(name).await?);
         machines.retain(|machine| !holders.contains(machine));
         let mut unclaimed = Vec::new();
         for machine in machines {
@@ -79,8 +79,8 @@ impl Reconciler {
         let sweep =
             plan::sweep(&record.orphans, unclaimed, &self.observed.read().cluster, grace, clock::now());
         if sweep.orphans != record.orphans {
-            record.orphans = sweep.orphans;
             let mut tx = self.store.write().await?;
+            let record = ZoneRecord { orphans: sweep.orphans, ..tx.zone(name).await? };
             tx.save_zone(name, &record).await?;
             tx.add_events(&sweep.events.into_iter().map(|event| event.on_zone(name)).collect::<Vec<_>>())
                 .await?;

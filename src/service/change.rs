@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Error, Result, Service};
+use super::{Edited, Error, Result, Service};
 use crate::{
     clock,
     model::*,
@@ -51,7 +51,7 @@ pub(super) struct Change<'a> {
     pub tx: Tx,
     pub now: Timestamp,
     events: Vec<Event>,
-    touched: Vec<GroupName>,
+    wakes: Vec<Wake>,
 }
 
 /// A group and its live VMs, being changed.
@@ -101,12 +101,12 @@ impl Service {
         }
 
         let now = clock::now();
-        let mut change = Change { service: self, request, tx, now, events: Vec::new(), touched: Vec::new() };
+        let mut change = Change { service: self, request, tx, now, events: Vec::new(), wakes: Vec::new() };
         let reply = apply(&mut change).await?;
         if request.dry_run {
             return Ok(reply);
         }
-        let Change { mut tx, events, touched, .. } = change;
+        let Change { mut tx, events, wakes, .. } = change;
         if let Some(IdempotencyKey { key, request_hash }) = &request.idempotency {
             let stored =
                 StoredReply { request_hash: request_hash.clone(), reply: serde_json::to_value(&reply)? };
@@ -114,7 +114,7 @@ impl Service {
         }
         tx.add_events(&events).await?;
         tx.commit().await?;
-        touched.into_iter().for_each(|group| self.waker.wake(Wake::Group(group)));
+        wakes.into_iter().for_each(|wake| self.waker.wake(wake));
         Ok(reply)
     }
 }
@@ -146,6 +146,27 @@ impl Change<'_> {
         self.find(name).await?.ok_or_else(|| Error::NodeGroupNotFound(name.clone()))
     }
 
+    pub fn touch_all_groups(&mut self) {
+        self.wakes.push(Wake::All);
+    }
+
+    pub async fn mark_drift(&mut self, draft: &mut Draft) -> Result<()> {
+        let (fleet, service) = (self.tx.fleet().await?, self.service);
+        plan::mark_drift(
+            &draft.group.definition,
+            &mut draft.vms,
+            &service.catalog,
+            &service.observed.read().cluster,
+            &fleet,
+        );
+        Ok(())
+    }
+
+    pub async fn save_edit(&mut self, draft: &mut Draft) -> Result<Edited> {
+        let outgoing = draft.vms.iter().filter(|vm| vm.is_active() && vm.replace.is_some());
+        Ok(Edited { replaces: outgoing.map(|vm| vm.name.clone()).collect(), group: self.save(draft).await? })
+    }
+
     /// Stores the draft if it differs from what is stored and keeps within the policy.
     pub async fn save(&mut self, draft: &mut Draft) -> Result<Group> {
         if draft.stored_group.as_ref() == Some(&draft.group) && draft.stored_vms == draft.vms {
@@ -159,7 +180,7 @@ impl Change<'_> {
             return Err(Error::LimitExceeded(limit));
         }
         self.tx.save_vms(&draft.stored_vms, &draft.vms).await?;
-        self.touched.push(draft.group.name().clone());
+        self.wakes.push(Wake::Group(draft.group.name().clone()));
         Ok(draft.group.clone())
     }
 

@@ -1,5 +1,5 @@
 use crate::{
-    model::{FaultType, Faults, GroupName, Role},
+    model::{FaultType, Faults, GroupName, Role, ZoneName},
     store::StoreError,
 };
 
@@ -16,6 +16,8 @@ pub enum Error {
     NodeGroupNotFound(GroupName),
     #[error("there is no VM `{0}`")]
     VmNotFound(String),
+    #[error("there is no zone `{0}`")]
+    ZoneNotFound(ZoneName),
     #[error("there is no token `{0}`")]
     TokenNotFound(String),
     #[error("there is no such route; see /docs")]

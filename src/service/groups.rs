@@ -1,5 +1,6 @@
 //! Creating, editing and deleting groups.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -7,6 +8,14 @@ use super::{
     change::{Change, Draft},
 };
 use crate::model::*;
+
+/// A group after a change that can make VMs go.
+#[derive(Serialize, Deserialize)]
+pub struct Edited {
+    pub group: Group,
+    /// The VMs that are to be replaced.
+    pub replaces: Vec<VmName>,
+}
 
 impl Service {
     pub async fn create_group(&self, request: &Request, body: Value) -> Result<Group> {
@@ -21,16 +30,24 @@ impl Service {
     }
 
     /// Creates the group or replaces its definition; also tells whether it was created.
-    pub async fn put_group(&self, request: &Request, name: &GroupName, body: Value) -> Result<(Group, bool)> {
+    pub async fn put_group(
+        &self,
+        request: &Request,
+        name: &GroupName,
+        body: Value,
+    ) -> Result<(Edited, bool)> {
         self.change(request, Role::Admin, async |change| match change.find(name).await? {
             Some(draft) => Ok((change.redefine(draft, body).await?, false)),
-            None => Ok((change.create(self.read_definition(name, body, None)?).await?, true)),
+            None => {
+                let group = change.create(self.read_definition(name, body, None)?).await?;
+                Ok((Edited { group, replaces: Vec::new() }, true))
+            }
         })
         .await
     }
 
     /// `patch` is a JSON merge patch of the definition.
-    pub async fn patch_group(&self, request: &Request, name: &GroupName, patch: Value) -> Result<Group> {
+    pub async fn patch_group(&self, request: &Request, name: &GroupName, patch: Value) -> Result<Edited> {
         self.change(request, Role::Admin, async |change| {
             let draft = change.load(name).await?;
             if patch.as_object().is_some_and(|patch| patch.len() == 1 && patch.contains_key("status")) {
@@ -53,7 +70,7 @@ impl Service {
         self.change(request, Role::Admin, async |change| {
             let mut draft = change.load(name).await?;
             if !draft.group.deleting {
-                draft.group.deleting = true;
+                (draft.group.deleting, draft.group.paused) = (true, false);
                 change.record(change.event("GroupDeleting", "removing the group's VMs").on_group(name));
             }
             change.set_target(&mut draft, 0);
@@ -94,7 +111,7 @@ impl Change<'_> {
         self.save(&mut Draft::new(Group::new(definition, self.now))).await
     }
 
-    async fn redefine(&mut self, mut draft: Draft, body: Value) -> Result<Group> {
+    async fn redefine(&mut self, mut draft: Draft, body: Value) -> Result<Edited> {
         draft.check_not_deleting()?;
         let current = &draft.group.definition;
         let definition = self.service.read_definition(&current.name, body, Some(current))?;
@@ -105,9 +122,10 @@ impl Change<'_> {
             draft.group.definition = definition;
             // The edit may be the cure.
             draft.group.backoff.clear();
+            self.mark_drift(&mut draft).await?;
             self.set_target(&mut draft, target);
         }
-        self.save(&mut draft).await
+        self.save_edit(&mut draft).await
     }
 }
 

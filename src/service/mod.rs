@@ -9,14 +9,17 @@ mod groups;
 mod guest;
 mod reads;
 mod sizing;
+mod upkeep;
 
 use std::sync::Arc;
 
 pub use access::{SESSION_LIFETIME, new_secret};
 pub use change::{Generations, IdempotencyKey, Request};
 pub use error::{Error, Result};
+pub use groups::Edited;
 pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
 pub use sizing::Resize;
+pub use upkeep::VmAction;
 
 pub use crate::store::{EventFilter, VmFilter};
 use crate::{

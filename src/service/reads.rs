@@ -35,6 +35,7 @@ pub struct ZoneSummary {
     pub name: ZoneName,
     pub settings: Zone,
     pub conditions: Conditions,
+    pub mode: ZoneMode,
     pub usage: ZoneUsage,
     pub free_memory: Option<Bytes>,
     pub orphans: Vec<Orphan>,
@@ -109,25 +110,33 @@ impl Service {
     }
 
     pub async fn zones(&self, paging: &Paging) -> Result<Page<ZoneSummary>> {
+        let zones = self.zone_summaries(|name| name.as_str() > paging.after.as_str()).await?;
+        Ok(paging.cut(zones, |zone| zone.name.to_string()))
+    }
+
+    pub async fn zone(&self, name: &ZoneName) -> Result<ZoneSummary> {
+        self.zone_summaries(|zone| zone == name).await?.pop().ok_or_else(|| Error::ZoneNotFound(name.clone()))
+    }
+
+    async fn zone_summaries(&self, is_wanted: impl Fn(&ZoneName) -> bool) -> Result<Vec<ZoneSummary>> {
         let mut tx = self.store.read().await?;
         let fleet = tx.fleet().await?;
         let mut zones = Vec::new();
-        for (name, settings) in
-            self.catalog.zones.iter().filter(|(name, _)| name.as_str() > paging.after.as_str())
-        {
-            let orphans = tx.zone(name).await?.orphans;
+        for (name, settings) in self.catalog.zones.iter().filter(|(name, _)| is_wanted(name)) {
+            let ZoneRecord { orphans, mode, .. } = tx.zone(name).await?;
             let view = self.observed.read();
             let state = &view.zones[name];
             zones.push(ZoneSummary {
                 name: name.clone(),
                 settings: settings.clone(),
                 conditions: state.conditions.clone(),
+                mode,
                 usage: fleet.usage(name),
                 free_memory: state.inventory.free_memory,
                 orphans,
             });
         }
-        Ok(paging.cut(zones, |zone| zone.name.to_string()))
+        Ok(zones)
     }
 
     pub async fn cluster(&self) -> Result<ClusterSummary> {

@@ -87,13 +87,22 @@ fn within_bounds(definition: &Definition, size: i128) -> Result<u32> {
 impl Change<'_> {
     /// Sets the target and picks the VMs to lose, so that the reply and the events already say which.
     pub(super) fn set_target(&mut self, draft: &mut Draft, target: u32) {
+        let (force, deleting) = (self.request.force, draft.group.deleting);
+        // The VMs of a surge are not surplus while there is a target for them to serve.
+        let lowered_by = if target == 0 { u32::MAX } else { draft.group.target.saturating_sub(target) };
+        let beyond = |matches: fn(&Vm) -> bool| count(&draft.vms, matches).saturating_sub(target);
+        let surplus =
+            beyond(Vm::is_active).min(lowered_by).max(beyond(|vm| vm.is_active() && vm.replace.is_none()));
         self.note_target(&mut draft.group, target);
-        let surplus = count(&draft.vms, Vm::is_active).saturating_sub(target);
-        let chosen = plan::cheapest_to_lose(&draft.vms, surplus, &self.service.observed.read().cluster);
+        let chosen = {
+            let cluster = &self.service.observed.read().cluster;
+            let may_go = |vm: &Vm| force || deleting || (!draft.group.paused && cluster.lets_go(vm));
+            plan::cheapest_to_lose(&draft.vms, surplus, cluster, may_go)
+        };
         for index in chosen {
             self.remove(&mut draft.vms[index], "the group has more VMs than its target");
         }
-        if self.request.force {
+        if force || deleting {
             draft.vms.iter_mut().filter(|vm| !vm.is_active()).for_each(|vm| self.remove(vm, ""));
         }
     }
@@ -110,7 +119,7 @@ impl Change<'_> {
         if vm.is_active() {
             self.record(self.event("Removing", why).on_vm(vm));
         }
-        if self.request.force && vm.removal.as_ref().is_none_or(|removal| !removal.force) {
+        if self.request.force && vm.removal.as_ref().is_none_or(|removal| removal.mode != DrainMode::Force) {
             self.record(self.event("Forced", "whatever blocks the drain is skipped").on_vm(vm).warning());
         }
         vm.remove(self.request.force, self.now);
@@ -120,8 +129,9 @@ impl Change<'_> {
     fn take_off_target(&mut self, draft: &mut Draft, names: &HashSet<VmName>) -> Result<()> {
         let is_named = |vm: &Vm| names.contains(&vm.name);
         let active = count(&draft.vms, |vm| is_named(vm) && vm.is_active());
-        let failed =
-            count(&draft.vms, |vm| is_named(vm) && vm.removal.as_ref().is_some_and(|r| !r.off_target));
+        let failed = count(&draft.vms, |vm| {
+            is_named(vm) && vm.removal.as_ref().is_some_and(|removal| !removal.off_target)
+        });
         // A failed VM takes its replacement with it, but only one that has not joined.
         let nodes_left = count(&draft.vms, |vm| !is_named(vm) && vm.is_active() && vm.joined);
         let without_active = draft.group.target.saturating_sub(active);

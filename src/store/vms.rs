@@ -96,6 +96,9 @@ impl Tx {
         let sql = "SELECT static_address FROM vms WHERE static_address IS NOT NULL";
         let addresses: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *self.sql).await?;
         fleet.static_addresses = addresses.iter().filter_map(|address| address.parse().ok()).collect();
+        let sql = "SELECT name, doc -> '$.mode' FROM zones";
+        let modes: Vec<(String, Json<ZoneMode>)> = sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
+        fleet.modes = modes.into_iter().map(|(zone, Json(mode))| (zone.into(), mode)).collect();
         Ok(fleet)
     }
 

@@ -9,6 +9,7 @@ const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 
 pub fn node(node: core::Node) -> Node {
+    let is_protected = node.annotations().get(SCALE_DOWN_DISABLED).is_some_and(|value| value == "true");
     let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
     let extended = status.allocatable.into_iter().flatten().filter(|(name, _)| name.contains('/'));
     let mut addresses = status.addresses.iter().flatten();
@@ -17,6 +18,8 @@ pub fn node(node: core::Node) -> Node {
         provider_id: spec.provider_id.filter(|id| !id.is_empty()),
         ready: ready(status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready")),
         cordoned: spec.unschedulable.unwrap_or(false),
+        is_protected,
+        boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
         labels: node.metadata.labels.unwrap_or_default(),
         taints: spec.taints.iter().flatten().filter_map(taint).collect(),
         resources: extended.filter_map(|(name, amount)| Some((name, whole_quantity(&amount.0)?))).collect(),
@@ -71,5 +74,6 @@ pub fn workload(pod: &core::Pod) -> Option<Workload> {
         return None;
     }
     let node = pod.spec.as_ref()?.node_name.as_deref()?.into();
-    Some(Workload { name: format!("{}/{}", pod.namespace()?, pod.name_any()), node })
+    let is_pinned = pod.annotations().get(SAFE_TO_EVICT).is_some_and(|value| value == "false");
+    Some(Workload { is_pinned, name: format!("{}/{}", pod.namespace()?, pod.name_any()), node })
 }

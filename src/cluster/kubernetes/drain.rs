@@ -22,7 +22,7 @@ enum Fate {
     Blocked(String),
 }
 
-pub async fn round(client: &Client, name: &VmName, force: bool) -> Result<DrainProgress> {
+pub async fn round(client: &Client, name: &VmName, mode: DrainMode) -> Result<DrainProgress> {
     let cordoned = if_found(Api::<core::Node>::all(client.clone()).cordon(name.as_str()).await)?;
     let Some(node) = cordoned else { return Ok(DrainProgress::default()) };
     let on_node = ListParams::default().fields(&format!("spec.nodeName={name},{UNFINISHED_PODS}"));
@@ -30,7 +30,7 @@ pub async fn round(client: &Client, name: &VmName, force: bool) -> Result<DrainP
     let removals: Vec<_> = pods
         .iter()
         .filter_map(|pod| Some((convert::workload(pod)?.name, pod)))
-        .map(async |(name, pod)| remove(client, pod, force).await.map(|fate| (name, fate)))
+        .map(async |(name, pod)| remove(client, pod, mode).await.map(|fate| (name, fate)))
         .collect();
     let fates: Vec<_> = stream::iter(removals).buffered(EVICTIONS_AT_ONCE).try_collect().await?;
 
@@ -47,16 +47,19 @@ pub async fn round(client: &Client, name: &VmName, force: bool) -> Result<DrainP
     Ok(progress)
 }
 
-async fn remove(client: &Client, pod: &core::Pod, force: bool) -> Result<Fate> {
+async fn remove(client: &Client, pod: &core::Pod, mode: DrainMode) -> Result<Fate> {
     if let Some(grace_ends) = &pod.metadata.deletion_timestamp {
         let is_killed = clock::now().as_second() > grace_ends.0.as_second() + KILLED_AFTER;
         return Ok(if is_killed { Fate::Gone } else { Fate::Leaving });
+    }
+    if mode == DrainMode::SparePinned && convert::workload(pod).is_some_and(|pod| pod.is_pinned) {
+        return Ok(Fate::Blocked(format!("it {PINNED_BECAUSE}")));
     }
     let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
     let pods = Api::<core::Pod>::namespaced(client.clone(), &namespace);
     // A StatefulSet's pod may be back elsewhere under the same name by now.
     let this_pod = Preconditions { uid: pod.uid(), resource_version: None };
-    let result = if force {
+    let result = if mode == DrainMode::Force {
         pods.delete(&name, &DeleteParams::default().preconditions(this_pod)).await.map(drop)
     } else {
         let eviction = json!({

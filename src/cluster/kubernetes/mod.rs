@@ -147,8 +147,8 @@ impl Cluster for Kubernetes {
         if_found(result).map(drop)
     }
 
-    async fn drain(&self, name: &VmName, force: bool) -> Result<DrainProgress> {
-        drain::round(&self.client, name, force).await
+    async fn drain(&self, name: &VmName, mode: DrainMode) -> Result<DrainProgress> {
+        drain::round(&self.client, name, mode).await
     }
 
     async fn delete_node(&self, name: &VmName) -> Result<()> {

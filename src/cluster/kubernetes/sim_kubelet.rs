@@ -42,6 +42,7 @@ impl SimKubelet for Kubernetes {
                 "capacity": capacity,
                 "allocatable": capacity,
                 "conditions": [ready_condition(&node.ready)],
+                "nodeInfo": {"bootID": node.boot_id},
                 "addresses": [{"type": "InternalIP", "address": node.address}],
             },
         }));
@@ -52,8 +53,10 @@ impl SimKubelet for Kubernetes {
         }
     }
 
-    async fn report_ready(&self, name: &VmName, ready: &Verdict) -> Result<()> {
-        let patch = Patch::Strategic(json!({"status": {"conditions": [ready_condition(ready)]}}));
+    async fn report_ready(&self, name: &VmName, ready: &Verdict, boot_id: &str) -> Result<()> {
+        let patch = Patch::Strategic(
+            json!({"status": {"conditions": [ready_condition(ready)], "nodeInfo": {"bootID": boot_id}}}),
+        );
         if_found(self.nodes().patch_status(name.as_str(), &PatchParams::default(), &patch).await).map(drop)
     }
 

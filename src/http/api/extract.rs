@@ -154,7 +154,14 @@ impl<const CAN_FORCE: bool> Write<CAN_FORCE> {
     }
 
     pub fn fields<T>(&self, read: impl FnOnce(&mut Fields) -> Option<T>) -> Result<T> {
-        Ok(read_object(self.json()?, read)?)
+        let body =
+            if self.body.trim_ascii().is_empty() { Value::Object(Default::default()) } else { self.json()? };
+        Ok(read_object(body, read)?)
+    }
+
+    /// Refuses a body with fields, which would otherwise be ignored.
+    pub fn without_body(&self) -> Result<&Request> {
+        self.fields(|_| Some(&self.request))
     }
 }
 

@@ -12,7 +12,7 @@ use super::{extract::*, views::*};
 use crate::{
     http::Site,
     model::{Caller, Definition, Group, GroupName},
-    service::Result,
+    service::{Edited, Result},
 };
 
 pub fn routes(config: &mut ServiceConfig) {
@@ -26,8 +26,18 @@ pub fn routes(config: &mut ServiceConfig) {
 }
 
 pub fn reply(status: StatusCode, group: Group, caller: &Caller) -> HttpResponse {
-    let etag = header::ETag(header::EntityTag::new_strong(group.generation.to_string()));
-    HttpResponse::build(status).insert_header(etag).json(GroupView::new(group, caller))
+    with_etag(status, GroupView::new(group, caller))
+}
+
+pub fn edit_reply(status: StatusCode, edited: Edited, caller: &Caller) -> HttpResponse {
+    let mut view = GroupView::new(edited.group, caller);
+    view.status.replaces = Some(edited.replaces);
+    with_etag(status, view)
+}
+
+fn with_etag(status: StatusCode, view: GroupView) -> HttpResponse {
+    let etag = header::ETag(header::EntityTag::new_strong(view.status.generation.to_string()));
+    HttpResponse::build(status).insert_header(etag).json(view)
 }
 
 /// List groups
@@ -65,7 +75,7 @@ async fn get_group(site: Data<Site>, name: Path<GroupName>, read: Read) -> Resul
 #[put("/node-groups/{name}")]
 async fn put_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> Result<HttpResponse> {
     let (group, is_new) = site.service.put_group(&write.request, &name, write.json()?).await?;
-    Ok(reply(if is_new { StatusCode::CREATED } else { StatusCode::OK }, group, &write.request.caller))
+    Ok(edit_reply(if is_new { StatusCode::CREATED } else { StatusCode::OK }, group, &write.request.caller))
 }
 
 /// Change part of a definition (admin)
@@ -75,7 +85,7 @@ async fn put_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> Res
 #[patch("/node-groups/{name}")]
 async fn patch_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> Result<HttpResponse> {
     let group = site.service.patch_group(&write.request, &name, write.json()?).await?;
-    Ok(reply(StatusCode::OK, group, &write.request.caller))
+    Ok(edit_reply(StatusCode::OK, group, &write.request.caller))
 }
 
 /// Delete a group (admin)

@@ -7,6 +7,7 @@ mod openapi;
 mod places;
 mod sizing;
 mod tokens;
+mod upkeep;
 pub mod views;
 mod vms;
 
@@ -25,6 +26,7 @@ fn documented_routes(config: &mut ServiceConfig) {
             .configure(groups::routes)
             .configure(sizing::routes)
             .configure(vms::routes)
+            .configure(upkeep::routes)
             .configure(places::routes)
             .configure(events::routes)
             .configure(tokens::routes),

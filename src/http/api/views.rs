@@ -38,6 +38,11 @@ pub struct GroupView {
 pub struct GroupStatus {
     pub target_size: u32,
     pub ready: u32,
+    pub out_of_date: u32,
+    pub paused: bool,
+    /// In the reply to an edit or a roll, also to a dry run: the VMs that are to be replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Vec<VmName>>,
     /// Grows with every change that a caller makes. It is the `ETag`.
     pub generation: u64,
     pub created_at: Timestamp,
@@ -47,10 +52,21 @@ pub struct GroupStatus {
 impl GroupView {
     pub fn new(mut group: Group, caller: &Caller) -> Self {
         group.definition.cloud_init.take_if(|_| !caller.is(Role::Admin));
-        let Group { definition, target, ready, generation, created_at, conditions, .. } = group;
+        let Group {
+            definition, target, ready, out_of_date, paused, generation, created_at, conditions, ..
+        } = group;
         Self {
             definition,
-            status: GroupStatus { target_size: target, ready, generation, created_at, conditions },
+            status: GroupStatus {
+                target_size: target,
+                ready,
+                out_of_date,
+                paused,
+                replaces: None,
+                generation,
+                created_at,
+                conditions,
+            },
         }
     }
 }
@@ -103,6 +119,7 @@ impl From<Vm> for VmView {
 pub struct ZoneView {
     pub name: ZoneName,
     pub provider: ProviderKind,
+    pub mode: ZoneMode,
     pub image: Option<String>,
     /// Machines that exist or are being made, and what they hold.
     pub vms: u64,
@@ -121,6 +138,7 @@ impl From<ZoneSummary> for ZoneView {
         Self {
             name: zone.name,
             provider: zone.settings.provider,
+            mode: zone.mode,
             image: zone.settings.image,
             vms: zone.usage.held.nodes,
             cpus: zone.usage.held.cpus,

@@ -62,7 +62,8 @@ impl Tone for Phase {
             Self::Ready => "good",
             Self::Failed => "bad",
             Self::NotReady => "warn",
-            Self::Pending | Self::Deleted => "idle",
+            Self::Pending | Self::Stopped | Self::Deleted => "idle",
+            Self::Stopping | Self::Starting => "busy",
             Self::Launching | Self::Booting | Self::Joining | Self::Draining | Self::Deleting => "busy",
         }
     }

@@ -75,7 +75,7 @@ fn an_empty_node_goes_before_a_busy_one() {
     let mut rig = Rig::ready(&["a"], 3);
     let names = rig.names();
     for busy in [&names[0], &names[2]] {
-        rig.cluster.put_workload(Workload { name: "a/b".into(), node: busy.clone() });
+        rig.cluster.put_workload(Workload { name: "a/b".into(), node: busy.clone(), is_pinned: false });
     }
     rig.group.target = 2;
     rig.run(30);

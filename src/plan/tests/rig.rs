@@ -118,6 +118,8 @@ impl Rig {
                     provider_id: Some(provider_id),
                     ready: Verdict::holds("KubeletReady"),
                     cordoned: false,
+                    is_protected: false,
+                    boot_id: String::new(),
                     labels,
                     taints,
                     resources: [].into(),
@@ -135,15 +137,17 @@ impl Rig {
                 Some(code) => result = Err(code.because("as the test asked")),
                 None => self.set_power(name, Some(Power::Running)),
             },
-            Action::ShutDown => self.set_power(name, Some(Power::Off)),
+            Action::Start => self.set_power(name, Some(Power::Running)),
+            Action::ShutDown | Action::PowerOff => self.set_power(name, Some(Power::Off)),
             Action::DeleteMachine => self.set_power(name, None),
             Action::DeleteNode => drop(self.cluster.nodes.remove(name)),
             Action::EditNode(edit) => {
                 self.cluster.nodes.get_mut(name).into_iter().for_each(|node| edit.apply(node))
             }
-            Action::Drain { force } => {
+            Action::Drain(mode) => {
                 self.cluster.nodes.get_mut(name).into_iter().for_each(|node| node.cordoned = true);
-                let blocked = (self.drains_blocked && !force).then(|| "pod a/b is held".to_owned());
+                let blocked =
+                    (self.drains_blocked && *mode != DrainMode::Force).then(|| "pod a/b is held".to_owned());
                 result = Ok(Reply::Drain(DrainProgress {
                     blocked: blocked.into_iter().collect(),
                     ..Default::default()
@@ -165,6 +169,9 @@ impl Rig {
         };
         if let Some(node) = self.cluster.nodes.get_mut(name) {
             let runs = power == Some(Power::Running);
+            if runs && !node.ready.is_true() {
+                node.boot_id = self.now.to_string();
+            }
             node.ready = if runs {
                 Verdict::holds("KubeletReady")
             } else {

@@ -1,7 +1,6 @@
 //! A VM as libvirt sees it: its XML, and the names of its volumes.
 
 use askama::Template;
-use sha2::{Digest, Sha256};
 
 use super::{Attachment, LibvirtSettings};
 use crate::model::{InstallationId, MachineType, VmName};
@@ -44,17 +43,7 @@ impl Volumes {
     }
 }
 
-/// Known before the domain exists, so that the seed can name the card.
-pub fn mac_address(vm: &VmName) -> String {
-    let hash = Sha256::digest(vm.as_str());
-    format!("52:54:{:02x}:{:02x}:{:02x}:{:02x}", hash[0], hash[1], hash[2], hash[3])
-}
-
 impl DomainXml<'_> {
-    fn mac(&self) -> String {
-        mac_address(self.name)
-    }
-
     fn mark_namespace(&self) -> &'static str {
         MARK_NAMESPACE
     }

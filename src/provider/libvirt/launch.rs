@@ -6,7 +6,7 @@ use askama::Template;
 
 use super::{
     Libvirt,
-    domain::{DomainXml, Volumes, mac_address},
+    domain::{DomainXml, Volumes},
     parse,
 };
 use crate::{
@@ -107,7 +107,7 @@ impl Libvirt {
 
     async fn make_volumes(&self, launch: &Launch, volumes: &Volumes, image: &parse::Image) -> Result<()> {
         let pool = self.settings.pool.as_str();
-        let seed = seed::image(launch, &mac_address(&launch.name)).map_err(internal)?;
+        let seed = seed::image(launch, &launch.name.mac_address()).map_err(internal)?;
         let overlay =
             ["--format", "qcow2", "--backing-vol", &image.path, "--backing-vol-format", &image.format];
         let raw = ["--format", "raw"];

@@ -117,6 +117,16 @@ impl Provider for Libvirt {
         self.switch("shutdown", name, &domain, false).await
     }
 
+    async fn start(&self, name: &VmName) -> Result<()> {
+        let domain = self.find(name).await?.ok_or_else(|| super::missing(name))?;
+        self.switch("start", name, &domain, true).await
+    }
+
+    async fn power_off(&self, name: &VmName) -> Result<()> {
+        let Some(domain) = self.find(name).await? else { return Ok(()) };
+        self.switch("destroy", name, &domain, false).await
+    }
+
     async fn delete(&self, name: &VmName) -> Result<()> {
         let domain = self.find(name).await?;
         if let Some(domain) = &domain {

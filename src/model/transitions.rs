@@ -1,0 +1,86 @@
+//! The ways in which a VM leaves service, and comes back.
+
+use jiff::Timestamp;
+
+use super::*;
+
+fn drain_mode(force: bool) -> DrainMode {
+    if force { DrainMode::Force } else { DrainMode::Evict }
+}
+
+impl Vm {
+    /// Starts the removal, or hardens one that is under way.
+    pub fn remove(&mut self, force: bool, now: Timestamp) {
+        let mode = drain_mode(force);
+        if let Some(removal) = &mut self.removal {
+            removal.mode = removal.mode.max(mode);
+            return;
+        }
+        let launched = self.steps.started_at(StepName::Launch).is_some();
+        let stage = if launched { RemovalStage::Drain } else { RemovalStage::Done };
+        (self.holds_machine, self.stop) = (launched, None);
+        self.removal = Some(Removal { stage, mode, off_target: true });
+        self.steps.end(StepState::Cancelled, now);
+        self.enter(if self.joined { Phase::Draining } else { Phase::Deleting }, now);
+    }
+
+    /// Removes the VM and leaves its place in the target to another.
+    pub fn retire(&mut self, force: bool, now: Timestamp) {
+        let spares_pinned = !force && self.replace.is_some_and(|why| why != Replace::Asked);
+        let was_active = self.is_active();
+        self.remove(force, now);
+        if let Some(removal) = self.removal.as_mut().filter(|_| was_active) {
+            removal.off_target = false;
+            if spares_pinned {
+                removal.mode = DrainMode::SparePinned;
+            }
+        }
+    }
+
+    /// Gives the VM up. Its machine is removed while the record shows why.
+    pub fn fail(&mut self, mut failure: Failure, now: Timestamp) {
+        failure.step = failure.step.or(self.steps.running());
+        self.failure = Some(failure);
+        self.steps.end(StepState::Failed, now);
+        self.replace = None;
+        self.retire(false, now);
+        self.enter(Phase::Failed, now);
+    }
+
+    /// Takes the machine as gone without asking its zone.
+    pub fn forget(&mut self, now: Timestamp) {
+        self.remove(false, now);
+        self.enter(Phase::Deleting, now);
+        if self.removal.as_ref().is_some_and(|removal| removal.stage < RemovalStage::DeleteNode) {
+            self.enter_stage(RemovalStage::DeleteNode);
+        }
+    }
+
+    pub fn enter_stage(&mut self, stage: RemovalStage) {
+        if let Some(removal) = &mut self.removal {
+            removal.stage = stage;
+            self.holds_machine &= stage <= RemovalStage::DeleteMachine;
+            (self.call_error, self.retry_at) = (None, None);
+        }
+    }
+
+    /// Starts the stop, or hardens one that is under way.
+    pub fn begin_stop(&mut self, force: bool, now: Timestamp) {
+        let stop = self.stop.get_or_insert(Stop { stage: StopStage::Drain, mode: DrainMode::Evict });
+        stop.mode = stop.mode.max(drain_mode(force));
+        self.cordoned_by_stop = true;
+        self.enter(Phase::Stopping, now);
+    }
+
+    pub fn enter_stop_stage(&mut self, stage: StopStage) {
+        if let Some(stop) = &mut self.stop {
+            stop.stage = stage;
+            self.retry_at = None;
+        }
+    }
+
+    pub fn start(&mut self, starter: Starter, now: Timestamp) {
+        (self.starter, self.stop) = (starter, None);
+        self.enter(Phase::Starting, now);
+    }
+}

@@ -1,0 +1,161 @@
+//! A Multipass daemon, through its command-line client.
+//!
+//! Multipass has no tags, so the name is the only mark. Every command names its instance, because a bare one
+//! acts on the user's `primary`.
+
+mod client;
+mod launch;
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    path::PathBuf,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use client::{Client, State};
+
+use super::{Launch, Provider, Result, not_ours};
+use crate::model::{FailureCode, InstallationId, Inventory, Machine, Power, VmName};
+
+const JOIN_LOG: &str = "/var/log/nodeherd-join.log";
+
+#[derive(Clone, Debug)]
+pub struct MultipassSettings {
+    pub program: PathBuf,
+    /// The host's network that a second card is bridged to.
+    pub network: Option<String>,
+    pub mount_roots: Vec<PathBuf>,
+    /// One launch at a time.
+    pub is_serial: bool,
+    pub poll_interval: Duration,
+    /// How long the daemon may wait for a guest.
+    pub boot_limit: Duration,
+}
+
+pub struct Multipass {
+    client: Client,
+    settings: MultipassSettings,
+    installation: InstallationId,
+    /// As found at the launch. Listings leave addresses out, because asking for them can hang the daemon.
+    addresses: Mutex<HashMap<VmName, IpAddr>>,
+}
+
+impl Multipass {
+    pub fn new(installation: InstallationId, settings: MultipassSettings) -> Self {
+        Self {
+            client: Client { program: settings.program.clone() },
+            settings,
+            installation,
+            addresses: Mutex::default(),
+        }
+    }
+
+    /// A daemon has no identity but its address.
+    pub fn location(&self) -> String {
+        format!(
+            "Multipass at {}",
+            std::env::var("MULTIPASS_SERVER_ADDRESS").unwrap_or("its local socket".into())
+        )
+    }
+
+    fn addresses(&self) -> MutexGuard<'_, HashMap<VmName, IpAddr>> {
+        self.addresses.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn our_instances(&self) -> Result<HashMap<VmName, State>> {
+        let mut instances = self.client.list().await?;
+        instances.retain(|name, _| name.group_in(&self.installation).is_some());
+        Ok(instances)
+    }
+
+    async fn state(&self, name: &VmName) -> Result<Option<State>> {
+        name.group_in(&self.installation).ok_or_else(|| not_ours(name))?;
+        Ok(self.our_instances().await?.remove(name))
+    }
+
+    fn boot_limit(&self) -> String {
+        self.settings.boot_limit.as_secs().max(1).to_string()
+    }
+
+    async fn stop(&self, name: &VmName, flags: &[&str]) -> Result<()> {
+        match self.state(name).await? {
+            None | Some(State::Stopped | State::Deleted) => Ok(()),
+            Some(_) => self.client.run(&[&["stop"], flags, &[name.as_str()]].concat()).await.map(drop),
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for Multipass {
+    async fn list(&self) -> Result<Inventory> {
+        let instances = self.our_instances().await?;
+        let addresses = self.addresses();
+        let machine = |(name, state): (VmName, State)| {
+            let power = match state {
+                State::Running => Power::Running,
+                State::Stopped | State::Suspended => Power::Off,
+                State::Deleted => return None,
+                State::Starting | State::Unknown | State::Other => Power::Unsettled,
+            };
+            Some((name.clone(), Machine { power, address: addresses.get(&name).copied() }))
+        };
+        Ok(Inventory {
+            identity: self.location(),
+            machines: instances.into_iter().filter_map(machine).collect(),
+            ..Inventory::default()
+        })
+    }
+
+    async fn launch(&self, launch: &Launch) -> Result<()> {
+        self.create(launch).await
+    }
+
+    async fn start(&self, name: &VmName) -> Result<()> {
+        match self.state(name).await? {
+            None | Some(State::Deleted) => Err(super::missing(name)),
+            Some(_) => {
+                self.client.run(&["start", "--timeout", &self.boot_limit(), name.as_str()]).await.map(drop)
+            }
+        }
+    }
+
+    async fn shut_down(&self, name: &VmName) -> Result<()> {
+        self.stop(name, &[]).await
+    }
+
+    async fn power_off(&self, name: &VmName) -> Result<()> {
+        self.stop(name, &["--force"]).await
+    }
+
+    /// An instance that is still being prepared cannot be seen or deleted; the sweep finds it when it surfaces.
+    async fn delete(&self, name: &VmName) -> Result<()> {
+        match self.state(name).await? {
+            None => {}
+            Some(State::Starting) => {
+                return Err(FailureCode::ProviderBusy
+                    .because("the instance is starting, and a purge now can crash the daemon"));
+            }
+            Some(_) => match self.client.run(&["delete", "--purge", name.as_str()]).await {
+                Err(failure) if self.state(name).await?.is_some() => return Err(failure),
+                _ => {}
+            },
+        }
+        self.addresses().remove(name);
+        Ok(())
+    }
+
+    /// Not through `exec`, which would start a stopped instance.
+    async fn guest_log(&self, name: &VmName) -> Result<String> {
+        if self.state(name).await? != Some(State::Running) {
+            return Ok(String::new());
+        }
+        match self.client.run(&["transfer", &format!("{name}:{JOIN_LOG}"), "-"]).await {
+            // The join has not begun.
+            Err(failure) if failure.code == FailureCode::ProviderFailed => Ok(String::new()),
+            log => log,
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Looking after groups, VMs and zones. None of this changes a target.
+
+use super::{Edited, Error, Request, Result, Service};
+use crate::model::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VmAction {
+    Stop,
+    Start,
+    Replace,
+    Forget,
+}
+
+impl Service {
+    pub async fn set_paused(&self, request: &Request, name: &GroupName, paused: bool) -> Result<Group> {
+        self.change(request, Role::Admin, async |change| {
+            let mut draft = change.load(name).await?;
+            draft.check_not_deleting()?;
+            if std::mem::replace(&mut draft.group.paused, paused) != paused {
+                let (reason, message) = match paused {
+                    true => ("GroupPaused", "no VM is launched, replaced or repaired until it is resumed"),
+                    false => ("GroupResumed", "the group is kept at its target again"),
+                };
+                change.record(change.event(reason, message).on_group(name));
+            }
+            change.save(&mut draft).await
+        })
+        .await
+    }
+
+    /// Replaces the VMs that are out of date, or `all` that have been launched.
+    pub async fn roll(&self, request: &Request, name: &GroupName, all: bool) -> Result<Edited> {
+        self.change(request, Role::Admin, async |change| {
+            let mut draft = change.load(name).await?;
+            draft.check_not_deleting()?;
+            change.mark_drift(&mut draft).await?;
+            for vm in draft.vms.iter_mut().filter(|vm| vm.is_active() && vm.replace != Some(Replace::Asked)) {
+                let why = if all {
+                    vm.build.as_ref().map(|_| Replace::RolledAll)
+                } else {
+                    vm.drift.as_ref().map(|_| Replace::Rolled)
+                };
+                vm.replace = if all { why } else { vm.replace.or(why) };
+            }
+            let message =
+                format!("VMs to replace: {}", count(&draft.vms, |vm| vm.is_active() && vm.replace.is_some()));
+            change.record(change.event("RollStarted", message).on_group(name));
+            change.save_edit(&mut draft).await
+        })
+        .await
+    }
+
+    pub async fn act_on_vm(&self, request: &Request, name: &VmName, action: VmAction) -> Result<Vm> {
+        let role = if action == VmAction::Forget { Role::Admin } else { Role::Scaler };
+        self.change(request, role, async |change| {
+            let found = change.look_up(name.as_str()).await?;
+            let gone = || Error::WrongPhase(format!("VM `{name}` is Deleted"));
+            let group = Some(found.group).filter(|_| found.phase != Phase::Deleted).ok_or_else(gone)?;
+            let mut draft = change.load(&group).await?;
+            let index = draft.vms.iter().position(|vm| vm.name == *name).ok_or_else(gone)?;
+            let (vm, now) = (&mut draft.vms[index], change.now);
+            let before = vm.clone();
+            let (reason, message) = match action {
+                VmAction::Stop => stop(vm, request.force, now)?,
+                VmAction::Start => start(vm, now)?,
+                VmAction::Replace => replace(vm, request.force, now)?,
+                VmAction::Forget => self.forget(vm, request.force, now)?,
+            };
+            if *vm != before {
+                let forced = if request.force { ", by force" } else { "" };
+                change.record(change.event(reason, format!("{message}{forced}")).on_vm(vm));
+            }
+            change.save(&mut draft).await?;
+            Ok(draft.vms.swap_remove(index))
+        })
+        .await
+    }
+
+    fn forget(&self, vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
+        let view = self.observed.read();
+        let zone_answers = view.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());
+        if zone_answers && (vm.is_active() || vm.call_error.is_none()) {
+            return Err(Error::WrongPhase(format!(
+                "zone {} answers, so replace or delete the VM instead",
+                vm.zone
+            )));
+        }
+        if !force && view.cluster.nodes.get(&vm.name).is_some_and(|node| node.ready.is_true()) {
+            return Err(Error::WrongPhase(
+                "its Node is Ready, so the machine still runs; use force to forget it anyway".into(),
+            ));
+        }
+        vm.forget(now);
+        Ok(("Forgotten", "the machine is taken as gone, and its Node is deleted without a drain"))
+    }
+
+    pub async fn set_zone_mode(
+        &self,
+        request: &Request,
+        name: &ZoneName,
+        mode: ZoneMode,
+    ) -> Result<super::ZoneSummary> {
+        let mode = self
+            .change(request, Role::Admin, async |change| {
+                self.catalog.zones.get(name).ok_or_else(|| Error::ZoneNotFound(name.clone()))?;
+                let record = change.tx.zone(name).await?;
+                if record.mode != mode {
+                    let message = match mode {
+                        ZoneMode::Open => "VMs may be launched here again",
+                        ZoneMode::Cordoned => "no VM is launched here",
+                        ZoneMode::Draining => "its VMs are replaced by ones in their groups' other zones",
+                    };
+                    change.record(change.event(&format!("Zone{mode}"), message).on_zone(name));
+                    change.tx.save_zone(name, &ZoneRecord { mode, ..record }).await?;
+                    change.touch_all_groups();
+                }
+                Ok(mode)
+            })
+            .await?;
+        Ok(super::ZoneSummary { mode, ..self.zone(name).await? })
+    }
+}
+
+/// The reason and the message of the event.
+type Done = (&'static str, &'static str);
+
+fn wrong_phase(vm: &Vm, rule: &str) -> Error {
+    Error::WrongPhase(format!("VM `{}` is {}; {rule}", vm.name, vm.phase))
+}
+
+fn stop(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
+    match vm.phase {
+        Phase::Ready | Phase::NotReady | Phase::Stopping => vm.begin_stop(force, now),
+        Phase::Stopped => {}
+        _ => return Err(wrong_phase(vm, "only one that is Ready or NotReady can be stopped")),
+    }
+    Ok(("Stopping", "it is drained and then shut down"))
+}
+
+fn start(vm: &mut Vm, now: jiff::Timestamp) -> Result<Done> {
+    match vm.phase {
+        Phase::Stopped => vm.start(Starter::Caller, now),
+        Phase::NotReady => vm.start(Starter::Repair, now),
+        // This calls off a stop that is still draining.
+        Phase::Stopping if vm.drain_mode().is_some() => vm.start(Starter::Caller, now),
+        Phase::Starting | Phase::Ready => {}
+        _ => return Err(wrong_phase(vm, "only one that is Stopped can be started")),
+    }
+    Ok(("Starting", "it is switched on, and uncordoned once it is Ready"))
+}
+
+fn replace(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
+    if vm.phase == Phase::Pending {
+        return Err(wrong_phase(vm, "it has no machine to replace yet"));
+    }
+    if vm.is_active() {
+        vm.replace = Some(Replace::Asked);
+    }
+    if force || !vm.is_active() {
+        vm.retire(force, now);
+        vm.skips_keeping = true;
+    }
+    Ok(("ReplacementAsked", "a new VM takes its place"))
+}
