@@ -42,6 +42,15 @@ impl DataDir {
         Ok(Self { path: path.into(), store, _lock: lock })
     }
 
+    /// What the VMs of a service hold, without disturbing it.
+    pub async fn peek_fleet(path: &Path) -> anyhow::Result<Fleet> {
+        let database = path.join(DATABASE);
+        if !database.exists() {
+            return Ok(Fleet::default());
+        }
+        Ok(Store::open_read_only(&database).await?.read().await?.fleet().await?)
+    }
+
     pub async fn installation(&self) -> anyhow::Result<Installation> {
         let mut tx = self.store.write().await?;
         if let Some(installation) = tx.installation().await? {

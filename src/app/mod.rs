@@ -1,35 +1,28 @@
 //! Wires the parts together and owns every task. When one task ends, all do.
 
+mod core;
 mod data_dir;
 pub mod demo;
 mod links;
 mod tls;
+pub mod trial;
 
 use std::{
     io::{IsTerminal, Write},
     net::{SocketAddr, TcpListener},
-    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, anyhow, ensure};
 use data_dir::DataDir;
-use links::Links;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    task::JoinSet,
-};
-use tokio_util::sync::CancellationToken;
+use tokio::signal::unix::{SignalKind, signal};
 
+use self::core::Core;
 use crate::{
-    bootstrap::Bootstrap,
     config::Config,
     http::{self, Site},
     model::SecretHash,
-    observed::Observed,
-    reconcile::Reconciler,
     service::Service,
-    wake::Waker,
 };
 
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
@@ -50,74 +43,31 @@ pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
     let guest_listener =
         config.guest_listen.as_deref().map(|address| bind("guest.listen", address)).transpose()?;
 
-    let (store, catalog) = (data_dir.store.clone(), Arc::new(config.catalog));
-    let observed = Arc::new(Observed::new(&catalog));
-    let bootstrap = Arc::new(Bootstrap::new(data_dir.installation().await?, config.bootstrap));
-    let sample_pods = if mode == Mode::Demo { demo::SAMPLE_PODS } else { &[] };
-    let installation = &bootstrap.installation().id;
-    let links = Links::open(&config.cluster, config.backends, &catalog, installation, sample_pods).await?;
-    let guests = links.sim_guests(&observed);
-    let (waker, wakes) = Waker::channel();
-    let reconciler = Arc::new(Reconciler {
-        store: store.clone(),
-        catalog: catalog.clone(),
-        observed: observed.clone(),
-        bootstrap: bootstrap.clone(),
-        cluster: links.cluster,
-        zones: links.zones,
-        waker: waker.clone(),
-    });
-    reconciler.check_configuration().await.context("the configuration does not fit the stored VMs")?;
     let token_hash = environment_token.as_deref().map(SecretHash::of);
-    let service = Arc::new(Service::new(store, catalog, observed, bootstrap, waker, token_hash));
+    let mut core = Core::start(config, data_dir, token_hash, mode).await?;
+    let service = core.service.clone();
     if mode == Mode::Demo {
         demo::create_groups(&service).await?;
     }
     let admin_token = match environment_token {
         Some(token) => Some(token),
-        None => data_dir.admin_token().await?,
+        None => core.data_dir.admin_token().await?,
     };
 
-    let stop = CancellationToken::new();
     let site = Site {
         service: service.clone(),
         is_demo: mode == Mode::Demo,
         uses_tls: tls.is_some(),
-        stop: stop.clone(),
+        stop: core.stop.clone(),
     };
     let url = url_of(listener.local_addr()?, site.uses_tls);
-    let mut tasks: JoinSet<anyhow::Result<()>> = JoinSet::new();
-    tasks.spawn(http::serve(site, listener, tls)?);
+    core.tasks.spawn(http::serve(site, listener, tls)?);
     if let Some(listener) = guest_listener {
-        tasks.spawn(http::guest::serve(service.clone(), listener, stop.clone())?);
+        core.tasks.spawn(http::guest::serve(service.clone(), listener, core.stop.clone())?);
     }
-    for guests in guests {
-        tasks.spawn(until_stopped(stop.clone(), async {
-            guests.run().await;
-            Ok(())
-        }));
-    }
-    tasks.spawn(until_stopped(stop.clone(), reconciler.run(wakes, config.history)));
-    tasks.spawn(until_stopped(stop.clone(), stop_signal));
+    core.spawn(stop_signal);
     announce(&service, &url, admin_token.as_deref(), mode).await;
-
-    let first = tasks.join_next().await.context("no task was started")?;
-    stop.cancel();
-    let wind_down = async {
-        while tasks.join_next().await.is_some() {}
-        data_dir.store.close().await;
-    };
-    if tokio::time::timeout(SHUTDOWN_GRACE, wind_down).await.is_err() {
-        tracing::warn!("some work did not end in time; the next start picks it up");
-    }
-    first?
-}
-
-async fn until_stopped(
-    stop: CancellationToken,
-    task: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<()> {
-    stop.run_until_cancelled(task).await.unwrap_or(Ok(()))
+    core.finish().await
 }
 
 /// Listens at once, so that a signal during the start is not lost.

@@ -64,6 +64,13 @@ impl Store {
         Ok(Self { writer, readers, new_events: watch::Sender::new(()) })
     }
 
+    /// For a look at the database of another process.
+    pub async fn open_read_only(path: &Path) -> Result<Self> {
+        let pool =
+            SqlitePool::connect_with(SqliteConnectOptions::new().filename(path).read_only(true)).await?;
+        Ok(Self { writer: pool.clone(), readers: pool, new_events: watch::Sender::new(()) })
+    }
+
     pub async fn read(&self) -> Result<Tx> {
         Ok(self.wrap(self.readers.begin().await?))
     }

@@ -4,6 +4,7 @@ mod drains;
 mod joins;
 #[path = "../support/mod.rs"]
 mod support;
+mod upkeep;
 
 use support::*;
 

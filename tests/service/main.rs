@@ -2,11 +2,14 @@
 
 mod access;
 mod dashboard;
+mod doctor;
 mod documents;
 mod groups;
 mod launching;
 mod protocol;
+mod providers;
 mod restarts;
 mod sizes;
 #[path = "../support/mod.rs"]
 mod support;
+mod upkeep;

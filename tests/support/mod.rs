@@ -1,7 +1,9 @@
 //! Runs the real binary and talks to it over HTTP.
 #![allow(dead_code, reason = "each test program uses its own share")]
 
+pub mod conformance;
 pub mod lab;
+pub mod multipass;
 
 use std::{
     fs::{self, File},

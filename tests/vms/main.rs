@@ -3,10 +3,12 @@
 mod broken_joins;
 mod crashes;
 mod joins;
+mod multipass;
 #[path = "../support/mod.rs"]
 mod support;
+mod upkeep;
 
-use support::*;
+use support::{Ask, Herd, Value, eventually, lab, name, until};
 
 /// Deletes the group and checks that neither the cluster nor the host holds anything of it.
 fn remove(herd: &Herd, group: &str) {
@@ -19,7 +21,7 @@ fn remove(herd: &Herd, group: &str) {
 fn joined(herd: &Herd, group: &str) -> Value {
     eventually("a Ready VM", || {
         let vms = herd.vms(group);
-        for vm in vms.iter().filter(|vm| vm["phase"] == "Failed") {
+        if let Some(vm) = vms.iter().find(|vm| vm["phase"] == "Failed") {
             panic!("{:#}\n{}", vm["failure"], log(herd, vm));
         }
         vms.into_iter().find(|vm| vm["phase"] == "Ready")

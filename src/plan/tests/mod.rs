@@ -1,4 +1,6 @@
+mod bounds;
 mod rig;
+mod upkeep;
 
 use rig::Rig;
 

@@ -12,6 +12,9 @@ use crate::{config::Config, model::*, plan::*};
 
 pub struct Rig {
     pub now: Timestamp,
+    /// The length of a tick.
+    pub step: Duration,
+    pub modes: BTreeMap<ZoneName, ZoneMode>,
     pub catalog: Catalog,
     pub cluster: ClusterState,
     pub zones: BTreeMap<ZoneName, ZoneState>,
@@ -23,6 +26,7 @@ pub struct Rig {
     /// Guests that are switched on do not register.
     pub joins_hang: bool,
     pub drains_blocked: bool,
+    /// Of launches and starts.
     pub launch_fault: Option<FailureCode>,
     outcomes: Vec<Outcome>,
     names_given: u128,
@@ -47,6 +51,8 @@ impl Rig {
         let info = ClusterInfo { identity: "cluster".into(), version: "1.34.0".parse().unwrap(), join };
         Self {
             now,
+            step: Duration::from_secs(1),
+            modes: BTreeMap::new(),
             catalog: Config::parse(&text, Path::new("/")).unwrap().catalog,
             cluster: ClusterState { reach: Reach::Up, info: Some(info), ..ClusterState::default() },
             zones: zones
@@ -78,9 +84,9 @@ impl Rig {
     }
 
     pub fn tick(&mut self) {
-        self.now += Duration::from_secs(1);
+        self.now += self.step;
         self.zones.values_mut().filter(|zone| zone.reach.is_up()).for_each(|zone| zone.listed_at = self.now);
-        let mut fleet = Fleet::default();
+        let mut fleet = Fleet { modes: self.modes.clone(), ..Fleet::default() };
         for vm in self.vms.iter().filter(|vm| vm.holds_machine) {
             fleet.add(vm.zone.clone(), vm.phase, vm.totals());
         }
@@ -133,11 +139,14 @@ impl Rig {
     fn call(&mut self, name: &VmName, action: &Action) -> Outcome {
         let mut result = Ok(Reply::Done);
         match action {
-            Action::Launch => match self.launch_fault {
+            Action::Start if !self.zones.values().any(|zone| zone.inventory.machines.contains_key(name)) => {
+                result = Err(FailureCode::VmVanished.because("there is no such machine"));
+            }
+            Action::Launch | Action::Start => match self.launch_fault {
                 Some(code) => result = Err(code.because("as the test asked")),
                 None => self.set_power(name, Some(Power::Running)),
             },
-            Action::Start => self.set_power(name, Some(Power::Running)),
+
             Action::ShutDown | Action::PowerOff => self.set_power(name, Some(Power::Off)),
             Action::DeleteMachine => self.set_power(name, None),
             Action::DeleteNode => drop(self.cluster.nodes.remove(name)),

@@ -1,0 +1,88 @@
+use super::rig::Rig;
+use crate::{model::*, plan::Action};
+
+fn model(rig: &Rig) -> &Condition {
+    rig.group.conditions.get("ModelUpdated").unwrap()
+}
+
+#[test]
+fn a_roll_halts_on_failing_vms_and_undoing_the_edit_recovers_it() {
+    let mut rig = Rig::ready(&["a"], 3);
+    let old = rig.names();
+    rig.group.definition.image = Some("broken".into());
+    rig.joins_hang = true;
+    rig.run(3000);
+    assert_eq!(rig.in_phase(Phase::Ready), 3);
+    assert!(model(&rig).message.contains("halted") && model(&rig).message.contains("BootTimeout"));
+    rig.group.definition.image = None;
+    rig.run(700);
+    assert_eq!((rig.names(), model(&rig).status), (old, ConditionStatus::True));
+}
+
+#[test]
+fn a_roll_leaves_the_zones_even() {
+    let mut rig = Rig::ready(&["a", "b", "c"], 6);
+    let old = rig.names();
+    rig.group.definition.image = Some("new".into());
+    rig.run(200);
+    assert_eq!(rig.per_zone(), [2, 2, 2]);
+    assert!(rig.names().iter().all(|name| !old.contains(name)));
+}
+
+#[test]
+fn a_cluster_upgrade_marks_vms_and_waits() {
+    let mut rig = Rig::ready(&["a"], 2);
+    rig.cluster.info.as_mut().unwrap().version = "1.35.0".parse().unwrap();
+    rig.run(100);
+    assert!(rig.calls.is_empty() && model(&rig).message.contains("the cluster's version"));
+    rig.vms.iter_mut().for_each(|vm| vm.replace = Some(Replace::Rolled));
+    rig.run(100);
+    assert!(rig.vms.iter().all(|vm| vm.build.as_ref().unwrap().kubernetes_version.minor == 35));
+}
+
+#[test]
+fn after_a_host_reboot_every_vm_is_started_and_none_replaced() {
+    let mut rig = Rig::ready(&["a"], 5);
+    let names = rig.names();
+    names.iter().for_each(|name| rig.set_power(name, Some(Power::Off)));
+    rig.run(60);
+    assert_eq!((rig.names(), rig.in_phase(Phase::Ready)), (names, 5));
+}
+
+#[test]
+fn with_repair_off_a_lost_vm_is_only_reported() {
+    let mut rig = Rig::ready(&["a"], 2);
+    rig.group.definition.repair.enabled = false;
+    let names = rig.names();
+    rig.set_power(&names[0], None);
+    rig.set_power(&names[1], Some(Power::Off));
+    rig.run(3600);
+    assert_eq!((rig.waits(), rig.calls), (vec![WaitReason::RepairPaused; 2], vec![]));
+}
+
+#[test]
+fn a_start_that_fails_leaves_the_vm_stopped_with_the_cause() {
+    let mut rig = Rig::ready(&["a"], 1);
+    rig.vms[0].begin_stop(false, rig.now);
+    rig.run(10);
+    rig.launch_fault = Some(FailureCode::HostFull);
+    rig.vms[0].start(Starter::Caller, rig.now);
+    rig.run(3600);
+    assert_eq!((rig.vms[0].phase, rig.calls_of(&Action::Start)), (Phase::Stopped, 1));
+    assert_eq!(rig.vms[0].call_error.as_ref().unwrap().code, FailureCode::HostFull);
+}
+
+#[test]
+fn a_node_that_is_ready_from_before_the_stop_stays_cordoned() {
+    let mut rig = Rig::ready(&["a"], 1);
+    let name = rig.names().remove(0);
+    rig.vms[0].begin_stop(false, rig.now);
+    rig.run(10);
+    rig.cluster.nodes.get_mut(&name).unwrap().ready = Verdict::holds("KubeletReady");
+    rig.vms[0].start(Starter::Caller, rig.now);
+    rig.run(30);
+    assert!(rig.cluster.nodes[&name].cordoned);
+    rig.cluster.nodes.get_mut(&name).unwrap().boot_id = "new".into();
+    rig.run(5);
+    assert!(!rig.cluster.nodes[&name].cordoned && rig.vms[0].phase == Phase::Ready);
+}
