@@ -12,6 +12,15 @@ CREATE TABLE node_groups (
     doc TEXT NOT NULL
 ) STRICT;
 
+-- A group's target and Ready nodes over time.
+CREATE TABLE sizes (
+    group_name TEXT NOT NULL,
+    second INTEGER NOT NULL,
+    target INTEGER NOT NULL,
+    ready INTEGER NOT NULL,
+    PRIMARY KEY (group_name, second)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE vms (
     name TEXT PRIMARY KEY,
     group_name TEXT NOT NULL,
@@ -23,10 +32,12 @@ CREATE TABLE vms (
     cpus INTEGER NOT NULL,
     memory INTEGER NOT NULL,
     static_address TEXT UNIQUE,
+    trouble TEXT,
     doc TEXT NOT NULL
 ) STRICT;
 CREATE INDEX live_vms_by_group ON vms (group_name, name) WHERE phase != 'Deleted';
-CREATE INDEX vms_by_group ON vms (group_name, phase_since);
+CREATE INDEX live_vms_by_place ON vms (group_name, zone, phase, name) WHERE phase != 'Deleted';
+CREATE INDEX troubled_vms ON vms (group_name, trouble, phase_since, phase, name) WHERE trouble IS NOT NULL;
 CREATE INDEX vms_by_phase ON vms (phase, name);
 CREATE INDEX vms_by_provider_id ON vms (provider_id);
 CREATE INDEX held_machines ON vms (zone, phase, cpus, memory, name) WHERE holds_machine = 1;
@@ -46,10 +57,15 @@ CREATE TABLE events (
     time INTEGER NOT NULL,
     group_name TEXT,
     vm TEXT,
+    zone TEXT,
+    severity TEXT NOT NULL,
+    actor TEXT NOT NULL,
     doc TEXT NOT NULL
 ) STRICT;
 CREATE INDEX events_by_group ON events (group_name, id);
 CREATE INDEX events_by_vm ON events (vm, id);
+CREATE INDEX events_by_actor ON events (actor, id);
+CREATE INDEX events_by_severity ON events (severity, id);
 
 CREATE TABLE tokens (
     name TEXT PRIMARY KEY,

@@ -2,6 +2,7 @@
 
 pub mod app;
 pub mod bootstrap;
+pub mod cli;
 pub mod clock;
 pub mod cluster;
 pub mod config;

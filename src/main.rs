@@ -1,11 +1,14 @@
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use nodeherd::{
     app::{self, Mode},
+    cli,
     config::{Config, DEFAULT_LISTEN},
 };
 use tracing_subscriber::EnvFilter;
+
+const DEFAULT_CONFIG: &str = "nodeherd.toml";
 
 /// Cloud-style Kubernetes node groups on your own hardware.
 #[derive(Parser)]
@@ -19,7 +22,7 @@ struct Arguments {
 enum Command {
     /// Run the service.
     Serve {
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
         config: PathBuf,
     },
     /// Run the service on simulated zones and a simulated cluster, with sample groups.
@@ -27,35 +30,40 @@ enum Command {
         #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
         listen: String,
     },
+    /// Write a starting configuration from what is on this host.
+    Init {
+        #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+        config: PathBuf,
+        /// Replace the file if it exists.
+        #[arg(long)]
+        force: bool,
+    },
     /// Check a configuration against the real zones and cluster.
     Doctor {
-        #[arg(long, value_name = "FILE", default_value = "nodeherd.toml")]
+        #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
         config: PathBuf,
-        /// Take one VM through its life in this zone: launch, join, stop, start and delete.
+        /// Instead, take one VM through its life in this zone: launch, join, stop, start and delete.
         #[arg(long, value_name = "ZONE")]
-        launch: String,
+        launch: Option<String>,
         /// The image for that VM, if not the zone's default.
-        #[arg(long)]
+        #[arg(long, requires = "launch")]
         image: Option<String>,
     },
+    #[command(flatten)]
+    Client(cli::Command),
+    /// Print a completion script for a shell.
+    Completions { shell: clap_complete::Shell },
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let Arguments { command } = Arguments::parse();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| {
-        if matches!(command, Command::Doctor { .. }) {
-            "error,kube=off"
-        } else {
-            "warn,nodeherd=info,kube=off"
-        }
-        .into()
-    });
-    let colours = std::io::stderr().is_terminal();
+    let is_service = matches!(command, Command::Serve { .. } | Command::Demo { .. });
+    let default_filter = if is_service { "warn,nodeherd=info,kube=off" } else { "off,nodeherd=error" };
     tracing_subscriber::fmt()
-        .with_env_filter(filter)
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into()))
         .with_target(false)
-        .with_ansi(colours)
+        .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
         .init();
     rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has used TLS yet");
@@ -71,9 +79,17 @@ async fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve { config } => app::run(Config::load(&config)?, Mode::Serve).await,
-        Command::Doctor { config, launch, image } => {
-            app::trial::run(Config::load(&config)?, launch.into(), image).await
-        }
         Command::Demo { listen } => app::demo::run(listen).await,
+        Command::Init { config, force } => app::init::run(&config, force).await,
+        Command::Doctor { config, launch: None, .. } => app::doctor::run(&Config::load(&config)?).await,
+        Command::Doctor { config, launch: Some(zone), image } => {
+            app::trial::run(Config::load(&config)?, zone.into(), image).await
+        }
+        Command::Client(command) => cli::run(command).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "nodeherd", &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+        }
     }
 }

@@ -19,3 +19,10 @@ need_programs() {
   done
   ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
 }
+
+need_browser_tools() {
+  need_programs node:nodejs npm
+  [[ ${CHROMIUM-} ]] || command -v chromium chromium-browser google-chrome >/dev/null || install_packages chromium
+  [[ tests/browser/node_modules/.package-lock.json -nt tests/browser/package-lock.json ]] ||
+    npm ci --prefix tests/browser --no-audit --no-fund >&2
+}

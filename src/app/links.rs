@@ -31,22 +31,8 @@ impl Links {
     ) -> anyhow::Result<Self> {
         let (mut zones, mut sims) = (BTreeMap::new(), Vec::new());
         for (name, backend) in backends {
-            let (location, provider): (_, Arc<dyn Provider>) = match backend {
-                Backend::Libvirt(settings) => {
-                    let libvirt = Libvirt::new(installation.clone(), settings);
-                    (libvirt.location(), Arc::new(libvirt))
-                }
-                Backend::Multipass(settings) => {
-                    let multipass = Multipass::new(installation.clone(), settings);
-                    (multipass.location(), Arc::new(multipass))
-                }
-                Backend::Sim(settings) => {
-                    let sim = Sim::open(name.clone(), installation.clone(), settings);
-                    let sim = sim.with_context(|| format!("zones.{name}.dir"))?;
-                    sims.push(sim.clone());
-                    (sim.location(), Arc::new(sim))
-                }
-            };
+            let Opened { provider, location, sim } = open_provider(&name, backend, installation)?;
+            sims.extend(sim);
             let limited = Limited::new(provider, &catalog.timeouts, catalog.zones[&name].max_launches);
             zones.insert(name, ZoneLink::new(Box::new(limited), location));
         }
@@ -73,4 +59,33 @@ impl Links {
         };
         self.sims.iter().map(guests).collect()
     }
+}
+
+pub struct Opened {
+    pub provider: Arc<dyn Provider>,
+    /// Where the configuration points.
+    pub location: String,
+    sim: Option<Sim>,
+}
+
+pub fn open_provider(
+    name: &ZoneName,
+    backend: Backend,
+    installation: &InstallationId,
+) -> anyhow::Result<Opened> {
+    Ok(match backend {
+        Backend::Libvirt(settings) => {
+            let libvirt = Libvirt::new(installation.clone(), settings);
+            Opened { location: libvirt.location(), provider: Arc::new(libvirt), sim: None }
+        }
+        Backend::Multipass(settings) => {
+            let multipass = Multipass::new(installation.clone(), settings);
+            Opened { location: multipass.location(), provider: Arc::new(multipass), sim: None }
+        }
+        Backend::Sim(settings) => {
+            let sim = Sim::open(name.clone(), installation.clone(), settings)
+                .with_context(|| format!("zones.{name}.dir"))?;
+            Opened { location: sim.location(), provider: Arc::new(sim.clone()), sim: Some(sim) }
+        }
+    })
 }

@@ -3,6 +3,8 @@
 mod core;
 mod data_dir;
 pub mod demo;
+pub mod doctor;
+pub mod init;
 mod links;
 mod tls;
 pub mod trial;
@@ -44,6 +46,7 @@ pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
         config.guest_listen.as_deref().map(|address| bind("guest.listen", address)).transpose()?;
 
     let token_hash = environment_token.as_deref().map(SecretHash::of);
+    let history = config.history;
     let mut core = Core::start(config, data_dir, token_hash, mode).await?;
     let service = core.service.clone();
     if mode == Mode::Demo {
@@ -58,6 +61,7 @@ pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
         service: service.clone(),
         is_demo: mode == Mode::Demo,
         uses_tls: tls.is_some(),
+        history,
         stop: core.stop.clone(),
     };
     let url = url_of(listener.local_addr()?, site.uses_tls);

@@ -155,7 +155,7 @@ impl Trial {
     }
 
     async fn remove(&self) -> anyhow::Result<()> {
-        let (started, had_machine) = (Instant::now(), self.vms().await?.iter().any(|vm| vm.holds_machine));
+        let (started, had_machine) = (Instant::now(), self.vms().await?.iter().any(|vm| vm.build.is_some()));
         match self.service.delete_group(&self.request, &self.group).await {
             Err(Error::NodeGroupNotFound(_)) => return Ok(()),
             deleting => deleting?,

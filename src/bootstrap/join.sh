@@ -220,6 +220,8 @@ main() {
   step Preflight
   join
   rm -f "$dir/join.yaml"
+  # kubeadm flushes nothing, so a power cut now would leave the kubelet an empty configuration.
+  sync
   say "nodeherd: joined"
   report
 }

@@ -40,7 +40,7 @@ fn relative_paths_start_at_the_file() {
 #[test]
 fn a_fault_has_its_line_key_and_cause() {
     for (extra, expected) in [
-        ("poool = 'x'", "line 8: zones.rack1.poool: unknown key `poool`"),
+        ("poool = 'x'", "line 8: zones.rack1.poool: unknown key `poool`; did you mean `pool`?"),
         ("boot_time = '2s'", "line 8: zones.rack1.boot_time: a libvirt zone has no such key"),
         (
             "max_memory = 4096",

@@ -7,6 +7,7 @@ mod health;
 mod input;
 mod problem;
 mod trace;
+pub mod words;
 
 use std::{net::TcpListener, sync::Arc};
 
@@ -28,6 +29,7 @@ pub struct Site {
     pub service: Arc<Service>,
     pub is_demo: bool,
     pub uses_tls: bool,
+    pub history: std::time::Duration,
     /// Ends the server and its open streams.
     pub stop: CancellationToken,
 }

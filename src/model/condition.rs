@@ -105,6 +105,32 @@ pub enum WaitReason {
     FailureOnShow,
 }
 
+impl WaitReason {
+    /// What a person can do to end such a wait.
+    pub fn cure(self) -> Option<&'static str> {
+        Some(match self {
+            Self::DrainBlocked => {
+                "Let the pod end, add a replica or loosen its budget. An admin can also force the removal."
+            }
+            Self::NoZoneAvailable => {
+                "Make room in a zone, uncordon or mend it, or add another zone to the group."
+            }
+            Self::NoBootstrapData => {
+                "Run `nodeherd doctor`, which checks what a join needs from the cluster."
+            }
+            Self::PolicyLimit => "Raise the total in `[policy]`, or shrink another group.",
+            Self::SurgeLimit => "See what keeps the leaving VMs, or raise `maxSurge`.",
+            Self::RepairPaused => {
+                "Look for a common cause, such as the network or a host. A VM can still be replaced by hand."
+            }
+            Self::NodeNotReady => "Look at the Node's conditions and its kubelet, or replace the VM now.",
+            Self::PodNotEvictable => "Let the pod end, or take its annotation off.",
+            Self::ScaleDownDisabled => "Take the annotation off the Node, or delete the VM by name.",
+            _ => return None,
+        })
+    }
+}
+
 /// What a VM is waiting for, and until when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

@@ -92,6 +92,13 @@ impl Default for Definition {
 }
 
 impl Definition {
+    /// Names only: the values may be secret.
+    pub fn changed_fields(&self, new: &Self) -> Vec<String> {
+        let (old, new) = (serde_json::json!(self), serde_json::json!(new));
+        let fields = new.as_object().into_iter().flatten();
+        fields.filter(|(key, value)| old[key.as_str()] != **value).map(|(key, _)| key.clone()).collect()
+    }
+
     /// Reads and checks a definition, as a replacement for `current` if there is one.
     pub fn read(body: Value, catalog: &Catalog, current: Option<&Self>) -> Result<Self, Faults> {
         read_object(body, |fields| {
@@ -143,7 +150,12 @@ impl Definition {
 
 fn not_among<K: ToString, V>(what: &str, name: &K, known: &BTreeMap<K, V>) -> String {
     let known: Vec<_> = known.keys().map(K::to_string).collect();
-    format!("there is no {what} `{}`; the configuration has: {}", name.to_string(), known.join(", "))
+    let name = name.to_string();
+    format!(
+        "there is no {what} `{name}` among {}{}",
+        known.join(", "),
+        did_you_mean(&name, known.iter().map(String::as_str))
+    )
 }
 
 fn read_machine_type(fields: &mut Fields, catalog: &Catalog) -> Option<MachineTypeName> {

@@ -29,7 +29,7 @@ pub struct Event {
     pub zone: Option<ZoneName>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct RecordedEvent {
     /// Grows with every event.
     pub id: i64,

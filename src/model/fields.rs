@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 /// More than any list or map of a real definition holds.
 const MAX_ITEMS: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, serde::Deserialize, ToSchema)]
 pub enum FaultType {
     Required,
     Invalid,
@@ -18,7 +18,7 @@ pub enum FaultType {
 }
 
 /// What is wrong with one field.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, serde::Deserialize, ToSchema)]
 pub struct Fault {
     /// A path such as `zones[1]` or `labels[tier]`.
     pub field: String,
@@ -58,10 +58,11 @@ impl Faults {
         read: impl FnOnce(&mut Fields) -> Option<T>,
     ) -> Option<T> {
         let unread = self.read(path, value)?;
-        let mut fields = Fields { unread, path, faults: self };
+        let mut fields = Fields { unread, known: Vec::new(), path, faults: self };
         let result = read(&mut fields);
         for key in std::mem::take(&mut fields.unread).keys().take(MAX_ITEMS) {
-            fields.fault(key, FaultType::Forbidden, "unknown field");
+            let suggestion = did_you_mean(key, fields.known.iter().map(String::as_str));
+            fields.fault(key, FaultType::Forbidden, format!("unknown field{suggestion}"));
         }
         result
     }
@@ -87,6 +88,8 @@ pub fn read_object<T>(body: Value, read: impl FnOnce(&mut Fields) -> Option<T>) 
 /// The fields of one object. A null counts as absent.
 pub struct Fields<'a> {
     unread: Map<String, Value>,
+    /// The keys that were asked for.
+    known: Vec<String>,
     path: &'a str,
     faults: &'a mut Faults,
 }
@@ -109,6 +112,7 @@ impl Fields<'_> {
     }
 
     pub fn optional<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
+        self.known.push(key.into());
         let value = self.unread.remove(key).filter(|value| !value.is_null())?;
         self.faults.read(&self.path_of(key), value)
     }
@@ -207,6 +211,16 @@ where
 /// Rewords what serde says that it expected.
 pub fn in_plain_words(message: &str) -> String {
     let Some((found, expected)) = message.rsplit_once("expected ") else { return message.into() };
+    // As in "unknown variant `x`, expected one of `y`, `z`".
+    if let Some(given) = found.strip_prefix("unknown ").and_then(|rest| rest.split('`').nth(1)) {
+        let suggestion = did_you_mean(given, expected.split('`').skip(1).step_by(2));
+        let found = found.replace("variant", "value");
+        return if suggestion.is_empty() {
+            format!("{found}expected {expected}")
+        } else {
+            found.trim_end_matches(", ").to_owned() + &suggestion
+        };
+    }
     let expected = match expected {
         "u8" => "a whole number from 0 to 255, without quotes",
         "u32" | "u64" => "a whole number, 0 or more, without quotes",
@@ -218,4 +232,16 @@ pub fn in_plain_words(message: &str) -> String {
         other => other,
     };
     format!("{found}expected {expected}")
+}
+
+/// `; did you mean ...?`, or nothing if no candidate is close.
+pub fn did_you_mean<'a>(given: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    // No name is longer, and a comparison's time grows with the length.
+    let letters =
+        |word: &str| word.chars().take(64).filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase();
+    let scored = candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&letters(given), &letters(candidate)), candidate));
+    let best = scored.filter(|(likeness, _)| *likeness > 0.82).max_by(|a, b| a.0.total_cmp(&b.0));
+    best.map(|(_, candidate)| format!("; did you mean `{candidate}`?")).unwrap_or_default()
 }

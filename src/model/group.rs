@@ -24,6 +24,7 @@ pub struct Group {
     pub out_of_date: u32,
     /// VMs that are due to be replaced, or are leaving for that reason.
     pub replacing: u32,
+    pub usual_times: UsualTimes,
     pub conditions: Conditions,
 }
 
@@ -52,12 +53,18 @@ impl Group {
             out_of_date: 0,
             replacing: 0,
             paused: false,
+            usual_times: UsualTimes::default(),
             conditions: Conditions::default(),
         }
     }
 
     pub fn name(&self) -> &GroupName {
         &self.definition.name
+    }
+
+    /// Its nodes are unhealthy, or it wants VMs and its last ones failed.
+    pub fn is_failing(&self) -> bool {
+        self.conditions.get("Running").is_some_and(|running| running.reason == "Failed")
     }
 
     pub fn surge(&self) -> u32 {
@@ -128,6 +135,13 @@ impl Group {
         if !self.established {
             return Verdict::fails("Creating", self.progress());
         }
+        let unhealthy = count(vms, |vm| vm.phase == Phase::NotReady);
+        if unhealthy > 0 {
+            return Verdict::fails(
+                "Failed",
+                format!("unhealthy nodes: {unhealthy}{}", first_wait(vms, |vm| vm.phase == Phase::NotReady)),
+            );
+        }
         if self.replacing > 0 {
             let waits = first_wait(vms, |vm| vm.replace.is_some() || vm.phase == Phase::Pending);
             return Verdict::fails("Updating", format!("VMs left to replace: {}{waits}", self.replacing));
@@ -138,7 +152,8 @@ impl Group {
     fn desired_replicas(&self, vms: &[Vm]) -> Verdict {
         let is_leaving = |vm: &Vm| matches!(vm.phase, Phase::Draining | Phase::Deleting);
         let leaving = count(vms, is_leaving);
-        if count(vms, |vm| vm.is_active() && !vm.is_on_its_way()) < self.target {
+        if count(vms, |vm| vm.is_active() && !vm.is_on_its_way() && vm.phase != Phase::Starting) < self.target
+        {
             Verdict::fails("ScalingUp", self.progress() + &first_wait(vms, |vm| vm.phase == Phase::Pending))
         } else if leaving > 0 {
             Verdict::fails(

@@ -18,6 +18,7 @@ use super::*;
     utoipa::ToSchema,
     strum::Display,
     strum::EnumString,
+    strum::EnumIter,
 )]
 pub enum Phase {
     Pending,
@@ -222,6 +223,24 @@ impl Vm {
             (Some(removal), _) => (removal.stage == RemovalStage::Drain).then_some(removal.mode),
             (None, stop) => stop.as_ref().filter(|stop| stop.stage == StopStage::Drain).map(|stop| stop.mode),
         }
+    }
+
+    /// Why it was given up, or else why the last call for it failed.
+    pub fn shown_failure(&self) -> Option<&Failure> {
+        self.failure.as_ref().or(self.call_error.as_ref())
+    }
+
+    /// What a person should know of, as a failure's code or a wait's reason.
+    pub fn trouble(&self) -> Option<String> {
+        use WaitReason::*;
+        let needs_someone = |wait: &&Wait| match wait.reason {
+            DrainBlocked | NoZoneAvailable | NoBootstrapData | PolicyLimit | RepairPaused => true,
+            // These are another VM's or the whole zone's.
+            AwaitingReplacement | BackingOff | ClusterUnreachable | ZoneUnreachable | GroupPaused => false,
+            _ => wait.overdue || self.phase == Phase::NotReady,
+        };
+        let waiting = self.wait.as_ref().filter(needs_someone).map(|wait| wait.reason.to_string());
+        self.shown_failure().map(|failure| failure.code.to_string()).or(waiting)
     }
 
     pub fn totals(&self) -> Totals {

@@ -25,7 +25,12 @@ impl Pass<'_> {
         }
         self.watch_zone(vm);
         if self.has_zone(vm) {
-            self.repair(vm, trouble);
+            let machine = match self.sighting(vm) {
+                Sighting::Gone => "the machine is gone, and ",
+                Sighting::Off => "the machine is off, and ",
+                Sighting::Running | Sighting::Unknown => "",
+            };
+            self.repair(vm, format!("{machine}{trouble}"));
         }
     }
 

@@ -118,6 +118,7 @@ impl Pass<'_> {
     fn become_ready(&mut self, vm: &mut Vm) {
         vm.steps.end(StepState::Done, self.now);
         vm.enter(Phase::Ready, self.now);
+        self.group.usual_times.learn(&vm.steps, self.now);
         self.group.backoff.remove(&vm.zone);
         let took = self.now.duration_since(vm.created_at).as_secs_f64();
         self.tell(vm, "Ready", format!("the node is Ready, {took:.1} s after the request"));

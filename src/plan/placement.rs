@@ -191,8 +191,10 @@ impl<'a> Pass<'a> {
         else {
             return unusable("is not configured".into());
         };
-        if self.fleet.mode(name) != ZoneMode::Open {
-            return unusable("is cordoned".into());
+        match self.fleet.mode(name) {
+            ZoneMode::Cordoned => return unusable("is cordoned".into()),
+            ZoneMode::Draining => return unusable("is being drained".into()),
+            ZoneMode::Open => {}
         }
         if let Reach::Down(failure) = &state.reach {
             return unusable(format!("is unreachable: {}", failure.message));

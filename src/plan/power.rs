@@ -24,7 +24,8 @@ impl Pass<'_> {
             return;
         }
         self.watch_zone(vm);
-        if matches!(self.sighting(vm), Sighting::Off | Sighting::Gone) {
+        // A start may still be in flight.
+        if matches!(self.sighting(vm), Sighting::Off | Sighting::Gone) && !self.is_busy(vm) {
             vm.stop = None;
             vm.last_boot_id = self.node(vm).map(|node| node.boot_id.clone());
             vm.enter(Phase::Stopped, self.now);

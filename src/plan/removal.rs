@@ -94,6 +94,12 @@ impl Pass<'_> {
             }
         }
         vm.enter(Phase::Deleted, self.now);
-        self.tell(vm, "Deleted", "the machine, its disks, its token and its Node are gone");
+        let was_forgotten = vm.released_at.is_none() && vm.steps.started_at(StepName::Launch).is_some();
+        let gone = if was_forgotten {
+            "its token and its Node are gone; the machine was left alone"
+        } else {
+            "the machine, its disks, its token and its Node are gone"
+        };
+        self.tell(vm, "Deleted", gone);
     }
 }

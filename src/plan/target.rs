@@ -22,6 +22,11 @@ impl Pass<'_> {
             self.remove_surplus(vms, &mut holds);
             self.retire_outgoing(vms, &mut holds);
             self.request_missing(vms, new_name);
+        } else {
+            let outgoing = (0..vms.len()).filter(|index| vms[*index].is_outgoing());
+            holds.extend(outgoing.map(|index| {
+                (index, (WaitReason::GroupPaused, "it is replaced once the group is resumed".into()))
+            }));
         }
         for (index, vm) in vms.iter_mut().enumerate().filter(|(_, vm)| vm.phase == Phase::Ready) {
             match holds.remove(&index) {

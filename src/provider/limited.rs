@@ -82,6 +82,11 @@ impl Provider for Limited {
         within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.delete(name)).await
     }
 
+    async fn check_image(&self, image: &str) -> Result<()> {
+        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.check_image(image))
+            .await
+    }
+
     async fn guest_log(&self, name: &VmName) -> Result<String> {
         within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.guest_log(name))
             .await

@@ -53,6 +53,9 @@ pub trait Provider: Send + Sync {
     /// Succeeds only once the machine and all that was made for it are gone.
     async fn delete(&self, name: &VmName) -> Result<()>;
 
+    /// Whether a launch would find this image.
+    async fn check_image(&self, image: &str) -> Result<()>;
+
     /// The console or the join log; empty where neither can be had.
     async fn guest_log(&self, name: &VmName) -> Result<String>;
 }

@@ -45,6 +45,7 @@ pub struct SimMachine {
     pub installation: InstallationId,
     pub zone: ZoneName,
     pub machine: MachineType,
+    pub image: Option<String>,
     pub address: IpAddr,
     pub registration: Registration,
     pub power: Power,
@@ -132,10 +133,13 @@ impl Sim {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(self.unreachable(&error)),
         };
-        let is_ours = |machine: &SimMachine| {
-            machine.installation == self.installation && name.group_in(&self.installation).is_some()
-        };
-        let machine = serde_json::from_slice(&bytes).ok().filter(is_ours).ok_or_else(|| not_ours(name))?;
+        name.group_in(&self.installation).ok_or_else(|| not_ours(name))?;
+        let damaged =
+            |error| FailureCode::ProviderFailed.because(format!("{}: {error}", self.path(name).display()));
+        let machine: SimMachine = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if machine.installation != self.installation {
+            return Err(not_ours(name));
+        }
         Ok(Some(SimMachine { name: name.clone(), ..machine }))
     }
 
@@ -204,6 +208,7 @@ impl Provider for Sim {
             installation: self.installation.clone(),
             zone: self.zone.clone(),
             machine: launch.machine.clone(),
+            image: launch.image.clone(),
             address: launch.static_address.as_ref().map_or(made_up, |(address, _)| *address).into(),
             registration: launch.registration.clone(),
             power: Power::Running,
@@ -247,6 +252,11 @@ impl Provider for Sim {
         .await
     }
 
+    // A simulated machine boots from any name.
+    async fn check_image(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     async fn guest_log(&self, name: &VmName) -> Result<String> {
         let name = name.clone();
         let machine = self.with_files(move |sim| sim.read(&name)).await?;
@@ -265,12 +275,15 @@ impl SimMachine {
             (0.7, "[kubelet-start] Starting the kubelet"),
         ];
         const SUCCESS: [(f64, &str); 2] = [(0.85, "nodeherd-step: TlsBootstrap"), (1.0, "nodeherd: joined")];
-        const FAILURE: [(f64, &str); 3] = [
-            (1.0, "\"command failed\" err=\"this simulated zone is set to fail every join\""),
+        let image = self.image.as_ref().map(|image| format!(", here of image {image}")).unwrap_or_default();
+        let error =
+            format!("\"command failed\" err=\"this simulated zone is set to fail every join{image}\"");
+        let failure = [
+            (1.0, error.as_str()),
             (1.0, "nodeherd: the kubelet keeps exiting"),
             (1.0, "nodeherd-failed: exit=1"),
         ];
-        let end: &[_] = if self.fault == Some(SimFault::Join) { &FAILURE } else { &SUCCESS };
+        let end: &[_] = if self.fault == Some(SimFault::Join) { &failure } else { &SUCCESS };
         let boot = self.booted_at.duration_since(self.started_at);
         let written =
             START.iter().chain(end).filter(|(share, _)| self.started_at + boot.mul_f64(*share) <= now);

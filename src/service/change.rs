@@ -164,7 +164,16 @@ impl Change<'_> {
 
     pub async fn save_edit(&mut self, draft: &mut Draft) -> Result<Edited> {
         let outgoing = draft.vms.iter().filter(|vm| vm.is_active() && vm.replace.is_some());
-        Ok(Edited { replaces: outgoing.map(|vm| vm.name.clone()).collect(), group: self.save(draft).await? })
+        let removed = draft
+            .stored_vms
+            .iter()
+            .zip(&draft.vms)
+            .filter(|(before, after)| before.is_active() && !after.is_active());
+        Ok(Edited {
+            replaces: outgoing.map(|vm| vm.name.clone()).collect(),
+            removes: removed.map(|(_, vm)| vm.name.clone()).collect(),
+            group: self.save(draft).await?,
+        })
     }
 
     /// Stores the draft if it differs from what is stored and keeps within the policy.

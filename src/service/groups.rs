@@ -15,6 +15,8 @@ pub struct Edited {
     pub group: Group,
     /// The VMs that are to be replaced.
     pub replaces: Vec<VmName>,
+    /// The VMs that this change takes away.
+    pub removes: Vec<VmName>,
 }
 
 impl Service {
@@ -40,7 +42,7 @@ impl Service {
             Some(draft) => Ok((change.redefine(draft, body).await?, false)),
             None => {
                 let group = change.create(self.read_definition(name, body, None)?).await?;
-                Ok((Edited { group, replaces: Vec::new() }, true))
+                Ok((Edited { group, replaces: Vec::new(), removes: Vec::new() }, true))
             }
         })
         .await
@@ -66,7 +68,7 @@ impl Service {
     }
 
     /// The group stays, as `Deleting`, until its VMs are gone.
-    pub async fn delete_group(&self, request: &Request, name: &GroupName) -> Result<Group> {
+    pub async fn delete_group(&self, request: &Request, name: &GroupName) -> Result<Edited> {
         self.change(request, Role::Admin, async |change| {
             let mut draft = change.load(name).await?;
             if !draft.group.deleting {
@@ -74,7 +76,7 @@ impl Service {
                 change.record(change.event("GroupDeleting", "removing the group's VMs").on_group(name));
             }
             change.set_target(&mut draft, 0);
-            change.save(&mut draft).await
+            change.save_edit(&mut draft).await
         })
         .await
     }
@@ -116,7 +118,7 @@ impl Change<'_> {
         let current = &draft.group.definition;
         let definition = self.service.read_definition(&current.name, body, Some(current))?;
         if definition != *current {
-            let message = format!("changed {}", changed_fields(current, &definition)?.join(", "));
+            let message = format!("changed {}", current.changed_fields(&definition).join(", "));
             self.record(self.event("GroupUpdated", message).on_group(&definition.name));
             let target = draft.group.target.clamp(definition.min_size, definition.max_size);
             draft.group.definition = definition;
@@ -127,11 +129,4 @@ impl Change<'_> {
         }
         self.save_edit(&mut draft).await
     }
-}
-
-/// Names only: the values may be secret.
-fn changed_fields(old: &Definition, new: &Definition) -> Result<Vec<String>> {
-    let (old, new) = (serde_json::to_value(old)?, serde_json::to_value(new)?);
-    let fields = new.as_object().into_iter().flatten();
-    Ok(fields.filter(|(key, value)| old[key.as_str()] != **value).map(|(key, _)| key.clone()).collect())
 }

@@ -7,6 +7,7 @@ mod change;
 mod error;
 mod groups;
 mod guest;
+mod insights;
 mod reads;
 mod sizing;
 mod upkeep;
@@ -17,11 +18,12 @@ pub use access::{SESSION_LIFETIME, new_secret};
 pub use change::{Generations, IdempotencyKey, Request};
 pub use error::{Error, Result};
 pub use groups::Edited;
+pub use insights::Trouble;
 pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
 pub use sizing::Resize;
 pub use upkeep::VmAction;
 
-pub use crate::store::{EventFilter, VmFilter};
+pub use crate::store::{EventFilter, Headcount, SizeSample, VmFilter};
 use crate::{
     bootstrap::Bootstrap,
     model::{Catalog, SecretHash},

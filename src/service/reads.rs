@@ -67,10 +67,6 @@ impl Service {
         Ok(paging.cut(vms, |vm| vm.name.to_string()))
     }
 
-    pub async fn recent_failures(&self, group: &GroupName, limit: u32) -> Result<Vec<Vm>> {
-        Ok(self.store.read().await?.failed_vms(group, limit).await?)
-    }
-
     pub async fn vm_log(&self, name: &VmName) -> Result<String> {
         self.vm(name).await?;
         Ok(self.store.read().await?.log(name).await?)
@@ -98,8 +94,8 @@ impl Service {
         Ok(self.store.read().await?.events_after(id, filter, limit).await?)
     }
 
-    pub fn watch_events(&self) -> watch::Receiver<()> {
-        self.store.watch_events()
+    pub fn watch_changes(&self) -> watch::Receiver<()> {
+        self.store.watch_changes()
     }
 
     pub fn machine_types(&self, paging: &Paging) -> Page<(MachineTypeName, MachineType)> {

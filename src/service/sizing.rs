@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{
-    Error, Request, Result, Service,
+    Edited, Error, Request, Result, Service,
     change::{Change, Draft},
 };
 use crate::{model::*, plan};
@@ -18,13 +18,13 @@ pub enum Resize {
 }
 
 impl Service {
-    pub async fn resize(&self, request: &Request, name: &GroupName, resize: Resize) -> Result<Group> {
+    pub async fn resize(&self, request: &Request, name: &GroupName, resize: Resize) -> Result<Edited> {
         self.change(request, Role::Scaler, async |change| {
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
             let target = new_target(&draft.group, &draft.vms, resize)?;
             change.set_target(&mut draft, target);
-            change.save(&mut draft).await
+            change.save_edit(&mut draft).await
         })
         .await
     }

@@ -40,7 +40,9 @@ impl Service {
                 } else {
                     vm.drift.as_ref().map(|_| Replace::Rolled)
                 };
-                vm.replace = if all { why } else { vm.replace.or(why) };
+                // So a plain roll also calls off a roll of all.
+                vm.replace =
+                    if all || vm.replace == Some(Replace::RolledAll) { why } else { vm.replace.or(why) };
             }
             let message =
                 format!("VMs to replace: {}", count(&draft.vms, |vm| vm.is_active() && vm.replace.is_some()));
@@ -77,15 +79,14 @@ impl Service {
     }
 
     fn forget(&self, vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
-        let view = self.observed.read();
-        let zone_answers = view.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());
-        if zone_answers && (vm.is_active() || vm.call_error.is_none()) {
+        if self.zone_answers(&vm.zone) && (vm.is_active() || vm.call_error.is_none()) {
             return Err(Error::WrongPhase(format!(
                 "zone {} answers, so replace or delete the VM instead",
                 vm.zone
             )));
         }
-        if !force && view.cluster.nodes.get(&vm.name).is_some_and(|node| node.ready.is_true()) {
+        if !force && self.observed.read().cluster.nodes.get(&vm.name).is_some_and(|node| node.ready.is_true())
+        {
             return Err(Error::WrongPhase(
                 "its Node is Ready, so the machine still runs; use force to forget it anyway".into(),
             ));
@@ -130,9 +131,17 @@ fn wrong_phase(vm: &Vm, rule: &str) -> Error {
 
 fn stop(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
     match vm.phase {
-        Phase::Ready | Phase::NotReady | Phase::Stopping => vm.begin_stop(force, now),
+        Phase::Ready | Phase::NotReady | Phase::Starting
+            if matches!(vm.replace, Some(Replace::Asked | Replace::ZoneDrained)) =>
+        {
+            return Err(wrong_phase(
+                vm,
+                "it is about to be replaced, and once stopped it would be deleted at once",
+            ));
+        }
+        Phase::Ready | Phase::NotReady | Phase::Starting | Phase::Stopping => vm.begin_stop(force, now),
         Phase::Stopped => {}
-        _ => return Err(wrong_phase(vm, "only one that is Ready or NotReady can be stopped")),
+        _ => return Err(wrong_phase(vm, "only one that has been Ready can be stopped")),
     }
     Ok(("Stopping", "it is drained and then shut down"))
 }

@@ -7,6 +7,9 @@ use crate::model::{Event, GroupName, RecordedEvent, Severity, VmName, ZoneName};
 pub struct EventFilter {
     pub group: Option<GroupName>,
     pub vm: Option<VmName>,
+    pub zone: Option<ZoneName>,
+    pub severity: Option<Severity>,
+    pub actor: Option<String>,
 }
 
 pub(super) fn log(event: &Event) {
@@ -22,14 +25,15 @@ pub(super) fn log(event: &Event) {
 impl Tx {
     pub async fn add_events(&mut self, events: &[Event]) -> Result<()> {
         for event in events {
-            sqlx::query("INSERT INTO events (time, group_name, vm, doc) VALUES (?, ?, ?, ?)")
+            sqlx::query("INSERT INTO events (time, group_name, vm, zone, severity, actor, doc) VALUES (?, ?, ?, ?, ?, ?, ?)")
                 .bind(event.time.as_millisecond())
                 .bind(event.group.as_ref().map(GroupName::as_str))
                 .bind(event.vm.as_ref().map(VmName::as_str))
-                .bind(Json(event))
+                .bind(event.zone.as_ref().map(ZoneName::as_str)).bind(event.severity.to_string()).bind(&event.actor).bind(Json(event))
                 .execute(&mut *self.sql)
                 .await?;
         }
+        self.is_news |= !events.is_empty();
         self.events.extend_from_slice(events);
         Ok(())
     }
@@ -64,11 +68,16 @@ impl Tx {
     ) -> Result<Vec<RecordedEvent>> {
         let mut query = QueryBuilder::new("SELECT id, doc FROM events WHERE id ");
         query.push(comparison).push_bind(id);
-        if let Some(group) = &filter.group {
-            query.push(" AND group_name = ").push_bind(group.as_str());
-        }
-        if let Some(vm) = &filter.vm {
-            query.push(" AND vm = ").push_bind(vm.as_str());
+        for (column, wanted) in [
+            ("group_name", filter.group.as_ref().map(ToString::to_string)),
+            ("vm", filter.vm.as_ref().map(ToString::to_string)),
+            ("zone", filter.zone.as_ref().map(ToString::to_string)),
+            ("severity", filter.severity.map(|severity| severity.to_string())),
+            ("actor", filter.actor.clone()),
+        ] {
+            if let Some(wanted) = wanted {
+                query.push(" AND ").push(column).push(" = ").push_bind(wanted);
+            }
         }
         query.push(" ORDER BY id ").push(order).push(" LIMIT ").push_bind(limit);
         let rows: Vec<(i64, Json<Event>)> = query.build_query_as().fetch_all(&mut *self.sql).await?;

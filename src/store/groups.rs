@@ -34,14 +34,14 @@ impl Tx {
             .bind(Json(group))
             .execute(&mut *self.sql)
             .await?;
-        Ok(())
+        self.is_news = true;
+        self.sample_size(group, crate::clock::now()).await
     }
 
     pub async fn delete_group(&mut self, name: &GroupName) -> Result<()> {
-        sqlx::query("DELETE FROM node_groups WHERE name = ?")
-            .bind(name.as_str())
-            .execute(&mut *self.sql)
-            .await?;
+        for sql in ["DELETE FROM node_groups WHERE name = ?", "DELETE FROM sizes WHERE group_name = ?"] {
+            sqlx::query(sql).bind(name.as_str()).execute(&mut *self.sql).await?;
+        }
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod events;
 mod groups;
 mod places;
 mod retention;
+mod trends;
 mod vms;
 
 use std::{path::Path, time::Duration};
@@ -17,6 +18,7 @@ use sqlx::{
     types::Json,
 };
 use tokio::sync::watch;
+pub use trends::{Headcount, SizeSample};
 pub use vms::VmFilter;
 
 use crate::model::Event;
@@ -37,15 +39,17 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 pub struct Store {
     writer: SqlitePool,
     readers: SqlitePool,
-    new_events: watch::Sender<()>,
+    changes: watch::Sender<()>,
 }
 
 /// A consistent view of the database. Dropping it undoes its changes.
 pub struct Tx {
     sql: Transaction<'static, Sqlite>,
-    new_events: watch::Sender<()>,
+    changes: watch::Sender<()>,
     /// Logged once they are committed.
     events: Vec<Event>,
+    /// A group, a VM or an event was written.
+    is_news: bool,
 }
 
 impl Store {
@@ -61,14 +65,14 @@ impl Store {
         let writer = pool(1).idle_timeout(None).max_lifetime(None).connect_with(writing).await?;
         sqlx::migrate!().run(&writer).await?;
         let readers = pool(READERS).connect_with(options.read_only(true)).await?;
-        Ok(Self { writer, readers, new_events: watch::Sender::new(()) })
+        Ok(Self { writer, readers, changes: watch::Sender::new(()) })
     }
 
     /// For a look at the database of another process.
     pub async fn open_read_only(path: &Path) -> Result<Self> {
         let pool =
             SqlitePool::connect_with(SqliteConnectOptions::new().filename(path).read_only(true)).await?;
-        Ok(Self { writer: pool.clone(), readers: pool, new_events: watch::Sender::new(()) })
+        Ok(Self { writer: pool.clone(), readers: pool, changes: watch::Sender::new(()) })
     }
 
     pub async fn read(&self) -> Result<Tx> {
@@ -81,12 +85,12 @@ impl Store {
     }
 
     fn wrap(&self, sql: Transaction<'static, Sqlite>) -> Tx {
-        Tx { sql, new_events: self.new_events.clone(), events: Vec::new() }
+        Tx { sql, changes: self.changes.clone(), events: Vec::new(), is_news: false }
     }
 
-    /// Changes after each commit that added events.
-    pub fn watch_events(&self) -> watch::Receiver<()> {
-        self.new_events.subscribe()
+    /// Changes after each commit that wrote a group, a VM or an event.
+    pub fn watch_changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
     }
 
     pub async fn close(&self) {
@@ -99,8 +103,8 @@ impl Tx {
     pub async fn commit(self) -> Result<()> {
         self.sql.commit().await?;
         self.events.iter().for_each(events::log);
-        if !self.events.is_empty() {
-            self.new_events.send_replace(());
+        if self.is_news {
+            self.changes.send_replace(());
         }
         Ok(())
     }

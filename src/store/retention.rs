@@ -12,6 +12,9 @@ impl Tx {
         for (sql, cutoff) in [
             ("DELETE FROM events WHERE time < ?", now - history),
             ("DELETE FROM vms WHERE phase = 'Deleted' AND phase_since < ?", now - history),
+            // A group's last sample is its size now.
+            ("DELETE FROM sizes AS old WHERE second < (SELECT max(second) FROM sizes WHERE group_name = old.group_name
+                   AND second * 1000 < ?)", now - history),
             ("DELETE FROM sessions WHERE expires < ?", now),
             ("DELETE FROM replies WHERE time < ?", now - REPLIES_KEPT),
         ] {

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use sqlx::{QueryBuilder, types::Json};
 
-use super::{Result, Tx, unwrap_all};
+use super::{Result, Tx, trends::read_phase, unwrap_all};
 use crate::model::*;
 
 #[derive(Clone, Debug, Default)]
@@ -11,6 +11,8 @@ pub struct VmFilter {
     /// Without one, every phase but `Deleted`.
     pub phase: Option<Phase>,
     pub provider_id: Option<String>,
+    pub zone: Option<ZoneName>,
+    pub name_part: Option<String>,
 }
 
 impl Tx {
@@ -38,6 +40,12 @@ impl Tx {
         if let Some(id) = &filter.provider_id {
             query.push(" AND provider_id = ").push_bind(id);
         }
+        if let Some(zone) = &filter.zone {
+            query.push(" AND zone = ").push_bind(zone.as_str());
+        }
+        if let Some(part) = &filter.name_part {
+            query.push(" AND instr(name, ").push_bind(part).push(")");
+        }
         query.push(" ORDER BY name LIMIT ").push_bind(limit);
         Ok(unwrap_all(query.build_query_scalar().fetch_all(&mut *self.sql).await?))
     }
@@ -47,22 +55,18 @@ impl Tx {
         self.vms(&VmFilter { group: Some(group.clone()), ..VmFilter::default() }, "", u32::MAX).await
     }
 
-    /// Newest first, whether or not they are gone by now.
-    pub async fn failed_vms(&mut self, group: &GroupName, limit: u32) -> Result<Vec<Vm>> {
-        let sql = "SELECT doc FROM vms WHERE group_name = ? AND doc ->> '$.failure' IS NOT NULL
-                   ORDER BY phase_since DESC LIMIT ?";
-        Ok(unwrap_all(
-            sqlx::query_scalar(sql).bind(group.as_str()).bind(limit).fetch_all(&mut *self.sql).await?,
-        ))
-    }
-
     /// Stores what differs between `before` and `after`, which is the same list with new VMs at its end.
     pub async fn save_vms(&mut self, before: &[Vm], after: &[Vm]) -> Result<()> {
-        const INSERT: &str = "INSERT INTO vms (zone, phase, phase_since, provider_id, holds_machine, cpus, memory,
-                              static_address, doc, group_name, name) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        const UPDATE: &str = "UPDATE vms SET zone = ?, phase = ?, phase_since = ?, provider_id = ?, holds_machine = ?,
-                              cpus = ?, memory = ?, static_address = ?, doc = ? WHERE group_name = ? AND name = ?";
+        const INSERT: &str =
+            "INSERT INTO vms (zone, phase, phase_since, provider_id, holds_machine, cpus, memory,
+                              static_address, trouble, doc, group_name, name)
+                              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        const UPDATE: &str =
+            "UPDATE vms SET zone = ?, phase = ?, phase_since = ?, provider_id = ?, holds_machine = ?,
+                              cpus = ?, memory = ?, static_address = ?, trouble = ?, doc = ?
+                              WHERE group_name = ? AND name = ?";
         for (index, vm) in after.iter().enumerate().filter(|(index, vm)| before.get(*index) != Some(vm)) {
+            self.is_news = true;
             // A plain INSERT, so that a name that was ever used is refused.
             sqlx::query(if index < before.len() { UPDATE } else { INSERT })
                 .bind(vm.zone.as_str())
@@ -73,6 +77,7 @@ impl Tx {
                 .bind(vm.totals().cpus.cast_signed())
                 .bind(vm.totals().memory.0.cast_signed())
                 .bind(vm.static_address.map(|address| address.to_string()))
+                .bind(vm.trouble())
                 .bind(Json(vm))
                 .bind(vm.group.as_str())
                 .bind(vm.name.as_str())
@@ -90,7 +95,7 @@ impl Tx {
         let mut fleet = Fleet::default();
         for (zone, phase, nodes, cpus, memory) in rows {
             let totals = Totals { nodes, cpus, memory: Bytes(memory) };
-            let phase = phase.parse().map_err(|error| sqlx::Error::Decode(Box::new(error)))?;
+            let phase = read_phase(&phase)?;
             fleet.add(zone.into(), phase, totals);
         }
         let sql = "SELECT static_address FROM vms WHERE static_address IS NOT NULL";
@@ -109,6 +114,13 @@ impl Tx {
         Ok(names.into_iter().map(VmName::from).collect())
     }
 
+    pub async fn machine_holders_in(&mut self, zone: &ZoneName) -> Result<Vec<VmName>> {
+        let query = sqlx::query_scalar("SELECT name FROM vms WHERE holds_machine = 1 AND zone = ?")
+            .bind(zone.as_str());
+        let names: Vec<String> = query.fetch_all(&mut *self.sql).await?;
+        Ok(names.into_iter().map(VmName::from).collect())
+    }
+
     pub async fn log(&mut self, vm: &VmName) -> Result<String> {
         let query = sqlx::query_scalar("SELECT log FROM vm_logs WHERE vm = ?").bind(vm.as_str());
         Ok(query.fetch_optional(&mut *self.sql).await?.unwrap_or_default())
@@ -117,7 +129,8 @@ impl Tx {
     pub async fn save_log(&mut self, vm: &VmName, log: &str) -> Result<()> {
         let sql = "INSERT INTO vm_logs (vm, log) VALUES (?, ?)
                    ON CONFLICT (vm) DO UPDATE SET log = excluded.log WHERE excluded.log NOT IN (log, '')";
-        sqlx::query(sql).bind(vm.as_str()).bind(log).execute(&mut *self.sql).await?;
+        self.is_news |=
+            sqlx::query(sql).bind(vm.as_str()).bind(log).execute(&mut *self.sql).await?.rows_affected() > 0;
         Ok(())
     }
 }

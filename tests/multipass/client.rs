@@ -60,6 +60,7 @@ fn run(daemon: &Daemon, command: &str, args: &[String]) -> Result {
     let name = args.words.first().map_or("primary", String::as_str);
     match command {
         "launch" => launch::run(daemon, &args),
+        "find" => launch::find(name, &args),
         "list" => list(daemon, &args),
         "info" => info(daemon, name, &args),
         "start" => daemon.start(name),

@@ -88,3 +88,13 @@ fn refusal(daemon: &Daemon, args: &Arguments, disk: u64) -> Option<String> {
         None => return None,
     })
 }
+
+pub fn find(image: &str, args: &Arguments) -> Result {
+    let images = if IMAGES.contains(&image) {
+        serde_json::json!({image: {"aliases": [], "os": "Ubuntu"}})
+    } else {
+        serde_json::json!({})
+    };
+    args.print(&serde_json::json!({"blueprints (deprecated)": {}, "errors": [], "images": images}));
+    Ok(())
+}

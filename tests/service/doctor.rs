@@ -1,28 +1,19 @@
 use crate::support::*;
 
-fn doctor(herd: &Herd, args: &[&str]) -> (bool, String) {
-    let output = herd.command(&[&["doctor"], args].concat()).output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-}
-
 #[test]
 fn a_trial_launch_reports_each_step_beside_a_running_service() {
     let addresses = "addresses = { range = '10.0.0.2-10.0.0.3', prefix = 24, gateway = '10.0.0.1' }";
     let herd =
         Herd::start(&format!("{SIMULATED}{}{}", sim_zone("a", addresses), sim_zone("bad", "fail = 'join'")));
-    let (passed, report) = doctor(&herd, &["--launch", "a"]);
+    let report = herd.cli("doctor --launch a", "").unwrap();
     assert!(
-        passed
-            && ["Launch", "NodeReady", "Stop", "Start", "Delete"]
-                .iter()
-                .all(|step| report.contains(&format!("ok    {step}"))),
+        ["Launch", "NodeReady", "Stop", "Start", "Delete"]
+            .iter()
+            .all(|step| report.contains(&format!("ok    {step}"))),
         "{report}"
     );
-    let (passed, report) = doctor(&herd, &["--launch", "bad"]);
-    assert!(
-        !passed && report.contains("step KubeletStart: KubeletExited") && report.contains("What to do"),
-        "{report}"
-    );
+    let report = herd.cli("doctor --launch bad", "").unwrap_err();
+    assert!(report.contains("step KubeletStart: KubeletExited") && report.contains("What to do"), "{report}");
     for zone in ["a", "bad"] {
         assert_eq!(
             std::fs::read_dir(herd.path(&format!("data/doctor/sim/{zone}"))).unwrap().count(),
@@ -33,5 +24,20 @@ fn a_trial_launch_reports_each_step_beside_a_running_service() {
 
     herd.create("web", json!({"minSize": 2}));
     herd.settled("web", 2);
-    assert!(doctor(&herd, &["--launch", "a"]).1.contains("a VM has it"));
+    assert!(herd.cli("doctor --launch a", "").unwrap_err().contains("a VM has it"));
+}
+
+#[test]
+fn on_a_bare_host_init_writes_a_configuration_that_serves() {
+    let mut herd = Herd::prepare("");
+    let home = herd.dir.path().display().to_string();
+    herd.environment.extend(["HOME", "PATH", "KUBECONFIG"].map(|name| (name.into(), home.clone())));
+    assert!(herd.cli("init", "").unwrap_err().contains("--force"));
+    herd.cli("init --force", "").unwrap();
+    herd.cli("doctor", "").unwrap();
+    let config = std::fs::read_to_string(herd.path("nodeherd.toml")).unwrap();
+    std::fs::write(herd.path("nodeherd.toml"), config.replace(":8080", ":0")).unwrap();
+    herd.run();
+    herd.cli("apply -f - --wait", "{name: web, machineType: small, zones: [sim], minSize: 1, maxSize: 1}")
+        .unwrap();
 }

@@ -1,6 +1,7 @@
 //! The whole binary over HTTP, on simulated zones and a simulated cluster.
 
 mod access;
+mod cli;
 mod dashboard;
 mod doctor;
 mod documents;

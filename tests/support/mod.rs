@@ -98,6 +98,19 @@ impl Herd {
         command
     }
 
+    /// Runs a command with this input. Gives its standard output, or all that it said if it fails.
+    pub fn cli(&self, words: &str, input: &str) -> Result<String, String> {
+        fs::write(self.path("input"), input).unwrap();
+        let output = self
+            .command(&words.split(' ').collect::<Vec<_>>())
+            .stdin(File::open(self.path("input")).unwrap())
+            .output()
+            .unwrap();
+        let (stdout, stderr) =
+            (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+        if output.status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
+    }
+
     pub fn run(&mut self) {
         self.run_with(&["serve", "--config", "nodeherd.toml"]);
     }

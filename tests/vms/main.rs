@@ -2,6 +2,7 @@
 
 mod broken_joins;
 mod crashes;
+mod first_steps;
 mod joins;
 mod multipass;
 #[path = "../support/mod.rs"]

@@ -1,5 +1,6 @@
 //! A real cluster, through its API server.
 
+mod checks;
 mod convert;
 mod discovery;
 mod drain;

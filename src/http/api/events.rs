@@ -15,7 +15,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::{extract::*, views::List};
 use crate::{
     http::{Site, input},
-    model::{Caller, GroupName, RecordedEvent, VmName},
+    model::{Caller, GroupName, RecordedEvent, Severity, VmName, ZoneName},
     service::{Error, EventFilter, Paging, Result},
 };
 
@@ -33,6 +33,10 @@ pub fn routes(config: &mut ServiceConfig) {
 struct EventQuery {
     group: Option<GroupName>,
     vm: Option<VmName>,
+    zone: Option<ZoneName>,
+    #[serde(rename = "type")]
+    severity: Option<Severity>,
+    actor: Option<String>,
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
     after: Option<String>,
@@ -51,8 +55,11 @@ struct StreamQuery {
     responses((status = 200, description = "Newest first", body = List<RecordedEvent>)))]
 #[get("/events")]
 async fn list_events(site: Data<Site>, read: Read<EventQuery>) -> Result<Json<List<RecordedEvent>>> {
-    let EventQuery { group, vm, limit, after } = read.query;
-    let page = site.service.events(&EventFilter { group, vm }, &PageQuery { limit, after }.paging()?).await?;
+    let EventQuery { group, vm, zone, severity, actor, limit, after } = read.query;
+    let page = site
+        .service
+        .events(&EventFilter { group, vm, zone, severity, actor }, &PageQuery { limit, after }.paging()?)
+        .await?;
     Ok(Json(List::of(page, |event| event)))
 }
 
@@ -67,7 +74,7 @@ async fn stream_events(
     request: HttpRequest,
     read: Read<StreamQuery>,
 ) -> Result<HttpResponse> {
-    let changes = site.service.watch_events();
+    let changes = site.service.watch_changes();
     let last_id = match input::text_header(&request, "Last-Event-ID")? {
         Some(id) => id.parse().map_err(|_| Error::Malformed("Last-Event-ID is not an event's id".into()))?,
         None => site
@@ -78,7 +85,7 @@ async fn stream_events(
             .first()
             .map_or(0, |event| event.id),
     };
-    let filter = EventFilter { group: read.query.group, vm: read.query.vm };
+    let filter = EventFilter { group: read.query.group, vm: read.query.vm, ..EventFilter::default() };
     let stop = site.stop.clone().cancelled_owned();
     let follower = Follower { site, caller: read.caller, filter, last_id, changes };
     let chunks =

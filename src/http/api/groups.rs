@@ -31,7 +31,7 @@ pub fn reply(status: StatusCode, group: Group, caller: &Caller) -> HttpResponse 
 
 pub fn edit_reply(status: StatusCode, edited: Edited, caller: &Caller) -> HttpResponse {
     let mut view = GroupView::new(edited.group, caller);
-    view.status.replaces = Some(edited.replaces);
+    (view.status.replaces, view.status.removes) = (Some(edited.replaces), Some(edited.removes));
     with_etag(status, view)
 }
 
@@ -95,7 +95,7 @@ async fn patch_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> R
     responses((status = 202, description = "Being deleted", body = GroupView)))]
 #[delete("/node-groups/{name}")]
 async fn delete_group(site: Data<Site>, name: Path<GroupName>, write: Removal) -> Result<HttpResponse> {
-    Ok(reply(
+    Ok(edit_reply(
         StatusCode::ACCEPTED,
         site.service.delete_group(&write.request, &name).await?,
         &write.request.caller,

@@ -9,7 +9,11 @@ use actix_web::{
 use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{extract::*, groups::reply, views::GroupView};
+use super::{
+    extract::*,
+    groups::{edit_reply, reply},
+    views::GroupView,
+};
 use crate::{
     http::Site,
     model::GroupName,
@@ -44,7 +48,7 @@ impl Delta {
 }
 
 async fn resize(site: &Site, request: &Request, name: &GroupName, resize: Resize) -> Result<HttpResponse> {
-    Ok(reply(StatusCode::OK, site.service.resize(request, name, resize).await?, &request.caller))
+    Ok(edit_reply(StatusCode::OK, site.service.resize(request, name, resize).await?, &request.caller))
 }
 
 /// Set the target size (scaler)

@@ -40,9 +40,14 @@ pub struct GroupStatus {
     pub ready: u32,
     pub out_of_date: u32,
     pub paused: bool,
-    /// In the reply to an edit or a roll, also to a dry run: the VMs that are to be replaced.
+    /// In the reply to an edit, a resize or a roll, also to a dry run: the VMs that are to be replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<Vec<VmName>>,
+    /// As `replaces`: the VMs that this change takes away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removes: Option<Vec<VmName>>,
+    /// Seconds that each step of a join has lately taken.
+    pub usual_times: UsualTimes,
     /// Grows with every change that a caller makes. It is the `ETag`.
     pub generation: u64,
     pub created_at: Timestamp,
@@ -53,7 +58,16 @@ impl GroupView {
     pub fn new(mut group: Group, caller: &Caller) -> Self {
         group.definition.cloud_init.take_if(|_| !caller.is(Role::Admin));
         let Group {
-            definition, target, ready, out_of_date, paused, generation, created_at, conditions, ..
+            definition,
+            target,
+            ready,
+            out_of_date,
+            paused,
+            generation,
+            created_at,
+            usual_times,
+            conditions,
+            ..
         } = group;
         Self {
             definition,
@@ -63,6 +77,8 @@ impl GroupView {
                 out_of_date,
                 paused,
                 replaces: None,
+                removes: None,
+                usual_times,
                 generation,
                 created_at,
                 conditions,

@@ -11,7 +11,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::{extract::*, views::*};
 use crate::{
     http::Site,
-    model::{GroupName, Phase, VmName},
+    model::{GroupName, Phase, VmName, ZoneName},
     service::{Result, VmFilter},
 };
 
@@ -27,6 +27,7 @@ struct VmQuery {
     /// Without it, every phase but `Deleted`.
     phase: Option<Phase>,
     provider_id: Option<String>,
+    zone: Option<ZoneName>,
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
     after: Option<String>,
@@ -36,10 +37,13 @@ struct VmQuery {
 #[utoipa::path(tag = "vms", params(VmQuery), responses((status = 200, description = "By name", body = List<VmView>)))]
 #[get("/vms")]
 async fn list_vms(site: Data<Site>, read: Read<VmQuery>) -> Result<Json<List<VmView>>> {
-    let VmQuery { group, phase, provider_id, limit, after } = read.query;
+    let VmQuery { group, phase, provider_id, zone, limit, after } = read.query;
     let page = site
         .service
-        .vms(&VmFilter { group, phase, provider_id }, &PageQuery { limit, after }.paging()?)
+        .vms(
+            &VmFilter { group, phase, provider_id, zone, name_part: None },
+            &PageQuery { limit, after }.paging()?,
+        )
         .await?;
     Ok(Json(List::of(page, VmView::from)))
 }

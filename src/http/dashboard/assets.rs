@@ -13,7 +13,9 @@ macro_rules! asset {
     };
 }
 
-const ASSETS: [(&str, &str, &str); 3] = [
+const ASSETS: [(&str, &str, &str); 5] = [
+    asset!("live.js", "text/javascript; charset=utf-8"),
+    asset!("idiomorph-ext.min.js", "text/javascript; charset=utf-8"),
     asset!("style.css", "text/css; charset=utf-8"),
     asset!("htmx.min.js", "text/javascript; charset=utf-8"),
     asset!("icon.svg", "image/svg+xml"),

@@ -23,6 +23,8 @@ const CONTENT_POLICY: &str =
 pub struct Frame {
     /// The way from this page to the top of the site.
     pub root: String,
+    /// The first part of the path, for the menu.
+    pub section: String,
     pub is_demo: bool,
     pub token: Option<Token>,
     /// Every form that changes something sends it back.
@@ -33,7 +35,8 @@ impl Frame {
     pub fn anonymous(request: &HttpRequest) -> Self {
         let depth = request.path().matches('/').count().saturating_sub(1);
         let root = if depth == 0 { "./".into() } else { "../".repeat(depth) };
-        Self { root, is_demo: input::site(request).is_demo, token: None, csrf: String::new() }
+        let section = request.path().split('/').nth(1).unwrap_or_default().into();
+        Self { root, section, is_demo: input::site(request).is_demo, token: None, csrf: String::new() }
     }
 
     pub fn asset(&self, name: &str) -> String {
@@ -42,6 +45,10 @@ impl Frame {
 
     pub fn may_scale(&self) -> bool {
         self.token.as_ref().is_some_and(|token| token.role >= Role::Scaler)
+    }
+
+    pub fn may_edit(&self) -> bool {
+        self.token.as_ref().is_some_and(|token| token.role >= Role::Admin)
     }
 
     /// `path` starts at the top of the site.
@@ -83,6 +90,10 @@ pub async fn errors_as_pages(
         // A page that refreshes itself must not get the sign-in form as its content.
         Some(Error::Unauthorized) if request.headers().contains_key("HX-Request") => {
             Some(HttpResponse::NoContent().insert_header(("HX-Refresh", "true")).finish())
+        }
+        // The group that the page shows has been deleted.
+        Some(Error::NodeGroupNotFound(_)) if request.headers().contains_key("HX-Request") => {
+            Some(HttpResponse::NoContent().insert_header(("HX-Redirect", frame.root)).finish())
         }
         Some(Error::Unauthorized) => {
             let here = request

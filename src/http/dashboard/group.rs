@@ -1,67 +1,118 @@
+use std::time::Duration;
+
 use actix_web::{
-    HttpRequest, HttpResponse, get, post,
-    web::{Data, Path, ServiceConfig},
+    HttpRequest, HttpResponse, get,
+    web::{Data, Path},
 };
 use askama::Template;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
 use super::{
+    charts::SizeChart,
     frame::{Frame, render},
-    visitor::{Posted, Visitor},
-    words::{self, Tone},
+    visitor::Visitor,
+    words::{self, Tone, given},
 };
 use crate::{
+    clock,
     http::{Site, input},
-    model::{Group, GroupName, Vm},
-    service::{Page, Paging, Resize, Result, VmFilter},
+    model::*,
+    service::{EventFilter, Headcount, Page, Paging, Result, Trouble, VmFilter},
 };
 
-const VMS_PER_PAGE: u32 = 50;
-const FAILURES_SHOWN: u32 = 5;
+const VMS_PER_PAGE: u32 = 25;
+const EVENTS_SHOWN: u32 = 10;
+const CHART_POINTS: i64 = 300;
+const PERIODS: [(&str, Duration); 3] = [
+    ("hour", Duration::from_hours(1)),
+    ("day", Duration::from_hours(24)),
+    ("week", Duration::from_hours(7 * 24)),
+];
 
-pub fn routes(config: &mut ServiceConfig) {
-    config.service(show).service(scale);
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Query {
+    phase: String,
+    zone: String,
+    find: String,
+    period: String,
+    after: String,
 }
 
 #[derive(Template)]
 #[template(path = "dashboard/group.html")]
 struct GroupPage {
     frame: Frame,
+    query: Query,
     group: Group,
+    machine: Option<MachineType>,
+    troubles: Vec<Trouble>,
+    chart: SizeChart,
+    headcounts: Vec<Headcount>,
     vms: Page<Vm>,
-    failed: Vec<Vm>,
+    events: Vec<RecordedEvent>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct GroupQuery {
-    after: String,
+impl GroupPage {
+    fn link_after(&self, cursor: &str) -> String {
+        words::query_string(&Query { after: cursor.into(), ..self.query.clone() })
+    }
+
+    fn in_zone(&self, zone: &ZoneName) -> Vec<&Headcount> {
+        self.headcounts.iter().filter(|count| count.zone == *zone).collect()
+    }
+
+    fn phases(&self) -> Vec<String> {
+        Phase::iter().map(|phase| phase.to_string()).collect()
+    }
+
+    fn is_filtered(&self) -> bool {
+        [&self.query.phase, &self.query.zone, &self.query.find, &self.query.after]
+            .iter()
+            .any(|text| !text.is_empty())
+    }
+
+    fn cost(&self) -> Option<String> {
+        Some(format!("{:.2}", self.machine.as_ref()?.price_per_hour? * f64::from(self.group.target)))
+    }
+
+    fn replaced(&self) -> u32 {
+        self.group.target.saturating_sub(self.group.replacing.max(self.group.out_of_date))
+    }
 }
 
 #[get("/groups/{name}")]
-async fn show(
+pub async fn show(
     site: Data<Site>,
     name: Path<GroupName>,
     request: HttpRequest,
     visitor: Visitor,
 ) -> Result<HttpResponse> {
-    let GroupQuery { after } = input::url_encoded(request.query_string().as_bytes())?;
-    let filter = VmFilter { group: Some(name.clone()), ..VmFilter::default() };
+    let (service, now) = (&site.service, clock::now());
+    let mut query: Query = input::url_encoded(request.query_string().as_bytes())?;
+    let group = service.group(&name).await?;
+    let (period, length) = PERIODS.into_iter().find(|(name, _)| *name == query.period).unwrap_or(PERIODS[0]);
+    query.period = period.into();
+    // A young group's whole life fills the chart.
+    let since = (now - length).max(group.created_at - Duration::from_secs(5));
+    let filter = VmFilter {
+        group: Some(name.clone()),
+        phase: query.phase.parse().ok(),
+        zone: given(&query.zone),
+        name_part: given(&query.find),
+        provider_id: None,
+    };
+    let events = EventFilter { group: Some(name.clone()), ..EventFilter::default() };
     render(&GroupPage {
         frame: visitor.frame,
-        group: site.service.group(&name).await?,
-        vms: site.service.vms(&filter, &Paging { after, limit: VMS_PER_PAGE }).await?,
-        failed: site.service.recent_failures(&name, FAILURES_SHOWN).await?,
+        machine: service.catalog().machine_types.get(&group.definition.machine_type).cloned(),
+        troubles: service.troubles(std::slice::from_ref(&group)).await?,
+        chart: SizeChart::new(&service.size_history(&name, since, CHART_POINTS).await?, since, now),
+        headcounts: service.headcounts(&name).await?,
+        vms: service.vms(&filter, &Paging { after: query.after.clone(), limit: VMS_PER_PAGE }).await?,
+        events: service.events(&events, &Paging::first(EVENTS_SHOWN)).await?.items,
+        query,
+        group,
     })
-}
-
-#[derive(Deserialize)]
-struct ScaleForm {
-    size: u32,
-}
-
-#[post("/groups/{name}/scale")]
-async fn scale(site: Data<Site>, name: Path<GroupName>, posted: Posted<ScaleForm>) -> Result<HttpResponse> {
-    let group = site.service.resize(&posted.visitor.request(), &name, Resize::To(posted.form.size)).await?;
-    Ok(posted.visitor.frame.redirect(&format!("groups/{}", group.name())))
 }

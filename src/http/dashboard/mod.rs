@@ -1,23 +1,35 @@
 //! The dashboard, rendered on the server. All of its links are relative, so it works under any path of a proxy.
 
+mod actions;
 mod assets;
+mod charts;
+mod editor;
+mod events;
+mod form;
 mod frame;
 mod group;
+mod live;
 mod overview;
 mod sign_in;
 mod visitor;
 mod vm;
-mod words;
+mod zones;
 
 use actix_web::{middleware::from_fn, web};
 
+use super::words;
+
 pub(super) fn routes(config: &mut web::ServiceConfig) {
-    config.service(assets::asset).service(
+    config.service(assets::asset).service(live::changes).service(
         web::scope("")
             .wrap(from_fn(frame::errors_as_pages))
             .configure(sign_in::routes)
-            .configure(overview::routes)
-            .configure(group::routes)
-            .configure(vm::routes),
+            .configure(editor::routes)
+            .configure(actions::routes)
+            .service(overview::show)
+            .service(group::show)
+            .service(vm::show)
+            .service(events::show)
+            .service(zones::show),
     );
 }

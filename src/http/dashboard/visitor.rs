@@ -35,6 +35,10 @@ impl Visitor {
         })
     }
 
+    pub fn dry_run(&self) -> Request {
+        Request { dry_run: true, ..self.request() }
+    }
+
     pub fn request(&self) -> Request {
         Request::by(self.caller.clone())
     }

@@ -1,37 +1,52 @@
 use actix_web::{
     HttpResponse, get,
-    web::{Data, Path, ServiceConfig},
+    web::{Data, Path},
 };
 use askama::Template;
 
 use super::{
+    charts::{Bar, waterfall},
     frame::{Frame, render},
     visitor::Visitor,
     words::{self, Tone},
 };
 use crate::{
+    clock,
     http::Site,
-    model::{Vm, VmName},
-    service::Result,
+    model::*,
+    service::{EventFilter, Paging, Result},
 };
 
-pub fn routes(config: &mut ServiceConfig) {
-    config.service(show);
-}
+const EVENTS_SHOWN: u32 = 20;
 
 #[derive(Template)]
 #[template(path = "dashboard/vm.html")]
 struct VmPage {
     frame: Frame,
     vm: Vm,
+    usual: UsualTimes,
+    bars: Vec<Bar>,
+    pods: Option<Vec<Workload>>,
+    zone_answers: bool,
     log: String,
+    events: Vec<RecordedEvent>,
 }
 
 #[get("/vms/{name}")]
-async fn show(site: Data<Site>, name: Path<VmName>, visitor: Visitor) -> Result<HttpResponse> {
+pub async fn show(site: Data<Site>, name: Path<VmName>, visitor: Visitor) -> Result<HttpResponse> {
+    let service = &site.service;
+    let vm = service.vm(&name).await?;
+    // The record outlives its group.
+    let usual = service.group(&vm.group).await.map(|group| group.usual_times).unwrap_or_default();
+    let events = EventFilter { vm: Some(name.clone()), ..EventFilter::default() };
     render(&VmPage {
         frame: visitor.frame,
-        vm: site.service.vm(&name).await?,
-        log: site.service.vm_log(&name).await?,
+        bars: waterfall(&vm.steps, &usual, clock::now()),
+        pods: service.pods_on([&vm.name]),
+        zone_answers: service.zone_answers(&vm.zone),
+        log: service.vm_log(&name).await?,
+        events: service.events(&events, &Paging::first(EVENTS_SHOWN)).await?.items,
+        usual,
+        vm,
     })
 }

@@ -51,23 +51,27 @@ impl Libvirt {
         Ok(reservation)
     }
 
-    async fn base_image(&self, launch: &Launch) -> Result<parse::Image> {
+    pub(super) async fn find_image(&self, name: &str) -> Result<parse::Image> {
         let pool = &self.settings.pool;
-        let name =
-            launch.image.as_ref().ok_or_else(|| FailureCode::ImageNotFound.because("no image is set"))?;
         let describe = ["vol-dumpxml", "--pool", pool, "--vol", name];
         let mut xml = self.virsh.run(&describe).await;
         if xml.is_err() {
             self.virsh.try_refresh(pool).await;
             xml = self.virsh.run(&describe).await;
         }
-        let image = parse::image(&xml.map_err(|failure| {
+        parse::image(&xml.map_err(|failure| {
             match failure.code {
                 FailureCode::ProviderFailed => FailureCode::ImageNotFound
                     .because(format!("pool {pool} has no volume {name} ({})", failure.message)),
                 _ => failure,
             }
-        })?)?;
+        })?)
+    }
+
+    async fn base_image(&self, launch: &Launch) -> Result<parse::Image> {
+        let name =
+            launch.image.as_ref().ok_or_else(|| FailureCode::ImageNotFound.because("no image is set"))?;
+        let image = self.find_image(name).await?;
         if image.size > launch.machine.disk {
             let needed = Bytes::from_mib(image.size.0.div_ceil(1 << 20));
             let why = format!("image {name} needs a disk of {needed}, not {}", launch.machine.disk);

@@ -7,6 +7,7 @@ mod domain;
 mod inventory;
 mod launch;
 mod parse;
+mod survey;
 mod virsh;
 
 use std::{
@@ -17,6 +18,7 @@ use std::{
 
 use async_trait::async_trait;
 use domain::Volumes;
+pub use survey::{Survey, survey};
 use tokio::sync::OnceCell;
 use virsh::Virsh;
 
@@ -146,6 +148,10 @@ impl Provider for Libvirt {
                 .await?;
         }
         Ok(())
+    }
+
+    async fn check_image(&self, image: &str) -> Result<()> {
+        self.find_image(image).await.map(drop)
     }
 
     async fn guest_log(&self, name: &VmName) -> Result<String> {

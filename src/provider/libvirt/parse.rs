@@ -72,6 +72,15 @@ pub fn pool(xml: &str) -> Result<Pool> {
     })
 }
 
+/// The host's own IPv4 address on a network.
+pub fn network_address(xml: &str) -> Option<Ipv4Addr> {
+    let address = |node: Node| node.attribute("address")?.parse().ok();
+    read_xml(xml, "a network", |root| {
+        root.children().filter(|node| node.has_tag_name("ip")).find_map(address)
+    })
+    .ok()
+}
+
 pub struct Image {
     pub path: String,
     pub format: String,

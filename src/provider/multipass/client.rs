@@ -74,6 +74,15 @@ impl Client {
         Ok(listing.list.into_iter().map(|entry| (entry.name, entry.state)).collect())
     }
 
+    pub async fn knows_image(&self, image: &str) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Found {
+            images: HashMap<String, IgnoredAny>,
+        }
+        let json = self.run(&["find", image, "--format", "json"]).await?;
+        Ok(serde_json::from_str(&json).is_ok_and(|found: Found| !found.images.is_empty()))
+    }
+
     /// Asks the guest too, but settles for the daemon's own knowledge if that fails.
     pub async fn info(&self, name: &VmName) -> Result<Info> {
         #[derive(Deserialize)]

@@ -43,6 +43,11 @@ pub struct Multipass {
     addresses: Mutex<HashMap<VmName, IpAddr>>,
 }
 
+/// Whether the client on `PATH` reaches a daemon.
+pub async fn answers() -> bool {
+    Client { program: "multipass".into() }.list().await.is_ok()
+}
+
 impl Multipass {
     pub fn new(installation: InstallationId, settings: MultipassSettings) -> Self {
         Self {
@@ -145,6 +150,14 @@ impl Provider for Multipass {
         }
         self.addresses().remove(name);
         Ok(())
+    }
+
+    async fn check_image(&self, image: &str) -> Result<()> {
+        // The daemon reads a file or a URL only at a launch.
+        let is_known = image.contains("://") || self.client.knows_image(image).await?;
+        is_known.then_some(()).ok_or_else(|| {
+            FailureCode::ImageNotFound.because(format!("multipass find does not know {image}"))
+        })
     }
 
     /// Not through `exec`, which would start a stopped instance.

@@ -1,0 +1,185 @@
+//! `nodeherd doctor`: checks a configuration against the real cluster and zones, and says how to fix each fault.
+
+use std::{fmt::Display, io::ErrorKind, path::Path, time::Duration};
+
+use anyhow::ensure;
+use tokio::net::{TcpListener, TcpStream};
+use url::Url;
+
+use super::{links::open_provider, tls};
+use crate::{
+    cluster::{Cluster, kubernetes::Kubernetes},
+    config::{Backend, ClusterSource, Config},
+    model::*,
+    provider::{Limited, Provider},
+};
+
+const CLUSTER_LIMIT: Duration = Duration::from_secs(40);
+const CONNECT_LIMIT: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+struct Report {
+    faults: usize,
+}
+
+impl Report {
+    fn pass(&self, what: &str, found: impl Display) {
+        println!("ok    {what}: {found}");
+    }
+
+    fn fail(&mut self, what: &str, cause: impl Display, fix: &str) {
+        self.faults += 1;
+        println!("FAIL  {what}: {cause}\n      Fix: {fix}");
+    }
+
+    fn take<T>(&mut self, what: &str, result: Result<T, Failure>) -> Option<T> {
+        result.map_err(|failure| self.fail(what, &failure.message, &failure.hint)).ok()
+    }
+}
+
+pub async fn run(config: &Config) -> anyhow::Result<()> {
+    let mut report = Report::default();
+    check_files(&mut report, config);
+    match &config.cluster {
+        ClusterSource::Simulated => report.pass("cluster", "simulated"),
+        ClusterSource::Kubernetes(path) => {
+            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, path.as_deref())).await.is_err()
+            {
+                report.fail(
+                    "cluster",
+                    "the API server does not answer",
+                    FailureCode::ClusterUnreachable.hint(),
+                );
+            }
+        }
+    }
+    for (name, backend) in &config.backends {
+        check_zone(&mut report, &config.catalog, name, backend.clone()).await;
+    }
+    if let (Some(listen), Some(url)) = (&config.guest_listen, &config.bootstrap.guest_url) {
+        check_guest_listener(&mut report, listen, url).await;
+    }
+    ensure!(report.faults == 0, "faults found: {}", report.faults);
+    Ok(())
+}
+
+fn check_files(report: &mut Report, config: &Config) {
+    let nearest = config.data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(&config.data_dir);
+    match tempfile::tempfile_in(nearest) {
+        Ok(_) => report.pass("data_dir", config.data_dir.display()),
+        Err(error) => report.fail(
+            "data_dir",
+            format!("cannot write in {}: {error}", nearest.display()),
+            "Make it a folder that nodeherd's user owns.",
+        ),
+    }
+    match config.tls.as_ref().map(tls::server_config) {
+        Some(Err(error)) => report.fail("tls", format!("{error:#}"), "Give a PEM certificate and its key."),
+        Some(Ok(_)) => report.pass("tls", "the key goes with the certificate"),
+        None => {}
+    }
+}
+
+async fn check_cluster(report: &mut Report, kubeconfig: Option<&Path>) -> Option<()> {
+    let unusable = |error| {
+        report.fail(
+            "cluster",
+            format!("{error:#}"),
+            "Set `cluster.kubeconfig` to a file that kubectl can use.",
+        )
+    };
+    let cluster = Kubernetes::open(kubeconfig).await.map_err(unusable).ok()?;
+    let missing = report.take("cluster", cluster.missing_rights().await)?;
+    if !missing.is_empty() {
+        report.fail(
+            "cluster rights",
+            format!("it may not {}", missing.join(", ")),
+            "Apply deploy/rbac.yaml, and use the output of scripts/kubeconfig.",
+        );
+        return None;
+    }
+    report.pass("cluster rights", "all that nodeherd needs");
+    let info = report.take("cluster", cluster.describe().await)?;
+    let unjoinable =
+        |why| report.fail("cluster", why, "On the control plane, run `kubeadm init phase bootstrap-token`.");
+    let target = info.join.map_err(unjoinable).ok()?;
+    if ["127.", "localhost:", "[::1]"].iter().any(|start| target.endpoint.starts_with(start)) {
+        let fix = "Put an address that VMs can reach as the `server` in kube-public/cluster-info.";
+        report.fail(
+            "cluster",
+            format!("VMs would join at {}, which is their own loopback", target.endpoint),
+            fix,
+        );
+    } else {
+        report.pass("cluster", format!("Kubernetes {}; VMs join at {}", info.version, target.endpoint));
+    }
+    report.take("token signing", cluster.check_token_signing().await)?;
+    report.pass("token signing", "a new token was signed");
+    Some(())
+}
+
+async fn check_zone(report: &mut Report, catalog: &Catalog, name: &ZoneName, backend: Backend) -> Option<()> {
+    let (what, zone) = (format!("zone {name}"), &catalog.zones[name]);
+    if zone.provider == ProviderKind::Sim {
+        report.pass(&what, "simulated");
+        return None;
+    }
+    let unopened = |error| report.fail(&what, format!("{error:#}"), "Correct the zone's table.");
+    let opened =
+        open_provider(name, backend, &InstallationId::generate(rand::random())).map_err(unopened).ok()?;
+    let provider = Limited::new(opened.provider, &catalog.timeouts, 1);
+    let inventory = report.take(&what, provider.list().await)?;
+    report.pass(&what, opened.location);
+    for (part, fault) in [("network", inventory.network_fault), ("storage", inventory.storage_fault)] {
+        let what = format!("{what} {part}");
+        report.take(&what, fault.map_or(Ok(()), Err)).inspect(|()| report.pass(&what, "no fault found"));
+    }
+    for image in zone.resolve_image(None).iter().chain(zone.image_aliases.values()) {
+        let what = format!("{what} image");
+        report.take(&what, provider.check_image(image).await).inspect(|()| report.pass(&what, image));
+    }
+    for root in zone.mount_roots.iter().filter(|root| !root.is_dir()) {
+        report.fail(
+            &what,
+            format!("{} is not a folder", root.display()),
+            "Create it, or take it out of `mount_roots`.",
+        );
+    }
+    let smallest = catalog.machine_types.values().map(|machine| machine.memory).min()?;
+    if zone.max_memory.is_some_and(|limit| limit < smallest) {
+        report.fail(
+            &what,
+            format!("the smallest machine type needs {smallest}, more than `max_memory`"),
+            "Raise `max_memory`.",
+        );
+    }
+    Some(())
+}
+
+/// Only this host's side can be tried; `--launch` does not use the listener.
+async fn check_guest_listener(report: &mut Report, listen: &str, url: &Url) {
+    let _listener = match TcpListener::bind(listen).await {
+        // A port in use is most likely the running service's.
+        Err(error) if error.kind() != ErrorKind::AddrInUse => {
+            return report.fail(
+                "guest.listen",
+                format!("cannot listen on {listen}: {error}"),
+                "Use this host's address on the VMs' network.",
+            );
+        }
+        listener => listener,
+    };
+    let address =
+        format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+    let fix = "Set `guest.url` to the address and port at which VMs reach `guest.listen`.";
+    match tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect(&address))
+        .await
+        .unwrap_or(Err(ErrorKind::TimedOut.into()))
+    {
+        Ok(stream) if stream.peer_addr().is_ok_and(|peer| peer.ip().is_loopback()) => {
+            report.fail("guest.url", format!("{address} is loopback, which in a VM is the VM itself"), fix);
+        }
+        Ok(_) => report.pass("guest.url", format!("{address} answers from this host")),
+        Err(error) => report.fail("guest.url", format!("cannot connect to {address}: {error}"), fix),
+    }
+}

@@ -1,0 +1,116 @@
+//! `nodeherd init`: writes a starting configuration from what is on this host.
+
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context;
+use toml::Value;
+
+use crate::provider::{libvirt, multipass};
+
+const LOOK_LIMIT: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+struct Findings {
+    kubeconfig: Option<PathBuf>,
+    ssh_keys: Vec<String>,
+    libvirt: Option<libvirt::Survey>,
+    has_multipass: bool,
+}
+
+pub async fn run(path: &Path, force: bool) -> anyhow::Result<()> {
+    let (text, notes) = render(&look().await);
+    let file = fs::File::options().write(true).create_new(!force).create(force).truncate(true).open(path);
+    let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
+    written
+        .with_context(|| format!("cannot write {}; --force replaces a file that exists", path.display()))?;
+    println!(
+        "{}\n\nWrote {1}. Next:\n  nodeherd doctor --config {1}\n  nodeherd serve --config {1}",
+        notes.join("\n"),
+        path.display()
+    );
+    Ok(())
+}
+
+async fn look() -> Findings {
+    let home = std::env::home_dir().unwrap_or_default();
+    let named = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let mut kubeconfigs =
+        std::env::split_paths(&named).chain([home.join(".kube/config"), "/etc/kubernetes/admin.conf".into()]);
+    let keys =
+        ["ed25519", "ecdsa", "rsa"].map(|kind| fs::read_to_string(home.join(format!(".ssh/id_{kind}.pub"))));
+    let uri = std::env::var("LIBVIRT_DEFAULT_URI").unwrap_or("qemu:///system".into());
+    let (libvirt, multipass) = tokio::join!(
+        tokio::time::timeout(LOOK_LIMIT, libvirt::survey(uri)),
+        tokio::time::timeout(LOOK_LIMIT, multipass::answers())
+    );
+    Findings {
+        kubeconfig: kubeconfigs
+            .find(|path| path.is_file() && fs::File::open(path).is_ok())
+            .and_then(|path| path.canonicalize().ok()),
+        ssh_keys: keys.into_iter().flatten().map(|key| key.trim().to_owned()).collect(),
+        libvirt: libvirt.ok().and_then(Result::ok),
+        has_multipass: multipass.unwrap_or(false),
+    }
+}
+
+/// The file, and what a person should know about it.
+fn render(found: &Findings) -> (String, Vec<String>) {
+    let quoted = |text: &str| Value::from(text).to_string();
+    let mut text = "# docs/configuration.md describes every key.\nlisten = \"127.0.0.1:8080\"\ndata_dir = \"nodeherd-data\"\n".to_owned();
+    let mut notes = Vec::new();
+    match &found.kubeconfig {
+        Some(path) => {
+            text += &format!("\n[cluster]\nkubeconfig = {}\n", quoted(&path.display().to_string()));
+            notes.push(format!("Cluster: the current context of {}", path.display()));
+        }
+        None => {
+            text += "\n[cluster]\nsimulated = true   # For a real one: kubeconfig = \"PATH\"\n";
+            notes.push("Cluster: found no kubeconfig, so it is simulated. Set KUBECONFIG, or see docs/multipass.md to make one.".into());
+        }
+    }
+    if !found.ssh_keys.is_empty() {
+        text += &format!("\n[bootstrap]\nssh_keys = {}\n", Value::from(found.ssh_keys.clone()));
+        notes.push("SSH: your public keys go to every VM".into());
+    }
+    text += "\n[machine_types.small]\ncpus = 2\nmemory = \"4Gi\"\ndisk = \"20Gi\"\n";
+
+    let is_real = found.kubeconfig.is_some();
+    if let Some(host) = found.libvirt.as_ref().filter(|_| is_real) {
+        let (uri, pool, network) = (quoted(&host.uri), quoted(&host.pool), quoted(&host.network));
+        let image = host.image.as_deref().unwrap_or("debian-12.qcow2");
+        text += &format!(
+            "\n[zones.libvirt]\nprovider = \"libvirt\"\nuri = {uri}\npool = {pool}\nnetwork = {network}\nimage = {}\n",
+            quoted(image)
+        );
+        if let Some(address) = host.local_address {
+            text += &format!(
+                "\n# Booting VMs report their progress here.\n[guest]\nlisten = \"{address}:8081\"\n"
+            );
+        }
+        notes.push(match host.image {
+            Some(_) => format!("Zone libvirt: {}, with the image {image}. Check that this is a cloud image, and no VM's disk.", host.uri),
+            None => format!("Zone libvirt: {}. Its pool has no image yet; docs/your-cluster.md shows how to add {image}.", host.uri),
+        });
+    }
+    if found.has_multipass && is_real {
+        text += "\n[zones.multipass]\nprovider = \"multipass\"\nimage = \"24.04\"\nmax_memory = \"8Gi\"   # Multipass does not check the host's memory.\n";
+        notes.push("Zone multipass: Ubuntu 24.04, in up to 8Gi of memory".into());
+    }
+    if !text.contains("[zones.") {
+        text += "\n[zones.sim]\nprovider = \"sim\"\n";
+        notes.push(
+            if is_real {
+                "Zone sim: neither libvirt nor Multipass answers, so machines are simulated"
+            } else {
+                "Zone sim: simulated machines"
+            }
+            .into(),
+        );
+    }
+    (text, notes)
+}

@@ -1,0 +1,135 @@
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+
+use super::{
+    client::{Client, Method, Refusal},
+    documents::{self, Document, MAX_FILE_BYTES},
+    dry_run_note,
+    output::{impact, say},
+    wait,
+};
+use crate::{http::api::views::GroupView, model::check_name};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A file of one or more groups, or - for standard input. Can be repeated.
+    #[arg(long = "file", short, required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Say what would happen, and change nothing.
+    #[arg(long)]
+    dry_run: bool,
+    /// Delete every group that the files do not name.
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    wait: wait::Arguments,
+}
+
+struct Wanted {
+    file: String,
+    document: Document,
+}
+
+impl Wanted {
+    fn name(&self) -> &str {
+        self.document.body["name"].as_str().unwrap_or_default()
+    }
+
+    fn fault(&self, field: &str, detail: &str) -> String {
+        format!("{}: line {}: {field}: {detail}", self.file, self.document.line_of(field))
+    }
+
+    async fn send(&self, client: &Client, dry_run: bool) -> anyhow::Result<GroupView> {
+        // Without a name there is no URL, and creating it is what finds all of its faults.
+        let request = match check_name(self.name()) {
+            Ok(()) => client.request(Method::PUT, &["node-groups", self.name()]),
+            Err(_) => client.request(Method::POST, &["node-groups"]),
+        };
+        client.send(request.query(&[("dryRun", dry_run)]).json(&self.document.body)).await
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<Wanted>> {
+    let file = if path == "-" { "standard input".into() } else { path.display().to_string() };
+    let read = || {
+        let input: Box<dyn Read> =
+            if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+        let text = std::io::read_to_string(input.take(MAX_FILE_BYTES + 1))?;
+        ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
+        documents::read(&text)
+    };
+    let documents = read().context(file.clone())?;
+    ensure!(!documents.is_empty(), "{file} holds no group");
+    Ok(documents.into_iter().map(|document| Wanted { file: file.clone(), document }).collect())
+}
+
+/// Tries every group first, so that a fault in one changes none.
+async fn check(client: &Client, wanted: &[Wanted]) -> anyhow::Result<()> {
+    let mut faults = Vec::new();
+    for (index, group) in wanted.iter().enumerate() {
+        if !group.name().is_empty() && wanted[..index].iter().any(|earlier| earlier.name() == group.name()) {
+            faults.push(group.fault("name", "an earlier group has this name"));
+        }
+        let Err(error) = group.send(client, true).await else { continue };
+        match error.downcast::<Refusal>()? {
+            refusal if matches!(refusal.code.as_str(), "Unauthorized" | "Forbidden") => {
+                return Err(refusal.into());
+            }
+            refusal if refusal.errors.is_empty() => {
+                faults.push(group.fault(group.name(), &refusal.to_string()))
+            }
+            refusal => {
+                faults.extend(refusal.errors.iter().map(|fault| group.fault(&fault.field, &fault.detail)))
+            }
+        }
+    }
+    ensure!(faults.is_empty(), "nothing was applied:\n{}", faults.join("\n"));
+    Ok(())
+}
+
+pub async fn run(
+    client: &Client,
+    Arguments { files, dry_run, prune, wait }: Arguments,
+) -> anyhow::Result<()> {
+    let wanted: Vec<Wanted> = files
+        .iter()
+        .map(|path| read(path))
+        .collect::<anyhow::Result<Vec<_>>>()?
+        .into_iter()
+        .flatten()
+        .collect();
+    check(client, &wanted).await?;
+    let existing: Vec<GroupView> = client.list("node-groups", &[], usize::MAX).await?;
+    let (watcher, note) = (wait.start(client, dry_run).await?, dry_run_note(dry_run));
+    let mut touched = Vec::new();
+    for group in &wanted {
+        let name = group.name();
+        let applied = group
+            .send(client, dry_run)
+            .await
+            .with_context(|| format!("group {name} and those after it were not applied"))?;
+        match existing.iter().find(|old| old.definition.name.as_str() == name) {
+            None => say(format!("group {name}: created{note}")),
+            Some(old) if old.definition == applied.definition => say(format!("group {name}: unchanged")),
+            Some(old) => say(format!(
+                "group {name}: changed {}{note}{}",
+                old.definition.changed_fields(&applied.definition).join(", "),
+                impact(&applied)
+            )),
+        }
+        touched.push(name.to_owned());
+    }
+    for name in existing.iter().filter(|_| prune).map(|group| group.definition.name.to_string()) {
+        if !touched.contains(&name) {
+            let request =
+                client.request(Method::DELETE, &["node-groups", &name]).query(&[("dryRun", dry_run)]);
+            say(format!("group {name}: deleting{note}{}", impact(&client.send(request).await?)));
+            touched.push(name);
+        }
+    }
+    watcher.until_settled(&touched).await
+}

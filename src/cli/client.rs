@@ -1,0 +1,127 @@
+//! Calls the API, and turns its problems into errors.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+pub use reqwest::Method;
+use reqwest::{Certificate, RequestBuilder};
+use serde::{Deserialize, de::DeserializeOwned};
+use url::Url;
+
+use crate::{http::api::views::List, model::Fault};
+
+const CALL_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection (the token is read from NODEHERD_TOKEN)")]
+pub struct Connection {
+    #[arg(long, global = true, env = "NODEHERD_URL", default_value = "http://127.0.0.1:8080")]
+    url: String,
+    /// A PEM file with the CA to trust, in place of the system's.
+    #[arg(long, global = true, env = "NODEHERD_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    pub url: Url,
+    token: String,
+}
+
+#[derive(Debug, Deserialize, thiserror::Error)]
+#[error("{detail} ({code})")]
+pub struct Refusal {
+    pub code: String,
+    pub detail: String,
+    #[serde(default)]
+    pub errors: Vec<Fault>,
+}
+
+impl Connection {
+    pub fn open(self) -> anyhow::Result<Client> {
+        let url = Url::parse(self.url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.context("NODEHERD_URL must read like http://127.0.0.1:8080")?;
+        let token = std::env::var("NODEHERD_TOKEN").unwrap_or_default().trim().to_owned();
+        ensure!(
+            !token.is_empty(),
+            "set NODEHERD_TOKEN; the first token is in the file admin-token in the data directory"
+        );
+        let mut http =
+            reqwest::Client::builder().timeout(CALL_LIMIT).redirect(reqwest::redirect::Policy::none());
+        if let Some(path) = &self.ca_file {
+            let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            http = http.tls_certs_only(Certificate::from_pem_bundle(&pem)?);
+        }
+        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            http = http.no_proxy();
+        }
+        Ok(Client { http: http.build()?, url, token })
+    }
+}
+
+impl Client {
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.url.clone();
+        url.path_segments_mut()
+            .expect("an http URL has a path")
+            .pop_if_empty()
+            .extend(["api", "v1"])
+            .extend(path);
+        self.http.request(method, url).bearer_auth(&self.token)
+    }
+
+    /// A problem comes back as a [`Refusal`].
+    pub async fn text(&self, request: RequestBuilder) -> anyhow::Result<String> {
+        let place = self.url.origin().ascii_serialization();
+        let response = request.send().await.map_err(|error| {
+            anyhow::anyhow!("cannot reach nodeherd at {place}: {}", anyhow::Error::new(error).root_cause())
+        })?;
+        let (status, body) = (response.status(), response.text().await?);
+        if status.is_success() {
+            return Ok(body);
+        }
+        match serde_json::from_str::<Refusal>(&body) {
+            Ok(refusal) => Err(refusal.into()),
+            Err(_) => bail!("{place} answered {status}, and not as nodeherd does; check NODEHERD_URL"),
+        }
+    }
+
+    pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
+        serde_json::from_str(&self.text(request).await?)
+            .context("the reply is not one of this version of nodeherd")
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> anyhow::Result<T> {
+        self.send(self.request(Method::GET, path)).await
+    }
+
+    pub async fn find<T: DeserializeOwned>(&self, path: &[&str]) -> anyhow::Result<Option<T>> {
+        let is_missing =
+            |refusal: &Refusal| matches!(refusal.code.as_str(), "NodeGroupNotFound" | "VmNotFound");
+        match self.get(path).await {
+            Err(error) if error.downcast_ref().is_some_and(is_missing) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Follows pages until it has `at_most` items.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        what: &str,
+        filter: &[(&str, &str)],
+        at_most: usize,
+    ) -> anyhow::Result<Vec<T>> {
+        let (mut items, mut after) = (Vec::new(), Some(String::new()));
+        while let Some(cursor) = after.filter(|_| items.len() < at_most) {
+            let limit = (at_most - items.len()).min(1000).to_string();
+            let request = self
+                .request(Method::GET, &[what])
+                .query(filter)
+                .query(&[("limit", limit), ("after", cursor)]);
+            let page: List<T> = self.send(request).await?;
+            items.extend(page.items);
+            after = page.next;
+        }
+        Ok(items)
+    }
+}

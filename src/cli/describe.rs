@@ -1,0 +1,91 @@
+use super::{
+    Found, Subject,
+    client::Client,
+    get::{self, or_dash},
+    output::{self, say, table},
+};
+use crate::{
+    clock,
+    http::{api::views::*, words},
+    model::Failure,
+};
+
+const VMS_SHOWN: usize = 50;
+const EVENTS_SHOWN: usize = 15;
+
+pub async fn run(client: &Client, subject: Subject) -> anyhow::Result<()> {
+    let filter = match subject.find(client).await? {
+        Found::Group(group) => {
+            let name = group.definition.name.to_string();
+            describe_group(&group, &client.list("vms", &[("group", &name)], VMS_SHOWN + 1).await?)?;
+            ("group", name)
+        }
+        Found::Vm(vm) => {
+            describe_vm(&vm);
+            ("vm", vm.name.to_string())
+        }
+    };
+    say("");
+    output::events(&client.list("events", &[(filter.0, &filter.1)], EVENTS_SHOWN).await?);
+    Ok(())
+}
+
+fn describe_group(group: &GroupView, vms: &[VmView]) -> anyhow::Result<()> {
+    say(serde_saphyr::to_string(&group.definition)?);
+    let GroupStatus { ready, target_size, paused, conditions, .. } = &group.status;
+    say(format!(
+        "{ready} of {target_size} nodes are Ready.{}\n",
+        if *paused { " The group is paused." } else { "" }
+    ));
+    output::conditions(conditions);
+    say("");
+    get::vms(&vms[..vms.len().min(VMS_SHOWN)]);
+    if vms.len() > VMS_SHOWN {
+        say(format!("For the rest: nodeherd get vms --group {}", group.definition.name));
+    }
+    Ok(())
+}
+
+fn describe_vm(vm: &VmView) {
+    let facts = [
+        ("Phase:", format!("{} ({})", vm.phase, words::relative(&vm.phase_since))),
+        ("Group:", vm.group.to_string()),
+        ("Machine:", format!("{} in zone {}", vm.machine_type, vm.zone)),
+        ("Address:", or_dash(vm.address)),
+        ("Provider ID:", vm.provider_id.clone()),
+        (
+            "Waiting:",
+            or_dash(
+                vm.wait
+                    .as_ref()
+                    .map(|wait| format!("{} (deadline {})", wait.message, words::relative(&wait.deadline))),
+            ),
+        ),
+    ];
+    table(["Name:", vm.name.as_str()], facts.map(|(label, value)| [label.into(), value]));
+    if let Some(failure) = &vm.failure {
+        say(format!("\n{}", explain(failure)));
+    }
+    say("");
+    let rows = vm.steps.0.iter().map(|step| {
+        [
+            step.name.to_string(),
+            step.state.to_string(),
+            or_dash(step.seconds(clock::now()).map(words::seconds)),
+        ]
+    });
+    table(["STEP", "STATE", "TOOK"], rows);
+    say("");
+    output::conditions(&vm.conditions);
+}
+
+pub fn explain(failure: &Failure) -> String {
+    let step = failure.step.map(|step| format!(" at step {step}")).unwrap_or_default();
+    let log = failure
+        .log_tail
+        .iter()
+        .flat_map(|log| log.lines())
+        .map(|line| format!("\n  | {line}"))
+        .collect::<String>();
+    format!("{}{step}: {}\nWhat to do: {}{log}", failure.code, failure.message, failure.hint)
+}

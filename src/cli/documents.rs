@@ -1,0 +1,203 @@
+//! Reads group definitions from YAML or JSON, and remembers where each field was written.
+
+use std::collections::HashMap;
+
+use anyhow::{anyhow, bail, ensure};
+use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Parser};
+
+pub const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
+
+/// These hold text, however much it may look like a number or a boolean.
+const TEXT_FIELDS: [&str; 9] = [
+    "name",
+    "machineType",
+    "zones",
+    "labels",
+    "taints",
+    "startupTaints",
+    "kubeletArgs",
+    "kubernetesVersion",
+    "image",
+];
+
+#[derive(Debug)]
+pub struct Document {
+    pub body: Value,
+    /// By a path such as `zones[1]` or `labels[tier]`.
+    lines: HashMap<String, usize>,
+}
+
+impl Document {
+    /// Of the field that a fault names, or of the nearest thing around it.
+    pub fn line_of(&self, field: &str) -> usize {
+        let around = field.rmatch_indices(['.', '[']).map(|(end, _)| &field[..end]);
+        [field]
+            .into_iter()
+            .chain(around)
+            .chain([""])
+            .find_map(|path| self.lines.get(path).copied())
+            .unwrap_or(1)
+    }
+}
+
+/// How a value was written. It has the shape of the value, but for aliases.
+#[derive(Default)]
+struct Source {
+    line: usize,
+    text: Option<String>,
+    /// A list's items, or a mapping's keys and values in turn.
+    children: Vec<Source>,
+}
+
+impl Source {
+    fn field(&self, key: &str) -> Option<(&Source, &Source)> {
+        self.children
+            .chunks_exact(2)
+            .find(|pair| pair[0].text.as_deref() == Some(key))
+            .map(|pair| (&pair[0], &pair[1]))
+    }
+}
+
+/// A document is one group, a list of groups, or an object with such a list as `items`.
+pub fn read(text: &str) -> anyhow::Result<Vec<Document>> {
+    let text = text.trim_start_matches('\u{feff}');
+    // A snippet in an error could show a secret.
+    let options = serde_saphyr::options! { with_snippet: false };
+    let values: Vec<Value> =
+        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
+    let sources = sources(text)?;
+    let is_empty =
+        |source: &&Source| source.text.as_deref().is_some_and(|text| ["", "~", "null"].contains(&text));
+    let mut documents = Vec::new();
+    for (mut value, mut source) in values
+        .into_iter()
+        .filter(|value| !value.is_null())
+        .zip(sources.iter().filter(|source| !is_empty(source)))
+    {
+        if let Some((_, items)) = source.field("items").filter(|_| value["items"].is_array()) {
+            (value, source) = (value["items"].take(), items);
+        }
+        let groups = match value {
+            Value::Array(items) => items.into_iter().zip(&source.children).collect(),
+            group => vec![(group, source)],
+        };
+        for (mut body, source) in groups {
+            ensure!(
+                body.is_object(),
+                "line {}: a group is a mapping with `name`, `machineType`, `zones` and `maxSize`",
+                source.line
+            );
+            let mut lines = HashMap::from([(String::new(), source.line)]);
+            walk(&mut body, Some(source), "", &mut lines)?;
+            documents.push(Document { body, lines });
+        }
+    }
+    Ok(documents)
+}
+
+fn sources(text: &str) -> anyhow::Result<Vec<Source>> {
+    let mut open = vec![Source::default()];
+    for event in Parser::new_from_str(text) {
+        let (event, span) = event?;
+        let here = Source { line: span.start.line(), ..Source::default() };
+        let finished = match event {
+            Event::Scalar { value, .. } => Some(Source { text: Some(value.into()), ..here }),
+            Event::Alias { .. } => Some(here),
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => open.pop(),
+            Event::SequenceStart { .. } | Event::MappingStart { .. } => {
+                open.push(here);
+                None
+            }
+            _ => None,
+        };
+        if let Some(parent) = open.last_mut() {
+            parent.children.extend(finished);
+        }
+    }
+    Ok(open.pop().unwrap_or_default().children)
+}
+
+/// Notes lines, and gives text fields back the text that was written: `1.30` is not `1.3`, and `no` is not `false`.
+fn walk(
+    value: &mut Value,
+    source: Option<&Source>,
+    path: &str,
+    lines: &mut HashMap<String, usize>,
+) -> anyhow::Result<()> {
+    let top = path.split(['.', '[']).next().unwrap_or_default();
+    let is_map_of_text = matches!(top, "labels" | "kubeletArgs");
+    match value {
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                let path = match path {
+                    "" => key.clone(),
+                    _ if is_map_of_text => format!("{path}[{key}]"),
+                    _ => format!("{path}.{key}"),
+                };
+                let written = source.and_then(|source| source.field(key));
+                lines.extend(written.map(|(key, _)| (path.clone(), key.line)));
+                walk(value, written.map(|(_, value)| value), &path, lines)?;
+            }
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                let (path, source) =
+                    (format!("{path}[{index}]"), source.and_then(|source| source.children.get(index)));
+                lines.extend(source.map(|source| (path.clone(), source.line)));
+                walk(item, source, &path, lines)?;
+            }
+        }
+        // As in `node-role.kubernetes.io/worker:`.
+        Value::Null if top == "labels" && path != top => *value = "".into(),
+        Value::Bool(_) | Value::Number(_) if TEXT_FIELDS.contains(&top) => {
+            match source.and_then(|source| source.text.clone()) {
+                Some(text) => *value = text.into(),
+                None => bail!("{path}: put this value in quotes, because an alias hides how it was written"),
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn bodies(text: &str) -> Vec<Value> {
+        read(text).unwrap().into_iter().map(|document| document.body).collect()
+    }
+
+    #[test]
+    fn text_stays_as_it_was_written() {
+        let written = "name: a\nmaxSize: 3\nkubernetesVersion: 1.30\nrepair: {enabled: no}\ntaints: [{key: k, value: true}]\n\
+                       labels: {a: 007, b: no, c: 1.10, d: 1e3, e: , on: True}\n";
+        let expected = json!({"name": "a", "maxSize": 3, "kubernetesVersion": "1.30", "repair": {"enabled": false},
+            "taints": [{"key": "k", "value": "true"}], "labels": {"a": "007", "b": "no", "c": "1.10", "d": "1e3", "e": "", "on": "True"}});
+        assert_eq!(bodies(written), [expected]);
+    }
+
+    #[test]
+    fn every_way_to_save_two_groups_reads_the_same() {
+        let clean = bodies("name: a\ncloudInit: |\n  x\n  y\n---\nname: b\n");
+        for text in [
+            "\u{feff}# mine\r\n---\r\nname: a # first\r\ncloudInit: |\r\n  x\r\n  y\r\n---\r\n# nothing\r\n---\r\nname: b\r\n---\r\n",
+            "[\n\t{\"name\": \"a\", \"cloudInit\": \"x\\ny\\n\"},\n\t{\"name\": \"b\"}\n]",
+            r#"{"items": [{"name": "a", "cloudInit": "x\ny\n"}, {"name": "b"}], "next": null}"#,
+        ] {
+            assert_eq!(bodies(text), clean, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_fault_finds_its_line() {
+        let documents = read("name: a\n---\n\nname: b\nzones:\n  - x\n  - y\nlabels:\n  a.b/c: d\n").unwrap();
+        assert_eq!(
+            ["zones[1]", "labels[a.b/c]", "zones[7].x", "maxSize"].map(|field| documents[1].line_of(field)),
+            [7, 9, 5, 4]
+        );
+    }
+}

@@ -1,0 +1,165 @@
+use anyhow::{bail, ensure};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{
+    Kind,
+    client::Client,
+    output::{self, Format, say, table},
+};
+use crate::{
+    http::{api::views::*, words},
+    model::{ConditionStatus, Conditions},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(default_value = "groups", ignore_case = true)]
+    kind: Kind,
+    name: Option<String>,
+    /// Only the VMs or events of this group.
+    #[arg(long, short)]
+    group: Option<String>,
+    /// Only the VMs in this phase, such as Deleted.
+    #[arg(long)]
+    phase: Option<String>,
+    /// At most this many. Default: all, or the last 50 events.
+    #[arg(long)]
+    limit: Option<usize>,
+    #[arg(long, short, default_value = "table")]
+    output: Format,
+}
+
+pub async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments { kind, name, group, phase, limit, output } = arguments;
+    ensure!(group.is_none() || matches!(kind, Kind::Vms | Kind::Events), "--group goes with vms and events");
+    ensure!(phase.is_none() || kind == Kind::Vms, "--phase goes with vms");
+    let route = match kind {
+        Kind::Groups => "node-groups",
+        Kind::Vms => "vms",
+        Kind::Zones => "zones",
+        Kind::MachineTypes => "machine-types",
+        Kind::Events => "events",
+        Kind::Cluster => "cluster",
+    };
+    let filter: Vec<_> = [("group", &group), ("phase", &phase)]
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value.as_deref()?)))
+        .collect();
+    let items: Vec<Value> = match (kind, &name) {
+        (Kind::Cluster, None) => vec![client.get(&[route]).await?],
+        (Kind::Groups | Kind::Vms, Some(name)) => vec![client.get(&[route, name]).await?],
+        (_, Some(_)) => bail!("only groups and vms can be fetched by name"),
+        _ => {
+            client
+                .list(route, &filter, limit.unwrap_or(if kind == Kind::Events { 50 } else { usize::MAX }))
+                .await?
+        }
+    };
+    if let Some(group) = group.filter(|_| items.is_empty() && kind == Kind::Vms) {
+        client.get::<Value>(&["node-groups", &group]).await?;
+    }
+    if output != Format::Table {
+        return output::data(output, &items, name.is_some() || kind == Kind::Cluster);
+    }
+    if items.is_empty() {
+        eprintln!(
+            "There are none.{}",
+            if kind == Kind::Groups { " Create one with `nodeherd apply -f FILE`." } else { "" }
+        );
+        return Ok(());
+    }
+    match kind {
+        Kind::Groups => groups(&typed(items)?),
+        Kind::Vms => vms(&typed(items)?),
+        Kind::Zones => zones(&typed(items)?),
+        Kind::MachineTypes => machine_types(&typed(items)?),
+        Kind::Events => output::events(&typed(items)?),
+        Kind::Cluster => typed(items)?.iter().for_each(cluster),
+    }
+    Ok(())
+}
+
+fn typed<T: DeserializeOwned>(items: Vec<Value>) -> serde_json::Result<Vec<T>> {
+    serde_json::from_value(items.into())
+}
+
+/// The first condition that does not hold.
+fn state(conditions: &Conditions) -> String {
+    let failing = conditions.0.iter().find(|condition| condition.status != ConditionStatus::True);
+    failing.map_or("OK".into(), |condition| format!("{}: {}", condition.reason, condition.message))
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+pub fn groups(groups: &[GroupView]) {
+    let rows = groups.iter().map(|GroupView { definition, status }| {
+        [
+            definition.name.to_string(),
+            format!("{}/{}", status.ready, status.target_size),
+            format!("{}-{}", definition.min_size, definition.max_size),
+            definition.machine_type.to_string(),
+            definition.zones.iter().map(|zone| zone.as_str()).collect::<Vec<_>>().join(","),
+            format!("{}{}", if status.paused { "Paused, " } else { "" }, state(&status.conditions)),
+        ]
+    });
+    table(["NAME", "READY", "LIMITS", "TYPE", "ZONES", "STATE"], rows);
+}
+
+pub fn vms(vms: &[VmView]) {
+    let rows = vms.iter().map(|vm| {
+        let now = vm
+            .failure
+            .as_ref()
+            .map(ToString::to_string)
+            .or(vm.wait.as_ref().map(|wait| wait.message.clone()));
+        [
+            vm.name.to_string(),
+            vm.phase.to_string(),
+            vm.zone.to_string(),
+            or_dash(vm.address),
+            words::relative(&vm.phase_since),
+            now.unwrap_or_default(),
+        ]
+    });
+    table(["NAME", "PHASE", "ZONE", "ADDRESS", "SINCE", "NOW"], rows);
+}
+
+fn zones(zones: &[ZoneView]) {
+    let rows = zones.iter().map(|zone| {
+        [
+            zone.name.to_string(),
+            zone.provider.to_string(),
+            zone.mode.to_string(),
+            zone.vms.to_string(),
+            words::memory(&zone.memory),
+            state(&zone.conditions),
+        ]
+    });
+    table(["NAME", "PROVIDER", "MODE", "VMS", "MEMORY", "STATE"], rows);
+}
+
+fn machine_types(types: &[MachineTypeView]) {
+    let rows = types.iter().map(|t| {
+        [
+            t.name.to_string(),
+            t.cpus.to_string(),
+            t.memory.to_string(),
+            t.disk.to_string(),
+            or_dash(t.price_per_hour),
+        ]
+    });
+    table(["NAME", "CPUS", "MEMORY", "DISK", "PER HOUR"], rows);
+}
+
+fn cluster(cluster: &ClusterView) {
+    say(format!(
+        "Kubernetes {} at {}, with {}\n",
+        or_dash(cluster.version.as_ref()),
+        or_dash(cluster.endpoint.as_ref()),
+        words::counted(cluster.nodes, "Node")
+    ));
+    output::conditions(&cluster.conditions);
+}

@@ -1,0 +1,183 @@
+//! The commands that are clients of the HTTP API.
+
+mod apply;
+mod client;
+mod describe;
+mod documents;
+mod get;
+mod logs;
+mod output;
+mod token;
+mod wait;
+
+use anyhow::{Context, bail};
+use clap::{Args, Subcommand, ValueEnum};
+use client::{Client, Connection, Method};
+use output::say;
+use serde_json::{Value, json};
+
+use crate::http::api::views::{GroupView, VmView};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create or update groups from YAML or JSON.
+    Apply(With<apply::Arguments>),
+    /// List groups, VMs, zones, machine types or events.
+    Get(With<get::Arguments>),
+    /// Show all about a group or a VM.
+    Describe(With<Subject>),
+    /// Set a group's target size.
+    Scale(With<Scale>),
+    /// Delete a group, or a VM and with it one of its group's target.
+    Delete(With<Delete>),
+    /// Print a VM's join log.
+    Logs(With<logs::Arguments>),
+    /// Manage tokens, or make a sign-in link.
+    Token(With<token::Arguments>),
+}
+
+#[derive(Args)]
+pub struct With<A: Args> {
+    #[command(flatten)]
+    own: A,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Kind {
+    #[value(aliases = ["group", "node-groups", "node-group", "nodegroups", "nodegroup"])]
+    Groups,
+    #[value(alias = "vm")]
+    Vms,
+    #[value(alias = "zone")]
+    Zones,
+    #[value(alias = "machine-type")]
+    MachineTypes,
+    #[value(alias = "event")]
+    Events,
+    Cluster,
+}
+
+#[derive(Args)]
+pub struct Subject {
+    /// `group NAME`, `vm NAME`, or only the name.
+    #[arg(required = true, num_args = 1..=2, value_name = "NAME")]
+    words: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Scale {
+    group: String,
+    /// Such as 3, +2 or -1.
+    #[arg(allow_negative_numbers = true)]
+    size: String,
+    #[command(flatten)]
+    terms: Terms,
+}
+
+#[derive(Args)]
+pub struct Delete {
+    #[command(flatten)]
+    subject: Subject,
+    #[command(flatten)]
+    terms: Terms,
+}
+
+#[derive(Args)]
+struct Terms {
+    /// Say what would happen, and change nothing.
+    #[arg(long)]
+    dry_run: bool,
+    /// Skip whatever blocks a drain.
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    wait: wait::Arguments,
+}
+
+impl Terms {
+    fn query(&self) -> [(&str, bool); 2] {
+        [("dryRun", self.dry_run), ("force", self.force)]
+    }
+}
+
+fn dry_run_note(dry_run: bool) -> &'static str {
+    if dry_run { " (dry run)" } else { "" }
+}
+
+pub async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Apply(With { own, connection }) => apply::run(&connection.open()?, own).await,
+        Command::Get(With { own, connection }) => get::run(&connection.open()?, own).await,
+        Command::Describe(With { own, connection }) => describe::run(&connection.open()?, own).await,
+        Command::Scale(With { own, connection }) => scale(&connection.open()?, own).await,
+        Command::Delete(With { own, connection }) => delete(&connection.open()?, own).await,
+        Command::Logs(With { own, connection }) => logs::run(&connection.open()?, own).await,
+        Command::Token(With { own, connection }) => token::run(&connection.open()?, own).await,
+    }
+}
+
+enum Found {
+    Group(Box<GroupView>),
+    Vm(Box<VmView>),
+}
+
+impl Subject {
+    async fn find(&self, client: &Client) -> anyhow::Result<Found> {
+        let (name, kind) = self.words.split_last().context("a name is needed")?;
+        match kind.first().map(|kind| Kind::from_str(kind, true)) {
+            Some(Ok(Kind::Groups)) => Ok(Found::Group(client.get(&["node-groups", name]).await?)),
+            Some(Ok(Kind::Vms)) => Ok(Found::Vm(client.get(&["vms", name]).await?)),
+            Some(_) => bail!("`{}` is neither `group` nor `vm`", kind[0]),
+            None => match client.find(&["node-groups", name]).await? {
+                Some(group) => Ok(Found::Group(group)),
+                None => Ok(Found::Vm(
+                    client
+                        .find(&["vms", name])
+                        .await?
+                        .with_context(|| format!("there is no group or VM `{name}`"))?,
+                )),
+            },
+        }
+    }
+}
+
+async fn scale(client: &Client, Scale { group, size, terms }: Scale) -> anyhow::Result<()> {
+    let number: i64 =
+        size.parse().ok().with_context(|| format!("`{size}` is not a size; write 3, +2 or -1"))?;
+    let watcher = terms.wait.start(client, terms.dry_run).await?;
+    let mut request = client.request(Method::PUT, &["node-groups", &group, "size"]).query(&terms.query());
+    let mut size_to_set = number;
+    if size.starts_with(['+', '-']) {
+        let status = client.get::<GroupView>(&["node-groups", &group]).await?.status;
+        size_to_set = number.saturating_add(status.target_size.into());
+        request = request.header("If-Match", status.generation);
+    }
+    let scaled: GroupView = client.send(request.json(&json!({"size": size_to_set}))).await?;
+    say(format!(
+        "group {group}: target {}{}{}",
+        scaled.status.target_size,
+        dry_run_note(terms.dry_run),
+        output::impact(&scaled)
+    ));
+    watcher.until_settled(&[group]).await
+}
+
+async fn delete(client: &Client, Delete { subject, terms }: Delete) -> anyhow::Result<()> {
+    let (watcher, note) = (terms.wait.start(client, terms.dry_run).await?, dry_run_note(terms.dry_run));
+    let delete = |path: &[&str]| client.request(Method::DELETE, path).query(&terms.query());
+    match subject.find(client).await? {
+        Found::Group(group) => {
+            let name = group.definition.name.to_string();
+            let group: GroupView = client.send(delete(&["node-groups", &name])).await?;
+            say(format!("group {name}: deleting{note}{}", output::impact(&group)));
+            watcher.until_settled(&[name]).await
+        }
+        Found::Vm(vm) => {
+            client.send::<Value>(delete(&["vms", vm.name.as_str()])).await?;
+            say(format!("vm {}: deleting{note}", vm.name));
+            watcher.until_settled(&[vm.group.to_string()]).await
+        }
+    }
+}

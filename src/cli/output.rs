@@ -1,0 +1,91 @@
+//! Tables for people, JSON and YAML for scripts.
+
+use std::io::Write;
+
+use serde_json::Value;
+
+use crate::{
+    http::{api::views::GroupView, words},
+    model::{Conditions, RecordedEvent, VmName},
+};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+pub fn say(text: impl std::fmt::Display) {
+    writeln!(std::io::stdout(), "{text}").ok();
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let mut aligned = tabwriter::TabWriter::new(Vec::new()).padding(3);
+    for row in [header.map(String::from)].into_iter().chain(rows) {
+        writeln!(aligned, "{}", row.map(|cell| cell.replace(char::is_control, " ")).join("\t")).ok();
+    }
+    String::from_utf8_lossy(&aligned.into_inner().unwrap_or_default())
+        .lines()
+        .for_each(|line| say(line.trim_end()));
+}
+
+/// As YAML, a list is one document for each item, which `apply` reads back.
+pub fn data(format: Format, items: &[Value], is_one: bool) -> anyhow::Result<()> {
+    match (format, items) {
+        (Format::Json, [item]) if is_one => say(format!("{item:#}")),
+        (Format::Json, _) => say(format!("{:#}", serde_json::json!({"items": items}))),
+        _ => {
+            for item in items {
+                write!(std::io::stdout(), "---\n{}", serde_saphyr::to_string(item)?).ok();
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn conditions(conditions: &Conditions) {
+    let rows = conditions
+        .0
+        .iter()
+        .map(|c| [c.kind.clone(), c.status.to_string(), c.reason.clone(), c.message.clone()]);
+    table(["CONDITION", "STATUS", "REASON", "MESSAGE"], rows);
+}
+
+/// Oldest first, from a list that is newest first.
+pub fn events(events: &[RecordedEvent]) {
+    let rows = events.iter().rev().map(|RecordedEvent { event, .. }| {
+        let subjects = [
+            event.vm.as_ref().map(ToString::to_string),
+            event.group.as_ref().map(ToString::to_string),
+            event.zone.as_ref().map(ToString::to_string),
+        ];
+        let subject = subjects.into_iter().flatten().next().unwrap_or_default();
+        [
+            words::relative(&event.time),
+            event.severity.to_string(),
+            event.reason.clone(),
+            subject,
+            event.actor.clone(),
+            event.message.clone(),
+        ]
+    });
+    table(["WHEN", "TYPE", "REASON", "OF", "BY", "MESSAGE"], rows);
+}
+
+/// Lines that say which VMs a change takes away.
+pub fn impact(group: &GroupView) -> String {
+    const SHOWN: usize = 20;
+    let lines = |verb: &str, vms: &Option<Vec<VmName>>| {
+        let vms = vms.as_deref().unwrap_or_default();
+        let more = (vms.len() > SHOWN).then(|| format!("{} more", vms.len() - SHOWN));
+        vms.iter()
+            .take(SHOWN)
+            .map(VmName::to_string)
+            .chain(more)
+            .map(|vm| format!("\n  {verb} {vm}"))
+            .collect::<String>()
+    };
+    lines("removes", &group.status.removes) + &lines("replaces", &group.status.replaces)
+}

@@ -1,0 +1,63 @@
+use serde_json::{Value, json};
+
+use super::{
+    client::{Client, Method},
+    output::{self, Format, say, table},
+};
+use crate::{
+    http::{api::views::*, words},
+    model::Token,
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print a new token's secret, this once.
+    Create {
+        name: String,
+        #[arg(long, value_parser = ["viewer", "scaler", "admin"])]
+        role: String,
+    },
+    List {
+        #[arg(long, short, default_value = "table")]
+        output: Format,
+    },
+    /// Delete a token, and end its sessions.
+    Delete { name: String },
+    /// Print a link that signs you in to the dashboard once.
+    Link,
+}
+
+pub async fn run(client: &Client, Arguments { action }: Arguments) -> anyhow::Result<()> {
+    match action {
+        Action::Create { name, role } => {
+            let request =
+                client.request(Method::POST, &["tokens"]).json(&json!({"name": name, "role": role}));
+            say(client.send::<NewToken>(request).await?.token);
+        }
+        Action::List { output: Format::Table } => {
+            let tokens: Vec<Token> = client.list("tokens", &[], usize::MAX).await?;
+            let rows = tokens
+                .into_iter()
+                .map(|token| [token.name, token.role.to_string(), words::relative(&token.created_at)]);
+            table(["NAME", "ROLE", "CREATED"], rows);
+        }
+        Action::List { output } => {
+            output::data(output, &client.list("tokens", &[], usize::MAX).await?, false)?
+        }
+        Action::Delete { name } => {
+            client.send::<Value>(client.request(Method::DELETE, &["tokens", &name])).await?;
+            say(format!("token {name}: deleted"));
+        }
+        Action::Link => {
+            let link: SignInLink = client.send(client.request(Method::POST, &["sign-in-links"])).await?;
+            say(format!("{}{}", client.url.as_str().trim_end_matches('/'), link.path));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! `--wait`: follows groups until they settle, with a bar for each VM that is changing.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use anyhow::{bail, ensure};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::{client::Client, describe::explain, output::say};
+use crate::{
+    clock,
+    http::{api::views::*, words},
+    model::*,
+};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const MAX_BARS: usize = 20;
+
+#[derive(clap::Args)]
+#[group(id = "waiting")]
+pub struct Arguments {
+    /// Wait until the change is complete, and fail with the cause if a VM does.
+    #[arg(long)]
+    wait: bool,
+    /// When to give up waiting.
+    #[arg(long, default_value = "30m", value_parser = humantime::parse_duration, requires = "wait")]
+    timeout: Duration,
+}
+
+pub struct Watcher<'a> {
+    client: &'a Client,
+    timeout: Option<Duration>,
+    /// These are not this change's doing.
+    failed_before: HashSet<VmName>,
+    display: MultiProgress,
+    bars: BTreeMap<VmName, ProgressBar>,
+    /// Without a terminal, a line is printed when this changes.
+    last_said: BTreeMap<VmName, String>,
+}
+
+impl Arguments {
+    /// To be called before the change.
+    pub async fn start<'a>(&self, client: &'a Client, dry_run: bool) -> anyhow::Result<Watcher<'a>> {
+        let timeout = (self.wait && !dry_run).then_some(self.timeout);
+        let failed: Vec<VmView> = if timeout.is_some() {
+            client.list("vms", &[("phase", "Failed")], usize::MAX).await?
+        } else {
+            Vec::new()
+        };
+        let failed_before = failed.into_iter().map(|vm| vm.name).collect();
+        Ok(Watcher {
+            client,
+            timeout,
+            failed_before,
+            display: MultiProgress::new(),
+            bars: BTreeMap::new(),
+            last_said: BTreeMap::new(),
+        })
+    }
+}
+
+fn is_steady(vm: &VmView) -> bool {
+    matches!(vm.phase, Phase::Ready | Phase::Stopped)
+}
+
+impl Watcher<'_> {
+    pub async fn until_settled(mut self, groups: &[String]) -> anyhow::Result<()> {
+        let Some(timeout) = self.timeout else { return Ok(()) };
+        let (started, mut unsettled) = (Instant::now(), groups.to_vec());
+        loop {
+            let (round, mut causes) = (Instant::now(), Vec::new());
+            for name in std::mem::take(&mut unsettled) {
+                if let Some(cause) = self.look(&name).await? {
+                    causes.push(format!("group {name}: {cause}"));
+                    unsettled.push(name);
+                }
+            }
+            if unsettled.is_empty() {
+                return Ok(());
+            }
+            ensure!(
+                started.elapsed() < timeout,
+                "gave up after {}\n{}",
+                humantime::format_duration(timeout),
+                causes.join("\n")
+            );
+            // A large group must not keep the service busy.
+            tokio::time::sleep(LOOK_INTERVAL.max(round.elapsed() * 3)).await;
+        }
+    }
+
+    /// Tells what the group still waits for.
+    async fn look(&mut self, name: &str) -> anyhow::Result<Option<String>> {
+        let Some(GroupView { status, .. }) = self.client.find(&["node-groups", name]).await? else {
+            self.show(name, &[], &UsualTimes::default())?;
+            self.display.suspend(|| say(format!("group {name}: deleted")));
+            return Ok(None);
+        };
+        let vms: Vec<VmView> = self.client.list("vms", &[("group", name)], usize::MAX).await?;
+        self.show(name, &vms, &status.usual_times)?;
+        for vm in vms.iter().filter(|vm| vm.phase == Phase::Failed && !self.failed_before.contains(&vm.name))
+        {
+            if let Some(failure) = &vm.failure {
+                bail!("{} failed with {}", vm.name, explain(failure));
+            }
+        }
+        let is_open = |condition: &&Condition| {
+            condition.kind != "ModelUpdated" && condition.status != ConditionStatus::True
+        };
+        let open = status.conditions.0.iter().rfind(is_open).map(|condition| condition.message.clone());
+        match open.or(vms
+            .iter()
+            .find(|vm| !is_steady(vm) && vm.phase != Phase::Failed)
+            .map(|vm| format!("{} is {}", vm.name, vm.phase)))
+        {
+            Some(_) if status.paused && vms.iter().all(|vm| is_steady(vm) || vm.phase == Phase::Pending) => {
+                bail!("group {name} is paused, so the change waits until it is resumed")
+            }
+            Some(cause) => Ok(Some(cause)),
+            None => {
+                self.display.suspend(|| {
+                    say(format!("group {name}: {} of {} nodes are Ready", status.ready, status.target_size))
+                });
+                Ok(None)
+            }
+        }
+    }
+
+    fn show(&mut self, group: &str, vms: &[VmView], usual: &UsualTimes) -> anyhow::Result<()> {
+        for vm in vms.iter().filter(|vm| !self.failed_before.contains(&vm.name)) {
+            if is_steady(vm) && !self.last_said.contains_key(&vm.name) {
+                continue;
+            }
+            let doing = match (vm.steps.running(), &vm.wait) {
+                (Some(step), _) if vm.phase != Phase::Pending => words::step_title(&step).to_owned(),
+                (_, Some(wait)) if vm.phase != Phase::Failed => format!("{}: {}", vm.phase, wait.message),
+                _ => vm.phase.to_string(),
+            };
+            if self.last_said.insert(vm.name.clone(), doing.clone()).as_ref() != Some(&doing)
+                && self.display.is_hidden()
+            {
+                eprintln!("{}: {doing}", vm.name);
+            }
+            if !is_steady(vm)
+                && !self.bars.contains_key(&vm.name)
+                && self.bars.values().filter(|bar| !bar.is_finished()).count() < MAX_BARS
+            {
+                let style = ProgressStyle::with_template("{prefix} [{bar:24}] {elapsed:>4} {wide_msg}")?
+                    .progress_chars("=> ");
+                let bar = ProgressBar::new(100).with_style(style).with_prefix(vm.name.to_string());
+                self.bars.insert(vm.name.clone(), self.display.add(bar));
+            }
+            if let Some(bar) = self.bars.get(&vm.name).filter(|bar| !bar.is_finished()) {
+                bar.set_position(usual.percent_done(&vm.steps, clock::now()).into());
+                if is_steady(vm) { bar.finish_with_message(doing) } else { bar.set_message(doing) }
+            }
+        }
+        let is_gone = |name: &VmName| {
+            name.as_str().rsplitn(3, '-').nth(2) == Some(group) && !vms.iter().any(|vm| vm.name == *name)
+        };
+        self.bars
+            .iter()
+            .filter(|(name, bar)| !bar.is_finished() && is_gone(name))
+            .for_each(|(_, bar)| bar.finish_with_message("Deleted"));
+        Ok(())
+    }
+}

@@ -1,0 +1,224 @@
+//! A group's definition as a form, and back. The service does all of the checking.
+
+use serde_json::{Map, Value, json};
+
+use crate::model::{Definition, Fault};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Text,
+    Number,
+    Switch,
+    MachineType,
+    Zones,
+    /// `key=value` on each line.
+    Pairs,
+    Taints,
+    Mounts,
+    Document,
+}
+
+pub struct Field {
+    /// Its path in the definition, and its name in the form.
+    pub key: &'static str,
+    pub label: &'static str,
+    pub kind: Kind,
+    pub help: &'static str,
+}
+
+const fn field(key: &'static str, label: &'static str, kind: Kind, help: &'static str) -> Field {
+    Field { key, label, kind, help }
+}
+
+pub const SECTIONS: [(&str, &[Field]); 4] = [
+    (
+        "Size and place",
+        &[
+            field("name", "Name", Kind::Text, "Lower-case letters, digits and dashes."),
+            field("machineType", "Machine type", Kind::MachineType, ""),
+            field("minSize", "Minimum size", Kind::Number, "A new group starts here."),
+            field("maxSize", "Maximum size", Kind::Number, ""),
+            field(
+                "zones",
+                "Zones",
+                Kind::Zones,
+                "VMs are spread evenly. Zones can be added later, but not removed.",
+            ),
+        ],
+    ),
+    (
+        "Nodes",
+        &[
+            field("labels", "Labels", Kind::Pairs, "One on each line: tier=web"),
+            field("taints", "Taints", Kind::Taints, "One on each line: gpu=yes:NoSchedule"),
+            field(
+                "startupTaints",
+                "Startup taints",
+                Kind::Taints,
+                "For something else, such as Cilium, to remove.",
+            ),
+        ],
+    ),
+    (
+        "Machines: a change here replaces VMs",
+        &[
+            field("image", "Image", Kind::Text, "Empty takes the zone's."),
+            field("kubernetesVersion", "Kubernetes version", Kind::Text, "Empty follows the cluster."),
+            field("kubeletArgs", "Kubelet arguments", Kind::Pairs, "One on each line: max-pods=200"),
+            field("mounts", "Mounts", Kind::Mounts, "On Multipass. One on each line: /host/path:/guest/path"),
+            field(
+                "cloudInit",
+                "cloud-init",
+                Kind::Document,
+                "Cloud-config or a script. Only admins can read it.",
+            ),
+        ],
+    ),
+    (
+        "Updates and repair",
+        &[
+            field("maxSurge", "Extra machines in a roll", Kind::Text, "A number, or a share such as 25%."),
+            field("maxUnavailable", "Missing nodes in a roll", Kind::Text, "A number or a share."),
+            field("repair.after", "Replace a NotReady node after", Kind::Text, "Such as 90s or 10m."),
+            field(
+                "repair.keepFailed",
+                "Keep a failed VM for",
+                Kind::Text,
+                "For debugging. Empty keeps none.",
+            ),
+            field("repair.enabled", "Repair unhealthy nodes", Kind::Switch, ""),
+        ],
+    ),
+];
+
+fn fields() -> impl Iterator<Item = &'static Field> {
+    SECTIONS.iter().flat_map(|(_, fields)| *fields)
+}
+
+/// Names and texts, as a browser sends them.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+pub struct Entries(pub Vec<(String, String)>);
+
+impl Field {
+    pub fn owns(&self, fault: &Fault) -> bool {
+        fault.field.strip_prefix(self.key).is_some_and(|rest| rest.is_empty() || rest.starts_with(['[', '.']))
+    }
+
+    fn pointer(&self) -> String {
+        format!("/{}", self.key.replace('.', "/"))
+    }
+
+    fn texts_of(&self, value: &Value) -> Vec<String> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let items = value.as_array().into_iter().flatten();
+        let lines: Vec<String> = match self.kind {
+            Kind::Zones => return items.map(text).collect(),
+            _ if value.is_null() || *value == false => return Vec::new(),
+            Kind::Pairs => value
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, value)| format!("{key}={}", text(value)))
+                .collect(),
+            Kind::Taints => items
+                .filter_map(|item| serde_json::from_value::<crate::model::Taint>(item.clone()).ok())
+                .map(|taint| taint.to_string())
+                .collect(),
+            Kind::Mounts => items
+                .map(|mount| format!("{}:{}", text(&mount["hostPath"]), text(&mount["guestPath"])))
+                .collect(),
+            _ => vec![text(value)],
+        };
+        vec![lines.join("\n")]
+    }
+
+    fn value_of(&self, entries: &Entries) -> Value {
+        let text = entries.first(self.key).replace("\r\n", "\n");
+        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+        let split = |line: &str, at: char| {
+            line.split_once(at)
+                .map_or((line.to_owned(), String::new()), |(a, b)| (a.trim().into(), b.trim().into()))
+        };
+        match self.kind {
+            Kind::Zones => entries.all(self.key).collect(),
+            Kind::Switch => (!text.is_empty()).into(),
+            _ if text.trim().is_empty() => Value::Null,
+            Kind::Text | Kind::MachineType => text.trim().into(),
+            Kind::Number => text.trim().parse::<i64>().map_or(text.as_str().into(), Value::from),
+            Kind::Document => text.as_str().into(),
+            Kind::Pairs => lines
+                .map(|line| split(line, '='))
+                .map(|(key, value)| (key, Value::from(value)))
+                .collect::<Map<_, _>>()
+                .into(),
+            Kind::Mounts => lines
+                .map(|line| split(line, ':'))
+                .map(|(host, guest)| json!({"hostPath": host, "guestPath": guest}))
+                .collect(),
+            Kind::Taints => {
+                let taint = |(pair, effect): (String, String)| {
+                    let (key, value) = split(&pair, '=');
+                    json!({"key": key, "value": value, "effect": Some(effect).filter(|effect| !effect.is_empty())})
+                };
+                lines.map(|line| taint(split(line, ':'))).collect()
+            }
+        }
+    }
+}
+
+impl Entries {
+    pub fn of(definition: &Definition) -> Self {
+        let definition = json!(definition);
+        let entries = |field: &'static Field| {
+            let texts = field.texts_of(definition.pointer(&field.pointer()).unwrap_or(&Value::Null));
+            texts.into_iter().map(|text| (field.key.to_owned(), text))
+        };
+        Self(fields().flat_map(entries).collect())
+    }
+
+    pub fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(move |(name, _)| name == key).map(|(_, text)| text.as_str())
+    }
+
+    pub fn first<'a>(&'a self, key: &'a str) -> &'a str {
+        self.all(key).next().unwrap_or_default()
+    }
+
+    /// A field that was not touched keeps its value to the byte. Browsers rewrite line ends, and that must roll no VM.
+    pub fn applied_to(&self, current: &Definition) -> Value {
+        let (mut body, shown) = (json!(current), Self::of(current));
+        for field in fields().filter(|field| field.value_of(self) != field.value_of(&shown)) {
+            let slot = field.key.split('.').fold(&mut body, |object, key| &mut object[key]);
+            *slot = field.value_of(self);
+        }
+        body
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_was_typed_changes() {
+        let current = Definition {
+            cloud_init: Some("a: 1\r\nb: 2\n".into()),
+            image: Some("old".into()),
+            ..Definition::default()
+        };
+        let mut entries = Entries::of(&current);
+        entries
+            .0
+            .retain(|(key, _)| !["cloudInit", "image", "taints", "repair.enabled"].contains(&key.as_str()));
+        entries.0.extend(
+            [("cloudInit", "a: 1\r\nb: 2\r\n"), ("taints", " gpu = yes : NoSchedule\r\n\r\n")]
+                .map(|(key, text)| (key.into(), text.into())),
+        );
+        let mut expected = json!(current);
+        expected["image"] = Value::Null;
+        expected["repair"]["enabled"] = false.into();
+        expected["taints"] = json!([{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]);
+        assert_eq!(entries.applied_to(&current), expected);
+    }
+}

@@ -1,0 +1,171 @@
+//! How times, sizes and states are put to people, on pages and on the command line.
+
+use jiff::Timestamp;
+
+use crate::{clock, model::*, service::ZoneSummary};
+
+/// Such as `0.04 s`, `12 s` or `3 h 5 min`.
+pub fn seconds(exact: f64) -> String {
+    match exact as u64 {
+        0 => format!("{exact:.2} s"),
+        1..10 => format!("{exact:.1} s"),
+        whole @ 10..120 => format!("{whole} s"),
+        whole @ 120..3600 => format!("{} min", whole / 60),
+        whole @ 3600..172_800 => format!("{} h {} min", whole / 3600, whole % 3600 / 60),
+        whole => format!("{} days", whole / 86_400),
+    }
+}
+
+/// Such as `3 min ago` or `in 40 s`.
+pub fn relative(time: &Timestamp) -> String {
+    let offset = time.duration_since(clock::now());
+    let words = match offset.as_secs().abs() {
+        0 => return "now".into(),
+        few @ 1..10 => format!("{few} s"),
+        _ => seconds(offset.abs().as_secs_f64()),
+    };
+    if offset.is_negative() { format!("{words} ago") } else { format!("in {words}") }
+}
+
+pub fn time_left(usual: &UsualTimes, vm: &Vm) -> String {
+    let now = clock::now();
+    let is_late = |step: &Step| {
+        step.state == StepState::Running
+            && step.seconds(now) > usual.of(step.name).map(|usual| usual * 2.0 + 5.0)
+    };
+    match usual.seconds_left(&vm.steps, now).filter(|_| vm.phase != Phase::Pending) {
+        None => String::new(),
+        Some(_) if vm.steps.0.iter().any(is_late) => "slower than usual".into(),
+        Some(..1.5) => "almost done".into(),
+        Some(left @ ..10.0) => format!("about {left:.0} s left"),
+        Some(left) => format!("about {} left", seconds(left)),
+    }
+}
+
+pub fn percent_done(usual: &UsualTimes, vm: &Vm) -> u8 {
+    usual.percent_done(&vm.steps, clock::now())
+}
+
+pub fn counted(count: impl ToString, one: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {one}{}", if count == "1" { "" } else { "s" })
+}
+
+/// To a tenth of a gibibyte, where an exact figure would be hard to read.
+pub fn memory(bytes: &Bytes) -> String {
+    format!("{} GiB", (bytes.mib() as f64 / 102.4).round() / 10.0)
+}
+
+/// The most that the zone's VMs could hold, if anything limits it.
+pub fn capacity(zone: &ZoneSummary) -> Option<Bytes> {
+    [zone.settings.max_memory, zone.free_memory.map(|free| free + zone.usage.held.memory)]
+        .into_iter()
+        .flatten()
+        .min()
+}
+
+/// Its tone, and one or two words.
+pub fn group_state(group: &Group) -> (&'static str, &'static str) {
+    let reason = |kind| group.conditions.get(kind).map_or("", |condition| condition.reason.as_str());
+    match (reason("Running"), reason("DesiredReplicas")) {
+        ("Failed", _) => ("bad", "Failing"),
+        ("DeletionFailed", _) => ("bad", "Removal failing"),
+        ("Deleting", _) => ("busy", "Deleting"),
+        _ if group.paused => ("idle", "Paused"),
+        ("Updating", _) => ("busy", "Rolling"),
+        (_, "ScalingUp") => ("busy", "Scaling up"),
+        (_, "ScalingDown") => ("busy", "Scaling down"),
+        _ if group.ready < group.target => ("warn", "Below target"),
+        _ if group.out_of_date > 0 => ("warn", "Out of date"),
+        _ => ("good", "At target"),
+    }
+}
+
+pub fn zone_state(zone: &ZoneSummary) -> (&'static str, String) {
+    match zone.conditions.0.iter().find(|condition| condition.status != ConditionStatus::True) {
+        Some(condition) if condition.status == ConditionStatus::False => ("bad", condition.reason.clone()),
+        _ if zone.mode != ZoneMode::Open => ("warn", zone.mode.to_string()),
+        None if !zone.conditions.0.is_empty() => ("good", "Healthy".into()),
+        _ => ("idle", "Connecting".into()),
+    }
+}
+
+/// A filter's value, unless its field was left empty.
+pub fn given<T: for<'a> From<&'a str>>(text: &str) -> Option<T> {
+    Some(text.trim()).filter(|text| !text.is_empty()).map(T::from)
+}
+
+pub fn query_string(query: &impl serde::Serialize) -> String {
+    format!("?{}", serde_urlencoded::to_string(query).unwrap_or_default())
+}
+
+pub fn step_title(step: &StepName) -> &'static str {
+    match step {
+        StepName::Requested => "Requested",
+        StepName::JoinToken => "Join token",
+        StepName::Launch => "Launch",
+        StepName::Boot => "Boot",
+        StepName::Packages => "Packages",
+        StepName::Preflight => "Preflight",
+        StepName::KubeletStart => "Kubelet start",
+        StepName::TlsBootstrap => "TLS bootstrap",
+        StepName::NodeReady => "Node ready",
+    }
+}
+
+/// The class that gives a state its colour and its symbol.
+pub trait Tone {
+    fn tone(&self) -> &'static str;
+}
+
+impl Tone for Phase {
+    fn tone(&self) -> &'static str {
+        match self {
+            Self::Ready => "good",
+            Self::Failed => "bad",
+            Self::NotReady => "warn",
+            Self::Pending | Self::Stopped | Self::Deleted => "idle",
+            Self::Stopping | Self::Starting => "busy",
+            Self::Launching | Self::Booting | Self::Joining | Self::Draining | Self::Deleting => "busy",
+        }
+    }
+}
+
+impl Tone for StepState {
+    fn tone(&self) -> &'static str {
+        match self {
+            Self::Done => "good",
+            Self::Running => "busy",
+            Self::Failed => "bad",
+            Self::Pending | Self::Unreported | Self::Cancelled => "idle",
+        }
+    }
+}
+
+impl Tone for ConditionStatus {
+    fn tone(&self) -> &'static str {
+        match self {
+            Self::True => "good",
+            Self::False => "warn",
+            Self::Unknown => "idle",
+        }
+    }
+}
+
+impl Tone for Severity {
+    fn tone(&self) -> &'static str {
+        match self {
+            Self::Normal => "idle",
+            Self::Warning => "warn",
+        }
+    }
+}
+
+/// HTML for a text whose backticks mark code. All of the text is escaped.
+pub fn with_code(text: &str) -> String {
+    let part = |(index, part): (usize, &str)| {
+        let Ok(escaped) = askama::filters::escape(part, askama::filters::Html);
+        if index % 2 == 1 { format!("<code>{escaped}</code>") } else { escaped.to_string() }
+    };
+    text.split('`').enumerate().map(part).collect()
+}

@@ -1,0 +1,43 @@
+//! What a host has to offer, for a first configuration.
+
+use std::net::{Ipv4Addr, TcpListener};
+
+use super::{parse, virsh::Virsh};
+use crate::provider::Result;
+
+pub struct Survey {
+    pub uri: String,
+    pub pool: String,
+    pub network: String,
+    pub image: Option<String>,
+    /// This host's own address on the network, if it is the one that runs libvirt.
+    pub local_address: Option<Ipv4Addr>,
+}
+
+pub async fn survey(uri: String) -> Result<Survey> {
+    let virsh = Virsh { uri };
+    let (pool, network) = (pick(&virsh, "pool-list").await?, pick(&virsh, "net-list").await?);
+    // A disk that a domain writes to would be a ruinous base image.
+    let disks = virsh.run(&["domstats", "--block"]).await?;
+    let is_image = |name: &String| {
+        (name.ends_with(".qcow2") || name.ends_with(".img"))
+            && !disks.lines().any(|line| line.ends_with(&format!("/{name}")))
+    };
+    let image = virsh.volumes(&pool).await.unwrap_or_default().into_iter().find(is_image);
+    let xml = virsh.run(&["net-dumpxml", "--network", &network]).await.unwrap_or_default();
+    let local_address =
+        parse::network_address(&xml).filter(|address| TcpListener::bind((*address, 0)).is_ok());
+    Ok(Survey { uri: virsh.uri, pool, network, image, local_address })
+}
+
+/// `default`, unless only others are active.
+async fn pick(virsh: &Virsh, listing: &str) -> Result<String> {
+    let active = virsh.run(&[listing, "--name"]).await?;
+    Ok(active
+        .lines()
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .min_by_key(|name| *name != "default")
+        .unwrap_or("default")
+        .into())
+}

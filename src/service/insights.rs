@@ -1,0 +1,93 @@
+//! Reads that sum things up for a person.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Headcount, Result, Service, SizeSample, VmFilter};
+use crate::{clock, model::*};
+
+/// How long the failure of a deleted VM still explains why its group is short of nodes.
+const RECENT: Duration = Duration::from_hours(1);
+
+/// VMs that have the same thing wrong with them.
+pub struct Trouble {
+    pub name: String,
+    pub vms: u32,
+    pub groups: Vec<GroupName>,
+    pub example: Vm,
+}
+
+impl Service {
+    /// Failures first, and then the most widespread.
+    pub async fn troubles(&self, groups: &[Group]) -> Result<Vec<Trouble>> {
+        let mut tx = self.store.read().await?;
+        let is_short =
+            |name: &GroupName| groups.iter().any(|group| group.name() == name && group.is_failing());
+        let mut troubles: BTreeMap<String, Trouble> = BTreeMap::new();
+        for count in tx.trouble_counts(clock::now() - RECENT).await? {
+            let vms = if is_short(&count.group) { count.vms } else { count.live };
+            if vms == 0 || !groups.iter().any(|group| *group.name() == count.group) {
+                continue;
+            }
+            if let Some(known) = troubles.get_mut(&count.trouble) {
+                known.vms += vms;
+                known.groups.push(count.group);
+            } else if let Some(example) = tx.vm(&count.newest).await? {
+                troubles.insert(
+                    count.trouble.clone(),
+                    Trouble { name: count.trouble, vms, groups: vec![count.group], example },
+                );
+            }
+        }
+        let mut troubles: Vec<_> = troubles.into_values().collect();
+        troubles.sort_by_key(|trouble| {
+            (trouble.example.shown_failure().is_none(), std::cmp::Reverse(trouble.vms))
+        });
+        Ok(troubles)
+    }
+
+    /// Those furthest along first.
+    pub async fn joins_in_flight(&self, limit: u32) -> Result<Vec<Vm>> {
+        let (mut tx, mut vms) = (self.store.read().await?, Vec::new());
+        for phase in [Phase::Joining, Phase::Booting, Phase::Launching] {
+            vms.extend(
+                tx.vms(&VmFilter { phase: Some(phase), ..VmFilter::default() }, "", limit - vms.len() as u32)
+                    .await?,
+            );
+        }
+        Ok(vms)
+    }
+
+    pub async fn headcounts(&self, group: &GroupName) -> Result<Vec<Headcount>> {
+        Ok(self.store.read().await?.headcounts(group).await?)
+    }
+
+    /// About `points` samples at most.
+    pub async fn size_history(
+        &self,
+        group: &GroupName,
+        since: Timestamp,
+        points: i64,
+    ) -> Result<Vec<SizeSample>> {
+        let step = clock::now().duration_since(since).as_secs() / points;
+        Ok(self.store.read().await?.sizes(group, since, step).await?)
+    }
+
+    /// The pods that draining these VMs would evict; `None` while the cluster is unreachable.
+    pub fn pods_on<'a>(&self, vms: impl IntoIterator<Item = &'a VmName>) -> Option<Vec<Workload>> {
+        let cluster = &self.observed.read().cluster;
+        cluster
+            .reach
+            .is_up()
+            .then(|| vms.into_iter().flat_map(|vm| cluster.workloads_on(vm)).cloned().collect())
+    }
+
+    pub fn zone_answers(&self, zone: &ZoneName) -> bool {
+        self.observed.read().zones.get(zone).is_some_and(|zone| zone.reach.is_up())
+    }
+
+    pub async fn vms_in_zone(&self, zone: &ZoneName) -> Result<Vec<VmName>> {
+        Ok(self.store.read().await?.machine_holders_in(zone).await?)
+    }
+}

@@ -1,0 +1,3 @@
+// What pages have in their global scope.
+declare const Idiomorph: { defaults: { callbacks: { beforeNodeMorphed: (node: Node) => boolean } } };
+declare const axe: typeof import("axe-core");
