@@ -33,10 +33,11 @@ CREATE TABLE vms (
     memory INTEGER NOT NULL,
     static_address TEXT UNIQUE,
     trouble TEXT,
+    out_of_date INTEGER NOT NULL,
     doc TEXT NOT NULL
 ) STRICT;
 CREATE INDEX live_vms_by_group ON vms (group_name, name) WHERE phase != 'Deleted';
-CREATE INDEX live_vms_by_place ON vms (group_name, zone, phase, name) WHERE phase != 'Deleted';
+CREATE INDEX live_vms_by_place ON vms (group_name, zone, phase, name, out_of_date) WHERE phase != 'Deleted';
 CREATE INDEX troubled_vms ON vms (group_name, trouble, phase_since, phase, name) WHERE trouble IS NOT NULL;
 CREATE INDEX vms_by_phase ON vms (phase, name);
 CREATE INDEX vms_by_provider_id ON vms (provider_id);

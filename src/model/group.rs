@@ -184,8 +184,7 @@ pub fn count(vms: &[Vm], matches: impl Fn(&Vm) -> bool) -> u32 {
 /// The wait most worth knowing of: a blocked drain if there is one.
 fn first_wait(vms: &[Vm], matches: impl Fn(&Vm) -> bool) -> String {
     let waits = vms.iter().filter(|vm| matches(vm)).filter_map(|vm| Some((&vm.name, vm.wait.as_ref()?)));
-    let first = waits.min_by_key(|(_, wait)| {
-        (wait.reason != WaitReason::DrainBlocked, wait.reason == WaitReason::AwaitingReplacement)
-    });
+    let telling = waits.filter(|(_, wait)| wait.reason != WaitReason::AwaitingReplacement);
+    let first = telling.min_by_key(|(_, wait)| wait.reason != WaitReason::DrainBlocked);
     first.map(|(name, wait)| format!("; {name}: {}", wait.message)).unwrap_or_default()
 }

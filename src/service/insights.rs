@@ -87,6 +87,11 @@ impl Service {
         self.observed.read().zones.get(zone).is_some_and(|zone| zone.reach.is_up())
     }
 
+    pub async fn vms_in_group(&self, group: &GroupName, only_out_of_date: bool) -> Result<Vec<VmName>> {
+        self.group(group).await?;
+        Ok(self.store.read().await?.live_names(group, only_out_of_date).await?)
+    }
+
     pub async fn vms_in_zone(&self, zone: &ZoneName) -> Result<Vec<VmName>> {
         Ok(self.store.read().await?.machine_holders_in(zone).await?)
     }

@@ -59,11 +59,11 @@ impl Tx {
     pub async fn save_vms(&mut self, before: &[Vm], after: &[Vm]) -> Result<()> {
         const INSERT: &str =
             "INSERT INTO vms (zone, phase, phase_since, provider_id, holds_machine, cpus, memory,
-                              static_address, trouble, doc, group_name, name)
-                              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+                              static_address, trouble, out_of_date, doc, group_name, name)
+                              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         const UPDATE: &str =
             "UPDATE vms SET zone = ?, phase = ?, phase_since = ?, provider_id = ?, holds_machine = ?,
-                              cpus = ?, memory = ?, static_address = ?, trouble = ?, doc = ?
+                              cpus = ?, memory = ?, static_address = ?, trouble = ?, out_of_date = ?, doc = ?
                               WHERE group_name = ? AND name = ?";
         for (index, vm) in after.iter().enumerate().filter(|(index, vm)| before.get(*index) != Some(vm)) {
             self.is_news = true;
@@ -78,6 +78,7 @@ impl Tx {
                 .bind(vm.totals().memory.0.cast_signed())
                 .bind(vm.static_address.map(|address| address.to_string()))
                 .bind(vm.trouble())
+                .bind(vm.is_active() && vm.drift.is_some())
                 .bind(Json(vm))
                 .bind(vm.group.as_str())
                 .bind(vm.name.as_str())
@@ -114,11 +115,18 @@ impl Tx {
         Ok(names.into_iter().map(VmName::from).collect())
     }
 
+    /// Without reading their records.
+    pub async fn live_names(&mut self, group: &GroupName, only_out_of_date: bool) -> Result<Vec<VmName>> {
+        let sql = "SELECT json_group_array(name) FROM vms INDEXED BY live_vms_by_place
+                   WHERE group_name = ? AND phase != 'Deleted' AND out_of_date >= ?";
+        let query = sqlx::query_scalar(sql).bind(group.as_str()).bind(only_out_of_date);
+        Ok(query.fetch_one(&mut *self.sql).await.map(|Json(names)| names)?)
+    }
+
     pub async fn machine_holders_in(&mut self, zone: &ZoneName) -> Result<Vec<VmName>> {
-        let query = sqlx::query_scalar("SELECT name FROM vms WHERE holds_machine = 1 AND zone = ?")
-            .bind(zone.as_str());
-        let names: Vec<String> = query.fetch_all(&mut *self.sql).await?;
-        Ok(names.into_iter().map(VmName::from).collect())
+        let query =
+            sqlx::query_scalar("SELECT json_group_array(name) FROM vms WHERE holds_machine = 1 AND zone = ?");
+        Ok(query.bind(zone.as_str()).fetch_one(&mut *self.sql).await.map(|Json(names)| names)?)
     }
 
     pub async fn log(&mut self, vm: &VmName) -> Result<String> {

@@ -91,20 +91,14 @@ async fn confirm_group(
     path: Path<(GroupName, String)>,
     visitor: Visitor,
 ) -> Result<HttpResponse> {
-    let ((name, action), service, request) = (path.into_inner(), &site.service, visitor.dry_run());
-    let (verb, effect, vms) = match action.as_str() {
-        "roll" => (
-            "Roll",
-            "Each VM that is out of date is replaced, within the group's limits.",
-            service.roll(&request, &name, false).await?.replaces,
-        ),
-        "delete" => (
-            "Delete",
-            "Its VMs are drained and deleted with their disks. This cannot be undone.",
-            service.delete_group(&request, &name).await?.removes,
-        ),
+    let (name, action) = path.into_inner();
+    let (verb, effect) = match action.as_str() {
+        "roll" => ("Roll", "Each VM that is out of date is replaced, within the group's limits."),
+        "delete" => ("Delete", "Its VMs are drained and deleted with their disks. This cannot be undone."),
         _ => return Err(Error::RouteNotFound),
     };
+    visitor.needs(Role::Admin)?;
+    let vms = site.service.vms_in_group(&name, action == "roll").await?;
     let (subject, back, impact) = (format!("group {name}"), format!("groups/{name}"), Impact::of(&site, vms));
     render(&ConfirmPage {
         frame: visitor.frame,
@@ -167,9 +161,8 @@ async fn confirm_vm(
         ),
         _ => return Err(Error::RouteNotFound),
     };
-    // A refusal is better heard now. Force is still to be chosen, so it is assumed.
-    change_vm(&site, &Request { force: visitor.frame.may_edit(), ..visitor.dry_run() }, &name, &action)
-        .await?;
+    visitor.needs(if action == "forget" { Role::Admin } else { Role::Scaler })?;
+    site.service.vm(&name).await?;
     let (subject, back, impact) = (name.to_string(), format!("vms/{name}"), Impact::of(&site, vec![name]));
     render(&ConfirmPage {
         frame: visitor.frame,

@@ -45,9 +45,7 @@ fn version_of(definition: &Definition) -> String {
 
 impl<'a> EditorPage<'a> {
     fn new(site: &'a Site, visitor: Visitor, current: Option<Definition>, entries: Entries) -> Result<Self> {
-        if !visitor.frame.may_edit() {
-            return Err(Error::needs(Role::Admin, "editing a group"));
-        }
+        visitor.needs(Role::Admin)?;
         Ok(Self {
             frame: visitor.frame,
             catalog: site.service.catalog(),

@@ -8,7 +8,7 @@ use subtle::ConstantTimeEq;
 use super::frame::Frame;
 use crate::{
     http::input,
-    model::{Caller, SecretHash},
+    model::{Caller, Role, SecretHash},
     service::{Error, Request, Result},
 };
 
@@ -33,6 +33,11 @@ impl Visitor {
             frame: Frame { token: Some(caller.token.clone()), csrf, ..Frame::anonymous(request) },
             caller,
         })
+    }
+
+    /// For pages that are nothing but controls.
+    pub fn needs(&self, role: Role) -> Result<()> {
+        self.caller.is(role).then_some(()).ok_or_else(|| Error::needs(role, "this page"))
     }
 
     pub fn dry_run(&self) -> Request {

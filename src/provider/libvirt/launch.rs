@@ -1,6 +1,9 @@
 //! Makes a domain and its volumes, picking up wherever an earlier try stopped.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use askama::Template;
 
@@ -20,7 +23,18 @@ fn internal(error: impl ToString) -> Failure {
 
 impl Libvirt {
     pub(super) async fn create(&self, launch: &Launch) -> Result<()> {
-        let existing = self.find(&launch.name).await?;
+        let mut existing = self.find(&launch.name).await?;
+        // libvirt goes on with a start whose client was killed, and that start may still fail.
+        while let Some(domain) = existing.as_ref().filter(|domain| domain.is_active)
+            && self
+                .virsh
+                .run(&["domstate", "--reason", "--domain", &domain.uuid])
+                .await?
+                .contains("starting up")
+        {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            existing = self.find(&launch.name).await?;
+        }
         if existing.as_ref().is_some_and(|domain| domain.is_active) {
             return Ok(());
         }
