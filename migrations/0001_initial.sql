@@ -37,7 +37,8 @@ CREATE TABLE vms (
     doc TEXT NOT NULL
 ) STRICT;
 CREATE INDEX live_vms_by_group ON vms (group_name, name) WHERE phase != 'Deleted';
-CREATE INDEX live_vms_by_place ON vms (group_name, zone, phase, name, out_of_date) WHERE phase != 'Deleted';
+CREATE INDEX live_vms_by_place ON vms (group_name, zone, phase, name, out_of_date, provider_id)
+    WHERE phase != 'Deleted';
 CREATE INDEX troubled_vms ON vms (group_name, trouble, phase_since, phase, name) WHERE trouble IS NOT NULL;
 CREATE INDEX vms_by_phase ON vms (phase, name);
 CREATE INDEX vms_by_provider_id ON vms (provider_id);
@@ -88,4 +89,16 @@ CREATE TABLE replies (
     time INTEGER NOT NULL,
     doc TEXT NOT NULL,
     PRIMARY KEY (actor, key)
+) STRICT;
+
+CREATE TABLE deliveries (
+    id INTEGER PRIMARY KEY,
+    doc TEXT NOT NULL
+) STRICT;
+
+-- Alerts' episodes and the ids of scale requests.
+CREATE TABLE hook_memory (
+    key TEXT PRIMARY KEY,
+    seen INTEGER NOT NULL,
+    doc TEXT NOT NULL
 ) STRICT;

@@ -49,6 +49,14 @@ enum Command {
         #[arg(long, requires = "launch")]
         image: Option<String>,
     },
+    /// Make the certificates for Cluster Autoscaler's mutual TLS.
+    Certs {
+        #[arg(long, value_name = "FOLDER", default_value = "certs")]
+        dir: PathBuf,
+        /// A name or address at which the autoscaler reaches nodeherd. Can be repeated.
+        #[arg(long = "host", value_name = "HOST", required = true)]
+        hosts: Vec<String>,
+    },
     #[command(flatten)]
     Client(cli::Command),
     /// Print a completion script for a shell.
@@ -85,6 +93,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Doctor { config, launch: Some(zone), image } => {
             app::trial::run(Config::load(&config)?, zone.into(), image).await
         }
+        Command::Certs { dir, hosts } => app::certs::run(&dir, &hosts),
         Command::Client(command) => cli::run(command).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -52,6 +52,7 @@ pub fn node_of(machine: &SimMachine) -> Node {
         boot_id: machine.started_at.to_string(),
         labels,
         taints: machine.registration.taints.clone(),
+        allocatable: Allocatable::capacity(&machine.machine),
         resources: machine.machine.resources.clone(),
         address: Some(machine.address),
     }

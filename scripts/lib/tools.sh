@@ -1,13 +1,13 @@
 # shellcheck shell=bash
 # Installs what a script needs from the distribution, and says so first.
 
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
 install_packages() {
-  local sudo=()
-  ((EUID == 0)) || sudo=(sudo)
   command -v apt-get >/dev/null || { echo "please install: $*" >&2; exit 1; }
   echo "installing with apt-get: $*" >&2
-  "${sudo[@]}" apt-get -qq update || true
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
+  as_root apt-get -qq update || true
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
     install --no-install-recommends "$@" >&2
 }
 
@@ -25,4 +25,11 @@ need_browser_tools() {
   [[ ${CHROMIUM-} ]] || command -v chromium chromium-browser google-chrome >/dev/null || install_packages chromium
   [[ tests/browser/node_modules/.package-lock.json -nt tests/browser/package-lock.json ]] ||
     npm ci --prefix tests/browser --no-audit --no-fund >&2
+}
+
+need_alertmanager() {
+  ! command -v prometheus-alertmanager >/dev/null || return 0
+  install_packages prometheus-alertmanager
+  # The package starts one on the host, which nobody asked for.
+  [[ ! -d /run/systemd/system ]] || as_root systemctl disable --now prometheus-alertmanager.service
 }

@@ -71,6 +71,7 @@ impl DataDir {
             let token = Token {
                 name: format!("admin-{}", spell(rand::random(), 4)),
                 role: Role::Admin,
+                groups: Vec::new(),
                 created_at: clock::now(),
             };
             tx.add_token(&token, &SecretHash::of(&secret)).await?;

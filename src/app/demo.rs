@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Mode;
 use crate::{
     config::Config,
-    model::Caller,
+    model::{Caller, Role},
     service::{Request, Resize, Service},
 };
 
@@ -18,7 +18,7 @@ pub async fn run(listen: String) -> anyhow::Result<()> {
 }
 
 pub(super) async fn create_groups(service: &Service) -> anyhow::Result<()> {
-    let request = Request::by(Caller::internal("demo"));
+    let request = Request::by(Caller::internal("demo", Role::Admin));
     let gpu_taint = json!({"key": "gpu", "value": "yes", "effect": "NoSchedule"});
     for (size, definition) in [
         (

@@ -26,8 +26,8 @@ pub async fn run(path: &Path, force: bool) -> anyhow::Result<()> {
     let (text, notes) = render(&look().await);
     let file = fs::File::options().write(true).create_new(!force).create(force).truncate(true).open(path);
     let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
-    written
-        .with_context(|| format!("cannot write {}; --force replaces a file that exists", path.display()))?;
+    let advice = if path.exists() && !force { "; --force replaces it" } else { "" };
+    written.with_context(|| format!("cannot write {}{advice}", path.display()))?;
     println!(
         "{}\n\nWrote {1}. Next:\n  nodeherd doctor --config {1}\n  nodeherd serve --config {1}",
         notes.join("\n"),

@@ -1,5 +1,6 @@
 //! Wires the parts together and owns every task. When one task ends, all do.
 
+pub mod certs;
 mod core;
 mod data_dir;
 pub mod demo;
@@ -46,7 +47,10 @@ pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
         config.guest_listen.as_deref().map(|address| bind("guest.listen", address)).transpose()?;
 
     let token_hash = environment_token.as_deref().map(SecretHash::of);
-    let history = config.history;
+    let grpc = config.grpc.clone();
+    let grpc_listener = grpc.as_ref().map(|grpc| bind("grpc.listen", &grpc.listen)).transpose()?;
+
+    let (history, signing_keys) = (config.history, config.signing_keys.clone());
     let mut core = Core::start(config, data_dir, token_hash, mode).await?;
     let service = core.service.clone();
     if mode == Mode::Demo {
@@ -62,12 +66,22 @@ pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
         is_demo: mode == Mode::Demo,
         uses_tls: tls.is_some(),
         history,
+        signing_keys,
         stop: core.stop.clone(),
     };
     let url = url_of(listener.local_addr()?, site.uses_tls);
     core.tasks.spawn(http::serve(site, listener, tls)?);
     if let Some(listener) = guest_listener {
         core.tasks.spawn(http::guest::serve(service.clone(), listener, core.stop.clone())?);
+    }
+    if let Some((grpc, listener)) = grpc.zip(grpc_listener) {
+        tracing::info!("serving Cluster Autoscaler on {}", listener.local_addr()?);
+        core.tasks.spawn(crate::grpc::serve(
+            service.clone(),
+            listener,
+            grpc.certs_dir.as_deref(),
+            core.stop.clone(),
+        )?);
     }
     core.spawn(stop_signal);
     announce(&service, &url, admin_token.as_deref(), mode).await;

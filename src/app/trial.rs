@@ -46,7 +46,7 @@ pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> a
     let core = Core::start(config, DataDir::open(&folder).await?, None, Mode::Serve).await?;
     let trial = Trial {
         service: core.service.clone(),
-        request: Request::by(Caller::internal(GROUP)),
+        request: Request::by(Caller::internal(GROUP, Role::Admin)),
         group: GROUP.into(),
     };
     let stop = core.stop.clone();

@@ -11,8 +11,7 @@ fn user_data(settings: Settings, group: &Definition, version: &str) -> Value {
     let mut vm = Vm::requested("web-bcdfgh-22222222".into(), group, jiff::Timestamp::UNIX_EPOCH);
     vm.zone = "a".into();
     vm.marks = vm.wanted_marks(group);
-    let machine =
-        MachineType { cpus: 1, memory: Bytes(1), disk: Bytes(1), resources: [].into(), price_per_hour: None };
+    let machine = MachineType { cpus: 1, memory: Bytes(1), disk: Bytes(1), ..MachineType::default() };
     let build = Build {
         machine,
         image: None,

@@ -76,7 +76,7 @@ async fn check(client: &Client, wanted: &[Wanted]) -> anyhow::Result<()> {
         }
         let Err(error) = group.send(client, true).await else { continue };
         match error.downcast::<Refusal>()? {
-            refusal if matches!(refusal.code.as_str(), "Unauthorized" | "Forbidden") => {
+            refusal if refusal.code == "Forbidden" => {
                 return Err(refusal.into());
             }
             refusal if refusal.errors.is_empty() => {

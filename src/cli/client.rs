@@ -40,7 +40,7 @@ pub struct Refusal {
 impl Connection {
     pub fn open(self) -> anyhow::Result<Client> {
         let url = Url::parse(self.url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.context("NODEHERD_URL must read like http://127.0.0.1:8080")?;
+        let url = url.context("NODEHERD_URL or --url must read like http://127.0.0.1:8080")?;
         let token = std::env::var("NODEHERD_TOKEN").unwrap_or_default().trim().to_owned();
         ensure!(
             !token.is_empty(),
@@ -81,6 +81,9 @@ impl Client {
             return Ok(body);
         }
         match serde_json::from_str::<Refusal>(&body) {
+            Ok(refusal) if refusal.code == "Unauthorized" => {
+                bail!("NODEHERD_TOKEN is not a token of {place}")
+            }
             Ok(refusal) => Err(refusal.into()),
             Err(_) => bail!("{place} answered {status}, and not as nodeherd does; check NODEHERD_URL"),
         }

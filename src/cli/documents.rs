@@ -65,7 +65,12 @@ pub fn read(text: &str) -> anyhow::Result<Vec<Document>> {
     // A snippet in an error could show a secret.
     let options = serde_saphyr::options! { with_snippet: false };
     let values: Vec<Value> =
-        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
+        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
+            anyhow!(error.to_string().replace(
+                ", set DuplicateKeyPolicy in Options if acceptable",
+                " (is a `---` missing between two groups?)"
+            ))
+        })?;
     let sources = sources(text)?;
     let is_empty =
         |source: &&Source| source.text.as_deref().is_some_and(|text| ["", "~", "null"].contains(&text));
@@ -149,11 +154,20 @@ fn walk(
             }
         }
         // As in `node-role.kubernetes.io/worker:`.
-        Value::Null if top == "labels" && path != top => *value = "".into(),
+        Value::Null if top == "labels" && path != top => {
+            *value = source
+                .and_then(|source| source.text.clone())
+                .filter(|text| text != "~")
+                .unwrap_or_default()
+                .into()
+        }
         Value::Bool(_) | Value::Number(_) if TEXT_FIELDS.contains(&top) => {
             match source.and_then(|source| source.text.clone()) {
                 Some(text) => *value = text.into(),
-                None => bail!("{path}: put this value in quotes, because an alias hides how it was written"),
+                None => bail!(
+                    "line {}: {path}: put this value in quotes, because an alias hides how it was written",
+                    lines[""]
+                ),
             }
         }
         _ => {}

@@ -129,7 +129,7 @@ impl Subject {
         match kind.first().map(|kind| Kind::from_str(kind, true)) {
             Some(Ok(Kind::Groups)) => Ok(Found::Group(client.get(&["node-groups", name]).await?)),
             Some(Ok(Kind::Vms)) => Ok(Found::Vm(client.get(&["vms", name]).await?)),
-            Some(_) => bail!("`{}` is neither `group` nor `vm`", kind[0]),
+            Some(_) => bail!("`{}` is neither `group` nor `vm`; give one name at a time", kind[0]),
             None => match client.find(&["node-groups", name]).await? {
                 Some(group) => Ok(Found::Group(group)),
                 None => Ok(Found::Vm(
@@ -152,6 +152,11 @@ async fn scale(client: &Client, Scale { group, size, terms }: Scale) -> anyhow::
     if size.starts_with(['+', '-']) {
         let status = client.get::<GroupView>(&["node-groups", &group]).await?.status;
         size_to_set = number.saturating_add(status.target_size.into());
+        anyhow::ensure!(
+            size_to_set >= 0,
+            "the target is {}, so it cannot change by {size}",
+            status.target_size
+        );
         request = request.header("If-Match", status.generation);
     }
     let scaled: GroupView = client.send(request.json(&json!({"size": size_to_set}))).await?;
@@ -174,9 +179,13 @@ async fn delete(client: &Client, Delete { subject, terms }: Delete) -> anyhow::R
             say(format!("group {name}: deleting{note}{}", output::impact(&group)));
             watcher.until_settled(&[name]).await
         }
+        Found::Vm(vm) if vm.phase == crate::model::Phase::Deleted => {
+            say(format!("vm {}: already deleted", vm.name));
+            Ok(())
+        }
         Found::Vm(vm) => {
             client.send::<Value>(delete(&["vms", vm.name.as_str()])).await?;
-            say(format!("vm {}: deleting{note}", vm.name));
+            say(format!("vm {}: deleting, and lowering the target of {}{note}", vm.name, vm.group));
             watcher.until_settled(&[vm.group.to_string()]).await
         }
     }

@@ -22,6 +22,9 @@ enum Action {
         name: String,
         #[arg(long, value_parser = ["viewer", "scaler", "admin"])]
         role: String,
+        /// Let a scaler change only this group. Can be repeated.
+        #[arg(long = "group", value_name = "GROUP")]
+        groups: Vec<String>,
     },
     List {
         #[arg(long, short, default_value = "table")]
@@ -35,17 +38,23 @@ enum Action {
 
 pub async fn run(client: &Client, Arguments { action }: Arguments) -> anyhow::Result<()> {
     match action {
-        Action::Create { name, role } => {
-            let request =
-                client.request(Method::POST, &["tokens"]).json(&json!({"name": name, "role": role}));
+        Action::Create { name, role, groups } => {
+            let request = client
+                .request(Method::POST, &["tokens"])
+                .json(&json!({"name": name, "role": role, "groups": groups}));
             say(client.send::<NewToken>(request).await?.token);
         }
         Action::List { output: Format::Table } => {
             let tokens: Vec<Token> = client.list("tokens", &[], usize::MAX).await?;
-            let rows = tokens
-                .into_iter()
-                .map(|token| [token.name, token.role.to_string(), words::relative(&token.created_at)]);
-            table(["NAME", "ROLE", "CREATED"], rows);
+            let rows = tokens.into_iter().map(|token| {
+                [
+                    token.name,
+                    token.role.to_string(),
+                    words::relative(&token.created_at),
+                    token.groups.iter().map(|group| group.as_str()).collect::<Vec<_>>().join(","),
+                ]
+            });
+            table(["NAME", "ROLE", "CREATED", "ONLY GROUPS"], rows);
         }
         Action::List { output } => {
             output::data(output, &client.list("tokens", &[], usize::MAX).await?, false)?

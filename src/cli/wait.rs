@@ -25,7 +25,7 @@ pub struct Arguments {
     #[arg(long)]
     wait: bool,
     /// When to give up waiting.
-    #[arg(long, default_value = "30m", value_parser = humantime::parse_duration, requires = "wait")]
+    #[arg(long, default_value = "30m", value_parser = parse_duration, requires = "wait")]
     timeout: Duration,
 }
 
@@ -78,6 +78,7 @@ impl Watcher<'_> {
                 }
             }
             if unsettled.is_empty() {
+                self.display.clear()?;
                 return Ok(());
             }
             ensure!(
@@ -118,7 +119,14 @@ impl Watcher<'_> {
             Some(_) if status.paused && vms.iter().all(|vm| is_steady(vm) || vm.phase == Phase::Pending) => {
                 bail!("group {name} is paused, so the change waits until it is resumed")
             }
-            Some(cause) => Ok(Some(cause)),
+            Some(cause) => {
+                let waiting = vms.iter().find_map(|vm| {
+                    Some((&vm.name, vm.wait.as_ref().filter(|wait| !cause.contains(&wait.message))?))
+                });
+                Ok(Some(
+                    waiting.map_or(cause.clone(), |(vm, wait)| format!("{cause}; {vm}: {}", wait.message)),
+                ))
+            }
             None => {
                 self.display.suspend(|| {
                     say(format!("group {name}: {} of {} nodes are Ready", status.ready, status.target_size))

@@ -18,11 +18,15 @@ use serde::Deserialize;
 use url::Url;
 pub use zone::Backend;
 
-use crate::model::{FaultType::*, *};
+use crate::{
+    http::signature::SigningKey,
+    model::{FaultType::*, *},
+};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
 const DEFAULT_DATA_DIR: &str = "/var/lib/nodeherd";
 const DEFAULT_HISTORY: Duration = Duration::from_hours(7 * 24);
+const DEFAULT_COOLDOWN: Duration = Duration::from_mins(1);
 /// Keeps every sum of durations far inside the calendar.
 const LONGEST_DURATION: Duration = Duration::from_hours(10 * 366 * 24);
 
@@ -32,6 +36,8 @@ pub struct Config {
     pub history: Duration,
     pub tls: Option<Tls>,
     pub guest_listen: Option<String>,
+    pub grpc: Option<Grpc>,
+    pub signing_keys: Vec<SigningKey>,
     pub cluster: ClusterSource,
     pub bootstrap: crate::bootstrap::Settings,
     pub catalog: Catalog,
@@ -57,12 +63,14 @@ pub struct Tls {
 struct File {
     listen: Option<String>,
     data_dir: Option<PathBuf>,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "crate::model::deserialize_duration")]
     history: Option<Duration>,
     tls: Option<Tls>,
     cluster: ClusterTable,
     bootstrap: bootstrap::BootstrapTable,
     guest: Option<GuestTable>,
+    grpc: Option<Grpc>,
+    webhooks: WebhooksTable,
     policy: Policy,
     timeouts: Timeouts,
     machine_types: BTreeMap<MachineTypeName, MachineType>,
@@ -91,6 +99,21 @@ struct GuestTable {
     url: Option<Url>,
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grpc {
+    pub listen: String,
+    pub certs_dir: Option<PathBuf>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct WebhooksTable {
+    #[serde(deserialize_with = "crate::model::deserialize_duration")]
+    cooldown: Option<Duration>,
+    secret_files: Vec<PathBuf>,
+}
+
 /// Collects every fault of a file, and finds the files that it names.
 struct Reader<'a> {
     folder: &'a Path,
@@ -99,7 +122,13 @@ struct Reader<'a> {
 
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text = fs::read_to_string(path).with_context(|| {
+            format!(
+                "cannot read {}{}",
+                path.display(),
+                if path.exists() { "" } else { "; `nodeherd init` writes one" }
+            )
+        })?;
         let path = std::path::absolute(path)?;
         Self::parse(&text, path.parent().unwrap_or(&path))
             .map_err(|faults| anyhow::anyhow!("{} is not a valid configuration:\n{faults}", path.display()))
@@ -132,6 +161,9 @@ impl Reader<'_> {
         }
         self.check_machine_types(&file.machine_types);
 
+        let webhook_cooldown = file.webhooks.cooldown.unwrap_or(DEFAULT_COOLDOWN);
+        self.check_duration("webhooks.cooldown", webhook_cooldown, Duration::ZERO);
+
         let cluster = self.cluster(file.cluster);
         let mut bootstrap = self.bootstrap(file.bootstrap);
         bootstrap.guest_url = file.guest.as_ref().and_then(|guest| self.guest_url(guest));
@@ -161,6 +193,15 @@ impl Reader<'_> {
                 .tls
                 .map(|tls| Tls { cert_file: self.path(tls.cert_file), key_file: self.path(tls.key_file) }),
             guest_listen: file.guest.map(|guest| guest.listen),
+            grpc: file
+                .grpc
+                .map(|grpc| Grpc { certs_dir: grpc.certs_dir.map(|folder| self.path(folder)), ..grpc }),
+            signing_keys: file
+                .webhooks
+                .secret_files
+                .into_iter()
+                .filter_map(|path| self.signing_key(path))
+                .collect(),
             cluster,
             bootstrap,
             catalog: Catalog {
@@ -168,6 +209,7 @@ impl Reader<'_> {
                 zones,
                 policy: file.policy,
                 timeouts: file.timeouts,
+                webhook_cooldown,
             },
             backends,
         }
@@ -185,6 +227,14 @@ impl Reader<'_> {
             true => ClusterSource::Simulated,
             false => ClusterSource::Kubernetes(table.kubeconfig.map(|path| self.path(path))),
         }
+    }
+
+    fn signing_key(&mut self, path: PathBuf) -> Option<SigningKey> {
+        let path = self.path(path);
+        let key = fs::read_to_string(&path)
+            .map_err(|error| format!("cannot be read: {error}"))
+            .and_then(|text| SigningKey::parse(&text));
+        self.faults.check("webhooks.secret_files", key.map_err(|why| format!("{} {why}", path.display())))
     }
 
     fn guest_url(&mut self, guest: &GuestTable) -> Option<Url> {

@@ -46,6 +46,7 @@ fn a_fault_has_its_line_key_and_cause() {
             "max_memory = 4096",
             "line 8: zones.rack1.max_memory: invalid type: integer `4096`, expected a size with a unit",
         ),
+        ("poll_interval = '2M'", "line 8: zones.rack1.poll_interval: a capital M"),
         ("max_launches = 0", "line 8: zones.rack1.max_launches: must be at least 1"),
         (
             "cloud_init_file = 'none.yaml'",

@@ -39,7 +39,7 @@ pub struct ZoneTable {
     cloud_init_file: Option<PathBuf>,
     max_launches: Option<u32>,
     max_memory: Option<Bytes>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, deserialize_with = "crate::model::deserialize_duration")]
     poll_interval: Option<Duration>,
 
     uri: Option<String>,
@@ -52,9 +52,9 @@ pub struct ZoneTable {
     mount_roots: Option<Vec<PathBuf>>,
 
     dir: Option<PathBuf>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, deserialize_with = "crate::model::deserialize_duration")]
     boot_time: Option<Duration>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, deserialize_with = "crate::model::deserialize_duration")]
     resume_time: Option<Duration>,
     fail: Option<SimFault>,
 }

@@ -8,6 +8,8 @@ use crate::service::{Error, Result};
 
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;
 
+const MAX_ID_LENGTH: usize = 255;
+
 pub fn site(request: &HttpRequest) -> &Site {
     request.app_data::<web::Data<Site>>().expect("the app is built with its site")
 }
@@ -33,4 +35,23 @@ pub fn url_encoded<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
     serde_path_to_error::deserialize(pairs).map_err(|error| {
         Error::Malformed(format!("parameter {error}").replace("unknown field", "unknown parameter"))
     })
+}
+
+/// Whatever the content type: `curl -d` sends a wrong one.
+pub fn json_object(body: &[u8]) -> Result<serde_json::Value> {
+    match serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)) {
+        Ok(object @ serde_json::Value::Object(_)) => Ok(object),
+        Ok(_) => Err(Error::Malformed("the body must be a JSON object".into())),
+        Err(error) => Err(Error::Malformed(format!("the body is not JSON: {error}"))),
+    }
+}
+
+/// A header that tells a repeated request from a new one.
+pub fn delivery_id(request: &HttpRequest, name: &str) -> Result<Option<String>> {
+    match text_header(request, name)? {
+        Some(id) if !(1..=MAX_ID_LENGTH).contains(&id.len()) => {
+            Err(Error::Malformed(format!("{name} must be 1 to {MAX_ID_LENGTH} characters")))
+        }
+        id => Ok(id.map(String::from)),
+    }
 }

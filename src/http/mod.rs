@@ -4,8 +4,10 @@ pub mod api;
 mod dashboard;
 pub mod guest;
 mod health;
+mod hooks;
 mod input;
 mod problem;
+pub mod signature;
 mod trace;
 pub mod words;
 
@@ -29,6 +31,7 @@ pub struct Site {
     pub service: Arc<Service>,
     pub is_demo: bool,
     pub uses_tls: bool,
+    pub signing_keys: Vec<signature::SigningKey>,
     pub history: std::time::Duration,
     /// Ends the server and its open streams.
     pub stop: CancellationToken,

@@ -40,7 +40,7 @@ impl Problem {
             kind: "about:blank",
             title: status.canonical_reason().unwrap_or_default(),
             status: status.as_u16(),
-            code: error.into(),
+            code: error.code(),
             detail,
             errors: if let Error::Invalid(faults) = error { faults.0.clone() } else { Vec::new() },
         }
@@ -52,7 +52,7 @@ impl ResponseError for Error {
         use Error::*;
         match self {
             Malformed(_) | BadProviderId { .. } => StatusCode::BAD_REQUEST,
-            Unauthorized => StatusCode::UNAUTHORIZED,
+            Unauthorized | BadSignature(_) => StatusCode::UNAUTHORIZED,
             Forbidden(_) => StatusCode::FORBIDDEN,
             NodeGroupNotFound(_) | VmNotFound(_) | ZoneNotFound(_) | TokenNotFound(_) | RouteNotFound => {
                 StatusCode::NOT_FOUND

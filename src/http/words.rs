@@ -169,3 +169,14 @@ pub fn with_code(text: &str) -> String {
     };
     text.split('`').enumerate().map(part).collect()
 }
+
+impl Tone for HookOutcome {
+    fn tone(&self) -> &'static str {
+        match self {
+            Self::Applied => "good",
+            Self::Deferred => "busy",
+            Self::Clamped | Self::Ignored => "warn",
+            Self::Unchanged | Self::Duplicate => "idle",
+        }
+    }
+}

@@ -23,7 +23,16 @@ pub enum Role {
 pub struct Token {
     pub name: String,
     pub role: Role,
+    /// The groups that a scaler may change. Empty means all.
+    #[serde(default)]
+    pub groups: Vec<super::GroupName>,
     pub created_at: Timestamp,
+}
+
+impl Token {
+    pub fn covers(&self, group: &super::GroupName) -> bool {
+        self.groups.is_empty() || self.groups.contains(group)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -33,14 +42,18 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// A part of nodeherd that acts as an admin would. No secret opens it.
-    pub fn internal(name: &str) -> Self {
-        let token = Token { name: name.into(), role: Role::Admin, created_at: Timestamp::UNIX_EPOCH };
+    /// One that has proved itself by something other than a token, or is a part of nodeherd.
+    pub fn internal(name: &str, role: Role) -> Self {
+        let token = Token { name: name.into(), role, groups: Vec::new(), created_at: Timestamp::UNIX_EPOCH };
         Self { token, token_hash: SecretHash(String::new()) }
     }
 
     pub fn actor(&self) -> String {
-        format!("token:{}", self.token.name)
+        if self.token_hash.0.is_empty() {
+            self.token.name.clone()
+        } else {
+            format!("token:{}", self.token.name)
+        }
     }
 
     pub fn is(&self, role: Role) -> bool {

@@ -12,9 +12,11 @@ pub struct Catalog {
     pub zones: BTreeMap<ZoneName, Zone>,
     pub policy: Policy,
     pub timeouts: Timeouts,
+    /// How long after a scale-up a webhook's scale-down waits.
+    pub webhook_cooldown: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MachineType {
     pub cpus: u32,
@@ -25,6 +27,26 @@ pub struct MachineType {
     pub resources: BTreeMap<String, u64>,
     #[serde(default)]
     pub price_per_hour: Option<f64>,
+    /// What autoscalers are told before the group has had a node.
+    #[serde(default)]
+    pub arch: Option<Arch>,
+    #[serde(default)]
+    pub allocatable: super::Allocatable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Arch {
+    Amd64,
+    Arm64,
+}
+
+impl MachineType {
+    /// The one kind of GPU that Cluster Autoscaler waits for on a labelled node.
+    pub fn has_gpu(&self) -> bool {
+        self.resources.get("nvidia.com/gpu").is_some_and(|count| *count > 0)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -117,7 +139,7 @@ macro_rules! timeouts {
         #[derive(Clone, Debug, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub struct Timeouts {
-            $($(#[$doc])* #[serde(with = "humantime_serde")] pub $name: Duration,)*
+            $($(#[$doc])* #[serde(deserialize_with = "crate::model::deserialize_duration")] pub $name: Duration,)*
         }
 
         impl Default for Timeouts {

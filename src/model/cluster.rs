@@ -41,6 +41,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// Allocatable extended resources.
     pub resources: BTreeMap<String, u64>,
+    pub allocatable: super::Allocatable,
     pub address: Option<std::net::IpAddr>,
 }
 

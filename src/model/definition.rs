@@ -13,7 +13,7 @@ pub const MAX_GROUP_SIZE: u32 = 50_000;
 /// The first release in the package repositories that nodeherd installs from.
 const OLDEST_MINOR: u16 = 28;
 
-const OWN_LABELS: [&str; 4] = [GROUP_LABEL, ZONE_LABEL, INSTANCE_TYPE_LABEL, HOSTNAME_LABEL];
+const OWN_LABELS: [&str; 5] = [GROUP_LABEL, GPU_LABEL, ZONE_LABEL, INSTANCE_TYPE_LABEL, HOSTNAME_LABEL];
 const OWN_KUBELET_ARGS: [&str; 8] = [
     "provider-id",
     "node-labels",
@@ -24,6 +24,17 @@ const OWN_KUBELET_ARGS: [&str; 8] = [
     "bootstrap-kubeconfig",
     "config",
 ];
+
+/// Who sets a group's target. A person always may.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+pub enum ScaledBy {
+    /// REST, the dashboard and webhooks.
+    #[default]
+    Api,
+    ClusterAutoscaler,
+}
 
 /// What a group's VMs look like, and the bounds on how many there are.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -38,6 +49,8 @@ pub struct Definition {
     pub max_size: u32,
     #[serde(default)]
     pub min_size: u32,
+    #[serde(default)]
+    pub scaled_by: ScaledBy,
     /// Extra machines while VMs are replaced. Default 1.
     #[schema(required = false)]
     pub max_surge: Portion,
@@ -76,6 +89,7 @@ impl Default for Definition {
             zones: Vec::new(),
             max_size: 0,
             min_size: 0,
+            scaled_by: ScaledBy::default(),
             max_surge: Portion::ONE,
             max_unavailable: Portion::NONE,
             repair: Repair::default(),
@@ -103,7 +117,14 @@ impl Definition {
     pub fn read(body: Value, catalog: &Catalog, current: Option<&Self>) -> Result<Self, Faults> {
         read_object(body, |fields| {
             // A reply carries it, and a reply may be sent back as it is.
-            fields.optional::<Value>("status");
+            let status = fields.optional::<Value>("status").unwrap_or_default();
+            if status["cloudInitHidden"] == true && !fields.has("cloudInit") {
+                fields.fault(
+                    "cloudInit",
+                    Required,
+                    "was hidden from whoever exported this; export it as an admin",
+                );
+            }
             let name = fields.required::<GroupName>("name");
             if let Some(name) = &name {
                 fields.check("name", check_name(name.as_str()));
@@ -112,6 +133,7 @@ impl Definition {
             let zones = read_zones(fields, catalog, current);
             let sizes = read_sizes(fields, &catalog.policy);
             let (max_surge, max_unavailable) = read_roll_limits(fields);
+            let scaled_by = fields.optional("scaledBy").unwrap_or_default();
             let repair = read_repair(fields);
             let mounts = read_mounts(fields, catalog, &zones);
             let labels = fields.string_map("labels", check_label);
@@ -132,6 +154,7 @@ impl Definition {
                 zones,
                 max_size,
                 min_size,
+                scaled_by,
                 max_surge,
                 max_unavailable,
                 repair,

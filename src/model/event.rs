@@ -22,7 +22,7 @@ pub struct Event {
     pub severity: Severity,
     pub reason: String,
     pub message: String,
-    /// `nodeherd`, or `token:NAME` for a caller.
+    /// `nodeherd`, `token:NAME`, `signed-webhook` or `cluster-autoscaler`.
     pub actor: String,
     pub group: Option<GroupName>,
     pub vm: Option<VmName>,

@@ -223,12 +223,13 @@ pub fn in_plain_words(message: &str) -> String {
     }
     let expected = match expected {
         "u8" => "a whole number from 0 to 255, without quotes",
-        "u32" | "u64" => "a whole number, 0 or more, without quotes",
-        "i64" => "a whole number, without quotes",
+        "u32" | "u64" | "i64" if found.contains("string") => "a whole number, without quotes",
+        "u32" | "u64" => "a whole number, 0 or more",
+        "i64" => "a whole number",
         "f64" => "a number, without quotes",
+        "a string" if found.contains("map") => "text; in YAML, start it with `|`",
         "a string" => "text; put it in quotes",
         "a sequence" => "a list",
-        "a duration" => "a duration in quotes, such as \"90s\"",
         other => other,
     };
     format!("{found}expected {expected}")

@@ -24,6 +24,9 @@ pub struct Group {
     pub out_of_date: u32,
     /// VMs that are due to be replaced, or are leaving for that reason.
     pub replacing: u32,
+    pub scaled_up_at: Option<Timestamp>,
+    pub deferred: Option<Deferred>,
+    pub learned: Option<Learned>,
     pub usual_times: UsualTimes,
     pub conditions: Conditions,
 }
@@ -53,6 +56,9 @@ impl Group {
             out_of_date: 0,
             replacing: 0,
             paused: false,
+            scaled_up_at: None,
+            deferred: None,
+            learned: None,
             usual_times: UsualTimes::default(),
             conditions: Conditions::default(),
         }
@@ -116,7 +122,7 @@ impl Group {
         self.backoff
             .iter()
             .max_by_key(|(_, backoff)| backoff.since)
-            .filter(|_| vms.iter().any(Vm::is_on_its_way))
+            .filter(|_| vms.iter().any(|vm| vm.is_on_its_way() || vm.holds_place))
     }
 
     fn running(&self, vms: &[Vm]) -> Verdict {

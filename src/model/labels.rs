@@ -12,6 +12,9 @@ pub type Labels = BTreeMap<String, String>;
 pub const GROUP_LABEL: &str = "nodeherd.io/group";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
+pub const ARCH_LABEL: &str = "kubernetes.io/arch";
+/// Its value is the machine type.
+pub const GPU_LABEL: &str = "nodeherd.io/gpu";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 #[derive(

@@ -1,12 +1,14 @@
 //! What nodeherd knows about: groups, VMs, zones, the cluster and their rules. No I/O.
 
 mod access;
+mod allocatable;
 mod bytes;
 mod catalog;
 mod cloud_config;
 mod cluster;
 mod condition;
 mod definition;
+mod duration;
 mod event;
 mod failure;
 mod fields;
@@ -24,15 +26,18 @@ mod transitions;
 mod upkeep;
 mod version;
 mod vm;
+mod webhook;
 mod zone;
 
 pub use access::*;
+pub use allocatable::*;
 pub use bytes::*;
 pub use catalog::*;
 pub use cloud_config::*;
 pub use cluster::*;
 pub use condition::*;
 pub use definition::*;
+pub use duration::*;
 pub use event::*;
 pub use failure::*;
 pub use fields::*;
@@ -49,4 +54,5 @@ pub use timing::*;
 pub use upkeep::*;
 pub use version::*;
 pub use vm::*;
+pub use webhook::*;
 pub use zone::*;

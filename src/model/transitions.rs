@@ -1,4 +1,4 @@
-//! The ways in which a VM leaves service, and comes back.
+//! The ways in which a VM enters service, leaves it and comes back.
 
 use jiff::Timestamp;
 
@@ -9,6 +9,14 @@ fn drain_mode(force: bool) -> DrainMode {
 }
 
 impl Vm {
+    /// For a Pending VM, whose zone can still change.
+    pub fn assign(&mut self, group: &Definition, zone: &ZoneName, catalog: &Catalog) {
+        (self.zone, self.machine_type) = (zone.clone(), group.machine_type.clone());
+        if let Some(zone) = catalog.zones.get(zone) {
+            self.provider_id = provider_id(zone.provider, &self.group, &self.name);
+        }
+    }
+
     /// Starts the removal, or hardens one that is under way.
     pub fn remove(&mut self, force: bool, now: Timestamp) {
         let mode = drain_mode(force);

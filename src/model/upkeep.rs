@@ -127,9 +127,11 @@ pub(super) fn read_repair(fields: &mut Fields) -> Repair {
 
 pub(super) fn read_duration(fields: &mut Fields, key: &str) -> Option<Duration> {
     let value: Value = fields.optional(key)?;
-    let duration = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
-    let rule = "must be a duration of up to a year, such as \"90s\" or \"10m\"";
-    fields.check(key, duration.filter(|duration| *duration <= LONGEST_WAIT).ok_or(rule.into()))
+    let duration = fields.check(key, super::parse_duration(value.as_str().unwrap_or_default()))?;
+    fields.check(
+        key,
+        Some(duration).filter(|duration| *duration <= LONGEST_WAIT).ok_or("must be at most a year".into()),
+    )
 }
 
 /// `maxSurge` and `maxUnavailable`.

@@ -84,6 +84,8 @@ pub struct Vm {
     pub restarts: u32,
     /// It is not kept for debugging, whatever its group says.
     pub skips_keeping: bool,
+    /// It failed, and keeps its place in the target until Cluster Autoscaler has seen that and deletes it.
+    pub holds_place: bool,
     pub removal: Option<Removal>,
     /// Why the last outside call failed, while it is being tried again.
     pub call_error: Option<Failure>,
@@ -105,6 +107,25 @@ pub struct Build {
 pub struct Marks {
     pub labels: Labels,
     pub taints: Vec<Taint>,
+}
+
+impl Marks {
+    pub fn of(
+        group: &Definition,
+        type_name: &MachineTypeName,
+        machine: Option<&MachineType>,
+        zone: &ZoneName,
+    ) -> Self {
+        let own = [
+            (GROUP_LABEL, group.name.as_str()),
+            (ZONE_LABEL, zone.as_str()),
+            (INSTANCE_TYPE_LABEL, type_name.as_str()),
+        ];
+        let gpu = machine.is_some_and(MachineType::has_gpu).then_some((GPU_LABEL, type_name.as_str()));
+        let mut labels = group.labels.clone();
+        labels.extend(own.into_iter().chain(gpu).map(|(key, value)| (key.to_owned(), value.to_owned())));
+        Self { labels, taints: group.taints.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -191,6 +212,7 @@ impl Vm {
             last_boot_id: None,
             restarts: 0,
             skips_keeping: false,
+            holds_place: false,
             removal: None,
             call_error: None,
             retry_at: None,
@@ -269,14 +291,7 @@ impl Vm {
 
     /// The labels and taints that `group` wants on this VM's Node.
     pub fn wanted_marks(&self, group: &Definition) -> Marks {
-        let own = [
-            (GROUP_LABEL, self.group.as_str()),
-            (ZONE_LABEL, self.zone.as_str()),
-            (INSTANCE_TYPE_LABEL, self.machine_type.as_str()),
-        ];
-        let mut labels = group.labels.clone();
-        labels.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        Marks { labels, taints: group.taints.clone() }
+        Marks::of(group, &self.machine_type, self.build.as_ref().map(|build| &build.machine), &self.zone)
     }
 
     /// What the kubelet registers with. Labels that it may not set are patched on afterwards.

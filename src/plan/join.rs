@@ -98,7 +98,9 @@ impl Pass<'_> {
         let marked = self.keep_marks(vm, node);
         self.release_token(vm);
         let unmarked = || (!marked).then(|| "its labels and taints are being set".to_owned());
-        let Some(missing) = what_is_missing(vm, node).or_else(unmarked) else { return self.become_ready(vm) };
+        let Some(missing) = what_is_missing(vm, node).or_else(unmarked) else {
+            return self.become_ready(vm, node);
+        };
         if self.wait(
             vm,
             WaitReason::NodeNotReady,
@@ -115,7 +117,15 @@ impl Pass<'_> {
         }
     }
 
-    fn become_ready(&mut self, vm: &mut Vm) {
+    fn become_ready(&mut self, vm: &mut Vm, node: &Node) {
+        if let Some(build) = vm.build.as_ref().filter(|_| vm.drift.is_none()) {
+            let key = Learned::key(&self.group.definition, &build.machine);
+            self.group.learned = Some(Learned {
+                key,
+                allocatable: node.allocatable,
+                arch: node.labels.get(ARCH_LABEL).cloned(),
+            });
+        }
         vm.steps.end(StepState::Done, self.now);
         vm.enter(Phase::Ready, self.now);
         self.group.usual_times.learn(&vm.steps, self.now);

@@ -31,14 +31,6 @@ struct Share {
 type Shares = BTreeMap<ZoneName, Share>;
 
 impl<'a> Pass<'a> {
-    pub(super) fn assign(&self, vm: &mut Vm, name: &ZoneName) {
-        vm.zone = name.clone();
-        vm.machine_type = self.group.definition.machine_type.clone();
-        if let Some(zone) = self.world.catalog.zones.get(name) {
-            vm.provider_id = provider_id(zone.provider, &vm.group, &vm.name);
-        }
-    }
-
     /// Starts the launch of every Pending VM that may have one, oldest first.
     pub(super) fn admit(&mut self, vms: &mut [Vm]) {
         let mut shares = Shares::new();
@@ -98,7 +90,7 @@ impl<'a> Pass<'a> {
 
         // The zone is chosen before its launch slots are looked at, or a slow zone would get fewer VMs.
         let (name, zone) = self.choose_zone(machine, shares)?;
-        self.assign(vm, &name);
+        vm.assign(&self.group.definition, &name, self.world.catalog);
         let share = shares.entry(name.clone()).or_default();
         share.vms += 1;
         if !self.world.zones.get(&name).is_some_and(|state| state.reach.is_up()) {

@@ -85,6 +85,10 @@ impl Pass<'_> {
             return;
         }
         vm.static_address = None;
+        if vm.holds_place {
+            let message = "nothing is left of the VM; it stays listed until Cluster Autoscaler deletes it";
+            return self.stall(vm, WaitReason::FailureOnShow, message.into());
+        }
         if vm.phase == Phase::Failed && !removal.off_target && !self.group.deleting {
             let backoff = self.group.backoff.get(&vm.zone).map(|backoff| backoff.until);
             let until = backoff.unwrap_or_default().max(vm.phase_since + self.timeouts.backoff);

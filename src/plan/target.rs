@@ -18,6 +18,8 @@ fn is_staying(vm: &Vm) -> bool {
 impl Pass<'_> {
     pub(super) fn keep_target(&mut self, vms: &mut Vec<Vm>, new_name: &mut dyn FnMut() -> VmName) {
         let mut holds = Holds::new();
+        self.end_cooldown();
+        self.reserve_for_failures(vms);
         if !self.group.paused {
             self.remove_surplus(vms, &mut holds);
             self.retire_outgoing(vms, &mut holds);
@@ -37,6 +39,38 @@ impl Pass<'_> {
                 Some((reason, message)) => self.stall(vm, reason, message),
                 None => vm.wait = None,
             }
+        }
+    }
+
+    fn end_cooldown(&mut self) {
+        let Some(deferred) = self.group.deferred.clone().filter(|deferred| self.has_come(deferred.at)) else {
+            return;
+        };
+        let (before, group) = (self.group.target, &mut *self.group);
+        (group.target, group.deferred) = (deferred.size.max(group.definition.min_size).min(before), None);
+        group.generation += 1;
+        let message =
+            format!("target changed from {before} to {}, now that the cool-down has ended", group.target);
+        self.plan
+            .events
+            .push(Event::new(self.now, "Resized", message).by(deferred.actor).on_group(group.name()));
+    }
+
+    /// Were a failed VM replaced in silence, Cluster Autoscaler would wait a quarter of an hour to try another group.
+    fn reserve_for_failures(&mut self, vms: &mut [Vm]) {
+        let is_autoscaled = self.group.definition.scaled_by == ScaledBy::ClusterAutoscaler;
+        let mut vacancies =
+            if is_autoscaled { self.group.target.saturating_sub(count(vms, Vm::is_active)) } else { 0 };
+        for vm in vms.iter_mut().filter(|vm| vm.phase == Phase::Failed) {
+            let has_just_failed = vm.phase_since == self.now
+                && vm.failure.as_ref().is_some_and(|failure| failure.step.is_some());
+            let is_on_target =
+                vm.removal.as_ref().is_some_and(|removal| !removal.off_target) && !vm.skips_keeping;
+            let holds_place = (vm.holds_place || has_just_failed) && is_on_target && vacancies > 0;
+            if std::mem::replace(&mut vm.holds_place, holds_place) && !holds_place {
+                self.plan.wake_at = Some(self.now);
+            }
+            vacancies -= u32::from(holds_place);
         }
     }
 
@@ -142,13 +176,13 @@ impl Pass<'_> {
     }
 
     fn request_missing(&mut self, vms: &mut Vec<Vm>, new_name: &mut dyn FnMut() -> VmName) {
-        let missing = self.room(vms).saturating_sub(count(vms, Vm::is_active));
+        let missing = self.room(vms).saturating_sub(count(vms, |vm| vm.is_active() || vm.holds_place));
         if missing > MAX_REQUESTS_PER_PASS {
             self.plan.wake_at = Some(self.now);
         }
         for _ in 0..missing.min(MAX_REQUESTS_PER_PASS) {
             let mut vm = Vm::requested(new_name(), &self.group.definition, self.now);
-            self.assign(&mut vm, &self.group.definition.zones[0]);
+            vm.assign(&self.group.definition, &self.group.definition.zones[0], self.world.catalog);
             vms.push(vm);
         }
     }

@@ -35,16 +35,25 @@ impl Service {
 
     async fn caller(&self, token_hash: SecretHash) -> Result<Caller> {
         let token = match self.environment_token.as_ref() == Some(&token_hash) {
-            true => {
-                Token { name: ENVIRONMENT_TOKEN.into(), role: Role::Admin, created_at: Timestamp::UNIX_EPOCH }
-            }
+            true => Token {
+                name: ENVIRONMENT_TOKEN.into(),
+                role: Role::Admin,
+                groups: Vec::new(),
+                created_at: Timestamp::UNIX_EPOCH,
+            },
             false => self.store.read().await?.token(&token_hash).await?.ok_or(Error::Unauthorized)?,
         };
         Ok(Caller { token, token_hash })
     }
 
     /// Gives the token and, this once, its secret.
-    pub async fn create_token(&self, request: &Request, name: &str, role: Role) -> Result<(Token, String)> {
+    pub async fn create_token(
+        &self,
+        request: &Request,
+        name: &str,
+        role: Role,
+        groups: Vec<GroupName>,
+    ) -> Result<(Token, String)> {
         if request.idempotency.is_some() {
             return Err(Error::invalid(
                 "Idempotency-Key",
@@ -53,7 +62,11 @@ impl Service {
         }
         self.change(request, Role::Admin, async |change| {
             check_name(name).map_err(|rule| Error::invalid("name", rule))?;
-            let (token, secret) = (Token { name: name.into(), role, created_at: change.now }, new_secret());
+            if !groups.is_empty() && role != Role::Scaler {
+                return Err(Error::invalid("groups", "only a scaler can be limited to groups"));
+            }
+            let (token, secret) =
+                (Token { name: name.into(), role, groups, created_at: change.now }, new_secret());
             if !change.tx.add_token(&token, &SecretHash::of(&secret)).await? {
                 return Err(Error::TokenExists(token.name));
             }

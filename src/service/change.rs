@@ -22,6 +22,8 @@ pub struct Request {
     /// Go ahead only if the group is at one of these generations.
     pub if_generation: Option<Generations>,
     pub idempotency: Option<IdempotencyKey>,
+    /// An autoscaler sees only its own groups.
+    pub scaled_by: Option<ScaledBy>,
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +42,7 @@ pub struct IdempotencyKey {
 
 impl Request {
     pub fn by(caller: Caller) -> Self {
-        Self { caller, dry_run: false, force: false, if_generation: None, idempotency: None }
+        Self { caller, dry_run: false, force: false, if_generation: None, idempotency: None, scaled_by: None }
     }
 }
 
@@ -129,8 +131,19 @@ impl Change<'_> {
         self.events.push(event);
     }
 
+    pub fn check_scope(&self, group: &GroupName) -> Result<()> {
+        let token = &self.request.caller.token;
+        token
+            .covers(group)
+            .then_some(())
+            .ok_or_else(|| Error::Forbidden(format!("token {} may not change this group", token.name)))
+    }
+
     pub async fn find(&mut self, name: &GroupName) -> Result<Option<Draft>> {
-        let Some(group) = self.tx.group(name).await? else { return Ok(None) };
+        self.check_scope(name)?;
+        let is_visible =
+            |group: &Group| self.request.scaled_by.is_none_or(|owner| owner == group.definition.scaled_by);
+        let Some(group) = self.tx.group(name).await?.filter(is_visible) else { return Ok(None) };
         if matches!(&self.request.if_generation, Some(Generations::OneOf(seen)) if !seen.contains(&group.generation))
         {
             return Err(Error::Stale(format!(
@@ -193,7 +206,7 @@ impl Change<'_> {
         Ok(draft.group.clone())
     }
 
-    async fn targeted_totals(&mut self) -> Result<Totals> {
+    pub async fn targeted_totals(&mut self) -> Result<Totals> {
         let machine_types = &self.service.catalog.machine_types;
         let targets = self.tx.targets().await?;
         Ok(targets

@@ -11,6 +11,8 @@ pub enum Error {
     #[error("send a valid token as `Authorization: Bearer TOKEN`")]
     Unauthorized,
     #[error("{0}")]
+    BadSignature(&'static str),
+    #[error("{0}")]
     Forbidden(String),
     #[error("there is no node group `{0}`")]
     NodeGroupNotFound(GroupName),
@@ -59,6 +61,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn code(&self) -> &'static str {
+        if matches!(self, Self::BadSignature(_)) { "Unauthorized" } else { self.into() }
+    }
+
     pub fn needs(role: Role, what: &str) -> Self {
         Self::Forbidden(format!("{what} needs a token with the role {role}"))
     }

@@ -121,6 +121,7 @@ impl Change<'_> {
             let message = format!("changed {}", current.changed_fields(&definition).join(", "));
             self.record(self.event("GroupUpdated", message).on_group(&definition.name));
             let target = draft.group.target.clamp(definition.min_size, definition.max_size);
+            draft.group.deferred.take_if(|_| definition.scaled_by != ScaledBy::Api);
             draft.group.definition = definition;
             // The edit may be the cure.
             draft.group.backoff.clear();

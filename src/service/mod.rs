@@ -3,6 +3,7 @@
 //! A change is checked, committed and answered. The reconciler does the rest.
 
 mod access;
+mod autoscaler;
 mod change;
 mod error;
 mod groups;
@@ -11,10 +12,12 @@ mod insights;
 mod reads;
 mod sizing;
 mod upkeep;
+mod webhooks;
 
 use std::sync::Arc;
 
 pub use access::{SESSION_LIFETIME, new_secret};
+pub use autoscaler::Instance;
 pub use change::{Generations, IdempotencyKey, Request};
 pub use error::{Error, Result};
 pub use groups::Edited;
@@ -40,6 +43,7 @@ pub struct Service {
     waker: Waker,
     environment_token: Option<SecretHash>,
     sign_in_links: access::SignInLinks,
+    instances: autoscaler::InstanceCache,
 }
 
 impl Service {
@@ -59,6 +63,7 @@ impl Service {
             waker,
             environment_token,
             sign_in_links: Default::default(),
+            instances: Default::default(),
         }
     }
 

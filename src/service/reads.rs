@@ -94,7 +94,7 @@ impl Service {
         Ok(self.store.read().await?.events_after(id, filter, limit).await?)
     }
 
-    pub fn watch_changes(&self) -> watch::Receiver<()> {
+    pub fn watch_changes(&self) -> watch::Receiver<u64> {
         self.store.watch_changes()
     }
 

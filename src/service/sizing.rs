@@ -23,7 +23,11 @@ impl Service {
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
             let target = new_target(&draft.group, &draft.vms, resize)?;
+            draft.group.deferred = None;
             change.set_target(&mut draft, target);
+            if request.scaled_by.is_some() {
+                change.request_missing(&mut draft);
+            }
             change.save_edit(&mut draft).await
         })
         .await
@@ -107,11 +111,26 @@ impl Change<'_> {
         }
     }
 
+    /// An autoscaler that reads right after its increase must find the instances that it asked for.
+    fn request_missing(&mut self, draft: &mut Draft) {
+        let Draft { group, vms, .. } = draft;
+        for _ in count(vms, |vm| vm.is_active() || vm.holds_place)..group.target {
+            let name =
+                VmName::generate(group.name(), &self.service.bootstrap.installation().id, rand::random());
+            let mut vm = Vm::requested(name, &group.definition, self.now);
+            vm.assign(&group.definition, &group.definition.zones[0], &self.service.catalog);
+            vms.push(vm);
+        }
+    }
+
     fn note_target(&mut self, group: &mut Group, target: u32) {
         if target != group.target {
             let message = format!("target changed from {} to {target}", group.target);
             self.record(self.event("Resized", message).on_group(group.name()));
-            group.target = target;
+            if target > group.target {
+                group.scaled_up_at = Some(self.now);
+            }
+            (group.target, group.deferred) = (target, None);
         }
     }
 
@@ -132,16 +151,19 @@ impl Change<'_> {
         let failed = count(&draft.vms, |vm| {
             is_named(vm) && vm.removal.as_ref().is_some_and(|removal| !removal.off_target)
         });
-        // A failed VM takes its replacement with it, but only one that has not joined.
+        // A failed VM takes its replacement with it, but only one that has not joined and is above the minimum.
         let nodes_left = count(&draft.vms, |vm| !is_named(vm) && vm.is_active() && vm.joined);
         let without_active = draft.group.target.saturating_sub(active);
-        let target = without_active.saturating_sub(failed).max(nodes_left.min(without_active));
+        let target = without_active
+            .saturating_sub(failed)
+            .max(nodes_left.max(draft.group.definition.min_size).min(without_active));
         if target < draft.group.target {
             within_bounds(&draft.group.definition, i128::from(target))?;
         }
         for vm in draft.vms.iter_mut().filter(|vm| is_named(vm)) {
             self.remove(vm, "its deletion was asked for");
             vm.removal.iter_mut().for_each(|removal| removal.off_target = true);
+            vm.holds_place = false;
         }
         self.note_target(&mut draft.group, target);
         Ok(())

@@ -7,6 +7,7 @@ mod places;
 mod retention;
 mod trends;
 mod vms;
+mod webhooks;
 
 use std::{path::Path, time::Duration};
 
@@ -39,13 +40,13 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 pub struct Store {
     writer: SqlitePool,
     readers: SqlitePool,
-    changes: watch::Sender<()>,
+    changes: watch::Sender<u64>,
 }
 
 /// A consistent view of the database. Dropping it undoes its changes.
 pub struct Tx {
     sql: Transaction<'static, Sqlite>,
-    changes: watch::Sender<()>,
+    changes: watch::Sender<u64>,
     /// Logged once they are committed.
     events: Vec<Event>,
     /// A group, a VM or an event was written.
@@ -65,14 +66,14 @@ impl Store {
         let writer = pool(1).idle_timeout(None).max_lifetime(None).connect_with(writing).await?;
         sqlx::migrate!().run(&writer).await?;
         let readers = pool(READERS).connect_with(options.read_only(true)).await?;
-        Ok(Self { writer, readers, changes: watch::Sender::new(()) })
+        Ok(Self { writer, readers, changes: watch::Sender::new(0) })
     }
 
     /// For a look at the database of another process.
     pub async fn open_read_only(path: &Path) -> Result<Self> {
         let pool =
             SqlitePool::connect_with(SqliteConnectOptions::new().filename(path).read_only(true)).await?;
-        Ok(Self { writer: pool.clone(), readers: pool, changes: watch::Sender::new(()) })
+        Ok(Self { writer: pool.clone(), readers: pool, changes: watch::Sender::new(0) })
     }
 
     pub async fn read(&self) -> Result<Tx> {
@@ -88,8 +89,8 @@ impl Store {
         Tx { sql, changes: self.changes.clone(), events: Vec::new(), is_news: false }
     }
 
-    /// Changes after each commit that wrote a group, a VM or an event.
-    pub fn watch_changes(&self) -> watch::Receiver<()> {
+    /// A version that grows after each commit that wrote a group, a VM or an event.
+    pub fn watch_changes(&self) -> watch::Receiver<u64> {
         self.changes.subscribe()
     }
 
@@ -104,7 +105,7 @@ impl Tx {
         self.sql.commit().await?;
         self.events.iter().for_each(events::log);
         if self.is_news {
-            self.changes.send_replace(());
+            self.changes.send_modify(|version| *version += 1);
         }
         Ok(())
     }

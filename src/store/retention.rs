@@ -6,6 +6,9 @@ use super::{Result, Tx};
 
 const REPLIES_KEPT: Duration = Duration::from_hours(24);
 
+/// Senders retry for days.
+const HOOKS_REMEMBERED: Duration = Duration::from_hours(30 * 24);
+
 impl Tx {
     /// Drops events and deleted VMs older than `history`, ended sessions and old replies.
     pub async fn prune(&mut self, history: Duration, now: Timestamp) -> Result<()> {
@@ -16,6 +19,7 @@ impl Tx {
             ("DELETE FROM sizes AS old WHERE second < (SELECT max(second) FROM sizes WHERE group_name = old.group_name
                    AND second * 1000 < ?)", now - history),
             ("DELETE FROM sessions WHERE expires < ?", now),
+            ("DELETE FROM hook_memory WHERE seen < ?", now - HOOKS_REMEMBERED),
             ("DELETE FROM replies WHERE time < ?", now - REPLIES_KEPT),
         ] {
             sqlx::query(sql).bind(cutoff.as_millisecond()).execute(&mut *self.sql).await?;

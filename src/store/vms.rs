@@ -115,6 +115,20 @@ impl Tx {
         Ok(names.into_iter().map(VmName::from).collect())
     }
 
+    /// Of a group's live VMs.
+    pub async fn provider_ids(&mut self, group: &GroupName) -> Result<Vec<(String, Phase)>> {
+        let sql = "SELECT phase, group_concat(provider_id, ' ') FROM vms INDEXED BY live_vms_by_place
+                   WHERE group_name = ? AND phase != 'Deleted' GROUP BY zone, phase";
+        let rows: Vec<(String, String)> =
+            sqlx::query_as(sql).bind(group.as_str()).fetch_all(&mut *self.sql).await?;
+        let mut all = Vec::new();
+        for (phase, ids) in rows {
+            let phase = read_phase(&phase)?;
+            all.extend(ids.split_whitespace().map(|id| (id.to_owned(), phase)));
+        }
+        Ok(all)
+    }
+
     /// Without reading their records.
     pub async fn live_names(&mut self, group: &GroupName, only_out_of_date: bool) -> Result<Vec<VmName>> {
         let sql = "SELECT json_group_array(name) FROM vms INDEXED BY live_vms_by_place

@@ -114,7 +114,7 @@ scenario("a failure's cause and cure are on the first page", async (page, herd) 
   await page.locator("#step-KubeletStart", { hasText: "Failed" }).waitFor();
   await page.locator("#log", { hasText: "set to fail every join" }).waitFor();
   await checkAccessible(page);
-  for (const section of ["Zones", "Events"]) {
+  for (const section of ["Zones", "Webhooks", "Events"]) {
     await follow(page, section);
     await checkAccessible(page);
   }
@@ -185,7 +185,7 @@ scenario("every form works without JavaScript, and says what it would evict", as
   await press(page, "Save");
   await sees(page, vm);
   assert.equal((await herd.api("GET", "/node-groups/web")).machineType, "small");
-  await press(page, "Save and replace them");
+  await press(page, "Save, and let them go");
   await sees(page, "Rolling");
   await press(page, "Pause");
   await follow(page, "Zones");

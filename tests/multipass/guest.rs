@@ -39,13 +39,7 @@ impl Guest {
     pub fn launch(&self, cpus: u32, memory: u64, disk: u64, user_data: &str) {
         finish(self.host.launch(&Launch {
             name: self.name.clone(),
-            machine: MachineType {
-                cpus,
-                memory: Bytes(memory),
-                disk: Bytes(disk),
-                resources: [].into(),
-                price_per_hour: None,
-            },
+            machine: MachineType { cpus, memory: Bytes(memory), disk: Bytes(disk), ..MachineType::default() },
             image: Some("node.qcow2".into()),
             static_address: None,
             mounts: Vec::new(),

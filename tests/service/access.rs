@@ -29,6 +29,8 @@ fn each_role_may_do_only_its_share() {
     for path in ["/node-groups", "/node-groups/web", "/events"] {
         assert!(!herd.request_as(&scaler, "GET", path).reply().text.contains("hunter2"), "{path}");
     }
+    let exported = herd.request_as(&viewer, "GET", "/node-groups/web").reply().ok();
+    assert_eq!(herd.send("PUT", "/node-groups/web", exported).faults(), ["cloudInit Required"]);
     herd.request("DELETE", "/tokens/viewer").reply().ok();
     herd.request_as(&viewer, "GET", "/zones").reply().problem(401, "Unauthorized");
 }

@@ -1,6 +1,7 @@
 //! The whole binary over HTTP, on simulated zones and a simulated cluster.
 
 mod access;
+mod autoscaler;
 mod cli;
 mod dashboard;
 mod doctor;
@@ -14,3 +15,4 @@ mod sizes;
 #[path = "../support/mod.rs"]
 mod support;
 mod upkeep;
+mod webhooks;

@@ -16,8 +16,7 @@ pub fn launch(image: &str) -> Launch {
             cpus: 1,
             memory: Bytes::from_mib(256),
             disk: Bytes::from_mib(4096),
-            resources: [].into(),
-            price_per_hour: None,
+            ..MachineType::default()
         },
         image: Some(image.into()),
         static_address: None,

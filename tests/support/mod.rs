@@ -1,6 +1,7 @@
 //! Runs the real binary and talks to it over HTTP.
 #![allow(dead_code, reason = "each test program uses its own share")]
 
+pub mod autoscaler;
 pub mod conformance;
 pub mod lab;
 pub mod multipass;

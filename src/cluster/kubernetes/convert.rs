@@ -11,6 +11,7 @@ const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 pub fn node(node: core::Node) -> Node {
     let is_protected = node.annotations().get(SCALE_DOWN_DISABLED).is_some_and(|value| value == "true");
     let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    let allocatable = Allocatable::by_name(|name| quantity(&status.allocatable.as_ref()?.get(name)?.0));
     let extended = status.allocatable.into_iter().flatten().filter(|(name, _)| name.contains('/'));
     let mut addresses = status.addresses.iter().flatten();
     Node {
@@ -19,10 +20,11 @@ pub fn node(node: core::Node) -> Node {
         ready: ready(status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready")),
         cordoned: spec.unschedulable.unwrap_or(false),
         is_protected,
+        allocatable,
         boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
         labels: node.metadata.labels.unwrap_or_default(),
         taints: spec.taints.iter().flatten().filter_map(taint).collect(),
-        resources: extended.filter_map(|(name, amount)| Some((name, whole_quantity(&amount.0)?))).collect(),
+        resources: extended.filter_map(|(name, amount)| Some((name, quantity(&amount.0)? as u64))).collect(),
         address: addresses
             .find(|address| address.type_ == "InternalIP")
             .and_then(|ip| ip.address.parse().ok()),
@@ -43,16 +45,6 @@ fn ready(condition: Option<core::NodeCondition>) -> Verdict {
         reason: condition.reason.unwrap_or_default(),
         message: condition.message.unwrap_or_default(),
     }
-}
-
-/// Extended resources are whole numbers, which the API server shortens: 1000 comes back as `1k`.
-fn whole_quantity(text: &str) -> Option<u64> {
-    let (digits, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let base: u64 = if suffix.ends_with('i') { 1024 } else { 1000 };
-    let power = ["", "K", "M", "G", "T", "P"]
-        .iter()
-        .position(|unit| unit.eq_ignore_ascii_case(suffix.trim_end_matches('i')))?;
-    digits.parse::<u64>().ok()?.checked_mul(base.pow(power as u32))
 }
 
 pub fn taint(taint: &core::Taint) -> Option<Taint> {

@@ -102,7 +102,7 @@ struct Follower {
     caller: Caller,
     filter: EventFilter,
     last_id: i64,
-    changes: watch::Receiver<()>,
+    changes: watch::Receiver<u64>,
 }
 
 impl Follower {

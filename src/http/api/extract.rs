@@ -15,7 +15,6 @@ use crate::{
 
 const DEFAULT_LIMIT: u32 = 100;
 const MAX_LIMIT: u32 = 1000;
-const MAX_KEY_LENGTH: usize = 255;
 
 async fn caller(request: &HttpRequest) -> Result<Caller> {
     input::site(request).service.authenticate(input::bearer_token(request).ok_or(Error::Unauthorized)?).await
@@ -127,30 +126,22 @@ impl<const CAN_FORCE: bool> Write<CAN_FORCE> {
         let (dry_run, force) = (dry_run.unwrap_or(false), force.unwrap_or(false));
         let headers = WriteHeaders {
             if_match: input::text_header(http, "If-Match")?.map(String::from),
-            idempotency_key: input::text_header(http, "Idempotency-Key")?.map(String::from),
+            idempotency_key: input::delivery_id(http, "Idempotency-Key")?,
         };
-        if headers.idempotency_key.as_ref().is_some_and(|key| !(1..=MAX_KEY_LENGTH).contains(&key.len())) {
-            return Err(Error::Malformed(format!(
-                "Idempotency-Key must be 1 to {MAX_KEY_LENGTH} characters"
-            )));
-        }
         let body = input::body(payload, input::MAX_BODY_BYTES).await?;
         let idempotency = headers.idempotency_key.map(|key| {
             let asked = Sha256::new_with_prefix(format!("{} {} {force}\n", http.method(), http.path()));
             IdempotencyKey { key, request_hash: hex::encode(asked.chain_update(&body).finalize()) }
         });
         let if_generation = headers.if_match.map(|tags| generations(&tags));
-        Ok(Self { request: Request { caller, dry_run, force, if_generation, idempotency }, body })
+        Ok(Self {
+            request: Request { caller, dry_run, force, if_generation, idempotency, scaled_by: None },
+            body,
+        })
     }
 
-    /// The body, whatever its content type: `curl -d` sends a wrong one.
     pub fn json(&self) -> Result<Value> {
-        let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
-        match serde_json::from_slice(body) {
-            Ok(object @ Value::Object(_)) => Ok(object),
-            Ok(_) => Err(Error::Malformed("the body must be a JSON object".into())),
-            Err(error) => Err(Error::Malformed(format!("the body is not JSON: {error}"))),
-        }
+        input::json_object(&self.body)
     }
 
     pub fn fields<T>(&self, read: impl FnOnce(&mut Fields) -> Option<T>) -> Result<T> {

@@ -16,11 +16,12 @@ pub use openapi::DOCUMENT;
 use utoipa_actix_web::service_config::ServiceConfig;
 use utoipa_swagger_ui::SwaggerUi;
 
-use super::health;
+use super::{health, hooks};
 use crate::service::{Error, Result};
 
 /// One registration gives both the route and its place in the document.
 fn documented_routes(config: &mut ServiceConfig) {
+    config.service(hooks::alertmanager).service(hooks::scale);
     config.service(health::healthz).service(health::readyz).service(
         utoipa_actix_web::scope("/api/v1")
             .configure(groups::routes)

@@ -31,12 +31,12 @@ pub static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
 });
 
 fn complete(path: &str, is_write: bool, operation: &mut Value) {
-    let is_api = path.starts_with("/api/");
+    let is_api = path.starts_with("/api/") || path.starts_with("/hooks/");
     for (status, applies, description) in [
         ("400", is_api, "The request cannot be read"),
         ("401", is_api, "The token is missing or unknown"),
         ("403", is_api, "The token's role does not allow this"),
-        ("404", path.contains('{'), "There is no such thing"),
+        ("404", path.contains('{') || path == "/hooks/scale", "There is no such thing"),
         ("409", is_write, "The present state does not allow this; `code` says why"),
         ("412", is_write, "`If-Match` does not match"),
         ("413", is_write, "The body is too large"),

@@ -10,7 +10,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::{extract::*, views::*};
 use crate::{
     http::Site,
-    model::{Role, Token},
+    model::{GroupName, Role, Token, check_name},
     service::Result,
 };
 
@@ -22,6 +22,8 @@ pub fn routes(config: &mut ServiceConfig) {
 struct TokenRequest {
     name: String,
     role: Role,
+    /// The groups that a scaler may change. Without it, all.
+    groups: Option<Vec<GroupName>>,
 }
 
 /// List tokens (admin)
@@ -38,9 +40,16 @@ async fn list_tokens(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<Lis
 async fn create_token(site: Data<Site>, write: Write) -> Result<HttpResponse> {
     let body = write.fields(|fields| {
         let (name, role) = (fields.required("name"), fields.required("role"));
-        Some(TokenRequest { name: name?, role: role? })
+        let groups = fields.list("groups", |faults, path, value| {
+            let group: GroupName = faults.read(path, value)?;
+            faults.check(path, check_name(group.as_str())).map(|()| group)
+        });
+        Some(TokenRequest { name: name?, role: role?, groups: Some(groups) })
     })?;
-    let (details, token) = site.service.create_token(&write.request, &body.name, body.role).await?;
+    let (details, token) = site
+        .service
+        .create_token(&write.request, &body.name, body.role, body.groups.unwrap_or_default())
+        .await?;
     Ok(HttpResponse::Created().json(NewToken { details, token }))
 }
 

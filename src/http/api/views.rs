@@ -40,12 +40,16 @@ pub struct GroupStatus {
     pub ready: u32,
     pub out_of_date: u32,
     pub paused: bool,
+    /// It has a `cloudInit` that this caller may not read.
+    pub cloud_init_hidden: bool,
     /// In the reply to an edit, a resize or a roll, also to a dry run: the VMs that are to be replaced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaces: Option<Vec<VmName>>,
     /// As `replaces`: the VMs that this change takes away.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removes: Option<Vec<VmName>>,
+    /// A webhook's scale-down that waits out the cool-down.
+    pub deferred: Option<Deferred>,
     /// Seconds that each step of a join has lately taken.
     pub usual_times: UsualTimes,
     /// Grows with every change that a caller makes. It is the `ETag`.
@@ -56,7 +60,7 @@ pub struct GroupStatus {
 
 impl GroupView {
     pub fn new(mut group: Group, caller: &Caller) -> Self {
-        group.definition.cloud_init.take_if(|_| !caller.is(Role::Admin));
+        let cloud_init_hidden = group.definition.cloud_init.take_if(|_| !caller.is(Role::Admin)).is_some();
         let Group {
             definition,
             target,
@@ -66,6 +70,7 @@ impl GroupView {
             generation,
             created_at,
             usual_times,
+            deferred,
             conditions,
             ..
         } = group;
@@ -76,8 +81,10 @@ impl GroupView {
                 ready,
                 out_of_date,
                 paused,
+                cloud_init_hidden,
                 replaces: None,
                 removes: None,
+                deferred,
                 usual_times,
                 generation,
                 created_at,
@@ -207,7 +214,7 @@ pub struct MachineTypeView {
 
 impl From<(MachineTypeName, MachineType)> for MachineTypeView {
     fn from((name, machine): (MachineTypeName, MachineType)) -> Self {
-        let MachineType { cpus, memory, disk, resources, price_per_hour } = machine;
+        let MachineType { cpus, memory, disk, resources, price_per_hour, .. } = machine;
         Self { name, cpus, memory, disk, resources, price_per_hour }
     }
 }

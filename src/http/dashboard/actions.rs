@@ -46,7 +46,8 @@ struct ConfirmPage {
     impact: Impact,
     /// From the top of the site.
     back: String,
-    size: Option<u32>,
+    /// From and to.
+    size: Option<(u32, u32)>,
     can_force: bool,
 }
 
@@ -54,7 +55,8 @@ struct ConfirmPage {
 #[serde(default)]
 struct Answer {
     force: bool,
-    confirmed: bool,
+    /// The target that the visitor was shown the consequences for.
+    from: Option<u32>,
     size: Option<u32>,
 }
 
@@ -68,7 +70,8 @@ impl Posted<Answer> {
 async fn scale(site: Data<Site>, name: Path<GroupName>, posted: Posted<Answer>) -> Result<HttpResponse> {
     let size = posted.form.size.ok_or_else(|| Error::invalid("size", "is required"))?;
     let back = format!("groups/{name}");
-    if !posted.form.confirmed && size < site.service.group(&name).await?.target {
+    let target = site.service.group(&name).await?.target;
+    if size < target && posted.form.from != Some(target) {
         let removes = site.service.resize(&posted.visitor.dry_run(), &name, Resize::To(size)).await?.removes;
         return render(&ConfirmPage {
             frame: posted.visitor.frame,
@@ -77,7 +80,7 @@ async fn scale(site: Data<Site>, name: Path<GroupName>, posted: Posted<Answer>) 
             effect: "As things stand, these VMs cost least to lose. They are drained and deleted.",
             impact: Impact::of(&site, removes),
             back,
-            size: Some(size),
+            size: Some((target, size)),
             can_force: true,
         });
     }

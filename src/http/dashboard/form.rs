@@ -10,6 +10,7 @@ pub enum Kind {
     Number,
     Switch,
     MachineType,
+    ScaledBy,
     Zones,
     /// `key=value` on each line.
     Pairs,
@@ -38,6 +39,7 @@ pub const SECTIONS: [(&str, &[Field]); 4] = [
             field("machineType", "Machine type", Kind::MachineType, ""),
             field("minSize", "Minimum size", Kind::Number, "A new group starts here."),
             field("maxSize", "Maximum size", Kind::Number, ""),
+            field("scaledBy", "Scaled by", Kind::ScaledBy, "A person can always resize it."),
             field(
                 "zones",
                 "Zones",
@@ -144,7 +146,7 @@ impl Field {
             Kind::Zones => entries.all(self.key).collect(),
             Kind::Switch => (!text.is_empty()).into(),
             _ if text.trim().is_empty() => Value::Null,
-            Kind::Text | Kind::MachineType => text.trim().into(),
+            Kind::Text | Kind::MachineType | Kind::ScaledBy => text.trim().into(),
             Kind::Number => text.trim().parse::<i64>().map_or(text.as_str().into(), Value::from),
             Kind::Document => text.as_str().into(),
             Kind::Pairs => lines

@@ -43,8 +43,8 @@ impl Frame {
         format!("{}static/{name}?v={}", self.root, *assets::VERSION)
     }
 
-    pub fn may_scale(&self) -> bool {
-        self.token.as_ref().is_some_and(|token| token.role >= Role::Scaler)
+    pub fn may_scale(&self, group: &crate::model::GroupName) -> bool {
+        self.token.as_ref().is_some_and(|token| token.role >= Role::Scaler && token.covers(group))
     }
 
     pub fn may_edit(&self) -> bool {
@@ -86,7 +86,7 @@ pub async fn errors_as_pages(
     let frame = Frame::anonymous(request);
     let page = match response.response().error().and_then(|error| error.as_error::<Error>()) {
         None | Some(Error::MethodNotAllowed(_)) => None,
-        Some(_) if request.path().starts_with("/api/") => None,
+        Some(_) if ["/api/", "/hooks/"].iter().any(|start| request.path().starts_with(start)) => None,
         // A page that refreshes itself must not get the sign-in form as its content.
         Some(Error::Unauthorized) if request.headers().contains_key("HX-Request") => {
             Some(HttpResponse::NoContent().insert_header(("HX-Refresh", "true")).finish())

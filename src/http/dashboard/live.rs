@@ -21,7 +21,7 @@ const SHORTEST_GAP: Duration = Duration::from_millis(50);
 
 #[get("/live")]
 pub async fn changes(site: Data<Site>, _visitor: Visitor) -> Result<HttpResponse> {
-    let next = async |mut changes: tokio::sync::watch::Receiver<()>| {
+    let next = async |mut changes: tokio::sync::watch::Receiver<u64>| {
         tokio::time::sleep(SHORTEST_GAP).await;
         tokio::time::timeout(HEARTBEAT, changes.changed()).await.ok();
         Some(("data: change\n\n", changes))

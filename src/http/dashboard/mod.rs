@@ -13,6 +13,7 @@ mod overview;
 mod sign_in;
 mod visitor;
 mod vm;
+mod webhooks;
 mod zones;
 
 use actix_web::{middleware::from_fn, web};
@@ -30,6 +31,7 @@ pub(super) fn routes(config: &mut web::ServiceConfig) {
             .service(group::show)
             .service(vm::show)
             .service(events::show)
+            .service(webhooks::show)
             .service(zones::show),
     );
 }

@@ -129,6 +129,7 @@ impl Rig {
                     labels,
                     taints,
                     resources: [].into(),
+                    allocatable: Allocatable::default(),
                     address: None,
                 };
                 self.cluster.nodes.insert(vm.name.clone(), node);

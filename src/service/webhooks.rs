@@ -1,0 +1,194 @@
+//! Scaling by webhook. Its senders repeat themselves and cannot read a refusal, so it clamps, waits and remembers.
+
+use serde_json::{Value, json};
+
+use super::{Error, IdempotencyKey, Request, Result, Service, change::Change};
+use crate::model::*;
+
+/// Of each delivery, those that did something come first.
+const RESULTS_KEPT: usize = 20;
+
+impl Service {
+    /// Each alert stands alone: one that is unreadable or refused is only reported.
+    pub async fn take_alerts(&self, caller: Caller, alerts: Vec<Value>) -> Result<Delivery> {
+        self.change(&Request::by(caller), Role::Scaler, async |change| {
+            let mut results = Vec::new();
+            for alert in alerts {
+                results.push(match serde_path_to_error::deserialize::<_, Alert>(alert) {
+                    Ok(alert) => {
+                        let (outcome, message) = change.take_alert(&alert).await?;
+                        let name = format!("{} {}", tail(alert.name(), 100), alert.status);
+                        HookResult { alert: Some(name), group: alert.group(), outcome, message }
+                    }
+                    Err(error) => {
+                        let message = format!("the alert cannot be read: {}", tail(&error.to_string(), 200));
+                        HookResult { alert: None, group: None, outcome: HookOutcome::Ignored, message }
+                    }
+                });
+            }
+            change.deliver(results).await
+        })
+        .await
+    }
+
+    /// A refusal is recorded as a delivery too, and then returned.
+    pub async fn take_scale(
+        &self,
+        caller: Caller,
+        group: GroupName,
+        scale: Scale,
+        id: Option<IdempotencyKey>,
+    ) -> Result<Delivery> {
+        let mut refusal = None;
+        let delivery = self
+            .change(&Request::by(caller), Role::Scaler, async |change| {
+                let id =
+                    id.map(|id| (format!("{}/{}", change.request.caller.actor(), id.key), id.request_hash));
+                let earlier: Option<String> = match &id {
+                    Some((key, _)) => change.tx.hook_memory(key, change.now).await?,
+                    None => None,
+                };
+                let scaled = match (&id, earlier) {
+                    (Some((_, hash)), Some(earlier)) if *hash == earlier => {
+                        Ok((HookOutcome::Duplicate, "this id has already been delivered".into()))
+                    }
+                    (_, Some(_)) => {
+                        Err(Error::invalid("Idempotency-Key", "was already used for a different request"))
+                    }
+                    _ => change.scale_by_hook(&group, scale, "a webhook").await,
+                };
+                if let Some((key, hash)) = id.filter(|_| scaled.is_ok()) {
+                    change.tx.save_hook_memory(&key, &hash, change.now).await?;
+                }
+                let (outcome, message) = match scaled {
+                    Ok(done) => done,
+                    Err(error @ Error::Internal(_)) => return Err(error),
+                    Err(error) => (HookOutcome::Ignored, refusal.insert(error).to_string()),
+                };
+                change.deliver(vec![HookResult { alert: None, group: Some(group), outcome, message }]).await
+            })
+            .await?;
+        refusal.map_or(Ok(delivery), Err)
+    }
+
+    pub async fn deliveries(&self, limit: u32) -> Result<Vec<Delivery>> {
+        Ok(self.store.read().await?.deliveries(limit).await?)
+    }
+}
+
+impl Change<'_> {
+    async fn deliver(&mut self, results: Vec<HookResult>) -> Result<Delivery> {
+        let delivery = Delivery { time: self.now, actor: self.request.caller.actor(), results };
+        let mut kept = delivery.clone();
+        kept.results
+            .sort_by_key(|result| matches!(result.outcome, HookOutcome::Duplicate | HookOutcome::Ignored));
+        kept.results.truncate(RESULTS_KEPT);
+        self.tx.add_delivery(&kept).await?;
+        Ok(delivery)
+    }
+
+    async fn take_alert(&mut self, alert: &Alert) -> Result<(HookOutcome, String)> {
+        let Some(group) = alert.group() else {
+            return Ok((HookOutcome::Ignored, "it has no label `node_group`".into()));
+        };
+        if let Err(error) = self.check_scope(&group) {
+            return Ok((HookOutcome::Ignored, error.to_string()));
+        }
+        // Not by sender, so that replicas with tokens of their own count as one.
+        let key = format!("alert/{}", fingerprint(&json!(alert.labels)));
+        let (scale, episode) =
+            match alert.decide(self.tx.hook_memory(&key, self.now).await?.as_ref(), self.now) {
+                Ok(decision) => decision,
+                Err(skip) => return Ok(skip),
+            };
+        let cause = format!("alert {} {}", tail(alert.name(), 100), alert.status);
+        let done = match scale {
+            None => (HookOutcome::Unchanged, format!("it asks for nothing when {}", alert.status)),
+            Some(scale) => match self.scale_by_hook(&group, scale, &cause).await {
+                Err(error @ Error::NodeGroupNotFound(_)) => (HookOutcome::Ignored, error.to_string()),
+                done => done?,
+            },
+        };
+        // An ignored alert may act on its next repeat, once the cause is mended.
+        if done.0 != HookOutcome::Ignored {
+            self.tx.save_hook_memory(&key, &episode, self.now).await?;
+        }
+        Ok(done)
+    }
+
+    async fn scale_by_hook(
+        &mut self,
+        name: &GroupName,
+        scale: Scale,
+        cause: &str,
+    ) -> Result<(HookOutcome, String)> {
+        let mut draft = self.load(name).await?;
+        let group = &mut draft.group;
+        if group.deleting || group.definition.scaled_by != ScaledBy::Api {
+            let why = if group.deleting {
+                "is being deleted".into()
+            } else {
+                format!("has scaledBy: {}", group.definition.scaled_by)
+            };
+            return Ok((HookOutcome::Ignored, format!("the group {why}")));
+        }
+        let before = group.target;
+        // A change counts from where the target is already bound for.
+        let bound_for = group.deferred.take().map_or(before, |deferred| deferred.size);
+        let wanted = match scale {
+            Scale::To(size) => i64::from(size),
+            Scale::By(delta) => delta.saturating_add(bound_for.into()),
+        };
+        let (size, limit) = self.nearest_allowed(group, wanted).await?;
+        let clamp =
+            limit.as_ref().map(|limit| format!("; {scale} was clamped, because {limit}")).unwrap_or_default();
+        let cools_until = group
+            .scaled_up_at
+            .map(|at| at + self.service.catalog.webhook_cooldown)
+            .filter(|until| *until > self.now);
+
+        let (outcome, message) = match cools_until.filter(|_| size < before) {
+            Some(at) => {
+                group.deferred = Some(Deferred { size, at, actor: self.request.caller.actor() });
+                (
+                    HookOutcome::Deferred,
+                    format!("the target goes from {before} to {size} when the cool-down ends, at {at:.0}"),
+                )
+            }
+            None if size == before => (HookOutcome::Unchanged, format!("the target stays at {size}")),
+            None => {
+                self.set_target(&mut draft, size);
+                (HookOutcome::Applied, format!("the target went from {before} to {size}"))
+            }
+        };
+        self.record(
+            self.event("Webhook", format!("{cause} asked for {scale}: {message}{clamp}")).on_group(name),
+        );
+        self.save(&mut draft).await?;
+        let is_clamped = limit.is_some() && outcome != HookOutcome::Deferred;
+        Ok((if is_clamped { HookOutcome::Clamped } else { outcome }, message + &clamp))
+    }
+
+    /// With the limit that stands in the way of `wanted`, if one does.
+    async fn nearest_allowed(&mut self, group: &Group, wanted: i64) -> Result<(u32, Option<String>)> {
+        let Definition { min_size, max_size, .. } = group.definition;
+        let size = wanted.clamp(min_size.into(), max_size.into()) as u32;
+        let (catalog, totals) = (&self.service.catalog, self.targeted_totals().await?);
+        let machine = catalog.machine_types.get(&group.definition.machine_type);
+        let passed = |size: u32| {
+            catalog
+                .policy
+                .limit_passed(totals, totals + Totals::of(machine?, size.saturating_sub(group.target)))
+        };
+        if let Some(limit) = passed(size) {
+            let fitting = (group.target..size).take_while(|size| passed(*size).is_none()).last();
+            return Ok((fitting.unwrap_or(group.target), Some(limit)));
+        }
+        let bound = if wanted < size.into() {
+            format!("minSize is {min_size}")
+        } else {
+            format!("maxSize is {max_size}")
+        };
+        Ok((size, (wanted != i64::from(size)).then_some(bound)))
+    }
+}

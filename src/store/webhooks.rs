@@ -1,0 +1,55 @@
+//! Recent deliveries, and what keeps a repeated one from acting again.
+
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::types::Json;
+
+use super::{Result, Tx, unwrap_all};
+use crate::model::Delivery;
+
+const DELIVERIES_KEPT: u32 = 200;
+
+impl Tx {
+    /// Looking keeps the entry from expiring, so an alert can fire for any length of time.
+    pub async fn hook_memory<T: DeserializeOwned + Send + Unpin + 'static>(
+        &mut self,
+        key: &str,
+        now: Timestamp,
+    ) -> Result<Option<T>> {
+        let query = sqlx::query_scalar("UPDATE hook_memory SET seen = ? WHERE key = ? RETURNING doc");
+        Ok(query
+            .bind(now.as_millisecond())
+            .bind(key)
+            .fetch_optional(&mut *self.sql)
+            .await?
+            .map(|Json(value)| value))
+    }
+
+    pub async fn save_hook_memory(
+        &mut self,
+        key: &str,
+        value: &(impl Serialize + Sync),
+        now: Timestamp,
+    ) -> Result<()> {
+        let query = sqlx::query("REPLACE INTO hook_memory (key, seen, doc) VALUES (?, ?, ?)");
+        query.bind(key).bind(now.as_millisecond()).bind(Json(value)).execute(&mut *self.sql).await?;
+        Ok(())
+    }
+
+    pub async fn add_delivery(&mut self, delivery: &Delivery) -> Result<()> {
+        sqlx::query("INSERT INTO deliveries (doc) VALUES (?)")
+            .bind(Json(delivery))
+            .execute(&mut *self.sql)
+            .await?;
+        let trim = sqlx::query("DELETE FROM deliveries WHERE id <= last_insert_rowid() - ?");
+        trim.bind(DELIVERIES_KEPT).execute(&mut *self.sql).await?;
+        self.is_news = true;
+        Ok(())
+    }
+
+    /// Newest first.
+    pub async fn deliveries(&mut self, limit: u32) -> Result<Vec<Delivery>> {
+        let query = sqlx::query_scalar("SELECT doc FROM deliveries ORDER BY id DESC LIMIT ?").bind(limit);
+        Ok(unwrap_all(query.fetch_all(&mut *self.sql).await?))
+    }
+}
