@@ -42,7 +42,7 @@ pub fn run(folder: &Path, hosts: &[String]) -> anyhow::Result<()> {
 
     ensure!(
         files.iter().all(|(name, _)| !folder.join(name).exists()),
-        "{} has certificates already",
+        "the folder {} has certificates already; make the new set in another",
         folder.display()
     );
     fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;

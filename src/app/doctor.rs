@@ -73,6 +73,22 @@ fn check_files(report: &mut Report, config: &Config) {
             "Make it a folder that nodeherd's user owns.",
         ),
     }
+    if let Some(grpc) = &config.grpc {
+        let usable = |mut addresses: std::vec::IntoIter<std::net::SocketAddr>| {
+            addresses.try_for_each(|address| {
+                crate::grpc::server(address.ip(), grpc.certs_dir.as_deref()).map(drop)
+            })
+        };
+        match std::net::ToSocketAddrs::to_socket_addrs(&grpc.listen)
+            .map_err(anyhow::Error::new)
+            .and_then(usable)
+        {
+            Ok(()) => report.pass("grpc", &grpc.listen),
+            Err(error) => {
+                report.fail("grpc", format!("{error:#}"), "Set it up as docs/cluster-autoscaler.md shows.")
+            }
+        }
+    }
     match config.tls.as_ref().map(tls::server_config) {
         Some(Err(error)) => report.fail("tls", format!("{error:#}"), "Give a PEM certificate and its key."),
         Some(Ok(_)) => report.pass("tls", "the key goes with the certificate"),

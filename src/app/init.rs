@@ -38,9 +38,10 @@ pub async fn run(path: &Path, force: bool) -> anyhow::Result<()> {
 
 async fn look() -> Findings {
     let home = std::env::home_dir().unwrap_or_default();
-    let named = std::env::var_os("KUBECONFIG").unwrap_or_default();
-    let mut kubeconfigs =
-        std::env::split_paths(&named).chain([home.join(".kube/config"), "/etc/kubernetes/admin.conf".into()]);
+    let kubeconfigs: Vec<PathBuf> = match std::env::var_os("KUBECONFIG").filter(|named| !named.is_empty()) {
+        Some(named) => std::env::split_paths(&named).collect(),
+        None => vec![home.join(".kube/config"), "/etc/kubernetes/admin.conf".into()],
+    };
     let keys =
         ["ed25519", "ecdsa", "rsa"].map(|kind| fs::read_to_string(home.join(format!(".ssh/id_{kind}.pub"))));
     let uri = std::env::var("LIBVIRT_DEFAULT_URI").unwrap_or("qemu:///system".into());
@@ -50,6 +51,7 @@ async fn look() -> Findings {
     );
     Findings {
         kubeconfig: kubeconfigs
+            .into_iter()
             .find(|path| path.is_file() && fs::File::open(path).is_ok())
             .and_then(|path| path.canonicalize().ok()),
         ssh_keys: keys.into_iter().flatten().map(|key| key.trim().to_owned()).collect(),

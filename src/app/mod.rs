@@ -75,7 +75,6 @@ pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
         core.tasks.spawn(http::guest::serve(service.clone(), listener, core.stop.clone())?);
     }
     if let Some((grpc, listener)) = grpc.zip(grpc_listener) {
-        tracing::info!("serving Cluster Autoscaler on {}", listener.local_addr()?);
         core.tasks.spawn(crate::grpc::serve(
             service.clone(),
             listener,

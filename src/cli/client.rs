@@ -51,6 +51,9 @@ impl Connection {
         if let Some(path) = &self.ca_file {
             let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             http = http.tls_certs_only(Certificate::from_pem_bundle(&pem)?);
+        } else if url.scheme() == "http" {
+            // Otherwise a host without CA certificates could not even speak plain HTTP.
+            http = http.tls_certs_only([]);
         }
         if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             http = http.no_proxy();

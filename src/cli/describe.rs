@@ -37,6 +37,13 @@ fn describe_group(group: &GroupView, vms: &[VmView]) -> anyhow::Result<()> {
         "{ready} of {target_size} nodes are Ready.{}\n",
         if *paused { " The group is paused." } else { "" }
     ));
+    if let Some(deferred) = &group.status.deferred {
+        say(format!(
+            "A webhook's scale-down to {} takes effect {}.\n",
+            deferred.size,
+            words::relative(&deferred.at)
+        ));
+    }
     output::conditions(conditions);
     say("");
     get::vms(&vms[..vms.len().min(VMS_SHOWN)]);

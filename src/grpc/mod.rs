@@ -25,23 +25,32 @@ fn mutual_tls(folder: &Path) -> anyhow::Result<ServerTlsConfig> {
     Ok(ServerTlsConfig::new().identity(identity).client_ca_root(Certificate::from_pem(read("ca.crt")?)))
 }
 
+/// Fails on certificates that cannot be used, or on none where they are needed.
+pub fn server(address: std::net::IpAddr, certs_dir: Option<&Path>) -> anyhow::Result<Server> {
+    let Some(folder) = certs_dir else {
+        anyhow::ensure!(
+            address.is_loopback(),
+            "grpc.listen: off loopback it needs mutual TLS; run `nodeherd certs` and set grpc.certs_dir"
+        );
+        return Ok(Server::builder());
+    };
+    let server = Server::builder().tls_config(mutual_tls(folder).context("grpc.certs_dir")?);
+    server.with_context(|| {
+        format!(
+            "grpc.certs_dir: ca.crt, server.crt and server.key in {} are not a usable set",
+            folder.display()
+        )
+    })
+}
+
 pub fn serve(
     service: Arc<Service>,
     listener: TcpListener,
     certs_dir: Option<&Path>,
     stop: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
-    let mut server = Server::builder();
-    match certs_dir {
-        Some(folder) => {
-            server =
-                mutual_tls(folder).and_then(|tls| Ok(server.tls_config(tls)?)).context("grpc.certs_dir")?
-        }
-        None => anyhow::ensure!(
-            listener.local_addr()?.ip().is_loopback(),
-            "grpc.listen: off loopback it needs mutual TLS; run `nodeherd certs` and set grpc.certs_dir"
-        ),
-    }
+    let mut server = server(listener.local_addr()?.ip(), certs_dir)?;
+    tracing::info!("serving Cluster Autoscaler on {}", listener.local_addr()?);
     listener.set_nonblocking(true)?;
     let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
     let router =

@@ -39,7 +39,17 @@ fn basic_password(request: &HttpRequest) -> Option<String> {
     Some(pair.split_once(':')?.1.into())
 }
 
+/// A stranger's delivery is only logged, so that it cannot push real ones off the list.
 async fn receive(site: &Site, request: &HttpRequest, payload: Payload) -> Result<(Caller, Bytes)> {
+    let received =
+        identify(site, request, payload).await.and_then(|(caller, body)| match caller.is(Role::Scaler) {
+            true => Ok((caller, body)),
+            false => Err(Error::needs(Role::Scaler, "a webhook")),
+        });
+    received.inspect_err(|error| tracing::warn!(%error, from = ?request.peer_addr(), "refused a webhook"))
+}
+
+async fn identify(site: &Site, request: &HttpRequest, payload: Payload) -> Result<(Caller, Bytes)> {
     let header = |name| input::text_header(request, name);
     let token = input::bearer_token(request).map(String::from).or_else(|| basic_password(request));
     let (caller, body) = match (token, header("webhook-signature")?) {

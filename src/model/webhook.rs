@@ -148,13 +148,14 @@ impl Alert {
                 _ if self.ends_at.is_some_and(|end| self.starts_at <= end && end < starts_at) => {
                     duplicate("it has fired again since")
                 }
-                Some(Scale::By(_)) if same.is_none() => {
-                    ignored("its firing was never acted on, so there is nothing to take back")
-                }
+                // There is nothing to take back, but its firing must not act should it still arrive.
+                Some(Scale::By(_)) if same.is_none() => Ok((None, episode)),
                 scale => Ok((scale, episode)),
             };
         }
         let (scale, interval) = (self.scale("scale")?, self.repeat_interval()?);
+        // A resolution comes only once, so a fault in its annotation has to show now.
+        let on_resolved = self.scale("scale_resolved")?;
         let is_due = |last: &Episode| {
             interval.is_some_and(|interval| {
                 now.duration_since(last.acted_at).as_secs_f64() >= interval.as_secs_f64()
@@ -162,9 +163,7 @@ impl Alert {
         };
         match same {
             Some(last) if !is_due(last) => duplicate("this firing has already acted"),
-            _ if scale.is_none() && self.annotation("scale_resolved").is_none() => {
-                ignored("it has no annotation `scale`")
-            }
+            _ if scale.is_none() && on_resolved.is_none() => ignored("it has no annotation `scale`"),
             _ => Ok((scale, episode)),
         }
     }
@@ -182,6 +181,7 @@ mod tests {
         let mut last = None;
         for (now, status, start, end, expected) in [
             (5, Resolved, 1, 4, None),
+            (6, Firing, 1, 0, None),
             (10, Firing, 10, 0, Some(2)),
             (20, Firing, 10, 0, None),
             (30, Firing, 8, 0, None),

@@ -133,10 +133,13 @@ impl Change<'_> {
 
     pub fn check_scope(&self, group: &GroupName) -> Result<()> {
         let token = &self.request.caller.token;
-        token
-            .covers(group)
-            .then_some(())
-            .ok_or_else(|| Error::Forbidden(format!("token {} may not change this group", token.name)))
+        token.covers(group).then_some(()).ok_or_else(|| {
+            Error::Forbidden(format!(
+                "token {} may change only: {}",
+                token.name,
+                token.groups.iter().map(GroupName::as_str).collect::<Vec<_>>().join(", ")
+            ))
+        })
     }
 
     pub async fn find(&mut self, name: &GroupName) -> Result<Option<Draft>> {

@@ -14,15 +14,16 @@ impl Service {
         self.change(&Request::by(caller), Role::Scaler, async |change| {
             let mut results = Vec::new();
             for alert in alerts {
+                let group = alert["labels"]["node_group"].as_str().map(GroupName::from);
                 results.push(match serde_path_to_error::deserialize::<_, Alert>(alert) {
                     Ok(alert) => {
                         let (outcome, message) = change.take_alert(&alert).await?;
                         let name = format!("{} {}", tail(alert.name(), 100), alert.status);
-                        HookResult { alert: Some(name), group: alert.group(), outcome, message }
+                        HookResult { alert: Some(name), group, outcome, message }
                     }
                     Err(error) => {
                         let message = format!("the alert cannot be read: {}", tail(&error.to_string(), 200));
-                        HookResult { alert: None, group: None, outcome: HookOutcome::Ignored, message }
+                        HookResult { alert: None, group, outcome: HookOutcome::Ignored, message }
                     }
                 });
             }
@@ -52,9 +53,10 @@ impl Service {
                     (Some((_, hash)), Some(earlier)) if *hash == earlier => {
                         Ok((HookOutcome::Duplicate, "this id has already been delivered".into()))
                     }
-                    (_, Some(_)) => {
-                        Err(Error::invalid("Idempotency-Key", "was already used for a different request"))
-                    }
+                    (_, Some(_)) => Err(Error::invalid(
+                        "webhook-id or Idempotency-Key",
+                        "was already used for a different request",
+                    )),
                     _ => change.scale_by_hook(&group, scale, "a webhook").await,
                 };
                 if let Some((key, hash)) = id.filter(|_| scaled.is_ok()) {
@@ -103,7 +105,10 @@ impl Change<'_> {
             };
         let cause = format!("alert {} {}", tail(alert.name(), 100), alert.status);
         let done = match scale {
-            None => (HookOutcome::Unchanged, format!("it asks for nothing when {}", alert.status)),
+            None => (
+                HookOutcome::Unchanged,
+                format!("there is nothing to do or take back now that it is {}", alert.status),
+            ),
             Some(scale) => match self.scale_by_hook(&group, scale, &cause).await {
                 Err(error @ Error::NodeGroupNotFound(_)) => (HookOutcome::Ignored, error.to_string()),
                 done => done?,

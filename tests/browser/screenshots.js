@@ -1,7 +1,7 @@
 // Writes the README's picture, or with a folder as its argument, every page in light, dark and phone width.
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { Herd, launchBrowser, signIn } from "./support.js";
+import { Herd, TOKEN, launchBrowser, signIn } from "./support.js";
 
 const EMPTY = `cluster.simulated = true
 machine_types.small = { cpus = 2, memory = "4Gi", disk = "20Gi" }
@@ -42,6 +42,8 @@ try {
     await shoot("group", `${demo.url}/groups/web`);
     await shoot("vm-failed", `${demo.url}/vms/${await demo.vm("phase=Failed")}`);
     await shoot("confirm", `${demo.url}/groups/ci/delete`);
+    await fetch(`${demo.url}/hooks/scale`, { method: "POST", headers: { Authorization: `Bearer ${TOKEN}` }, body: '{"group": "ci", "size": 99}' });
+    await shoot("webhooks", `${demo.url}/webhooks`);
     await shoot("zones", `${demo.url}/zones`);
     await shoot("events", `${demo.url}/events?vm=${ready}`);
     await page.goto(`${demo.url}/groups/ci/edit`);

@@ -198,6 +198,7 @@ fn prices_are_the_same_in_old_and_new_fields() {
 #[test]
 fn only_a_client_with_our_certificate_is_served() {
     let mut herd = Herd::prepare(&format!("{SIMULATED}{GRPC}certs_dir = 'ours'\n{}", sim_zone("a", "")));
+    assert!(herd.cli("doctor", "").unwrap_err().contains("FAIL  grpc"));
     for folder in ["ours", "theirs"] {
         herd.cli(&format!("certs --dir {folder} --host 127.0.0.1"), "").unwrap();
     }

@@ -137,7 +137,7 @@ fn only_a_fresh_true_signature_changes_anything() {
         .body(format!("{body}{}", " ".repeat(1 << 20)))
         .reply()
         .problem(413, "TooLarge");
-    assert_eq!(herd.target("web"), 0);
+    assert_eq!((herd.target("web"), herd.log().matches("refused a webhook").count()), (0, 5));
     assert_eq!(outcomes(signed(&key, 0, &body)), ["applied"]);
     assert_eq!(outcomes(signed(&key, 1, &body).header("Idempotency-Key", "fresh")), ["duplicate"]);
     assert_eq!(herd.list("/events?actor=signed-webhook&limit=1")[0]["reason"], "Webhook");

@@ -56,7 +56,7 @@ pub struct Reply {
 
 pub fn client() -> reqwest::blocking::ClientBuilder {
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-    Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none())
+    Client::builder().tls_certs_only([]).no_proxy().redirect(reqwest::redirect::Policy::none())
 }
 
 impl Herd {
