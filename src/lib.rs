@@ -1,11 +1,13 @@
 //! Cloud-style Kubernetes node groups on your own hardware. `docs/architecture.md` is the map.
 
 pub mod app;
+pub mod autoscale;
 pub mod bootstrap;
 pub mod cli;
 pub mod clock;
 pub mod cluster;
 pub mod config;
+pub mod fit;
 pub mod grpc;
 pub mod http;
 pub mod model;

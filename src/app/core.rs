@@ -8,12 +8,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Mode, SHUTDOWN_GRACE, data_dir::DataDir, demo, links::Links};
 use crate::{
-    bootstrap::Bootstrap, config::Config, model::SecretHash, observed::Observed, reconcile::Reconciler,
-    service::Service, wake::Waker,
+    autoscale::Autoscaler, bootstrap::Bootstrap, config::Config, model::SecretHash, observed::Observed,
+    reconcile::Reconciler, service::Service, wake::Waker,
 };
 
 pub struct Core {
     pub service: Arc<Service>,
+    pub autoscaler: Arc<Autoscaler>,
     pub data_dir: DataDir,
     pub stop: CancellationToken,
     /// Each must end at `stop`.
@@ -52,9 +53,17 @@ impl Core {
         });
         reconciler.check_configuration().await.context("the configuration does not fit the stored VMs")?;
 
-        let service = Arc::new(Service::new(store, catalog, observed, bootstrap, waker, token));
-        let mut core = Self { service, data_dir, stop: CancellationToken::new(), tasks: JoinSet::new() };
+        let service = Arc::new(Service::new(store, catalog, observed.clone(), bootstrap, waker, token));
+        let autoscaler = Arc::new(Autoscaler::new(service.clone(), observed, reconciler.cluster.clone()));
+        let mut core = Self {
+            service,
+            autoscaler: autoscaler.clone(),
+            data_dir,
+            stop: CancellationToken::new(),
+            tasks: JoinSet::new(),
+        };
         core.spawn(reconciler.run(wakes, config.history));
+        core.spawn(autoscaler.run());
         for guests in guests {
             core.spawn(async {
                 guests.run().await;

@@ -27,7 +27,7 @@ pub(super) async fn create_groups(service: &Service) -> anyhow::Result<()> {
         ),
         (
             2,
-            json!({"name": "ci", "machineType": "large", "zones": ["rack2"], "maxSize": 8, "labels": {"role": "ci"}}),
+            json!({"name": "ci", "machineType": "large", "zones": ["rack2"], "maxSize": 8, "scaledBy": "pendingPods", "minSize": 1, "labels": {"role": "ci"}}),
         ),
         (
             1,

@@ -63,6 +63,7 @@ pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
 
     let site = Site {
         service: service.clone(),
+        autoscaler: core.autoscaler.clone(),
         is_demo: mode == Mode::Demo,
         uses_tls: tls.is_some(),
         history,

@@ -1,13 +1,10 @@
-use std::{
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
 use super::{
     client::{Client, Method, Refusal},
-    documents::{self, Document, MAX_FILE_BYTES},
+    documents::{self, Document},
     dry_run_note,
     output::{impact, say},
     wait,
@@ -55,14 +52,8 @@ impl Wanted {
 
 fn read(path: &Path) -> anyhow::Result<Vec<Wanted>> {
     let file = if path == "-" { "standard input".into() } else { path.display().to_string() };
-    let read = || {
-        let input: Box<dyn Read> =
-            if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-        let text = std::io::read_to_string(input.take(MAX_FILE_BYTES + 1))?;
-        ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
-        documents::read(&text)
-    };
-    let documents = read().context(file.clone())?;
+    let documents =
+        documents::read_text(path).and_then(|text| documents::read(&text)).context(file.clone())?;
     ensure!(!documents.is_empty(), "{file} holds no group");
     Ok(documents.into_iter().map(|document| Wanted { file: file.clone(), document }).collect())
 }

@@ -1,12 +1,12 @@
 //! Reads group definitions from YAML or JSON, and remembers where each field was written.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, io::Read, path::Path};
 
 use anyhow::{anyhow, bail, ensure};
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser};
 
-pub const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
+const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 
 /// These hold text, however much it may look like a number or a boolean.
 const TEXT_FIELDS: [&str; 9] = [
@@ -57,6 +57,15 @@ impl Source {
             .find(|pair| pair[0].text.as_deref() == Some(key))
             .map(|pair| (&pair[0], &pair[1]))
     }
+}
+
+/// `-` is standard input.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let input: Box<dyn Read> =
+        if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+    let text = std::io::read_to_string(input.take(MAX_FILE_BYTES + 1))?;
+    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
+    Ok(text)
 }
 
 /// A document is one group, a list of groups, or an object with such a list as `items`.

@@ -40,6 +40,8 @@ pub async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<()> {
         Kind::Zones => "zones",
         Kind::MachineTypes => "machine-types",
         Kind::Events => "events",
+        Kind::PendingPods => "pending-pods",
+        Kind::KeptNodes => "kept-nodes",
         Kind::Cluster => "cluster",
     };
     let filter: Vec<_> = [("group", &group), ("phase", &phase)]
@@ -75,6 +77,8 @@ pub async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<()> {
         Kind::Zones => zones(&typed(items)?),
         Kind::MachineTypes => machine_types(&typed(items)?),
         Kind::Events => output::events(&typed(items)?),
+        Kind::PendingPods => pending_pods(typed(items)?),
+        Kind::KeptNodes => kept_nodes(typed(items)?),
         Kind::Cluster => typed(items)?.iter().for_each(cluster),
     }
     Ok(())
@@ -162,4 +166,18 @@ fn cluster(cluster: &ClusterView) {
         words::counted(cluster.nodes, "Node")
     ));
     output::conditions(&cluster.conditions);
+}
+
+fn pending_pods(pods: Vec<PendingPodView>) {
+    table(
+        ["POD", "STATE", "WHY"],
+        pods.into_iter().map(|pod| [pod.name, pod.reason.to_string(), pod.message]),
+    );
+}
+
+fn kept_nodes(nodes: Vec<KeptNodeView>) {
+    let row = |node: KeptNodeView| {
+        [node.name.to_string(), words::percent(node.utilization), node.reason, node.message]
+    };
+    table(["NODE", "REQUESTED", "REASON", "WHY"], nodes.into_iter().map(row));
 }

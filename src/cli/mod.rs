@@ -4,6 +4,7 @@ mod apply;
 mod client;
 mod describe;
 mod documents;
+mod explain;
 mod get;
 mod logs;
 mod output;
@@ -22,7 +23,7 @@ use crate::http::api::views::{GroupView, VmView};
 pub enum Command {
     /// Create or update groups from YAML or JSON.
     Apply(With<apply::Arguments>),
-    /// List groups, VMs, zones, machine types or events.
+    /// List groups, VMs, zones, machine types, events, pending pods or kept nodes.
     Get(With<get::Arguments>),
     /// Show all about a group or a VM.
     Describe(With<Subject>),
@@ -32,6 +33,8 @@ pub enum Command {
     Delete(With<Delete>),
     /// Print a VM's join log.
     Logs(With<logs::Arguments>),
+    /// Say which groups a workload fits, and how many nodes it would add.
+    Explain(With<explain::Arguments>),
     /// Manage tokens, or make a sign-in link.
     Token(With<token::Arguments>),
 }
@@ -56,6 +59,9 @@ enum Kind {
     MachineTypes,
     #[value(alias = "event")]
     Events,
+    #[value(aliases = ["pending", "pods"])]
+    PendingPods,
+    KeptNodes,
     Cluster,
 }
 
@@ -114,6 +120,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         Command::Scale(With { own, connection }) => scale(&connection.open()?, own).await,
         Command::Delete(With { own, connection }) => delete(&connection.open()?, own).await,
         Command::Logs(With { own, connection }) => logs::run(&connection.open()?, own).await,
+        Command::Explain(With { own, connection }) => explain::run(&connection.open()?, own).await,
         Command::Token(With { own, connection }) => token::run(&connection.open()?, own).await,
     }
 }

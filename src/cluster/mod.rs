@@ -1,6 +1,7 @@
 //! The Kubernetes cluster, real or simulated: watches, join tokens, cordon and drain.
 
 pub mod kubernetes;
+pub mod pods;
 pub mod sim;
 
 use std::collections::HashSet;
@@ -10,7 +11,8 @@ use futures_util::stream::BoxStream;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use crate::model::*;
+use self::pods::{Budget, Pod};
+use crate::{fit, model::*};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -23,6 +25,30 @@ pub enum Change<T> {
 }
 
 pub type Changes<T> = BoxStream<'static, Result<Change<T>>>;
+
+impl<T> Change<T> {
+    pub fn map<U>(self, convert: impl Fn(T) -> U) -> Change<U> {
+        match self {
+            Self::All(all) => Change::All(all.into_iter().map(convert).collect()),
+            Self::Put(one) => Change::Put(convert(one)),
+            Self::Gone(one) => Change::Gone(convert(one)),
+        }
+    }
+}
+
+/// A change to something besides Nodes that scheduling depends on. Objects come with `namespace/name` or their name.
+#[derive(Debug, strum::EnumCount)]
+pub enum Update {
+    Pods(Change<Pod>),
+    DaemonSets(Change<(String, fit::SharedShape)>),
+    Budgets(Change<(String, Budget)>),
+    Namespaces(Change<(fit::Symbol, fit::LabelSet)>),
+    Claims(Change<(String, fit::Claim)>),
+    Volumes(Change<(String, fit::Volume)>),
+    Classes(Change<(String, fit::StorageClass)>),
+}
+
+pub type Updates = BoxStream<'static, Result<Update>>;
 
 /// Every call can be repeated, and one on something that is gone succeeds.
 #[async_trait]
@@ -37,6 +63,12 @@ pub trait Cluster: Send + Sync {
 
     /// As `watch_nodes`.
     fn watch_workloads(&self) -> Changes<Workload>;
+
+    /// Each kind starts with `All`. After an error, the stream is no longer to be believed.
+    fn watch_scheduling(&self) -> Updates;
+
+    /// Leaves a Kubernetes event on the pod.
+    async fn tell_pod(&self, pod: &Pod, reason: &str, message: &str) -> Result<()>;
 
     async fn create_token(&self, vm: &VmName, token: &JoinToken, expires_at: Timestamp) -> Result<()>;
 

@@ -10,8 +10,11 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 
-use super::{Change, Changes, Cluster, Result, SimKubelet};
-use crate::model::*;
+use super::{Change, Changes, Cluster, Result, SimKubelet, Update, Updates, pods::*};
+use crate::{
+    fit::{Resources, Shape, symbol},
+    model::*,
+};
 
 const VERSION: KubernetesVersion = KubernetesVersion { minor: 34, patch: Some(0) };
 
@@ -99,6 +102,20 @@ impl SimCluster {
     }
 }
 
+fn sample_pod(workload: Workload) -> Pod {
+    let requests = Resources::of([("pods", 1.0), ("cpu", 0.25), ("memory", Bytes::from_mib(256).0 as f64)]);
+    Pod {
+        name: workload.name.into(),
+        uid: Box::default(),
+        shape: Shape::plain("default", requests).into(),
+        state: PodState::Bound(symbol(workload.node.as_str())),
+        role: PodRole::Workload,
+        created_at: Timestamp::UNIX_EPOCH,
+        is_expendable: false,
+        eviction: Eviction::Allowed,
+    }
+}
+
 #[async_trait]
 impl Cluster for SimCluster {
     fn location(&self) -> String {
@@ -118,6 +135,28 @@ impl Cluster for SimCluster {
     fn watch_workloads(&self) -> Changes<Workload> {
         let state = &mut *self.state();
         state.workload_watchers.add(state.workloads.values().flatten().cloned().collect())
+    }
+
+    fn watch_scheduling(&self) -> Updates {
+        use Update::*;
+        fn none<T>() -> Change<T> {
+            Change::All(Vec::new())
+        }
+        let rest = [
+            DaemonSets(none()),
+            Budgets(none()),
+            Namespaces(none()),
+            Claims(none()),
+            Volumes(none()),
+            Classes(none()),
+        ];
+        let pods = self.watch_workloads().map(|change| Ok(Pods(change?.map(sample_pod))));
+        stream::iter(rest.map(Ok)).chain(pods).boxed()
+    }
+
+    // No pod here is ever pending.
+    async fn tell_pod(&self, _: &Pod, _: &str, _: &str) -> Result<()> {
+        Ok(())
     }
 
     // Simulated machines join without a token.

@@ -71,6 +71,7 @@ struct File {
     guest: Option<GuestTable>,
     grpc: Option<Grpc>,
     webhooks: WebhooksTable,
+    autoscale: Autoscale,
     policy: Policy,
     timeouts: Timeouts,
     machine_types: BTreeMap<MachineTypeName, MachineType>,
@@ -138,6 +139,7 @@ impl Config {
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
         let mut reader = Reader { folder, faults: Faults::default() };
         let config = reader.config(report::deserialize(text)?);
+        reader.check_provision(&config.catalog);
         match reader.faults.0.is_empty() {
             true => Ok(config),
             false => Err(report::locate(&reader.faults, text)),
@@ -210,8 +212,30 @@ impl Reader<'_> {
                 policy: file.policy,
                 timeouts: file.timeouts,
                 webhook_cooldown,
+                autoscale: file.autoscale,
             },
             backends,
+        }
+    }
+
+    /// Each group that could be made must be one that a caller could make.
+    fn check_provision(&mut self, catalog: &Catalog) {
+        let Some(provision) = &catalog.autoscale.provision else { return };
+        if provision.machine_types.is_empty() {
+            self.faults.add("autoscale.provision.machine_types", Required, "needs at least one entry");
+        }
+        let refusals = provision
+            .machine_types
+            .iter()
+            .filter_map(|name| Definition::read(provision.definition(name), catalog, None).err());
+        for Fault { field, kind, detail } in refusals.take(1).flat_map(|faults| faults.0) {
+            let (key, detail) = match field.split(['[', '.']).next().unwrap_or_default() {
+                "zones" | "image" => (".zones", detail),
+                "machineType" => (".machine_types", detail),
+                "maxSize" => (".max_size", detail),
+                _ => ("", format!("cannot make a group, whose `{field}` {detail}")),
+            };
+            self.faults.add(&format!("autoscale.provision{key}"), kind, detail);
         }
     }
 

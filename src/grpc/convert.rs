@@ -50,19 +50,8 @@ pub fn template(group: &Group, catalog: &Catalog) -> Option<wire::Node> {
     let definition = &group.definition;
     let machine = catalog.machine_types.get(&definition.machine_type)?;
     let name = format!("{}-template", definition.name);
-    let Marks { mut labels, taints } =
-        Marks::of(definition, &definition.machine_type, Some(machine), definition.zones.first()?);
-    let arch = machine
-        .arch
-        .map(|arch| arch.to_string())
-        .or(group.learned.as_ref().and_then(|learned| learned.arch.clone()));
-    for (key, value) in [
-        (HOSTNAME_LABEL, name.clone()),
-        ("kubernetes.io/os", "linux".into()),
-        (ARCH_LABEL, arch.unwrap_or("amd64".into())),
-    ] {
-        labels.entry(key.into()).or_insert(value);
-    }
+    let Marks { labels, taints } =
+        Marks::of_new_node(&name, definition, machine, definition.zones.first()?, group.learned.as_ref());
     let allocatable = Allocatable::expected(definition, machine, group.learned.as_ref());
     let capacity = Allocatable { pods: allocatable.pods, ..Allocatable::capacity(machine) };
     let taint =

@@ -8,6 +8,8 @@ use crate::service::{Error, Result};
 
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;
 
+/// Charts bring their CRDs along.
+pub const MAX_MANIFEST_BYTES: usize = 8 * 1024 * 1024;
 const MAX_ID_LENGTH: usize = 255;
 
 pub fn site(request: &HttpRequest) -> &Site {

@@ -20,7 +20,7 @@ use actix_web::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::service::Service;
+use crate::{autoscale::Autoscaler, service::Service};
 
 const SHUTDOWN_SECONDS: u64 = 5;
 /// Handlers only wait for SQLite, so more would only cost memory.
@@ -29,6 +29,7 @@ const WORKERS: usize = 2;
 /// What every handler shares.
 pub struct Site {
     pub service: Arc<Service>,
+    pub autoscaler: Arc<Autoscaler>,
     pub is_demo: bool,
     pub uses_tls: bool,
     pub signing_keys: Vec<signature::SigningKey>,

@@ -70,6 +70,7 @@ impl ResponseError for Error {
             Stale(_) => StatusCode::PRECONDITION_FAILED,
             TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            ClusterUnavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }

@@ -2,7 +2,13 @@
 
 use jiff::Timestamp;
 
-use crate::{clock, model::*, service::ZoneSummary};
+use crate::{
+    autoscale::{Explanation, Outcome},
+    clock,
+    fit::RefusalType,
+    model::*,
+    service::ZoneSummary,
+};
 
 /// Such as `0.04 s`, `12 s` or `3 h 5 min`.
 pub fn seconds(exact: f64) -> String {
@@ -49,6 +55,29 @@ pub fn percent_done(usual: &UsualTimes, vm: &Vm) -> u8 {
 pub fn counted(count: impl ToString, one: &str) -> String {
     let count = count.to_string();
     format!("{count} {one}{}", if count == "1" { "" } else { "s" })
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+pub fn plan(explanation: &Explanation) -> String {
+    let steps = explanation.plan.iter().map(|step| {
+        format!(
+            "{} to {}group {}",
+            counted(step.add, "node"),
+            if step.create { "the new " } else { "" },
+            step.group
+        )
+    });
+    let added = match steps.collect::<Vec<_>>().join(", ") {
+        steps if steps.is_empty() => "No node would be added.".into(),
+        steps => format!("This would add {steps}."),
+    };
+    match explanation.unplaced {
+        0 => added,
+        pods => format!("{added} {} would stay pending.", counted(pods, "pod")),
+    }
 }
 
 /// To a tenth of a gibibyte, where an exact figure would be hard to read.
@@ -177,6 +206,26 @@ impl Tone for HookOutcome {
             Self::Deferred => "busy",
             Self::Clamped | Self::Ignored => "warn",
             Self::Unchanged | Self::Duplicate => "idle",
+        }
+    }
+}
+
+impl Tone for Outcome {
+    fn tone(&self) -> &'static str {
+        match self {
+            Self::NoGroupFits => "bad",
+            Self::ScaleUpBlocked | Self::CannotTell => "warn",
+            Self::NodeOnItsWay | Self::FitsExistingNode => "busy",
+            Self::Ignored => "idle",
+        }
+    }
+}
+
+impl Tone for RefusalType {
+    fn tone(&self) -> &'static str {
+        match self {
+            Self::NotSchedulable => "bad",
+            Self::Internal => "warn",
         }
     }
 }

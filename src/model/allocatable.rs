@@ -39,9 +39,18 @@ impl Learned {
 
 /// A Kubernetes quantity such as `1900m`, `4Gi` or `1e3`.
 pub fn quantity(text: &str) -> Option<f64> {
-    let decimal =
-        [("n", 1e-9), ("u", 1e-6), ("m", 1e-3), ("k", 1e3), ("M", 1e6), ("G", 1e9), ("T", 1e12), ("P", 1e15)];
-    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi"]
+    let decimal = [
+        ("n", 1e-9),
+        ("u", 1e-6),
+        ("m", 1e-3),
+        ("k", 1e3),
+        ("M", 1e6),
+        ("G", 1e9),
+        ("T", 1e12),
+        ("P", 1e15),
+        ("E", 1e18),
+    ];
+    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
         .into_iter()
         .zip(1..)
         .map(|(suffix, power)| (suffix, 1024f64.powi(power)));

@@ -14,6 +14,7 @@ pub struct Catalog {
     pub timeouts: Timeouts,
     /// How long after a scale-up a webhook's scale-down waits.
     pub webhook_cooldown: Duration,
+    pub autoscale: super::Autoscale,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -166,6 +167,8 @@ timeouts! {
     join = 15 * 60;
     node_ready = 10 * 60;
     forced_drain = 30;
+    /// A scale-down that is still blocked by then is called off.
+    scale_down = 2 * 60;
     volume_detach = 2 * 60;
     shutdown = 60;
     backoff = 10;

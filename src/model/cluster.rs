@@ -39,7 +39,7 @@ pub struct Node {
     pub boot_id: String,
     pub labels: Labels,
     pub taints: Vec<Taint>,
-    /// Allocatable extended resources.
+    /// Allocatable extended resources and huge pages.
     pub resources: BTreeMap<String, u64>,
     pub allocatable: super::Allocatable,
     pub address: Option<std::net::IpAddr>,
@@ -117,6 +117,8 @@ pub struct ClusterState {
     pub reach: Reach,
     pub info: Option<ClusterInfo>,
     pub nodes: HashMap<VmName, Node>,
+    /// Grows with every change of `nodes`.
+    pub nodes_version: u64,
     /// By node, then by pod name.
     pub workloads: HashMap<VmName, BTreeMap<String, Workload>>,
     pub conditions: Conditions,

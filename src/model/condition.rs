@@ -96,6 +96,7 @@ pub enum WaitReason {
     PodNotEvictable,
     ScaleDownDisabled,
     KeptForDebugging,
+    SecondLook,
     Draining,
     DrainBlocked,
     ForcedDrain,

@@ -34,6 +34,8 @@ pub enum ScaledBy {
     #[default]
     Api,
     ClusterAutoscaler,
+    /// nodeherd itself, from the pods that cannot be scheduled.
+    PendingPods,
 }
 
 /// What a group's VMs look like, and the bounds on how many there are.
@@ -51,6 +53,9 @@ pub struct Definition {
     pub min_size: u32,
     #[serde(default)]
     pub scaled_by: ScaledBy,
+    /// For `pendingPods`.
+    #[serde(default)]
+    pub scale_down: ScaleDown,
     /// Extra machines while VMs are replaced. Default 1.
     #[schema(required = false)]
     pub max_surge: Portion,
@@ -90,6 +95,7 @@ impl Default for Definition {
             max_size: 0,
             min_size: 0,
             scaled_by: ScaledBy::default(),
+            scale_down: ScaleDown::default(),
             max_surge: Portion::ONE,
             max_unavailable: Portion::NONE,
             repair: Repair::default(),
@@ -134,6 +140,7 @@ impl Definition {
             let sizes = read_sizes(fields, &catalog.policy);
             let (max_surge, max_unavailable) = read_roll_limits(fields);
             let scaled_by = fields.optional("scaledBy").unwrap_or_default();
+            let scale_down = read_scale_down(fields);
             let repair = read_repair(fields);
             let mounts = read_mounts(fields, catalog, &zones);
             let labels = fields.string_map("labels", check_label);
@@ -155,6 +162,7 @@ impl Definition {
                 max_size,
                 min_size,
                 scaled_by,
+                scale_down,
                 max_surge,
                 max_unavailable,
                 repair,

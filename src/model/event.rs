@@ -14,6 +14,7 @@ pub enum Severity {
 
 /// The actor of whatever no caller asked for.
 pub const SELF_ACTOR: &str = "nodeherd";
+pub const PENDING_PODS_ACTOR: &str = "pending-pods";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Event {
@@ -22,7 +23,7 @@ pub struct Event {
     pub severity: Severity,
     pub reason: String,
     pub message: String,
-    /// `nodeherd`, `token:NAME`, `signed-webhook` or `cluster-autoscaler`.
+    /// `nodeherd`, `token:NAME`, `signed-webhook`, `cluster-autoscaler` or `pending-pods`.
     pub actor: String,
     pub group: Option<GroupName>,
     pub vm: Option<VmName>,

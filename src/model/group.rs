@@ -27,6 +27,12 @@ pub struct Group {
     pub scaled_up_at: Option<Timestamp>,
     pub deferred: Option<Deferred>,
     pub learned: Option<Learned>,
+    /// What pods take that come with each node but are no DaemonSet's.
+    #[serde(default)]
+    pub residents: Option<Learned>,
+    /// It was made for pending pods, and is deleted once it stays empty.
+    #[serde(default)]
+    pub provisioned: bool,
     pub usual_times: UsualTimes,
     pub conditions: Conditions,
 }
@@ -59,6 +65,8 @@ impl Group {
             scaled_up_at: None,
             deferred: None,
             learned: None,
+            residents: None,
+            provisioned: false,
             usual_times: UsualTimes::default(),
             conditions: Conditions::default(),
         }

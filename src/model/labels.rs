@@ -18,7 +18,17 @@ pub const GPU_LABEL: &str = "nodeherd.io/gpu";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display, strum::EnumString,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::Display,
+    strum::EnumString,
 )]
 pub enum TaintEffect {
     NoSchedule,

@@ -2,6 +2,7 @@
 
 mod access;
 mod allocatable;
+mod autoscaling;
 mod bytes;
 mod catalog;
 mod cloud_config;
@@ -31,6 +32,7 @@ mod zone;
 
 pub use access::*;
 pub use allocatable::*;
+pub use autoscaling::*;
 pub use bytes::*;
 pub use catalog::*;
 pub use cloud_config::*;

@@ -26,7 +26,7 @@ impl Vm {
         }
         let launched = self.steps.started_at(StepName::Launch).is_some();
         let stage = if launched { RemovalStage::Drain } else { RemovalStage::Done };
-        (self.holds_machine, self.stop) = (launched, None);
+        (self.holds_machine, self.stop, self.reclaim) = (launched, None, None);
         self.removal = Some(Removal { stage, mode, off_target: true });
         self.steps.end(StepState::Cancelled, now);
         self.enter(if self.joined { Phase::Draining } else { Phase::Deleting }, now);
@@ -85,6 +85,20 @@ impl Vm {
             stop.stage = stage;
             self.retry_at = None;
         }
+    }
+
+    pub fn begin_reclaim(&mut self, now: Timestamp) {
+        self.reclaim = Some(Reclaim { stage: ReclaimStage::Cordon, since: now });
+        self.cordoned_by_stop = true;
+        self.enter(Phase::Draining, now);
+    }
+
+    /// Calls a scale-down off. The node is uncordoned.
+    pub fn reprieve(&mut self, why: String, pause: std::time::Duration, now: Timestamp) {
+        (self.reclaim, self.reprieve) = (None, Some(Reprieve { until: now + pause, why }));
+        let retry_at = self.retry_at;
+        self.enter(Phase::Ready, now);
+        self.retry_at = retry_at;
     }
 
     pub fn start(&mut self, starter: Starter, now: Timestamp) {

@@ -42,6 +42,9 @@ pub struct Vm {
     pub group: GroupName,
     /// Provisional while the VM is Pending.
     pub zone: ZoneName,
+    /// The autoscaler asked for it, and in this zone.
+    #[serde(default)]
+    pub wanted_zone: Option<ZoneName>,
     pub provider_id: String,
     pub machine_type: MachineTypeName,
     pub created_at: Timestamp,
@@ -77,6 +80,11 @@ pub struct Vm {
     /// While the VM is Stopping.
     pub stop: Option<Stop>,
     pub starter: Starter,
+    #[serde(default)]
+    pub reclaim: Option<Reclaim>,
+    #[serde(default)]
+    pub reprieve: Option<Reprieve>,
+    /// By a stop or a scale-down, so that the cordon is ours to take off.
     pub cordoned_by_stop: bool,
     /// The boot that was stopped. A Node that is Ready under this id has only not been missed yet.
     pub last_boot_id: Option<String>,
@@ -125,6 +133,28 @@ impl Marks {
         let mut labels = group.labels.clone();
         labels.extend(own.into_iter().chain(gpu).map(|(key, value)| (key.to_owned(), value.to_owned())));
         Self { labels, taints: group.taints.clone() }
+    }
+
+    /// With the labels that the kubelet will add.
+    pub fn of_new_node(
+        name: &str,
+        group: &Definition,
+        machine: &MachineType,
+        zone: &ZoneName,
+        learned: Option<&Learned>,
+    ) -> Self {
+        let mut marks = Self::of(group, &group.machine_type, Some(machine), zone);
+        let arch =
+            machine.arch.map(|arch| arch.to_string()).or(learned.and_then(|learned| learned.arch.clone()));
+        let arch = arch.as_deref().unwrap_or("amd64");
+        let old_names = [("beta.kubernetes.io/os", "linux"), ("beta.kubernetes.io/arch", arch)];
+        for (key, value) in [(HOSTNAME_LABEL, name), ("kubernetes.io/os", "linux"), (ARCH_LABEL, arch)]
+            .into_iter()
+            .chain(old_names)
+        {
+            marks.labels.entry(key.into()).or_insert(value.into());
+        }
+        marks
     }
 }
 
@@ -209,6 +239,9 @@ impl Vm {
             stop: None,
             starter: Starter::Done,
             cordoned_by_stop: false,
+            wanted_zone: None,
+            reclaim: None,
+            reprieve: None,
             last_boot_id: None,
             restarts: 0,
             skips_keeping: false,
@@ -243,6 +276,9 @@ impl Vm {
     pub fn drain_mode(&self) -> Option<DrainMode> {
         match (&self.removal, &self.stop) {
             (Some(removal), _) => (removal.stage == RemovalStage::Drain).then_some(removal.mode),
+            (None, _) if self.reclaim.is_some_and(|reclaim| reclaim.stage == ReclaimStage::Drain) => {
+                Some(DrainMode::SparePinned)
+            }
             (None, stop) => stop.as_ref().filter(|stop| stop.stage == StopStage::Drain).map(|stop| stop.mode),
         }
     }

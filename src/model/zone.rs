@@ -87,6 +87,18 @@ pub struct ZoneState {
 }
 
 impl ZoneState {
+    /// A cheap copy, for whoever asks only how much room there is.
+    pub fn without_machines(&self) -> Self {
+        let Inventory { free_memory, network_fault, storage_fault, .. } = &self.inventory;
+        let inventory = Inventory {
+            free_memory: *free_memory,
+            network_fault: network_fault.clone(),
+            storage_fault: storage_fault.clone(),
+            ..Inventory::default()
+        };
+        Self { reach: self.reach.clone(), inventory, ..Self::default() }
+    }
+
     /// Tells whether the listing matters even to groups that wait for nothing.
     pub fn take_listing(
         &mut self,

@@ -53,9 +53,10 @@ impl Pass<'_> {
         let force = mode == DrainMode::Force;
         let DrainProgress { leaving, blocked, attached_volumes } = progress;
         if leaving.is_empty() && blocked.is_empty() && (attached_volumes.is_empty() || force) {
-            return match vm.is_active() {
-                true => vm.enter_stop_stage(StopStage::ShutDown),
-                false => vm.enter_stage(RemovalStage::SaveLog),
+            return match (vm.is_active(), &mut vm.reclaim) {
+                (true, Some(reclaim)) => reclaim.stage = ReclaimStage::Drained,
+                (true, None) => vm.enter_stop_stage(StopStage::ShutDown),
+                (false, _) => vm.enter_stage(RemovalStage::SaveLog),
             };
         }
         if force {

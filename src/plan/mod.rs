@@ -13,7 +13,9 @@ mod outcome;
 mod pass;
 mod placement;
 mod power;
+mod reclaim;
 mod removal;
+mod room;
 mod surplus;
 mod sweep;
 mod target;
@@ -27,6 +29,7 @@ pub use conditions::summarize;
 pub use drift::mark_drift;
 use jiff::Timestamp;
 use pass::Pass;
+pub use room::{version_to_install, zone_room};
 pub use surplus::cheapest_to_lose;
 pub use sweep::{Sweep, sweep};
 

@@ -50,6 +50,7 @@ impl<'a> Pass<'a> {
                 Phase::Stopping => self.advance_stop(vm),
                 Phase::Stopped => self.watch_stopped(vm),
                 Phase::Starting => self.advance_start(vm),
+                Phase::Draining => self.advance_reclaim(vm),
                 _ => {}
             }
         }
@@ -187,6 +188,12 @@ impl<'a> Pass<'a> {
         self.warn(vm, failure.code, &failure.message);
         if vm.is_on_its_way() {
             self.back_off(vm, &failure);
+            // The autoscaler decides anew, and may choose another group.
+            let Definition { scaled_by, min_size, .. } = self.group.definition;
+            if vm.wanted_zone.is_some() && scaled_by == ScaledBy::PendingPods && self.group.target > min_size
+            {
+                self.lower_target();
+            }
         }
         vm.fail(failure, self.now);
     }

@@ -1,10 +1,15 @@
 //! Decides which requested VMs may launch, and where.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{pass::Pass, target::launch_allowance};
+use super::{
+    World,
+    pass::Pass,
+    room::{free_address, version_to_install, zone_room},
+    target::launch_allowance,
+};
 use crate::model::*;
 
 /// Why a VM cannot launch yet.
@@ -74,7 +79,8 @@ impl<'a> Pass<'a> {
     }
 
     fn try_launch(&mut self, vm: &mut Vm, shares: &mut Shares) -> Result<(), Obstacle> {
-        let kubernetes_version = self.version_to_install()?;
+        let kubernetes_version = version_to_install(&self.group.definition, self.world.cluster.info.as_ref())
+            .or_else(|why| obstacle(WaitReason::NoBootstrapData, why))?;
         let type_name = &self.group.definition.machine_type;
         let Some(machine) = self.world.catalog.machine_types.get(type_name) else {
             return obstacle(
@@ -89,7 +95,7 @@ impl<'a> Pass<'a> {
         }
 
         // The zone is chosen before its launch slots are looked at, or a slow zone would get fewer VMs.
-        let (name, zone) = self.choose_zone(machine, shares)?;
+        let (name, zone) = self.choose_zone(vm, machine, shares)?;
         vm.assign(&self.group.definition, &name, self.world.catalog);
         let share = shares.entry(name.clone()).or_default();
         share.vms += 1;
@@ -106,7 +112,7 @@ impl<'a> Pass<'a> {
 
         share.on_their_way += 1;
         self.fleet.add(name.clone(), Phase::Launching, size);
-        vm.static_address = zone.addresses.as_ref().and_then(|pool| self.free_address(pool));
+        vm.static_address = zone.addresses.as_ref().and_then(|pool| free_address(pool, &self.fleet));
         self.fleet.static_addresses.extend(vm.static_address);
         let definition = &self.group.definition;
         let build = Build {
@@ -138,26 +144,18 @@ impl<'a> Pass<'a> {
         self.tell(vm, "Launching", format!("launching a {} in zone {}", vm.machine_type, vm.zone));
     }
 
-    fn version_to_install(&self) -> Result<KubernetesVersion, Obstacle> {
-        let Some(info) = &self.world.cluster.info else {
-            return obstacle(WaitReason::NoBootstrapData, "the cluster has not been read yet");
-        };
-        if let Err(why) = &info.join {
-            return obstacle(WaitReason::NoBootstrapData, why);
-        }
-        let version = self.group.definition.kubernetes_version.unwrap_or(info.version.without_patch());
-        if version.minor > info.version.minor {
-            let why = format!("kubernetesVersion {version} is newer than the cluster's {}", info.version);
-            return obstacle(WaitReason::NoBootstrapData, why);
-        }
-        Ok(version)
-    }
-
     /// The usable zone with the fewest of the group's VMs; the first listed on a tie.
-    fn choose_zone(&self, machine: &MachineType, shares: &Shares) -> Result<(ZoneName, &'a Zone), Obstacle> {
+    fn choose_zone(
+        &self,
+        vm: &Vm,
+        machine: &MachineType,
+        shares: &Shares,
+    ) -> Result<(ZoneName, &'a Zone), Obstacle> {
         let mut usable = Vec::new();
         let mut obstacles = Vec::new();
-        for name in &self.group.definition.zones {
+        let Definition { zones, scaled_by, .. } = &self.group.definition;
+        let wanted = vm.wanted_zone.as_ref().filter(|_| *scaled_by == ScaledBy::PendingPods);
+        for name in wanted.map_or(zones.as_slice(), std::slice::from_ref) {
             let share = shares.get(name).copied().unwrap_or_default();
             match self.check_zone(name, machine, share) {
                 Ok(zone) => usable.push((share.vms, name, zone)),
@@ -178,23 +176,9 @@ impl<'a> Pass<'a> {
     }
 
     fn check_zone(&self, name: &ZoneName, machine: &MachineType, share: Share) -> Result<&'a Zone, Obstacle> {
-        let unusable = |why: String| obstacle(WaitReason::NoZoneAvailable, why);
-        let (Some(zone), Some(state)) = (self.world.catalog.zones.get(name), self.world.zones.get(name))
-        else {
-            return unusable("is not configured".into());
-        };
-        match self.fleet.mode(name) {
-            ZoneMode::Cordoned => return unusable("is cordoned".into()),
-            ZoneMode::Draining => return unusable("is being drained".into()),
-            ZoneMode::Open => {}
-        }
-        if let Reach::Down(failure) = &state.reach {
-            return unusable(format!("is unreachable: {}", failure.message));
-        }
-        if let Some(fault) = state.inventory.network_fault.as_ref().or(state.inventory.storage_fault.as_ref())
-        {
-            return unusable(format!("is not ready: {}", fault.message));
-        }
+        let World { catalog, zones, .. } = self.world;
+        zone_room(name, machine, catalog, zones, &self.fleet)
+            .or_else(|why| obstacle(WaitReason::NoZoneAvailable, why))?;
         if let Some(backoff) = self.group.backoff.get(name) {
             let cause = format!("{}: {}", backoff.code, backoff.message);
             if backoff.until > self.now {
@@ -205,26 +189,6 @@ impl<'a> Pass<'a> {
                 return obstacle(WaitReason::BackingOff, format!("gets one VM at a time after {cause}"));
             }
         }
-        let usage = self.fleet.usage(name);
-        if let Some(limit) = zone.max_memory.filter(|limit| usage.held.memory + machine.memory > *limit) {
-            return unusable(format!(
-                "has no room for {}: VMs hold {} of its max_memory of {limit}",
-                machine.memory, usage.held.memory
-            ));
-        }
-        let free = state.inventory.free_memory.map(|free| free.saturating_sub(usage.launching.memory));
-        if free.is_some_and(|free| free < machine.memory) {
-            return unusable(format!("is full: its host has less than {} of memory free", machine.memory));
-        }
-        if zone.addresses.as_ref().is_some_and(|pool| self.free_address(pool).is_none()) {
-            return unusable("is full: every address of its range is taken".into());
-        }
-        Ok(zone)
-    }
-
-    fn free_address(&self, pool: &AddressPool) -> Option<Ipv4Addr> {
-        pool.range
-            .clone()
-            .find(|address| *address != pool.gateway && !self.fleet.static_addresses.contains(address))
+        Ok(&catalog.zones[name])
     }
 }

@@ -109,9 +109,12 @@ impl Pass<'_> {
         }
     }
 
-    /// Takes off the cordon of a stop, and tells whether that is done.
+    /// Takes off the cordon of a stop or a scale-down, and tells whether that is done.
     pub(super) fn uncordon(&mut self, vm: &mut Vm) -> bool {
-        vm.cordoned_by_stop &= self.is_busy(vm) || self.node(vm).is_some_and(|node| node.cordoned);
+        // A cordon that was just set may not show in the watch yet.
+        let is_settling = vm.retry_at.is_some_and(|at| !self.has_come(at));
+        vm.cordoned_by_stop &=
+            is_settling || self.is_busy(vm) || self.node(vm).is_some_and(|node| node.cordoned);
         if vm.cordoned_by_stop {
             self.act(vm, Action::EditNode(NodeEdit { cordon: Some(false), ..NodeEdit::default() }));
         }

@@ -89,24 +89,23 @@ impl Reconciler {
     }
 
     fn take_node_change(&self, change: Change<Node>) {
-        let changed = match change {
-            Change::All(nodes) => {
-                let nodes = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
-                self.observed.update(|view| view.cluster.nodes = nodes);
-                return self.waker.wake(Wake::All);
-            }
-            Change::Put(node) => {
-                let before =
-                    self.observed.update(|view| view.cluster.nodes.insert(node.name.clone(), node.clone()));
-                (before.as_ref() != Some(&node)).then_some(node.name)
-            }
-            Change::Gone(node) => {
-                self.observed.update(|view| view.cluster.nodes.remove(&node.name)).map(|node| node.name)
-            }
-        };
-        if let Some(group) = changed.and_then(|name| name.group_in(&self.bootstrap.installation().id)) {
-            self.waker.wake(Wake::Group(group));
-        }
+        let wake = self.observed.update(|view| {
+            let ClusterState { nodes, nodes_version, .. } = &mut view.cluster;
+            let changed = match change {
+                Change::All(all) => {
+                    *nodes = all.into_iter().map(|node| (node.name.clone(), node)).collect();
+                    None
+                }
+                Change::Put(node) if nodes.get(&node.name) == Some(&node) => return None,
+                Change::Put(node) => Some(nodes.entry(node.name.clone()).insert_entry(node).key().clone()),
+                Change::Gone(node) => Some(nodes.remove(&node.name)?.name),
+            };
+            *nodes_version += 1;
+            changed.map_or(Some(Wake::All), |name| {
+                name.group_in(&self.bootstrap.installation().id).map(Wake::Group)
+            })
+        });
+        wake.into_iter().for_each(|wake| self.waker.wake(wake));
     }
 
     fn take_workload_change(&self, change: Change<Workload>) {

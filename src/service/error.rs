@@ -56,6 +56,8 @@ pub enum Error {
     BadProviderId { id: String, why: String },
     #[error("{0}")]
     Invalid(Faults),
+    #[error("the cluster cannot be read: {0}")]
+    ClusterUnavailable(String),
     #[error("{0}")]
     Internal(String),
 }

@@ -26,7 +26,7 @@ impl Service {
             if change.tx.group(&definition.name).await?.is_some() {
                 return Err(Error::NodeGroupExists(definition.name));
             }
-            change.create(definition).await
+            change.create(Group::new(definition, change.now)).await
         })
         .await
     }
@@ -41,7 +41,8 @@ impl Service {
         self.change(request, Role::Admin, async |change| match change.find(name).await? {
             Some(draft) => Ok((change.redefine(draft, body).await?, false)),
             None => {
-                let group = change.create(self.read_definition(name, body, None)?).await?;
+                let group =
+                    change.create(Group::new(self.read_definition(name, body, None)?, change.now)).await?;
                 Ok((Edited { group, replaces: Vec::new(), removes: Vec::new() }, true))
             }
         })
@@ -104,13 +105,14 @@ impl Service {
 }
 
 impl Change<'_> {
-    async fn create(&mut self, definition: Definition) -> Result<Group> {
+    pub(super) async fn create(&mut self, group: Group) -> Result<Group> {
+        let definition = &group.definition;
         if self.request.if_generation.is_some() {
             return Err(Error::Stale(format!("there is no node group `{}` to match", definition.name)));
         }
         let message = format!("created with a target of {}", definition.min_size);
         self.record(self.event("GroupCreated", message).on_group(&definition.name));
-        self.save(&mut Draft::new(Group::new(definition, self.now))).await
+        self.save(&mut Draft::new(group)).await
     }
 
     async fn redefine(&mut self, mut draft: Draft, body: Value) -> Result<Edited> {
@@ -123,6 +125,8 @@ impl Change<'_> {
             let target = draft.group.target.clamp(definition.min_size, definition.max_size);
             draft.group.deferred.take_if(|_| definition.scaled_by != ScaledBy::Api);
             draft.group.definition = definition;
+            // Whoever edits it means to keep it.
+            draft.group.provisioned = false;
             // The edit may be the cure.
             draft.group.backoff.clear();
             self.mark_drift(&mut draft).await?;

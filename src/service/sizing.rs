@@ -80,7 +80,7 @@ fn new_target(group: &Group, vms: &[Vm], resize: Resize) -> Result<u32> {
     within_bounds(&group.definition, size)
 }
 
-fn within_bounds(definition: &Definition, size: i128) -> Result<u32> {
+pub(super) fn within_bounds(definition: &Definition, size: i128) -> Result<u32> {
     if size < i128::from(definition.min_size) {
         return Err(Error::MinSizeReached { size, min: definition.min_size });
     }
@@ -115,15 +115,18 @@ impl Change<'_> {
     fn request_missing(&mut self, draft: &mut Draft) {
         let Draft { group, vms, .. } = draft;
         for _ in count(vms, |vm| vm.is_active() || vm.holds_place)..group.target {
-            let name =
-                VmName::generate(group.name(), &self.service.bootstrap.installation().id, rand::random());
-            let mut vm = Vm::requested(name, &group.definition, self.now);
-            vm.assign(&group.definition, &group.definition.zones[0], &self.service.catalog);
-            vms.push(vm);
+            vms.push(self.request_vm(&group.definition, &group.definition.zones[0]));
         }
     }
 
-    fn note_target(&mut self, group: &mut Group, target: u32) {
+    pub(super) fn request_vm(&self, group: &Definition, zone: &ZoneName) -> Vm {
+        let name = VmName::generate(&group.name, &self.service.bootstrap.installation().id, rand::random());
+        let mut vm = Vm::requested(name, group, self.now);
+        vm.assign(group, zone, &self.service.catalog);
+        vm
+    }
+
+    pub(super) fn note_target(&mut self, group: &mut Group, target: u32) {
         if target != group.target {
             let message = format!("target changed from {} to {target}", group.target);
             self.record(self.event("Resized", message).on_group(group.name()));
@@ -134,7 +137,7 @@ impl Change<'_> {
         }
     }
 
-    fn remove(&mut self, vm: &mut Vm, why: &str) {
+    pub(super) fn remove(&mut self, vm: &mut Vm, why: &str) {
         if vm.is_active() {
             self.record(self.event("Removing", why).on_vm(vm));
         }

@@ -19,6 +19,11 @@ impl Tx {
         self.groups("", u32::MAX).await
     }
 
+    pub async fn has_group_scaled_by(&mut self, scaled_by: crate::model::ScaledBy) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM node_groups WHERE doc ->> '$.definition.scaledBy' = ?)";
+        Ok(sqlx::query_scalar(sql).bind(scaled_by.to_string()).fetch_one(&mut *self.sql).await?)
+    }
+
     /// The targets of all groups, added up by machine type.
     pub async fn targets(&mut self) -> Result<Vec<(MachineTypeName, u32)>> {
         let query = sqlx::query_as("SELECT machine_type, sum(target) FROM node_groups GROUP BY machine_type");

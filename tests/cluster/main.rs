@@ -4,6 +4,8 @@ mod alertmanager;
 mod doctor;
 mod drains;
 mod joins;
+mod pending_pods;
+mod scheduler;
 #[path = "../support/mod.rs"]
 mod support;
 mod upkeep;

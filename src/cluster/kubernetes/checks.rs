@@ -13,14 +13,21 @@ use crate::{clock, cluster::Result, model::*};
 
 const SIGNING_LIMIT: Duration = Duration::from_secs(10);
 
-/// As in `deploy/rbac.yaml`: verbs, resource, namespace and name.
-const RIGHTS: [(&[&str], &str, &str, &str); 6] = [
+/// As in `deploy/rbac.yaml`: verbs, resource with its API group, namespace and name.
+const RIGHTS: [(&[&str], &str, &str, &str); 13] = [
     (&["get", "list", "watch", "patch", "delete"], "nodes", "", ""),
     (&["list", "watch", "delete"], "pods", "", ""),
     (&["create"], "pods/eviction", "", ""),
     (&["create", "get", "delete"], "secrets", "kube-system", ""),
     (&["get"], "namespaces", "kube-system", "kube-system"),
     (&["get"], "configmaps", "kube-public", "cluster-info"),
+    (&["list", "watch"], "namespaces", "", ""),
+    (&["list", "watch"], "persistentvolumeclaims", "", ""),
+    (&["list", "watch"], "persistentvolumes", "", ""),
+    (&["list", "watch"], "storageclasses.storage.k8s.io", "", ""),
+    (&["list", "watch"], "daemonsets.apps", "", ""),
+    (&["list", "watch"], "poddisruptionbudgets.policy", "", ""),
+    (&["create"], "events", "", ""),
 ];
 
 impl Kubernetes {
@@ -29,10 +36,12 @@ impl Kubernetes {
         let mut missing = Vec::new();
         for (verbs, path, namespace, name) in RIGHTS {
             let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
+            let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
             for verb in verbs {
                 let attributes = ResourceAttributes {
                     verb: Some((*verb).into()),
                     resource: Some(resource.into()),
+                    group: Some(group.into()),
                     subresource: Some(subresource.into()),
                     namespace: Some(namespace.into()),
                     name: Some(name.into()),

@@ -3,16 +3,20 @@
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 
-use crate::model::*;
-
-const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
-const DAEMON_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
+use crate::{
+    cluster::pods::{PodRole, role},
+    model::*,
+};
 
 pub fn node(node: core::Node) -> Node {
     let is_protected = node.annotations().get(SCALE_DOWN_DISABLED).is_some_and(|value| value == "true");
     let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
     let allocatable = Allocatable::by_name(|name| quantity(&status.allocatable.as_ref()?.get(name)?.0));
-    let extended = status.allocatable.into_iter().flatten().filter(|(name, _)| name.contains('/'));
+    let extended = status
+        .allocatable
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| name.contains('/') || name.starts_with("hugepages-"));
     let mut addresses = status.addresses.iter().flatten();
     Node {
         name: node.metadata.name.unwrap_or_default().into(),
@@ -57,12 +61,7 @@ pub fn taint(taint: &core::Taint) -> Option<Taint> {
 
 /// `None` for the pods that belong to the node itself: a DaemonSet's, and mirrors of static pods.
 pub fn workload(pod: &core::Pod) -> Option<Workload> {
-    let is_daemon = pod
-        .owner_references()
-        .iter()
-        .any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true))
-        || pod.annotations().get(DAEMON_ANNOTATION).is_some_and(|value| value == "true");
-    if is_daemon || pod.annotations().contains_key(MIRROR_ANNOTATION) {
+    if role(pod) != PodRole::Workload {
         return None;
     }
     let node = pod.spec.as_ref()?.node_name.as_deref()?.into();

@@ -4,6 +4,7 @@ mod checks;
 mod convert;
 mod discovery;
 mod drain;
+mod scheduling;
 mod sim_kubelet;
 mod tokens;
 
@@ -23,7 +24,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{Change, Changes, Cluster, Result};
+use super::{Change, Changes, Cluster, Result, Updates, pods::Pod};
 use crate::model::*;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
@@ -128,6 +129,14 @@ impl Cluster for Kubernetes {
     fn watch_workloads(&self) -> Changes<Workload> {
         let bound = watcher::Config::default().fields(&format!("spec.nodeName!=,{UNFINISHED_PODS}"));
         self.watch(bound, |pod| convert::workload(&pod))
+    }
+
+    fn watch_scheduling(&self) -> Updates {
+        self.scheduling_updates()
+    }
+
+    async fn tell_pod(&self, pod: &Pod, reason: &str, message: &str) -> Result<()> {
+        self.post_event(pod, reason, message).await
     }
 
     async fn create_token(&self, vm: &VmName, token: &JoinToken, expires_at: Timestamp) -> Result<()> {

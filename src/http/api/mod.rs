@@ -1,5 +1,6 @@
 //! The REST API under `/api/v1`, and the OpenAPI document that its handlers make.
 
+mod autoscale;
 mod events;
 mod extract;
 mod groups;
@@ -29,6 +30,7 @@ fn documented_routes(config: &mut ServiceConfig) {
             .configure(vms::routes)
             .configure(upkeep::routes)
             .configure(places::routes)
+            .configure(autoscale::routes)
             .configure(events::routes)
             .configure(tokens::routes),
     );

@@ -12,7 +12,7 @@ use crate::http::problem::{self, Problem};
 #[derive(OpenApi)]
 #[openapi(
     info(title = "nodeherd", license(name = "Apache-2.0", identifier = "Apache-2.0")),
-    components(schemas(Problem))
+    components(schemas(Problem, crate::fit::Refusal))
 )]
 struct Base;
 
@@ -27,21 +27,25 @@ pub static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     let components = &mut document["components"];
     components["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
     add_definition_variants(&mut components["schemas"]);
+    add_refusal_fields(&mut components["schemas"]);
     document
 });
 
 fn complete(path: &str, is_write: bool, operation: &mut Value) {
     let is_api = path.starts_with("/api/") || path.starts_with("/hooks/");
+    let needs_cluster = operation["tags"][0] == "autoscaling";
+    let is_change = is_write && !needs_cluster;
     for (status, applies, description) in [
         ("400", is_api, "The request cannot be read"),
         ("401", is_api, "The token is missing or unknown"),
         ("403", is_api, "The token's role does not allow this"),
         ("404", path.contains('{') || path == "/hooks/scale", "There is no such thing"),
-        ("409", is_write, "The present state does not allow this; `code` says why"),
-        ("412", is_write, "`If-Match` does not match"),
+        ("409", is_change, "The present state does not allow this; `code` says why"),
+        ("412", is_change, "`If-Match` does not match"),
         ("413", is_write, "The body is too large"),
         ("422", is_write, "Fields are invalid; `errors` lists all of them"),
         ("500", true, "A fault in nodeherd or its database"),
+        ("503", needs_cluster, "The cluster cannot be read"),
     ] {
         if applies {
             let content =
@@ -71,4 +75,12 @@ fn add_definition_variants(schemas: &mut Value) {
     let patch: serde_json::Map<_, _> = fields.map(|(name, _)| (name.clone(), json!({}))).collect();
     schemas["DefinitionReplacement"] = replacement;
     schemas["DefinitionPatch"] = json!({"type": "object", "description": "A JSON merge patch of a `Definition`.", "properties": patch});
+}
+
+/// They are there only if the pod does not fit.
+fn add_refusal_fields(schemas: &mut Value) {
+    let mut verdict = json!({"type": "object", "required": ["group", "fits"], "properties": schemas["Refusal"]["properties"], "description": schemas["GroupVerdict"]["description"]});
+    verdict["properties"]["group"] = json!({"$ref": "#/components/schemas/GroupName"});
+    verdict["properties"]["fits"] = json!({"type": "boolean"});
+    schemas["GroupVerdict"] = verdict;
 }

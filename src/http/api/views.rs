@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
+    autoscale::{NodeNote, Outcome},
     model::*,
     service::{ClusterSummary, Page, ZoneSummary},
 };
@@ -40,6 +41,8 @@ pub struct GroupStatus {
     pub ready: u32,
     pub out_of_date: u32,
     pub paused: bool,
+    /// It was made for pending pods, and is deleted once it stays empty.
+    pub provisioned: bool,
     /// It has a `cloudInit` that this caller may not read.
     pub cloud_init_hidden: bool,
     /// In the reply to an edit, a resize or a roll, also to a dry run: the VMs that are to be replaced.
@@ -67,6 +70,7 @@ impl GroupView {
             ready,
             out_of_date,
             paused,
+            provisioned,
             generation,
             created_at,
             usual_times,
@@ -81,6 +85,7 @@ impl GroupView {
                 ready,
                 out_of_date,
                 paused,
+                provisioned,
                 cloud_init_hidden,
                 replaces: None,
                 removes: None,
@@ -231,4 +236,37 @@ pub struct NewToken {
 pub struct SignInLink {
     /// Append it to the service's URL. It works once, within 15 minutes.
     pub path: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = PendingPod)]
+pub struct PendingPodView {
+    /// `namespace/name`.
+    pub name: String,
+    pub reason: Outcome,
+    pub message: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = KeptNode)]
+pub struct KeptNodeView {
+    pub name: VmName,
+    pub group: GroupName,
+    /// Requests over allocatable, without DaemonSet and static pods.
+    pub utilization: f64,
+    pub reason: String,
+    pub message: String,
+}
+
+impl From<&NodeNote> for KeptNodeView {
+    fn from(NodeNote { vm, group, utilization, keep }: &NodeNote) -> Self {
+        let reason = <&str>::from(keep).into();
+        Self {
+            name: vm.clone(),
+            group: group.clone(),
+            utilization: *utilization,
+            reason,
+            message: keep.to_string(),
+        }
+    }
 }

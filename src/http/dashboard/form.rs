@@ -10,7 +10,8 @@ pub enum Kind {
     Number,
     Switch,
     MachineType,
-    ScaledBy,
+    /// Values and their labels.
+    Choice(&'static [(&'static str, &'static str)]),
     Zones,
     /// `key=value` on each line.
     Pairs,
@@ -31,7 +32,15 @@ const fn field(key: &'static str, label: &'static str, kind: Kind, help: &'stati
     Field { key, label, kind, help }
 }
 
-pub const SECTIONS: [(&str, &[Field]); 4] = [
+const SCALERS: &[(&str, &str)] = &[
+    ("api", "People and webhooks"),
+    ("pendingPods", "Pending pods"),
+    ("clusterAutoscaler", "Cluster Autoscaler"),
+];
+const REMOVALS: &[(&str, &str)] =
+    &[("underused", "Empty and underused nodes"), ("empty", "Empty nodes"), ("never", "No nodes")];
+
+pub const SECTIONS: [(&str, &[Field]); 5] = [
     (
         "Size and place",
         &[
@@ -39,13 +48,20 @@ pub const SECTIONS: [(&str, &[Field]); 4] = [
             field("machineType", "Machine type", Kind::MachineType, ""),
             field("minSize", "Minimum size", Kind::Number, "A new group starts here."),
             field("maxSize", "Maximum size", Kind::Number, ""),
-            field("scaledBy", "Scaled by", Kind::ScaledBy, "A person can always resize it."),
+            field("scaledBy", "Scaled by", Kind::Choice(SCALERS), "A person can always resize it."),
             field(
                 "zones",
                 "Zones",
                 Kind::Zones,
                 "VMs are spread evenly. Zones can be added later, but not removed.",
             ),
+        ],
+    ),
+    (
+        "When scaled by pending pods",
+        &[
+            field("scaleDown.when", "Remove", Kind::Choice(REMOVALS), ""),
+            field("scaleDown.after", "Once unneeded for", Kind::Text, "Also the pause after a scale-up."),
         ],
     ),
     (
@@ -146,7 +162,7 @@ impl Field {
             Kind::Zones => entries.all(self.key).collect(),
             Kind::Switch => (!text.is_empty()).into(),
             _ if text.trim().is_empty() => Value::Null,
-            Kind::Text | Kind::MachineType | Kind::ScaledBy => text.trim().into(),
+            Kind::Text | Kind::MachineType | Kind::Choice(_) => text.trim().into(),
             Kind::Number => text.trim().parse::<i64>().map_or(text.as_str().into(), Value::from),
             Kind::Document => text.as_str().into(),
             Kind::Pairs => lines

@@ -5,6 +5,7 @@ mod assets;
 mod charts;
 mod editor;
 mod events;
+mod explain;
 mod form;
 mod frame;
 mod group;
@@ -31,6 +32,8 @@ pub(super) fn routes(config: &mut web::ServiceConfig) {
             .service(group::show)
             .service(vm::show)
             .service(events::show)
+            .service(explain::show)
+            .service(explain::ask)
             .service(webhooks::show)
             .service(zones::show),
     );

@@ -1,0 +1,243 @@
+//! Finds the nodes that the cluster can do without, and removes those that have stayed so.
+
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
+
+use super::{
+    Decision, Keep, NodeNote,
+    keep::{Rules, must_move, utilization},
+    scene::Scene,
+    up::Demand,
+};
+use crate::{
+    cluster::pods::Pod,
+    fit::{Mover, NodeId, SharedShape},
+    model::*,
+    service::Order,
+};
+
+/// Nodes with pods go one at a time.
+const EMPTY_AT_ONCE: usize = 50;
+const REHEARSALS: u32 = 10;
+/// For a binding that was under way at the cordon to show.
+const SETTLE: Duration = Duration::from_secs(1);
+/// A node that is added this soon for a pod that was moved counts as caused by the move.
+const BLAME: Duration = Duration::from_mins(2);
+const REGRET: Duration = Duration::from_hours(6);
+
+/// What one decision tells the next. A restart forgets it, which only delays removals.
+#[derive(Default)]
+pub struct Memory {
+    unneeded_since: HashMap<VmName, Timestamp>,
+    empty_since: HashMap<GroupName, Timestamp>,
+    /// Until when each shape counts as just moved.
+    moved: HashMap<SharedShape, Timestamp>,
+    /// Until when each shape is not moved again.
+    regretted: HashMap<SharedShape, Timestamp>,
+}
+
+struct Candidate<'a> {
+    node: NodeId,
+    group: &'a Group,
+    vm: &'a Vm,
+    pods: Vec<&'a Pod>,
+    utilization: f64,
+    since: Timestamp,
+}
+
+struct Round<'a, 's> {
+    scene: &'s mut Scene<'a>,
+    memory: &'s mut Memory,
+    decision: &'s mut Decision,
+    mover: Mover,
+    takers: HashSet<NodeId>,
+    /// By group: how many of its nodes have been counted out.
+    spent: HashMap<&'a GroupName, u32>,
+    leaving: usize,
+    is_draining: bool,
+    rehearsals: u32,
+}
+
+pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory, decision: &mut Decision) {
+    let now = scene.facts.now;
+    memory.moved.retain(|_, until| *until > now);
+    memory.regretted.retain(|_, until| *until > now);
+    let blamed = demand.adding_for.iter().filter(|shape| memory.moved.contains_key(*shape));
+    memory.regretted.extend(blamed.map(|shape| (shape.clone(), now + REGRET)));
+
+    let since = std::mem::take(&mut memory.unneeded_since);
+    let (mut rules, mut candidates, mut targets) = (Rules::new(scene.facts), Vec::new(), Vec::new());
+    for (id, member) in scene.members.iter().enumerate() {
+        let Some(node) = member.node else { continue };
+        let used = utilization(node, member.pods);
+        if node.is_ready
+            && member.vm.is_none_or(|(_, vm)| vm.is_active() && vm.reclaim.is_none() && vm.replace.is_none())
+        {
+            targets.push((used, id));
+        }
+        let is_ours = |(group, vm): &(&Group, &Vm)| {
+            group.definition.scaled_by == ScaledBy::PendingPods && vm.is_active()
+        };
+        let Some((group, vm)) = member.vm.filter(is_ours) else { continue };
+        let is_awaited = demand.reserved.contains(&id) && vm.drain_mode().is_none();
+        let mut candidate =
+            Candidate { node: id, group, vm, pods: Vec::new(), utilization: used, since: now };
+        match rules.check(member, node, group, vm, used).and(if is_awaited {
+            Err(Keep::Awaited)
+        } else {
+            Ok(())
+        }) {
+            Err(keep) => conclude(&candidate, keep, decision),
+            Ok(()) => {
+                candidate.pods = member.pods.iter().map(|pod| &**pod).filter(|pod| must_move(pod)).collect();
+                candidate.since = since.get(&vm.name).copied().unwrap_or(now);
+                candidates.push(candidate);
+            }
+        }
+        vm.reprieve.iter().for_each(|reprieve| _ = decision.has_come(reprieve.until, now));
+    }
+    // The fullest nodes take the pods. The order of the candidates must last, or none would stay unneeded.
+    targets.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let rank =
+        |candidate: &Candidate| (candidate.vm.reclaim.is_none(), !candidate.pods.is_empty(), candidate.since);
+    candidates.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
+
+    let mut round = Round {
+        scene,
+        memory,
+        decision,
+        mover: Mover::new(targets.into_iter().map(|(_, node)| node).collect()),
+        takers: HashSet::default(),
+        spent: HashMap::default(),
+        leaving: 0,
+        is_draining: false,
+        rehearsals: 0,
+    };
+    for candidate in &candidates {
+        let keep = round.try_without(candidate).unwrap_or_else(|keep| keep);
+        if keep.is_unneeded() {
+            round.memory.unneeded_since.insert(candidate.vm.name.clone(), candidate.since);
+        }
+        conclude(candidate, keep, round.decision);
+    }
+    round.delete_empty_groups(demand);
+    decision.report.nodes.sort_by(|a, b| a.vm.cmp(&b.vm));
+}
+
+fn conclude(Candidate { group, vm, utilization, .. }: &Candidate, keep: Keep, decision: &mut Decision) {
+    if vm.reclaim.is_some() && !keep.is_unneeded() {
+        decision.order(group.name(), Order::CallOff { vm: vm.name.clone(), why: keep.to_string() });
+    }
+    let (vm, group) = (vm.name.clone(), group.name().clone());
+    decision.report.nodes.push(NodeNote { vm, group, utilization: *utilization, keep });
+}
+
+impl<'a> Round<'a, '_> {
+    /// An error says why the node is needed.
+    fn try_without(&mut self, candidate: &Candidate<'a>) -> Result<Keep, Keep> {
+        let Candidate { node, group, vm, ref pods, .. } = *candidate;
+        let (now, name) = (self.scene.facts.now, |index: usize| pods[index].name.clone());
+        if self.spent.get(group.name()).unwrap_or(&0) + group.definition.min_size >= group.target {
+            return Err(Keep::Minimum);
+        }
+        if self.takers.contains(&node) {
+            return Err(Keep::TakesPods);
+        }
+        if let Some(index) = pods.iter().position(|pod| self.memory.regretted.contains_key(&pod.shape)) {
+            return Err(Keep::MoveRegretted(name(index)));
+        }
+        let delay = self.delay(candidate);
+        let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
+        let simulation = &mut self.scene.packer.simulation;
+        let is_rehearsed = delay.is_none() && !pods.is_empty() && vm.drain_mode().is_none();
+        let doubt = is_rehearsed.then(|| self.mover.rehearse(simulation, node, &shapes).err()).flatten();
+        self.rehearsals += u32::from(is_rehearsed);
+        if let Some(index) = doubt {
+            return Err(if pods.len() == 1 {
+                Keep::NoRoom(name(index))
+            } else {
+                Keep::TightFit(name(index))
+            });
+        }
+        self.takers
+            .extend(self.mover.vacate(simulation, node, &shapes).map_err(|index| Keep::NoRoom(name(index)))?);
+        *self.spent.entry(group.name()).or_default() += 1;
+        if let Some(delay) = delay {
+            return Ok(delay);
+        }
+        self.leaving += 1;
+        self.is_draining |= !pods.is_empty();
+        match vm.reclaim {
+            None => {
+                let why = match pods.len() {
+                    0 => "the node is empty".into(),
+                    count => format!(
+                        "{:.0}% of the node is requested, and its pods ({count}) fit elsewhere",
+                        candidate.utilization * 100.0
+                    ),
+                };
+                self.decision.order(group.name(), Order::Cordon { vm: vm.name.clone(), why });
+            }
+            Some(Reclaim { stage: ReclaimStage::Cordoned, since })
+                if self.decision.has_come(since + SETTLE, now) =>
+            {
+                self.decision.order(group.name(), Order::Drain(vm.name.clone()));
+            }
+            Some(_) => {}
+        }
+        if vm.reclaim.is_some() {
+            self.memory.moved.extend(shapes.into_iter().map(|shape| (shape.clone(), now + BLAME)));
+        }
+        Ok(if self.scene.facts.catalog.autoscale.observe_only { Keep::Observed } else { Keep::Leaving })
+    }
+
+    /// Why the node does not go yet, should it be unneeded.
+    fn delay(&mut self, Candidate { group, vm, pods, since, .. }: &Candidate) -> Option<Keep> {
+        let (now, after) = (self.scene.facts.now, group.definition.scale_down.after);
+        let (due, cool) = (*since + after, group.scaled_up_at.map_or(now, |at| at + after));
+        let is_busy = self.leaving >= EMPTY_AT_ONCE
+            || (!pods.is_empty() && (self.is_draining || self.rehearsals >= REHEARSALS));
+        match vm.reclaim {
+            Some(_) => None,
+            None if cool > due && !self.decision.has_come(cool, now) => Some(Keep::CoolingDown(cool)),
+            None if !self.decision.has_come(due, now) => Some(Keep::Unneeded(due)),
+            None => is_busy.then(|| {
+                self.decision.has_come(now + SETTLE, now);
+                Keep::Queued
+            }),
+        }
+    }
+
+    fn delete_empty_groups(&mut self, demand: &Demand) {
+        let (facts, before) = (self.scene.facts, std::mem::take(&mut self.memory.empty_since));
+        for (group, vms) in &facts.standing.groups {
+            let is_idle =
+                group.target == 0 && vms.is_empty() && !self.decision.orders.contains_key(group.name());
+            if !(group.provisioned && is_idle) || group.deleting || group.paused {
+                continue;
+            }
+            // It would be made again at once, without what it has learned of its nodes and its failures.
+            let blank = facts.catalog.machine_types.get(&group.definition.machine_type).map(|machine| {
+                crate::fit::Resources::offered(
+                    &Allocatable::expected(&group.definition, machine, None),
+                    &machine.resources,
+                )
+            });
+            let templates = self.scene.templates.of(group, vms);
+            let would_ask = |pod: &SharedShape| {
+                blank.as_ref().is_some_and(|room| room.holds(&pod.requests))
+                    && templates.iter().any(|template| pod.accepts(&template.host))
+            };
+            if demand.unplaced.iter().any(would_ask) {
+                continue;
+            }
+            let since = before.get(group.name()).copied().unwrap_or(facts.now);
+            self.memory.empty_since.insert(group.name().clone(), since);
+            if self.decision.has_come(since + group.definition.scale_down.after, facts.now) {
+                self.decision.order(group.name(), Order::DeleteGroup);
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! What the last decision had to say of each pending pod and each node.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Keep;
+use crate::{
+    cluster::pods::Pod,
+    model::{GroupName, VmName},
+};
+
+#[derive(Debug, Default)]
+pub struct Report {
+    pub pending: Vec<PendingPods>,
+    pub nodes: Vec<NodeNote>,
+}
+
+/// Pods that have the same answer.
+#[derive(Debug)]
+pub struct PendingPods {
+    pub pods: Vec<Arc<Pod>>,
+    pub outcome: Outcome,
+    pub message: String,
+}
+
+/// Also the reason of the pod's Kubernetes event.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    utoipa::ToSchema,
+)]
+pub enum Outcome {
+    NoGroupFits,
+    /// A group fits, and is at a limit or failing.
+    ScaleUpBlocked,
+    /// It asks for something that is not simulated.
+    CannotTell,
+    NodeOnItsWay,
+    FitsExistingNode,
+    /// It is of a kind that adds no node.
+    Ignored,
+}
+
+#[derive(Debug)]
+pub struct NodeNote {
+    pub vm: VmName,
+    pub group: GroupName,
+    /// Requests over allocatable, without DaemonSet and static pods.
+    pub utilization: f64,
+    pub keep: Keep,
+}

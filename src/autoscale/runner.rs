@@ -1,0 +1,276 @@
+//! The loop: follows the cluster, decides, and hands the orders to the service.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    convert::Infallible,
+    mem::discriminant,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{FutureExt, StreamExt};
+use strum::EnumCount;
+use tokio::{
+    sync::{Mutex, Notify, watch},
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::{Decision, Explanation, Facts, Memory, Report, View, decide, explain, read_manifests};
+use crate::{
+    clock,
+    cluster::{Change, Cluster, Update},
+    model::*,
+    observed::Observed,
+    service::{Error, Order, Result, Service, Standing},
+};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+/// Between two decisions, so that a burst of pods is not decided pod by pod.
+const SHORTEST_REST: Duration = Duration::from_millis(50);
+const RESYNC: Duration = Duration::from_secs(60);
+const RECONNECT_PAUSE: Duration = Duration::from_secs(2);
+const FIRST_ANSWER_LIMIT: Duration = Duration::from_secs(20);
+/// While no pod waits, deciding takes at most one part in this many of the time.
+const IDLE_FACTOR: u32 = 10;
+const UPDATES_AT_ONCE: usize = 10_000;
+
+pub struct Autoscaler {
+    service: Arc<Service>,
+    observed: Arc<Observed>,
+    pub(super) cluster: Arc<dyn Cluster>,
+    inputs: Arc<Mutex<Inputs>>,
+    pub(super) state: watch::Sender<State>,
+    /// Someone has asked. Until then, and without a group to scale, no pod is watched.
+    wanted: Notify,
+}
+
+#[derive(Default)]
+struct Inputs {
+    view: View,
+    standing: Standing,
+    /// The store's version that `standing` is of.
+    version: Option<u64>,
+    memory: Memory,
+}
+
+#[derive(Clone)]
+pub(super) enum State {
+    Loading,
+    Down(String),
+    Live { report: Arc<Report>, is_scaling: bool },
+}
+
+impl Autoscaler {
+    pub fn new(service: Arc<Service>, observed: Arc<Observed>, cluster: Arc<dyn Cluster>) -> Self {
+        Self {
+            service,
+            observed,
+            cluster,
+            inputs: Arc::default(),
+            state: watch::Sender::new(State::Loading),
+            wanted: Notify::new(),
+        }
+    }
+
+    /// What the last decision said.
+    pub async fn report(&self) -> Result<Arc<Report>> {
+        self.wanted.notify_one();
+        let mut states = self.state.subscribe();
+        timeout(FIRST_ANSWER_LIMIT, states.wait_for(|state| !matches!(state, State::Loading))).await.ok();
+        match self.state.borrow().clone() {
+            State::Live { report, .. } => Ok(report),
+            State::Down(why) => Err(Error::ClusterUnavailable(why)),
+            State::Loading => {
+                Err(Error::ClusterUnavailable("its pods are still being read; try again".into()))
+            }
+        }
+    }
+
+    pub async fn explain(&self, manifest: &[u8], verbose: bool) -> Result<Explanation> {
+        let manifests = read_manifests(manifest)?;
+        self.report().await?;
+        self.with_facts(move |facts, _| explain(facts, manifests, verbose)).await
+    }
+
+    /// Runs `work` on fresh facts, off the threads that serve.
+    async fn with_facts<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Facts, &mut Memory) -> T + Send + 'static,
+    ) -> Result<T> {
+        let mut inputs = self.inputs.clone().lock_owned().await;
+        let version = Some(*self.service.watch_changes().borrow());
+        if inputs.version != version {
+            (inputs.standing, inputs.version) = (self.service.standing().await?, version);
+        }
+        let (service, observed) = (self.service.clone(), self.observed.clone());
+        let run = move || {
+            let Inputs { view, standing, memory, .. } = &mut *inputs;
+            let (zones, cluster) = {
+                let seen = observed.read();
+                view.take_nodes(&seen.cluster);
+                let zones = seen.zones.iter().map(|(name, zone)| (name.clone(), zone.without_machines()));
+                (zones.collect::<BTreeMap<_, _>>(), seen.cluster.info.clone())
+            };
+            let (now, catalog) = (clock::now(), service.catalog());
+            work(Facts { now, catalog, view, standing, zones: &zones, cluster: cluster.as_ref() }, memory)
+        };
+        tokio::task::spawn_blocking(run).await.map_err(|error| Error::Internal(error.to_string()))
+    }
+
+    /// Runs until dropped.
+    pub async fn run(self: Arc<Self>) -> anyhow::Result<()> {
+        tokio::select! {
+            () = self.wanted.notified() => {}
+            needed = self.until_needed() => needed?,
+        }
+        let follow = async {
+            loop {
+                let Err(why) = self.follow().await;
+                *self.inputs.lock().await = Inputs::default();
+                if !matches!(self.state.send_replace(State::Down(why.clone())), State::Down(before) if before == why)
+                {
+                    self.note_halt(&why).await;
+                }
+                sleep(RECONNECT_PAUSE).await;
+            }
+        };
+        tokio::select! {
+            never = follow => never,
+            () = self.tell_pods() => Ok(()),
+        }
+    }
+
+    async fn until_needed(&self) -> Result<()> {
+        let mut changes = self.service.watch_changes();
+        while self.service.catalog().autoscale.provision.is_none()
+            && !self.service.has_pending_pods_group().await?
+        {
+            sleep(LOOK_INTERVAL).await;
+            changes.changed().await.ok();
+        }
+        Ok(())
+    }
+
+    /// An outage of the whole cluster has its own event.
+    async fn note_halt(&self, why: &str) {
+        let is_ours_alone = self.observed.read().cluster.reach.is_up();
+        let event = Event::new(clock::now(), "AutoscalingHalted", why).warning();
+        if is_ours_alone && let Err(error) = self.service.note(&[event]).await {
+            tracing::error!(%error, "cannot record an event");
+        }
+    }
+
+    /// Decides only from full listings, and only while the cluster answers.
+    async fn follow(&self) -> std::result::Result<Infallible, String> {
+        let mut updates = self.cluster.watch_scheduling().ready_chunks(UPDATES_AT_ONCE);
+        let (mut listed, mut said) = (HashSet::new(), HashSet::new());
+        let (mut is_urgent, mut is_dirty) = (true, true);
+        let [mut look_at, mut rested_at, mut due] = [Instant::now(); 3];
+        loop {
+            let mut chunk = tokio::select! {
+                chunk = updates.next() => Some(chunk),
+                () = sleep_until(look_at) => None,
+            };
+            // All that has come is taken in first, so that no decision is made on a view that lags.
+            while let Some(arrived) = chunk {
+                let view = &mut self.inputs.lock().await.view;
+                for update in arrived.ok_or("the watch has ended")? {
+                    let update = update.map_err(|failure| failure.verdict().message)?;
+                    listed.extend(is_listing(&update).then(|| discriminant(&update)));
+                    is_urgent |= view.apply(update);
+                    is_dirty = true;
+                }
+                chunk = updates.next().now_or_never();
+            }
+            let started = Instant::now();
+            if is_urgent {
+                look_at = look_at.min(rested_at);
+            }
+            if started < look_at {
+                continue;
+            }
+            look_at = started + LOOK_INTERVAL;
+            let reach = self.observed.read().cluster.reach.clone();
+            if let Reach::Down(failure) = reach {
+                return Err(failure.message);
+            }
+            let has_work = is_dirty || started >= due || self.has_news().await;
+            if !(has_work && reach.is_up() && listed.len() == Update::COUNT) {
+                continue;
+            }
+            let decision = self.with_facts(decide).await.map_err(|error| error.to_string())?;
+            let (took, ended) = (started.elapsed(), Instant::now());
+            let wait = decision
+                .wake_at
+                .map(|at| at.duration_since(clock::now()).try_into().unwrap_or(Duration::ZERO));
+            let patience = if self.act(decision, &mut said).await { RESYNC } else { RECONNECT_PAUSE };
+            due = ended + wait.unwrap_or(patience).min(patience);
+            (rested_at, look_at) = (ended + took.max(SHORTEST_REST), look_at.max(ended + took * IDLE_FACTOR));
+            (is_urgent, is_dirty) = (false, false);
+        }
+    }
+
+    async fn has_news(&self) -> bool {
+        let inputs = self.inputs.lock().await;
+        inputs.version != Some(*self.service.watch_changes().borrow())
+            || !inputs.view.has_nodes_of(&self.observed.read().cluster)
+    }
+
+    /// Tells whether all went through. `said` holds the events that need no repeating while they stay true.
+    async fn act(&self, Decision { orders, report, .. }: Decision, said: &mut HashSet<String>) -> bool {
+        let (settings, now) = (&self.service.catalog().autoscale, clock::now());
+        let mut events = Vec::new();
+        for (group, orders) in &orders {
+            if settings.observe_only {
+                events.extend(
+                    orders.iter().filter_map(|order| would(order, now)).map(|event| event.on_group(group)),
+                );
+            } else if let Err(error) = self.service.carry_out(group, orders).await {
+                events
+                    .push(Event::new(now, "AutoscalingRefused", error.to_string()).on_group(group).warning());
+            }
+        }
+        let went_through = settings.observe_only || events.is_empty();
+        let key = |event: &Event| format!("{:?} {:?} {}", event.group, event.vm, event.message);
+        let before = std::mem::replace(said, events.iter().map(key).collect());
+        events.retain(|event| !before.contains(&key(event)));
+        if !events.is_empty()
+            && let Err(error) = self.service.note(&events).await
+        {
+            tracing::error!(%error, "cannot record an event");
+        }
+        let is_ours = |(group, _): &(Group, _)| group.definition.scaled_by == ScaledBy::PendingPods;
+        let has_work =
+            settings.provision.is_some() || self.inputs.lock().await.standing.groups.iter().any(is_ours);
+        self.state.send_replace(State::Live {
+            report: Arc::new(report),
+            is_scaling: has_work && !settings.observe_only,
+        });
+        went_through
+    }
+}
+
+fn would(order: &Order, now: jiff::Timestamp) -> Option<Event> {
+    match order {
+        Order::Add { why, .. } => Some(Event::new(now, "WouldScaleUp", why)),
+        Order::Cordon { vm, why } => {
+            Some(Event { vm: Some(vm.clone()), ..Event::new(now, "WouldScaleDown", why) })
+        }
+        Order::DeleteGroup => Some(Event::new(now, "WouldDeleteGroup", "it has stayed empty")),
+        _ => None,
+    }
+}
+
+fn is_listing(update: &Update) -> bool {
+    use {Change::All, Update::*};
+    matches!(
+        update,
+        Pods(All(_))
+            | DaemonSets(All(_))
+            | Budgets(All(_))
+            | Namespaces(All(_))
+            | Claims(All(_))
+            | Volumes(All(_))
+            | Classes(All(_))
+    )
+}

@@ -1,0 +1,154 @@
+//! The cluster as it will be once the nodes on their way have come.
+
+use std::{borrow::Cow, sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+
+use super::{
+    Facts,
+    offers::{Market, Source, Templates, is_stuck},
+    view::NodeFacts,
+};
+use crate::{
+    cluster::pods::{Pod, PodRole},
+    fit::{Host, HostTaint, NodeId, Packer, Simulation, Surroundings, Template},
+    model::*,
+};
+
+/// For this long after a node is Ready, its DaemonSet pods may be yet to come and its first taints yet to go.
+const YOUTH: Duration = Duration::from_mins(5);
+
+pub(super) struct Scene<'a> {
+    pub facts: Facts<'a>,
+    pub packer: Packer<'a>,
+    /// By offer.
+    pub sources: Vec<Source<'a>>,
+    /// By node. The packer's new nodes follow these.
+    pub members: Vec<Member<'a>>,
+    pub templates: Templates<'a>,
+}
+
+pub(super) struct Member<'a> {
+    /// `None` while it is on its way.
+    pub node: Option<&'a NodeFacts>,
+    pub vm: Option<(&'a Group, &'a Vm)>,
+    pub pods: &'a [Arc<Pod>],
+}
+
+pub(super) fn is_young(vm: &Vm, now: Timestamp) -> bool {
+    vm.phase == Phase::Ready && now < vm.phase_since + YOUTH
+}
+
+/// A controller is about to take it off a node that has just become Ready.
+fn is_passing(taint: &HostTaint) -> bool {
+    let key = taint.key.as_str();
+    matches!(
+        key.strip_prefix("node.kubernetes.io/"),
+        Some("not-ready" | "unreachable" | "network-unavailable")
+    ) || key == "node.cloudprovider.kubernetes.io/uninitialized"
+        || key.ends_with("/agent-not-ready")
+        || key.starts_with("startup-taint.cluster-autoscaler.kubernetes.io/")
+}
+
+/// Its cordon is ours, and comes off if a pod needs the node.
+pub(super) fn is_revocable(vm: &Vm) -> bool {
+    vm.cordoned_by_stop
+        && (vm.phase == Phase::Ready || vm.reclaim.is_some_and(|it| it.stage < ReclaimStage::Drain))
+}
+
+fn is_coming(vm: &Vm) -> bool {
+    vm.is_active() && (vm.is_on_its_way() || vm.phase == Phase::Starting) && !is_stuck(vm)
+}
+
+impl<'a> Scene<'a> {
+    /// Groups for which `may_grow` become offers.
+    pub fn new(facts: Facts<'a>, surroundings: &'a Surroundings, may_grow: fn(ScaledBy) -> bool) -> Self {
+        let (templates, mut market) = (Templates::new(facts), Market::new(facts));
+        let mut by_zone: HashMap<(&GroupName, &ZoneName), Template> = HashMap::default();
+        let mut owners: HashMap<&str, (&Group, &Vm)> = HashMap::default();
+        for (group, vms) in &facts.standing.groups {
+            let own = templates.of(group, vms);
+            by_zone.extend(group.definition.zones.iter().map(|zone| (group.name(), zone)).zip(own.clone()));
+            owners.extend(vms.iter().map(|vm| (vm.name.as_str(), (group, vm))));
+            if may_grow(group.definition.scaled_by) && !group.deleting {
+                market.add(Source { group: Cow::Borrowed(group), exists: true }, vms, own);
+            }
+        }
+        market.add_provisions(&templates);
+
+        let registered = facts.view.nodes.iter().map(|node| Member {
+            node: Some(node),
+            vm: owners.get(node.host.name.as_str()).copied(),
+            pods: facts.view.pods_on(&node.host.name),
+        });
+        let mut members: Vec<_> =
+            registered.filter(|member| !member.vm.is_some_and(|(_, vm)| is_coming(vm))).collect();
+        for (group, vms) in &facts.standing.groups {
+            members.extend(vms.iter().filter(|vm| is_coming(vm)).map(|vm| Member {
+                node: None,
+                vm: Some((group, vm)),
+                pods: facts.view.pods_on(&crate::fit::symbol(vm.name.as_str())),
+            }));
+        }
+        let template_of =
+            |member: &Member<'a>| member.vm.and_then(|(group, vm)| by_zone.get(&(group.name(), &vm.zone)));
+        members.retain(|member| member.node.is_some() || template_of(member).is_some());
+        // Pods take the first node that they fit, so those that are about to go come last.
+        members.sort_by_key(|member| member.vm.is_some_and(|(_, vm)| vm.reclaim.is_some()));
+
+        let mut simulation = Simulation::new(surroundings);
+        for member in &members {
+            add_member(&mut simulation, member, template_of(member), facts.now);
+        }
+        let Market { offers, sources, limits, .. } = market;
+        Self { facts, packer: Packer::new(simulation, offers, limits), sources, members, templates }
+    }
+
+    /// The group of a node that is on its way or was added.
+    pub fn group_of_new(&self, node: NodeId) -> Option<&GroupName> {
+        match self.members.get(node) {
+            Some(member) => member.vm.filter(|_| member.node.is_none()).map(|(group, _)| group.name()),
+            None => Some(self.sources[self.packer.added[node - self.members.len()].offer].group.name()),
+        }
+    }
+}
+
+fn add_member(simulation: &mut Simulation, member: &Member, template: Option<&Template>, now: Timestamp) {
+    let vm = member.vm.map(|(_, vm)| vm);
+    let is_new = member.node.is_none() || vm.is_some_and(|vm| is_young(vm, now));
+    let node = match (member.node, template) {
+        (Some(NodeFacts { host, .. }), _) => {
+            let is_cordoned = vm.map_or(host.is_cordoned, |vm| {
+                !is_revocable(vm) && (host.is_cordoned || !vm.is_active() || vm.reclaim.is_some())
+            });
+            let stays = |taint: &&HostTaint| !(is_new && is_passing(taint));
+            let is_as_seen = is_cordoned == host.is_cordoned && host.taints.iter().all(|taint| stays(&taint));
+            simulation.add_node(match is_as_seen {
+                true => host.clone(),
+                false => Arc::new(Host {
+                    is_cordoned,
+                    taints: host.taints.iter().filter(stays).cloned().collect(),
+                    ..(**host).clone()
+                }),
+            })
+        }
+        (None, Some(template)) => simulation.add_copy(template.host.clone()),
+        (None, None) => return,
+    };
+    let is_daemon = |pod: &Pod| matches!(pod.role, PodRole::Daemon | PodRole::LikeDaemon);
+    let foreseen = template.filter(|_| is_new).map(|template| &template.daemons);
+    let foreseen =
+        foreseen.filter(|daemons| member.pods.iter().filter(|pod| is_daemon(pod)).count() < daemons.len());
+    // A template's room is already net of static pods.
+    let counts = |pod: &&Arc<Pod>| match pod.role {
+        PodRole::Workload => true,
+        PodRole::Mirror => member.node.is_some(),
+        PodRole::Daemon | PodRole::LikeDaemon => foreseen.is_none(),
+    };
+    for shape in member.pods.iter().filter(counts).map(|pod| &pod.shape).chain(foreseen.into_iter().flatten())
+    {
+        let shape = simulation.shape_id(shape);
+        simulation.place(shape, node, 1);
+    }
+}

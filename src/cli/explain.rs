@@ -1,0 +1,62 @@
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use super::{
+    client::{Client, Method},
+    documents::read_text,
+    output::{self, Format, say},
+};
+use crate::{
+    autoscale::{Explanation, GroupVerdict},
+    http::words,
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A Kubernetes manifest, or - for standard input. Can be repeated.
+    #[arg(long = "file", short, required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Also show what each refusing node has.
+    #[arg(long, short)]
+    verbose: bool,
+    #[arg(long, short, value_enum, default_value = "table")]
+    output: Format,
+}
+
+pub async fn run(client: &Client, Arguments { files, verbose, output }: Arguments) -> anyhow::Result<()> {
+    let read = |path: &PathBuf| read_text(path).with_context(|| path.display().to_string());
+    let texts = files.iter().map(read).collect::<anyhow::Result<Vec<_>>>()?;
+    let manifest =
+        texts.iter().map(|text| text.trim_start_matches('\u{feff}')).collect::<Vec<_>>().join("\n---\n");
+    let request = client.request(Method::POST, &["explain"]).query(&[("verbose", verbose)]);
+    let explanation: Explanation =
+        client.send(request.header("Content-Type", "application/yaml").body(manifest)).await?;
+    if output != Format::Table {
+        return output::data(output, &[serde_json::json!(explanation)], true);
+    }
+    for workload in &explanation.workloads {
+        let pods = words::counted(workload.pods, "pod");
+        say(format!(
+            "{} {}: {pods}, {} on existing nodes",
+            workload.kind, workload.name, workload.on_existing_nodes
+        ));
+        output::table(["GROUP", "VERDICT", "WHY"], workload.groups.iter().map(row));
+        workload
+            .why_unplaced
+            .iter()
+            .for_each(|why| say(format!("{} would stay pending: {why}", workload.unplaced)));
+        say("");
+    }
+    if !explanation.skipped.is_empty() {
+        say(format!("Skipped, because they hold no pods: {}", explanation.skipped.join(", ")));
+    }
+    say(words::plan(&explanation));
+    Ok(())
+}
+
+fn row(GroupVerdict { group, refusal, .. }: &GroupVerdict) -> [String; 3] {
+    let Some(refusal) = refusal else { return [group.to_string(), "fits".into(), String::new()] };
+    let detail = refusal.debug_info.as_ref().map(|detail| format!(" ({detail})")).unwrap_or_default();
+    [group.to_string(), refusal.predicate.to_string(), format!("{}{detail}", refusal.message)]
+}

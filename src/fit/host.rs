@@ -1,0 +1,55 @@
+//! A node as the filters see it.
+
+use std::fmt;
+
+use super::{LabelSet, Resources, Symbol, symbol};
+use crate::model::{Labels, Node, Taint, TaintEffect};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Host {
+    pub name: Symbol,
+    pub labels: LabelSet,
+    /// Only those that keep pods out.
+    pub taints: Vec<HostTaint>,
+    pub is_cordoned: bool,
+    pub allocatable: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostTaint {
+    pub key: Symbol,
+    pub value: Symbol,
+    pub effect: TaintEffect,
+}
+
+impl Host {
+    pub fn new(name: &str, labels: &Labels, taints: &[Taint], allocatable: Resources) -> Self {
+        let hard = taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
+        let intern = |taint: &Taint| HostTaint {
+            key: symbol(&taint.key),
+            value: symbol(&taint.value),
+            effect: taint.effect,
+        };
+        Self {
+            name: symbol(name),
+            labels: LabelSet::of([labels]),
+            taints: hard.map(intern).collect(),
+            is_cordoned: false,
+            allocatable,
+        }
+    }
+
+    pub fn of(node: &Node) -> Self {
+        let allocatable = Resources::offered(&node.allocatable, &node.resources);
+        Self {
+            is_cordoned: node.cordoned,
+            ..Self::new(node.name.as_str(), &node.labels, &node.taints, allocatable)
+        }
+    }
+}
+
+impl fmt::Display for HostTaint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Taint { key: self.key.to_string(), value: self.value.to_string(), effect: self.effect }.fmt(f)
+    }
+}

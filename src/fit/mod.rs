@@ -1,0 +1,33 @@
+//! kube-scheduler's filters, and packing, with reasons. No I/O.
+//!
+//! Pods that the filters cannot tell apart share one interned [`Shape`], so work grows with the
+//! number of shapes and nodes rather than with the number of pods.
+
+mod filters;
+mod host;
+mod labels;
+mod offer;
+mod pack;
+mod ranking;
+mod read;
+mod refusal;
+mod relocate;
+mod resources;
+mod shape;
+mod simulation;
+mod storage;
+mod topology;
+
+pub use host::{Host, HostTaint};
+pub use labels::{LabelSet, Selector, Symbol, symbol};
+pub use offer::{LimitId, Limits, Offer, Site, Template};
+pub use pack::{Added, Batch, Packer, Placed};
+pub use read::{admit_template, daemon_shape, shape_of};
+pub use refusal::{Predicate, Refusal, RefusalType};
+pub use relocate::Mover;
+pub use resources::Resources;
+pub use shape::{Shape, SharedShape};
+pub use simulation::{NodeId, ShapeId, Simulation, Surroundings};
+pub use storage::{Claim, Storage, StorageClass, Volume};
+
+type Map<K, V> = foldhash::HashMap<K, V>;

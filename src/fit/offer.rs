@@ -1,0 +1,90 @@
+//! The nodes that could be added, and the limits on them.
+
+use std::sync::Arc;
+
+use super::{Host, NodeId, Refusal, Resources, ShapeId, SharedShape, Simulation};
+
+/// A new node with the DaemonSet pods that would land on it.
+#[derive(Clone, Debug)]
+pub struct Template {
+    pub host: Arc<Host>,
+    pub daemons: Vec<SharedShape>,
+    /// What they leave.
+    pub room: Resources,
+}
+
+impl Template {
+    pub fn new<'a>(host: Host, daemons: impl IntoIterator<Item = &'a SharedShape>) -> Self {
+        let mut template = Self { room: host.allocatable.clone(), host: Arc::new(host), daemons: Vec::new() };
+        for daemon in daemons {
+            if daemon.accepts(&template.host) && template.room.holds(&daemon.requests) {
+                template.room.add(&daemon.requests, -1);
+                template.daemons.push(daemon.clone());
+            }
+        }
+        template
+    }
+}
+
+impl Simulation<'_> {
+    pub fn add_template(&mut self, template: &Template) -> NodeId {
+        let node = self.add_copy(template.host.clone());
+        for daemon in &template.daemons {
+            let shape = self.shape_id(daemon);
+            self.place(shape, node, 1);
+        }
+        node
+    }
+
+    /// Why the pod would not go on such a node, were it added.
+    pub fn refusal_on_new(&mut self, shape: ShapeId, template: &Template, verbose: bool) -> Option<Refusal> {
+        let node = self.add_template(template);
+        let refusal = self.refusal(shape, node, verbose);
+        self.remove_last_node();
+        refusal
+    }
+}
+
+/// One kind of node, such as a group's.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub sites: Vec<Site>,
+    pub price: f64,
+    /// It does not exist yet, and is made only for a pod that fits no other.
+    pub is_last_resort: bool,
+}
+
+/// An offer in one zone.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub template: Template,
+    /// How many the offer has there. The emptiest site is tried first.
+    pub nodes: u32,
+    /// Launches there have failed lately, so every other is tried first.
+    pub is_suspect: bool,
+    /// What a node there takes of each limit.
+    pub costs: Vec<(LimitId, u64)>,
+}
+
+pub type LimitId = usize;
+
+/// What is left of each allowance, and what to say when it is used up.
+#[derive(Clone, Debug, Default)]
+pub struct Limits(Vec<(u64, String)>);
+
+impl Limits {
+    pub fn add(&mut self, left: u64, when_used_up: String) -> LimitId {
+        self.0.push((left, when_used_up));
+        self.0.len() - 1
+    }
+
+    /// Why no further node can be had at the site.
+    pub fn obstacle(&self, site: &Site) -> Option<&str> {
+        let (limit, _) = site.costs.iter().find(|(limit, cost)| self.0[*limit].0 < *cost)?;
+        Some(&self.0[*limit].1)
+    }
+
+    pub(super) fn charge(&mut self, site: &Site) {
+        site.costs.iter().for_each(|(limit, cost)| self.0[*limit].0 -= cost);
+    }
+}

@@ -1,0 +1,53 @@
+//! Which kind of node to add next: the cheapest for the pods that it would hold, then the least wasteful.
+
+use super::{Batch, Offer, Resources, Shape, Template, shape::HOSTNAME};
+
+/// How many of the next batches are imagined on the node as well.
+const LOOKAHEAD: usize = 32;
+
+pub(super) struct Ranking {
+    /// Indices of offers, best first.
+    pub offers: Vec<usize>,
+    /// It holds for as long as the first batch has this many pods left.
+    pub holds_from: u32,
+}
+
+/// The first of `waiting` is the batch that needs the node.
+pub(super) fn rank<'a>(offers: &[Offer], waiting: impl Iterator<Item = &'a Batch> + Clone) -> Ranking {
+    let (mut scored, mut holds_from) = (Vec::new(), 0);
+    let Some(first) = waiting.clone().next() else { return Ranking { offers: Vec::new(), holds_from } };
+    for (index, offer) in offers.iter().enumerate() {
+        let mut templates = offer.sites.iter().map(|site| &site.template);
+        let Some(template) = templates.find(|template| most_on(template, &template.room, &first.shape) > 0)
+        else {
+            continue;
+        };
+        holds_from = holds_from.max(most_on(template, &template.room, &first.shape));
+        let mut room = template.room.clone();
+        for batch in waiting.clone().take(if offer.is_last_resort { 1 } else { LOOKAHEAD }) {
+            let count = if offer.is_last_resort { 1 } else { batch.count };
+            room.add(&batch.shape.requests, -i64::from(most_on(template, &room, &batch.shape).min(count)));
+        }
+        let used = template.room.weight() - room.weight();
+        // Rounded, so that prices in proportion to size count as equal.
+        let price = (offer.price / used) as f32;
+        scored.push((price, template.host.allocatable.weight() / used, index));
+    }
+    scored.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    Ranking { offers: scored.into_iter().map(|(.., index)| index).collect(), holds_from }
+}
+
+/// An estimate; the filters have the last word.
+fn most_on(template: &Template, room: &Resources, pod: &Shape) -> u32 {
+    if !room.holds(&pod.requests) || !pod.accepts(&template.host) {
+        return 0;
+    }
+    let is_own_host_term = |term: &super::shape::PodTerm| {
+        term.topology_key == *HOSTNAME
+            && term.pods.labels.as_ref().is_some_and(|pods| pods.matches(&pod.labels))
+    };
+    let stands_alone = !pod.ports.is_empty() || pod.anti_affinity.iter().any(is_own_host_term);
+    let skews =
+        pod.spread.iter().filter(|spread| is_own_host_term(&spread.term)).map(|spread| spread.max_skew);
+    skews.chain(stands_alone.then_some(1)).fold(room.room_for(&pod.requests), u32::min)
+}

@@ -1,0 +1,93 @@
+//! Whether the pods of a node fit on the others.
+
+use super::{Map, NodeId, ShapeId, SharedShape, Simulation};
+
+/// Empties nodes one after another, so that no two count on the same room.
+pub struct Mover {
+    /// The nodes that may take pods, in the order in which they are tried.
+    targets: Vec<NodeId>,
+    /// Where each shape last found room.
+    cursors: Map<ShapeId, usize>,
+    /// Shapes that fit nowhere, and the one node that they were not tried on.
+    stuck: Map<ShapeId, NodeId>,
+}
+
+type Moves = Vec<(ShapeId, NodeId)>;
+
+impl Mover {
+    pub fn new(targets: Vec<NodeId>) -> Self {
+        Self { targets, cursors: Map::default(), stuck: Map::default() }
+    }
+
+    /// Takes the node out, moves `pods` and gives where they went; or changes nothing, and gives the index of
+    /// a pod that has nowhere to go.
+    pub fn vacate(
+        &mut self,
+        simulation: &mut Simulation,
+        node: NodeId,
+        pods: &[&SharedShape],
+    ) -> Result<Vec<NodeId>, usize> {
+        let moves = move_all(simulation, node, pods, true, |simulation, shape, is_first| {
+            if let Some(untried) = self.stuck.get(&shape) {
+                return simulation.fits(shape, *untried).then_some(*untried);
+            }
+            let (cursor, targets) = (self.cursors.entry(shape).or_default(), &self.targets);
+            let found =
+                (*cursor..targets.len()).chain(0..*cursor).find(|at| simulation.fits(shape, targets[*at]));
+            if found.is_none() && is_first && !simulation.minds_others(shape) && targets.contains(&node) {
+                self.stuck.insert(shape, node);
+            }
+            *cursor = found?;
+            Some(targets[*cursor])
+        })?;
+        Ok(moves.into_iter().map(|(_, node)| node).collect())
+    }
+
+    /// As [`Self::vacate`], but changes nothing, and assumes the worst of the scheduler: small pods come
+    /// first, and each takes the emptiest node.
+    pub fn rehearse(
+        &self,
+        simulation: &mut Simulation,
+        node: NodeId,
+        pods: &[&SharedShape],
+    ) -> Result<(), usize> {
+        let moves = move_all(simulation, node, pods, false, |simulation, shape, _| {
+            let emptiness =
+                |node: NodeId| simulation.free(node).weight() / simulation.host(node).allocatable.weight();
+            let fitting = self.targets.iter().copied().filter(|node| simulation.fits(shape, *node));
+            fitting.max_by(|a, b| emptiness(*a).total_cmp(&emptiness(*b)))
+        })?;
+        undo(simulation, node, moves);
+        Ok(())
+    }
+}
+
+/// `find` is also told whether the pod is the first to move.
+fn move_all(
+    simulation: &mut Simulation,
+    node: NodeId,
+    pods: &[&SharedShape],
+    largest_first: bool,
+    mut find: impl FnMut(&Simulation, ShapeId, bool) -> Option<NodeId>,
+) -> Result<Moves, usize> {
+    let sign = if largest_first { -1.0 } else { 1.0 };
+    let mut order: Vec<_> = pods.iter().map(|pod| pod.requests.weight() * sign).zip(0..).collect();
+    order.sort_by(|a, b| a.0.total_cmp(&b.0));
+    simulation.set_present(node, false);
+    let mut moves = Moves::new();
+    for (_, index) in order {
+        let shape = simulation.prepare(pods[index]);
+        let Some(target) = find(simulation, shape, moves.is_empty()) else {
+            undo(simulation, node, moves);
+            return Err(index);
+        };
+        simulation.place(shape, target, 1);
+        moves.push((shape, target));
+    }
+    Ok(moves)
+}
+
+fn undo(simulation: &mut Simulation, node: NodeId, moves: Moves) {
+    moves.into_iter().rev().for_each(|(shape, target)| simulation.unplace(shape, target, 1));
+    simulation.set_present(node, true);
+}

@@ -1,0 +1,267 @@
+//! Claims, volumes and classes, and the nodes that they tie a pod to.
+
+use k8s_openapi::api::{core::v1 as core, storage::v1 as storage};
+
+use super::{
+    Host, LabelSet, Map, Predicate, Refusal, Selector, Shape, Symbol,
+    labels::{Operator, Requirement},
+    read::node_terms,
+    shape::{NodeRules, NodeTerm},
+    symbol,
+};
+use crate::model::quantity;
+
+/// Each old label, and the one that has taken its place.
+const ZONE_LABELS: [(&str, &str); 2] = [
+    ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
+    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Storage {
+    /// By `namespace/name`.
+    pub claims: Map<String, Claim>,
+    pub volumes: Map<String, Volume>,
+    pub classes: Map<String, StorageClass>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    volume: Option<String>,
+    /// `None` takes the default class.
+    class: Option<String>,
+    selected_node: Option<Symbol>,
+    is_deleted: bool,
+    is_planned: bool,
+    terms: Terms,
+    selector: Option<Selector>,
+}
+
+/// What a claim asks for and a volume offers.
+#[derive(Clone, Debug, PartialEq)]
+struct Terms {
+    bytes: f64,
+    access_modes: Vec<String>,
+    is_block: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Volume {
+    nodes: Result<NodeRules, String>,
+    labels: LabelSet,
+    class: String,
+    terms: Terms,
+    is_free: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StorageClass {
+    waits_for_pod: bool,
+    is_default: bool,
+    /// Where it can make volumes, if it can.
+    provisions: Option<NodeRules>,
+}
+
+impl Claim {
+    pub fn of(claim: core::PersistentVolumeClaim) -> Self {
+        let spec = claim.spec.unwrap_or_default();
+        let size = spec.resources.and_then(|resources| quantity(&resources.requests?.get("storage")?.0));
+        let annotations = claim.metadata.annotations.unwrap_or_default();
+        Self {
+            volume: spec.volume_name.filter(|name| !name.is_empty()),
+            class: spec.storage_class_name,
+            selected_node: annotations.get("volume.kubernetes.io/selected-node").map(|node| symbol(node)),
+            is_deleted: claim.metadata.deletion_timestamp.is_some(),
+            is_planned: false,
+            terms: Terms::new(size, spec.access_modes, spec.volume_mode),
+            selector: spec.selector.and_then(|selector| Selector::read(&selector).ok()),
+        }
+    }
+
+    /// For a claim that does not exist yet: a class that binds at once is taken to succeed.
+    pub fn once_provisioned(self) -> Self {
+        Self { is_planned: true, ..self }
+    }
+
+    fn could_bind(&self, class: &str, volume: &Volume) -> bool {
+        let (wanted, offered) = (&self.terms, &volume.terms);
+        (volume.is_free && volume.class == class)
+            && (offered.bytes >= wanted.bytes && offered.is_block == wanted.is_block)
+            && wanted.access_modes.iter().all(|mode| offered.access_modes.contains(mode))
+            && self.selector.as_ref().is_none_or(|selector| selector.matches(&volume.labels))
+    }
+}
+
+impl Terms {
+    fn new(bytes: Option<f64>, access_modes: Option<Vec<String>>, mode: Option<String>) -> Self {
+        let is_block = mode.as_deref() == Some("Block");
+        Self { bytes: bytes.unwrap_or(0.0), access_modes: access_modes.unwrap_or_default(), is_block }
+    }
+}
+
+impl Volume {
+    pub fn of(volume: core::PersistentVolume) -> Self {
+        let spec = volume.spec.unwrap_or_default();
+        let required = spec.node_affinity.and_then(|affinity| affinity.required);
+        let size = spec.capacity.and_then(|capacity| quantity(&capacity.get("storage")?.0));
+        let any_of = required.as_ref().map(node_terms).transpose();
+        Self {
+            nodes: any_of.map(|any_of| NodeRules { any_of, ..NodeRules::default() }),
+            labels: LabelSet::of(&volume.metadata.labels),
+            class: spec.storage_class_name.unwrap_or_default(),
+            terms: Terms::new(size, spec.access_modes, spec.volume_mode),
+            is_free: spec.claim_ref.is_none() && volume.metadata.deletion_timestamp.is_none(),
+        }
+    }
+
+    /// Its zone labels as rules. A node that has no such label at all passes them.
+    fn zones(&self) -> Option<Vec<NodeRules>> {
+        let rules = |terms: Vec<Vec<Requirement>>| NodeRules {
+            any_of: Some(
+                terms.into_iter().map(|all| NodeTerm { labels: Selector(all), names: Vec::new() }).collect(),
+            ),
+            ..NodeRules::default()
+        };
+        let absent =
+            |key: &str| Requirement { key: symbol(key), operator: Operator::DoesNotExist, values: [].into() };
+        let unzoned: Vec<_> = ZONE_LABELS.iter().flat_map(|(old, new)| [absent(old), absent(new)]).collect();
+        let mut all = Vec::new();
+        for (key, successor) in ZONE_LABELS.iter().flat_map(|(old, new)| [(old, new), (new, new)]) {
+            let Some(zones) = self.labels.get(&symbol(key)) else { continue };
+            let within = |key: &str| Requirement {
+                key: symbol(key),
+                operator: Operator::In,
+                values: zones.split("__").map(symbol).collect(),
+            };
+            all.push(rules(vec![vec![within(key)], vec![absent(key), within(successor)], unzoned.clone()]));
+        }
+        (!all.is_empty()).then_some(all)
+    }
+}
+
+impl StorageClass {
+    pub fn of(class: storage::StorageClass) -> Self {
+        let term = |term: core::TopologySelectorTerm| {
+            let rules = term.match_label_expressions.into_iter().flatten();
+            let rules = rules.filter_map(|rule| Requirement::read(&rule.key, "In", Some(&rule.values)).ok());
+            NodeTerm { labels: Selector(rules.collect()), names: Vec::new() }
+        };
+        let topologies = class.allowed_topologies.filter(|terms| !terms.is_empty());
+        let any_of = topologies.map(|terms| terms.into_iter().map(term).collect());
+        let annotations = class.metadata.annotations.unwrap_or_default();
+        Self {
+            waits_for_pod: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
+            is_default: annotations
+                .get("storageclass.kubernetes.io/is-default-class")
+                .is_some_and(|is| is == "true"),
+            provisions: (class.provisioner != "kubernetes.io/no-provisioner")
+                .then_some(NodeRules { any_of, ..NodeRules::default() }),
+        }
+    }
+}
+
+/// One claim's demand on the node.
+#[derive(Clone, Debug)]
+pub(super) struct VolumeRule {
+    pub predicate: Predicate,
+    pub reason: &'static str,
+    pub message: String,
+    any_of: Vec<NodeRules>,
+}
+
+impl VolumeRule {
+    pub fn matches(&self, host: &Host) -> bool {
+        self.any_of.iter().any(|rules| rules.matches(host))
+    }
+}
+
+impl Storage {
+    fn claim(&self, pod: &Shape, name: &Symbol) -> Option<&Claim> {
+        self.claims.get(&format!("{}/{name}", pod.namespace))
+    }
+
+    /// The claims that only one pod may use at a time, with their namespace.
+    pub(super) fn exclusive_claims(&self, pod: &Shape) -> Vec<(Symbol, Symbol)> {
+        let is_exclusive =
+            |claim: &Claim| claim.terms.access_modes.iter().any(|mode| mode == "ReadWriteOncePod");
+        let names = pod.claims.iter().filter(|name| self.claim(pod, name).is_some_and(is_exclusive));
+        names.map(|name| (pod.namespace.clone(), name.clone())).collect()
+    }
+
+    /// A refusal here holds for every node.
+    pub(super) fn rules(&self, pod: &Shape) -> Result<Vec<VolumeRule>, Refusal> {
+        let mut rules = Vec::new();
+        for name in &pod.claims {
+            let Some(claim) = self.claim(pod, name).filter(|claim| !claim.is_deleted) else {
+                let reason = format!("persistentvolumeclaim \"{name}\" not found");
+                return Err(Refusal::new(
+                    Predicate::VolumeBinding,
+                    &reason,
+                    format!("there is no claim {name}"),
+                ));
+            };
+            match &claim.volume {
+                Some(volume) => self.bound_rules(name, volume, &mut rules)?,
+                None => rules.push(self.unbound_rule(name, claim)?),
+            }
+        }
+        rules.sort_by_key(|rule| rule.predicate == Predicate::VolumeZone);
+        Ok(rules)
+    }
+
+    fn bound_rules(&self, claim: &Symbol, name: &str, rules: &mut Vec<VolumeRule>) -> Result<(), Refusal> {
+        let volume = self.volumes.get(name).ok_or_else(|| {
+            let message = format!("claim {claim} is bound to volume {name}, which does not exist");
+            Refusal::new(Predicate::VolumeBinding, "pvc(s) bound to non-existent pv(s)", message)
+        })?;
+        let nodes = volume.nodes.clone().map_err(|what| Refusal::unmodelled(&what))?;
+        rules.push(VolumeRule {
+            predicate: Predicate::VolumeBinding,
+            reason: "node(s) didn't match PersistentVolume's node affinity",
+            message: format!("the volume of claim {claim} needs a node with {nodes}"),
+            any_of: vec![nodes],
+        });
+        rules.extend(volume.zones().into_iter().flatten().map(|zones| VolumeRule {
+            predicate: Predicate::VolumeZone,
+            reason: "node(s) had no available volume zone",
+            message: format!("the volume of claim {claim} is in another zone: {}", volume.labels),
+            any_of: vec![zones],
+        }));
+        Ok(())
+    }
+
+    fn unbound_rule(&self, name: &Symbol, claim: &Claim) -> Result<VolumeRule, Refusal> {
+        let class = match &claim.class {
+            Some(class) => self.classes.get_key_value(class),
+            None => self.classes.iter().filter(|(_, class)| class.is_default).min_by_key(|(name, _)| *name),
+        };
+        let Some((class_name, class)) = class.filter(|(_, class)| class.waits_for_pod || claim.is_planned)
+        else {
+            let cause = if class.is_some() {
+                "its class does not wait for a pod"
+            } else {
+                "there is no storage class for it"
+            };
+            let message = format!("claim {name} has no volume yet, and {cause}");
+            let reason = "pod has unbound immediate PersistentVolumeClaims";
+            return Err(Refusal::new(Predicate::VolumeBinding, reason, message));
+        };
+        let any_of = match &claim.selected_node {
+            Some(node) => {
+                let names = vec![Requirement::one(symbol("metadata.name"), Operator::In, node.clone())];
+                let any_of = Some(vec![NodeTerm { names, ..NodeTerm::default() }]);
+                vec![NodeRules { any_of, ..NodeRules::default() }]
+            }
+            None => {
+                let free = self.volumes.values().filter(|volume| claim.could_bind(class_name, volume));
+                free.filter_map(|volume| volume.nodes.clone().ok()).chain(class.provisions.clone()).collect()
+            }
+        };
+        Ok(VolumeRule {
+            predicate: Predicate::VolumeBinding,
+            reason: "node(s) didn't find available persistent volumes to bind",
+            message: format!("class {class_name} neither has nor can make a volume for claim {name} there"),
+            any_of,
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! Carries out the autoscaler's scale-down of a node, or calls it off.
+
+use super::{Action, pass::Pass};
+use crate::model::{ReclaimStage::*, *};
+
+impl Pass<'_> {
+    pub(super) fn advance_reclaim(&mut self, vm: &mut Vm) {
+        let Some(Reclaim { stage, since }) = vm.reclaim else { return };
+        let Definition { scaled_by, scale_down, min_size, .. } = self.group.definition;
+        let is_allowed = scaled_by == ScaledBy::PendingPods && scale_down.when != ScaleDownWhen::Never;
+        if !is_allowed || self.group.paused || self.group.target <= min_size {
+            return self.call_off(vm, "the group no longer allows it".into());
+        }
+        let limit = self.timeouts.scale_down;
+        // Pods that were evicted get their whole grace period.
+        let is_stuck = |wait: &&Wait| {
+            wait.overdue
+                || vm.call_error.is_some()
+                || !matches!(wait.reason, WaitReason::Draining | WaitReason::VolumesAttached)
+        };
+        if self.has_come(since + limit)
+            && stage != Drained
+            && let Some(wait) = vm.wait.as_ref().filter(is_stuck)
+        {
+            let cause = vm.call_error.as_ref().map_or(&wait.message, |error| &error.message);
+            return self.call_off(vm, format!("after {}: {cause}", humantime::format_duration(limit)));
+        }
+        match stage {
+            Cordon | Cordoned if !self.has_cluster(vm) => {}
+            Cordon | Cordoned => self.await_second_look(vm, stage, since + limit),
+            Drain if !self.drain(vm) => {}
+            Drain | Drained => {
+                let before = self.lower_target();
+                self.tell(
+                    vm,
+                    "ScaledDown",
+                    format!("the node is drained; target changed from {before} to {}", before - 1),
+                );
+                vm.remove(false, self.now);
+            }
+        }
+    }
+
+    fn await_second_look(&mut self, vm: &mut Vm, stage: ReclaimStage, deadline: jiff::Timestamp) {
+        self.wait_until(
+            vm,
+            WaitReason::SecondLook,
+            "cordoning the node, to look again before its drain",
+            deadline,
+        );
+        if !self.node(vm).is_some_and(|node| node.cordoned) {
+            self.act(vm, Action::EditNode(NodeEdit { cordon: Some(true), ..NodeEdit::default() }));
+        } else if stage == Cordon {
+            vm.reclaim = Some(Reclaim { stage: Cordoned, since: self.now });
+        }
+    }
+
+    fn call_off(&mut self, vm: &mut Vm, why: String) {
+        self.warn(vm, "ScaleDownCalledOff", &why);
+        vm.reprieve(why, self.group.definition.scale_down.after.max(self.timeouts.scale_down), self.now);
+        self.watch_health(vm);
+    }
+
+    /// Gives the target before.
+    pub(super) fn lower_target(&mut self) -> u32 {
+        self.group.generation += 1;
+        self.group.target -= 1;
+        self.group.target + 1
+    }
+}

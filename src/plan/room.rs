@@ -1,0 +1,69 @@
+//! Whether a zone and the cluster can take another VM. Launches and the autoscaler go by the same answer.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use crate::model::*;
+
+/// How many more such machines the zone takes, or why it takes none.
+pub fn zone_room(
+    name: &ZoneName,
+    machine: &MachineType,
+    catalog: &Catalog,
+    zones: &BTreeMap<ZoneName, ZoneState>,
+    fleet: &Fleet,
+) -> Result<u64, String> {
+    let (Some(zone), Some(state)) = (catalog.zones.get(name), zones.get(name)) else {
+        return Err("is not configured".into());
+    };
+    match fleet.mode(name) {
+        ZoneMode::Cordoned => return Err("is cordoned".into()),
+        ZoneMode::Draining => return Err("is being drained".into()),
+        ZoneMode::Open => {}
+    }
+    if let Reach::Down(failure) = &state.reach {
+        return Err(format!("is unreachable: {}", failure.message));
+    }
+    if let Some(fault) = state.inventory.network_fault.as_ref().or(state.inventory.storage_fault.as_ref()) {
+        return Err(format!("is not ready: {}", fault.message));
+    }
+    let (usage, size) = (fleet.usage(name), machine.memory);
+    let times_in = |memory: Bytes, taken: Bytes| memory.saturating_sub(taken).0 / size.0.max(1);
+    let by_limit = zone.max_memory.map(|limit| times_in(limit, usage.held.memory));
+    if let (Some(0), Some(limit)) = (by_limit, zone.max_memory) {
+        return Err(format!(
+            "has no room for {size}: VMs hold {} of its max_memory of {limit}",
+            usage.held.memory
+        ));
+    }
+    let by_host = state.inventory.free_memory.map(|free| times_in(free, usage.launching.memory));
+    if by_host == Some(0) {
+        return Err(format!("is full: its host has less than {size} of memory free"));
+    }
+    let by_addresses = zone.addresses.as_ref().map(|pool| {
+        let all = u64::from(pool.range.end().to_bits() - pool.range.start().to_bits()) + 1;
+        let taken = fleet.static_addresses.range(pool.range.clone()).count() as u64;
+        all.saturating_sub(taken + u64::from(pool.range.contains(&pool.gateway)))
+    });
+    if by_addresses == Some(0) {
+        return Err("is full: every address of its range is taken".into());
+    }
+    Ok([by_limit, by_host, by_addresses].into_iter().flatten().min().unwrap_or(u64::MAX))
+}
+
+pub(super) fn free_address(pool: &AddressPool, fleet: &Fleet) -> Option<Ipv4Addr> {
+    pool.range.clone().find(|address| *address != pool.gateway && !fleet.static_addresses.contains(address))
+}
+
+/// What the group's next VM gets, or why it could not join.
+pub fn version_to_install(
+    group: &Definition,
+    cluster: Option<&ClusterInfo>,
+) -> Result<KubernetesVersion, String> {
+    let info = cluster.ok_or("the cluster has not been read yet")?;
+    info.join.as_ref()?;
+    let version = group.kubernetes_version.unwrap_or(info.version.without_patch());
+    if version.minor > info.version.minor {
+        return Err(format!("kubernetesVersion {version} is newer than the cluster's {}", info.version));
+    }
+    Ok(version)
+}

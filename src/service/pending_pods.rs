@@ -1,0 +1,172 @@
+//! What the autoscaler for pending pods reads, and the changes that it may make.
+
+use std::collections::BTreeMap;
+
+use super::{Error, Request, Result, Service, VmFilter};
+use crate::model::*;
+
+/// The groups and their VMs, from one transaction.
+#[derive(Debug, Default)]
+pub struct Standing {
+    /// All VMs of a `pendingPods` group; of any other, those that are on their way.
+    pub groups: Vec<(Group, Vec<Vm>)>,
+    pub fleet: Fleet,
+}
+
+/// One change to one group.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Order {
+    /// So many VMs in each of these zones. With `create`, the group is made first.
+    Add {
+        zones: BTreeMap<ZoneName, u32>,
+        create: Option<Box<Definition>>,
+        why: String,
+    },
+    /// Gives up VMs that cannot launch.
+    Cancel(Vec<VmName>),
+    Cordon {
+        vm: VmName,
+        why: String,
+    },
+    Drain(VmName),
+    CallOff {
+        vm: VmName,
+        why: String,
+    },
+    NoteResidents(Learned),
+    DeleteGroup,
+}
+
+impl Request {
+    fn by_pending_pods() -> Self {
+        Self {
+            scaled_by: Some(ScaledBy::PendingPods),
+            ..Self::by(Caller::internal(PENDING_PODS_ACTOR, Role::Admin))
+        }
+    }
+}
+
+impl Service {
+    pub async fn standing(&self) -> Result<Standing> {
+        let mut tx = self.store.read().await?;
+        let mut standing = Standing { groups: Vec::new(), fleet: tx.fleet().await? };
+        let mut coming: BTreeMap<GroupName, Vec<Vm>> = BTreeMap::new();
+        for phase in [Phase::Pending, Phase::Launching, Phase::Booting, Phase::Joining, Phase::Starting] {
+            for vm in tx.vms(&VmFilter { phase: Some(phase), ..VmFilter::default() }, "", u32::MAX).await? {
+                coming.entry(vm.group.clone()).or_default().push(vm);
+            }
+        }
+        for group in tx.all_groups().await? {
+            let vms = match group.definition.scaled_by {
+                ScaledBy::PendingPods => tx.live_vms(group.name()).await?,
+                _ => coming.remove(group.name()).unwrap_or_default(),
+            };
+            standing.groups.push((group, vms));
+        }
+        Ok(standing)
+    }
+
+    pub async fn has_pending_pods_group(&self) -> Result<bool> {
+        Ok(self.store.read().await?.has_group_scaled_by(ScaledBy::PendingPods).await?)
+    }
+
+    /// An order for a VM that has since moved on is skipped.
+    pub async fn carry_out(&self, name: &GroupName, orders: &[Order]) -> Result<()> {
+        self.change(&Request::by_pending_pods(), Role::Admin, async |change| {
+            if let Some(Order::Add { create: Some(definition), .. }) = orders.first() {
+                if change.tx.group(name).await?.is_some() {
+                    return Err(Error::NodeGroupExists(name.clone()));
+                }
+                change
+                    .create(Group { provisioned: true, ..Group::new((**definition).clone(), change.now) })
+                    .await?;
+            }
+            let mut draft = change.load(name).await?;
+            draft.check_not_deleting()?;
+            for order in orders {
+                change.follow(&mut draft, order)?;
+            }
+            change.save(&mut draft).await.map(drop)
+        })
+        .await
+    }
+
+    /// Records events of the autoscaler that go with no change.
+    pub async fn note(&self, events: &[Event]) -> Result<()> {
+        self.change(&Request::by_pending_pods(), Role::Admin, async |change| {
+            events.iter().for_each(|event| change.record(event.clone().by(PENDING_PODS_ACTOR.into())));
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl super::change::Change<'_> {
+    fn follow(&mut self, draft: &mut super::change::Draft, order: &Order) -> Result<()> {
+        let (now, group) = (self.now, &mut draft.group);
+        let vm = |name: &VmName, stages: &[Option<ReclaimStage>]| {
+            let is_it =
+                |vm: &Vm| vm.name == *name && stages.contains(&vm.reclaim.map(|reclaim| reclaim.stage));
+            draft.vms.iter().position(is_it)
+        };
+        match order {
+            Order::Add { zones, why, .. } => {
+                let size = i128::from(group.target) + i128::from(zones.values().sum::<u32>());
+                let target = super::sizing::within_bounds(&group.definition, size)?;
+                self.record(self.event("ScaleUp", why).on_group(group.name()));
+                self.note_target(group, target);
+                for zone in zones.iter().flat_map(|(zone, count)| std::iter::repeat_n(zone, *count as usize))
+                {
+                    draft.vms.push(Vm {
+                        wanted_zone: Some(zone.clone()),
+                        ..self.request_vm(&group.definition, zone)
+                    });
+                }
+            }
+            Order::Cancel(names) => {
+                let mut target = group.target;
+                for vm in
+                    draft.vms.iter_mut().filter(|vm| vm.phase == Phase::Pending && names.contains(&vm.name))
+                {
+                    if target > group.definition.min_size {
+                        let why = vm.wait.as_ref().map_or(String::new(), |wait| wait.message.clone());
+                        self.remove(vm, &format!("it cannot launch: {why}"));
+                        target -= 1;
+                    }
+                    vm.wanted_zone = None;
+                }
+                self.note_target(group, target);
+            }
+            Order::Cordon { vm: name, why } => {
+                if let Some(vm) =
+                    vm(name, &[None]).map(|index| &mut draft.vms[index]).filter(|vm| vm.phase == Phase::Ready)
+                {
+                    self.record(self.event("ScaleDown", why).on_vm(vm));
+                    vm.begin_reclaim(now);
+                }
+            }
+            Order::Drain(name) => {
+                if let Some(index) = vm(name, &[Some(ReclaimStage::Cordoned)]) {
+                    draft.vms[index].reclaim = Some(Reclaim { stage: ReclaimStage::Drain, since: now });
+                }
+            }
+            Order::CallOff { vm: name, why } => {
+                let stages = [ReclaimStage::Cordon, ReclaimStage::Cordoned, ReclaimStage::Drain].map(Some);
+                if let Some(vm) = vm(name, &stages).map(|index| &mut draft.vms[index]) {
+                    self.record(self.event("ScaleDownCalledOff", why).on_vm(vm));
+                    vm.reprieve(why.clone(), group.definition.scale_down.after, now);
+                }
+            }
+            Order::NoteResidents(residents) => group.residents = Some(residents.clone()),
+            Order::DeleteGroup if group.provisioned && group.target == 0 => {
+                group.deleting = true;
+                self.record(
+                    self.event("GroupDeleting", "it was made for pending pods, and has stayed empty")
+                        .on_group(group.name()),
+                );
+            }
+            Order::DeleteGroup => {}
+        }
+        Ok(())
+    }
+}
