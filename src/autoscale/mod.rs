@@ -9,8 +9,7 @@ mod offers;
 mod report;
 mod runner;
 mod scene;
-#[cfg(test)]
-mod tests;
+
 mod up;
 mod view;
 

@@ -5,6 +5,7 @@ pub mod autoscaler;
 pub mod conformance;
 pub mod lab;
 pub mod multipass;
+pub mod scene;
 
 use std::{
     fs::{self, File},

@@ -216,7 +216,7 @@ fn counted_reasons(message: &str) -> BTreeMap<String, usize> {
 
 #[tokio::test]
 async fn fit_agrees_with_the_scheduler() {
-    client();
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
     let (cases, seed) = (setting("FIT_CASES", 400) as usize, setting("FIT_SEED", 1));
     apply_all(random::fixtures());
     until("claims to bind", || lab::kubectl("get pvc -n fit-a").matches("Bound").count() == 5);
@@ -227,6 +227,7 @@ async fn fit_agrees_with_the_scheduler() {
     let (mut bound, mut seen, mut disagreements) = (0, BTreeMap::<String, usize>::new(), Vec::new());
     for world in 0..cases.div_ceil(CASES_PER_WORLD) {
         let id = format!("fit-{seed}-{world}");
+        dice.is_calm = world % 3 == 2;
         let mut world = World::new(&client, &mut dice, &id).await;
         for case in 1..=CASES_PER_WORLD {
             // A pod that waits for its volume stays in the scheduler's cache, so it comes last.
@@ -240,13 +241,7 @@ async fn fit_agrees_with_the_scheduler() {
             let agree = match &theirs {
                 Ok(node) => ours[node].is_none(),
                 // Nodes that a pre-filter drops get no reason of their own.
-                Err(message)
-                    if is_whole
-                        || message.contains("satisfy plugin")
-                        || !message.contains(" node(s)")
-                            && !message.contains("Insufficient")
-                            && !message.contains("Too many") =>
-                {
+                Err(message) if is_whole || message.contains("satisfy plugin") => {
                     ours.values().all(Option::is_some)
                 }
                 Err(message) => {

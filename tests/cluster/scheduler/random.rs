@@ -11,19 +11,23 @@ const HOST: &str = "kubernetes.io/hostname";
 pub const CLAIMS: [&str; 7] =
     ["pinned", "zoned", "old-zoned", "two-zones", "exclusive", "unbound", "missing"];
 
-pub struct Dice(StdRng);
+pub struct Dice {
+    random: StdRng,
+    /// Pods ask for no resources and no volumes, so that more of them get as far as the last filters.
+    pub is_calm: bool,
+}
 
 impl Dice {
     pub fn new(seed: u64) -> Self {
-        Self(StdRng::seed_from_u64(seed))
+        Self { random: StdRng::seed_from_u64(seed), is_calm: false }
     }
 
     pub fn chance(&mut self, percent: u32) -> bool {
-        self.0.random_range(0..100) < percent
+        self.random.random_range(0..100) < percent
     }
 
     pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
-        items[self.0.random_range(0..items.len())].clone()
+        items[self.random.random_range(0..items.len())].clone()
     }
 
     fn maybe(&mut self, percent: u32, make: impl FnOnce(&mut Self) -> Value) -> Value {
@@ -69,7 +73,7 @@ impl Dice {
             "ephemeral-storage": self.one_of(10, &["4Gi", "6Gi"])});
         let mut resources = json!({"limits": {"example.com/card": card, "hugepages-2Mi": pages}});
         json_patch::merge(&mut resources, &json!({self.pick(&["requests", "requests", "limits"]): amounts}));
-        json!({"name": name, "image": "none", "resources": resources})
+        json!({"name": name, "image": "none", "resources": (!self.is_calm).then_some(resources)})
     }
 
     fn node_rule(&mut self) -> Value {
@@ -156,7 +160,8 @@ impl Dice {
             let by_name = |dice: &mut Self| json!([{"key": "metadata.name", "operator": dice.pick(&["In", "NotIn"]), "values": [dice.pick(nodes)]}]);
             json!({"matchExpressions": dice.several(90, Self::node_rule), "matchFields": dice.maybe(12, by_name)})
         };
-        let claim = claim.map_or_else(|| self.one_of(15, &CLAIMS), Value::from);
+        let claim =
+            claim.map_or_else(|| self.one_of(if self.is_calm { 0 } else { 20 }, &CLAIMS), Value::from);
         without_nulls(json!({
             "metadata": {"name": name, "namespace": self.pick(&[&NAMESPACES[..], &[NAMESPACES[0]; 5]].concat()),
                 "labels": {"app": self.one_of(95, &["web", "web", "db", "cache"]), "rev": self.one_of(60, &["1", "2"])}},
