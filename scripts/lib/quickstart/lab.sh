@@ -14,16 +14,20 @@ traces() {
 }
 
 run_check() {
-  kubectl create deployment hello --image lab.local/sleep:1 --replicas "$vms"
-  kubectl rollout status deployment/hello --timeout 5m
-  kubectl get pods -o wide
   [[ $(traces) ]] || die "the check for leftovers does not even see the running VMs"
-  echo "Scaling to zero."
-  api PUT /node-groups/workers/size '{"size": 0}' >/dev/null
+  echo "Deleting the Deployment, which takes the group back to zero."
+  kubectl delete deployment hello
   await_no_vms workers
   left=$(traces)
   [[ -z $left ]] || die "left behind: $left"
-  echo "Passed: a pod ran, and no VM, volume, token or Node remains."
+  echo "Passed: pending pods got their nodes and ran, and no VM, volume, token or Node remains."
+}
+
+# Each pod needs more than half of a node.
+deploy_hello() {
+  kubectl create deployment hello --image lab.local/sleep:1 --replicas "$vms" --dry-run=client -o json |
+    jq '.spec.template.spec |= (.terminationGracePeriodSeconds = 1 | .containers[0].resources.requests.cpu = "600m")' |
+    kubectl apply -f -
 }
 
 mkdir "$work"
@@ -45,12 +49,16 @@ image = "node.qcow2"
 END
 trap 'echo; echo "Removing the lab and its VMs."; exit 130' INT TERM
 start_service "$program" "$work"
-api POST /node-groups '{"name": "workers", "machineType": "small", "zones": ["lab"], "maxSize": 5}' >/dev/null
-api PUT /node-groups/workers/size "{\"size\": $vms}" >/dev/null
+idle_time=1m
+if $check; then idle_time=2s; fi
+api POST /node-groups '{"name": "workers", "machineType": "small", "zones": ["lab"], "maxSize": 5,
+  "scaledBy": "pendingPods", "scaleDown": {"after": "'$idle_time'"}}' >/dev/null
 ((port == 0)) || echo "Dashboard (this link signs you in once): $(sign_in_link)"
-echo "Starting the group 'workers'. Without KVM, a VM takes a minute or two."
+echo "The group 'workers' has no nodes, so this Deployment does not fit. Without KVM, a VM takes a minute or two."
+deploy_hello
 await_ready workers "$vms"
-kubectl get nodes
+kubectl rollout status deployment/hello --timeout 5m
+kubectl get nodes,pods -o wide
 
 if $check; then
   run_check
@@ -60,7 +68,8 @@ cat <<END
 
 In another terminal:
   scripts/lab exec kubectl get nodes
-  scripts/lab exec kubectl run hello --image lab.local/sleep:1
+  scripts/lab exec kubectl scale deployment hello --replicas $((vms + 1))   # adds a node
+  scripts/lab exec kubectl delete deployment hello               # a minute later, no VM is left
   export NODEHERD_URL=$url NODEHERD_TOKEN=\$(scripts/lab exec cat $work/data/admin-token)
   curl -X PUT -H "Authorization: Bearer \$NODEHERD_TOKEN" -d '{"size": 2}' \$NODEHERD_URL/api/v1/node-groups/workers/size
 
