@@ -12,7 +12,7 @@ use support::*;
 const ROUNDS: usize = 60;
 
 fn main() {
-    let mut herd = Herd::prepare(&format!("{}{}", lab::least_rights(), sim_zone("a", "")));
+    let mut herd = Herd::prepare(&format!("{}{}", lab::cluster(), sim_zone("a", "")));
     herd.environment.push(("RUST_LOG".into(), "nodeherd=debug".into()));
     herd.run();
     herd.create("bench", json!({"scaledBy": "pendingPods", "maxSize": ROUNDS}));

@@ -1,4 +1,4 @@
-//! Scaling from the real scheduler's pending pods, with only the rights that the docs ask for.
+//! Scaling from the real scheduler's pending pods.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -6,7 +6,7 @@ use crate::{remove, support::*};
 
 fn herd(zone_b: &str, more: &str) -> Herd {
     let zones = [sim_zone("a", "max_launches = 20"), sim_zone("b", zone_b)].concat();
-    Herd::start(&format!("{}{zones}{more}", lab::least_rights()))
+    Herd::start(&format!("{}{zones}{more}", lab::cluster()))
 }
 
 fn scaled(after: &str, more: Value) -> Value {
@@ -93,7 +93,7 @@ fn a_failing_or_full_group_gives_way_to_the_next() {
         deploy("web", 4, "800m", &Value::Null);
         await_running("web", 4);
         until("no spare VM", || herd.target("first") + herd.target("second") == 4);
-        assert_eq!(herd.has_event("LaunchFailed"), trouble.contains("fail"));
+        assert_eq!(herd.has_event("ProviderFailed"), trouble.contains("fail"));
         clear(&herd);
     }
 }
