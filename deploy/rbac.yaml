@@ -15,7 +15,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: nodeherd}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, create, patch, delete]}
   # Pods are deleted only in a forced drain.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}

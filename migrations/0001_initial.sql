@@ -34,15 +34,18 @@ CREATE TABLE vms (
     static_address TEXT UNIQUE,
     trouble TEXT,
     out_of_date INTEGER NOT NULL,
+    is_spare INTEGER NOT NULL,
+    waits_for TEXT,
     doc TEXT NOT NULL
 ) STRICT;
 CREATE INDEX live_vms_by_group ON vms (group_name, name) WHERE phase != 'Deleted';
-CREATE INDEX live_vms_by_place ON vms (group_name, zone, phase, name, out_of_date, provider_id)
+CREATE INDEX live_vms_by_place ON vms (group_name, zone, phase, name, out_of_date, is_spare, provider_id)
     WHERE phase != 'Deleted';
 CREATE INDEX troubled_vms ON vms (group_name, trouble, phase_since, phase, name) WHERE trouble IS NOT NULL;
 CREATE INDEX vms_by_phase ON vms (phase, name);
 CREATE INDEX vms_by_provider_id ON vms (provider_id);
-CREATE INDEX held_machines ON vms (zone, phase, cpus, memory, name) WHERE holds_machine = 1;
+CREATE INDEX held_machines ON vms (zone, phase, is_spare, cpus, memory, name) WHERE holds_machine = 1;
+CREATE INDEX pending_vms ON vms (zone, waits_for) WHERE phase = 'Pending';
 
 CREATE TABLE vm_logs (
     vm TEXT PRIMARY KEY REFERENCES vms (name) ON DELETE CASCADE,

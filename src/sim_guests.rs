@@ -32,6 +32,7 @@ enum Chore {
     /// With the boot id.
     Report(VmName, Verdict, String),
     RenewLease(VmName),
+    Quiesce(VmName),
 }
 
 /// The Node that the machine registers.
@@ -49,6 +50,7 @@ pub fn node_of(machine: &SimMachine) -> Node {
         ready: readiness(Some(machine)),
         cordoned: false,
         is_protected: false,
+        quiesced: None,
         boot_id: machine.started_at.to_string(),
         labels,
         taints: machine.registration.taints.clone(),
@@ -126,7 +128,14 @@ impl SimGuests {
             if let Some(node) = cluster.nodes.get(name) {
                 let booted = machine.filter(|machine| is_up(machine));
                 let boot_id = booted.map_or(node.boot_id.clone(), |machine| machine.started_at.to_string());
-                if node.ready.status != ready.status || node.boot_id != boot_id {
+                let is_parking =
+                    node.taints.iter().any(|taint| taint.key == WARM_TAINT && taint.value == PARKING);
+                if is_parking && node.quiesced.is_none() && booted.is_some() {
+                    chores.push(Chore::Quiesce(name.clone()));
+                }
+                // A Node that was made for a resumed machine gets its first status with the registration.
+                if !node.boot_id.is_empty() && (node.ready.status != ready.status || node.boot_id != boot_id)
+                {
                     chores.push(Chore::Report(name.clone(), ready, boot_id));
                 }
             }
@@ -148,6 +157,7 @@ impl SimGuests {
                 Chore::Report(name, ready, boot_id) => {
                     self.kubelet.report_ready(&name, &ready, &boot_id).await
                 }
+                Chore::Quiesce(name) => self.kubelet.report_quiesced(&name).await,
                 Chore::RenewLease(name) => self.kubelet.renew_lease(&name).await,
             }
         };

@@ -23,7 +23,7 @@ pub(super) async fn create_groups(service: &Service) -> anyhow::Result<()> {
     for (size, definition) in [
         (
             4,
-            json!({"name": "web", "machineType": "small", "zones": ["rack1", "rack2"], "minSize": 2, "maxSize": 20}),
+            json!({"name": "web", "machineType": "small", "zones": ["rack1", "rack2"], "minSize": 2, "maxSize": 20, "warmPool": 2}),
         ),
         (
             2,

@@ -143,7 +143,7 @@ async fn check_zone(report: &mut Report, catalog: &Catalog, name: &ZoneName, bac
     let unopened = |error| report.fail(&what, format!("{error:#}"), "Correct the zone's table.");
     let opened =
         open_provider(name, backend, &InstallationId::generate(rand::random())).map_err(unopened).ok()?;
-    let provider = Limited::new(opened.provider, &catalog.timeouts, 1);
+    let provider = Limited::new(opened.provider, &catalog.timeouts, zone);
     let inventory = report.take(&what, provider.list().await)?;
     report.pass(&what, opened.location);
     for (part, fault) in [("network", inventory.network_fault), ("storage", inventory.storage_fault)] {

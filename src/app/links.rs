@@ -33,7 +33,7 @@ impl Links {
         for (name, backend) in backends {
             let Opened { provider, location, sim } = open_provider(&name, backend, installation)?;
             sims.extend(sim);
-            let limited = Limited::new(provider, &catalog.timeouts, catalog.zones[&name].max_launches);
+            let limited = Limited::new(provider, &catalog.timeouts, &catalog.zones[&name]);
             zones.insert(name, ZoneLink::new(Box::new(limited), location));
         }
         Ok(match source {

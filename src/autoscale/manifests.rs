@@ -155,7 +155,7 @@ impl Reader {
 
     fn pod(&mut self, path: &str, template: &Value) -> Option<core::Pod> {
         let mut written = json!({"metadata": template["metadata"], "spec": template["spec"]});
-        if !written["spec"]["containers"].as_array().is_some_and(|containers| !containers.is_empty()) {
+        if written["spec"]["containers"].as_array().is_none_or(Vec::is_empty) {
             self.faults.add(
                 &format!("{path}spec.containers"),
                 Required,

@@ -124,7 +124,7 @@ impl<'a> Market<'a> {
         let size =
             |name: &MachineTypeName, count| machine_types.get(name).map(|machine| Totals::of(machine, count));
         let (mut targeted, mut held, mut queued) =
-            (Totals::default(), facts.standing.fleet.held(), BTreeMap::new());
+            (Totals::default(), facts.standing.fleet.held_outside_pools(), BTreeMap::new());
         for (group, vms) in &facts.standing.groups {
             targeted = targeted + size(&group.definition.machine_type, group.target).unwrap_or_default();
             for vm in vms.iter().filter(|vm| vm.phase == Phase::Pending && !is_stuck(vm)) {
@@ -170,6 +170,7 @@ impl<'a> Market<'a> {
             sites.push(Site {
                 template,
                 nodes: count(vms, |vm| vm.is_active() && vm.zone == *zone),
+                warm: count(vms, |vm| vm.phase == Phase::Warm && vm.zone == *zone),
                 is_suspect: group
                     .backoff
                     .get(zone)
@@ -205,7 +206,8 @@ impl<'a> Market<'a> {
     fn zone_room(&self, group: &Group, vms: &[Vm], zone: &ZoneName, machine: &MachineType) -> (u64, String) {
         let Facts { catalog, zones, standing, now, .. } = self.facts;
         let queued = self.queued.get(zone).copied().unwrap_or(0).div_ceil(machine.memory.0);
-        let room = match plan::zone_room(zone, machine, catalog, zones, &standing.fleet) {
+        let room = match plan::zone_room(zone, machine, catalog, zones, &standing.fleet, plan::Pools::GiveWay)
+        {
             Ok(room) => room.saturating_sub(queued),
             Err(why) => return (0, why),
         };

@@ -217,11 +217,13 @@ main() {
   must "nodeherd: waiting for the mounts failed" await_mounts
   must "nodeherd: waiting for the bridged network failed" choose_node_address
   [[ ! -e $dir/pre-join ]] || must "nodeherd: the pre_join script failed" "$dir/pre-join"
+  touch "$dir/before-join"
   step Preflight
   join
   rm -f "$dir/join.yaml"
   # kubeadm flushes nothing, so a power cut now would leave the kubelet an empty configuration.
   sync
+  [[ ! -e $dir/warm ]] || systemd-run --quiet --no-block --unit nodeherd-warm "$dir/warm"
   say "nodeherd: joined"
   report
 }

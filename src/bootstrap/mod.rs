@@ -96,17 +96,20 @@ impl Bootstrap {
         }
         let join = kubeadm::join_configuration(vm, build.kubernetes_version, &kubelet_args, target, &token);
         config.write_file("/etc/nodeherd/join.yaml", "0600", &join);
-        config.write_file("/etc/nodeherd/settings", "0600", &self.script_settings(vm, build, &zone));
+        config.write_file("/etc/nodeherd/settings", "0600", &self.script_settings(vm, build, &zone, target));
         config.write_file("/etc/nodeherd/environment", "0600", &assignments(&self.settings.env));
         if let Some(script) = &self.settings.pre_join {
             let shebang = if script.starts_with("#!") { "" } else { "#!/bin/sh -e\n" };
             config.write_file("/etc/nodeherd/pre-join", "0700", &format!("{shebang}{script}"));
         }
+        if vm.is_spare() {
+            config.write_file("/etc/nodeherd/warm", "0700", include_str!("warm.sh"));
+        }
         config.write_file(JOIN_SCRIPT_PATH, "0700", include_str!("join.sh"));
         Ok(config.to_user_data())
     }
 
-    fn script_settings(&self, vm: &Vm, build: &Build, zone: &ZoneSettings) -> String {
+    fn script_settings(&self, vm: &Vm, build: &Build, zone: &ZoneSettings, target: &JoinTarget) -> String {
         let version = build.kubernetes_version;
         let mounts: Vec<_> = build.mounts.iter().map(|mount| mount.guest_path.as_str()).collect();
         let guest_url = self.settings.guest_url.as_ref().map(|url| url.as_str().trim_end_matches('/'));
@@ -115,6 +118,7 @@ impl Bootstrap {
             ("report_url", guest_url.map(|url| format!("{url}/progress/{}", vm.name)).unwrap_or_default()),
             ("report_secret", self.installation.guest_secret(&vm.name)),
             ("machine_id", hex::encode(&Sha256::digest(vm.name.as_str())[..16])),
+            ("node_url", format!("https://{}/api/v1/nodes/{}", target.endpoint, vm.name)),
             ("detach", zone.joins_detached.to_string()),
             ("mounts", mounts.join("\n")),
             ("node_mac", if zone.has_second_card { vm.name.mac_address() } else { String::new() }),

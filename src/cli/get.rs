@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     http::{api::views::*, words},
-    model::{ConditionStatus, Conditions},
+    model::{ConditionStatus, Conditions, Phase},
 };
 
 #[derive(clap::Args)]
@@ -118,10 +118,11 @@ pub fn vms(vms: &[VmView]) {
             .failure
             .as_ref()
             .map(ToString::to_string)
-            .or(vm.wait.as_ref().map(|wait| wait.message.clone()));
+            .or(vm.wait.as_ref().map(|wait| wait.message.clone()))
+            .or(words::time_to_ready(vm.seconds_to_ready, vm.resumed));
         [
             vm.name.to_string(),
-            vm.phase.to_string(),
+            format!("{}{}", vm.phase, if vm.in_pool && vm.phase != Phase::Warm { " (pool)" } else { "" }),
             vm.zone.to_string(),
             or_dash(vm.address),
             words::relative(&vm.phase_since),

@@ -99,7 +99,9 @@ impl Watcher<'_> {
             self.display.suspend(|| say(format!("group {name}: deleted")));
             return Ok(None);
         };
-        let vms: Vec<VmView> = self.client.list("vms", &[("group", name)], usize::MAX).await?;
+        let mut vms: Vec<VmView> = self.client.list("vms", &[("group", name)], usize::MAX).await?;
+        // Nobody waits for the pool, and a VM that fails to resume is replaced at once.
+        vms.retain(|vm| !(vm.in_pool || (vm.resumed && vm.phase == Phase::Failed)));
         self.show(name, &vms, &status.usual_times)?;
         for vm in vms.iter().filter(|vm| vm.phase == Phase::Failed && !self.failed_before.contains(&vm.name))
         {
@@ -108,7 +110,8 @@ impl Watcher<'_> {
             }
         }
         let is_open = |condition: &&Condition| {
-            condition.kind != "ModelUpdated" && condition.status != ConditionStatus::True
+            !["ModelUpdated", "WarmPoolFilled"].contains(&condition.kind.as_str())
+                && condition.status != ConditionStatus::True
         };
         let open = status.conditions.0.iter().rfind(is_open).map(|condition| condition.message.clone());
         match open.or(vms

@@ -74,6 +74,9 @@ pub trait Cluster: Send + Sync {
 
     async fn delete_token(&self, vm: &VmName, token: &JoinToken) -> Result<()>;
 
+    /// Makes a Node for a kubelet that is yet to start.
+    async fn create_node(&self, name: &VmName, registration: &Registration) -> Result<()>;
+
     async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()>;
 
     /// One round: cordons the Node and evicts what may go.
@@ -88,6 +91,8 @@ pub trait SimKubelet: Send + Sync {
     async fn register(&self, node: &Node, machine: &MachineType) -> Result<()>;
 
     async fn report_ready(&self, name: &VmName, ready: &Verdict, boot_id: &str) -> Result<()>;
+
+    async fn report_quiesced(&self, name: &VmName) -> Result<()>;
 
     async fn renew_lease(&self, name: &VmName) -> Result<()>;
 

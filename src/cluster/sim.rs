@@ -72,7 +72,9 @@ impl SimCluster {
             return;
         }
         let suffix = tail(node.name.as_str(), 5);
-        for app in self.sample_pods {
+        for app in
+            self.sample_pods.iter().filter(|_| !node.taints.iter().any(|taint| taint.key == WARM_TAINT))
+        {
             let pod = Workload {
                 name: format!("default/{app}-{suffix}"),
                 node: node.name.clone(),
@@ -168,6 +170,11 @@ impl Cluster for SimCluster {
         Ok(())
     }
 
+    async fn create_node(&self, name: &VmName, registration: &Registration) -> Result<()> {
+        self.add_node(Node::awaiting_kubelet(name, registration));
+        Ok(())
+    }
+
     async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()> {
         self.change_node(name, |node| edit.apply(node));
         Ok(())
@@ -192,6 +199,20 @@ impl Cluster for SimCluster {
 impl SimKubelet for SimCluster {
     async fn register(&self, node: &Node, _: &MachineType) -> Result<()> {
         self.add_node(node.clone());
+        self.change_node(&node.name, |known| {
+            *known = Node {
+                labels: known.labels.clone(),
+                taints: known.taints.clone(),
+                cordoned: known.cordoned,
+                quiesced: known.quiesced,
+                ..node.clone()
+            }
+        });
+        Ok(())
+    }
+
+    async fn report_quiesced(&self, name: &VmName) -> Result<()> {
+        self.change_node(name, |node| node.quiesced = Some(Quiesced::default()));
         Ok(())
     }
 

@@ -83,10 +83,12 @@ impl Simulation<'_> {
     /// Whether where other pods are can matter to it in other ways than by the room that they take.
     pub(super) fn minds_others(&self, shape: ShapeId) -> bool {
         let (probe, entry) = (self.probe(shape), &self.shapes[shape]);
-        !(probe.spread.is_empty() && probe.affinity.is_empty() && probe.anti_affinity.is_empty())
-            || !(probe.repellers.is_empty()
-                && entry.shape.ports.is_empty()
-                && entry.exclusive_claims.is_empty())
+        let has_no_rules =
+            probe.spread.is_empty() && probe.affinity.is_empty() && probe.anti_affinity.is_empty();
+        !(has_no_rules
+            && probe.repellers.is_empty()
+            && entry.shape.ports.is_empty()
+            && entry.exclusive_claims.is_empty())
     }
 
     /// When this rises, nodes that were refused for their skew may do again.

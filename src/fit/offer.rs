@@ -60,6 +60,8 @@ pub struct Site {
     pub template: Template,
     /// How many the offer has there. The emptiest site is tried first.
     pub nodes: u32,
+    /// Nodes that are ready to resume there. A site with one goes before the emptiest.
+    pub warm: u32,
     /// Launches there have failed lately, so every other is tried first.
     pub is_suspect: bool,
     /// What a node there takes of each limit.

@@ -108,7 +108,8 @@ impl<'a> Packer<'a> {
         for is_retry in [false, true] {
             for (position, (_, index)) in order.iter().enumerate() {
                 let shape = &waiting[position].shape;
-                if !is_retry || !(shape.affinity.is_empty() && shape.spread.is_empty()) {
+                let minds_others = !(shape.affinity.is_empty() && shape.spread.is_empty());
+                if !is_retry || minds_others {
                     self.pack_first(&mut waiting[position..], &mut placed[*index].nodes);
                     placed[*index].left = waiting[position].count;
                 }
@@ -159,7 +160,7 @@ impl<'a> Packer<'a> {
                     sites[*site].is_suspect == is_suspect && self.limits.obstacle(&sites[*site]).is_none()
                 };
                 let mut open: Vec<_> = (0..sites.len()).filter(is_open).collect();
-                open.sort_by_key(|site| sites[*site].nodes);
+                open.sort_by_key(|site| (sites[*site].warm == 0, sites[*site].nodes));
                 if open.into_iter().any(|site| self.try_site(shape, *offer, site)) {
                     return true;
                 }
@@ -183,6 +184,7 @@ impl<'a> Packer<'a> {
             return false;
         }
         place.nodes += 1;
+        place.warm = place.warm.saturating_sub(1);
         self.limits.charge(place);
         self.offers[offer].is_last_resort = false;
         self.added.push(Added { node, offer, site });

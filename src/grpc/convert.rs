@@ -24,7 +24,7 @@ pub fn instance(instance: &Instance) -> wire::Instance {
         // The autoscaler acts on an error only while the instance is being created.
         _ if instance.error.is_some() => InstanceState::Creating,
         Phase::Pending | Phase::Launching | Phase::Booting | Phase::Joining => InstanceState::Creating,
-        Phase::Ready | Phase::NotReady | Phase::Stopping | Phase::Stopped | Phase::Starting => {
+        Phase::Ready | Phase::NotReady | Phase::Stopping | Phase::Stopped | Phase::Warm | Phase::Starting => {
             InstanceState::Running
         }
         Phase::Draining | Phase::Deleting | Phase::Deleted | Phase::Failed => InstanceState::Deleting,

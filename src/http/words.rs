@@ -48,6 +48,10 @@ pub fn time_left(usual: &UsualTimes, vm: &Vm) -> String {
     }
 }
 
+pub fn time_to_ready(seconds_to_ready: Option<f64>, is_resumed: bool) -> Option<String> {
+    Some(format!("Ready in {}, {}", seconds(seconds_to_ready?), if is_resumed { "warm" } else { "cold" }))
+}
+
 pub fn percent_done(usual: &UsualTimes, vm: &Vm) -> u8 {
     usual.percent_done(&vm.steps, clock::now())
 }
@@ -138,6 +142,7 @@ pub fn step_title(step: &StepName) -> &'static str {
         StepName::Preflight => "Preflight",
         StepName::KubeletStart => "Kubelet start",
         StepName::TlsBootstrap => "TLS bootstrap",
+        StepName::Resume => "Resume",
         StepName::NodeReady => "Node ready",
     }
 }
@@ -153,7 +158,7 @@ impl Tone for Phase {
             Self::Ready => "good",
             Self::Failed => "bad",
             Self::NotReady => "warn",
-            Self::Pending | Self::Stopped | Self::Deleted => "idle",
+            Self::Pending | Self::Stopped | Self::Warm | Self::Deleted => "idle",
             Self::Stopping | Self::Starting => "busy",
             Self::Launching | Self::Booting | Self::Joining | Self::Draining | Self::Deleting => "busy",
         }

@@ -166,6 +166,10 @@ timeouts! {
     boot = 15 * 60;
     join = 15 * 60;
     node_ready = 10 * 60;
+    /// From taking a parked VM to its kubelet's first report.
+    resume = 3 * 60;
+    /// A VM that has been parked this long is replaced.
+    warm_age = 7 * 24 * 60 * 60;
     forced_drain = 30;
     /// A scale-down that is still blocked by then is called off.
     scale_down = 2 * 60;

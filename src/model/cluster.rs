@@ -37,12 +37,33 @@ pub struct Node {
     /// It is annotated with [`SCALE_DOWN_DISABLED`].
     pub is_protected: bool,
     pub boot_id: String,
+    pub quiesced: Option<super::Quiesced>,
     pub labels: Labels,
     pub taints: Vec<Taint>,
     /// Allocatable extended resources and huge pages.
     pub resources: BTreeMap<String, u64>,
     pub allocatable: super::Allocatable,
     pub address: Option<std::net::IpAddr>,
+}
+
+impl Node {
+    pub fn awaiting_kubelet(name: &VmName, registration: &Registration) -> Self {
+        let Registration { provider_id, labels, taints } = registration.clone();
+        Self {
+            name: name.clone(),
+            provider_id: Some(provider_id),
+            ready: Verdict::unknown("NoStatus", "the kubelet has not reported yet"),
+            cordoned: false,
+            is_protected: false,
+            boot_id: String::new(),
+            quiesced: None,
+            labels,
+            taints,
+            resources: BTreeMap::new(),
+            allocatable: super::Allocatable::default(),
+            address: None,
+        }
+    }
 }
 
 /// What a Node is given when it registers.

@@ -57,6 +57,10 @@ impl Conditions {
         self.0.iter().find(|condition| condition.kind == kind)
     }
 
+    pub fn remove(&mut self, kind: &str) {
+        self.0.retain(|condition| condition.kind != kind);
+    }
+
     /// The transition time moves only when the status does.
     pub fn set(&mut self, kind: &str, verdict: Verdict, now: Timestamp) {
         let Verdict { status, reason, message } = verdict;
@@ -73,7 +77,9 @@ impl Conditions {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display, strum::EnumString,
+)]
 pub enum WaitReason {
     ClusterUnreachable,
     ZoneUnreachable,
@@ -82,6 +88,10 @@ pub enum WaitReason {
     BackingOff,
     LaunchQueued,
     PolicyLimit,
+    PoolHoldsQuota,
+    PoolHoldsRoom,
+    Parking,
+    Resuming,
     SurgeLimit,
     GroupPaused,
     Launching,

@@ -53,6 +53,10 @@ pub struct Definition {
     pub min_size: u32,
     #[serde(default)]
     pub scaled_by: ScaledBy,
+    /// VMs that are kept joined and parked, beside the target, for scale-ups to take first.
+    #[serde(default)]
+    #[schema(maximum = 1000)]
+    pub warm_pool: u32,
     /// For `pendingPods`.
     #[serde(default)]
     pub scale_down: ScaleDown,
@@ -95,6 +99,7 @@ impl Default for Definition {
             max_size: 0,
             min_size: 0,
             scaled_by: ScaledBy::default(),
+            warm_pool: 0,
             scale_down: ScaleDown::default(),
             max_surge: Portion::ONE,
             max_unavailable: Portion::NONE,
@@ -141,6 +146,7 @@ impl Definition {
             let (max_surge, max_unavailable) = read_roll_limits(fields);
             let scaled_by = fields.optional("scaledBy").unwrap_or_default();
             let scale_down = read_scale_down(fields);
+            let warm_pool = read_warm_pool(fields);
             let repair = read_repair(fields);
             let mounts = read_mounts(fields, catalog, &zones);
             let labels = fields.string_map("labels", check_label);
@@ -162,6 +168,7 @@ impl Definition {
                 max_size,
                 min_size,
                 scaled_by,
+                warm_pool,
                 scale_down,
                 max_surge,
                 max_unavailable,
@@ -236,6 +243,14 @@ fn read_sizes(fields: &mut Fields, policy: &Policy) -> Option<(u32, u32)> {
     Some((min, max))
 }
 
+fn read_warm_pool(fields: &mut Fields) -> u32 {
+    let size = fields.optional("warmPool").unwrap_or(0);
+    if size > MAX_WARM_POOL {
+        fields.fault("warmPool", Invalid, format!("must be at most {MAX_WARM_POOL}"));
+    }
+    size
+}
+
 fn check_label(faults: &mut Faults, path: &str, key: &str, value: &str) {
     if OWN_LABELS.contains(&key) {
         faults.add(path, Forbidden, "this label is set for you on every node");
@@ -256,7 +271,9 @@ fn read_taints(fields: &mut Fields, key: &str, seen: &mut Vec<Taint>) -> Vec<Tai
             let effect = fields.required("effect");
             Some(Taint { key: key?, value, effect: effect? })
         })?;
-        if seen.iter().any(|other| other.same_slot(&taint)) {
+        if taint.key == WARM_TAINT {
+            faults.add(path, Forbidden, "this taint marks the VMs of a warm pool");
+        } else if seen.iter().any(|other| other.same_slot(&taint)) {
             faults.add(path, Invalid, "another taint has the same key and effect");
         }
         seen.push(taint.clone());

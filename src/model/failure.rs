@@ -82,6 +82,8 @@ failure_codes! {
     JoinTimeout, CloudProviderError, "The log shows where the join stood. If it was only slow, raise `timeouts.join`.";
     NetworkPluginNotReady, ApiCallError, "No CNI pod runs on the node. Install a CNI, and check that its DaemonSet tolerates the group's taints.";
     NodeNeverReady, ApiCallError, "The message says what was missing. If it only takes long, raise `timeouts.node_ready`.";
+    ParkFailed, CloudProviderError, "The guest needs systemd and curl to stop its kubelet (see `journalctl -u nodeherd-warm`), and the host needs disk for the guest's memory.";
+    ResumeFailed, CloudProviderError, "A new VM is launched instead. Saved memory can be unusable after the host's hypervisor or CPU has changed. If it was only slow, raise `timeouts.resume`.";
     NodeUnhealthy, CloudProviderError, "The node stayed NotReady, so the VM is replaced. Set `repair.keepFailed` to keep such a machine for a look.";
     NodeDeleted, ApiCallError, "A running kubelet does not register again, so the VM is replaced. Remove nodes through nodeherd.";
     ProviderIdMissing, CloudProviderError, "The kubelet did not get `--provider-id`. Check that the image's kubelet unit reads `kubeadm-flags.env`.";

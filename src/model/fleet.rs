@@ -5,14 +5,18 @@ use std::{
     net::Ipv4Addr,
 };
 
-use super::{Bytes, MachineType, Phase, ZoneMode, ZoneName};
+use super::{Bytes, MachineType, Phase, WaitReason, ZoneMode, ZoneName};
 
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
     pub zones: BTreeMap<ZoneName, ZoneUsage>,
     /// Over all zones, because two zones can share a network.
     pub static_addresses: BTreeSet<Ipv4Addr>,
+    /// Those of them that warm pools hold.
+    pub spare_addresses: BTreeSet<Ipv4Addr>,
     pub health: NodeHealth,
+    /// VMs that would launch if warm pools took less of the policy's totals.
+    pub awaiting_quota: u64,
     pub modes: BTreeMap<ZoneName, ZoneMode>,
 }
 
@@ -22,6 +26,14 @@ pub struct ZoneUsage {
     pub held: Totals,
     /// Those of them that the host's free memory may not reflect yet.
     pub launching: Totals,
+    /// The warm pools' share of `held`.
+    pub spare: Totals,
+    pub spares_launching: u64,
+    pub spares_leaving: u64,
+    /// VMs that wait for a launch slot here.
+    pub queued: u64,
+    /// VMs that would launch here if warm pools took less.
+    pub awaiting_room: u64,
 }
 
 impl Fleet {
@@ -38,6 +50,32 @@ impl Fleet {
             }
             _ => {}
         }
+    }
+
+    /// As [`Self::add`], for VMs of a warm pool.
+    pub fn add_spares(&mut self, zone: ZoneName, phase: Phase, totals: Totals) {
+        self.add(zone.clone(), phase, totals);
+        let usage = self.zones.entry(zone).or_default();
+        usage.spare = usage.spare + totals;
+        match phase {
+            Phase::Launching => usage.spares_launching += totals.nodes,
+            Phase::Draining | Phase::Deleting | Phase::Failed => usage.spares_leaving += totals.nodes,
+            _ => {}
+        }
+    }
+
+    /// Counts Pending VMs that warm pools must make way for.
+    pub fn add_waiting(&mut self, zone: ZoneName, reason: WaitReason, vms: u64) {
+        match reason {
+            WaitReason::LaunchQueued => self.zones.entry(zone).or_default().queued += vms,
+            WaitReason::PoolHoldsRoom => self.zones.entry(zone).or_default().awaiting_room += vms,
+            WaitReason::PoolHoldsQuota => self.awaiting_quota += vms,
+            _ => {}
+        }
+    }
+
+    pub fn held_outside_pools(&self) -> Totals {
+        self.zones.values().map(|usage| usage.held - usage.spare).sum()
     }
 
     pub fn held(&self) -> Totals {
@@ -81,6 +119,18 @@ impl std::ops::Add for Totals {
             nodes: self.nodes + other.nodes,
             cpus: self.cpus + other.cpus,
             memory: self.memory + other.memory,
+        }
+    }
+}
+
+impl std::ops::Sub for Totals {
+    type Output = Self;
+
+    fn sub(self, part: Self) -> Self {
+        Self {
+            nodes: self.nodes - part.nodes,
+            cpus: self.cpus - part.cpus,
+            memory: self.memory.saturating_sub(part.memory),
         }
     }
 }

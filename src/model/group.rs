@@ -34,6 +34,11 @@ pub struct Group {
     #[serde(default)]
     pub provisioned: bool,
     pub usual_times: UsualTimes,
+    pub usual_resume: UsualTimes,
+    /// Parked VMs.
+    pub warm: u32,
+    /// VMs of the pool have been failing. It is apart from `backoff`, which would delay wanted VMs.
+    pub pool_backoff: Option<Backoff>,
     pub conditions: Conditions,
 }
 
@@ -68,6 +73,9 @@ impl Group {
             residents: None,
             provisioned: false,
             usual_times: UsualTimes::default(),
+            usual_resume: UsualTimes::default(),
+            warm: 0,
+            pool_backoff: None,
             conditions: Conditions::default(),
         }
     }
@@ -79,6 +87,10 @@ impl Group {
     /// Its nodes are unhealthy, or it wants VMs and its last ones failed.
     pub fn is_failing(&self) -> bool {
         self.conditions.get("Running").is_some_and(|running| running.reason == "Failed")
+    }
+
+    pub fn usual_for(&self, vm: &Vm) -> &UsualTimes {
+        if vm.is_resumed() { &self.usual_resume } else { &self.usual_times }
     }
 
     pub fn surge(&self) -> u32 {
@@ -93,9 +105,11 @@ impl Group {
     /// Brings `ready` and the conditions in line with the group's VMs.
     pub fn summarize(&mut self, vms: &[Vm], now: Timestamp) {
         self.ready = count(vms, |vm| vm.phase == Phase::Ready);
+        self.warm = count(vms, |vm| vm.phase == Phase::Warm);
         self.out_of_date = count(vms, |vm| vm.is_active() && vm.drift.is_some());
         self.replacing = count(vms, |vm| {
-            vm.is_outgoing() || (!vm.is_active() && vm.replace.is_some() && vm.holds_machine)
+            vm.is_outgoing()
+                || (vm.is_leaving() && vm.spare.is_none() && vm.replace.is_some() && vm.holds_machine)
         });
         self.established |= self.ready >= self.target;
         self.conditions.set("Running", self.running(vms), now);
@@ -104,8 +118,12 @@ impl Group {
     }
 
     fn model_updated(&self, vms: &[Vm]) -> Verdict {
-        let is_old =
-            |vm: &Vm| vm.drift.is_some() && vm.holds_machine && (vm.is_active() || vm.replace.is_some());
+        let is_old = |vm: &Vm| {
+            vm.spare.is_none()
+                && vm.drift.is_some()
+                && vm.holds_machine
+                && (vm.is_active() || vm.replace.is_some())
+        };
         let Some(drift) = vms.iter().filter(|vm| is_old(vm)).find_map(|vm| vm.drift.as_ref()) else {
             return Verdict::holds("UpToDate");
         };
@@ -130,7 +148,7 @@ impl Group {
         self.backoff
             .iter()
             .max_by_key(|(_, backoff)| backoff.since)
-            .filter(|_| vms.iter().any(|vm| vm.is_on_its_way() || vm.holds_place))
+            .filter(|_| vms.iter().any(|vm| (vm.is_active() && vm.is_on_its_way()) || vm.holds_place))
     }
 
     fn running(&self, vms: &[Vm]) -> Verdict {
@@ -164,7 +182,8 @@ impl Group {
     }
 
     fn desired_replicas(&self, vms: &[Vm]) -> Verdict {
-        let is_leaving = |vm: &Vm| matches!(vm.phase, Phase::Draining | Phase::Deleting);
+        let is_leaving =
+            |vm: &Vm| vm.spare.is_none() && matches!(vm.phase, Phase::Draining | Phase::Deleting);
         let leaving = count(vms, is_leaving);
         if count(vms, |vm| vm.is_active() && !vm.is_on_its_way() && vm.phase != Phase::Starting) < self.target
         {

@@ -27,6 +27,7 @@ mod transitions;
 mod upkeep;
 mod version;
 mod vm;
+mod warm;
 mod webhook;
 mod zone;
 
@@ -56,5 +57,6 @@ pub use timing::*;
 pub use upkeep::*;
 pub use version::*;
 pub use vm::*;
+pub use warm::*;
 pub use webhook::*;
 pub use zone::*;

@@ -31,6 +31,8 @@ pub enum StepName {
     Preflight,
     KubeletStart,
     TlsBootstrap,
+    /// Takes the place of all steps from `JoinToken` on, for a VM from the warm pool.
+    Resume,
     NodeReady,
 }
 
@@ -61,9 +63,19 @@ pub struct Steps(pub Vec<Step>);
 
 impl Steps {
     pub fn requested(now: Timestamp) -> Self {
+        Self::of(StepName::iter().filter(|name| *name != StepName::Resume), now)
+    }
+
+    pub fn resumed(requested_at: Timestamp, now: Timestamp) -> Self {
+        let mut steps = Self::of([StepName::Requested, StepName::Resume, StepName::NodeReady], requested_at);
+        steps.reach(StepName::Resume, now);
+        steps
+    }
+
+    fn of(names: impl IntoIterator<Item = StepName>, requested_at: Timestamp) -> Self {
         let pending = |name| Step { name, state: StepState::Pending, started_at: None, finished_at: None };
-        let mut steps = Self(StepName::iter().map(pending).collect());
-        steps.begin(StepName::Requested, now);
+        let mut steps = Self(names.into_iter().map(pending).collect());
+        steps.begin(StepName::Requested, requested_at);
         steps
     }
 

@@ -24,7 +24,7 @@ impl Vm {
             removal.mode = removal.mode.max(mode);
             return;
         }
-        let launched = self.steps.started_at(StepName::Launch).is_some();
+        let launched = self.was_launched();
         let stage = if launched { RemovalStage::Drain } else { RemovalStage::Done };
         (self.holds_machine, self.stop, self.reclaim) = (launched, None, None);
         self.removal = Some(Removal { stage, mode, off_target: true });
@@ -35,9 +35,9 @@ impl Vm {
     /// Removes the VM and leaves its place in the target to another.
     pub fn retire(&mut self, force: bool, now: Timestamp) {
         let spares_pinned = !force && self.replace.is_some_and(|why| why != Replace::Asked);
-        let was_active = self.is_active();
+        let was_staying = !self.is_leaving();
         self.remove(force, now);
-        if let Some(removal) = self.removal.as_mut().filter(|_| was_active) {
+        if let Some(removal) = self.removal.as_mut().filter(|_| was_staying) {
             removal.off_target = false;
             if spares_pinned {
                 removal.mode = DrainMode::SparePinned;

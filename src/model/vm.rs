@@ -30,6 +30,7 @@ pub enum Phase {
     Stopping,
     Stopped,
     Starting,
+    Warm,
     Draining,
     Deleting,
     Deleted,
@@ -45,6 +46,10 @@ pub struct Vm {
     /// The autoscaler asked for it, and in this zone.
     #[serde(default)]
     pub wanted_zone: Option<ZoneName>,
+    /// Set for as long as it is of the warm pool, also while it is removed from there.
+    pub spare: Option<Spare>,
+    /// When the request was made that took it from the pool.
+    pub wanted_at: Option<Timestamp>,
     pub provider_id: String,
     pub machine_type: MachineTypeName,
     pub created_at: Timestamp,
@@ -240,6 +245,8 @@ impl Vm {
             starter: Starter::Done,
             cordoned_by_stop: false,
             wanted_zone: None,
+            spare: None,
+            wanted_at: None,
             reclaim: None,
             reprieve: None,
             last_boot_id: None,
@@ -254,7 +261,16 @@ impl Vm {
 
     /// It counts in its group's target.
     pub fn is_active(&self) -> bool {
-        self.removal.is_none()
+        self.removal.is_none() && self.spare.is_none()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.removal.is_some()
+    }
+
+    /// A provider has been asked for its machine.
+    pub fn was_launched(&self) -> bool {
+        self.is_resumed() || self.steps.started_at(StepName::Launch).is_some()
     }
 
     /// It has not been Ready yet.
@@ -279,6 +295,7 @@ impl Vm {
             (None, _) if self.reclaim.is_some_and(|reclaim| reclaim.stage == ReclaimStage::Drain) => {
                 Some(DrainMode::SparePinned)
             }
+            (None, _) if self.spare_stage() == Some(SpareStage::Drain) => Some(DrainMode::Evict),
             (None, stop) => stop.as_ref().filter(|stop| stop.stage == StopStage::Drain).map(|stop| stop.mode),
         }
     }
@@ -302,6 +319,10 @@ impl Vm {
     }
 
     pub fn totals(&self) -> Totals {
+        if self.spare_stage() == Some(SpareStage::Parked) {
+            return Totals { nodes: 1, ..Totals::default() };
+        }
+
         self.build.as_ref().map(|build| Totals::of(&build.machine, 1)).unwrap_or_default()
     }
 
@@ -327,7 +348,10 @@ impl Vm {
 
     /// The labels and taints that `group` wants on this VM's Node.
     pub fn wanted_marks(&self, group: &Definition) -> Marks {
-        Marks::of(group, &self.machine_type, self.build.as_ref().map(|build| &build.machine), &self.zone)
+        let mut marks =
+            Marks::of(group, &self.machine_type, self.build.as_ref().map(|build| &build.machine), &self.zone);
+        marks.taints.extend(self.spare.map(Spare::taint));
+        marks
     }
 
     /// What the kubelet registers with. Labels that it may not set are patched on afterwards.

@@ -6,7 +6,9 @@ use crate::model::{DrainMode, DrainProgress, Failure, GuestReport, NodeEdit, VmN
 
 #[derive(Clone, Debug, PartialEq, strum::Display)]
 pub enum Action {
-    CreateToken { expires_at: Timestamp },
+    CreateToken {
+        expires_at: Timestamp,
+    },
     Launch,
     ReadLog,
     DeleteToken,
@@ -15,6 +17,9 @@ pub enum Action {
     ShutDown,
     PowerOff,
     Start,
+    Park,
+    /// Makes the Node, which tells the guest to wake, and restores the machine.
+    Resume,
     DeleteMachine,
     DeleteNode,
 }

@@ -18,9 +18,9 @@ pub fn summarize(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState, now:
 
 fn vm_running(vm: &Vm) -> Verdict {
     let waiting = vm.wait.as_ref().map(|wait| wait.message.clone()).unwrap_or_default();
-    let never_booted = vm.steps.started_at(StepName::Boot).is_none() && !vm.joined;
+    let never_booted = vm.steps.started_at(StepName::Boot).is_none() && !vm.joined && !vm.is_resumed();
     let reason = match (vm.phase, &vm.failure) {
-        _ if !vm.is_active() && vm.call_error.is_some() => "DeletionFailed",
+        _ if vm.is_leaving() && vm.call_error.is_some() => "DeletionFailed",
         (_, Some(failure)) if never_booted => return Verdict::fails("VMProvisionFailed", &failure.message),
         (Phase::Pending, _)
             if vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::NoBootstrapData) =>
@@ -31,6 +31,9 @@ fn vm_running(vm: &Vm) -> Verdict {
         (Phase::Launching, _) if vm.steps.running() == Some(StepName::JoinToken) => "WaitingForBootstrapData",
         (Phase::Launching, _) => "VMCreating",
         (Phase::Stopping | Phase::Starting, _) => "VMUpdating",
+        (Phase::Warm, _) => {
+            return Verdict::fails("VMUpdating", "the VM is parked until a scale-up takes it");
+        }
         (Phase::Stopped, _) => return Verdict::fails("VMUpdating", "the VM is stopped until it is started"),
         (Phase::Deleting | Phase::Deleted | Phase::Failed, _) => "VMDeleting",
         (Phase::Booting | Phase::Joining | Phase::Ready | Phase::NotReady | Phase::Draining, _) => {
@@ -50,7 +53,7 @@ fn model_updated(vm: &Vm) -> Verdict {
 fn bootstrap_succeeded(vm: &Vm) -> Verdict {
     match (&vm.failure, vm.steps.running()) {
         (Some(failure), _) if failure.step.is_some() => Verdict::fails("BootstrapFailed", &failure.message),
-        _ if vm.joined => Verdict::holds("Joined"),
+        _ if vm.joined || vm.is_resumed() || vm.phase == Phase::Warm => Verdict::holds("Joined"),
         (_, Some(step)) => Verdict::fails("BootstrapInProgress", format!("at step {step}")),
         (_, None) => Verdict::fails("BootstrapFailed", "the VM was cancelled before it joined"),
     }

@@ -53,6 +53,9 @@ impl Pass<'_> {
         let force = mode == DrainMode::Force;
         let DrainProgress { leaving, blocked, attached_volumes } = progress;
         if leaving.is_empty() && blocked.is_empty() && (attached_volumes.is_empty() || force) {
+            if vm.is_spare() {
+                return vm.enter_spare_stage(SpareStage::Quiesce);
+            }
             return match (vm.is_active(), &mut vm.reclaim) {
                 (true, Some(reclaim)) => reclaim.stage = ReclaimStage::Drained,
                 (true, None) => vm.enter_stop_stage(StopStage::ShutDown),

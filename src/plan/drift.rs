@@ -13,7 +13,7 @@ pub fn mark_drift(
 ) {
     let version = cluster.info.as_ref().map(|info| info.version);
     let mut current = BTreeMap::new();
-    for vm in vms.iter_mut().filter(|vm| vm.is_active()) {
+    for vm in vms.iter_mut().filter(|vm| !vm.is_leaving()) {
         let Some(build) = &vm.build else { continue };
         let current = current
             .entry(vm.zone.clone())

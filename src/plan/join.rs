@@ -12,6 +12,7 @@ impl Pass<'_> {
             return;
         }
         match self.node(vm) {
+            _ if vm.is_resumed() => self.advance_resume(vm),
             Some(node) => self.await_ready(vm, node),
             None if vm.phase == Phase::Launching => self.launch(vm),
             None => self.await_node(vm),
@@ -84,7 +85,7 @@ impl Pass<'_> {
         }
     }
 
-    fn await_ready(&mut self, vm: &mut Vm, node: &Node) {
+    pub(super) fn await_ready(&mut self, vm: &mut Vm, node: &Node) {
         if !vm.joined {
             vm.joined = true;
             vm.powered_at.get_or_insert(self.now);
@@ -127,10 +128,16 @@ impl Pass<'_> {
             });
         }
         vm.steps.end(StepState::Done, self.now);
+        let usual = if vm.is_resumed() { &mut self.group.usual_resume } else { &mut self.group.usual_times };
+        usual.learn(&vm.steps, self.now);
+        if !vm.is_resumed() {
+            self.group.backoff.remove(&vm.zone);
+        }
+        if vm.is_spare() {
+            return self.begin_parking(vm);
+        }
         vm.enter(Phase::Ready, self.now);
-        self.group.usual_times.learn(&vm.steps, self.now);
-        self.group.backoff.remove(&vm.zone);
-        let took = self.now.duration_since(vm.created_at).as_secs_f64();
+        let took = vm.seconds_to_ready().unwrap_or_default();
         self.tell(vm, "Ready", format!("the node is Ready, {took:.1} s after the request"));
     }
 
@@ -156,7 +163,9 @@ fn edit_towards(node: &Node, ours: &Marks, wanted: &Marks) -> NodeEdit {
         ours.labels.keys().filter(|key| !wanted.labels.contains_key(*key) && node.labels.contains_key(*key));
     let differing = wanted.labels.iter().filter(|(key, value)| node.labels.get(*key) != Some(value));
     let among = |taint: &Taint, taints: &[Taint]| taints.iter().any(|other| other.same_slot(taint));
-    let is_dropped = |taint: &&Taint| among(taint, &ours.taints) && !among(taint, &wanted.taints);
+    let is_dropped = |taint: &&Taint| {
+        (taint.key == WARM_TAINT || among(taint, &ours.taints)) && !among(taint, &wanted.taints)
+    };
     NodeEdit {
         labels: dropped
             .map(|key| (key.clone(), None))
@@ -184,7 +193,8 @@ fn what_is_missing(vm: &Vm, node: &Node) -> Option<String> {
     if !node.ready.is_true() {
         return Some(node.ready.message.clone());
     }
-    let build = vm.build.as_ref()?;
+    // What removes the taints and shows the resources need not tolerate a spare's taint.
+    let build = vm.build.as_ref().filter(|_| !vm.is_spare())?;
     if let Some(taint) =
         node.taints.iter().find(|taint| build.startup_taints.iter().any(|ours| ours.same_slot(taint)))
     {

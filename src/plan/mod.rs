@@ -10,8 +10,10 @@ mod drift;
 mod health;
 mod join;
 mod outcome;
+mod park;
 mod pass;
 mod placement;
+mod pool;
 mod power;
 mod reclaim;
 mod removal;
@@ -29,7 +31,7 @@ pub use conditions::summarize;
 pub use drift::mark_drift;
 use jiff::Timestamp;
 use pass::Pass;
-pub use room::{version_to_install, zone_room};
+pub use room::{Pools, version_to_install, zone_room};
 pub use surplus::cheapest_to_lose;
 pub use sweep::{Sweep, sweep};
 
@@ -53,6 +55,8 @@ pub struct Plan {
     pub wake_at: Option<Timestamp>,
     /// Zones whose next listing something waits for.
     pub watched_zones: BTreeSet<ZoneName>,
+    /// The group waits for something, even if none of its VMs does.
+    pub is_waiting: bool,
 }
 
 pub fn plan_group(
@@ -74,8 +78,13 @@ pub fn plan_group(
         }
         pass.advance(vm);
     }
+    let stored = vms.len();
     pass.keep_target(vms, new_name);
+    pass.take_spares(vms);
+    // A request that a spare has met at once needs no record.
+    vms.extract_if(stored.., |vm| vm.phase == Phase::Deleted).for_each(drop);
     pass.admit(vms);
+    pass.keep_pool(vms, new_name);
     let plan = pass.plan;
     summarize(group, vms, world.cluster, world.now);
     plan

@@ -12,7 +12,7 @@ const SETTLE_PAUSE: Duration = Duration::from_secs(1);
 impl Pass<'_> {
     pub(super) fn record(&mut self, vm: &mut Vm, outcome: &Outcome) {
         match outcome.action {
-            Action::Launch | Action::Start => vm.powered_at = Some(self.now),
+            Action::Launch | Action::Start | Action::Park | Action::Resume => vm.powered_at = Some(self.now),
             Action::ReadLog => {
                 vm.log_read_at = Some(self.now);
                 // A log that cannot be had must not keep the machine alive.
@@ -36,6 +36,17 @@ impl Pass<'_> {
                 vm.enter(Phase::Booting, self.now);
             }
             (Action::DeleteToken, _) => vm.token = None,
+            (Action::Park, _) if vm.is_spare() && vm.spare_stage() == Some(SpareStage::Save) => {
+                self.finish_parking(vm)
+            }
+            (Action::Resume, _) if vm.phase == Phase::Launching => {
+                vm.steps.reach(StepName::NodeReady, self.now);
+                vm.enter(Phase::Joining, self.now);
+            }
+            (Action::DeleteNode, _) if vm.is_spare() && vm.spare_stage() == Some(SpareStage::DeleteNode) => {
+                vm.enter_spare_stage(SpareStage::Save)
+            }
+            (Action::DeleteNode, _) if !vm.is_leaving() => vm.retry_at = Some(self.now + SETTLE_PAUSE),
             (Action::Start, _) => vm.starter = Starter::Done,
             (Action::EditNode(_) | Action::PowerOff, _) => vm.retry_at = Some(self.now + SETTLE_PAUSE),
             (Action::ShutDown, _) if vm.is_active() => vm.enter_stop_stage(StopStage::AwaitShutdown),
@@ -63,6 +74,9 @@ impl Pass<'_> {
                 if vm.phase == Phase::Launching {
                     self.fail(vm, failure.clone());
                 }
+            }
+            Action::Resume if vm.phase == Phase::Launching => {
+                self.fail(vm, FailureCode::ResumeFailed.because(&failure.message))
             }
             Action::ReadLog => {}
             Action::DeleteToken => {

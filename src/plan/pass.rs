@@ -43,10 +43,12 @@ impl<'a> Pass<'a> {
     pub fn advance(&mut self, vm: &mut Vm) {
         self.note_address(vm);
         self.release_token(vm);
-        if vm.is_active() {
+        if !vm.is_leaving() {
             match vm.phase {
                 Phase::Launching | Phase::Booting | Phase::Joining => self.advance_join(vm),
                 Phase::Ready | Phase::NotReady => self.watch_health(vm),
+                Phase::Stopping if vm.is_spare() => self.advance_parking(vm),
+                Phase::Warm => self.watch_parked(vm),
                 Phase::Stopping => self.advance_stop(vm),
                 Phase::Stopped => self.watch_stopped(vm),
                 Phase::Starting => self.advance_start(vm),
@@ -54,7 +56,7 @@ impl<'a> Pass<'a> {
                 _ => {}
             }
         }
-        if !vm.is_active() {
+        if vm.is_leaving() {
             self.advance_removal(vm);
         }
     }
@@ -186,8 +188,11 @@ impl<'a> Pass<'a> {
     /// Gives the VM up. If it never became Ready, its group backs off from its zone.
     pub fn fail(&mut self, vm: &mut Vm, failure: Failure) {
         self.warn(vm, failure.code, &failure.message);
-        if vm.is_on_its_way() {
-            self.back_off(vm, &failure);
+        if vm.spare.is_some() || (vm.is_resumed() && vm.is_on_its_way()) {
+            self.group.pool_backoff = Some(self.next_backoff(self.group.pool_backoff.as_ref(), vm, &failure));
+        } else if vm.is_on_its_way() {
+            let backoff = self.next_backoff(self.group.backoff.get(&vm.zone), vm, &failure);
+            self.group.backoff.insert(vm.zone.clone(), backoff);
             // The autoscaler decides anew, and may choose another group.
             let Definition { scaled_by, min_size, .. } = self.group.definition;
             if vm.wanted_zone.is_some() && scaled_by == ScaledBy::PendingPods && self.group.target > min_size
@@ -198,29 +203,27 @@ impl<'a> Pass<'a> {
         vm.fail(failure, self.now);
     }
 
-    fn back_off(&mut self, vm: &Vm, failure: &Failure) {
-        let earlier = self.group.backoff.get(&vm.zone);
-        let launched_at = vm.steps.started_at(StepName::JoinToken);
-        if earlier.is_some_and(|backoff| launched_at <= Some(backoff.since)) {
-            return;
+    fn next_backoff(&self, earlier: Option<&Backoff>, vm: &Vm, failure: &Failure) -> Backoff {
+        let began_at = vm.steps.started_at(StepName::JoinToken).or(vm.steps.started_at(StepName::Resume));
+        if let Some(same_round) = earlier.filter(|backoff| began_at <= Some(backoff.since)) {
+            return same_round.clone();
         }
         let rounds = earlier.map_or(0, |backoff| backoff.rounds);
         let pause =
             self.timeouts.backoff.saturating_mul(2u32.saturating_pow(rounds)).min(self.timeouts.max_backoff);
-        let backoff = Backoff {
+        Backoff {
             rounds: rounds + 1,
             since: self.now,
             until: self.now + pause,
             code: failure.code,
             message: failure.message.clone(),
-        };
-        self.group.backoff.insert(vm.zone.clone(), backoff);
+        }
     }
 
     /// The token goes as soon as the VM has joined or never will.
     pub fn release_token(&mut self, vm: &Vm) {
         let Some(token) = &vm.token else { return };
-        let spent = vm.joined || !vm.is_active();
+        let spent = vm.joined || vm.is_leaving();
         if spent && self.world.cluster.reach.is_up() && token.retry_at.is_none_or(|at| self.has_come(at)) {
             self.act_at_once(vm, Action::DeleteToken);
         }

@@ -7,16 +7,16 @@ use jiff::Timestamp;
 use super::{
     World,
     pass::Pass,
-    room::{free_address, version_to_install, zone_room},
+    room::{Pools, free_address, version_to_install, zone_room},
     target::launch_allowance,
 };
 use crate::model::*;
 
 /// Why a VM cannot launch yet.
 #[derive(Clone)]
-struct Obstacle {
+pub(super) struct Obstacle {
     reason: WaitReason,
-    message: String,
+    pub message: String,
     /// When it ends, if that is known.
     until: Option<Timestamp>,
 }
@@ -27,7 +27,7 @@ fn obstacle<T>(reason: WaitReason, message: impl Into<String>) -> Result<T, Obst
 
 /// The group's share of a zone.
 #[derive(Clone, Copy, Default)]
-struct Share {
+pub(super) struct Share {
     /// VMs that are there or queued to be.
     vms: u32,
     on_their_way: u32,
@@ -35,15 +35,21 @@ struct Share {
 
 type Shares = BTreeMap<ZoneName, Share>;
 
+pub(super) fn shares<'v>(vms: impl Iterator<Item = &'v Vm>) -> Shares {
+    let mut shares = Shares::new();
+    for vm in vms {
+        let share = shares.entry(vm.zone.clone()).or_default();
+        share.vms += 1;
+        share.on_their_way += u32::from(vm.is_on_its_way());
+    }
+    shares
+}
+
 impl<'a> Pass<'a> {
     /// Starts the launch of every Pending VM that may have one, oldest first.
     pub(super) fn admit(&mut self, vms: &mut [Vm]) {
-        let mut shares = Shares::new();
-        for vm in vms.iter().filter(|vm| vm.is_active() && !vm.is_outgoing() && vm.phase != Phase::Pending) {
-            let share = shares.entry(vm.zone.clone()).or_default();
-            share.vms += 1;
-            share.on_their_way += u32::from(vm.is_on_its_way());
-        }
+        let mut shares =
+            shares(vms.iter().filter(|vm| vm.is_active() && !vm.is_outgoing() && vm.phase != Phase::Pending));
         let mut allowance = launch_allowance(self.group, vms);
         let mut pending: Vec<&mut Vm> = vms.iter_mut().filter(|vm| vm.phase == Phase::Pending).collect();
         pending.sort_by_key(|vm| vm.created_at);
@@ -59,7 +65,12 @@ impl<'a> Pass<'a> {
                 Err(Obstacle { reason, message, until: Some(until) }) => {
                     self.wait_until(vm, reason, message, until);
                 }
-                Err(Obstacle { reason, message, until: None }) => self.stall(vm, reason, message),
+                Err(Obstacle { reason, message, until: None }) => {
+                    if vm.wait.as_ref().is_none_or(|wait| wait.reason != reason) {
+                        self.fleet.add_waiting(vm.zone.clone(), reason, 1);
+                    }
+                    self.stall(vm, reason, message);
+                }
             }
         }
     }
@@ -78,7 +89,7 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    fn try_launch(&mut self, vm: &mut Vm, shares: &mut Shares) -> Result<(), Obstacle> {
+    pub(super) fn try_launch(&mut self, vm: &mut Vm, shares: &mut Shares) -> Result<(), Obstacle> {
         let kubernetes_version = version_to_install(&self.group.definition, self.world.cluster.info.as_ref())
             .or_else(|why| obstacle(WaitReason::NoBootstrapData, why))?;
         let type_name = &self.group.definition.machine_type;
@@ -89,29 +100,37 @@ impl<'a> Pass<'a> {
             );
         };
         let size = Totals::of(machine, 1);
-        let held = self.fleet.held();
-        if let Some(limit) = self.world.catalog.policy.limit_passed(held, held + size) {
-            return obstacle(WaitReason::PolicyLimit, format!("{limit}; a machine counts until it is gone"));
-        }
-
+        self.check_policy(size)?;
         // The zone is chosen before its launch slots are looked at, or a slow zone would get fewer VMs.
         let (name, zone) = self.choose_zone(vm, machine, shares)?;
         vm.assign(&self.group.definition, &name, self.world.catalog);
         let share = shares.entry(name.clone()).or_default();
         share.vms += 1;
+        if zone_room(&name, machine, self.world.catalog, self.world.zones, &self.fleet, Pools::Stay).is_err()
+        {
+            return obstacle(WaitReason::PoolHoldsRoom, format!("a warm pool is making room in zone {name}"));
+        }
         if !self.world.zones.get(&name).is_some_and(|state| state.reach.is_up()) {
             return obstacle(
                 WaitReason::LaunchQueued,
                 format!("waiting for the first answer from zone {name}"),
             );
         }
-        if self.fleet.usage(&name).launching.nodes >= u64::from(zone.max_launches) {
+        // Spares have launch slots of their own.
+        let usage = self.fleet.usage(&name);
+        let launching = if vm.is_spare() {
+            usage.spares_launching
+        } else {
+            usage.launching.nodes - usage.spares_launching
+        };
+        if launching >= u64::from(zone.max_launches) {
             let limit = zone.max_launches;
             return obstacle(WaitReason::LaunchQueued, format!("zone {name} launches {limit} at a time"));
         }
 
         share.on_their_way += 1;
-        self.fleet.add(name.clone(), Phase::Launching, size);
+        let add = if vm.is_spare() { Fleet::add_spares } else { Fleet::add };
+        add(&mut self.fleet, name.clone(), Phase::Launching, size);
         vm.static_address = zone.addresses.as_ref().and_then(|pool| free_address(pool, &self.fleet));
         self.fleet.static_addresses.extend(vm.static_address);
         let definition = &self.group.definition;
@@ -132,6 +151,17 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
+    fn check_policy(&self, size: Totals) -> Result<(), Obstacle> {
+        let passed = |held: Totals| self.world.catalog.policy.limit_passed(held, held + size);
+        match (passed(self.fleet.held()), passed(self.fleet.held_outside_pools())) {
+            (None, _) => Ok(()),
+            (Some(limit), None) => obstacle(WaitReason::PoolHoldsQuota, format!("{limit}, with warm pools")),
+            (_, Some(limit)) => {
+                obstacle(WaitReason::PolicyLimit, format!("{limit}; a machine counts until it is gone"))
+            }
+        }
+    }
+
     fn start_launch(&mut self, vm: &mut Vm, build: Build) {
         let lifetime = self.timeouts.launch + self.timeouts.boot + self.timeouts.join;
         vm.build = Some(build);
@@ -141,7 +171,8 @@ impl<'a> Pass<'a> {
         vm.token = Some(TokenLease { expires_at: self.now + lifetime, retry_at: None });
         vm.steps.reach(StepName::JoinToken, self.now);
         vm.enter(Phase::Launching, self.now);
-        self.tell(vm, "Launching", format!("launching a {} in zone {}", vm.machine_type, vm.zone));
+        let purpose = if vm.is_spare() { ", for the warm pool" } else { "" };
+        self.tell(vm, "Launching", format!("launching a {} in zone {}{purpose}", vm.machine_type, vm.zone));
     }
 
     /// The usable zone with the fewest of the group's VMs; the first listed on a tie.
@@ -157,7 +188,7 @@ impl<'a> Pass<'a> {
         let wanted = vm.wanted_zone.as_ref().filter(|_| *scaled_by == ScaledBy::PendingPods);
         for name in wanted.map_or(zones.as_slice(), std::slice::from_ref) {
             let share = shares.get(name).copied().unwrap_or_default();
-            match self.check_zone(name, machine, share) {
+            match self.check_zone(vm, name, machine, share) {
                 Ok(zone) => usable.push((share.vms, name, zone)),
                 Err(why) => {
                     obstacles.push(Obstacle { message: format!("zone {name} {}", why.message), ..why })
@@ -175,10 +206,23 @@ impl<'a> Pass<'a> {
         })
     }
 
-    fn check_zone(&self, name: &ZoneName, machine: &MachineType, share: Share) -> Result<&'a Zone, Obstacle> {
+    fn check_zone(
+        &self,
+        vm: &Vm,
+        name: &ZoneName,
+        machine: &MachineType,
+        share: Share,
+    ) -> Result<&'a Zone, Obstacle> {
         let World { catalog, zones, .. } = self.world;
-        zone_room(name, machine, catalog, zones, &self.fleet)
+        let pools = if vm.is_spare() { Pools::Stay } else { Pools::GiveWay };
+        zone_room(name, machine, catalog, zones, &self.fleet, pools)
             .or_else(|why| obstacle(WaitReason::NoZoneAvailable, why))?;
+        let usage = self.fleet.usage(name);
+        if vm.is_spare()
+            && usage.launching.nodes + usage.queued + usage.awaiting_room > usage.spares_launching
+        {
+            return obstacle(WaitReason::LaunchQueued, "launches wanted VMs first");
+        }
         if let Some(backoff) = self.group.backoff.get(name) {
             let cause = format!("{}: {}", backoff.code, backoff.message);
             if backoff.until > self.now {

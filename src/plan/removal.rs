@@ -98,7 +98,7 @@ impl Pass<'_> {
             }
         }
         vm.enter(Phase::Deleted, self.now);
-        let was_forgotten = vm.released_at.is_none() && vm.steps.started_at(StepName::Launch).is_some();
+        let was_forgotten = vm.released_at.is_none() && vm.was_launched();
         let gone = if was_forgotten {
             "its token and its Node are gone; the machine was left alone"
         } else {

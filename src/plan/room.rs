@@ -4,6 +4,13 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use crate::model::*;
 
+/// What becomes of the room that warm pools hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pools {
+    Stay,
+    GiveWay,
+}
+
 /// How many more such machines the zone takes, or why it takes none.
 pub fn zone_room(
     name: &ZoneName,
@@ -11,6 +18,7 @@ pub fn zone_room(
     catalog: &Catalog,
     zones: &BTreeMap<ZoneName, ZoneState>,
     fleet: &Fleet,
+    pools: Pools,
 ) -> Result<u64, String> {
     let (Some(zone), Some(state)) = (catalog.zones.get(name), zones.get(name)) else {
         return Err("is not configured".into());
@@ -26,7 +34,29 @@ pub fn zone_room(
     if let Some(fault) = state.inventory.network_fault.as_ref().or(state.inventory.storage_fault.as_ref()) {
         return Err(format!("is not ready: {}", fault.message));
     }
-    let (usage, size) = (fleet.usage(name), machine.memory);
+    let mut usage = fleet.usage(name);
+    let mut freed = Bytes(0);
+    if pools == Pools::GiveWay {
+        (freed, usage.held) = (usage.spare.memory, usage.held - usage.spare);
+    }
+    let free = state.inventory.free_memory.map(|free| free + freed);
+    let by_memory = memory_room(zone, free, usage, machine.memory)?;
+    let Some(pool) = &zone.addresses else { return Ok(by_memory) };
+    let all = u64::from(pool.range.end().to_bits() - pool.range.start().to_bits()) + 1;
+    let is_kept = |address: &&Ipv4Addr| pools == Pools::Stay || !fleet.spare_addresses.contains(address);
+    let taken = fleet.static_addresses.range(pool.range.clone()).filter(is_kept).count() as u64;
+    match all.saturating_sub(taken + u64::from(pool.range.contains(&pool.gateway))) {
+        0 => Err("is full: every address of its range is taken".into()),
+        by_addresses => Ok(by_memory.min(by_addresses)),
+    }
+}
+
+pub(super) fn memory_room(
+    zone: &Zone,
+    free: Option<Bytes>,
+    usage: ZoneUsage,
+    size: Bytes,
+) -> Result<u64, String> {
     let times_in = |memory: Bytes, taken: Bytes| memory.saturating_sub(taken).0 / size.0.max(1);
     let by_limit = zone.max_memory.map(|limit| times_in(limit, usage.held.memory));
     if let (Some(0), Some(limit)) = (by_limit, zone.max_memory) {
@@ -35,19 +65,11 @@ pub fn zone_room(
             usage.held.memory
         ));
     }
-    let by_host = state.inventory.free_memory.map(|free| times_in(free, usage.launching.memory));
+    let by_host = free.map(|free| times_in(free, usage.launching.memory));
     if by_host == Some(0) {
         return Err(format!("is full: its host has less than {size} of memory free"));
     }
-    let by_addresses = zone.addresses.as_ref().map(|pool| {
-        let all = u64::from(pool.range.end().to_bits() - pool.range.start().to_bits()) + 1;
-        let taken = fleet.static_addresses.range(pool.range.clone()).count() as u64;
-        all.saturating_sub(taken + u64::from(pool.range.contains(&pool.gateway)))
-    });
-    if by_addresses == Some(0) {
-        return Err("is full: every address of its range is taken".into());
-    }
-    Ok([by_limit, by_host, by_addresses].into_iter().flatten().min().unwrap_or(u64::MAX))
+    Ok(by_limit.into_iter().chain(by_host).min().unwrap_or(u64::MAX))
 }
 
 pub(super) fn free_address(pool: &AddressPool, fleet: &Fleet) -> Option<Ipv4Addr> {

@@ -61,7 +61,9 @@ impl Pass<'_> {
         let is_autoscaled = self.group.definition.scaled_by == ScaledBy::ClusterAutoscaler;
         let mut vacancies =
             if is_autoscaled { self.group.target.saturating_sub(count(vms, Vm::is_active)) } else { 0 };
-        for vm in vms.iter_mut().filter(|vm| vm.phase == Phase::Failed) {
+        for vm in
+            vms.iter_mut().filter(|vm| vm.phase == Phase::Failed && vm.spare.is_none() && !vm.is_resumed())
+        {
             let has_just_failed = vm.phase_since == self.now
                 && vm.failure.as_ref().is_some_and(|failure| failure.step.is_some());
             let is_on_target =
@@ -197,13 +199,13 @@ fn protection(node: &Node) -> Option<(WaitReason, String)> {
 /// How many more machines the group may have. A machine counts until it is gone.
 pub(super) fn launch_allowance(group: &Group, vms: &[Vm]) -> u32 {
     let Definition { max_size, max_surge, .. } = group.definition;
-    let in_all =
-        (max_size + max_surge.rounded_up(max_size)).saturating_sub(count(vms, |vm| vm.holds_machine));
+    let holds = |vm: &Vm| vm.holds_machine && vm.spare.is_none();
+    let in_all = (max_size + max_surge.rounded_up(max_size)).saturating_sub(count(vms, holds));
     let is_rolling =
-        vms.iter().any(|vm| vm.is_outgoing() || (vm.replace.is_some() && vm.joined && vm.holds_machine));
+        vms.iter().any(|vm| vm.is_outgoing() || (vm.replace.is_some() && vm.joined && holds(vm)));
     // Outside a roll, a node that is slow to leave must not hold up one that is needed.
     match is_rolling {
-        true => in_all.min((group.target + group.surge()).saturating_sub(count(vms, |vm| vm.holds_machine))),
+        true => in_all.min((group.target + group.surge()).saturating_sub(count(vms, holds))),
         false => in_all,
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
 
 use super::{Launch, Provider, Result};
-use crate::model::{Failure, FailureCode, Inventory, Timeouts, VmName};
+use crate::model::{Failure, FailureCode, Inventory, ProviderKind, Timeouts, VmName, Zone};
 
 /// sshd starts dropping connections at ten.
 const CALLS_AT_ONCE: usize = 8;
@@ -18,17 +18,24 @@ pub struct Limited {
     calls: GlobalConcurrencyLimitLayer,
     /// Apart from the other calls, so that slow launches never hold up a listing or a delete.
     launches: GlobalConcurrencyLimitLayer,
+    starts: GlobalConcurrencyLimitLayer,
+    parks: GlobalConcurrencyLimitLayer,
     listings: GlobalConcurrencyLimitLayer,
 }
 
 impl Limited {
-    pub fn new(provider: Arc<dyn Provider>, timeouts: &Timeouts, max_launches: u32) -> Self {
+    pub fn new(provider: Arc<dyn Provider>, timeouts: &Timeouts, zone: &Zone) -> Self {
+        let at_once = zone.max_launches as usize;
+        // Spares launch beside wanted VMs, but Multipass gives two that boot together one address.
+        let lanes = if zone.provider == ProviderKind::Multipass { 1 } else { 2 };
         Self {
             provider,
             call_limit: timeouts.provider_call,
             launch_limit: timeouts.launch,
             calls: GlobalConcurrencyLimitLayer::new(CALLS_AT_ONCE),
-            launches: GlobalConcurrencyLimitLayer::new(max_launches as usize),
+            launches: GlobalConcurrencyLimitLayer::new(at_once * lanes),
+            starts: GlobalConcurrencyLimitLayer::new(at_once),
+            parks: GlobalConcurrencyLimitLayer::new(at_once),
             listings: GlobalConcurrencyLimitLayer::new(1),
         }
     }
@@ -67,10 +74,12 @@ impl Provider for Limited {
             .await
     }
 
-    /// A boot weighs on the host as a launch does.
+    async fn park(&self, name: &VmName) -> Result<()> {
+        within(&self.parks, self.launch_limit, FailureCode::ProviderTimeout, self.provider.park(name)).await
+    }
+
     async fn start(&self, name: &VmName) -> Result<()> {
-        within(&self.launches, self.launch_limit, FailureCode::ProviderTimeout, self.provider.start(name))
-            .await
+        within(&self.starts, self.launch_limit, FailureCode::ProviderTimeout, self.provider.start(name)).await
     }
 
     async fn power_off(&self, name: &VmName) -> Result<()> {

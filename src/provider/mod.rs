@@ -41,7 +41,11 @@ pub trait Provider: Send + Sync {
     /// Makes the machine and switches it on. After a failure, `delete` removes whatever is left.
     async fn launch(&self, launch: &Launch) -> Result<()>;
 
-    /// Switches a machine on. It is an error if there is none.
+    /// Frees a machine's memory so that `start` soon brings it back: saves it to disk if that can be, or else
+    /// stops it. It is off afterwards. It is an error if there is none.
+    async fn park(&self, name: &VmName) -> Result<()>;
+
+    /// Switches a machine on, or restores it. It is an error if there is none.
     async fn start(&self, name: &VmName) -> Result<()>;
 
     /// Asks the guest to power off, and need not wait for it.
@@ -65,5 +69,5 @@ fn not_ours(name: &VmName) -> Failure {
 }
 
 fn missing(name: &VmName) -> Failure {
-    FailureCode::VmVanished.because(format!("there is no machine {name} to start"))
+    FailureCode::VmVanished.because(format!("there is no machine {name}"))
 }

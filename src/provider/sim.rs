@@ -26,6 +26,7 @@ pub enum SimFault {
     Launch,
     Join,
     Ready,
+    Resume,
 }
 
 #[derive(Clone, Debug)]
@@ -225,7 +226,17 @@ impl Provider for Sim {
         self.update(name, |machine| machine.power = Power::Off).await.map(drop)
     }
 
+    async fn park(&self, name: &VmName) -> Result<()> {
+        let park = |machine: &mut SimMachine| (machine.power, machine.registered) = (Power::Off, false);
+        self.update(name, park).await?.then_some(()).ok_or_else(|| super::missing(name))
+    }
+
     async fn start(&self, name: &VmName) -> Result<()> {
+        if self.settings.fail == Some(SimFault::Resume) {
+            return Err(
+                FailureCode::ProviderFailed.because("this simulated zone is set to fail every resume")
+            );
+        }
         let (now, resume_time) = (clock::now(), self.settings.resume_time);
         let switch_on = move |machine: &mut SimMachine| {
             if machine.power != Power::Running {

@@ -49,6 +49,12 @@ impl Reconciler {
             Action::ShutDown => self.provider(vm)?.shut_down(name).await?,
             Action::PowerOff => self.provider(vm)?.power_off(name).await?,
             Action::Start => self.provider(vm)?.start(name).await?,
+            Action::Park => self.provider(vm)?.park(name).await?,
+            Action::Resume => {
+                let registration = Registration { labels: vm.marks.labels.clone(), ..vm.registration() };
+                on_cluster(CLUSTER_CALL_LIMIT, cluster.create_node(name, &registration)).await?;
+                self.provider(vm)?.start(name).await?;
+            }
             Action::DeleteMachine => self.provider(vm)?.delete(name).await?,
             Action::ReadLog => {
                 let log = self.provider(vm)?.guest_log(name).await?;

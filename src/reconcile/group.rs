@@ -53,7 +53,8 @@ impl Reconciler {
                     let until = committed.plan.wake_at.map(|at| at.duration_since(clock::now()));
                     let pause =
                         until.map_or(RESYNC, |until| until.try_into().unwrap_or(Duration::ZERO).min(RESYNC));
-                    let is_waiting = committed.vms.iter().any(|vm| vm.wait.is_some());
+                    let is_waiting =
+                        committed.plan.is_waiting || committed.vms.iter().any(|vm| vm.wait.is_some());
                     self.start_calls(committed, &mut calls, &mut busy);
                     (pause, is_waiting)
                 }
@@ -110,7 +111,9 @@ impl Reconciler {
         tx.add_events(&plan.events).await?;
         tx.commit().await?;
 
-        let shared = |vm: &Vm| (vm.phase == Phase::Launching, vm.holds_machine, vm.static_address.is_some());
+        let shared = |vm: &Vm| {
+            (vm.phase == Phase::Launching, vm.holds_machine, vm.static_address.is_some(), vm.totals())
+        };
         if stored_vms
             .iter()
             .zip(&vms)
@@ -118,6 +121,14 @@ impl Reconciler {
         {
             // Another VM may be waiting for the launch slot, the room or the address.
             self.waker.wake(Wake::Waiting);
+        }
+        let awaits_pools = |vm: &Vm| {
+            vm.wait.as_ref().is_some_and(|wait| {
+                matches!(wait.reason, WaitReason::PoolHoldsQuota | WaitReason::PoolHoldsRoom)
+            })
+        };
+        if count(&vms, awaits_pools) > count(&stored_vms, awaits_pools) {
+            self.waker.wake(Wake::All);
         }
         Ok((!is_gone).then_some(Committed { group, vms, plan }))
     }

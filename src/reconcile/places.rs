@@ -26,7 +26,7 @@ impl Reconciler {
     pub async fn check_configuration(&self) -> anyhow::Result<()> {
         let mut tx = self.store.read().await?;
         let fleet = tx.fleet().await?;
-        for (name, usage) in &fleet.zones {
+        for (name, usage) in fleet.zones.iter().filter(|(_, usage)| usage.held.nodes > 0) {
             let vms = usage.held.nodes;
             let link = self
                 .zones
@@ -41,7 +41,7 @@ impl Reconciler {
         }
         let moved_cluster =
             tx.cluster_place().await?.filter(|place| place.location != self.cluster.location());
-        if let Some(was) = moved_cluster.filter(|_| !fleet.zones.is_empty()) {
+        if let Some(was) = moved_cluster.filter(|_| fleet.held().nodes > 0) {
             let moved = || format!("the cluster has moved from {}, which VMs have joined", was.location);
             let info = on_cluster(PROBE_LIMIT, self.cluster.describe()).await.with_context(moved)?;
             self.accept_cluster(&info.identity).await?;

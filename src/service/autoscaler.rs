@@ -64,7 +64,9 @@ impl Service {
 
     pub async fn autoscaled_group_of(&self, provider_id: &str) -> Result<Option<Group>> {
         let mut tx = self.store.read().await?;
-        let Some(vm) = tx.vm_with_provider_id(provider_id).await? else { return Ok(None) };
+        let Some(vm) = tx.vm_with_provider_id(provider_id).await?.filter(|vm| vm.spare.is_none()) else {
+            return Ok(None);
+        };
         Ok(tx.group(&vm.group).await?.filter(is_autoscaled))
     }
 

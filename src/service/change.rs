@@ -184,7 +184,7 @@ impl Change<'_> {
             .stored_vms
             .iter()
             .zip(&draft.vms)
-            .filter(|(before, after)| before.is_active() && !after.is_active());
+            .filter(|(before, after)| before.is_active() && after.is_leaving());
         Ok(Edited {
             replaces: outgoing.map(|vm| vm.name.clone()).collect(),
             removes: removed.map(|(_, vm)| vm.name.clone()).collect(),

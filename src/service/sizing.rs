@@ -107,7 +107,7 @@ impl Change<'_> {
             self.remove(&mut draft.vms[index], "the group has more VMs than its target");
         }
         if force || deleting {
-            draft.vms.iter_mut().filter(|vm| !vm.is_active()).for_each(|vm| self.remove(vm, ""));
+            draft.vms.iter_mut().filter(|vm| vm.is_leaving()).for_each(|vm| self.remove(vm, ""));
         }
     }
 
@@ -138,7 +138,7 @@ impl Change<'_> {
     }
 
     pub(super) fn remove(&mut self, vm: &mut Vm, why: &str) {
-        if vm.is_active() {
+        if !vm.is_leaving() {
             self.record(self.event("Removing", why).on_vm(vm));
         }
         if self.request.force && vm.removal.as_ref().is_none_or(|removal| removal.mode != DrainMode::Force) {
@@ -152,7 +152,9 @@ impl Change<'_> {
         let is_named = |vm: &Vm| names.contains(&vm.name);
         let active = count(&draft.vms, |vm| is_named(vm) && vm.is_active());
         let failed = count(&draft.vms, |vm| {
-            is_named(vm) && vm.removal.as_ref().is_some_and(|removal| !removal.off_target)
+            is_named(vm)
+                && vm.spare.is_none()
+                && vm.removal.as_ref().is_some_and(|removal| !removal.off_target)
         });
         // A failed VM takes its replacement with it, but only one that has not joined and is above the minimum.
         let nodes_left = count(&draft.vms, |vm| !is_named(vm) && vm.is_active() && vm.joined);

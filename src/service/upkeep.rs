@@ -34,7 +34,8 @@ impl Service {
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
             change.mark_drift(&mut draft).await?;
-            for vm in draft.vms.iter_mut().filter(|vm| vm.is_active() && vm.replace != Some(Replace::Asked)) {
+            for vm in draft.vms.iter_mut().filter(|vm| !vm.is_leaving() && vm.replace != Some(Replace::Asked))
+            {
                 let why = if all {
                     vm.build.as_ref().map(|_| Replace::RolledAll)
                 } else {
@@ -63,6 +64,9 @@ impl Service {
             let (vm, now) = (&mut draft.vms[index], change.now);
             let before = vm.clone();
             let (reason, message) = match action {
+                VmAction::Stop | VmAction::Start if vm.spare.is_some() => {
+                    return Err(wrong_phase(vm, "it is of the warm pool, which only a scale-up takes from"));
+                }
                 VmAction::Stop => stop(vm, request.force, now)?,
                 VmAction::Start => start(vm, now)?,
                 VmAction::Replace => replace(vm, request.force, now)?,
@@ -79,7 +83,7 @@ impl Service {
     }
 
     fn forget(&self, vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
-        if self.zone_answers(&vm.zone) && (vm.is_active() || vm.call_error.is_none()) {
+        if self.zone_answers(&vm.zone) && (!vm.is_leaving() || vm.call_error.is_none()) {
             return Err(Error::WrongPhase(format!(
                 "zone {} answers, so replace or delete the VM instead",
                 vm.zone

@@ -59,11 +59,11 @@ impl Tx {
     pub async fn save_vms(&mut self, before: &[Vm], after: &[Vm]) -> Result<()> {
         const INSERT: &str =
             "INSERT INTO vms (zone, phase, phase_since, provider_id, holds_machine, cpus, memory,
-                              static_address, trouble, out_of_date, doc, group_name, name)
-                              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+                              static_address, trouble, out_of_date, is_spare, waits_for, doc, group_name, name)
+                              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         const UPDATE: &str =
             "UPDATE vms SET zone = ?, phase = ?, phase_since = ?, provider_id = ?, holds_machine = ?,
-                              cpus = ?, memory = ?, static_address = ?, trouble = ?, out_of_date = ?, doc = ?
+                              cpus = ?, memory = ?, static_address = ?, trouble = ?, out_of_date = ?, is_spare = ?, waits_for = ?, doc = ?
                               WHERE group_name = ? AND name = ?";
         for (index, vm) in after.iter().enumerate().filter(|(index, vm)| before.get(*index) != Some(vm)) {
             self.is_news = true;
@@ -79,6 +79,8 @@ impl Tx {
                 .bind(vm.static_address.map(|address| address.to_string()))
                 .bind(vm.trouble())
                 .bind(vm.is_active() && vm.drift.is_some())
+                .bind(vm.spare.is_some())
+                .bind(vm.wait.as_ref().map(|wait| wait.reason.to_string()))
                 .bind(Json(vm))
                 .bind(vm.group.as_str())
                 .bind(vm.name.as_str())
@@ -89,19 +91,31 @@ impl Tx {
     }
 
     pub async fn fleet(&mut self) -> Result<Fleet> {
-        let sql = "SELECT zone, phase, count(*), sum(cpus), sum(memory) FROM vms WHERE holds_machine = 1
-                   GROUP BY zone, phase";
-        let rows: Vec<(String, String, u64, u64, u64)> =
+        let sql = "SELECT zone, phase, is_spare, count(*), sum(cpus), sum(memory) FROM vms
+                   WHERE holds_machine = 1 GROUP BY zone, phase, is_spare";
+        let rows: Vec<(String, String, bool, u64, u64, u64)> =
             sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
         let mut fleet = Fleet::default();
-        for (zone, phase, nodes, cpus, memory) in rows {
-            let totals = Totals { nodes, cpus, memory: Bytes(memory) };
-            let phase = read_phase(&phase)?;
-            fleet.add(zone.into(), phase, totals);
+        for (zone, phase, is_spare, nodes, cpus, memory) in rows {
+            let add = if is_spare { Fleet::add_spares } else { Fleet::add };
+            add(&mut fleet, zone.into(), read_phase(&phase)?, Totals { nodes, cpus, memory: Bytes(memory) });
         }
-        let sql = "SELECT static_address FROM vms WHERE static_address IS NOT NULL";
-        let addresses: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *self.sql).await?;
-        fleet.static_addresses = addresses.iter().filter_map(|address| address.parse().ok()).collect();
+        let sql = "SELECT zone, waits_for, count(*) FROM vms INDEXED BY pending_vms
+                   WHERE phase = 'Pending' AND waits_for IS NOT NULL GROUP BY zone, waits_for";
+        let rows: Vec<(String, String, u64)> = sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
+        for (zone, reason, vms) in rows {
+            reason
+                .parse()
+                .into_iter()
+                .for_each(|reason| fleet.add_waiting(zone.as_str().into(), reason, vms));
+        }
+        let sql = "SELECT static_address, is_spare FROM vms WHERE static_address IS NOT NULL";
+        let rows: Vec<(String, bool)> = sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
+        for (address, is_spare) in rows {
+            let address = address.parse::<std::net::Ipv4Addr>().ok();
+            fleet.static_addresses.extend(address);
+            fleet.spare_addresses.extend(address.filter(|_| is_spare));
+        }
         let sql = "SELECT name, doc -> '$.mode' FROM zones";
         let modes: Vec<(String, Json<ZoneMode>)> = sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
         fleet.modes = modes.into_iter().map(|(zone, Json(mode))| (zone.into(), mode)).collect();
@@ -115,10 +129,10 @@ impl Tx {
         Ok(names.into_iter().map(VmName::from).collect())
     }
 
-    /// Of a group's live VMs.
+    /// Of a group's live VMs, outside its warm pool.
     pub async fn provider_ids(&mut self, group: &GroupName) -> Result<Vec<(String, Phase)>> {
         let sql = "SELECT phase, group_concat(provider_id, ' ') FROM vms INDEXED BY live_vms_by_place
-                   WHERE group_name = ? AND phase != 'Deleted' GROUP BY zone, phase";
+                   WHERE group_name = ? AND phase != 'Deleted' AND NOT is_spare GROUP BY zone, phase";
         let rows: Vec<(String, String)> =
             sqlx::query_as(sql).bind(group.as_str()).fetch_all(&mut *self.sql).await?;
         let mut all = Vec::new();

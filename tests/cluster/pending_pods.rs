@@ -153,6 +153,32 @@ fn a_group_is_made_for_a_pod_and_deleted_after_it() {
 }
 
 #[test]
+fn no_pod_lands_on_a_warming_node() {
+    let herd = herd("", "");
+    herd.create("pool", scaled("10m", json!({"maxSize": 0})));
+    deploy("eager", 8, "800m", &Value::Null);
+    until("pending pods", || herd.list("/pending-pods").len() == 8);
+    herd.patch("pool", json!({"warmPool": 6}));
+    herd.pooled("pool", 0, 6);
+    assert_eq!(lab::objects("nodes").len(), 0);
+    assert!(lab::objects("pods").iter().all(|pod| pod["spec"]["nodeName"].is_null()));
+    assert_eq!(
+        lab::objects("events --field-selector reason=Scheduled")
+            .iter()
+            .filter(|event| text(&event["involvedObject"]["name"]).starts_with("eager"))
+            .count(),
+        0
+    );
+
+    herd.patch("pool", json!({"maxSize": 8, "labels": {"since": "parking"}}));
+    await_running("eager", 8);
+    herd.pooled("pool", 8, 6);
+    assert_eq!(herd.vms("pool").iter().filter(|vm| vm["resumed"] == true).count(), 6);
+    assert_eq!(lab::objects("nodes -l since=parking").len(), 8);
+    clear(&herd);
+}
+
+#[test]
 fn observing_changes_nothing() {
     let herd = herd("", "[autoscale]\nobserve_only = true");
     herd.create("dry", scaled("1s", json!({})));

@@ -65,6 +65,7 @@ fn run(daemon: &Daemon, command: &str, args: &[String]) -> Result {
         "info" => info(daemon, name, &args),
         "start" => daemon.start(name),
         "stop" => daemon.stop(name, args.has("--force")),
+        "suspend" => daemon.suspend(name),
         "delete" => daemon.delete(name, args.has("--purge")),
         "mount" => daemon.mount(name, args.words[1].split_once(':').unwrap()),
         "transfer" => daemon.transfer(name.split_once(':').unwrap()),

@@ -128,6 +128,18 @@ impl Daemon {
         Ok(())
     }
 
+    pub fn suspend(&self, name: &str) -> Result {
+        let instance = self.find(name)?;
+        if self.is("no-suspend") {
+            return Err((2, "suspend is currently not supported".into()));
+        }
+        if instance.state() == "Running" {
+            self.guest(name).iter().for_each(Guest::park);
+            self.write(name, &Instance { settled_state: "Suspended".into(), ..instance });
+        }
+        Ok(())
+    }
+
     pub fn delete(&self, name: &str, purge: bool) -> Result {
         let instance = self.find(name)?;
         if instance.state() == "Starting" {

@@ -55,6 +55,10 @@ impl Guest {
         finish(self.host.start(&self.name));
     }
 
+    pub fn park(&self) {
+        finish(self.host.park(&self.name));
+    }
+
     pub fn stop(&self) {
         finish(self.host.power_off(&self.name));
     }

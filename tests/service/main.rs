@@ -17,4 +17,5 @@ mod sizes;
 #[path = "../support/mod.rs"]
 mod support;
 mod upkeep;
+mod warm_pools;
 mod webhooks;

@@ -66,6 +66,16 @@ async fn multipass_conforms() {
 }
 
 #[tokio::test]
+async fn multipass_parks_by_stopping_where_it_cannot_suspend() {
+    for (condition, state) in [("", "Suspended"), ("no-suspend", "Stopped")] {
+        let ((stand_in, provider), launch) = (multipass(&[condition]), launch("24.04"));
+        provider.launch(&launch).await.unwrap();
+        provider.park(&launch.name).await.unwrap();
+        assert_eq!(stand_in.instance(launch.name.as_str()).unwrap()["settled_state"], state);
+    }
+}
+
+#[tokio::test]
 async fn each_multipass_failure_has_its_own_code() {
     for (condition, code) in [
         ("daemon-down", DaemonDown),

@@ -59,6 +59,10 @@ async fn lives_and_leaves_nothing(
         ("power off", Some(Power::Off)),
         ("shut down", Some(Power::Off)),
         ("start", Some(Power::Running)),
+        ("park", Some(Power::Off)),
+        ("shut down", Some(Power::Off)),
+        ("start", Some(Power::Running)),
+        ("park", Some(Power::Off)),
         ("delete", None),
         ("shut down", None),
         ("power off", None),
@@ -68,6 +72,7 @@ async fn lives_and_leaves_nothing(
                 "launch" => provider.launch(launch).await,
                 "power off" => provider.power_off(name).await,
                 "shut down" => provider.shut_down(name).await,
+                "park" => provider.park(name).await,
                 "start" => provider.start(name).await,
                 _ => provider.delete(name).await,
             };
@@ -77,7 +82,9 @@ async fn lives_and_leaves_nothing(
             assert_eq!(trace(name.as_str()).is_some(), expected.is_some(), "after {call}");
         }
     }
-    assert_eq!(provider.start(name).await.unwrap_err().code, FailureCode::VmVanished);
+    for result in [provider.start(name).await, provider.park(name).await] {
+        assert_eq!(result.unwrap_err().code, FailureCode::VmVanished);
+    }
 }
 
 async fn recovers_from_a_cut(
@@ -108,6 +115,7 @@ async fn leaves_others_alone(
             provider.shut_down(&name).await,
             provider.power_off(&name).await,
             provider.start(&name).await,
+            provider.park(&name).await,
             provider.delete(&name).await,
             provider.guest_log(&name).await.map(drop),
         ] {

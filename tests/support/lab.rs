@@ -57,6 +57,28 @@ pub fn virsh(words: &str) -> String {
     run("virsh", &format!("--quiet {words}"))
 }
 
+/// Runs a shell command in a VM, through its guest agent.
+pub fn in_guest(vm: &str, script: &str) -> String {
+    use base64::{Engine, engine::general_purpose::STANDARD};
+    let ask = |execute: &str, arguments: Value| {
+        let request = json!({"execute": execute, "arguments": arguments}).to_string();
+        serde_json::from_str::<Value>(
+            &try_run("virsh", &["qemu-agent-command", "--timeout", "60", vm, &request], "").unwrap(),
+        )
+        .unwrap()["return"]
+            .take()
+    };
+    let started =
+        ask("guest-exec", json!({"path": "/bin/sh", "arg": ["-c", script], "capture-output": true}));
+    let ended = super::eventually("the command to end", || {
+        Some(ask("guest-exec-status", started.clone())).filter(|status| status["exited"] == true)
+    });
+    String::from_utf8(STANDARD.decode(ended["out-data"].as_str().unwrap_or_default()).unwrap())
+        .unwrap()
+        .trim()
+        .into()
+}
+
 pub fn service(words: &str) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/lab");
     dir();

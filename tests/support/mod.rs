@@ -231,6 +231,16 @@ impl Herd {
         })
     }
 
+    /// Waits until the group has exactly so many Ready and so many parked VMs, and gives the parked ones.
+    pub fn pooled(&self, group: &str, ready: usize, warm: usize) -> Vec<Value> {
+        eventually(&format!("{ready} Ready and {warm} Warm VMs in {group}"), || {
+            let (parked, rest): (Vec<_>, Vec<_>) =
+                self.vms(group).into_iter().partition(|vm| vm["phase"] == "Warm");
+            ((rest.len(), parked.len()) == (ready, warm) && rest.iter().all(|vm| vm["phase"] == "Ready"))
+                .then_some(parked)
+        })
+    }
+
     pub fn vm_in_phase(&self, name: &str, phase: &str) -> Value {
         eventually(&format!("{name} to be {phase}"), || Some(self.vm(name)).filter(|vm| vm["phase"] == phase))
     }

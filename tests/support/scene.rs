@@ -92,6 +92,7 @@ impl Scene {
             ready: Verdict::holds("Ready"),
             cordoned: false,
             is_protected: false,
+            quiesced: None,
             boot_id: String::new(),
             labels,
             taints,

@@ -8,6 +8,7 @@ mod multipass;
 #[path = "../support/mod.rs"]
 mod support;
 mod upkeep;
+mod warm_pool;
 
 use support::{Ask, Herd, Value, eventually, lab, name, until};
 

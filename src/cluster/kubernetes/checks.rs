@@ -15,7 +15,7 @@ const SIGNING_LIMIT: Duration = Duration::from_secs(10);
 
 /// As in `deploy/rbac.yaml`: verbs, resource with its API group, namespace and name.
 const RIGHTS: [(&[&str], &str, &str, &str); 13] = [
-    (&["get", "list", "watch", "patch", "delete"], "nodes", "", ""),
+    (&["get", "list", "watch", "create", "patch", "delete"], "nodes", "", ""),
     (&["list", "watch", "delete"], "pods", "", ""),
     (&["create"], "pods/eviction", "", ""),
     (&["create", "get", "delete"], "secrets", "kube-system", ""),

@@ -10,6 +10,9 @@ use crate::{
 
 pub fn node(node: core::Node) -> Node {
     let is_protected = node.annotations().get(SCALE_DOWN_DISABLED).is_some_and(|value| value == "true");
+    let quiesced = node.annotations().get(PARKED_ANNOTATION).map(|ends| Quiesced {
+        certificate_ends: ends.parse().ok().and_then(|second| jiff::Timestamp::from_second(second).ok()),
+    });
     let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
     let allocatable = Allocatable::by_name(|name| quantity(&status.allocatable.as_ref()?.get(name)?.0));
     let extended = status
@@ -25,6 +28,7 @@ pub fn node(node: core::Node) -> Node {
         cordoned: spec.unschedulable.unwrap_or(false),
         is_protected,
         allocatable,
+        quiesced,
         boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
         labels: node.metadata.labels.unwrap_or_default(),
         taints: spec.taints.iter().flatten().filter_map(taint).collect(),

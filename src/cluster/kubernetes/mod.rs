@@ -92,6 +92,16 @@ impl Kubernetes {
             .boxed()
     }
 
+    /// Tells whether it is new.
+    async fn post_node(&self, node: serde_json::Value) -> Result<bool> {
+        let node =
+            serde_json::from_value(node).map_err(|error| FailureCode::Internal.because(error.to_string()))?;
+        match self.nodes().create(&Default::default(), &node).await {
+            Err(error) if status_code(&error) == Some(409) => Ok(false),
+            created => created.map(|_| true).map_err(failure),
+        }
+    }
+
     async fn try_edit_node(&self, name: &VmName, edit: &NodeEdit) -> kube::Result<()> {
         let mut patch = json!({"metadata": {"labels": edit.labels}, "spec": {}});
         if let Some(cordon) = edit.cordon {
@@ -145,6 +155,11 @@ impl Cluster for Kubernetes {
 
     async fn delete_token(&self, vm: &VmName, token: &JoinToken) -> Result<()> {
         tokens::delete(&self.client, vm, token).await
+    }
+
+    async fn create_node(&self, name: &VmName, registration: &Registration) -> Result<()> {
+        let Registration { provider_id, labels, taints } = registration;
+        self.post_node(json!({"metadata": {"name": name, "labels": labels}, "spec": {"providerID": provider_id, "taints": taints}})).await.map(drop)
     }
 
     async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()> {

@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1 as core};
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::{Value, json};
@@ -35,7 +35,7 @@ impl SimKubelet for Kubernetes {
             "cpu": machine.cpus.to_string(), "memory": machine.memory, "ephemeral-storage": machine.disk, "pods": "110",
         });
         node.resources.iter().for_each(|(name, amount)| capacity[name] = amount.to_string().into());
-        let object = serde_json::from_value(json!({
+        let object = json!({
             "metadata": {"name": node.name, "labels": node.labels},
             "spec": {"providerID": node.provider_id, "taints": node.taints},
             "status": {
@@ -45,12 +45,17 @@ impl SimKubelet for Kubernetes {
                 "nodeInfo": {"bootID": node.boot_id},
                 "addresses": [{"type": "InternalIP", "address": node.address}],
             },
-        }));
-        let object: core::Node = object.map_err(|error| FailureCode::Internal.because(error.to_string()))?;
-        match self.nodes().create(&PostParams::default(), &object).await {
-            Err(error) if status_code(&error) != Some(409) => Err(failure(error)),
-            _ => Ok(()),
+        });
+        let status = Patch::Strategic(json!({"status": object["status"]}));
+        if !self.post_node(object).await? {
+            if_found(self.nodes().patch_status(node.name.as_str(), &PatchParams::default(), &status).await)?;
         }
+        Ok(())
+    }
+
+    async fn report_quiesced(&self, name: &VmName) -> Result<()> {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {PARKED_ANNOTATION: ""}}}));
+        if_found(self.nodes().patch(name.as_str(), &PatchParams::default(), &patch).await).map(drop)
     }
 
     async fn report_ready(&self, name: &VmName, ready: &Verdict, boot_id: &str) -> Result<()> {

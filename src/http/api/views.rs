@@ -39,6 +39,8 @@ pub struct GroupView {
 pub struct GroupStatus {
     pub target_size: u32,
     pub ready: u32,
+    /// Parked VMs.
+    pub warm: u32,
     pub out_of_date: u32,
     pub paused: bool,
     /// It was made for pending pods, and is deleted once it stays empty.
@@ -55,6 +57,8 @@ pub struct GroupStatus {
     pub deferred: Option<Deferred>,
     /// Seconds that each step of a join has lately taken.
     pub usual_times: UsualTimes,
+    /// The same for VMs from the warm pool.
+    pub usual_resume: UsualTimes,
     /// Grows with every change that a caller makes. It is the `ETag`.
     pub generation: u64,
     pub created_at: Timestamp,
@@ -68,12 +72,14 @@ impl GroupView {
             definition,
             target,
             ready,
+            warm,
             out_of_date,
             paused,
             provisioned,
             generation,
             created_at,
             usual_times,
+            usual_resume,
             deferred,
             conditions,
             ..
@@ -83,6 +89,7 @@ impl GroupView {
             status: GroupStatus {
                 target_size: target,
                 ready,
+                warm,
                 out_of_date,
                 paused,
                 provisioned,
@@ -91,6 +98,7 @@ impl GroupView {
                 removes: None,
                 deferred,
                 usual_times,
+                usual_resume,
                 generation,
                 created_at,
                 conditions,
@@ -112,6 +120,12 @@ pub struct VmView {
     #[schema(value_type = Option<String>)]
     pub address: Option<IpAddr>,
     pub phase: Phase,
+    /// It is of the warm pool, and so does not count in the target.
+    pub in_pool: bool,
+    /// It was restored from the warm pool.
+    pub resumed: bool,
+    /// From the request that it serves to its first Ready.
+    pub seconds_to_ready: Option<f64>,
     pub created_at: Timestamp,
     pub phase_since: Timestamp,
     pub wait: Option<Wait>,
@@ -124,6 +138,9 @@ pub struct VmView {
 impl From<Vm> for VmView {
     fn from(vm: Vm) -> Self {
         Self {
+            in_pool: vm.spare.is_some(),
+            resumed: vm.is_resumed(),
+            seconds_to_ready: vm.seconds_to_ready(),
             name: vm.name,
             group: vm.group,
             zone: vm.zone,

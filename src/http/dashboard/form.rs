@@ -48,6 +48,12 @@ pub const SECTIONS: [(&str, &[Field]); 5] = [
             field("machineType", "Machine type", Kind::MachineType, ""),
             field("minSize", "Minimum size", Kind::Number, "A new group starts here."),
             field("maxSize", "Maximum size", Kind::Number, ""),
+            field(
+                "warmPool",
+                "Warm pool",
+                Kind::Number,
+                "Extra VMs that wait on disk, to be Ready in seconds.",
+            ),
             field("scaledBy", "Scaled by", Kind::Choice(SCALERS), "A person can always resize it."),
             field(
                 "zones",

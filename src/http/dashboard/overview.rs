@@ -53,7 +53,7 @@ impl OverviewPage {
         self.groups
             .iter()
             .find(|group| *group.name() == vm.group)
-            .map(|group| group.usual_times.clone())
+            .map(|group| group.usual_for(vm).clone())
             .unwrap_or_default()
     }
 }

@@ -37,7 +37,7 @@ pub async fn show(site: Data<Site>, name: Path<VmName>, visitor: Visitor) -> Res
     let service = &site.service;
     let vm = service.vm(&name).await?;
     // The record outlives its group.
-    let usual = service.group(&vm.group).await.map(|group| group.usual_times).unwrap_or_default();
+    let usual = service.group(&vm.group).await.map(|group| group.usual_for(&vm).clone()).unwrap_or_default();
     let events = EventFilter { vm: Some(name.clone()), ..EventFilter::default() };
     render(&VmPage {
         frame: visitor.frame,

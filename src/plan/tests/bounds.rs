@@ -13,6 +13,7 @@ const MAX_SIZE: u32 = 8;
 #[derive(Clone, Debug)]
 enum Happening {
     Resize(u32),
+    Pool(u32),
     Edit(u8),
     Pause(bool),
     ZoneMode(ZoneMode),
@@ -34,6 +35,7 @@ fn happening() -> impl Strategy<Value = Happening> {
     let (vm, sometimes) = (0..64usize, || proptest::bool::weighted(0.4));
     prop_oneof![
         4 => (0..=MAX_SIZE).prop_map(Resize),
+        2 => (0..4u32).prop_map(Pool),
         5 => (0..3u8).prop_map(Edit),
         1 => sometimes().prop_map(Pause),
         1 => prop_oneof![Just(crate::model::ZoneMode::Open), Just(crate::model::ZoneMode::Draining)].prop_map(ZoneMode),
@@ -56,8 +58,11 @@ fn apply(rig: &mut Rig, happening: &Happening) {
     };
     let serving = |rig: &Rig, number| pick(rig, number, &[Phase::Ready, Phase::NotReady]);
     let with_machine = |rig: &Rig, number| {
-        let name = rig.vms
-            [pick(rig, number, &[Phase::Booting, Phase::Ready, Phase::Stopped, Phase::Draining])?]
+        let name = rig.vms[pick(
+            rig,
+            number,
+            &[Phase::Booting, Phase::Ready, Phase::Stopped, Phase::Draining, Phase::Stopping, Phase::Warm],
+        )?]
         .name
         .clone();
         rig.zones.values().any(|zone| zone.inventory.machines.contains_key(&name)).then_some(name)
@@ -65,6 +70,7 @@ fn apply(rig: &mut Rig, happening: &Happening) {
     let reach = |is_down| if is_down { down() } else { Reach::Up };
     match *happening {
         Resize(target) => rig.group.target = target,
+        Pool(size) => rig.group.definition.warm_pool = size,
         Edit(image) => {
             rig.group.definition.image = Some(image.to_string());
             rig.group.backoff.clear();
@@ -98,7 +104,7 @@ fn apply(rig: &mut Rig, happening: &Happening) {
 /// The limits are worked out afresh here, from the definition alone.
 fn checked_tick(rig: &mut Rig) {
     let (before, calls_before) = (rig.vms.clone(), rig.calls.len());
-    let is_working = |node: &&Node| node.ready.is_true() && !node.cordoned;
+    let is_working = |node: &&Node| node.ready.is_true() && !node.cordoned && node.taints.is_empty();
     let working: Vec<_> =
         rig.cluster.nodes.values().filter(is_working).map(|node| node.name.clone()).collect();
     rig.tick();
@@ -106,14 +112,15 @@ fn checked_tick(rig: &mut Rig) {
     let target = rig.group.target;
     let surge = max_surge.rounded_up(target);
     let unavailable = max_unavailable.rounded_down(target).max(u32::from(surge == 0));
+    let is_held = |vm: &Vm| vm.holds_machine && vm.spare.is_none();
     let was = |vm: &Vm| before.iter().find(|old| old.name == vm.name);
 
-    let held = count(&rig.vms, |vm| vm.holds_machine);
+    let held = count(&rig.vms, is_held);
     assert!(
         held <= MAX_SIZE + max_surge.rounded_up(MAX_SIZE),
         "more machines than maxSize and maxSurge allow"
     );
-    let launched = rig.vms.iter().any(|vm| vm.holds_machine && !was(vm).is_some_and(|old| old.holds_machine));
+    let launched = rig.vms.iter().any(|vm| is_held(vm) && !was(vm).is_some_and(is_held));
     if launched {
         assert!(!rig.group.paused, "a launch in a paused group");
         assert!(
@@ -141,10 +148,13 @@ fn checked_tick(rig: &mut Rig) {
 }
 
 fn has_converged(rig: &Rig) -> bool {
-    let is_fine = |vm: &Vm| vm.phase == Phase::Ready && vm.drift.is_none() && vm.replace.is_none();
+    let is_fine = |vm: &Vm| {
+        matches!(vm.phase, Phase::Ready | Phase::Warm) && vm.drift.is_none() && vm.replace.is_none()
+    };
     let target = rig.group.target as usize;
+    let all = target + rig.group.definition.warm_pool as usize;
     rig.vms.iter().all(is_fine)
-        && [rig.vms.len(), rig.per_zone().iter().sum(), rig.cluster.nodes.len()] == [target; 3]
+        && [rig.vms.len(), rig.per_zone().iter().sum(), rig.cluster.nodes.len()] == [all, all, target]
         && rig.cluster.nodes.values().all(|node| !node.cordoned)
 }
 

@@ -1,4 +1,5 @@
 mod bounds;
+mod pool;
 mod rig;
 mod upkeep;
 

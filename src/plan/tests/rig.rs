@@ -26,6 +26,7 @@ pub struct Rig {
     /// Guests that are switched on do not register.
     pub joins_hang: bool,
     pub drains_blocked: bool,
+    pub certificate_ends: Option<Timestamp>,
     /// Of launches and starts.
     pub launch_fault: Option<FailureCode>,
     outcomes: Vec<Outcome>,
@@ -65,6 +66,7 @@ impl Rig {
             calls: vec![],
             joins_hang: false,
             drains_blocked: false,
+            certificate_ends: None,
             launch_fault: None,
             outcomes: vec![],
             names_given: 0,
@@ -88,7 +90,11 @@ impl Rig {
         self.zones.values_mut().filter(|zone| zone.reach.is_up()).for_each(|zone| zone.listed_at = self.now);
         let mut fleet = Fleet { modes: self.modes.clone(), ..Fleet::default() };
         for vm in self.vms.iter().filter(|vm| vm.holds_machine) {
-            fleet.add(vm.zone.clone(), vm.phase, vm.totals());
+            let add = if vm.spare.is_some() { Fleet::add_spares } else { Fleet::add };
+            add(&mut fleet, vm.zone.clone(), vm.phase, vm.totals());
+        }
+        for vm in self.vms.iter().filter(|vm| vm.phase == Phase::Pending) {
+            vm.wait.iter().for_each(|wait| fleet.add_waiting(vm.zone.clone(), wait.reason, 1));
         }
         let busy = HashSet::new();
         let world = World {
@@ -111,6 +117,14 @@ impl Rig {
     }
 
     fn register_guests(&mut self) {
+        for node in self
+            .cluster
+            .nodes
+            .values_mut()
+            .filter(|node| node.taints.iter().any(|taint| taint.value == PARKING))
+        {
+            node.quiesced = Some(Quiesced { certificate_ends: self.certificate_ends });
+        }
         for vm in self.vms.iter().filter(|vm| vm.phase == Phase::Booting && !self.joins_hang) {
             if self.zones[&vm.zone]
                 .inventory
@@ -118,19 +132,9 @@ impl Rig {
                 .get(&vm.name)
                 .is_some_and(|machine| machine.power == Power::Running)
             {
-                let Registration { provider_id, labels, taints } = vm.registration();
                 let node = Node {
-                    name: vm.name.clone(),
-                    provider_id: Some(provider_id),
                     ready: Verdict::holds("KubeletReady"),
-                    cordoned: false,
-                    is_protected: false,
-                    boot_id: String::new(),
-                    labels,
-                    taints,
-                    resources: [].into(),
-                    allocatable: Allocatable::default(),
-                    address: None,
+                    ..Node::awaiting_kubelet(&vm.name, &vm.registration())
                 };
                 self.cluster.nodes.insert(vm.name.clone(), node);
             }
@@ -140,7 +144,9 @@ impl Rig {
     fn call(&mut self, name: &VmName, action: &Action) -> Outcome {
         let mut result = Ok(Reply::Done);
         match action {
-            Action::Start if !self.zones.values().any(|zone| zone.inventory.machines.contains_key(name)) => {
+            Action::Start | Action::Park | Action::Resume
+                if !self.zones.values().any(|zone| zone.inventory.machines.contains_key(name)) =>
+            {
                 result = Err(FailureCode::VmVanished.because("there is no such machine"));
             }
             Action::Launch | Action::Start => match self.launch_fault {
@@ -148,7 +154,12 @@ impl Rig {
                 None => self.set_power(name, Some(Power::Running)),
             },
 
-            Action::ShutDown | Action::PowerOff => self.set_power(name, Some(Power::Off)),
+            Action::Resume => {
+                let registration = self.vms.iter().find(|vm| vm.name == *name).unwrap().registration();
+                self.cluster.nodes.entry(name.clone()).or_insert(Node::awaiting_kubelet(name, &registration));
+                result = self.call(name, &Action::Start).result;
+            }
+            Action::ShutDown | Action::PowerOff | Action::Park => self.set_power(name, Some(Power::Off)),
             Action::DeleteMachine => self.set_power(name, None),
             Action::DeleteNode => drop(self.cluster.nodes.remove(name)),
             Action::EditNode(edit) => {

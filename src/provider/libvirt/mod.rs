@@ -119,6 +119,11 @@ impl Provider for Libvirt {
         self.switch("shutdown", name, &domain, false).await
     }
 
+    async fn park(&self, name: &VmName) -> Result<()> {
+        let domain = self.find(name).await?.ok_or_else(|| super::missing(name))?;
+        self.switch("managedsave", name, &domain, false).await
+    }
+
     async fn start(&self, name: &VmName) -> Result<()> {
         let domain = self.find(name).await?.ok_or_else(|| super::missing(name))?;
         self.switch("start", name, &domain, true).await

@@ -88,6 +88,7 @@ impl Multipass {
     async fn stop(&self, name: &VmName, flags: &[&str]) -> Result<()> {
         match self.state(name).await? {
             None | Some(State::Stopped | State::Deleted) => Ok(()),
+            Some(State::Suspended) if flags.is_empty() => Ok(()),
             Some(_) => self.client.run(&[&["stop"], flags, &[name.as_str()]].concat()).await.map(drop),
         }
     }
@@ -116,6 +117,16 @@ impl Provider for Multipass {
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
         self.create(launch).await
+    }
+
+    /// Some drivers cannot suspend.
+    async fn park(&self, name: &VmName) -> Result<()> {
+        match self.state(name).await? {
+            None | Some(State::Deleted) => Err(super::missing(name)),
+            Some(State::Stopped | State::Suspended) => Ok(()),
+            Some(State::Running) if self.client.run(&["suspend", name.as_str()]).await.is_ok() => Ok(()),
+            Some(_) => self.stop(name, &[]).await,
+        }
     }
 
     async fn start(&self, name: &VmName) -> Result<()> {

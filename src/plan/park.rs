@@ -1,0 +1,128 @@
+//! A spare's way from its join into the warm pool, and from there to a Ready node.
+//!
+//! The guest takes its cues from its own Node; `bootstrap/warm.sh` is the other half.
+
+use super::{
+    Action,
+    pass::{Pass, Sighting},
+};
+use crate::model::{
+    FailureCode::{ParkFailed, ResumeFailed},
+    *,
+};
+
+impl Pass<'_> {
+    pub(super) fn begin_parking(&mut self, vm: &mut Vm) {
+        vm.enter(Phase::Stopping, self.now);
+        vm.enter_spare_stage(SpareStage::Drain);
+        self.plan.wake_at = Some(self.now);
+    }
+
+    pub(super) fn advance_parking(&mut self, vm: &mut Vm) {
+        if !self.has_cluster(vm) {
+            return;
+        }
+        match (vm.spare_stage(), self.node(vm)) {
+            (Some(SpareStage::Drain), _) => {
+                if self.drain(vm) {
+                    vm.enter_spare_stage(SpareStage::Quiesce);
+                    self.advance_parking(vm);
+                }
+            }
+            (Some(SpareStage::Quiesce), None) => {
+                self.fail(vm, ParkFailed.because("the Node was deleted before the VM was parked"))
+            }
+            (Some(SpareStage::Quiesce), Some(node)) => self.await_quiet(vm, node),
+            // The guest has taken a pause for a resume, and has registered again.
+            (_, Some(node)) if node.quiesced.is_none() => {
+                if !self.is_busy(vm) {
+                    self.begin_parking(vm)
+                }
+            }
+            (Some(SpareStage::DeleteNode), _) => {
+                self.wait_on_call(vm, WaitReason::Deleting, "deleting the Node, to park the VM");
+                self.act(vm, Action::DeleteNode);
+            }
+            _ => self.save(vm),
+        }
+    }
+
+    fn await_quiet(&mut self, vm: &mut Vm, node: &Node) {
+        if let Some(Quiesced { certificate_ends }) = node.quiesced.filter(|_| vm.token.is_none()) {
+            vm.spare = Some(Spare { certificate_ends, ..Spare::default() });
+            vm.enter_spare_stage(SpareStage::DeleteNode);
+            return self.advance_parking(vm);
+        }
+        self.keep_marks(vm, node);
+        if self.wait(
+            vm,
+            WaitReason::Parking,
+            "waiting for the guest to stop its kubelet",
+            self.timeouts.node_ready,
+        ) {
+            self.fail(vm, ParkFailed.because("the guest did not say that its kubelet has stopped"));
+        }
+    }
+
+    /// A save that was cut off goes on in the hypervisor and refuses another, so an error is not yet the end.
+    fn save(&mut self, vm: &mut Vm) {
+        if !self.has_zone(vm) {
+            return;
+        }
+        let overdue = self.wait(vm, WaitReason::Stopping, "saving the machine to disk", self.timeouts.launch);
+        let is_final = |error: &&Failure| overdue || error.code == FailureCode::VmVanished;
+        match vm.call_error.as_ref().filter(is_final) {
+            Some(error) => self.fail(vm, ParkFailed.because(&error.message)),
+            None => self.act(vm, Action::Park),
+        }
+    }
+
+    pub(super) fn finish_parking(&mut self, vm: &mut Vm) {
+        vm.enter_spare_stage(SpareStage::Parked);
+        vm.joined = false;
+        vm.enter(Phase::Warm, self.now);
+        self.group.pool_backoff.take_if(|backoff| backoff.until <= self.now);
+        self.tell(vm, "Parked", "the VM waits in the warm pool");
+    }
+
+    pub(super) fn watch_parked(&mut self, vm: &mut Vm) {
+        let stale_at = vm.stale_at(self.timeouts.warm_age);
+        match self.sighting(vm) {
+            _ if self.group.paused => {}
+            Sighting::Gone => self.fail(vm, FailureCode::VmVanished.because("the parked machine is gone")),
+            Sighting::Running => self.discard(vm, "it was started outside nodeherd"),
+            _ if self.has_come(stale_at) => self.discard(vm, "it is too old, or its certificate ends soon"),
+            _ if self.world.cluster.reach.is_up() && self.node(vm).is_some() => {
+                self.act(vm, Action::DeleteNode)
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn advance_resume(&mut self, vm: &mut Vm) {
+        let node = self.node(vm);
+        let has_reported = |node: &&Node| vm.joined || !node.boot_id.is_empty();
+        if let Some(node) = node.filter(has_reported).filter(|_| vm.phase == Phase::Joining) {
+            return self.await_ready(vm, node);
+        }
+        if !self.has_zone(vm) {
+            return;
+        }
+        let doing = if vm.phase == Phase::Launching {
+            "restoring the machine"
+        } else {
+            "waiting for the kubelet to report"
+        };
+        let overdue = self.wait(vm, WaitReason::Resuming, doing, self.timeouts.resume);
+        if vm.phase == Phase::Launching {
+            return self.act(vm, Action::Resume);
+        }
+        self.watch_zone(vm);
+        if matches!(self.sighting(vm), Sighting::Off | Sighting::Gone) {
+            self.fail(vm, ResumeFailed.because("the machine stopped right after it was restored"));
+        } else if overdue {
+            let limit = humantime::format_duration(self.timeouts.resume);
+            self.fail(vm, ResumeFailed.because(format!("the kubelet had not reported after {limit}")));
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Keeps a group's warm pool: hands spares to requests, refills it, and makes way for wanted VMs.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use super::{pass::Pass, room::memory_room, target::launch_allowance};
+use crate::model::*;
+
+const FILLED: &str = "WarmPoolFilled";
+
+fn is_current(vm: &Vm) -> bool {
+    vm.is_spare() && vm.drift.is_none() && vm.replace.is_none()
+}
+
+impl Pass<'_> {
+    /// Puts spares in the place of Pending VMs: parked ones first, and then those that are still joining.
+    pub(super) fn take_spares(&mut self, vms: &mut [Vm]) {
+        if self.group.paused || !self.world.cluster.reach.is_up() || !vms.iter().any(Vm::is_spare) {
+            return;
+        }
+        let mut spares: Vec<_> = (0..vms.len()).filter(|index| self.can_serve(&vms[*index])).collect();
+        let mut requests: Vec<_> =
+            (0..vms.len()).filter(|index| vms[*index].phase == Phase::Pending).collect();
+        requests.sort_by_key(|index| vms[*index].created_at);
+        let mut sizes: BTreeMap<ZoneName, u32> = BTreeMap::new();
+        for vm in vms.iter().filter(|vm| vm.is_active() && vm.holds_machine) {
+            *sizes.entry(vm.zone.clone()).or_default() += 1;
+        }
+        let mut allowance = launch_allowance(self.group, vms);
+        for request in requests {
+            let suits = |spare: &Vm| {
+                vms[request].wanted_zone.as_ref().is_none_or(|zone| *zone == spare.zone)
+                    && self.has_room_to_wake(spare)
+            };
+            let cost = |spare: &Vm| (spare.phase != Phase::Warm, sizes.get(&spare.zone), spare.created_at);
+            let best = spares
+                .iter()
+                .copied()
+                .filter(|index| allowance > 0 && suits(&vms[*index]))
+                .min_by_key(|index| cost(&vms[*index]));
+            let Some(Ok([spare, request])) = best.map(|best| vms.get_disjoint_mut([best, request])) else {
+                continue;
+            };
+            spares.retain(|index| Some(*index) != best);
+            allowance -= 1;
+            *sizes.entry(spare.zone.clone()).or_default() += 1;
+            self.hand_over(spare, request);
+        }
+    }
+
+    fn can_serve(&self, vm: &Vm) -> bool {
+        let may_resume = self
+            .group
+            .pool_backoff
+            .as_ref()
+            .is_none_or(|backoff| backoff.code != FailureCode::ResumeFailed || backoff.until <= self.now);
+        let is_parked = vm.phase == Phase::Warm && self.node(vm).is_none() && !self.is_busy(vm);
+        is_current(vm)
+            && (vm.is_on_its_way() || (is_parked && may_resume))
+            && self.fleet.mode(&vm.zone) == ZoneMode::Open
+            && self.world.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up())
+    }
+
+    fn has_room_to_wake(&self, vm: &Vm) -> bool {
+        let (Some(build), Phase::Warm) = (&vm.build, vm.phase) else { return true };
+        let (held, catalog) = (self.fleet.held(), self.world.catalog);
+        let awake = Totals { nodes: 0, ..Totals::of(&build.machine, 1) };
+        catalog.policy.limit_passed(held, held + awake).is_none()
+            && catalog.zones.get(&vm.zone).is_some_and(|zone| {
+                memory_room(
+                    zone,
+                    self.world.zones[&vm.zone].inventory.free_memory,
+                    self.fleet.usage(&vm.zone),
+                    awake.memory,
+                )
+                .is_ok()
+            })
+    }
+
+    fn hand_over(&mut self, spare: &mut Vm, request: &mut Vm) {
+        let (was_parked, before) = (spare.phase == Phase::Warm, spare.totals());
+        spare.take_place_of(request, self.now);
+        request.remove(false, self.now);
+        request.enter(Phase::Deleted, self.now);
+        if was_parked {
+            self.fleet.add(spare.zone.clone(), Phase::Launching, spare.totals() - before);
+            spare.marks = spare.wanted_marks(&self.group.definition);
+            spare
+                .build
+                .iter_mut()
+                .for_each(|build| build.startup_taints.clone_from(&self.group.definition.startup_taints));
+            self.tell(spare, "Resuming", "it is taken from the warm pool");
+        } else {
+            self.tell(
+                spare,
+                "TakenFromPool",
+                "it was still joining for the warm pool, and goes to work instead",
+            );
+        }
+        self.advance_join(spare);
+    }
+
+    pub(super) fn keep_pool(&mut self, vms: &mut Vec<Vm>, new_name: &mut dyn FnMut() -> VmName) {
+        let size = if self.group.deleting { 0 } else { self.group.definition.warm_pool };
+        if !self.group.paused {
+            self.trim_pool(vms, size);
+            self.make_way(vms);
+        }
+        if size == 0 {
+            self.group.pool_backoff = None;
+            return self.group.conditions.remove(FILLED);
+        }
+        let obstacle = self.refill(vms, size, new_name).err();
+        self.plan.is_waiting |= obstacle.is_some();
+        let parked = count(vms, |vm| vm.phase == Phase::Warm);
+        let progress = format!("{parked} of {size} VMs are parked");
+        let verdict = match (&self.group.pool_backoff, obstacle) {
+            _ if parked >= size => Verdict::holds("Filled"),
+            (Some(Backoff { code, message, .. }), _) => {
+                Verdict::fails("Failed", format!("{progress}; {code}: {message}"))
+            }
+            (None, Some(why)) => Verdict::fails("Waiting", format!("{progress}; {why}")),
+            (None, None) => Verdict::fails("Filling", progress),
+        };
+        self.group.conditions.set(FILLED, verdict, self.now);
+    }
+
+    pub(super) fn discard(&mut self, vm: &mut Vm, why: &str) {
+        self.tell(vm, "Removing", format!("it leaves the warm pool: {why}"));
+        vm.remove(false, self.now);
+        self.plan.wake_at = Some(self.now);
+    }
+
+    fn trim_pool(&mut self, vms: &mut [Vm], size: u32) {
+        for vm in vms.iter_mut().filter(|vm| vm.is_spare() && !is_current(vm)) {
+            self.discard(vm, &vm.replace.map_or("it is out of date".into(), |why| why.to_string()));
+        }
+        let mut spares: Vec<_> = vms.iter_mut().filter(|vm| vm.is_spare()).collect();
+        spares.sort_by_key(|vm| Reverse((vm.spare_stage(), vm.created_at)));
+        spares
+            .into_iter()
+            .skip(size as usize)
+            .for_each(|vm| self.discard(vm, "the pool has more VMs than it should"));
+    }
+
+    /// Gives up a spare for each wanted VM, of any group, that waits for what spares hold.
+    fn make_way(&mut self, vms: &mut [Vm]) {
+        let mut spares: Vec<_> = vms.iter_mut().filter(|vm| vm.is_spare()).collect();
+        spares.sort_by_key(|vm| vm.spare_stage());
+        let catalog = self.world.catalog;
+        for vm in spares {
+            let (usage, is_awake) = (self.fleet.usage(&vm.zone), vm.phase != Phase::Warm);
+            let leaving = self.fleet.zones.values().map(|usage| usage.spares_leaving).sum();
+            let holds_quota =
+                self.fleet.awaiting_quota > leaving && (is_awake || catalog.policy.max_nodes.is_some());
+            let holds_room =
+                usage.awaiting_room > usage.spares_leaving && (is_awake || vm.static_address.is_some());
+            if holds_quota || holds_room {
+                self.fleet.zones.entry(vm.zone.clone()).or_default().spares_leaving += 1;
+                self.discard(vm, "a wanted VM needs its room");
+            }
+        }
+    }
+
+    /// A spare has a record only once it can launch, so none is ever queued before a wanted VM.
+    fn refill(
+        &mut self,
+        vms: &mut Vec<Vm>,
+        size: u32,
+        new_name: &mut dyn FnMut() -> VmName,
+    ) -> Result<(), String> {
+        let mut shares = super::placement::shares(vms.iter().filter(|vm| vm.is_spare()));
+        let is_resuming = vms.iter().any(|vm| vm.is_active() && vm.is_resumed() && vm.is_on_its_way());
+        for _ in count(vms, |vm| vm.spare.is_some() && vm.holds_machine)..size {
+            let pause = self.group.pool_backoff.as_ref().map(|backoff| backoff.until);
+            let is_trying = vms.iter().any(|vm| vm.is_spare() && vm.phase != Phase::Warm);
+            match pause {
+                _ if self.group.paused => return Err("the group is paused".into()),
+                _ if !self.world.cluster.reach.is_up() => return Err("the cluster is unreachable".into()),
+                _ if is_resuming || self.fleet.awaiting_quota > 0 => return Err("wanted VMs go first".into()),
+                Some(until) if !self.has_come(until) || is_trying => return Err("it is backed off".into()),
+                _ => {}
+            }
+            let mut vm = Vm {
+                spare: Some(Spare::default()),
+                ..Vm::requested(new_name(), &self.group.definition, self.now)
+            };
+            self.try_launch(&mut vm, &mut shares).map_err(|obstacle| obstacle.message)?;
+            self.advance_join(&mut vm);
+            vms.push(vm);
+        }
+        Ok(())
+    }
+}
