@@ -60,7 +60,7 @@ fn binpacking() {
     let pack = |batches: &[Batch]| {
         let room = Resources::of([("cpu", 1.0), ("memory", 5000.0 * 1024.0 * 1024.0), ("pods", 100.0)]);
         let template = Template::new(Host::new("template", &Labels::new(), &[], room), []);
-        let sites = vec![Site { template, nodes: 0, warm: 0, is_suspect: false, costs: Vec::new() }];
+        let sites = vec![Site { template, rank: 0, nodes: 0, warm: 0, is_suspect: false, costs: Vec::new() }];
         let (surroundings, offer) =
             (Surroundings::default(), Offer { sites, price: 1.0, is_last_resort: false });
         let mut packer = Packer::new(Simulation::new(&surroundings), vec![offer], Limits::default());

@@ -21,7 +21,7 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # The namespace's UID tells this cluster from another.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info, kube-root-ca.crt], verbs: [get]}
   # For `scaledBy: pendingPods` and `explain`.
   - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}

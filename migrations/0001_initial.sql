@@ -28,6 +28,7 @@ CREATE TABLE vms (
     phase TEXT NOT NULL,
     phase_since INTEGER NOT NULL,
     provider_id TEXT NOT NULL,
+    stand_in_id TEXT,
     holds_machine INTEGER NOT NULL,
     cpus INTEGER NOT NULL,
     memory INTEGER NOT NULL,
@@ -44,6 +45,7 @@ CREATE INDEX live_vms_by_place ON vms (group_name, zone, phase, name, out_of_dat
 CREATE INDEX troubled_vms ON vms (group_name, trouble, phase_since, phase, name) WHERE trouble IS NOT NULL;
 CREATE INDEX vms_by_phase ON vms (phase, name);
 CREATE INDEX vms_by_provider_id ON vms (provider_id);
+CREATE INDEX vms_by_stand_in_id ON vms (stand_in_id) WHERE stand_in_id IS NOT NULL;
 CREATE INDEX held_machines ON vms (zone, phase, is_spare, cpus, memory, name) WHERE holds_machine = 1;
 CREATE INDEX pending_vms ON vms (zone, waits_for) WHERE phase = 'Pending';
 

@@ -42,8 +42,10 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
     check_files(&mut report, config);
     match &config.cluster {
         ClusterSource::Simulated => report.pass("cluster", "simulated"),
-        ClusterSource::Kubernetes(path) => {
-            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, path.as_deref())).await.is_err()
+        ClusterSource::Kubernetes(path, joining) => {
+            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, path.as_deref(), joining))
+                .await
+                .is_err()
             {
                 report.fail(
                     "cluster",
@@ -96,7 +98,7 @@ fn check_files(report: &mut Report, config: &Config) {
     }
 }
 
-async fn check_cluster(report: &mut Report, kubeconfig: Option<&Path>) -> Option<()> {
+async fn check_cluster(report: &mut Report, kubeconfig: Option<&Path>, joining: &Joining) -> Option<()> {
     let unusable = |error| {
         report.fail(
             "cluster",
@@ -104,7 +106,7 @@ async fn check_cluster(report: &mut Report, kubeconfig: Option<&Path>) -> Option
             "Set `cluster.kubeconfig` to a file that kubectl can use.",
         )
     };
-    let cluster = Kubernetes::open(kubeconfig).await.map_err(unusable).ok()?;
+    let cluster = Kubernetes::open(kubeconfig).await.map_err(unusable).ok()?.joined_by(joining.clone());
     let missing = report.take("cluster", cluster.missing_rights().await)?;
     if !missing.is_empty() {
         report.fail(
@@ -116,11 +118,16 @@ async fn check_cluster(report: &mut Report, kubeconfig: Option<&Path>) -> Option
     }
     report.pass("cluster rights", "all that nodeherd needs");
     let info = report.take("cluster", cluster.describe().await)?;
-    let unjoinable =
-        |why| report.fail("cluster", why, "On the control plane, run `kubeadm init phase bootstrap-token`.");
+    let unjoinable = |why| {
+        report.fail(
+            "cluster",
+            why,
+            "Check `cluster.join`. On a kubeadm control plane, run `kubeadm init phase bootstrap-token`.",
+        )
+    };
     let target = info.join.map_err(unjoinable).ok()?;
     if ["127.", "localhost:", "[::1]"].iter().any(|start| target.endpoint.starts_with(start)) {
-        let fix = "Put an address that VMs can reach as the `server` in kube-public/cluster-info.";
+        let fix = "Put an address that VMs can reach as `cluster.endpoint`, or with kubeadm as the `server` in kube-public/cluster-info.";
         report.fail(
             "cluster",
             format!("VMs would join at {}, which is their own loopback", target.endpoint),
@@ -128,6 +135,9 @@ async fn check_cluster(report: &mut Report, kubeconfig: Option<&Path>) -> Option
         );
     } else {
         report.pass("cluster", format!("Kubernetes {}; VMs join at {}", info.version, target.endpoint));
+    }
+    if joining.method != JoinMethod::Kubeadm {
+        return Some(());
     }
     report.take("token signing", cluster.check_token_signing().await)?;
     report.pass("token signing", "a new token was signed");
@@ -144,6 +154,9 @@ async fn check_zone(report: &mut Report, catalog: &Catalog, name: &ZoneName, bac
     let opened =
         open_provider(name, backend, &InstallationId::generate(rand::random())).map_err(unopened).ok()?;
     let provider = Limited::new(opened.provider, &catalog.timeouts, zone);
+    for fault in report.take(&what, provider.diagnose(&catalog.machine_types).await)? {
+        report.fail(&what, &fault.message, &fault.hint);
+    }
     let inventory = report.take(&what, provider.list().await)?;
     report.pass(&what, opened.location);
     for (part, fault) in [("network", inventory.network_fault), ("storage", inventory.storage_fault)] {

@@ -9,7 +9,10 @@ use crate::{
     config::{Backend, ClusterSource},
     model::{Catalog, InstallationId, ZoneName},
     observed::Observed,
-    provider::{Limited, Provider, libvirt::Libvirt, multipass::Multipass, sim::Sim},
+    provider::{
+        Limited, Provider, hetzner::Hetzner, libvirt::Libvirt, multipass::Multipass, proxmox::Proxmox,
+        sim::Sim,
+    },
     reconcile::ZoneLink,
     sim_guests::{SimGuests, node_of},
 };
@@ -43,8 +46,9 @@ impl Links {
                 let cluster = Arc::new(SimCluster::new(nodes, sample_pods));
                 Self { cluster: cluster.clone(), zones, kubelet: cluster, sims }
             }
-            ClusterSource::Kubernetes(kubeconfig) => {
-                let cluster = Arc::new(Kubernetes::open(kubeconfig.as_deref()).await?);
+            ClusterSource::Kubernetes(kubeconfig, joining) => {
+                let cluster =
+                    Arc::new(Kubernetes::open(kubeconfig.as_deref()).await?.joined_by(joining.clone()));
                 Self { cluster: cluster.clone(), zones, kubelet: cluster, sims }
             }
         })
@@ -81,6 +85,16 @@ pub fn open_provider(
         Backend::Multipass(settings) => {
             let multipass = Multipass::new(installation.clone(), settings);
             Opened { location: multipass.location(), provider: Arc::new(multipass), sim: None }
+        }
+        Backend::Proxmox(settings) => {
+            let proxmox =
+                Proxmox::new(installation.clone(), settings).with_context(|| format!("zones.{name}"))?;
+            Opened { location: proxmox.location(), provider: Arc::new(proxmox), sim: None }
+        }
+        Backend::Hetzner(settings) => {
+            let hetzner =
+                Hetzner::new(installation.clone(), settings).with_context(|| format!("zones.{name}"))?;
+            Opened { location: hetzner.location(), provider: Arc::new(hetzner), sim: None }
         }
         Backend::Sim(settings) => {
             let sim = Sim::open(name.clone(), installation.clone(), settings)

@@ -90,8 +90,11 @@ impl Trial {
     async fn live(&self, zone: &ZoneName, image: Option<String>) -> anyhow::Result<()> {
         self.remove().await?;
         let machine_types = &self.service.catalog().machine_types;
-        let (machine_type, _) =
-            machine_types.iter().min_by_key(|(_, machine)| machine.memory).context("no machine type")?;
+        let is_hetzner = self.service.catalog().zones[zone].provider == ProviderKind::Hetzner;
+        let (machine_type, _) = machine_types
+            .iter()
+            .min_by_key(|(_, machine)| (is_hetzner && machine.hetzner.is_none(), machine.memory))
+            .context("no machine type")?;
         println!("Launching a {machine_type} in zone {zone}. It is tainted, so no workload lands on it.");
         let definition = json!({
             "name": GROUP, "machineType": machine_type, "zones": [zone], "minSize": 1, "maxSize": 1, "image": image,

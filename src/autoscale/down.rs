@@ -75,7 +75,7 @@ pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory
         if node.is_ready
             && member.vm.is_none_or(|(_, vm)| vm.is_active() && vm.reclaim.is_none() && vm.replace.is_none())
         {
-            targets.push((used, id));
+            targets.push((member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone)), used, id));
         }
         let is_ours = |(group, vm): &(&Group, &Vm)| {
             group.definition.scaled_by == ScaledBy::PendingPods && vm.is_active()
@@ -98,17 +98,20 @@ pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory
         }
         vm.reprieve.iter().for_each(|reprieve| _ = decision.has_come(reprieve.until, now));
     }
-    // The fullest nodes take the pods. The order of the candidates must last, or none would stay unneeded.
-    targets.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let rank =
-        |candidate: &Candidate| (candidate.vm.reclaim.is_none(), !candidate.pods.is_empty(), candidate.since);
+    // The fullest nodes of the first zones take the pods.
+    // The order of the candidates must last, or none would stay unneeded.
+    targets.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
+    let rank = |candidate: &Candidate| {
+        let zone = std::cmp::Reverse(candidate.group.definition.zone_rank(&candidate.vm.zone));
+        (candidate.vm.reclaim.is_none(), zone, !candidate.pods.is_empty(), candidate.since)
+    };
     candidates.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
 
     let mut round = Round {
         scene,
         memory,
         decision,
-        mover: Mover::new(targets.into_iter().map(|(_, node)| node).collect()),
+        mover: Mover::new(targets.into_iter().map(|(.., node)| node).collect()),
         takers: HashSet::default(),
         spent: HashMap::default(),
         leaving: 0,

@@ -169,6 +169,7 @@ impl<'a> Market<'a> {
             let own = (self.limits.add(left, format!("zone {zone} {why}")), 1);
             sites.push(Site {
                 template,
+                rank: definition.zone_rank(zone),
                 nodes: count(vms, |vm| vm.is_active() && vm.zone == *zone),
                 warm: count(vms, |vm| vm.phase == Phase::Warm && vm.zone == *zone),
                 is_suspect: group

@@ -5,9 +5,9 @@ use crate::model::{Failure, FailureCode, FailureCode::*};
 const MAX_MESSAGE_CHARS: usize = 500;
 
 /// The first match wins: kubeadm wraps specific errors in general ones.
-const KNOWN_CAUSES: [(&str, FailureCode); 24] = [
+const KNOWN_CAUSES: &[(&str, FailureCode)] = &[
     ("nodeherd: waiting for the mounts failed", MountFailed),
-    ("nodeherd: waiting for the bridged network failed", NetworkNotReady),
+    ("nodeherd: waiting for the node's network failed", NetworkNotReady),
     ("nodeherd: the pre_join script failed", PreJoinFailed),
     ("nodeherd: installing packages failed", PackagesFailed),
     ("nodeherd: starting containerd failed", RuntimeNotRunning),
@@ -18,6 +18,12 @@ const KNOWN_CAUSES: [(&str, FailureCode); 24] = [
     ("cluster CA found in cluster-info ConfigMap is invalid", CaPinMismatch),
     ("certificate has expired or is not yet valid", ClockWrong),
     ("certificate is valid for", EndpointNotInCertificate),
+    ("Node password rejected", NodeNameTaken),
+    ("token CA hash does not match", CaPinMismatch),
+    ("401 Unauthorized", TokenRejected),
+    ("not authorized", TokenRejected),
+    ("nodeherd: the agent keeps exiting", KubeletExited),
+    ("failed to get CA certs", ApiServerUnreachable),
     ("couldn't validate the identity of the API Server", ApiServerUnreachable),
     ("[ERROR CRI]", RuntimeNotRunning),
     ("could not connect to the container runtime", RuntimeNotRunning),
@@ -30,6 +36,7 @@ const KNOWN_CAUSES: [(&str, FailureCode); 24] = [
     ("127.0.0.1:10248/healthz", KubeletExited),
     (": Unauthorized", TokenRejected),
     ("[ERROR ", JoinFailed),
+    ("nodeherd: the join_script failed", JoinFailed),
 ];
 
 pub fn diagnose(output: &[&str]) -> Failure {

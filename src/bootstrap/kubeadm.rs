@@ -1,37 +1,27 @@
 //! The file for `kubeadm join --config`.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 
-use crate::model::{JoinTarget, JoinToken, KubernetesVersion, Vm};
+use super::request::JoinRequest;
 
 const FIRST_MINOR_WITH_V1BETA4: u16 = 31;
 /// kubeadm's own five minutes would hide an unreachable endpoint for that long.
 const DISCOVERY_TIMEOUT: &str = "1m0s";
 
-pub fn join_configuration(
-    vm: &Vm,
-    version: KubernetesVersion,
-    kubelet_args: &BTreeMap<String, String>,
-    target: &JoinTarget,
-    token: &JoinToken,
-) -> String {
-    let registration = vm.registration();
-    let labels: Vec<_> = registration.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let mut args = kubelet_args.clone();
-    args.insert("provider-id".into(), registration.provider_id);
-    args.insert("node-labels".into(), labels.join(","));
+pub fn join_configuration(request: &JoinRequest) -> String {
+    let JoinRequest { name, version, registration, target, token, .. } = request;
+    let mut args = request.kubelet_args.clone();
+    args.insert("node-labels".into(), request.labels().join(","));
 
     let mut config = json!({
         "kind": "JoinConfiguration",
         "discovery": {"bootstrapToken": {
             "apiServerEndpoint": target.endpoint,
-            "token": format!("{}.{}", token.id, token.secret),
+            "token": token,
             "caCertHashes": target.ca_pins,
         }},
         "nodeRegistration": {
-            "name": vm.name,
+            "name": name,
             "criSocket": "unix:///run/containerd/containerd.sock",
             "taints": registration.taints,
         },

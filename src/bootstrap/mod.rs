@@ -3,7 +3,9 @@
 mod diagnosis;
 mod kubeadm;
 mod progress;
+mod rancher;
 mod redact;
+mod request;
 
 use std::collections::BTreeMap;
 
@@ -11,10 +13,17 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use url::Url;
 
+use self::request::JoinRequest;
 use crate::model::*;
 
 /// `{minor}` stands for a release such as `1.34`.
-pub const DEFAULT_PACKAGES_URL: &str = "https://pkgs.k8s.io/core:/stable:/v{minor}/deb/";
+pub fn default_packages_url(method: JoinMethod) -> &'static str {
+    match method {
+        JoinMethod::Kubeadm | JoinMethod::Script => "https://pkgs.k8s.io/core:/stable:/v{minor}/deb/",
+        JoinMethod::K3s => "https://get.k3s.io",
+        JoinMethod::Rke2 => "https://get.rke2.io",
+    }
+}
 
 /// cloud-init runs this folder's scripts in order of name, so the join comes after the user's `runcmd`,
 /// and comes even if that exits early.
@@ -26,6 +35,8 @@ const NODE_IP_PLACEHOLDER: &str = "@NODE_IP@";
 /// The configuration's share of every VM's first boot. It holds secrets, so it has no `Debug`.
 #[derive(Clone, Default)]
 pub struct Settings {
+    pub method: JoinMethod,
+    pub join_script: Option<String>,
     pub ssh_keys: Vec<String>,
     pub cloud_init: CloudConfig,
     pub zones: BTreeMap<ZoneName, ZoneSettings>,
@@ -41,8 +52,20 @@ pub struct ZoneSettings {
     pub cloud_init: CloudConfig,
     /// The launch lasts until cloud-init ends and mounts follow it, so the join must run beside them.
     pub joins_detached: bool,
-    /// The node's address is that of the card with the VM's own MAC address, not that of the default route.
-    pub has_second_card: bool,
+    pub node_card: NodeCard,
+    /// The provider ID is this, followed by cloud-init's instance id.
+    pub id_prefix: Option<&'static str>,
+    pub has_cloud_controller: bool,
+}
+
+/// The network card whose address the node has.
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize)]
+pub enum NodeCard {
+    #[default]
+    DefaultRoute,
+    /// The one with the MAC address that comes from the VM's name.
+    Own,
+    MacPrefix(&'static str),
 }
 
 impl Settings {
@@ -54,7 +77,10 @@ impl Settings {
             cloud_init,
             self.env,
             self.pre_join,
-            zone.has_second_card
+            zone.node_card,
+            zone.has_cloud_controller,
+            self.method.to_string(),
+            self.join_script
         ]))
     }
 }
@@ -89,18 +115,25 @@ impl Bootstrap {
         config.merge(zone.cloud_init.clone());
         config.merge(CloudConfig::parse(group.cloud_init.as_deref().unwrap_or_default())?);
 
-        let token = self.installation.join_token(&vm.name);
-        let mut kubelet_args = group.kubelet_args.clone();
-        if zone.has_second_card {
-            kubelet_args.entry("node-ip".into()).or_insert(NODE_IP_PLACEHOLDER.into());
-        }
-        let join = kubeadm::join_configuration(vm, build.kubernetes_version, &kubelet_args, target, &token);
-        config.write_file("/etc/nodeherd/join.yaml", "0600", &join);
-        config.write_file("/etc/nodeherd/settings", "0600", &self.script_settings(vm, build, &zone, target));
+        let request = self.request(vm, build, group, &zone, target);
+        let (file, join, steps) = match self.settings.method {
+            JoinMethod::Kubeadm => {
+                ("join.yaml", kubeadm::join_configuration(&request), include_str!("kubeadm.sh"))
+            }
+            JoinMethod::Script => ("join.env", assignments(request.variables()), include_str!("script.sh")),
+            method => {
+                ("join.yaml", rancher::agent_configuration(method, &request), include_str!("rancher.sh"))
+            }
+        };
+        config.write_file(&format!("/etc/nodeherd/{file}"), "0600", &join);
+        config.write_file("/etc/nodeherd/method", "0600", steps);
+        config.write_file("/etc/nodeherd/settings", "0600", &self.script_settings(&request, build, &zone));
         config.write_file("/etc/nodeherd/environment", "0600", &assignments(&self.settings.env));
-        if let Some(script) = &self.settings.pre_join {
+        for (file, script) in [("pre-join", &self.settings.pre_join), ("script", &self.settings.join_script)]
+        {
+            let Some(script) = script else { continue };
             let shebang = if script.starts_with("#!") { "" } else { "#!/bin/sh -e\n" };
-            config.write_file("/etc/nodeherd/pre-join", "0700", &format!("{shebang}{script}"));
+            config.write_file(&format!("/etc/nodeherd/{file}"), "0700", &format!("{shebang}{script}"));
         }
         if vm.is_spare() {
             config.write_file("/etc/nodeherd/warm", "0700", include_str!("warm.sh"));
@@ -109,21 +142,65 @@ impl Bootstrap {
         Ok(config.to_user_data())
     }
 
-    fn script_settings(&self, vm: &Vm, build: &Build, zone: &ZoneSettings, target: &JoinTarget) -> String {
-        let version = build.kubernetes_version;
+    fn request<'a>(
+        &self,
+        vm: &'a Vm,
+        build: &Build,
+        group: &Definition,
+        zone: &ZoneSettings,
+        target: &'a JoinTarget,
+    ) -> JoinRequest<'a> {
+        let (mut registration, mut kubelet_args) = (vm.registration(), group.kubelet_args.clone());
+        if let Some(prefix) = zone.id_prefix {
+            registration.provider_id = format!("{prefix}@INSTANCE_ID@");
+        }
+        kubelet_args.insert("provider-id".into(), registration.provider_id.clone());
+        if zone.node_card != NodeCard::DefaultRoute {
+            kubelet_args.entry("node-ip".into()).or_insert(NODE_IP_PLACEHOLDER.into());
+        }
+        if zone.has_cloud_controller {
+            kubelet_args.insert("cloud-provider".into(), "external".into());
+        }
+        let JoinToken { id, secret } = self.installation.join_token(&vm.name);
+        JoinRequest {
+            name: &vm.name,
+            version: build.kubernetes_version,
+            registration,
+            kubelet_args,
+            target,
+            token: format!("{id}.{secret}"),
+        }
+    }
+
+    fn script_settings(&self, request: &JoinRequest, build: &Build, zone: &ZoneSettings) -> String {
+        let (JoinRequest { name, version, target, .. }, method) = (request, self.settings.method);
         let mounts: Vec<_> = build.mounts.iter().map(|mount| mount.guest_path.as_str()).collect();
         let guest_url = self.settings.guest_url.as_ref().map(|url| url.as_str().trim_end_matches('/'));
-        let repository = self.settings.packages_url.replace("{minor}", &version.without_patch().to_string());
+        let api_server = match target.endpoint.rsplit_once(':') {
+            // RKE2's agents join at a port of their own.
+            Some((host, _)) if method == JoinMethod::Rke2 => format!("{host}:6443"),
+            _ => target.endpoint.clone(),
+        };
+        let node_mac = match zone.node_card {
+            NodeCard::DefaultRoute => String::new(),
+            NodeCard::Own => name.mac_address(),
+            NodeCard::MacPrefix(prefix) => prefix.into(),
+        };
         assignments([
-            ("report_url", guest_url.map(|url| format!("{url}/progress/{}", vm.name)).unwrap_or_default()),
-            ("report_secret", self.installation.guest_secret(&vm.name)),
-            ("machine_id", hex::encode(&Sha256::digest(vm.name.as_str())[..16])),
-            ("node_url", format!("https://{}/api/v1/nodes/{}", target.endpoint, vm.name)),
+            ("report_url", guest_url.map(|url| format!("{url}/progress/{name}")).unwrap_or_default()),
+            ("report_secret", self.installation.guest_secret(name)),
+            ("machine_id", hex::encode(&Sha256::digest(name.as_str())[..16])),
+            ("node_url", format!("https://{api_server}/api/v1/nodes/{name}")),
             ("detach", zone.joins_detached.to_string()),
             ("mounts", mounts.join("\n")),
-            ("node_mac", if zone.has_second_card { vm.name.mac_address() } else { String::new() }),
+            ("node_mac", node_mac),
+            ("method", method.to_string()),
             ("version", version.to_string()),
-            ("repository", format!("{}/", repository.trim_end_matches('/'))),
+            ("release", rancher::release(method, request).unwrap_or_default()),
+            (
+                "repository",
+                self.settings.packages_url.replace("{minor}", &version.without_patch().to_string()),
+            ),
         ])
     }
 

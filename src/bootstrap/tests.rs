@@ -20,7 +20,11 @@ fn user_data(settings: Settings, group: &Definition, version: &str) -> Value {
         mounts: vec![],
         revision: Revision::default(),
     };
-    let target = JoinTarget { endpoint: "10.0.0.1:6443".into(), ca_pins: vec!["sha256:00".into()] };
+    let target = JoinTarget {
+        endpoint: "10.0.0.1:6443".into(),
+        ca_pins: vec!["sha256:00".into()],
+        release: String::new(),
+    };
     let text = bootstrap(settings).user_data(&vm, &build, group, &target).unwrap();
     CloudConfig::parse(&text).unwrap().as_json()
 }

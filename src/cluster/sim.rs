@@ -125,7 +125,7 @@ impl Cluster for SimCluster {
     }
 
     async fn describe(&self) -> Result<ClusterInfo> {
-        let join = JoinTarget { endpoint: "simulated.invalid:6443".into(), ca_pins: Vec::new() };
+        let join = JoinTarget { endpoint: "simulated.invalid:6443".into(), ..JoinTarget::default() };
         Ok(ClusterInfo { identity: self.location(), version: VERSION, join: Ok(join) })
     }
 

@@ -7,8 +7,8 @@ use url::Url;
 
 use super::Reader;
 use crate::{
-    bootstrap::{DEFAULT_PACKAGES_URL, Settings},
-    model::{CloudConfig, FaultType::Invalid},
+    bootstrap::{Settings, default_packages_url},
+    model::{CloudConfig, FaultType::Invalid, JoinMethod},
 };
 
 #[derive(Default, Deserialize)]
@@ -22,7 +22,12 @@ pub struct BootstrapTable {
 }
 
 impl Reader<'_> {
-    pub(super) fn bootstrap(&mut self, table: BootstrapTable) -> Settings {
+    pub(super) fn bootstrap(
+        &mut self,
+        table: BootstrapTable,
+        method: JoinMethod,
+        join_script: Option<String>,
+    ) -> Settings {
         for (index, key) in table.ssh_keys.iter().enumerate() {
             if key.trim().lines().count() != 1 || !key.contains(" AAAA") {
                 let rule = "must be a public key itself, such as \"ssh-ed25519 AAAA...\"";
@@ -37,16 +42,19 @@ impl Reader<'_> {
                 self.faults.add(&format!("bootstrap.env.{name}"), Invalid, rule);
             }
         }
-        let packages_url = table.packages_url.unwrap_or(DEFAULT_PACKAGES_URL.into());
+        let packages_url = table.packages_url.unwrap_or(default_packages_url(method).into());
         let is_web = Url::parse(&packages_url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         if !is_web || packages_url.contains(char::is_whitespace) {
             self.faults.add("bootstrap.packages_url", Invalid, "must be an http or https URL");
         }
+        let tidy = |script: String| script.replace("\r\n", "\n").trim_start().to_owned();
         Settings {
+            method,
+            join_script: join_script.map(tidy),
             ssh_keys: table.ssh_keys.iter().map(|key| key.trim().to_owned()).collect(),
             cloud_init: self.cloud_init("bootstrap.cloud_init_file", table.cloud_init_file),
             env: table.env,
-            pre_join: table.pre_join.map(|script| script.replace("\r\n", "\n").trim_start().to_owned()),
+            pre_join: table.pre_join.map(tidy),
             packages_url,
             ..Settings::default()
         }

@@ -1,6 +1,8 @@
 //! Reads and checks the configuration file. `docs/configuration.md` describes every key.
 
 mod bootstrap;
+mod cluster;
+mod remote;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -14,6 +16,7 @@ use std::{
 };
 
 use anyhow::Context;
+pub use cluster::ClusterSource;
 use serde::Deserialize;
 use url::Url;
 pub use zone::Backend;
@@ -44,13 +47,6 @@ pub struct Config {
     pub backends: BTreeMap<ZoneName, Backend>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum ClusterSource {
-    Simulated,
-    /// Without a file: in-cluster, then `KUBECONFIG`.
-    Kubernetes(Option<PathBuf>),
-}
-
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
@@ -66,7 +62,7 @@ struct File {
     #[serde(deserialize_with = "crate::model::deserialize_duration")]
     history: Option<Duration>,
     tls: Option<Tls>,
-    cluster: ClusterTable,
+    cluster: cluster::ClusterTable,
     bootstrap: bootstrap::BootstrapTable,
     guest: Option<GuestTable>,
     grpc: Option<Grpc>,
@@ -76,21 +72,6 @@ struct File {
     timeouts: Timeouts,
     machine_types: BTreeMap<MachineTypeName, MachineType>,
     zones: BTreeMap<ZoneName, zone::ZoneTable>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct ClusterTable {
-    kubeconfig: Option<PathBuf>,
-    simulated: bool,
-    #[serde(rename = "join")]
-    _join: Option<JoinMethod>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum JoinMethod {
-    Kubeadm,
 }
 
 #[derive(Deserialize)]
@@ -166,8 +147,8 @@ impl Reader<'_> {
         let webhook_cooldown = file.webhooks.cooldown.unwrap_or(DEFAULT_COOLDOWN);
         self.check_duration("webhooks.cooldown", webhook_cooldown, Duration::ZERO);
 
-        let cluster = self.cluster(file.cluster);
-        let mut bootstrap = self.bootstrap(file.bootstrap);
+        let cluster = self.cluster(&file.cluster);
+        let mut bootstrap = self.bootstrap(file.bootstrap, file.cluster.join, file.cluster.join_script);
         bootstrap.guest_url = file.guest.as_ref().and_then(|guest| self.guest_url(guest));
         let (mut zones, mut backends) = (BTreeMap::new(), BTreeMap::new());
         if file.zones.is_empty() {
@@ -175,13 +156,7 @@ impl Reader<'_> {
         }
         for (name, table) in file.zones {
             let mut read = self.zone(&name, table, &data_dir, &cluster, &file.timeouts);
-            let multipass =
-                if let Backend::Multipass(settings) = &read.backend { Some(settings) } else { None };
-            let first_boot = crate::bootstrap::ZoneSettings {
-                cloud_init: read.cloud_init,
-                joins_detached: multipass.is_some(),
-                has_second_card: multipass.is_some_and(|settings| settings.network.is_some()),
-            };
+            let first_boot = read.backend.first_boot(read.cloud_init);
             read.zone.bootstrap_fingerprint = bootstrap.fingerprint(&first_boot);
             bootstrap.zones.insert(name.clone(), first_boot);
             backends.insert(name.clone(), read.backend);
@@ -239,20 +214,6 @@ impl Reader<'_> {
         }
     }
 
-    fn cluster(&mut self, table: ClusterTable) -> ClusterSource {
-        if table.simulated && table.kubeconfig.is_some() {
-            self.faults.add(
-                "cluster.kubeconfig",
-                Forbidden,
-                "a simulated cluster has none; remove one of the two keys",
-            );
-        }
-        match table.simulated {
-            true => ClusterSource::Simulated,
-            false => ClusterSource::Kubernetes(table.kubeconfig.map(|path| self.path(path))),
-        }
-    }
-
     fn signing_key(&mut self, path: PathBuf) -> Option<SigningKey> {
         let path = self.path(path);
         let key = fs::read_to_string(&path)
@@ -291,6 +252,15 @@ impl Reader<'_> {
                     "resources",
                     machine.resources.keys().all(|name| name.contains('/') && check_label_key(name).is_ok()),
                     "names must read like \"nvidia.com/gpu\"",
+                ),
+                (
+                    "proxmox",
+                    machine
+                        .proxmox
+                        .iter()
+                        .flat_map(|size| size.cpu.iter().chain(&size.pci))
+                        .all(|name| remote::is_identifier(name)),
+                    "`cpu` and each of `pci` must be a plain name",
                 ),
             ] {
                 if !is_fine {

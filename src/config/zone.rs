@@ -9,12 +9,15 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{ClusterSource, Reader};
+use super::{ClusterSource, Reader, remote::Texts};
 use crate::{
+    bootstrap::{NodeCard, ZoneSettings},
     model::{FaultType::*, *},
     provider::{
+        hetzner::{self, HetznerSettings},
         libvirt::{Attachment, LibvirtSettings},
         multipass::MultipassSettings,
+        proxmox::ProxmoxSettings,
         sim::{SimFault, SimSettings},
     },
 };
@@ -24,7 +27,32 @@ use crate::{
 pub enum Backend {
     Libvirt(LibvirtSettings),
     Multipass(MultipassSettings),
+    Proxmox(ProxmoxSettings),
+    Hetzner(HetznerSettings),
     Sim(SimSettings),
+}
+
+impl Backend {
+    pub(super) fn first_boot(&self, cloud_init: CloudConfig) -> ZoneSettings {
+        let mut zone = ZoneSettings { cloud_init, ..ZoneSettings::default() };
+        match self {
+            Self::Multipass(settings) => {
+                zone.joins_detached = true;
+                if settings.network.is_some() {
+                    zone.node_card = NodeCard::Own;
+                }
+            }
+            Self::Hetzner(settings) => {
+                (zone.id_prefix, zone.has_cloud_controller) =
+                    (Some(HETZNER_SCHEME), settings.cloud_controller);
+                if settings.network.is_some() {
+                    zone.node_card = NodeCard::MacPrefix(hetzner::PRIVATE_MAC_PREFIX);
+                }
+            }
+            Self::Libvirt(_) | Self::Proxmox(_) | Self::Sim(_) => {}
+        }
+        zone
+    }
 }
 
 /// The keys of all providers in one table, so that an unknown key is reported with its line.
@@ -43,9 +71,24 @@ pub struct ZoneTable {
     poll_interval: Option<Duration>,
 
     uri: Option<String>,
-    pool: Option<String>,
-    network: Option<String>,
-    bridge: Option<String>,
+    pub pool: Option<String>,
+    pub network: Option<String>,
+    pub bridge: Option<String>,
+    pub url: Option<Texts>,
+    pub token_file: Option<PathBuf>,
+    pub token_env: Option<String>,
+    pub ca_file: Option<PathBuf>,
+    pub fingerprint: Option<Texts>,
+    pub hosts: Option<Texts>,
+    pub storage: Option<String>,
+    pub seed_storage: Option<String>,
+    pub vlan: Option<u16>,
+    pub vmids: Option<String>,
+    pub location: Option<String>,
+    pub firewalls: Option<Texts>,
+    pub ssh_keys: Option<Texts>,
+    pub public_ipv4: Option<bool>,
+    pub cloud_controller: Option<bool>,
     console_log: Option<bool>,
 
     program: Option<PathBuf>,
@@ -78,20 +121,12 @@ pub struct ReadZone {
 impl ZoneTable {
     /// The keys that its provider did not take.
     fn leftovers(&self) -> impl Iterator<Item = &'static str> {
-        let keys = [
-            ("addresses", self.addresses.is_some()),
-            ("uri", self.uri.is_some()),
-            ("pool", self.pool.is_some()),
-            ("network", self.network.is_some()),
-            ("bridge", self.bridge.is_some()),
-            ("console_log", self.console_log.is_some()),
-            ("program", self.program.is_some()),
-            ("mount_roots", self.mount_roots.is_some()),
-            ("resume_time", self.resume_time.is_some()),
-            ("dir", self.dir.is_some()),
-            ("boot_time", self.boot_time.is_some()),
-            ("fail", self.fail.is_some()),
-        ];
+        macro_rules! are_set { ($($key:ident)*) => { [$((stringify!($key), self.$key.is_some())),*] }; }
+        let keys = are_set!(
+                    addresses uri pool network bridge console_log program mount_roots resume_time dir boot_time fail
+                    url token_file token_env ca_file fingerprint hosts storage seed_storage vlan vmids
+                    location firewalls ssh_keys public_ipv4 cloud_controller
+        );
         keys.into_iter().filter(|(_, is_set)| *is_set).map(|(key, _)| key)
     }
 }
@@ -115,10 +150,13 @@ impl Reader<'_> {
                 "only `sim` machines can join a simulated cluster",
             );
         }
-        let addresses = table.addresses.take_if(|_| provider != ProviderKind::Multipass);
+        let addresses =
+            table.addresses.take_if(|_| !matches!(provider, ProviderKind::Multipass | ProviderKind::Hetzner));
         let (max_launches, poll_interval) = match provider {
             ProviderKind::Libvirt => (4, Duration::from_secs(2)),
             ProviderKind::Multipass => (1, Duration::from_secs(3)),
+            ProviderKind::Proxmox => (3, Duration::from_secs(3)),
+            ProviderKind::Hetzner => (10, hetzner::POLL_INTERVAL),
             ProviderKind::Sim => (100, Duration::from_millis(500)),
         };
         let max_launches = table.max_launches.unwrap_or(max_launches);
@@ -140,6 +178,8 @@ impl Reader<'_> {
                 // Leaves time for a second look and the mounts within the launch's own deadline.
                 boot_limit: timeouts.launch * 4 / 5,
             }),
+            ProviderKind::Proxmox => Backend::Proxmox(self.proxmox(&key, &mut table, poll_interval)),
+            ProviderKind::Hetzner => Backend::Hetzner(self.hetzner(&key, &mut table, poll_interval)),
             ProviderKind::Sim => self.sim(&key, &mut table, data_dir.join("sim").join(name.as_str())),
         };
         for leftover in table.leftovers() {

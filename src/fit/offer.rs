@@ -58,6 +58,8 @@ pub struct Offer {
 #[derive(Clone, Debug)]
 pub struct Site {
     pub template: Template,
+    /// Sites of a lower rank are filled first.
+    pub rank: usize,
     /// How many the offer has there. The emptiest site is tried first.
     pub nodes: u32,
     /// Nodes that are ready to resume there. A site with one goes before the emptiest.

@@ -160,7 +160,7 @@ impl<'a> Packer<'a> {
                     sites[*site].is_suspect == is_suspect && self.limits.obstacle(&sites[*site]).is_none()
                 };
                 let mut open: Vec<_> = (0..sites.len()).filter(is_open).collect();
-                open.sort_by_key(|site| (sites[*site].warm == 0, sites[*site].nodes));
+                open.sort_by_key(|site| (sites[*site].rank, sites[*site].warm == 0, sites[*site].nodes));
                 if open.into_iter().any(|site| self.try_site(shape, *offer, site)) {
                     return true;
                 }

@@ -33,6 +33,25 @@ pub struct MachineType {
     pub arch: Option<Arch>,
     #[serde(default)]
     pub allocatable: super::Allocatable,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxmox: Option<ProxmoxSize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hetzner: Option<HetznerSize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProxmoxSize {
+    /// The CPU model. Without one, the template's.
+    pub cpu: Option<String>,
+    /// PCI resource mappings, one for each device.
+    pub pci: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HetznerSize {
+    pub server_type: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, KubernetesVersion, Labels, Reach, Taint, Verdict, Vm, VmName};
+use super::{Conditions, JoinTarget, KubernetesVersion, Labels, Reach, Taint, Verdict, Vm, VmName};
 
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -18,13 +18,6 @@ pub struct ClusterInfo {
     pub version: KubernetesVersion,
     /// How a VM finds and trusts the cluster, or why it cannot.
     pub join: Result<JoinTarget, String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct JoinTarget {
-    /// `host:port`.
-    pub endpoint: String,
-    pub ca_pins: Vec<String>,
 }
 
 /// The parts of a Node that nodeherd acts on.

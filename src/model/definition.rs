@@ -47,6 +47,10 @@ pub struct Definition {
     /// Zones may be appended later, but not removed or reordered.
     #[schema(min_items = 1)]
     pub zones: Vec<ZoneName>,
+    #[serde(default)]
+    pub zone_order: ZoneOrder,
+    #[serde(default)]
+    pub placement: Placement,
     #[schema(maximum = 50000)]
     pub max_size: u32,
     #[serde(default)]
@@ -96,6 +100,8 @@ impl Default for Definition {
             name: GroupName::default(),
             machine_type: MachineTypeName::default(),
             zones: Vec::new(),
+            zone_order: ZoneOrder::default(),
+            placement: Placement::default(),
             max_size: 0,
             min_size: 0,
             scaled_by: ScaledBy::default(),
@@ -145,6 +151,8 @@ impl Definition {
             let sizes = read_sizes(fields, &catalog.policy);
             let (max_surge, max_unavailable) = read_roll_limits(fields);
             let scaled_by = fields.optional("scaledBy").unwrap_or_default();
+            let zone_order = fields.optional("zoneOrder").unwrap_or_default();
+            let placement = fields.optional("placement").unwrap_or_default();
             let scale_down = read_scale_down(fields);
             let warm_pool = read_warm_pool(fields);
             let repair = read_repair(fields);
@@ -161,10 +169,12 @@ impl Definition {
                 fields.check("cloudInit", CloudConfig::parse(text));
             }
             let (min_size, max_size) = sizes?;
-            Some(Self {
+            let definition = Self {
                 name: name?,
                 machine_type: machine_type?,
                 zones,
+                zone_order,
+                placement,
                 max_size,
                 min_size,
                 scaled_by,
@@ -181,7 +191,9 @@ impl Definition {
                 kubernetes_version,
                 image,
                 cloud_init,
-            })
+            };
+            definition.check_providers(fields, catalog);
+            Some(definition)
         })
     }
 }
@@ -303,10 +315,9 @@ fn read_version(fields: &mut Fields) -> Option<KubernetesVersion> {
 
 fn read_image(fields: &mut Fields, catalog: &Catalog, zones: &[ZoneName]) -> Option<String> {
     let needs_image = |name: &&ZoneName| {
-        catalog
-            .zones
-            .get(name)
-            .is_some_and(|zone| zone.image.is_none() && zone.provider == ProviderKind::Libvirt)
+        catalog.zones.get(name).is_some_and(|zone| {
+            zone.image.is_none() && !matches!(zone.provider, ProviderKind::Multipass | ProviderKind::Sim)
+        })
     };
     if let Some(zone) = zones.iter().find(needs_image).filter(|_| !fields.has("image")) {
         fields.fault("image", Required, format!("zone `{zone}` has no default image"));

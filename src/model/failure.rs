@@ -47,10 +47,14 @@ failure_codes! {
     ProviderFailed, CloudProviderError, "The message is the hypervisor's own. Its log on the host may say more.";
     IdentityChanged, CloudProviderError, "Point the configuration back to where the VMs are. It can move once none depend on it.";
     HostFull, CloudProviderError, "Free memory or disk on the host, add a zone to the group, or choose a smaller machine type.";
+    SoldOut, CloudProviderError, "The location has none of this server type left. nodeherd tries the group's next zone; add one, or choose another `server_type`.";
+    QuotaExceeded, CloudProviderError, "Ask the provider to raise the project's limit. Until then nodeherd tries the group's next zone.";
+    ProviderForbidden, CloudProviderError, "Check the zone's API token. `nodeherd doctor` names each privilege that it lacks.";
+    RateLimited, TransientError, "Other users of the project share its request limit. nodeherd slows down; raising the zone's `poll_interval` helps too.";
     ImageNotFound, CloudProviderError, "Put the image where the zone looks for it, or correct `image` in the group or the zone.";
     DiskTooSmall, CloudProviderError, "Give the machine type a disk at least as large as the image.";
     NetworkNotReady, CloudProviderError, "Create and start the zone's network on the host.";
-    StorageNotReady, CloudProviderError, "Create and start the zone's storage pool on the host; it must be a directory or file system pool.";
+    StorageNotReady, CloudProviderError, "Create and start the zone's storage on the host. A libvirt pool must hold files, and a Proxmox `seed_storage` must take ISO images.";
     NameTaken, CloudProviderError, "A machine that is not ours has this name. nodeherd leaves it alone and uses another name.";
     DaemonDown, CloudProviderError, "Start the Multipass daemon: `sudo snap restart multipass` on Linux, or open Multipass on macOS. `multipass list` must work for nodeherd's user.";
     NotAuthenticated, CloudProviderError, "As a user whom Multipass trusts, run `multipass set local.passphrase`; then run `multipass authenticate` as nodeherd's user.";
@@ -64,12 +68,12 @@ failure_codes! {
     BootTimeout, CloudProviderError, "Read the VM's log. The image needs cloud-init with the NoCloud source, and the network must give it an address.";
     VmStopped, CloudProviderError, "Read the end of the VM's log. The host may have run out of memory, or the cloud-init may power the VM off.";
     VmVanished, CloudProviderError, "The machine was removed outside nodeherd. Remove VMs through nodeherd, so that they are drained first.";
-    PackagesFailed, CloudProviderError, "The VM must reach its distribution's mirror and `bootstrap.packages_url`. Set a proxy in `bootstrap.env`, or use an image that has containerd, kubelet and kubeadm.";
+    PackagesFailed, CloudProviderError, "The VM must reach its distribution's mirror and `bootstrap.packages_url`. Set a proxy in `bootstrap.env`, or use an image that has the node's programs.";
     PreJoinFailed, CloudProviderError, "Correct the `bootstrap.pre_join` script; its output is in the log.";
     TokenNotSigned, ApiCallError, "The token expired or was never signed. kube-controller-manager must run the `bootstrapsigner` controller.";
     TokenRejected, ApiCallError, "The VM may have reached another cluster. Also check that the API server has `--enable-bootstrap-token-auth`.";
-    CaPinMismatch, ApiCallError, "The CA that the VM was shown is not the one that nodeherd pinned. Check that the endpoint in `kube-public/cluster-info` leads to this cluster, and that no cloud-init edits the join configuration.";
-    ApiServerUnreachable, ApiCallError, "The VM cannot reach the `server` in `kube-public/cluster-info`. Check its route, DNS, firewall and proxy.";
+    CaPinMismatch, ApiCallError, "The CA that the VM was shown is not the one that nodeherd pinned. Check that the endpoint leads to this cluster, and that no cloud-init edits the join configuration.";
+    ApiServerUnreachable, ApiCallError, "The VM cannot reach `cluster.endpoint`, or the `server` in `kube-public/cluster-info`. Check its route, DNS, firewall and proxy.";
     ClockWrong, CloudProviderError, "The VM's clock is outside the certificate's validity. Correct the host's clock, or give the image NTP.";
     EndpointNotInCertificate, ApiCallError, "Add the endpoint to the API server's `certSANs` and renew its certificate.";
     RuntimeNotRunning, CloudProviderError, "containerd is down, or its configuration disables the `cri` plugin. Correct `/etc/containerd/config.toml` in the image.";
@@ -86,7 +90,7 @@ failure_codes! {
     ResumeFailed, CloudProviderError, "A new VM is launched instead. Saved memory can be unusable after the host's hypervisor or CPU has changed. If it was only slow, raise `timeouts.resume`.";
     NodeUnhealthy, CloudProviderError, "The node stayed NotReady, so the VM is replaced. Set `repair.keepFailed` to keep such a machine for a look.";
     NodeDeleted, ApiCallError, "A running kubelet does not register again, so the VM is replaced. Remove nodes through nodeherd.";
-    ProviderIdMissing, CloudProviderError, "The kubelet did not get `--provider-id`. Check that the image's kubelet unit reads `kubeadm-flags.env`.";
+    ProviderIdMissing, CloudProviderError, "The kubelet did not get `--provider-id`. With kubeadm, the image's kubelet unit must read `kubeadm-flags.env`; a join script must pass on `NODEHERD_PROVIDER_ID`.";
     ProviderIdMismatch, CloudProviderError, "Something else sets the provider ID. Remove it from the image's kubelet settings, or keep the cloud controller off these nodes.";
     ClusterUnreachable, ApiCallError, "Check that the API server is up and that the kubeconfig's address and credentials are current.";
     ClusterForbidden, ApiCallError, "Give nodeherd's user the right that the message names.";
@@ -95,6 +99,11 @@ failure_codes! {
 }
 
 impl FailureCode {
+    /// Nothing is wrong with the VM, so another zone may well take it.
+    pub fn is_lack_of_room(self) -> bool {
+        matches!(self, Self::HostFull | Self::SoldOut | Self::QuotaExceeded)
+    }
+
     pub fn because(self, message: impl Into<String>) -> Failure {
         Failure {
             code: self,

@@ -25,8 +25,13 @@ use super::{GroupName, VmName};
 pub enum ProviderKind {
     Libvirt,
     Multipass,
+    Proxmox,
+    Hetzner,
     Sim,
 }
+
+/// The scheme that Hetzner's cloud controller dictates.
+pub const HETZNER_SCHEME: &str = "hcloud://";
 
 pub fn provider_id(provider: ProviderKind, group: &GroupName, vm: &VmName) -> String {
     format!("{provider}://{group}/object?type=node&name={vm}")
@@ -34,6 +39,14 @@ pub fn provider_id(provider: ProviderKind, group: &GroupName, vm: &VmName) -> St
 
 /// Says what is wrong with the form of an ID. IDs are looked up, never parsed, to find their VM.
 pub fn check_provider_id(id: &str, providers: &[ProviderKind]) -> Result<(), String> {
+    if let Some(server) =
+        id.strip_prefix(HETZNER_SCHEME).filter(|_| providers.contains(&ProviderKind::Hetzner))
+    {
+        return server
+            .parse::<u64>()
+            .map(drop)
+            .map_err(|_| format!("`{server}` is not the number of a cloud server"));
+    }
     let url = Url::parse(id).map_err(|error| format!("it is not a URL: {error}"))?;
     if !providers.iter().any(|provider| provider.to_string() == url.scheme()) {
         let expected: Vec<_> = providers.iter().map(|provider| format!("`{provider}`")).collect();

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Catalog, Definition, KubernetesVersion, ZoneName};
+use super::{Catalog, Definition, KubernetesVersion, ProviderKind, ZoneName};
 
 /// By the name that a user knows it under: a hash of each thing that only a new VM can take up.
 type Fingerprints = BTreeMap<String, String>;
@@ -62,6 +62,14 @@ impl Revision {
         let zone = catalog.zones.get(zone);
         let mut surroundings = fingerprints([
             ("the machine type's size", json!(machine.map(|m| (m.cpus, m.memory, m.disk, &m.resources)))),
+            (
+                "the machine type's provider settings",
+                json!(machine.zip(zone).map(|(machine, zone)| match zone.provider {
+                    ProviderKind::Proxmox => json!(machine.proxmox),
+                    ProviderKind::Hetzner => json!(machine.hetzner),
+                    _ => Value::Null,
+                })),
+            ),
             ("the zone's image", json!(zone.map(|zone| zone.resolve_image(group.image.as_ref())))),
             ("the bootstrap settings", json!(zone.map(|zone| &zone.bootstrap_fingerprint))),
         ]);
@@ -75,6 +83,7 @@ impl Revision {
             ("kubeletArgs", json!(group.kubelet_args)),
             ("cloudInit", json!(group.cloud_init)),
             ("mounts", json!(group.mounts)),
+            ("placement", json!(group.placement)),
         ]);
         Self { group, surroundings }
     }

@@ -17,6 +17,11 @@ impl Vm {
         }
     }
 
+    pub fn take_provider_id(&mut self, dictated: &str) {
+        let own = std::mem::replace(&mut self.provider_id, dictated.into());
+        self.stand_in_id.get_or_insert(own);
+    }
+
     /// Starts the removal, or hardens one that is under way.
     pub fn remove(&mut self, force: bool, now: Timestamp) {
         let mode = drain_mode(force);

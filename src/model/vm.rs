@@ -51,6 +51,8 @@ pub struct Vm {
     /// When the request was made that took it from the pool.
     pub wanted_at: Option<Timestamp>,
     pub provider_id: String,
+    /// Our own provider ID, once the provider has dictated another. It still finds the VM.
+    pub stand_in_id: Option<String>,
     pub machine_type: MachineTypeName,
     pub created_at: Timestamp,
     pub phase: Phase,
@@ -219,6 +221,7 @@ impl Vm {
             group: group.name.clone(),
             zone: ZoneName::default(),
             provider_id: String::new(),
+            stand_in_id: None,
             machine_type: group.machine_type.clone(),
             created_at: now,
             phase: Phase::Pending,

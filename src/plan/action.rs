@@ -27,6 +27,8 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Done,
+    /// A launch has ended, and the provider dictates this provider ID.
+    Identified(String),
     Log(GuestReport),
     Drain(DrainProgress),
 }

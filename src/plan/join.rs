@@ -6,13 +6,24 @@ use super::{
 };
 use crate::model::*;
 
+const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
 impl Pass<'_> {
     pub(super) fn advance_join(&mut self, vm: &mut Vm) {
         if !self.has_cluster(vm) {
             return;
         }
+        let is_identified = vm.stand_in_id.is_some()
+            || self
+                .world
+                .catalog
+                .zones
+                .get(&vm.zone)
+                .is_none_or(|zone| zone.provider != ProviderKind::Hetzner);
         match self.node(vm) {
             _ if vm.is_resumed() => self.advance_resume(vm),
+            // Only the launch tells which provider ID the Node must have.
+            _ if vm.phase == Phase::Launching && !is_identified => self.launch(vm),
             Some(node) => self.await_ready(vm, node),
             None if vm.phase == Phase::Launching => self.launch(vm),
             None => self.await_node(vm),
@@ -192,6 +203,9 @@ fn provider_id_fault(vm: &Vm, node: &Node) -> Option<Failure> {
 fn what_is_missing(vm: &Vm, node: &Node) -> Option<String> {
     if !node.ready.is_true() {
         return Some(node.ready.message.clone());
+    }
+    if node.taints.iter().any(|taint| taint.key == UNINITIALIZED_TAINT) {
+        return Some(format!("no cloud controller has removed its taint {UNINITIALIZED_TAINT}"));
     }
     // What removes the taints and shows the resources need not tolerate a spare's taint.
     let build = vm.build.as_ref().filter(|_| !vm.is_spare())?;

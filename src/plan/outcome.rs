@@ -29,6 +29,9 @@ impl Pass<'_> {
     fn record_success(&mut self, vm: &mut Vm, action: &Action, reply: &Reply) {
         // Why a start failed stays on show while the VM is Stopped.
         vm.call_error.take_if(|_| vm.phase != Phase::Stopped);
+        if let Reply::Identified(id) = reply {
+            vm.take_provider_id(id);
+        }
         match (action, reply) {
             (Action::CreateToken { .. }, _) => vm.steps.reach(StepName::Launch, self.now),
             (Action::Launch, _) if vm.phase == Phase::Launching => {
@@ -61,7 +64,7 @@ impl Pass<'_> {
                 vm.retry_at = Some(self.now + SETTLE_PAUSE);
                 self.record_drain(vm, progress);
             }
-            (_, Reply::Done) => {}
+            (_, Reply::Done | Reply::Identified(_)) => {}
         }
     }
 

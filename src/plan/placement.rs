@@ -175,7 +175,7 @@ impl<'a> Pass<'a> {
         self.tell(vm, "Launching", format!("launching a {} in zone {}{purpose}", vm.machine_type, vm.zone));
     }
 
-    /// The usable zone with the fewest of the group's VMs; the first listed on a tie.
+    /// Of the usable zones of the lowest rank, the one with the fewest of the group's VMs; the first on a tie.
     fn choose_zone(
         &self,
         vm: &Vm,
@@ -189,13 +189,13 @@ impl<'a> Pass<'a> {
         for name in wanted.map_or(zones.as_slice(), std::slice::from_ref) {
             let share = shares.get(name).copied().unwrap_or_default();
             match self.check_zone(vm, name, machine, share) {
-                Ok(zone) => usable.push((share.vms, name, zone)),
+                Ok(zone) => usable.push(((self.group.definition.zone_rank(name), share.vms), name, zone)),
                 Err(why) => {
                     obstacles.push(Obstacle { message: format!("zone {name} {}", why.message), ..why })
                 }
             }
         }
-        if let Some((_, name, zone)) = usable.into_iter().min_by_key(|(vms, ..)| *vms) {
+        if let Some((_, name, zone)) = usable.into_iter().min_by_key(|(cost, ..)| *cost) {
             return Ok((name.clone(), zone));
         }
         let backing_off = obstacles.iter().any(|why| why.reason == WaitReason::BackingOff);

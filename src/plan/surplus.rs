@@ -4,8 +4,9 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use crate::model::*;
 
-/// The indices of up to `wanted` active VMs that `may_go` and whose loss costs least, keeping the zones even.
+/// The indices of up to `wanted` active VMs that `may_go` and whose loss costs least, keeping to the zones' order.
 pub fn cheapest_to_lose(
+    group: &Definition,
     vms: &[Vm],
     wanted: u32,
     cluster: &ClusterState,
@@ -33,9 +34,11 @@ pub fn cheapest_to_lose(
     }
     zones.values_mut().for_each(|(_, candidates)| candidates.sort_by_key(|candidate| Reverse(*candidate)));
     let mut take_cheapest = || {
-        let costs = zones.values_mut().filter_map(|zone| {
+        let costs = zones.iter_mut().filter_map(|(name, zone)| {
             let (worth, pods, age, _) = *zone.1.last()?;
-            Some(((worth, Reverse(zone.0), pods, age), zone))
+            // Among nodes that serve and may be moved, the zone's rank comes first.
+            let class = if (3..=5).contains(&worth) { 3 } else { worth };
+            Some(((class, Reverse(group.zone_rank(name)), worth, Reverse(zone.0), pods, age), zone))
         });
         let (_, (size, candidates)) = costs.min_by_key(|(cost, _)| *cost)?;
         *size -= 1;

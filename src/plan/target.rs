@@ -61,11 +61,15 @@ impl Pass<'_> {
         let is_autoscaled = self.group.definition.scaled_by == ScaledBy::ClusterAutoscaler;
         let mut vacancies =
             if is_autoscaled { self.group.target.saturating_sub(count(vms, Vm::is_active)) } else { 0 };
+        let has_untried_zone =
+            self.group.definition.zones.iter().any(|zone| !self.group.backoff.contains_key(zone));
         for vm in
             vms.iter_mut().filter(|vm| vm.phase == Phase::Failed && vm.spare.is_none() && !vm.is_resumed())
         {
             let has_just_failed = vm.phase_since == self.now
-                && vm.failure.as_ref().is_some_and(|failure| failure.step.is_some());
+                && vm.failure.as_ref().is_some_and(|failure| {
+                    failure.step.is_some() && !(failure.code.is_lack_of_room() && has_untried_zone)
+                });
             let is_on_target =
                 vm.removal.as_ref().is_some_and(|removal| !removal.off_target) && !vm.skips_keeping;
             let holds_place = (vm.holds_place || has_just_failed) && is_on_target && vacancies > 0;
@@ -86,11 +90,13 @@ impl Pass<'_> {
         let deleting = self.group.deleting;
         let may_go = |vm: &Vm| deleting || cluster.lets_go(vm);
         let beyond_target = count(vms, is_staying).saturating_sub(target);
-        let mut chosen = cheapest_to_lose(vms, beyond_target, cluster, |vm| is_staying(vm) && may_go(vm));
+        let mut chosen = cheapest_to_lose(&self.group.definition, vms, beyond_target, cluster, |vm| {
+            is_staying(vm) && may_go(vm)
+        });
         self.remove_all(vms, &chosen);
         // Only what does not serve; the rest of a surge ends as the outgoing VMs do.
         let beyond_surge = count(vms, Vm::is_active).saturating_sub(self.room(vms));
-        chosen = cheapest_to_lose(vms, beyond_surge, cluster, Vm::is_on_its_way);
+        chosen = cheapest_to_lose(&self.group.definition, vms, beyond_surge, cluster, Vm::is_on_its_way);
         self.remove_all(vms, &chosen);
         if count(vms, is_staying) > target {
             let protected = vms.iter().enumerate().filter(|(_, vm)| is_staying(vm));
@@ -169,7 +175,7 @@ impl Pass<'_> {
     }
 
     fn retire(&mut self, vms: &mut [Vm], at_most: u32, may_go: impl Fn(&Vm) -> bool) {
-        for index in cheapest_to_lose(vms, at_most, self.world.cluster, may_go) {
+        for index in cheapest_to_lose(&self.group.definition, vms, at_most, self.world.cluster, may_go) {
             let vm = &mut vms[index];
             self.tell(vm, "Replacing", vm.replace.map(|why| why.to_string()).unwrap_or_default());
             vm.retire(false, self.now);

@@ -3,9 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
 
-use super::{Launch, Provider, Result};
+use super::{Launch, MachineTypes, Provider, Result};
 use crate::model::{Failure, FailureCode, Inventory, ProviderKind, Timeouts, VmName, Zone};
 
 /// sshd starts dropping connections at ten.
@@ -39,13 +40,17 @@ impl Limited {
             listings: GlobalConcurrencyLimitLayer::new(1),
         }
     }
+
+    async fn call<T>(&self, call: BoxFuture<'_, Result<T>>) -> Result<T> {
+        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, call).await
+    }
 }
 
 async fn within<T>(
     slots: &GlobalConcurrencyLimitLayer,
     limit: Duration,
     late: FailureCode,
-    call: futures_util::future::BoxFuture<'_, Result<T>>,
+    call: BoxFuture<'_, Result<T>>,
 ) -> Result<T> {
     let mut call = Some(call);
     let once = tower::service_fn(move |()| call.take().expect("oneshot calls once"));
@@ -70,8 +75,7 @@ impl Provider for Limited {
     }
 
     async fn shut_down(&self, name: &VmName) -> Result<()> {
-        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.shut_down(name))
-            .await
+        self.call(self.provider.shut_down(name)).await
     }
 
     async fn park(&self, name: &VmName) -> Result<()> {
@@ -83,21 +87,26 @@ impl Provider for Limited {
     }
 
     async fn power_off(&self, name: &VmName) -> Result<()> {
-        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.power_off(name))
-            .await
+        self.call(self.provider.power_off(name)).await
     }
 
     async fn delete(&self, name: &VmName) -> Result<()> {
-        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.delete(name)).await
+        self.call(self.provider.delete(name)).await
+    }
+
+    async fn dictated_id(&self, name: &VmName) -> Result<Option<String>> {
+        self.call(self.provider.dictated_id(name)).await
+    }
+
+    async fn diagnose(&self, machine_types: &MachineTypes) -> Result<Vec<Failure>> {
+        self.call(self.provider.diagnose(machine_types)).await
     }
 
     async fn check_image(&self, image: &str) -> Result<()> {
-        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.check_image(image))
-            .await
+        self.call(self.provider.check_image(image)).await
     }
 
     async fn guest_log(&self, name: &VmName) -> Result<String> {
-        within(&self.calls, self.call_limit, FailureCode::ProviderTimeout, self.provider.guest_log(name))
-            .await
+        self.call(self.provider.guest_log(name)).await
     }
 }

@@ -1,20 +1,26 @@
 //! The places that run VMs: one trait, and one module for each back end.
 
+pub mod hetzner;
+mod iso;
 pub mod libvirt;
 mod limited;
 pub mod multipass;
 mod process;
+pub mod proxmox;
 mod seed;
 pub mod sim;
+pub mod web;
 
-use std::net::Ipv4Addr;
+use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use async_trait::async_trait;
 pub use limited::Limited;
 
-use crate::model::{AddressPool, Failure, FailureCode, Inventory, MachineType, Mount, Registration, VmName};
+use crate::model::*;
 
 pub type Result<T> = std::result::Result<T, Failure>;
+
+pub type MachineTypes = BTreeMap<MachineTypeName, MachineType>;
 
 /// All that a provider needs to make a machine. The user data holds secrets, so there is no `Debug`.
 #[derive(Clone)]
@@ -25,6 +31,7 @@ pub struct Launch {
     /// Without one, the machine uses DHCP.
     pub static_address: Option<(Ipv4Addr, AddressPool)>,
     pub mounts: Vec<Mount>,
+    pub placement: Placement,
     pub user_data: String,
     /// What the user data will register, for a provider that has no guest to run it.
     pub registration: Registration,
@@ -62,10 +69,25 @@ pub trait Provider: Send + Sync {
 
     /// The console or the join log; empty where neither can be had.
     async fn guest_log(&self, name: &VmName) -> Result<String>;
+
+    /// A launched machine's provider ID, where that is not ours to choose.
+    async fn dictated_id(&self, _name: &VmName) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Every fault of the set-up that a listing would not show.
+    async fn diagnose(&self, _machine_types: &MachineTypes) -> Result<Vec<Failure>> {
+        Ok(Vec::new())
+    }
 }
 
 fn not_ours(name: &VmName) -> Failure {
     FailureCode::NameTaken.because(format!("machine {name} does not have this installation's mark"))
+}
+
+/// The group of a machine that this installation may have made.
+fn own_group(name: &VmName, installation: &InstallationId) -> Result<GroupName> {
+    name.group_in(installation).ok_or_else(|| not_ours(name))
 }
 
 fn missing(name: &VmName) -> Failure {

@@ -11,20 +11,29 @@ const SPARE_BYTES: usize = 128 * 1024;
 
 /// A FAT image labelled `CIDATA`, for a machine whose network card has the address `mac`.
 pub fn image(launch: &Launch, mac: &str) -> io::Result<Vec<u8>> {
-    let meta_data = json!({"instance-id": launch.name, "local-hostname": launch.name});
     let mut disk = Cursor::new(vec![0; (launch.user_data.len() + SPARE_BYTES).next_multiple_of(256 * 1024)]);
     fatfs::format_volume(&mut disk, fatfs::FormatVolumeOptions::new().volume_label(*b"CIDATA     "))?;
     disk.set_position(0);
     let volume = fatfs::FileSystem::new(&mut disk, fatfs::FsOptions::new())?;
-    for (name, content) in [
-        ("user-data", &launch.user_data),
-        ("meta-data", &meta_data.to_string()),
-        ("network-config", &network_config(launch, mac).to_string()),
-    ] {
+    for (name, content) in files(launch, mac) {
         volume.root_dir().create_file(name)?.write_all(content.as_bytes())?;
     }
     volume.unmount()?;
     Ok(disk.into_inner())
+}
+
+/// As [`image`], for a CD drive.
+pub fn cd_image(launch: &Launch, mac: &str) -> Vec<u8> {
+    super::iso::image("cidata", &files(launch, mac))
+}
+
+/// In order of name.
+fn files(launch: &Launch, mac: &str) -> [(&'static str, String); 3] {
+    [
+        ("meta-data", json!({"instance-id": launch.name, "local-hostname": launch.name}).to_string()),
+        ("network-config", network_config(launch, mac).to_string()),
+        ("user-data", launch.user_data.clone()),
+    ]
 }
 
 fn network_config(launch: &Launch, mac: &str) -> Value {

@@ -45,7 +45,11 @@ impl Reconciler {
             Action::Drain(mode) => {
                 return on_cluster(CLUSTER_CALL_LIMIT, cluster.drain(name, *mode)).await.map(Reply::Drain);
             }
-            Action::Launch => self.provider(vm)?.launch(&self.describe_launch(group, vm)?).await?,
+            Action::Launch => {
+                let provider = self.provider(vm)?;
+                provider.launch(&self.describe_launch(group, vm)?).await?;
+                return Ok(provider.dictated_id(name).await?.map_or(Reply::Done, Reply::Identified));
+            }
             Action::ShutDown => self.provider(vm)?.shut_down(name).await?,
             Action::PowerOff => self.provider(vm)?.power_off(name).await?,
             Action::Start => self.provider(vm)?.start(name).await?,
@@ -82,6 +86,7 @@ impl Reconciler {
             machine: build.machine.clone(),
             image: build.image.clone(),
             mounts: build.mounts.clone(),
+            placement: group.placement,
             static_address: vm.static_address.zip(pool),
             user_data: user_data.map_err(|why| FailureCode::Internal.because(format!("cloudInit {why}")))?,
             registration: vm.registration(),

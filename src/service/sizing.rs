@@ -101,7 +101,7 @@ impl Change<'_> {
         let chosen = {
             let cluster = &self.service.observed.read().cluster;
             let may_go = |vm: &Vm| force || deleting || (!draft.group.paused && cluster.lets_go(vm));
-            plan::cheapest_to_lose(&draft.vms, surplus, cluster, may_go)
+            plan::cheapest_to_lose(&draft.group.definition, &draft.vms, surplus, cluster, may_go)
         };
         for index in chosen {
             self.remove(&mut draft.vms[index], "the group has more VMs than its target");

@@ -22,7 +22,8 @@ impl Tx {
     }
 
     pub async fn vm_with_provider_id(&mut self, id: &str) -> Result<Option<Vm>> {
-        let query = sqlx::query_scalar("SELECT doc FROM vms WHERE provider_id = ?").bind(id);
+        let query =
+            sqlx::query_scalar("SELECT doc FROM vms WHERE provider_id = ?1 OR stand_in_id = ?1").bind(id);
         Ok(query.fetch_optional(&mut *self.sql).await?.map(|Json(vm)| vm))
     }
 
@@ -38,7 +39,12 @@ impl Tx {
             query.push(" AND group_name = ").push_bind(group.as_str());
         }
         if let Some(id) = &filter.provider_id {
-            query.push(" AND provider_id = ").push_bind(id);
+            query
+                .push(" AND (provider_id = ")
+                .push_bind(id)
+                .push(" OR stand_in_id = ")
+                .push_bind(id)
+                .push(")");
         }
         if let Some(zone) = &filter.zone {
             query.push(" AND zone = ").push_bind(zone.as_str());
@@ -58,11 +64,11 @@ impl Tx {
     /// Stores what differs between `before` and `after`, which is the same list with new VMs at its end.
     pub async fn save_vms(&mut self, before: &[Vm], after: &[Vm]) -> Result<()> {
         const INSERT: &str =
-            "INSERT INTO vms (zone, phase, phase_since, provider_id, holds_machine, cpus, memory,
+            "INSERT INTO vms (zone, phase, phase_since, provider_id, stand_in_id, holds_machine, cpus, memory,
                               static_address, trouble, out_of_date, is_spare, waits_for, doc, group_name, name)
-                              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+                              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         const UPDATE: &str =
-            "UPDATE vms SET zone = ?, phase = ?, phase_since = ?, provider_id = ?, holds_machine = ?,
+            "UPDATE vms SET zone = ?, phase = ?, phase_since = ?, provider_id = ?, stand_in_id = ?, holds_machine = ?,
                               cpus = ?, memory = ?, static_address = ?, trouble = ?, out_of_date = ?, is_spare = ?, waits_for = ?, doc = ?
                               WHERE group_name = ? AND name = ?";
         for (index, vm) in after.iter().enumerate().filter(|(index, vm)| before.get(*index) != Some(vm)) {
@@ -73,6 +79,7 @@ impl Tx {
                 .bind(vm.phase.to_string())
                 .bind(vm.phase_since.as_millisecond())
                 .bind(&vm.provider_id)
+                .bind(&vm.stand_in_id)
                 .bind(vm.holds_machine)
                 .bind(vm.totals().cpus.cast_signed())
                 .bind(vm.totals().memory.0.cast_signed())

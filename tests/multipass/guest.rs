@@ -38,6 +38,7 @@ impl Guest {
     /// Returns once cloud-init has ended, whatever its result.
     pub fn launch(&self, cpus: u32, memory: u64, disk: u64, user_data: &str) {
         finish(self.host.launch(&Launch {
+            placement: Default::default(),
             name: self.name.clone(),
             machine: MachineType { cpus, memory: Bytes(memory), disk: Bytes(disk), ..MachineType::default() },
             image: Some("node.qcow2".into()),

@@ -21,6 +21,7 @@ pub fn launch(image: &str) -> Launch {
         image: Some(image.into()),
         static_address: None,
         mounts: Vec::new(),
+        placement: Placement::Any,
         user_data: "#cloud-config\n{}\n".into(),
         registration: Registration::default(),
     }

@@ -54,7 +54,7 @@ impl Scene {
         let config = format!("{}{zones}{tables}", super::SIMULATED);
         let catalog = Config::parse(&config, "/".as_ref()).unwrap().catalog;
         let up = || ZoneState { reach: Reach::Up, ..ZoneState::default() };
-        let join = Ok(JoinTarget { endpoint: String::new(), ca_pins: Vec::new() });
+        let join = Ok(JoinTarget::default());
         let info = Some(ClusterInfo { identity: String::new(), version: "1.34".parse().unwrap(), join });
         Self {
             now: Timestamp::from_second(1_800_000_000).unwrap(),

@@ -14,13 +14,14 @@ use crate::{clock, cluster::Result, model::*};
 const SIGNING_LIMIT: Duration = Duration::from_secs(10);
 
 /// As in `deploy/rbac.yaml`: verbs, resource with its API group, namespace and name.
-const RIGHTS: [(&[&str], &str, &str, &str); 13] = [
+const RIGHTS: [(&[&str], &str, &str, &str); 14] = [
     (&["get", "list", "watch", "create", "patch", "delete"], "nodes", "", ""),
     (&["list", "watch", "delete"], "pods", "", ""),
     (&["create"], "pods/eviction", "", ""),
     (&["create", "get", "delete"], "secrets", "kube-system", ""),
     (&["get"], "namespaces", "kube-system", "kube-system"),
     (&["get"], "configmaps", "kube-public", "cluster-info"),
+    (&["get"], "configmaps", "kube-public", "kube-root-ca.crt"),
     (&["list", "watch"], "namespaces", "", ""),
     (&["list", "watch"], "persistentvolumeclaims", "", ""),
     (&["list", "watch"], "persistentvolumes", "", ""),
@@ -68,7 +69,8 @@ impl Kubernetes {
     pub async fn check_token_signing(&self) -> Result<()> {
         let name = VmName::from("doctor");
         let token = Installation::new(InstallationId::default(), rand::random()).join_token(&name);
-        tokens::create(&self.client, &name, &token, clock::now() + SIGNING_LIMIT * 6).await?;
+        tokens::create(&self.client, self.joining.method, &name, &token, clock::now() + SIGNING_LIMIT * 6)
+            .await?;
         let public = Api::<ConfigMap>::namespaced(self.client.clone(), "kube-public");
         let signed = async {
             let signature = format!("jws-kubeconfig-{}", token.id);

@@ -10,37 +10,56 @@ use x509_cert::{Certificate, der::Encode};
 use super::failure;
 use crate::{cluster::Result, model::*};
 
-pub async fn describe(client: &Client) -> Result<ClusterInfo> {
+pub async fn describe(client: &Client, joining: &Joining) -> Result<ClusterInfo> {
     let (namespaces, public) =
         (Api::<Namespace>::all(client.clone()), Api::<ConfigMap>::namespaced(client.clone(), "kube-public"));
-    let (system, version, cluster_info) = tokio::try_join!(
-        namespaces.get("kube-system"),
-        client.apiserver_version(),
-        public.get_opt("cluster-info")
-    )
-    .map_err(failure)?;
+    let (source, key) = if joining.method.is_rancher() {
+        ("kube-root-ca.crt", "ca.crt")
+    } else {
+        ("cluster-info", "kubeconfig")
+    };
+    let (system, version, announced) =
+        tokio::try_join!(namespaces.get("kube-system"), client.apiserver_version(), public.get_opt(source))
+            .map_err(failure)?;
     // Distributions add a suffix, as in v1.34.3+k3s1.
     let release = version.git_version.split(['+', '-']).next().unwrap_or_default().parse();
     let unreadable =
         |_| FailureCode::ClusterCallFailed.because(format!("unknown version {}", version.git_version));
-    let kubeconfig = cluster_info.and_then(|map| map.data?.remove("kubeconfig"));
+    let announced = announced.and_then(|map| map.data?.remove(key));
     Ok(ClusterInfo {
         identity: system.metadata.uid.unwrap_or_default(),
         version: release.map_err(unreadable)?,
-        join: match kubeconfig {
-            Some(text) => {
-                join_target(&text).ok_or("kube-public/cluster-info has no readable server and CA".into())
-            }
-            None => Err(
-                "there is no ConfigMap kube-public/cluster-info; kubeadm joins only clusters that it made"
-                    .into(),
-            ),
-        },
+        join: join_target(joining, announced.as_deref())
+            .map(|target| JoinTarget { release: version.git_version.clone(), ..target }),
     })
 }
 
+fn join_target(joining: &Joining, announced: Option<&str>) -> std::result::Result<JoinTarget, String> {
+    let target = match (joining.method, announced) {
+(JoinMethod::K3s | JoinMethod::Rke2, pem) => {
+let hash = pem.and_then(rancher_ca_hash).ok_or("kube-public/kube-root-ca.crt has no readable CA")?;
+JoinTarget { ca_pins: vec![hash], ..JoinTarget::default() }
+}
+(_, Some(kubeconfig)) => from_cluster_info(kubeconfig).ok_or("kube-public/cluster-info has no readable server and CA")?,
+(JoinMethod::Script, None) => JoinTarget::default(),
+(JoinMethod::Kubeadm, None) => return Err("there is no ConfigMap kube-public/cluster-info; for a cluster that kubeadm did not make, set `cluster.join`".into()),
+};
+    Ok(JoinTarget { endpoint: joining.endpoint.clone().unwrap_or(target.endpoint), ..target })
+}
+
+/// k3s and RKE2 hash a lone certificate as it is written, and of a chain only the root.
+fn rancher_ca_hash(pem: &str) -> Option<String> {
+    let chain =
+        Certificate::load_pem_chain(Some(pem).filter(|pem| !pem.trim().is_empty())?.as_bytes()).ok()?;
+    let is_root = |certificate: &&Certificate| {
+        certificate.tbs_certificate().subject() == certificate.tbs_certificate().issuer()
+    };
+    let hashed = if chain.len() == 1 { pem.into() } else { chain.iter().find(is_root)?.to_der().ok()? };
+    Some(hex::encode(Sha256::digest(hashed)))
+}
+
 /// VMs use the server that `cluster-info` names, whatever address nodeherd itself uses.
-fn join_target(kubeconfig: &str) -> Option<JoinTarget> {
+fn from_cluster_info(kubeconfig: &str) -> Option<JoinTarget> {
     let cluster = Kubeconfig::from_yaml(kubeconfig).ok()?.clusters.into_iter().next()?.cluster?;
     let server = Url::parse(&cluster.server?).ok()?;
     let pem = STANDARD
@@ -54,5 +73,6 @@ fn join_target(kubeconfig: &str) -> Option<JoinTarget> {
     Some(JoinTarget {
         endpoint: format!("{}:{}", server.host_str()?, server.port_or_known_default()?),
         ca_pins: Certificate::load_pem_chain(&pem).ok()?.iter().map(pin).collect::<Option<_>>()?,
+        release: String::new(),
     })
 }

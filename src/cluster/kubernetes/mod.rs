@@ -35,6 +35,7 @@ const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 pub struct Kubernetes {
     client: Client,
     server: String,
+    joining: Joining,
 }
 
 impl Kubernetes {
@@ -58,7 +59,15 @@ impl Kubernetes {
         config.connect_timeout = Some(CONNECT_LIMIT);
         // A refused eviction is an answer, not something to retry in silence.
         config.default_retry = false;
-        Ok(Self { server: config.cluster_url.to_string(), client: Client::try_from(config)? })
+        Ok(Self {
+            server: config.cluster_url.to_string(),
+            client: Client::try_from(config)?,
+            joining: Joining::default(),
+        })
+    }
+
+    pub fn joined_by(self, joining: Joining) -> Self {
+        Self { joining, ..self }
     }
 
     fn nodes(&self) -> Api<core::Node> {
@@ -129,7 +138,7 @@ impl Cluster for Kubernetes {
     }
 
     async fn describe(&self) -> Result<ClusterInfo> {
-        discovery::describe(&self.client).await
+        discovery::describe(&self.client, &self.joining).await
     }
 
     fn watch_nodes(&self) -> Changes<Node> {
@@ -150,7 +159,7 @@ impl Cluster for Kubernetes {
     }
 
     async fn create_token(&self, vm: &VmName, token: &JoinToken, expires_at: Timestamp) -> Result<()> {
-        tokens::create(&self.client, vm, token, expires_at).await
+        tokens::create(&self.client, self.joining.method, vm, token, expires_at).await
     }
 
     async fn delete_token(&self, vm: &VmName, token: &JoinToken) -> Result<()> {

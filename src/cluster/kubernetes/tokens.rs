@@ -26,7 +26,13 @@ async fn exists(client: &Client, vm: &VmName, token: &JoinToken) -> Result<bool>
     Ok(secret.is_some_and(|secret| secret.labels().get(VM_LABEL).is_some_and(|owner| owner == vm.as_str())))
 }
 
-pub async fn create(client: &Client, vm: &VmName, token: &JoinToken, expires_at: Timestamp) -> Result<()> {
+pub async fn create(
+    client: &Client,
+    method: JoinMethod,
+    vm: &VmName,
+    token: &JoinToken,
+    expires_at: Timestamp,
+) -> Result<()> {
     let data = [
         ("description", format!("Lets nodeherd's VM {vm} join")),
         ("token-id", token.id.clone()),
@@ -34,7 +40,7 @@ pub async fn create(client: &Client, vm: &VmName, token: &JoinToken, expires_at:
         ("expiration", format!("{expires_at:.0}")),
         ("usage-bootstrap-authentication", "true".into()),
         ("usage-bootstrap-signing", "true".into()),
-        ("auth-extra-groups", "system:bootstrappers:kubeadm:default-node-token".into()),
+        ("auth-extra-groups", method.token_group()),
     ];
     let secret = Secret {
         metadata: ObjectMeta {

@@ -48,7 +48,7 @@ impl Rig {
             max_size: 100,
             ..Definition::default()
         };
-        let join = Ok(JoinTarget { endpoint: "api:6443".into(), ca_pins: vec![] });
+        let join = Ok(JoinTarget { endpoint: "api:6443".into(), ..JoinTarget::default() });
         let info = ClusterInfo { identity: "cluster".into(), version: "1.34.0".parse().unwrap(), join };
         Self {
             now,

@@ -1,0 +1,76 @@
+//! The `[cluster]` table.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use url::Url;
+
+use super::Reader;
+use crate::model::{FaultType::*, *};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ClusterSource {
+    Simulated,
+    /// Without a file: in-cluster, then `KUBECONFIG`.
+    Kubernetes(Option<PathBuf>, Joining),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterTable {
+    kubeconfig: Option<PathBuf>,
+    simulated: bool,
+    pub join: JoinMethod,
+    endpoint: Option<String>,
+    pub join_script: Option<String>,
+}
+
+impl Reader<'_> {
+    pub(super) fn cluster(&mut self, table: &ClusterTable) -> ClusterSource {
+        let method = table.join;
+        if table.simulated && table.kubeconfig.is_some() {
+            self.faults.add(
+                "cluster.kubeconfig",
+                Forbidden,
+                "a simulated cluster has none; remove one of the two keys",
+            );
+        }
+        match (method == JoinMethod::Script, &table.join_script) {
+            (true, None) => {
+                self.faults.add("cluster.join_script", Required, "is the command that joins a VM")
+            }
+            (false, Some(_)) => {
+                self.faults.add("cluster.join_script", Forbidden, "needs `join = \"script\"`")
+            }
+            _ => {}
+        }
+        if method.is_rancher() && table.endpoint.is_none() {
+            self.faults.add(
+                "cluster.endpoint",
+                Required,
+                format!("is the address at which VMs reach a {method} server"),
+            );
+        }
+        let endpoint = table
+            .endpoint
+            .as_ref()
+            .and_then(|text| self.faults.check("cluster.endpoint", endpoint(text, method)));
+        match table.simulated {
+            true => ClusterSource::Simulated,
+            false => ClusterSource::Kubernetes(
+                table.kubeconfig.clone().map(|path| self.path(path)),
+                Joining { method, endpoint },
+            ),
+        }
+    }
+}
+
+/// `host:port`, from that, a bare host or an https URL.
+fn endpoint(text: &str, method: JoinMethod) -> Result<String, String> {
+    // A scheme without a default port, so that a written 443 is kept.
+    let url = Url::parse(&format!("join://{}", text.trim().trim_start_matches("https://"))).ok();
+    let url = url.filter(|url| url.username().is_empty() && matches!(url.path(), "" | "/"));
+    let default_port = if method == JoinMethod::Rke2 { 9345 } else { 6443 };
+    url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port().unwrap_or(default_port))))
+        .ok_or("must be a host with an optional port, such as \"10.0.0.10:6443\"".into())
+}

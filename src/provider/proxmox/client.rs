@@ -1,0 +1,177 @@
+//! Requests, errors and tasks of the Proxmox API.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use anyhow::Context;
+use reqwest::{Method, RequestBuilder, header::CONTENT_TYPE};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use url::Url;
+
+use super::ProxmoxSettings;
+use crate::{
+    model::{
+        Failure,
+        FailureCode::{self, *},
+    },
+    provider::{Result, web},
+};
+
+pub type Params<'a> = &'a [(&'a str, &'a str)];
+
+/// Nearly every error is a 500, so only its text tells what it is. The first match wins.
+const KNOWN_ERRORS: [(&str, FailureCode); 14] = [
+    ("Permission check failed", ProviderForbidden),
+    (".conf' does not exist", VmVanished),
+    ("config file already exists", NameTaken),
+    ("VM is locked", ProviderBusy),
+    ("got timeout", ProviderBusy),
+    ("got lock request timeout", ProviderBusy),
+    ("detected modified configuration", ProviderBusy),
+    ("annot allocate memory", HostFull),
+    ("No space left", HostFull),
+    ("out of space", HostFull),
+    ("could not find a free device", HostFull),
+    ("KVM virtualisation configured, but not available", NoVirtualisation),
+    ("bridge '", NetworkNotReady),
+    ("storage '", StorageNotReady),
+];
+
+fn classify(text: &str) -> Failure {
+    let known = KNOWN_ERRORS.iter().find(|(part, _)| text.contains(part));
+    known.map_or(ProviderFailed, |(_, code)| *code).because(text.trim())
+}
+
+/// Numbers arrive as numbers, strings or booleans, by field and release.
+pub fn loose<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<u64, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    let number = value.as_f64().map(|number| number as u64).or(value.as_bool().map(u64::from));
+    Ok(number.or_else(|| value.as_str()?.parse().ok()).unwrap_or(0))
+}
+
+pub fn segment(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    urls: Vec<Url>,
+    /// The host that last answered.
+    preferred: AtomicUsize,
+    pause: Duration,
+}
+
+impl Client {
+    pub fn new(settings: &ProxmoxSettings) -> anyhow::Result<Self> {
+        let first = settings.urls.first().context("it has no url")?;
+        let http = web::client(first, "PVEAPIToken=", &settings.token, &settings.trust)?;
+        Ok(Self { http, urls: settings.urls.clone(), preferred: AtomicUsize::new(0), pause: settings.pause })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, query: Params<'_>) -> Result<T> {
+        web::read_reply(self.call(Method::GET, path, query).await?, path)
+    }
+
+    pub async fn call(&self, method: Method, path: &str, params: Params<'_>) -> Result<Value> {
+        let has_body = matches!(method, Method::POST | Method::PUT);
+        let form =
+            serde_urlencoded::to_string(params).map_err(|error| Internal.because(error.to_string()))?;
+        self.send(method, path, |request| match has_body {
+            true => request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.clone()),
+            false => request.query(params),
+        })
+        .await
+    }
+
+    /// Makes a call and awaits the task that it starts.
+    pub async fn run(&self, method: Method, path: &str, params: Params<'_>) -> Result<()> {
+        self.await_task(self.call(method, path, params).await?).await
+    }
+
+    pub async fn upload_iso(&self, storage_path: &str, file_name: &str, image: &[u8]) -> Result<()> {
+        // Proxmox wants the fields in this order, and the headers spelled so.
+        let checksum = hex::encode(Sha256::digest(image));
+        let part = |name: &str| {
+            format!("--nodeherd{}\r\nContent-Disposition: form-data; name=\"{name}\"", &checksum[..32])
+        };
+        let fields = [("content", "iso"), ("checksum-algorithm", "sha256"), ("checksum", &checksum)];
+        let mut head = fields.map(|(name, value)| format!("{}\r\n\r\n{value}\r\n", part(name))).concat();
+        head += &format!(
+            "{}; filename=\"{file_name}\"\r\nContent-Type: application/octet-stream\r\n\r\n",
+            part("filename")
+        );
+        let body =
+            [head.as_bytes(), image, format!("\r\n--nodeherd{}--\r\n", &checksum[..32]).as_bytes()].concat();
+        let kind = format!("multipart/form-data; boundary=nodeherd{}", &checksum[..32]);
+        let fill = |request: RequestBuilder| request.header(CONTENT_TYPE, &kind).body(body.clone());
+        self.await_task(self.send(Method::POST, &format!("{storage_path}/upload"), fill).await?).await
+    }
+
+    async fn await_task(&self, reply: Value) -> Result<()> {
+        let Some(task) = reply.as_str() else { return Ok(()) };
+        // The task may run on another host than the one in the request's path.
+        let host = task.split(':').nth(1).unwrap_or_default();
+        let path = format!("/nodes/{}/tasks/{}/status", segment(host), segment(task));
+        loop {
+            let status = self.call(Method::GET, &path, &[]).await?;
+            if status["status"] == "stopped" {
+                let end = status["exitstatus"].as_str().unwrap_or("the task left no result");
+                return if end == "OK" || end.starts_with("WARNINGS:") { Ok(()) } else { Err(classify(end)) };
+            }
+            tokio::time::sleep(self.pause).await;
+        }
+    }
+
+    /// Moves on to the next host only if nothing was sent.
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Value> {
+        let (first, count) = (self.preferred.load(Ordering::Relaxed), self.urls.len());
+        let mut causes = Vec::new();
+        for index in (first..count).chain(0..first) {
+            let request = self.http.request(method.clone(), format!("{}api2/json{path}", self.urls[index]));
+            match fill(request).send().await {
+                Ok(response) => {
+                    self.preferred.store(index, Ordering::Relaxed);
+                    return read(response).await;
+                }
+                Err(error) if error.is_connect() => causes.push(web::unanswered(error).message),
+                Err(error) => {
+                    self.preferred.store((index + 1) % count, Ordering::Relaxed);
+                    return Err(web::unanswered(error));
+                }
+            }
+        }
+        Err(ZoneUnreachable.because(causes.join("; ")))
+    }
+}
+
+async fn read(response: reqwest::Response) -> Result<Value> {
+    let status = response.status();
+    let phrase = response.extensions().get::<hyper::ext::ReasonPhrase>();
+    let phrase =
+        phrase.map_or(status.to_string(), |phrase| String::from_utf8_lossy(phrase.as_bytes()).into());
+    let mut body: Value =
+        serde_json::from_slice(&response.bytes().await.map_err(web::unanswered)?).unwrap_or_default();
+    if let Some(data) = body.get_mut("data").filter(|_| status.is_success()) {
+        return Ok(data.take());
+    }
+    let mut text = body["message"].as_str().unwrap_or(&phrase).trim().to_owned();
+    for (key, why) in body["errors"].as_object().into_iter().flatten() {
+        text += &format!(" {key}: {}", why.as_str().unwrap_or_default().trim());
+    }
+    Err(match status.as_u16() {
+        200..300 => ProviderFailed.because("the reply is not from a Proxmox API; check the zone's `url`"),
+        401 => ProviderForbidden.because(format!("Proxmox does not accept the token: {text}")),
+        403 => ProviderForbidden.because(text),
+        502..=504 | 595..=599 => ZoneUnreachable.because(format!("a host does not answer: {text}")),
+        _ => classify(&text),
+    })
+}

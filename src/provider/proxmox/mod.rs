@@ -1,0 +1,310 @@
+//! Proxmox VE 8 and 9, through the API alone.
+//!
+//! Ids are reused at once, so a VM is found by name for each call, and its mark is read again before each change.
+//! The seed is uploaded after the clone and deleted before it, so whatever a crash leaves shows in a listing.
+
+mod client;
+mod hosts;
+mod launch;
+mod privileges;
+mod survey;
+mod vm_config;
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::RangeInclusive,
+    sync::Weak,
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use reqwest::Method;
+use serde_json::Value;
+use tokio::sync::Mutex;
+use url::Url;
+
+use self::{
+    client::{Client, Params, segment},
+    survey::{Resource, Survey},
+    vm_config::{VmConfig, seed_volume},
+};
+use super::{
+    Launch, MachineTypes, Provider, Result, missing, not_ours, own_group,
+    web::{ApiToken, Trust},
+};
+use crate::model::{FailureCode::*, *};
+
+/// So many of a name's first ids are watched for a clone that cannot be told by name.
+const LIKELY_IDS: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct ProxmoxSettings {
+    pub urls: Vec<Url>,
+    pub token: ApiToken,
+    pub trust: Trust,
+    /// Empty means all.
+    pub hosts: Vec<String>,
+    /// For full clones. Without it, clones are linked where they can be.
+    pub storage: Option<String>,
+    pub seed_storage: String,
+    pub bridge: Option<String>,
+    pub vlan: Option<u16>,
+    pub pool: Option<String>,
+    pub vmids: RangeInclusive<u32>,
+    /// Between two looks at a task.
+    pub pause: Duration,
+}
+
+pub struct Proxmox {
+    client: Client,
+    settings: ProxmoxSettings,
+    installation: InstallationId,
+    claims: Mutex<Vec<Weak<hosts::Claim>>>,
+    /// VMs seen with our mark. It spares listings, and is never trusted for a change.
+    listed: Mutex<HashSet<(u64, VmName)>>,
+}
+
+impl Proxmox {
+    pub fn new(installation: InstallationId, settings: ProxmoxSettings) -> anyhow::Result<Self> {
+        Ok(Self {
+            client: Client::new(&settings)?,
+            settings,
+            installation,
+            claims: Mutex::default(),
+            listed: Mutex::default(),
+        })
+    }
+
+    pub fn location(&self) -> String {
+        format!("Proxmox at {}", self.settings.urls[0].origin().ascii_serialization())
+    }
+
+    fn seed_storage_path(&self, host: &str) -> String {
+        format!("/nodes/{host}/storage/{}", self.settings.seed_storage)
+    }
+
+    async fn config(&self, vm: &Resource) -> Result<VmConfig> {
+        self.client.get(&format!("{}/config", vm.path()), &[]).await
+    }
+
+    /// Another VM may have taken the id since it was found.
+    async fn own_config(&self, vm: &Resource, name: &VmName) -> Result<VmConfig> {
+        let config = self.config(vm).await?;
+        let changed = || ProviderBusy.because(format!("VM {} is no longer {name}", vm.vmid));
+        config.is_marked(name, vm.vmid).then_some(config).ok_or_else(changed)
+    }
+
+    async fn change(
+        &self,
+        vm: &Resource,
+        name: &VmName,
+        method: Method,
+        path: &str,
+        params: Params<'_>,
+    ) -> Result<()> {
+        self.own_config(vm, name).await?;
+        self.client.run(method, &format!("{}{path}", vm.path()), params).await
+    }
+
+    fn likely_holders<'s>(&self, survey: &'s Survey, name: &VmName) -> impl Iterator<Item = &'s Resource> {
+        self.ids_for(name).take(LIKELY_IDS).filter_map(|id| survey.guests.get(&id))
+    }
+
+    /// Our VMs of this name, a running one first. There are two only if a host died during a clone.
+    async fn find<'s>(&self, survey: &'s Survey, name: &VmName) -> Result<Vec<&'s Resource>> {
+        own_group(name, &self.installation)?;
+        let (mut ours, mut has_namesake) = (Vec::new(), false);
+        for vm in survey.guests.values().filter(|vm| vm.own_name(&self.installation).as_ref() == Some(name)) {
+            if !vm.is_live {
+                return Err(silent(vm));
+            }
+            match self.config(vm).await {
+                Ok(config) if config.is_marked(name, vm.vmid) => ours.push(vm),
+                Ok(_) => has_namesake = true,
+                Err(failure) if failure.code == VmVanished => {
+                    return Err(ProviderBusy.because(format!("VM {} has just left {}", vm.vmid, vm.node)));
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        ours.sort_by_key(|vm| !vm.is_running());
+        if ours.is_empty() && has_namesake { Err(not_ours(name)) } else { Ok(ours) }
+    }
+
+    async fn find_one(&self, name: &VmName) -> Result<Option<Resource>> {
+        Ok(self.find(&self.survey().await?, name).await?.first().copied().cloned())
+    }
+
+    async fn stop(&self, vm: &Resource, name: &VmName) -> Result<()> {
+        match self.change(vm, name, Method::POST, "/status/stop", &[("overrule-shutdown", "1")]).await {
+            // Before Proxmox 8.2.
+            Err(failure) if failure.message.contains("overrule-shutdown") => {
+                self.change(vm, name, Method::POST, "/status/stop", &[]).await
+            }
+            result => result,
+        }
+    }
+
+    /// From every host, because the VM may have moved.
+    async fn delete_seed(&self, survey: &Survey, name: &VmName) -> Result<()> {
+        let volume = seed_volume(&self.settings, name);
+        for host in survey
+            .hosts
+            .iter()
+            .filter(|host| survey.storage(&host.node, &self.settings.seed_storage).is_some())
+        {
+            let path = format!("{}/content", self.seed_storage_path(&host.node));
+            let files: Vec<Value> = self.client.get(&path, &[("content", "iso")]).await?;
+            if files.iter().any(|file| file["volid"] == *volume) {
+                self.client.run(Method::DELETE, &format!("{path}/{}", segment(&volume)), &[]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn machines(&self, survey: &Survey) -> BTreeMap<VmName, Machine> {
+        let mut listed = self.listed.lock().await;
+        listed.retain(|(id, _)| survey.guests.contains_key(id));
+        let mut machines = BTreeMap::new();
+        for vm in survey.guests.values() {
+            let Some(name) = vm.own_name(&self.installation) else { continue };
+            let mut power = vm.power();
+            if vm.is_live && !listed.contains(&(vm.vmid, name.clone())) {
+                match self.config(vm).await {
+                    Ok(config) if config.is_marked(&name, vm.vmid) => {
+                        _ = listed.insert((vm.vmid, name.clone()))
+                    }
+                    Ok(_) => continue,
+                    Err(_) => power = Power::Unsettled,
+                }
+            }
+            if power == Power::Running || !machines.contains_key(&name) {
+                machines.insert(name, Machine { power, address: None });
+            }
+        }
+        machines
+    }
+
+    /// The cluster's CA, which stays the same as hosts come and go.
+    async fn identity(&self) -> Result<String> {
+        let certificates: Vec<Value> = self.client.get("/nodes/localhost/certificates/info", &[]).await?;
+        let authority = certificates.iter().find(|certificate| certificate["filename"] == "pve-root-ca.pem");
+        let fingerprint = authority.and_then(|authority| authority["fingerprint"].as_str());
+        fingerprint
+            .map(String::from)
+            .ok_or_else(|| ProviderFailed.because("the cluster shows no pve-root-ca.pem"))
+    }
+}
+
+fn silent(vm: &Resource) -> Failure {
+    ZoneUnreachable.because(format!("host {}, which has VM {}, does not answer", vm.node, vm.vmid))
+}
+
+#[async_trait]
+impl Provider for Proxmox {
+    async fn list(&self) -> Result<Inventory> {
+        let (identity, survey) = tokio::try_join!(self.identity(), self.survey())?;
+        let hosts = self.usable_hosts(&survey);
+        let free = hosts.iter().flatten().map(|host| survey.free_memory(host, &self.installation));
+        Ok(Inventory {
+            identity,
+            free_memory: free.reduce(|a, b| Some(a? + b?)).flatten(),
+            machines: self.machines(&survey).await,
+            network_fault: hosts.clone().err().filter(|fault| fault.code != StorageNotReady),
+            storage_fault: hosts.err().filter(|fault| fault.code == StorageNotReady),
+        })
+    }
+
+    async fn launch(&self, launch: &Launch) -> Result<()> {
+        self.create(launch).await
+    }
+
+    async fn park(&self, name: &VmName) -> Result<()> {
+        let vm = self.find_one(name).await?.ok_or_else(|| missing(name))?;
+        if !vm.is_running() {
+            return Ok(());
+        }
+        match self.change(&vm, name, Method::POST, "/status/suspend", &[("todisk", "1")]).await {
+            // It has a PCI device, or HA manages it.
+            Err(failure) if failure.message.contains("annot suspend") => {
+                self.change(&vm, name, Method::POST, "/status/shutdown", &[("forceStop", "1")]).await
+            }
+            result => result,
+        }
+    }
+
+    async fn start(&self, name: &VmName) -> Result<()> {
+        let vm = self.find_one(name).await?.ok_or_else(|| missing(name))?;
+        if vm.is_running() {
+            Ok(())
+        } else {
+            self.change(&vm, name, Method::POST, "/status/start", &[]).await
+        }
+    }
+
+    async fn shut_down(&self, name: &VmName) -> Result<()> {
+        let Some(vm) = self.find_one(name).await?.filter(Resource::is_running) else { return Ok(()) };
+        self.client.call(Method::POST, &format!("{}/status/shutdown", vm.path()), &[]).await.map(drop)
+    }
+
+    async fn power_off(&self, name: &VmName) -> Result<()> {
+        let Some(vm) = self.find_one(name).await?.filter(Resource::is_running) else { return Ok(()) };
+        self.stop(&vm, name).await
+    }
+
+    async fn delete(&self, name: &VmName) -> Result<()> {
+        let survey = self.survey().await?;
+        let ours = self.find(&survey, name).await?;
+        if let Some(clone) = self.likely_holders(&survey, name).find(|vm| vm.is_nameless_clone()) {
+            return Err(ProviderBusy
+                .because(format!("VM {} on {} is being cloned, and may be ours", clone.vmid, clone.node)));
+        }
+        for vm in ours.iter().filter(|vm| vm.is_running()) {
+            self.stop(vm, name).await?;
+        }
+        self.delete_seed(&survey, name).await?;
+        for vm in ours {
+            // Without `destroy-unreferenced-disks`: those would be from an earlier holder of the id.
+            self.change(vm, name, Method::DELETE, "", &[("purge", "1")]).await?;
+        }
+        Ok(())
+    }
+
+    async fn check_image(&self, image: &str) -> Result<()> {
+        let survey = self.survey().await?;
+        let (mut without, mut denied) = (Vec::new(), Vec::new());
+        for host in self.usable_hosts(&survey)? {
+            match self.template_for(&survey, &host.node, image).await? {
+                Some(template) => denied.extend(self.missing_for_template(template).await?),
+                None => without.push(host.node.as_str()),
+            }
+        }
+        if !without.is_empty() {
+            return Err(
+                ImageNotFound.because(format!("there is no template {image} for {}", without.join(", ")))
+            );
+        }
+        let lacks: std::collections::BTreeSet<_> = denied.iter().map(|fault| fault.message.clone()).collect();
+        denied
+            .pop()
+            .map_or(Ok(()), |fault| Err(Failure { message: Vec::from_iter(lacks).join("; "), ..fault }))
+    }
+
+    async fn guest_log(&self, name: &VmName) -> Result<String> {
+        let Some(vm) = self.find_one(name).await?.filter(Resource::is_running) else {
+            return Ok(String::new());
+        };
+        if !self.own_config(&vm, name).await?.has_agent() {
+            return Ok(String::new());
+        }
+        // The agent is optional, starts late, and at first finds no log.
+        let file = [("file", "/var/log/nodeherd-join.log")];
+        let reply: Value =
+            self.client.get(&format!("{}/agent/file-read", vm.path()), &file).await.unwrap_or_default();
+        Ok(reply["content"].as_str().unwrap_or_default().into())
+    }
+
+    async fn diagnose(&self, machine_types: &MachineTypes) -> Result<Vec<Failure>> {
+        self.missing_privileges(machine_types).await
+    }
+}

@@ -1,0 +1,167 @@
+//! The cluster's hosts, guests and storage at one moment.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::future::join_all;
+use serde::Deserialize;
+
+use super::{Proxmox, client::loose};
+use crate::{model::*, provider::Result};
+
+/// A host that has just died still counts as online, and must not hold up the rest.
+const HOST_LIMIT: Duration = Duration::from_secs(10);
+
+/// An entry of `/cluster/resources`, or of a host's own list of VMs.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Resource {
+    #[serde(rename = "type")]
+    kind: String,
+    pub node: String,
+    #[serde(deserialize_with = "loose")]
+    pub vmid: u64,
+    pub name: String,
+    pub status: String,
+    lock: String,
+    tags: String,
+    #[serde(deserialize_with = "loose")]
+    template: u64,
+    #[serde(deserialize_with = "loose")]
+    pub maxmem: u64,
+    #[serde(deserialize_with = "loose")]
+    pub mem: u64,
+    pub storage: String,
+    pub content: String,
+    #[serde(deserialize_with = "loose")]
+    pub shared: u64,
+    /// Its host has just said so. Otherwise only its id, host, lock and tags can be believed.
+    #[serde(skip)]
+    pub is_live: bool,
+}
+
+impl Resource {
+    pub fn path(&self) -> String {
+        format!("/nodes/{}/qemu/{}", self.node, self.vmid)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.status == "running"
+    }
+
+    pub fn is_template(&self) -> bool {
+        self.is_live && self.template == 1
+    }
+
+    pub fn is_being_made(&self) -> bool {
+        matches!(self.lock.as_str(), "clone" | "create")
+    }
+
+    /// A clone gets its name a moment after its id.
+    pub fn is_nameless_clone(&self) -> bool {
+        self.is_being_made() && (!self.is_live || self.name == format!("VM {}", self.vmid))
+    }
+
+    /// The name, if it could be one of ours. A VM whose host is silent shows it as a tag.
+    pub fn own_name(&self, installation: &InstallationId) -> Option<VmName> {
+        let names = if self.is_live { &self.name } else { &self.tags };
+        let is_ours = |name: &VmName| name.group_in(installation).is_some() && !self.is_template();
+        names.split([';', ',', ' ']).map(VmName::from).find(is_ours)
+    }
+
+    pub fn power(&self) -> Power {
+        match self.status.as_str() {
+            _ if !self.is_live || self.is_being_made() || self.lock == "suspending" => Power::Unsettled,
+            "running" => Power::Running,
+            "stopped" => Power::Off,
+            _ => Power::Unsettled,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Survey {
+    /// Those that answer.
+    pub hosts: Vec<Resource>,
+    /// VMs and containers, by id.
+    pub guests: BTreeMap<u64, Resource>,
+    pub storages: Vec<Resource>,
+}
+
+impl Survey {
+    pub fn storage(&self, host: &str, name: &str) -> Option<&Resource> {
+        self.storages.iter().find(|storage| storage.node == host && storage.storage == name)
+    }
+
+    /// Net of what our VMs have yet to touch. Unknown without `Sys.Audit`.
+    pub fn free_memory(&self, host: &Resource, installation: &InstallationId) -> Option<Bytes> {
+        let ours = self
+            .guests
+            .values()
+            .filter(|vm| vm.node == host.node && vm.is_running() && vm.own_name(installation).is_some());
+        let untouched: u64 = ours.map(|vm| vm.maxmem.saturating_sub(vm.mem)).sum();
+        (host.maxmem > 0).then(|| Bytes(host.maxmem.saturating_sub(host.mem + untouched)))
+    }
+}
+
+impl Proxmox {
+    pub(super) async fn survey(&self) -> Result<Survey> {
+        let resources: Vec<Resource> = self.client.get("/cluster/resources", &[]).await?;
+        let online =
+            resources.iter().filter(|resource| resource.kind == "node" && resource.status == "online");
+        let answers = join_all(online.map(async |host| {
+            let path = format!("/nodes/{}/qemu", host.node);
+            let listing =
+                tokio::time::timeout(HOST_LIMIT, self.client.get::<Vec<Resource>>(&path, &[])).await;
+            Some((host.clone(), listing.ok()?.ok()?))
+        }))
+        .await;
+        // Without this privilege the listings succeed, and are empty.
+        if let Some(fault) = self.lacking("/vms", &["VM.Audit"]).await?.pop() {
+            return Err(fault);
+        }
+
+        let mut survey = Survey::default();
+        for resource in resources {
+            match resource.kind.as_str() {
+                "qemu" | "lxc" => _ = survey.guests.insert(resource.vmid, resource),
+                "storage" => survey.storages.push(resource),
+                _ => {}
+            }
+        }
+        for (host, vms) in answers.into_iter().flatten() {
+            survey.guests.extend(
+                vms.into_iter()
+                    .map(|vm| (vm.vmid, Resource { node: host.node.clone(), is_live: true, ..vm })),
+            );
+            survey.hosts.push(host);
+        }
+        Ok(survey)
+    }
+
+    /// The zone's hosts that answer and have its storage, or why there is none.
+    pub(super) fn usable_hosts<'s>(&self, survey: &'s Survey) -> Result<Vec<&'s Resource>> {
+        let settings = &self.settings;
+        let mut hosts: Vec<_> = survey
+            .hosts
+            .iter()
+            .filter(|host| settings.hosts.is_empty() || settings.hosts.contains(&host.node))
+            .collect();
+        if hosts.is_empty() {
+            let online: Vec<_> = survey.hosts.iter().map(|host| host.node.as_str()).collect();
+            return Err(FailureCode::ZoneUnreachable
+                .because(format!("none of its hosts is among those online: {}", online.join(", "))));
+        }
+        for (name, content) in
+            settings.storage.iter().map(|name| (name, "images")).chain([(&settings.seed_storage, "iso")])
+        {
+            let takes = |storage: &Resource| storage.content.split(',').any(|kind| kind == content);
+            hosts.retain(|host| survey.storage(&host.node, name).is_some_and(takes));
+            if hosts.is_empty() {
+                let why =
+                    format!("no host has a storage {name} that takes `{content}` and that the token may see");
+                return Err(FailureCode::StorageNotReady.because(why));
+            }
+        }
+        Ok(hosts)
+    }
+}
