@@ -4,6 +4,7 @@ mod alertmanager;
 mod doctor;
 mod drains;
 mod joins;
+mod overflow;
 mod pending_pods;
 mod scheduler;
 #[path = "../support/mod.rs"]

@@ -9,9 +9,13 @@ mod doctor;
 mod documents;
 mod explain;
 mod groups;
+mod hetzner;
+mod join_scripts;
 mod launching;
+mod placement;
 mod protocol;
 mod providers;
+mod proxmox;
 mod restarts;
 mod sizes;
 #[path = "../support/mod.rs"]

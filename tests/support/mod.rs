@@ -3,8 +3,11 @@
 
 pub mod autoscaler;
 pub mod conformance;
+pub mod fake_api;
+pub mod hetzner;
 pub mod lab;
 pub mod multipass;
+pub mod proxmox;
 pub mod scene;
 
 use std::{
@@ -27,7 +30,7 @@ pub const TOKEN: &str = "test-admin-token";
 
 pub const MACHINE_TYPES: &str = "
 [machine_types]
-small = { cpus = 1, memory = '1Gi', disk = '4Gi', price_per_hour = 0.01 }
+small = { cpus = 1, memory = '1Gi', disk = '4Gi', price_per_hour = 0.01, hetzner.server_type = 'cpx22' }
 large = { cpus = 4, memory = '4Gi', disk = '8Gi' }
 ";
 
@@ -76,7 +79,7 @@ impl Herd {
         let herd = Self {
             dir: tempfile::tempdir().unwrap(),
             url: String::new(),
-            environment: vec![("NODEHERD_TOKEN".into(), TOKEN.into())],
+            environment: [("NODEHERD_TOKEN", TOKEN), ("PVE", proxmox::TOKEN), ("HCLOUD_TOKEN", hetzner::TOKEN)].map(|(name, value)| (name.into(), value.into())).into(),
             child: None,
             client: client().build().unwrap(),
         };

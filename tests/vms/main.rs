@@ -5,6 +5,7 @@ mod crashes;
 mod first_steps;
 mod joins;
 mod multipass;
+mod proxmox_seed;
 #[path = "../support/mod.rs"]
 mod support;
 mod upkeep;

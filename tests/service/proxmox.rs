@@ -1,0 +1,228 @@
+//! The Proxmox provider against its fake.
+
+use std::sync::Arc;
+
+use nodeherd::{model::{FailureCode::*, *}, provider::{Launch, Provider, proxmox::*, web::Trust}};
+use sha2::{Digest, Sha256};
+
+use crate::support::{conformance::{self, INSTALLATION, launch}, fake_api::Fake, proxmox::{self, GIB, Pve, settings, zone}, *};
+
+fn open(pve: Pve, edit: impl FnOnce(&mut ProxmoxSettings)) -> (Fake<Pve>, Proxmox) {
+    let fake = Fake::start(pve);
+    let mut settings = settings(&fake.url);
+    edit(&mut settings);
+    (fake, Proxmox::new(INSTALLATION.into(), settings).unwrap())
+}
+
+fn cluster() -> (Fake<Pve>, Proxmox) {
+    open(Pve::new(&["pve1", "pve2"]), |_| {})
+}
+
+async fn launched(provider: &Proxmox) -> VmName {
+    let launch = launch("debian");
+    provider.launch(&launch).await.unwrap();
+    launch.name
+}
+
+#[tokio::test]
+async fn old_and_new_releases_conform_through_lost_replies() {
+    for is_old in [false, true] {
+        let (fake, provider) = cluster();
+        fake.state().is_old = is_old;
+        ["POST /clone", "POST /upload", "PUT /config", "PUT /resize", "POST /start"].iter().for_each(|call| fake.lose_reply(call));
+        let plant = |name: &str| fake.state().plant(100 + name.len() as u64, name);
+        conformance::check(&provider, "debian", plant, |name| fake.state().trace(name)).await;
+        assert!(fake.all_faults_struck());
+        assert_eq!(fake.state().load(), [2, 0], "only the planted VMs are left");
+    }
+}
+
+#[tokio::test]
+async fn a_clone_gets_the_zones_and_the_machine_types_settings() {
+    let (fake, provider) = open(Pve::new(&["pve1", "pve2"]), |settings| {
+        (settings.bridge, settings.vlan, settings.storage) = (Some("vmbr1".into()), Some(40), Some("local-lvm".into()));
+    });
+    fake.state().hosts.get_mut("pve2").unwrap().gpus = 1;
+    let gateway = "10.0.40.1".parse().unwrap();
+    let pool = AddressPool { range: gateway..=gateway, prefix: 24, gateway, dns: vec![] };
+    let mut first = Launch { static_address: Some(("10.0.40.7".parse().unwrap(), pool)), ..launch("debian") };
+    first.machine.proxmox = Some(ProxmoxSize { cpu: Some("host".into()), pci: vec!["gpu".into()] });
+    provider.launch(&first).await.unwrap();
+
+    let guest = fake.state().named(first.name.as_str()).unwrap().1.clone();
+    assert_eq!([&guest.node, guest.get("cpu"), guest.get("hostpci0"), guest.get("memory")], ["pve2", "host", "mapping=gpu", "256"]);
+    assert!(guest.get("net0").ends_with("firewall=1,bridge=vmbr1,tag=40") && guest.get("scsi0").ends_with("size=4096M"), "{guest:?}");
+    assert!(guest.get("ide2").starts_with("seeds:iso/"), "it replaces the cloud-init drive");
+    let seed = String::from_utf8_lossy(fake.state().isos.values().next().unwrap()).into_owned();
+    assert!(seed.contains("10.0.40.7/24") && seed.contains(&guest.get("net0")[7..24].to_lowercase()));
+
+    let refusal = provider.launch(&Launch { machine: first.machine.clone(), ..launch("debian") }).await.unwrap_err();
+    assert!(refusal.code == HostFull && refusal.message.contains("pve2 has no free device"), "{refusal}");
+    provider.park(&first.name).await.unwrap();
+    assert_eq!(provider.list().await.unwrap().machines[&first.name].power, Power::Off);
+}
+
+#[tokio::test]
+async fn launches_at_once_go_by_free_memory_and_spread_needs_a_host_for_each() {
+    let (fake, provider) = cluster();
+    fake.state().hosts.get_mut("pve2").unwrap().memory = 5 * GIB;
+    let mut launches = [(); 4].map(|()| launch("debian"));
+    launches.iter_mut().for_each(|launch| launch.machine.memory = Bytes(3 * GIB));
+    let results = futures_util::future::join_all(launches.iter().map(|launch| provider.launch(launch))).await;
+    assert_eq!(results.into_iter().filter_map(|result| Some(result.err()?.code)).collect::<Vec<_>>(), [HostFull]);
+    assert_eq!(fake.state().load(), [2, 1]);
+
+    let (fake, provider) = cluster();
+    fake.state().hosts.get_mut("pve2").unwrap().memory = GIB;
+    let launches = [(); 3].map(|()| Launch { placement: Placement::Spread, ..launch("debian") });
+    let results = futures_util::future::join_all(launches.iter().map(|launch| provider.launch(launch))).await;
+    assert!(results.iter().any(|result| result.as_ref().is_err_and(|failure| failure.message.contains("spread"))));
+    assert_eq!(fake.state().load(), [1, 1]);
+}
+
+#[tokio::test]
+async fn a_template_serves_other_hosts_only_from_shared_storage() {
+    let (fake, provider) = open(Pve::new(&["pve1", "pve2"]), |settings| settings.hosts = vec!["pve2".into()]);
+    fake.state().guests.remove(&9001);
+    assert_eq!(provider.launch(&launch("debian")).await.unwrap_err().code, ImageNotFound);
+    assert!(provider.check_image("debian").await.unwrap_err().message.ends_with("for pve2"));
+    fake.state().shares_disks = true;
+    fake.state().cannot_link = true;
+    launched(&provider).await;
+    assert_eq!(fake.state().load(), [0, 1]);
+}
+
+#[tokio::test]
+async fn a_task_that_fails_after_its_200_fails_the_launch_and_leaves_nothing() {
+    for (call, text, code) in [
+        ("POST /clone", "clone failed: No space left on device", HostFull),
+        ("POST /upload", "unexpected status", ProviderFailed),
+        ("POST /start", "start failed: QEMU exited with code 1", ProviderFailed),
+    ] {
+        let ((fake, provider), launch) = (cluster(), launch("debian"));
+        fake.before(call, move |pve| pve.task_fault = Some(text));
+        assert_eq!(provider.launch(&launch).await, Err(code.because(text)));
+        provider.delete(&launch.name).await.unwrap();
+        assert_eq!(fake.state().trace(launch.name.as_str()), None);
+    }
+}
+
+#[tokio::test]
+async fn an_id_that_someone_else_takes_first_stays_theirs() {
+    let (fake, provider) = open(Pve::new(&["pve1"]), |settings| settings.vmids = 500..=502);
+    fake.state().plant(502, "older");
+    fake.before("POST /clone", |pve| [500, 501].into_iter().for_each(|id| pve.plant(id, "theirs")));
+    let launch = launch("debian");
+    assert!(provider.launch(&launch).await.unwrap_err().message.contains("vmids"));
+    provider.delete(&launch.name).await.unwrap();
+    fake.state().guests.remove(&502);
+    provider.launch(&launch).await.unwrap();
+    provider.delete(&launch.name).await.unwrap();
+    assert!([500, 501].iter().all(|id| fake.state().guests[id].is_running));
+}
+
+#[tokio::test]
+async fn an_id_that_is_reused_before_or_during_a_delete_costs_nobody_a_vm() {
+    for moment in ["GET /cluster/resources", "GET /config", "GET /content"] {
+        let (fake, provider) = open(Pve::new(&["pve1"]), |_| {});
+        let name = launched(&provider).await;
+        provider.list().await.unwrap();
+        let id = fake.state().named(name.as_str()).unwrap().0;
+        fake.before(moment, move |pve| {
+            pve.plant(id, "theirs");
+            pve.guests.get_mut(&id).unwrap().is_running = false;
+        });
+        provider.delete(&name).await.ok();
+        provider.delete(&name).await.unwrap();
+        assert_eq!(fake.state().guests[&id].get("name"), "theirs", "{moment}");
+        assert_eq!(fake.state().trace(name.as_str()), None);
+    }
+}
+
+#[tokio::test]
+async fn a_copy_with_our_name_and_description_is_not_ours() {
+    let (fake, provider) = cluster();
+    let name = launched(&provider).await;
+    let copy = fake.state().named(name.as_str()).unwrap().1.clone();
+    fake.state().guests.insert(123, copy.clone());
+    provider.delete(&name).await.unwrap();
+    assert!(provider.list().await.unwrap().machines.is_empty());
+    assert_eq!(fake.state().guests[&123], copy);
+}
+
+#[tokio::test]
+async fn a_migrated_vm_is_never_missed_and_its_seed_goes_with_it() {
+    let (fake, provider) = cluster();
+    let name = launched(&provider).await;
+    for host in ["pve2", "pve1", "pve2"] {
+        let moved = name.clone();
+        fake.before("GET /qemu?", move |pve| pve.named(moved.as_str()).unwrap().1.node = host.into());
+        assert!(provider.list().await.unwrap().machines.contains_key(&name));
+    }
+    provider.delete(&name).await.unwrap();
+    assert_eq!(fake.state().trace(name.as_str()), None);
+}
+
+#[tokio::test]
+async fn an_offline_host_keeps_its_vms_and_stops_no_other() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let (fake, provider) = open(Pve::new(&["pve1", "pve2"]), |settings| settings.urls.insert(0, format!("http://{closed}").parse().unwrap()));
+    let stranded = launched(&provider).await;
+    fake.state().hosts.get_mut("pve1").unwrap().is_online = false;
+    let other = launched(&provider).await;
+    let machines = provider.list().await.unwrap().machines;
+    assert_eq!([machines[&stranded].power, machines[&other].power], [Power::Unsettled, Power::Running]);
+    assert!(provider.delete(&stranded).await.unwrap_err().message.contains("host pve1"));
+    provider.delete(&other).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_listing_that_permissions_have_emptied_is_an_error() {
+    let (fake, provider) = cluster();
+    let name = launched(&provider).await;
+    fake.state().grants.remove(&("/vms".into(), "VM.Audit".into()));
+    assert_eq!(provider.list().await.unwrap_err().message, "the token lacks VM.Audit on /vms");
+    assert_eq!(provider.delete(&name).await.unwrap_err().code, ProviderForbidden);
+}
+
+#[tokio::test]
+async fn the_guest_agent_gives_the_log_once_it_runs() {
+    let (fake, provider) = cluster();
+    let name = launched(&provider).await;
+    assert_eq!(provider.guest_log(&name).await.unwrap(), "");
+    fake.state().guest_log = Some("nodeherd-step: Packages".into());
+    assert_eq!(provider.guest_log(&name).await.unwrap(), "nodeherd-step: Packages");
+}
+
+#[tokio::test]
+async fn tls_is_trusted_by_ca_or_by_fingerprint_and_not_otherwise() {
+    
+    let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    let key = own.signing_key.serialize_der().try_into().unwrap();
+    let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions().unwrap().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key);
+    let fake = Fake::start_with(Pve::new(&["pve1"]), Some(Arc::new(tls.unwrap())));
+    for (certificate, is_trusted) in [(own.cert, true), (other.cert, false)] {
+        let pin = Sha256::digest(certificate.der()).iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":");
+        for trust in [Trust::authority(&certificate.pem()), Trust::pinned(&[pin])] {
+            let provider = Proxmox::new(INSTALLATION.into(), ProxmoxSettings { trust: trust.unwrap(), ..settings(&fake.url) });
+            let refusal = provider.unwrap().list().await.err();
+            assert_eq!(refusal.map(|failure| failure.message.contains("`fingerprint`")), (!is_trusted).then_some(true));
+        }
+    }
+}
+
+#[test]
+fn doctor_names_each_missing_privilege() {
+    let fake = Fake::start(Pve::new(&["pve1"]));
+    let herd = Herd::prepare(&format!("[cluster]\nkubeconfig = 'none'\n{}", zone("a", &fake.url)));
+    let report = || herd.cli("doctor", "").unwrap_err();
+    assert!(!report().contains("FAIL  zone"), "{}", report());
+    let grants = fake.state().grants.clone();
+    let is_optional = |privilege: &str| ["HWType", "FileRead", "Mapping.Use"].iter().any(|end| privilege.ends_with(end));
+    for grant in grants.iter().filter(|(path, privilege)| !is_optional(privilege) && (&**path, &**privilege) != ("/storage/local-lvm", "Datastore.Audit")) {
+        fake.state().grants.remove(grant);
+        assert!(report().contains(&format!("the token lacks {} on", grant.1)), "{grant:?}: {}", report());
+        fake.state().grants.insert(grant.clone());
+    }
+    assert!(!report().contains(&proxmox::TOKEN[20..]));
+}

@@ -1,0 +1,42 @@
+use crate::{joined, remove, support::{fake_api::Fake, lab::*, proxmox::Pve, *}};
+
+const JOIN_SCRIPT: &str = r#"
+echo "KUBELET_EXTRA_ARGS='$NODEHERD_KUBELET_ARGS --node-labels=$NODEHERD_LABELS --register-with-taints=$NODEHERD_TAINTS'" >/etc/default/kubelet
+systemctl start containerd
+echo nodeherd-step: KubeletStart
+kubeadm join "$NODEHERD_ENDPOINT" --node-name "$NODEHERD_NAME" --token "$NODEHERD_JOIN_TOKEN" --discovery-token-ca-cert-hash "$NODEHERD_CA_PINS"
+"#;
+
+/// The fake Proxmox runs no guest, so the test boots one from the CD that was uploaded to it.
+#[test]
+fn the_proxmox_seed_boots_a_vm_that_joins_by_the_users_own_script() {
+    let fake = Fake::start(Pve::new(&["pve1"]));
+    let herd = Herd::start(&format!(
+        "{}join = 'script'\njoin_script = '''{JOIN_SCRIPT}'''\n{}{}{}",
+        least_rights(),
+        proxmox::zone("a", &fake.url),
+        "addresses = { range = '192.168.122.130-192.168.122.131', prefix = 24, gateway = '192.168.122.1' }",
+        guest_listener(8107),
+    ));
+    herd.create("seeded", json!({"minSize": 1, "taints": [{"key": "dedicated", "effect": "NoSchedule"}]}));
+    let vm = name(&eventually("a machine", || herd.list("/vms?phase=Booting").pop()));
+    let mac = fake.state().named(&vm).unwrap().1.get("net0")[7..24].to_owned();
+    std::fs::write("/var/lib/libvirt/images/cd.iso", fake.state().isos.values().next().unwrap()).unwrap();
+    virsh("vol-create-as default cd.qcow2 4G --format qcow2 --backing-vol node.qcow2 --backing-vol-format qcow2");
+    let domain = format!(
+        "<domain type='qemu'><name>cd</name><memory unit='MiB'>1024</memory><os><type>hvm</type></os>\
+         <features><acpi/></features><devices>\
+         <disk type='volume'><driver type='qcow2'/><source pool='default' volume='cd.qcow2'/><target dev='vda'/></disk>\
+         <disk type='file'><source file='/var/lib/libvirt/images/cd.iso'/><target dev='vdb'/><readonly/></disk>\
+         <interface type='network'><mac address='{mac}'/><source network='default'/><model type='virtio'/></interface>\
+         <serial type='null'/><rng model='virtio'><backend model='builtin'/></rng></devices></domain>"
+    );
+    try_run("virsh", &["create", "/dev/stdin"], &domain).unwrap();
+
+    let ready = joined(&herd, "seeded");
+    assert_eq!((name(&ready), text(&ready["address"])), (vm.clone(), "192.168.122.130".into()));
+    assert_eq!(object(&format!("node {vm}"))["spec"]["providerID"], ready["providerId"]);
+    virsh("destroy cd");
+    remove(&herd, "seeded");
+    assert_eq!(fake.state().trace("seeded"), None);
+}
