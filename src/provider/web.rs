@@ -91,7 +91,9 @@ pub(super) fn client(
                 pins: pins.clone(),
                 algorithms: aws_lc_rs::default_provider().signature_verification_algorithms,
             };
-            let tls = rustls::ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions()?.dangerous()
+            let tls = rustls::ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+                .with_safe_default_protocol_versions()?
+                .dangerous()
                 .with_custom_certificate_verifier(Arc::new(verifier));
             builder.tls_backend_preconfigured(tls.with_no_client_auth())
         }

@@ -3,9 +3,17 @@
 use std::io::Read;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use nodeherd::{model::{FailureCode::*, *}, provider::{Launch, Provider, hetzner::*}};
+use nodeherd::{
+    model::{FailureCode::*, *},
+    provider::{Launch, Provider, hetzner::*},
+};
 
-use crate::support::{conformance::{self, INSTALLATION, launch}, fake_api::Fake, hetzner::{Project, settings, zone}, *};
+use crate::support::{
+    conformance::{self, INSTALLATION, launch},
+    fake_api::Fake,
+    hetzner::{Project, settings, zone},
+    *,
+};
 
 fn open(fake: &Fake<Project>) -> Hetzner {
     Hetzner::new(INSTALLATION.into(), settings(&fake.url)).unwrap()
@@ -20,8 +28,12 @@ fn project() -> (Fake<Project>, Hetzner) {
 #[tokio::test]
 async fn it_conforms_through_lost_replies_and_throttling() {
     let (fake, provider) = project();
-    ["POST /servers?", "POST /placement_groups", "GET /actions"].iter().for_each(|call| fake.lose_reply(call));
-    ["POST /poweroff", "DELETE /servers"].iter().for_each(|call| fake.before(call, |project| project.throttled = 3));
+    ["POST /servers?", "POST /placement_groups", "GET /actions"]
+        .iter()
+        .for_each(|call| fake.lose_reply(call));
+    ["POST /poweroff", "DELETE /servers"]
+        .iter()
+        .for_each(|call| fake.before(call, |project| project.throttled = 3));
     let trace = |name: &str| fake.state().named(name).map(|server| server.to_string());
     conformance::check(&provider, "debian-12", |name| _ = fake.state().plant(name, json!({})), trace).await;
     assert!(fake.all_faults_struck());
@@ -30,17 +42,29 @@ async fn it_conforms_through_lost_replies_and_throttling() {
 #[tokio::test]
 async fn a_server_gets_the_zones_settings_and_dictates_its_provider_id() {
     let (fake, provider) = project();
-    let launch = Launch { user_data: format!("#cloud-config\n{}", "# filler\n".repeat(5000)), placement: Placement::Spread, ..launch("debian-12") };
+    let launch = Launch {
+        user_data: format!("#cloud-config\n{}", "# filler\n".repeat(5000)),
+        placement: Placement::Spread,
+        ..launch("debian-12")
+    };
     provider.launch(&launch).await.unwrap();
     let server = fake.state().named(launch.name.as_str()).unwrap();
     let request = &server["request"];
-    assert_eq!([&request["networks"], &request["firewalls"], &request["ssh_keys"]], [&json!([202]), &json!([{"firewall": 303}]), &json!(["admin"])]);
+    assert_eq!(
+        [&request["networks"], &request["firewalls"], &request["ssh_keys"]],
+        [&json!([202]), &json!([{"firewall": 303}]), &json!(["admin"])]
+    );
     assert!(request["placement_group"].is_u64() && request["public_net"]["enable_ipv4"] == false);
     let mut user_data = String::new();
-    flate2::read::GzDecoder::new(&STANDARD.decode(text(&request["user_data"])).unwrap()[..]).read_to_string(&mut user_data).unwrap();
+    flate2::read::GzDecoder::new(&STANDARD.decode(text(&request["user_data"])).unwrap()[..])
+        .read_to_string(&mut user_data)
+        .unwrap();
     assert_eq!(user_data, launch.user_data);
     assert_eq!(open(&fake).dictated_id(&launch.name).await, Ok(Some(format!("hcloud://{}", server["id"]))));
-    assert_eq!(provider.list().await.unwrap().machines[&launch.name].address, text(&server["private_net"][0]["ip"]).parse().ok());
+    assert_eq!(
+        provider.list().await.unwrap().machines[&launch.name].address,
+        text(&server["private_net"][0]["ip"]).parse().ok()
+    );
 
     provider.delete(&launch.name).await.unwrap();
     assert_eq!(fake.state().placement_groups.len(), 1, "only the project's marker stays");
@@ -88,7 +112,10 @@ async fn two_hundred_servers_stay_within_the_rate_limit_and_none_slips_between_p
         provider.diagnose(&Default::default()).await.unwrap();
         fake.before("GET location=fsn1 &page=2", |project| _ = project.servers.pop_first());
         let listed = provider.list().await.unwrap().machines;
-        assert!(fake.all_faults_struck() && fake.state().servers.values().all(|server| listed.contains_key(&name(server).into())));
+        assert!(
+            fake.all_faults_struck()
+                && fake.state().servers.values().all(|server| listed.contains_key(&name(server).into()))
+        );
     }
 }
 
@@ -105,14 +132,27 @@ async fn the_identity_tells_projects_apart_and_outlives_its_marker() {
 #[test]
 fn doctor_and_the_api_say_what_the_zone_cannot_do() {
     let fake = Fake::start(Project::default());
-    let tables = format!("[cluster]\nkubeconfig = 'kubeconfig'\n{}firewalls = ['nodes', 'typo']", zone("fsn1", &fake.url));
+    let tables = format!(
+        "[cluster]\nkubeconfig = 'kubeconfig'\n{}firewalls = ['nodes', 'typo']",
+        zone("fsn1", &fake.url)
+    );
     let mut herd = Herd::prepare(&tables);
     let report = herd.cli("doctor", "").unwrap_err();
-    assert!(report.contains("no `typo` among the project's firewalls") && report.contains("ok    zone fsn1 image"), "{report}");
+    assert!(
+        report.contains("no `typo` among the project's firewalls")
+            && report.contains("ok    zone fsn1 image"),
+        "{report}"
+    );
 
     let kubeconfig = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}], "clusters": [{"name": "c", "cluster": {"server": fake.url}}]});
     std::fs::write(herd.path("kubeconfig"), kubeconfig.to_string()).unwrap();
     herd.run();
-    let definition = group("web", json!({"zones": ["fsn1"], "machineType": "large", "warmPool": 1, "placement": "spread"}));
-    assert_eq!(herd.send("POST", "/node-groups", definition).faults(), ["maxSize Forbidden", "warmPool Forbidden", "machineType Invalid"]);
+    let definition = group(
+        "web",
+        json!({"zones": ["fsn1"], "machineType": "large", "warmPool": 1, "placement": "spread"}),
+    );
+    assert_eq!(
+        herd.send("POST", "/node-groups", definition).faults(),
+        ["maxSize Forbidden", "warmPool Forbidden", "machineType Invalid"]
+    );
 }

@@ -3,7 +3,11 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use nodeherd::{bootstrap::Bootstrap, config::Config, model::{FailureCode::*, StepName::*, *}};
+use nodeherd::{
+    bootstrap::Bootstrap,
+    config::Config,
+    model::{FailureCode::*, StepName::*, *},
+};
 
 use crate::support::*;
 
@@ -12,7 +16,10 @@ const STAND_INS: [(&str, &str); 4] = [
     ("systemctl", r#"echo "$*" >>systemctl.log; case $1 in show) cat state ;; cat) exit 1 ;; esac"#),
     ("journalctl", "cat journal"),
     ("curl", r#"while [ "$1" != --output ]; do shift; done; echo "$3" >fetched; cp installer "$2""#),
-    ("ip", r#"case $* in *link) echo 'enp7s0 UP 86:00:00:00:00:09' ;; *) echo 'enp7s0 UP 10.0.1.3/32' ;; esac"#),
+    (
+        "ip",
+        r#"case $* in *link) echo 'enp7s0 UP 86:00:00:00:00:09' ;; *) echo 'enp7s0 UP 10.0.1.3/32' ;; esac"#,
+    ),
 ];
 const INSTALLER: &str = r#"echo "$* $(env | grep ^INSTALL_ | sort | xargs)" >installed"#;
 
@@ -26,21 +33,47 @@ impl Guest {
     fn new(cluster: &str, zone: &str, version: &str) -> Self {
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join("token"), "abc").unwrap();
-        let config = Config::parse(&format!("[cluster]\n{cluster}\n[zones.a]\n{zone}\n{MACHINE_TYPES}"), root.path()).unwrap();
+        let config =
+            Config::parse(&format!("[cluster]\n{cluster}\n[zones.a]\n{zone}\n{MACHINE_TYPES}"), root.path())
+                .unwrap();
         let more = json!({"image": "x", "labels": {"tier": "web"}, "kubeletArgs": {"max-pods": "42"}, "taints": [{"key": "a", "value": "b", "effect": "NoSchedule"}]});
         let group = Definition::read(group("web", more), &config.catalog, None).unwrap();
         let mut vm = Vm::requested("web-bcdfgh-22222222".into(), &group, jiff::Timestamp::UNIX_EPOCH);
         vm.assign(&group, &"a".into(), &config.catalog);
         vm.marks = vm.wanted_marks(&group);
-        let build = Build { machine: MachineType::default(), image: None, kubernetes_version: version.parse().unwrap(), startup_taints: vec![], mounts: vec![], revision: Revision::default() };
-        let target = JoinTarget { endpoint: "10.0.0.1:9345".into(), ca_pins: vec!["c0ffee".into()], release: "v1.34.3+k3s2".into() };
+        let build = Build {
+            machine: MachineType::default(),
+            image: None,
+            kubernetes_version: version.parse().unwrap(),
+            startup_taints: vec![],
+            mounts: vec![],
+            revision: Revision::default(),
+        };
+        let target = JoinTarget {
+            endpoint: "10.0.0.1:9345".into(),
+            ca_pins: vec!["c0ffee".into()],
+            release: "v1.34.3+k3s2".into(),
+        };
         let bootstrap = Bootstrap::new(Installation::new("bcdfgh".into(), [7; 32]), config.bootstrap);
-        let guest = Self { user_data: bootstrap.user_data(&vm, &build, &group, &target).unwrap(), root, bootstrap };
-        for file in CloudConfig::parse(&guest.user_data).unwrap().as_json()["write_files"].as_array().unwrap() {
-            guest.write(&text(&file["path"])[1..], &String::from_utf8(STANDARD.decode(text(&file["content"])).unwrap()).unwrap());
+        let guest =
+            Self { user_data: bootstrap.user_data(&vm, &build, &group, &target).unwrap(), root, bootstrap };
+        for file in CloudConfig::parse(&guest.user_data).unwrap().as_json()["write_files"].as_array().unwrap()
+        {
+            guest.write(
+                &text(&file["path"])[1..],
+                &String::from_utf8(STANDARD.decode(text(&file["content"])).unwrap()).unwrap(),
+            );
         }
-        STAND_INS.iter().for_each(|(name, script)| guest.write(&format!("bin/{name}"), &format!("#!/bin/sh\n{script}\n")));
-        for (name, content) in [("installer", INSTALLER), ("state", "NRestarts=0\nSubState=running"), ("journal", "Running kubelet --address"), ("var/lib/cloud/data/instance-id", "4711\n"), ("var/log/nodeherd-join.log", "")] {
+        STAND_INS.iter().for_each(|(name, script)| {
+            guest.write(&format!("bin/{name}"), &format!("#!/bin/sh\n{script}\n"))
+        });
+        for (name, content) in [
+            ("installer", INSTALLER),
+            ("state", "NRestarts=0\nSubState=running"),
+            ("journal", "Running kubelet --address"),
+            ("var/lib/cloud/data/instance-id", "4711\n"),
+            ("var/log/nodeherd-join.log", ""),
+        ] {
             guest.write(name, content);
         }
         guest
@@ -54,7 +87,15 @@ impl Guest {
         let path = self.root.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         // By another process: a file that this one held open while a test beside it forked could not be run.
-        assert!(Command::new("sh").args(["-c", r#"printf %s "$1" >"$0""#]).arg(&path).arg(content).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", r#"printf %s "$1" >"$0""#])
+                .arg(&path)
+                .arg(content)
+                .status()
+                .unwrap()
+                .success()
+        );
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
@@ -65,15 +106,22 @@ impl Guest {
     fn boot(&self) -> GuestReport {
         let root: &Path = self.root.path();
         let mut script = Command::new(root.join("var/lib/cloud/instance/scripts/zz-nodeherd-join"));
-        script.current_dir(root).env_clear().env("PATH", format!("{}/bin:/usr/bin:/bin", root.display())).env("NODEHERD_ROOT", root);
-        let status = script.envs([("NODEHERD_CONSOLE", "/dev/null"), ("NODEHERD_PATIENCE", "0")]).status().unwrap();
-        let report = self.bootstrap.read_log(&"web-bcdfgh-22222222".into(), &self.read("var/log/nodeherd-join.log"));
+        script
+            .current_dir(root)
+            .env_clear()
+            .env("PATH", format!("{}/bin:/usr/bin:/bin", root.display()))
+            .env("NODEHERD_ROOT", root);
+        let status =
+            script.envs([("NODEHERD_CONSOLE", "/dev/null"), ("NODEHERD_PATIENCE", "0")]).status().unwrap();
+        let report =
+            self.bootstrap.read_log(&"web-bcdfgh-22222222".into(), &self.read("var/log/nodeherd-join.log"));
         assert_eq!(status.success(), report.failure.is_none(), "{}", report.log);
         report
     }
 
     fn agent_configuration(&self, method: &str) -> Value {
-        serde_json::from_str(&self.read(&format!("etc/rancher/{method}/config.yaml.d/90-nodeherd.yaml"))).unwrap()
+        serde_json::from_str(&self.read(&format!("etc/rancher/{method}/config.yaml.d/90-nodeherd.yaml")))
+            .unwrap()
     }
 }
 
@@ -91,9 +139,15 @@ fn an_agent_is_installed_at_the_right_version_configured_and_started() {
         assert!(guest.read("installed").starts_with("agent ") && guest.read("installed").contains(choice));
         assert!(guest.read("systemctl.log").contains(&format!("restart --no-block {method}-agent")));
         let config = guest.agent_configuration(method);
-        assert!(text(&config["token"]).starts_with("K10c0ffee::") && config["node-label+"].to_string().contains("tier=web"));
+        assert!(
+            text(&config["token"]).starts_with("K10c0ffee::")
+                && config["node-label+"].to_string().contains("tier=web")
+        );
         assert_eq!(config["node-taint+"], json!(["a=b:NoSchedule"]));
-        assert_eq!(config["kubelet-arg+"], json!(["max-pods=42", "provider-id=libvirt://web/object?type=node&name=web-bcdfgh-22222222"]));
+        assert_eq!(
+            config["kubelet-arg+"],
+            json!(["max-pods=42", "provider-id=libvirt://web/object?type=node&name=web-bcdfgh-22222222"])
+        );
     }
 }
 
@@ -112,12 +166,18 @@ fn each_failure_of_an_agent_is_named() {
             guest.write("state", state);
             guest.write("journal", journal);
             let failure = guest.boot().failure.unwrap();
-            assert!((failure.code, failure.step) == (code, Some(Preflight)) && failure.message.contains(journal), "{failure:?}");
+            assert!(
+                (failure.code, failure.step) == (code, Some(Preflight)) && failure.message.contains(journal),
+                "{failure:?}"
+            );
         }
         let guest = Guest::agent(method, "1.34");
         guest.write("installer", "echo '[ERROR] Download failed'; exit 7");
         let failure = guest.boot().failure.unwrap();
-        assert_eq!((failure.code, failure.step, failure.exit_code), (PackagesFailed, Some(Packages), Some(7)));
+        assert_eq!(
+            (failure.code, failure.step, failure.exit_code),
+            (PackagesFailed, Some(Packages), Some(7))
+        );
     }
 }
 
@@ -128,13 +188,21 @@ fn on_hetzner_the_guest_finds_its_id_and_its_private_address() {
     assert_eq!(guest.boot().failure, None);
     let config = guest.agent_configuration("k3s");
     assert_eq!([&config["node-ip"], &config["flannel-iface"]], ["10.0.1.3", "enp7s0"]);
-    assert_eq!(config["kubelet-arg+"], json!(["cloud-provider=external", "max-pods=42", "provider-id=hcloud://4711"]));
+    assert_eq!(
+        config["kubelet-arg+"],
+        json!(["cloud-provider=external", "max-pods=42", "provider-id=hcloud://4711"])
+    );
 }
 
 #[test]
 fn the_users_own_script_is_told_all_and_its_failure_is_reported() {
-    let script = "echo nodeherd-step: KubeletStart; echo $NODEHERD_NAME $NODEHERD_TAINTS $NODEHERD_JOIN_TOKEN; exit 3";
-    let failure = Guest::new(&format!("join = 'script'\njoin_script = '{script}'"), "provider = 'libvirt'", "1.34").boot().failure.unwrap();
+    let script =
+        "echo nodeherd-step: KubeletStart; echo $NODEHERD_NAME $NODEHERD_TAINTS $NODEHERD_JOIN_TOKEN; exit 3";
+    let failure =
+        Guest::new(&format!("join = 'script'\njoin_script = '{script}'"), "provider = 'libvirt'", "1.34")
+            .boot()
+            .failure
+            .unwrap();
     assert_eq!(failure.message, "the join_script failed: web-bcdfgh-22222222 a=b:NoSchedule [redacted]");
     assert_eq!((failure.code, failure.step, failure.exit_code), (JoinFailed, Some(KubeletStart), Some(3)));
 }

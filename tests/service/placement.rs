@@ -6,7 +6,11 @@ fn by_zone(vms: &[Value]) -> [usize; 2] {
 
 #[test]
 fn ordered_zones_fill_in_order_and_empty_from_the_end() {
-    let herd = Herd::start(&format!("{SIMULATED}{}{}", sim_zone("a", "max_memory = '3Gi'\nmax_launches = 1"), sim_zone("b", "")));
+    let herd = Herd::start(&format!(
+        "{SIMULATED}{}{}",
+        sim_zone("a", "max_memory = '3Gi'\nmax_launches = 1"),
+        sim_zone("b", "")
+    ));
     herd.create("web", json!({"zones": ["a", "b"], "zoneOrder": "ordered"}));
     for (size, expected) in [(2, [2, 0]), (6, [3, 3]), (4, [3, 1]), (1, [1, 0])] {
         herd.resize("web", size);
@@ -18,7 +22,9 @@ fn ordered_zones_fill_in_order_and_empty_from_the_end() {
 fn a_failing_zone_overflows_into_the_next() {
     let herd = Herd::start(&format!("{SIMULATED}{}{}", sim_zone("a", "fail = 'launch'"), sim_zone("b", "")));
     herd.create("web", json!({"zones": ["a", "b"], "zoneOrder": "ordered", "minSize": 2}));
-    until("two nodes in zone b", || herd.vms("web").iter().filter(|vm| vm["phase"] == "Ready" && vm["zone"] == "b").count() == 2);
+    until("two nodes in zone b", || {
+        herd.vms("web").iter().filter(|vm| vm["phase"] == "Ready" && vm["zone"] == "b").count() == 2
+    });
 }
 
 #[test]

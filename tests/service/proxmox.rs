@@ -2,10 +2,18 @@
 
 use std::sync::Arc;
 
-use nodeherd::{model::{FailureCode::*, *}, provider::{Launch, Provider, proxmox::*, web::Trust}};
+use nodeherd::{
+    model::{FailureCode::*, *},
+    provider::{Launch, Provider, proxmox::*, web::Trust},
+};
 use sha2::{Digest, Sha256};
 
-use crate::support::{conformance::{self, INSTALLATION, launch}, fake_api::Fake, proxmox::{self, GIB, Pve, settings, zone}, *};
+use crate::support::{
+    conformance::{self, INSTALLATION, launch},
+    fake_api::Fake,
+    proxmox::{self, GIB, Pve, settings, zone},
+    *,
+};
 
 fn open(pve: Pve, edit: impl FnOnce(&mut ProxmoxSettings)) -> (Fake<Pve>, Proxmox) {
     let fake = Fake::start(pve);
@@ -29,7 +37,9 @@ async fn old_and_new_releases_conform_through_lost_replies() {
     for is_old in [false, true] {
         let (fake, provider) = cluster();
         fake.state().is_old = is_old;
-        ["POST /clone", "POST /upload", "PUT /config", "PUT /resize", "POST /start"].iter().for_each(|call| fake.lose_reply(call));
+        ["POST /clone", "POST /upload", "PUT /config", "PUT /resize", "POST /start"]
+            .iter()
+            .for_each(|call| fake.lose_reply(call));
         let plant = |name: &str| fake.state().plant(100 + name.len() as u64, name);
         conformance::check(&provider, "debian", plant, |name| fake.state().trace(name)).await;
         assert!(fake.all_faults_struck());
@@ -40,7 +50,8 @@ async fn old_and_new_releases_conform_through_lost_replies() {
 #[tokio::test]
 async fn a_clone_gets_the_zones_and_the_machine_types_settings() {
     let (fake, provider) = open(Pve::new(&["pve1", "pve2"]), |settings| {
-        (settings.bridge, settings.vlan, settings.storage) = (Some("vmbr1".into()), Some(40), Some("local-lvm".into()));
+        (settings.bridge, settings.vlan, settings.storage) =
+            (Some("vmbr1".into()), Some(40), Some("local-lvm".into()));
     });
     fake.state().hosts.get_mut("pve2").unwrap().gpus = 1;
     let gateway = "10.0.40.1".parse().unwrap();
@@ -50,13 +61,21 @@ async fn a_clone_gets_the_zones_and_the_machine_types_settings() {
     provider.launch(&first).await.unwrap();
 
     let guest = fake.state().named(first.name.as_str()).unwrap().1.clone();
-    assert_eq!([&guest.node, guest.get("cpu"), guest.get("hostpci0"), guest.get("memory")], ["pve2", "host", "mapping=gpu", "256"]);
-    assert!(guest.get("net0").ends_with("firewall=1,bridge=vmbr1,tag=40") && guest.get("scsi0").ends_with("size=4096M"), "{guest:?}");
+    assert_eq!(
+        [&guest.node, guest.get("cpu"), guest.get("hostpci0"), guest.get("memory")],
+        ["pve2", "host", "mapping=gpu", "256"]
+    );
+    assert!(
+        guest.get("net0").ends_with("firewall=1,bridge=vmbr1,tag=40")
+            && guest.get("scsi0").ends_with("size=4096M"),
+        "{guest:?}"
+    );
     assert!(guest.get("ide2").starts_with("seeds:iso/"), "it replaces the cloud-init drive");
     let seed = String::from_utf8_lossy(fake.state().isos.values().next().unwrap()).into_owned();
     assert!(seed.contains("10.0.40.7/24") && seed.contains(&guest.get("net0")[7..24].to_lowercase()));
 
-    let refusal = provider.launch(&Launch { machine: first.machine.clone(), ..launch("debian") }).await.unwrap_err();
+    let refusal =
+        provider.launch(&Launch { machine: first.machine.clone(), ..launch("debian") }).await.unwrap_err();
     assert!(refusal.code == HostFull && refusal.message.contains("pve2 has no free device"), "{refusal}");
     provider.park(&first.name).await.unwrap();
     assert_eq!(provider.list().await.unwrap().machines[&first.name].power, Power::Off);
@@ -69,14 +88,19 @@ async fn launches_at_once_go_by_free_memory_and_spread_needs_a_host_for_each() {
     let mut launches = [(); 4].map(|()| launch("debian"));
     launches.iter_mut().for_each(|launch| launch.machine.memory = Bytes(3 * GIB));
     let results = futures_util::future::join_all(launches.iter().map(|launch| provider.launch(launch))).await;
-    assert_eq!(results.into_iter().filter_map(|result| Some(result.err()?.code)).collect::<Vec<_>>(), [HostFull]);
+    assert_eq!(
+        results.into_iter().filter_map(|result| Some(result.err()?.code)).collect::<Vec<_>>(),
+        [HostFull]
+    );
     assert_eq!(fake.state().load(), [2, 1]);
 
     let (fake, provider) = cluster();
     fake.state().hosts.get_mut("pve2").unwrap().memory = GIB;
     let launches = [(); 3].map(|()| Launch { placement: Placement::Spread, ..launch("debian") });
     let results = futures_util::future::join_all(launches.iter().map(|launch| provider.launch(launch))).await;
-    assert!(results.iter().any(|result| result.as_ref().is_err_and(|failure| failure.message.contains("spread"))));
+    assert!(
+        results.iter().any(|result| result.as_ref().is_err_and(|failure| failure.message.contains("spread")))
+    );
     assert_eq!(fake.state().load(), [1, 1]);
 }
 
@@ -166,7 +190,9 @@ async fn a_migrated_vm_is_never_missed_and_its_seed_goes_with_it() {
 #[tokio::test]
 async fn an_offline_host_keeps_its_vms_and_stops_no_other() {
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let (fake, provider) = open(Pve::new(&["pve1", "pve2"]), |settings| settings.urls.insert(0, format!("http://{closed}").parse().unwrap()));
+    let (fake, provider) = open(Pve::new(&["pve1", "pve2"]), |settings| {
+        settings.urls.insert(0, format!("http://{closed}").parse().unwrap())
+    });
     let stranded = launched(&provider).await;
     fake.state().hosts.get_mut("pve1").unwrap().is_online = false;
     let other = launched(&provider).await;
@@ -196,17 +222,31 @@ async fn the_guest_agent_gives_the_log_once_it_runs() {
 
 #[tokio::test]
 async fn tls_is_trusted_by_ca_or_by_fingerprint_and_not_otherwise() {
-    
     let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
     let key = own.signing_key.serialize_der().try_into().unwrap();
-    let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions().unwrap().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], key);
+    let tls =
+        rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![own.cert.der().clone()], key);
     let fake = Fake::start_with(Pve::new(&["pve1"]), Some(Arc::new(tls.unwrap())));
     for (certificate, is_trusted) in [(own.cert, true), (other.cert, false)] {
-        let pin = Sha256::digest(certificate.der()).iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":");
+        let pin = Sha256::digest(certificate.der())
+            .iter()
+            .map(|byte| format!("{byte:02X}"))
+            .collect::<Vec<_>>()
+            .join(":");
         for trust in [Trust::authority(&certificate.pem()), Trust::pinned(&[pin])] {
-            let provider = Proxmox::new(INSTALLATION.into(), ProxmoxSettings { trust: trust.unwrap(), ..settings(&fake.url) });
+            let provider = Proxmox::new(
+                INSTALLATION.into(),
+                ProxmoxSettings { trust: trust.unwrap(), ..settings(&fake.url) },
+            );
             let refusal = provider.unwrap().list().await.err();
-            assert_eq!(refusal.map(|failure| failure.message.contains("`fingerprint`")), (!is_trusted).then_some(true));
+            assert_eq!(
+                refusal.map(|failure| failure.message.contains("`fingerprint`")),
+                (!is_trusted).then_some(true)
+            );
         }
     }
 }
@@ -218,8 +258,11 @@ fn doctor_names_each_missing_privilege() {
     let report = || herd.cli("doctor", "").unwrap_err();
     assert!(!report().contains("FAIL  zone"), "{}", report());
     let grants = fake.state().grants.clone();
-    let is_optional = |privilege: &str| ["HWType", "FileRead", "Mapping.Use"].iter().any(|end| privilege.ends_with(end));
-    for grant in grants.iter().filter(|(path, privilege)| !is_optional(privilege) && (&**path, &**privilege) != ("/storage/local-lvm", "Datastore.Audit")) {
+    let is_optional =
+        |privilege: &str| ["HWType", "FileRead", "Mapping.Use"].iter().any(|end| privilege.ends_with(end));
+    for grant in grants.iter().filter(|(path, privilege)| {
+        !is_optional(privilege) && (&**path, &**privilege) != ("/storage/local-lvm", "Datastore.Audit")
+    }) {
         fake.state().grants.remove(grant);
         assert!(report().contains(&format!("the token lacks {} on", grant.1)), "{grant:?}: {}", report());
         fake.state().grants.insert(grant.clone());

@@ -16,7 +16,8 @@ pub fn launch(image: &str) -> Launch {
             cpus: 1,
             memory: Bytes::from_mib(256),
             disk: Bytes::from_mib(4096),
-            hetzner: Some(HetznerSize { server_type: "cpx22".into() }), ..MachineType::default()
+            hetzner: Some(HetznerSize { server_type: "cpx22".into() }),
+            ..MachineType::default()
         },
         image: Some(image.into()),
         static_address: None,

@@ -55,14 +55,17 @@ impl<A: Api> Fake<A> {
     pub fn start_with(api: A, tls: Option<Arc<rustls::ServerConfig>>) -> Self {
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr().unwrap());
-        let shared = Arc::new(Shared { api: Mutex::new(api), faults: Mutex::default(), lines: Mutex::default() });
+        let url =
+            format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr().unwrap());
+        let shared =
+            Arc::new(Shared { api: Mutex::new(api), faults: Mutex::default(), lines: Mutex::default() });
         let served = shared.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let (served, tls) = (served.clone(), tls.clone());
                 std::thread::spawn(move || match tls {
-                    Some(tls) => served.serve(rustls::StreamOwned::new(rustls::ServerConnection::new(tls).unwrap(), stream)),
+                    Some(tls) => served
+                        .serve(rustls::StreamOwned::new(rustls::ServerConnection::new(tls).unwrap(), stream)),
                     None => served.serve(stream),
                 });
             }
@@ -101,7 +104,8 @@ impl<A: Api> Shared<A> {
         let request = read_request(&mut stream)?;
         let query: Vec<_> = request.query.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let line = format!("{} {}?{}", request.method, request.path, query.join("&"));
-        let fault = self.faults.lock().unwrap().extract_if(.., |(pattern, _)| has_words(&line, pattern)).next();
+        let fault =
+            self.faults.lock().unwrap().extract_if(.., |(pattern, _)| has_words(&line, pattern)).next();
         self.lines.lock().unwrap().push(line);
         let mut api = self.api.lock().unwrap();
         let is_lost = fault.is_some_and(|(_, edit)| edit.map(|edit| edit(&mut api)).is_none());
@@ -109,7 +113,10 @@ impl<A: Api> Shared<A> {
         drop(api);
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let reply = format!("HTTP/1.1 {status} {reason}\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        let reply = format!(
+            "HTTP/1.1 {status} {reason}\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
         (!is_lost).then(|| stream.write_all(reply.as_bytes()).ok())?
     }
 }
@@ -122,12 +129,20 @@ fn read_request(stream: &mut impl Read) -> Option<Request> {
         let mut slots = [httparse::EMPTY_HEADER; 32];
         let mut head = httparse::Request::new(&mut slots);
         let httparse::Status::Complete(start) = head.parse(&bytes).ok()? else { continue };
-        let header = |header: &httparse::Header| (header.name.to_lowercase(), String::from_utf8_lossy(header.value).into());
+        let header = |header: &httparse::Header| {
+            (header.name.to_lowercase(), String::from_utf8_lossy(header.value).into())
+        };
         let headers: HashMap<String, String> = head.headers.iter().map(header).collect();
         if bytes.len() - start >= headers.get("content-length").map_or(0, |length| length.parse().unwrap()) {
             let (path, query) = head.path?.split_once('?').unwrap_or((head.path?, ""));
             let (method, body) = (head.method?.into(), bytes[start..].into());
-            return Some(Request { method, path: path.into(), query: pairs(query.as_bytes()), headers, body });
+            return Some(Request {
+                method,
+                path: path.into(),
+                query: pairs(query.as_bytes()),
+                headers,
+                body,
+            });
         }
     }
 }

@@ -79,7 +79,13 @@ impl Herd {
         let herd = Self {
             dir: tempfile::tempdir().unwrap(),
             url: String::new(),
-            environment: [("NODEHERD_TOKEN", TOKEN), ("PVE", proxmox::TOKEN), ("HCLOUD_TOKEN", hetzner::TOKEN)].map(|(name, value)| (name.into(), value.into())).into(),
+            environment: [
+                ("NODEHERD_TOKEN", TOKEN),
+                ("PVE", proxmox::TOKEN),
+                ("HCLOUD_TOKEN", hetzner::TOKEN),
+            ]
+            .map(|(name, value)| (name.into(), value.into()))
+            .into(),
             child: None,
             client: client().build().unwrap(),
         };

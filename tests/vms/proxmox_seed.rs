@@ -1,4 +1,7 @@
-use crate::{joined, remove, support::{fake_api::Fake, lab::*, proxmox::Pve, *}};
+use crate::{
+    joined, remove,
+    support::{fake_api::Fake, lab::*, proxmox::Pve, *},
+};
 
 const JOIN_SCRIPT: &str = r#"
 echo "KUBELET_EXTRA_ARGS='$NODEHERD_KUBELET_ARGS --node-labels=$NODEHERD_LABELS --register-with-taints=$NODEHERD_TAINTS'" >/etc/default/kubelet
@@ -22,7 +25,9 @@ fn the_proxmox_seed_boots_a_vm_that_joins_by_the_users_own_script() {
     let vm = name(&eventually("a machine", || herd.list("/vms?phase=Booting").pop()));
     let mac = fake.state().named(&vm).unwrap().1.get("net0")[7..24].to_owned();
     std::fs::write("/var/lib/libvirt/images/cd.iso", fake.state().isos.values().next().unwrap()).unwrap();
-    virsh("vol-create-as default cd.qcow2 4G --format qcow2 --backing-vol node.qcow2 --backing-vol-format qcow2");
+    virsh(
+        "vol-create-as default cd.qcow2 4G --format qcow2 --backing-vol node.qcow2 --backing-vol-format qcow2",
+    );
     let domain = format!(
         "<domain type='qemu'><name>cd</name><memory unit='MiB'>1024</memory><os><type>hvm</type></os>\
          <features><acpi/></features><devices>\

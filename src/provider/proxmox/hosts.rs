@@ -53,7 +53,8 @@ impl Proxmox {
         let image = launch.image.as_deref().unwrap_or_default();
         let pci = launch.machine.proxmox.clone().unwrap_or_default().pci;
 
-        let mut best: Option<(Bytes, String, Resource)> = None; let mut obstacles = Vec::new();
+        let mut best: Option<(Bytes, String, Resource)> = None;
+        let mut obstacles = Vec::new();
         for host in self.usable_hosts(&survey)? {
             let Some(template) = self.template_for(&survey, &host.node, image).await? else { continue };
             let others: Vec<_> =

@@ -7,7 +7,10 @@ mod vms;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeherd::provider::{proxmox::ProxmoxSettings, web::{ApiToken, Trust}};
+use nodeherd::provider::{
+    proxmox::ProxmoxSettings,
+    web::{ApiToken, Trust},
+};
 
 use super::{Value, fake_api::*, json};
 
@@ -18,8 +21,11 @@ pub const GIB: u64 = 1 << 30;
 const GRANTS: [(&str, &str); 7] = [
     ("/vms", "VM.Audit"),
     ("/nodes", "Sys.Audit"),
-    ("/pool/herd", "VM.Allocate VM.Clone VM.PowerMgmt VM.Config.CPU VM.Config.Memory VM.Config.Disk VM.Config.CDROM \
-      VM.Config.Network VM.Config.Cloudinit VM.Config.Options VM.Config.HWType VM.GuestAgent.FileRead"),
+    (
+        "/pool/herd",
+        "VM.Allocate VM.Clone VM.PowerMgmt VM.Config.CPU VM.Config.Memory VM.Config.Disk VM.Config.CDROM \
+      VM.Config.Network VM.Config.Cloudinit VM.Config.Options VM.Config.HWType VM.GuestAgent.FileRead",
+    ),
     ("/storage/local-lvm", "Datastore.Audit Datastore.AllocateSpace"),
     ("/storage/seeds", "Datastore.Audit Datastore.AllocateTemplate Datastore.Allocate"),
     ("/sdn/zones/localnetwork", "SDN.Use"),
@@ -82,14 +88,23 @@ impl Guest {
 impl Pve {
     /// Hosts with 8 GiB, each with a template `debian` on its own disk.
     pub fn new(hosts: &[&str]) -> Self {
-        let grants = GRANTS.iter().flat_map(|(path, all)| all.split_whitespace().map(|one| (path.to_string(), one.into())));
+        let grants = GRANTS
+            .iter()
+            .flat_map(|(path, all)| all.split_whitespace().map(|one| (path.to_string(), one.into())));
         let mut pve = Self { grants: grants.collect(), ..Self::default() };
         for (id, host) in (9000..).zip(hosts) {
             pve.hosts.insert(host.to_string(), Host { is_online: true, memory: 8 * GIB, gpus: 0 });
             let disk = format!("local-lvm:base-{id}-disk-0,size=3G");
             let config = [
-                ("name", "debian"), ("template", "1"), ("protection", "1"), ("tags", "golden"), ("agent", "1"), ("balloon", "2048"),
-                ("boot", "order=scsi0"), ("scsi0", &disk), ("ide2", "local-lvm:vm-0-cloudinit,media=cdrom"),
+                ("name", "debian"),
+                ("template", "1"),
+                ("protection", "1"),
+                ("tags", "golden"),
+                ("agent", "1"),
+                ("balloon", "2048"),
+                ("boot", "order=scsi0"),
+                ("scsi0", &disk),
+                ("ide2", "local-lvm:vm-0-cloudinit,media=cdrom"),
                 ("net0", "virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1"),
             ];
             let config = config.map(|(key, value)| (key.into(), value.into())).into();
@@ -101,7 +116,10 @@ impl Pve {
     /// Someone else's running VM.
     pub fn plant(&mut self, id: u64, name: &str) {
         let node = self.hosts.keys().next().unwrap().clone();
-        self.guests.insert(id, Guest { node, config: [("name".into(), name.into())].into(), is_running: true, in_pool: true });
+        self.guests.insert(
+            id,
+            Guest { node, config: [("name".into(), name.into())].into(), is_running: true, in_pool: true },
+        );
     }
 
     pub fn named(&mut self, name: &str) -> Option<(u64, &mut Guest)> {
@@ -109,28 +127,46 @@ impl Pve {
     }
 
     pub fn trace(&self, name: &str) -> Option<String> {
-        let guests: Vec<_> = self.guests.values().filter(|guest| guest.get("name").starts_with(name)).collect();
+        let guests: Vec<_> =
+            self.guests.values().filter(|guest| guest.get("name").starts_with(name)).collect();
         let isos: Vec<_> = self.isos.keys().filter(|(_, volume)| volume.contains(name)).collect();
         (guests.len() + isos.len() > 0).then(|| format!("{guests:?} {isos:?}"))
     }
 
     /// The number of VMs that are no templates, by host.
     pub fn load(&self) -> Vec<usize> {
-        let on = |host: &String| self.guests.values().filter(|guest| guest.node == *host && guest.get("template").is_empty()).count();
+        let on = |host: &String| {
+            self.guests
+                .values()
+                .filter(|guest| guest.node == *host && guest.get("template").is_empty())
+                .count()
+        };
         self.hosts.keys().map(on).collect()
     }
 
     fn privileges(&self, path: &str) -> BTreeSet<&str> {
-        let is_pooled = path.strip_prefix("/vms/").and_then(|id| self.guests.get(&id.parse().ok()?)).is_some_and(|guest| guest.in_pool);
-        let applies = |at: &str| format!("{path}/").starts_with(&format!("{at}/")) || (is_pooled && at == "/pool/herd");
+        let is_pooled = path
+            .strip_prefix("/vms/")
+            .and_then(|id| self.guests.get(&id.parse().ok()?))
+            .is_some_and(|guest| guest.in_pool);
+        let applies =
+            |at: &str| format!("{path}/").starts_with(&format!("{at}/")) || (is_pooled && at == "/pool/herd");
         self.grants.iter().filter(|(at, _)| applies(at)).map(|(_, privilege)| privilege.as_str()).collect()
     }
 
     fn check(&self, path: &str, privilege: &str) -> Result<(), Refusal> {
-        self.privileges(path).contains(privilege).then_some(()).ok_or((403, format!("Permission check failed ({path}, {privilege})")))
+        self.privileges(path)
+            .contains(privilege)
+            .then_some(())
+            .ok_or((403, format!("Permission check failed ({path}, {privilege})")))
     }
 
-    fn fork(&mut self, node: &str, kind: &str, work: impl FnOnce(&mut Self) -> Result<(), Refusal> + Send + 'static) -> Value {
+    fn fork(
+        &mut self,
+        node: &str,
+        kind: &str,
+        work: impl FnOnce(&mut Self) -> Result<(), Refusal> + Send + 'static,
+    ) -> Value {
         let id = format!("UPID:{node}:{:08X}:0001E240:676D0000:{kind}::nodeherd@pve!main:", self.clock);
         let task = match self.task_fault.take() {
             Some(end) => Task { due: self.clock + 2, work: None, end: end.into() },
@@ -146,8 +182,11 @@ impl Pve {
             self.statistics = self.guests.clone();
         }
         let due = self.tasks.iter_mut().filter(|(_, task)| task.due <= self.clock);
-        for (id, work) in due.filter_map(|(id, task)| Some((id.clone(), task.work.take()?))).collect::<Vec<_>>() {
-            let end = work(self).map_or_else(|(_, text)| text, |()| if self.is_old { "OK" } else { "WARNINGS: 1" }.into());
+        for (id, work) in
+            due.filter_map(|(id, task)| Some((id.clone(), task.work.take()?))).collect::<Vec<_>>()
+        {
+            let end = work(self)
+                .map_or_else(|(_, text)| text, |()| if self.is_old { "OK" } else { "WARNINGS: 1" }.into());
             self.tasks.get_mut(&id).unwrap().end = end;
         }
     }
@@ -158,9 +197,15 @@ impl Api for Pve {
         self.tick();
         let (status, reason, body) = match self.route(request) {
             Ok(data) => (200, "OK".into(), json!({"data": data})),
-            Err((400, key)) => (400, "Parameter verification failed.".into(), json!({"data": null, "errors": {key: "is not allowed or not valid"}})),
+            Err((400, key)) => (
+                400,
+                "Parameter verification failed.".into(),
+                json!({"data": null, "errors": {key: "is not allowed or not valid"}}),
+            ),
             Err((status, text)) if self.is_old => (status, text, json!({"data": null})),
-            Err((status, text)) => (status, text.clone(), json!({"data": null, "message": format!("{text}\n")})),
+            Err((status, text)) => {
+                (status, text.clone(), json!({"data": null, "message": format!("{text}\n")}))
+            }
         };
         Response { status, reason, headers: Vec::new(), body }
     }
@@ -184,5 +229,7 @@ pub fn settings(url: &str) -> ProxmoxSettings {
 
 /// A zone whose token is in the environment variable `PVE`.
 pub fn zone(name: &str, url: &str) -> String {
-    format!("\n[zones.{name}]\nprovider = 'proxmox'\nurl = '{url}'\ntoken_env = 'PVE'\nimage = 'debian'\npool = 'herd'\nseed_storage = 'seeds'\npoll_interval = '100ms'\n")
+    format!(
+        "\n[zones.{name}]\nprovider = 'proxmox'\nurl = '{url}'\ntoken_env = 'PVE'\nimage = 'debian'\npool = 'herd'\nseed_storage = 'seeds'\npoll_interval = '100ms'\n"
+    )
 }

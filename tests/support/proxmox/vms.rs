@@ -1,6 +1,9 @@
 //! The calls on one VM.
 
-use super::{routes::{Params, only}, *};
+use super::{
+    routes::{Params, only},
+    *,
+};
 
 fn die<T>(text: impl Into<String>) -> Result<T, Refusal> {
     Err((500, text.into()))
@@ -24,10 +27,19 @@ impl Pve {
         }
     }
 
-    pub(super) fn on_vm(&mut self, node: &str, id: u64, call: (&str, &str), params: Params) -> Result<Value, Refusal> {
+    pub(super) fn on_vm(
+        &mut self,
+        node: &str,
+        id: u64,
+        call: (&str, &str),
+        params: Params,
+    ) -> Result<Value, Refusal> {
         let (privilege, allowed) = match call {
             ("GET", "config") => ("VM.Audit", ""),
-            ("PUT", "config") => ("VM.Config.Options", "digest delete cores sockets memory cpu net0 tags protection onboot ide2 ide3 scsi30 hostpci0 hostpci1"),
+            ("PUT", "config") => (
+                "VM.Config.Options",
+                "digest delete cores sockets memory cpu net0 tags protection onboot ide2 ide3 scsi30 hostpci0 hostpci1",
+            ),
             ("PUT", "resize") => ("VM.Config.Disk", "disk size"),
             ("POST", "clone") => ("VM.Clone", "newid name description pool full storage target"),
             ("POST", "status/start") => ("VM.PowerMgmt", ""),
@@ -42,17 +54,27 @@ impl Pve {
         only(&params, allowed)?;
         let (guest, host) = (self.local(node, id)?.clone(), node.to_owned());
         match call {
-            ("GET", "config") => Ok(guest.config.iter().map(|(key, value)| (key.clone(), value.clone())).chain([("digest".into(), digest(&guest))]).collect()),
+            ("GET", "config") => Ok(guest
+                .config
+                .iter()
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .chain([("digest".into(), digest(&guest))])
+                .collect()),
             ("PUT", "config") => self.configure(node, id, params),
             (_, "clone") => self.clone_vm(guest, params),
-            (_, "agent/file-read") => self.guest_log.as_ref().map_or(die("QEMU guest agent is not running"), |log| Ok(json!({"content": log}))),
+            (_, "agent/file-read") => self
+                .guest_log
+                .as_ref()
+                .map_or(die("QEMU guest agent is not running"), |log| Ok(json!({"content": log}))),
             (_, "resize") => Ok(self.fork(node, "resize", move |pve| {
                 let disk = pve.unlocked(&host, id, "")?.config.get_mut(&params["disk"]).unwrap();
                 *disk = disk.replace("size=3G", &format!("size={}", params["size"]));
                 Ok(())
             })),
             (_, "status/start") => Ok(self.fork(node, "qmstart", move |pve| pve.start(&host, id))),
-            (_, "status/suspend") if guest.config.contains_key("hostpci0") => die("cannot suspend VM to disk due to passed-through PCI device(s)"),
+            (_, "status/suspend") if guest.config.contains_key("hostpci0") => {
+                die("cannot suspend VM to disk due to passed-through PCI device(s)")
+            }
             ("POST", action) => {
                 let saves = action == "status/suspend";
                 Ok(self.fork(node, "qmstop", move |pve| {
@@ -62,7 +84,9 @@ impl Pve {
                     Ok(())
                 }))
             }
-            _ if guest.get("protection") == "1" => die(format!("can't remove VM {id} - protection mode enabled")),
+            _ if guest.get("protection") == "1" => {
+                die(format!("can't remove VM {id} - protection mode enabled"))
+            }
             _ if guest.is_running => die(format!("VM {id} is running - destroy failed")),
             _ => Ok(self.fork(node, "qmdestroy", move |pve| {
                 pve.unlocked(&host, id, "suspended")?;
@@ -74,8 +98,12 @@ impl Pve {
 
     fn start(&mut self, host: &str, id: u64) -> Result<(), Refusal> {
         let guest = self.unlocked(host, id, "suspended")?.clone();
-        let mut isos = guest.config.values().filter_map(|drive| drive.split(',').next().filter(|volume| volume.contains(":iso/")));
-        if let Some(volume) = isos.find(|volume| !self.isos.contains_key(&(host.into(), volume.to_string()))) {
+        let mut isos = guest
+            .config
+            .values()
+            .filter_map(|drive| drive.split(',').next().filter(|volume| volume.contains(":iso/")));
+        if let Some(volume) = isos.find(|volume| !self.isos.contains_key(&(host.into(), volume.to_string())))
+        {
             return die(format!("volume '{volume}' does not exist"));
         }
         if guest.is_running {
@@ -94,8 +122,12 @@ impl Pve {
                 "cores" | "sockets" | "cpu" => self.check(&vm, "VM.Config.CPU"),
                 "memory" => self.check(&vm, "VM.Config.Memory"),
                 "net" => self.check(&vm, "VM.Config.Network"),
-                "ide" | "scsi" => self.check(&vm, "VM.Config.CDROM").and(self.check(&vm, "VM.Config.Cloudinit")),
-                "hostpci" => self.check(&vm, "VM.Config.HWType").and(self.check("/mapping/pci/gpu", "Mapping.Use")),
+                "ide" | "scsi" => {
+                    self.check(&vm, "VM.Config.CDROM").and(self.check(&vm, "VM.Config.Cloudinit"))
+                }
+                "hostpci" => {
+                    self.check(&vm, "VM.Config.HWType").and(self.check("/mapping/pci/gpu", "Mapping.Use"))
+                }
                 _ => Ok(()),
             }?;
         }
@@ -116,22 +148,44 @@ impl Pve {
 
     fn clone_vm(&mut self, template: Guest, params: Params) -> Result<Value, Refusal> {
         let (id, source) = (params["newid"].parse::<u64>().unwrap(), template.node.clone());
-        self.check(&params.get("pool").map_or(format!("/vms/{id}"), |pool| format!("/pool/{pool}")), "VM.Allocate")?;
+        self.check(
+            &params.get("pool").map_or(format!("/vms/{id}"), |pool| format!("/pool/{pool}")),
+            "VM.Allocate",
+        )?;
         self.check("/storage/local-lvm", "Datastore.AllocateSpace")?;
         self.check("/sdn/zones/localnetwork/vmbr0", "SDN.Use")?;
         match (params.get("target"), params.contains_key("full")) {
-            (_, false) if params.contains_key("storage") => return die("parameter 'storage' not allowed for linked clones"),
-            (Some(target), _) if !self.shares_disks => return die(format!("can't clone VM to node '{target}' (VM uses local storage)")),
-            _ if self.guests.contains_key(&id) => return die(format!("unable to create VM {id}: config file already exists")),
-            (_, false) if self.cannot_link => return die("Linked clone feature is not supported for 'local-lvm:base' (scsi0)"),
+            (_, false) if params.contains_key("storage") => {
+                return die("parameter 'storage' not allowed for linked clones");
+            }
+            (Some(target), _) if !self.shares_disks => {
+                return die(format!("can't clone VM to node '{target}' (VM uses local storage)"));
+            }
+            _ if self.guests.contains_key(&id) => {
+                return die(format!("unable to create VM {id}: config file already exists"));
+            }
+            (_, false) if self.cannot_link => {
+                return die("Linked clone feature is not supported for 'local-lvm:base' (scsi0)");
+            }
             _ => {}
         }
         // A clone that fails removes itself.
         if self.task_fault.is_none() {
-            self.guests.insert(id, Guest { node: source.clone(), config: [("lock".into(), "clone".into())].into(), ..Guest::default() });
+            self.guests.insert(
+                id,
+                Guest {
+                    node: source.clone(),
+                    config: [("lock".into(), "clone".into())].into(),
+                    ..Guest::default()
+                },
+            );
         }
         let task = self.fork(&source, "qmclone", move |pve| {
-            let mut clone = Guest { node: params.get("target").cloned().unwrap_or(template.node.clone()), in_pool: params.contains_key("pool"), ..template };
+            let mut clone = Guest {
+                node: params.get("target").cloned().unwrap_or(template.node.clone()),
+                in_pool: params.contains_key("pool"),
+                ..template
+            };
             clone.config.remove("template");
             clone.config.extend(["name", "description"].map(|key| (key.into(), params[key].clone())));
             let mac = format!("{:02X}:{:02X}:{:02X}", id >> 16 & 255, id >> 8 & 255, id & 255);
