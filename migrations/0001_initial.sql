@@ -46,8 +46,31 @@ CREATE INDEX troubled_vms ON vms (group_name, trouble, phase_since, phase, name)
 CREATE INDEX vms_by_phase ON vms (phase, name);
 CREATE INDEX vms_by_provider_id ON vms (provider_id);
 CREATE INDEX vms_by_stand_in_id ON vms (stand_in_id) WHERE stand_in_id IS NOT NULL;
-CREATE INDEX held_machines ON vms (zone, phase, is_spare, cpus, memory, name) WHERE holds_machine = 1;
+CREATE INDEX held_machines ON vms (zone, name) WHERE holds_machine = 1;
 CREATE INDEX pending_vms ON vms (zone, waits_for) WHERE phase = 'Pending';
+
+-- Sums over the VMs that hold a machine, which every planning pass needs. Only Deleted rows are ever deleted.
+CREATE TABLE holdings (
+    zone TEXT NOT NULL,
+    phase TEXT NOT NULL,
+    is_spare INTEGER NOT NULL,
+    nodes INTEGER NOT NULL,
+    cpus INTEGER NOT NULL,
+    memory INTEGER NOT NULL,
+    PRIMARY KEY (zone, phase, is_spare)
+) STRICT, WITHOUT ROWID;
+
+CREATE TRIGGER hold_new AFTER INSERT ON vms WHEN new.holds_machine BEGIN
+    INSERT INTO holdings VALUES (new.zone, new.phase, new.is_spare, 1, new.cpus, new.memory)
+    ON CONFLICT DO UPDATE SET nodes = nodes + 1, cpus = cpus + new.cpus, memory = memory + new.memory;
+END;
+
+CREATE TRIGGER hold_changed AFTER UPDATE ON vms BEGIN
+    UPDATE holdings SET nodes = nodes - 1, cpus = cpus - old.cpus, memory = memory - old.memory
+    WHERE old.holds_machine AND (zone, phase, is_spare) = (old.zone, old.phase, old.is_spare);
+    INSERT INTO holdings SELECT new.zone, new.phase, new.is_spare, 1, new.cpus, new.memory WHERE new.holds_machine
+    ON CONFLICT DO UPDATE SET nodes = nodes + 1, cpus = cpus + new.cpus, memory = memory + new.memory;
+END;
 
 CREATE TABLE vm_logs (
     vm TEXT PRIMARY KEY REFERENCES vms (name) ON DELETE CASCADE,

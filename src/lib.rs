@@ -7,9 +7,13 @@ pub mod cli;
 pub mod clock;
 pub mod cluster;
 pub mod config;
+mod entropy;
 pub mod fit;
+#[cfg(test)]
+mod fuzz;
 pub mod grpc;
 pub mod http;
+pub mod metrics;
 pub mod model;
 pub mod observed;
 pub mod plan;

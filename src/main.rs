@@ -16,6 +16,8 @@ const DEFAULT_CONFIG: &str = "nodeherd.toml";
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    #[arg(long, global = true, env = "NODEHERD_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"], help_heading = "Logging")]
+    log_format: String,
 }
 
 #[derive(Subcommand)]
@@ -49,6 +51,12 @@ enum Command {
         #[arg(long, requires = "launch")]
         image: Option<String>,
     },
+    /// Put a backup in the database's place, while the service is stopped.
+    Restore {
+        file: PathBuf,
+        #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+        config: PathBuf,
+    },
     /// Make the certificates for Cluster Autoscaler's mutual TLS.
     Certs {
         #[arg(long, value_name = "FOLDER", default_value = "certs")]
@@ -65,18 +73,26 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Arguments { command } = Arguments::parse();
+    let Arguments { command, log_format } = Arguments::parse();
     let is_service = matches!(command, Command::Serve { .. } | Command::Demo { .. });
     let default_filter = if is_service { "warn,nodeherd=info,kube=off" } else { "off,nodeherd=error" };
-    tracing_subscriber::fmt()
+    let logs = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into()))
         .with_target(false)
         .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr)
-        .init();
+        .with_writer(std::io::stderr);
+    if log_format == "json" {
+        logs.json().flatten_event(true).with_span_list(false).init()
+    } else {
+        logs.init()
+    }
     rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has used TLS yet");
     match run(command).await {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if log_format == "json" => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             eprintln!("nodeherd: {error:#}");
             ExitCode::FAILURE
@@ -93,6 +109,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Doctor { config, launch: Some(zone), image } => {
             app::trial::run(Config::load(&config)?, zone.into(), image).await
         }
+        Command::Restore { file, config } => app::restore::run(&Config::load(&config)?.data_dir, &file).await,
         Command::Certs { dir, hosts } => app::certs::run(&dir, &hosts),
         Command::Client(command) => cli::run(command).await,
         Command::Completions { shell } => {

@@ -1,6 +1,6 @@
 //! The parts that keep groups, without any server in front of them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use tokio::task::JoinSet;
@@ -8,8 +8,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Mode, SHUTDOWN_GRACE, data_dir::DataDir, demo, links::Links};
 use crate::{
-    autoscale::Autoscaler, bootstrap::Bootstrap, config::Config, model::SecretHash, observed::Observed,
-    reconcile::Reconciler, service::Service, wake::Waker,
+    autoscale::Autoscaler,
+    bootstrap::Bootstrap,
+    config::Config,
+    model::SecretHash,
+    observed::Observed,
+    reconcile::Reconciler,
+    service::Service,
+    store::{Store, StoreError},
+    wake::Waker,
 };
 
 pub struct Core {
@@ -34,6 +41,7 @@ impl Core {
         let sample_pods = if mode == Mode::Demo { demo::SAMPLE_PODS } else { &[] };
         let links = Links::open(
             &config.cluster,
+            config.sim_kubeconfig.as_deref(),
             config.backends,
             &catalog,
             &bootstrap.installation().id,
@@ -53,7 +61,8 @@ impl Core {
         });
         reconciler.check_configuration().await.context("the configuration does not fit the stored VMs")?;
 
-        let service = Arc::new(Service::new(store, catalog, observed.clone(), bootstrap, waker, token));
+        let service =
+            Arc::new(Service::new(store.clone(), catalog, observed.clone(), bootstrap, waker, token));
         let autoscaler = Arc::new(Autoscaler::new(service.clone(), observed, reconciler.cluster.clone()));
         let mut core = Self {
             service,
@@ -64,6 +73,7 @@ impl Core {
         };
         core.spawn(reconciler.run(wakes, config.history));
         core.spawn(autoscaler.run());
+        core.spawn(watch_integrity(store));
         for guests in guests {
             core.spawn(async {
                 guests.run().await;
@@ -91,5 +101,17 @@ impl Core {
             tracing::warn!("some work did not end in time; the next start picks it up");
         }
         first?
+    }
+}
+
+/// Records that cannot be believed must not steer machines, so damage ends the service.
+async fn watch_integrity(store: Store) -> anyhow::Result<()> {
+    loop {
+        match store.check_integrity().await {
+            Err(damage @ StoreError::Damaged(_)) => return Err(damage.into()),
+            Err(error) => tracing::warn!(%error, "cannot check the database"),
+            Ok(()) => {}
+        }
+        tokio::time::sleep(Duration::from_hours(6)).await;
     }
 }

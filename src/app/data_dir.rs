@@ -11,7 +11,7 @@ use anyhow::{Context, bail};
 
 use crate::{clock, model::*, service::new_secret, store::Store};
 
-const DATABASE: &str = "nodeherd.db";
+pub(super) const DATABASE: &str = "nodeherd.db";
 const TOKEN_FILE: &str = "admin-token";
 
 pub struct DataDir {
@@ -25,17 +25,22 @@ fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().create(true).truncate(false).write(true).mode(0o600).open(path)
 }
 
+pub(super) fn lock(path: &Path) -> anyhow::Result<File> {
+    let unusable = || format!("data_dir: cannot use {}", path.display());
+    DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable)?;
+    let lock = open_private(&path.join("lock")).with_context(unusable)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            bail!("data_dir: another nodeherd is already using {}", path.display())
+        }
+        locked => locked.map(|()| lock).with_context(unusable),
+    }
+}
+
 impl DataDir {
     pub async fn open(path: &Path) -> anyhow::Result<Self> {
         let unusable = || format!("data_dir: cannot use {}", path.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable)?;
-        let lock = open_private(&path.join("lock")).with_context(unusable)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                bail!("data_dir: another nodeherd is already using {}", path.display())
-            }
-            locked => locked.with_context(unusable)?,
-        }
+        let lock = lock(path)?;
         // SQLite would make it readable by all, and gives its other files this one's mode.
         open_private(&path.join(DATABASE)).with_context(unusable)?;
         let store = Store::open(&path.join(DATABASE)).await.with_context(unusable)?;
@@ -56,7 +61,11 @@ impl DataDir {
         if let Some(installation) = tx.installation().await? {
             return Ok(installation);
         }
-        let installation = Installation::new(InstallationId::generate(rand::random()), rand::random());
+        let id = match tx.backup_of().await? {
+            Some(id) => super::restore::hold_everything(&mut tx).await.map(|()| id)?,
+            None => InstallationId::generate(rand::random()),
+        };
+        let installation = Installation::new(id, rand::random());
         tx.save_installation(&installation).await?;
         tx.commit().await?;
         Ok(installation)
@@ -66,14 +75,14 @@ impl DataDir {
     pub async fn admin_token(&self) -> anyhow::Result<Option<String>> {
         let path = self.path.join(TOKEN_FILE);
         let mut tx = self.store.write().await?;
-        if !tx.tokens("", u32::MAX).await?.iter().any(|token| token.role == Role::Admin) {
+        if !tx
+            .tokens("", u32::MAX)
+            .await?
+            .iter()
+            .any(|token| token.role == Role::Admin && !token.has_expired(clock::now()))
+        {
             let secret = new_secret();
-            let token = Token {
-                name: format!("admin-{}", spell(rand::random(), 4)),
-                role: Role::Admin,
-                groups: Vec::new(),
-                created_at: clock::now(),
-            };
+            let token = Token::new(format!("admin-{}", spell(rand::random(), 4)), Role::Admin, clock::now());
             tx.add_token(&token, &SecretHash::of(&secret)).await?;
             let written = open_private(&path).and_then(|mut file| {
                 file.set_len(0)?;

@@ -1,6 +1,6 @@
 //! Opens the cluster and the zones that the configuration names.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use anyhow::Context;
 
@@ -27,6 +27,7 @@ pub struct Links {
 impl Links {
     pub async fn open(
         source: &ClusterSource,
+        sim_kubeconfig: Option<&Path>,
         backends: BTreeMap<ZoneName, Backend>,
         catalog: &Catalog,
         installation: &InstallationId,
@@ -49,7 +50,13 @@ impl Links {
             ClusterSource::Kubernetes(kubeconfig, joining) => {
                 let cluster =
                     Arc::new(Kubernetes::open(kubeconfig.as_deref()).await?.joined_by(joining.clone()));
-                Self { cluster: cluster.clone(), zones, kubelet: cluster, sims }
+                let kubelet = match sim_kubeconfig {
+                    Some(path) => {
+                        Arc::new(Kubernetes::open(Some(path)).await.context("cluster.sim_kubeconfig")?)
+                    }
+                    None => cluster.clone(),
+                };
+                Self { cluster, zones, kubelet, sims }
             }
         })
     }

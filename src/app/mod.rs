@@ -7,6 +7,7 @@ pub mod demo;
 pub mod doctor;
 pub mod init;
 mod links;
+pub mod restore;
 mod tls;
 pub mod trial;
 
@@ -37,10 +38,13 @@ pub enum Mode {
 }
 
 /// Runs until SIGINT or SIGTERM.
-pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
+pub async fn run(mut config: Config, mode: Mode) -> anyhow::Result<()> {
     let stop_signal = stop_signal()?;
     let environment_token = environment_token()?;
     let tls = config.tls.as_ref().map(tls::server_config).transpose()?;
+    let guest_tls = config.guest_tls.as_ref().map(tls::server_config).transpose().context("[guest]")?;
+    config.bootstrap.guest_pin = config.guest_tls.as_ref().map(tls::public_key_pin).transpose()?;
+    let scratch_dir = config.data_dir.clone();
     let data_dir = DataDir::open(&config.data_dir).await?;
     let listener = bind("listen", &config.listen)?;
     let guest_listener =
@@ -67,13 +71,15 @@ pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
         is_demo: mode == Mode::Demo,
         uses_tls: tls.is_some(),
         history,
+        scratch_dir,
+        limits: Default::default(),
         signing_keys,
         stop: core.stop.clone(),
     };
     let url = url_of(listener.local_addr()?, site.uses_tls);
     core.tasks.spawn(http::serve(site, listener, tls)?);
     if let Some(listener) = guest_listener {
-        core.tasks.spawn(http::guest::serve(service.clone(), listener, core.stop.clone())?);
+        core.tasks.spawn(http::guest::serve(service.clone(), listener, guest_tls, core.stop.clone())?);
     }
     if let Some((grpc, listener)) = grpc.zip(grpc_listener) {
         core.tasks.spawn(crate::grpc::serve(
@@ -129,8 +135,9 @@ async fn announce(service: &Service, url: &str, admin_token: Option<&str>, mode:
     if (mode == Mode::Demo || std::io::stdout().is_terminal())
         && let Some(token) = admin_token
         && let Ok(caller) = service.authenticate(token).await
+        && let Ok(code) = service.new_sign_in_code(&caller)
     {
-        text += &format!("Sign in, once: {url}/sign-in?code={}\n", service.new_sign_in_code(&caller));
+        text += &format!("Sign in, once: {url}/sign-in?code={code}\n");
     }
     if mode == Mode::Demo {
         text += "This is a demo: its zones and its cluster are simulated, and nothing is kept.\n";

@@ -1,8 +1,14 @@
 use anyhow::{Context, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use rustls::{
     ServerConfig,
     crypto::aws_lc_rs,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use sha2::{Digest, Sha256};
+use x509_cert::{
+    Certificate,
+    der::{Decode, Encode},
 };
 
 use crate::config::Tls;
@@ -19,4 +25,11 @@ pub fn server_config(tls: &Tls) -> anyhow::Result<ServerConfig> {
     let config =
         builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key);
     config.context("tls.key_file does not go with tls.cert_file")
+}
+
+/// As curl's `--pinnedpubkey` takes it. A guest then needs neither a CA nor the right time.
+pub fn public_key_pin(tls: &Tls) -> anyhow::Result<String> {
+    let leaf = Certificate::from_der(&CertificateDer::from_pem_file(&tls.cert_file)?)?;
+    let key = leaf.tbs_certificate().subject_public_key_info().to_der()?;
+    Ok(format!("sha256//{}", STANDARD.encode(Sha256::digest(key))))
 }

@@ -6,7 +6,7 @@
 set -uo pipefail
 
 # Set by the settings file.
-report_url='' report_secret='' machine_id='' detach=false mounts='' node_mac=''
+report_url='' report_secret='' report_pin='' machine_id='' detach=false mounts='' node_mac=''
 root=${NODEHERD_ROOT-}
 dir=${NODEHERD_DIR:-$root/etc/nodeherd}
 log=${NODEHERD_LOG:-$root/var/log/nodeherd-join.log}
@@ -34,6 +34,7 @@ say_all() {
 report() {
   [[ -n $report_url ]] && ((unanswered < 2)) || return 0
   tail -c 65536 "$log" | curl --silent --noproxy '*' --connect-timeout 2 --max-time 5 --output /dev/null \
+    ${report_pin:+--insecure --pinnedpubkey "$report_pin"} \
     --header @<(printf 'Authorization: Bearer %s' "$report_secret") --data-binary @- "$report_url" ||
     unanswered=$((unanswered + 1))
 }

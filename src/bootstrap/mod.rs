@@ -44,6 +44,8 @@ pub struct Settings {
     pub pre_join: Option<String>,
     pub packages_url: String,
     pub guest_url: Option<Url>,
+    /// Of the guest listener's key, if it has TLS.
+    pub guest_pin: Option<String>,
 }
 
 /// A zone's share of the first boot.
@@ -188,6 +190,7 @@ impl Bootstrap {
         };
         assignments([
             ("report_url", guest_url.map(|url| format!("{url}/progress/{name}")).unwrap_or_default()),
+            ("report_pin", self.settings.guest_pin.clone().unwrap_or_default()),
             ("report_secret", self.installation.guest_secret(name)),
             ("machine_id", hex::encode(&Sha256::digest(name.as_str())[..16])),
             ("node_url", format!("https://{api_server}/api/v1/nodes/{name}")),

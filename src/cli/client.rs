@@ -73,19 +73,23 @@ impl Client {
         self.http.request(method, url).bearer_auth(&self.token)
     }
 
-    /// A problem comes back as a [`Refusal`].
     pub async fn text(&self, request: RequestBuilder) -> anyhow::Result<String> {
+        Ok(self.respond(request).await?.text().await?)
+    }
+
+    /// A problem comes back as a [`Refusal`].
+    pub async fn respond(&self, request: RequestBuilder) -> anyhow::Result<reqwest::Response> {
         let place = self.url.origin().ascii_serialization();
         let response = request.send().await.map_err(|error| {
             anyhow::anyhow!("cannot reach nodeherd at {place}: {}", anyhow::Error::new(error).root_cause())
         })?;
-        let (status, body) = (response.status(), response.text().await?);
+        let status = response.status();
         if status.is_success() {
-            return Ok(body);
+            return Ok(response);
         }
-        match serde_json::from_str::<Refusal>(&body) {
+        match serde_json::from_str::<Refusal>(&response.text().await?) {
             Ok(refusal) if refusal.code == "Unauthorized" => {
-                bail!("NODEHERD_TOKEN is not a token of {place}")
+                bail!("NODEHERD_TOKEN is not a token of {place}, or has expired")
             }
             Ok(refusal) => Err(refusal.into()),
             Err(_) => bail!("{place} answered {status}, and not as nodeherd does; check NODEHERD_URL"),

@@ -1,6 +1,7 @@
 //! The commands that are clients of the HTTP API.
 
 mod apply;
+mod backup;
 mod client;
 mod describe;
 mod documents;
@@ -37,6 +38,8 @@ pub enum Command {
     Explain(With<explain::Arguments>),
     /// Manage tokens, or make a sign-in link.
     Token(With<token::Arguments>),
+    /// Save a copy of the database while the service runs.
+    Backup(With<backup::Arguments>),
 }
 
 #[derive(Args)]
@@ -121,6 +124,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         Command::Delete(With { own, connection }) => delete(&connection.open()?, own).await,
         Command::Logs(With { own, connection }) => logs::run(&connection.open()?, own).await,
         Command::Explain(With { own, connection }) => explain::run(&connection.open()?, own).await,
+        Command::Backup(With { own, connection }) => backup::run(&connection.open()?, own).await,
         Command::Token(With { own, connection }) => token::run(&connection.open()?, own).await,
     }
 }

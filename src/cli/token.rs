@@ -25,6 +25,9 @@ enum Action {
         /// Let a scaler change only this group. Can be repeated.
         #[arg(long = "group", value_name = "GROUP")]
         groups: Vec<String>,
+        /// Such as 12h or 90d. Without it, the token never expires.
+        #[arg(long, value_name = "DURATION", value_parser = crate::model::parse_duration)]
+        expires_in: Option<std::time::Duration>,
     },
     List {
         #[arg(long, short, default_value = "table")]
@@ -38,10 +41,12 @@ enum Action {
 
 pub async fn run(client: &Client, Arguments { action }: Arguments) -> anyhow::Result<()> {
     match action {
-        Action::Create { name, role, groups } => {
+        Action::Create { name, role, groups, expires_in } => {
+            let expires_at =
+                expires_in.map(|lifetime| crate::clock::now().checked_add(lifetime)).transpose()?;
             let request = client
                 .request(Method::POST, &["tokens"])
-                .json(&json!({"name": name, "role": role, "groups": groups}));
+                .json(&json!({"name": name, "role": role, "groups": groups, "expiresAt": expires_at}));
             say(client.send::<NewToken>(request).await?.token);
         }
         Action::List { output: Format::Table } => {
@@ -51,10 +56,11 @@ pub async fn run(client: &Client, Arguments { action }: Arguments) -> anyhow::Re
                     token.name,
                     token.role.to_string(),
                     words::relative(&token.created_at),
+                    token.expires_at.as_ref().map_or("never".into(), words::relative),
                     token.groups.iter().map(|group| group.as_str()).collect::<Vec<_>>().join(","),
                 ]
             });
-            table(["NAME", "ROLE", "CREATED", "ONLY GROUPS"], rows);
+            table(["NAME", "ROLE", "CREATED", "EXPIRES", "ONLY GROUPS"], rows);
         }
         Action::List { output } => {
             output::data(output, &client.list("tokens", &[], usize::MAX).await?, false)?

@@ -19,6 +19,7 @@ pub enum ClusterSource {
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterTable {
     kubeconfig: Option<PathBuf>,
+    pub sim_kubeconfig: Option<PathBuf>,
     simulated: bool,
     pub join: JoinMethod,
     endpoint: Option<String>,

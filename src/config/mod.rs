@@ -39,9 +39,12 @@ pub struct Config {
     pub history: Duration,
     pub tls: Option<Tls>,
     pub guest_listen: Option<String>,
+    pub guest_tls: Option<Tls>,
     pub grpc: Option<Grpc>,
     pub signing_keys: Vec<SigningKey>,
     pub cluster: ClusterSource,
+    /// For the kubelets of simulated machines, which need rights that nodeherd does not.
+    pub sim_kubeconfig: Option<PathBuf>,
     pub bootstrap: crate::bootstrap::Settings,
     pub catalog: Catalog,
     pub backends: BTreeMap<ZoneName, Backend>,
@@ -79,6 +82,7 @@ struct File {
 struct GuestTable {
     listen: String,
     url: Option<Url>,
+    tls: Option<Tls>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -166,9 +170,8 @@ impl Reader<'_> {
             listen: file.listen.unwrap_or(DEFAULT_LISTEN.into()),
             data_dir,
             history,
-            tls: file
-                .tls
-                .map(|tls| Tls { cert_file: self.path(tls.cert_file), key_file: self.path(tls.key_file) }),
+            tls: file.tls.map(|tls| self.tls(tls)),
+            guest_tls: file.guest.as_ref().and_then(|guest| guest.tls.clone()).map(|tls| self.tls(tls)),
             guest_listen: file.guest.map(|guest| guest.listen),
             grpc: file
                 .grpc
@@ -179,6 +182,7 @@ impl Reader<'_> {
                 .into_iter()
                 .filter_map(|path| self.signing_key(path))
                 .collect(),
+            sim_kubeconfig: file.cluster.sim_kubeconfig.map(|path| self.path(path)),
             cluster,
             bootstrap,
             catalog: Catalog {
@@ -214,6 +218,10 @@ impl Reader<'_> {
         }
     }
 
+    fn tls(&self, tls: Tls) -> Tls {
+        Tls { cert_file: self.path(tls.cert_file), key_file: self.path(tls.key_file) }
+    }
+
     fn signing_key(&mut self, path: PathBuf) -> Option<SigningKey> {
         let path = self.path(path);
         let key = fs::read_to_string(&path)
@@ -223,13 +231,16 @@ impl Reader<'_> {
     }
 
     fn guest_url(&mut self, guest: &GuestTable) -> Option<Url> {
-        let url = guest.url.clone().or_else(|| Url::parse(&format!("http://{}", guest.listen)).ok());
+        let scheme = if guest.tls.is_some() { "https" } else { "http" };
+        let url = guest.url.clone().or_else(|| Url::parse(&format!("{scheme}://{}", guest.listen)).ok());
         let is_reachable = |url: &Url| {
-            matches!(url.scheme(), "http" | "https")
+            ["https", scheme].contains(&url.scheme())
                 && !matches!(url.host_str(), None | Some("0.0.0.0" | "[::]"))
         };
-        let rule = "must be the address at which VMs reach nodeherd, such as \"http://192.168.122.1:8081\"";
-        self.faults.check("guest.url", url.filter(is_reachable).ok_or(rule.into()))
+        let rule = format!(
+            "must be the address at which VMs reach nodeherd, such as \"{scheme}://192.168.122.1:8081\""
+        );
+        self.faults.check("guest.url", url.filter(is_reachable).ok_or(rule))
     }
 
     fn check_machine_types(&mut self, machine_types: &BTreeMap<MachineTypeName, MachineType>) {

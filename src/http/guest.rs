@@ -14,18 +14,27 @@ use crate::{
     service::{Error, Result, Service},
 };
 
+const MAX_CONNECTIONS: usize = 256;
 /// Twice what the join script sends.
 const MAX_REPORT_BYTES: usize = 128 * 1024;
 
 pub fn serve(
     service: Arc<Service>,
     listener: TcpListener,
+    tls: Option<rustls::ServerConfig>,
     stop: CancellationToken,
 ) -> std::io::Result<impl Future<Output = anyhow::Result<()>> + Send> {
     let service = Data::from(service);
     let server = HttpServer::new(move || App::new().app_data(service.clone()).service(report));
-    let server =
-        server.workers(1).shutdown_timeout(1).shutdown_signal(stop.cancelled_owned()).listen(listener)?.run();
+    let server = server
+        .workers(1)
+        .max_connections(MAX_CONNECTIONS)
+        .shutdown_timeout(1)
+        .shutdown_signal(stop.cancelled_owned());
+    let server = match tls {
+        Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
+        None => server.listen(listener)?.run(),
+    };
     Ok(async { Ok(server.await?) })
 }
 

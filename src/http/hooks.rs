@@ -53,9 +53,10 @@ async fn identify(site: &Site, request: &HttpRequest, payload: Payload) -> Resul
     let header = |name| input::text_header(request, name);
     let token = input::bearer_token(request).map(String::from).or_else(|| basic_password(request));
     let (caller, body) = match (token, header("webhook-signature")?) {
-        (Some(token), _) => {
-            (site.service.authenticate(&token).await?, input::body(payload, input::MAX_BODY_BYTES).await?)
-        }
+        (Some(token), _) => (
+            super::limits::authenticate(request, &token).await?,
+            input::body(payload, input::MAX_BODY_BYTES).await?,
+        ),
         (None, Some(signatures)) => {
             let body = input::body(payload, input::MAX_BODY_BYTES).await?;
             let (id, timestamp) =

@@ -10,6 +10,7 @@ pub const MAX_BODY_BYTES: usize = 1024 * 1024;
 
 /// Charts bring their CRDs along.
 pub const MAX_MANIFEST_BYTES: usize = 8 * 1024 * 1024;
+const BODY_LIMIT: std::time::Duration = std::time::Duration::from_secs(30);
 const MAX_ID_LENGTH: usize = 255;
 
 pub fn site(request: &HttpRequest) -> &Site {
@@ -27,7 +28,11 @@ pub fn text_header<'a>(request: &'a HttpRequest, name: &str) -> Result<Option<&'
 }
 
 pub async fn body(payload: web::Payload, limit: usize) -> Result<web::Bytes> {
-    let read = payload.to_bytes_limited(limit).await.map_err(|_| Error::TooLarge(limit))?;
+    let late = |_| Error::Malformed(format!("the body did not arrive within {} s", BODY_LIMIT.as_secs()));
+    let read = tokio::time::timeout(BODY_LIMIT, payload.to_bytes_limited(limit))
+        .await
+        .map_err(late)?
+        .map_err(|_| Error::TooLarge(limit))?;
     read.map_err(|error| Error::Malformed(format!("the body broke off: {error}")))
 }
 

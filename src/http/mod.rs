@@ -3,9 +3,10 @@
 pub mod api;
 mod dashboard;
 pub mod guest;
-mod health;
+
 mod hooks;
 mod input;
+pub mod limits;
 mod problem;
 pub mod signature;
 mod trace;
@@ -34,6 +35,9 @@ pub struct Site {
     pub uses_tls: bool,
     pub signing_keys: Vec<signature::SigningKey>,
     pub history: std::time::Duration,
+    /// For files on their way to a caller.
+    pub scratch_dir: std::path::PathBuf,
+    pub limits: limits::Limits,
     /// Ends the server and its open streams.
     pub stop: CancellationToken,
 }
@@ -59,8 +63,11 @@ pub fn serve(
             .configure(dashboard::routes)
             .default_service(web::to(api::no_route))
     });
-    let server =
-        server.workers(WORKERS).shutdown_timeout(SHUTDOWN_SECONDS).shutdown_signal(stop.cancelled_owned());
+    let server = server
+        .workers(WORKERS)
+        .max_connections(limits::MAX_CONNECTIONS / WORKERS)
+        .shutdown_timeout(SHUTDOWN_SECONDS)
+        .shutdown_signal(stop.cancelled_owned());
     let server = match tls {
         Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
         None => server.listen(listener)?.run(),

@@ -70,7 +70,8 @@ impl ResponseError for Error {
             Stale(_) => StatusCode::PRECONDITION_FAILED,
             TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            ClusterUnavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            TooManyRequests(_) => StatusCode::TOO_MANY_REQUESTS,
+            ClusterUnavailable(_) | DatabaseUnavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
+/// The name under which `NODEHERD_TOKEN` acts. No stored token can have it.
+pub const ENVIRONMENT_TOKEN: &str = "NODEHERD_TOKEN";
+
 /// Each role may do all that the ones before it may.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, strum::Display,
@@ -27,9 +30,19 @@ pub struct Token {
     #[serde(default)]
     pub groups: Vec<super::GroupName>,
     pub created_at: Timestamp,
+    /// Null is never.
+    pub expires_at: Option<Timestamp>,
 }
 
 impl Token {
+    pub fn new(name: impl Into<String>, role: Role, created_at: Timestamp) -> Self {
+        Self { name: name.into(), role, groups: Vec::new(), created_at, expires_at: None }
+    }
+
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|at| at <= now)
+    }
+
     pub fn covers(&self, group: &super::GroupName) -> bool {
         self.groups.is_empty() || self.groups.contains(group)
     }
@@ -44,7 +57,7 @@ pub struct Caller {
 impl Caller {
     /// One that has proved itself by something other than a token, or is a part of nodeherd.
     pub fn internal(name: &str, role: Role) -> Self {
-        let token = Token { name: name.into(), role, groups: Vec::new(), created_at: Timestamp::UNIX_EPOCH };
+        let token = Token::new(name, role, Timestamp::UNIX_EPOCH);
         Self { token, token_hash: SecretHash(String::new()) }
     }
 

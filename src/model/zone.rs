@@ -99,22 +99,22 @@ impl ZoneState {
         Self { reach: self.reach.clone(), inventory, ..Self::default() }
     }
 
-    /// Tells whether the listing matters even to groups that wait for nothing.
+    /// Gives the machines that have gone, or have been switched on or off.
     pub fn take_listing(
         &mut self,
         listing: Result<Inventory, Failure>,
         listed_at: Timestamp,
         now: Timestamp,
-    ) -> bool {
+    ) -> Vec<VmName> {
         let reach = listing.as_ref().map_or_else(|failure| Reach::Down(failure.clone()), |_| Reach::Up);
-        let mut is_news = reach != self.reach;
+        let mut changed = Vec::new();
         self.conditions.set("Reachable", reach.verdict(), now);
         self.reach = reach;
         if let Ok(inventory) = listing {
-            let has_changed = |(name, was): (&VmName, &Machine)| {
-                inventory.machines.get(name).is_none_or(|now| now.power != was.power)
+            let has_changed = |(name, was): &(&VmName, &Machine)| {
+                inventory.machines.get(*name).is_none_or(|now| now.power != was.power)
             };
-            is_news |= self.inventory.machines.iter().any(has_changed);
+            changed.extend(self.inventory.machines.iter().filter(has_changed).map(|(name, _)| name.clone()));
             (self.inventory, self.listed_at) = (inventory, listed_at);
         }
         for (kind, fault) in
@@ -126,7 +126,7 @@ impl ZoneState {
             };
             self.conditions.set(kind, verdict, now);
         }
-        is_news
+        changed
     }
 }
 

@@ -24,6 +24,19 @@ pub enum Action {
     DeleteNode,
 }
 
+impl Action {
+    pub fn is_for_zone(&self) -> bool {
+        !matches!(
+            self,
+            Self::CreateToken { .. }
+                | Self::DeleteToken
+                | Self::EditNode(_)
+                | Self::Drain(_)
+                | Self::DeleteNode
+        )
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
     Done,

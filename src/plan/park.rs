@@ -92,7 +92,7 @@ impl Pass<'_> {
             Sighting::Gone => self.fail(vm, FailureCode::VmVanished.because("the parked machine is gone")),
             Sighting::Running => self.discard(vm, "it was started outside nodeherd"),
             _ if self.has_come(stale_at) => self.discard(vm, "it is too old, or its certificate ends soon"),
-            _ if self.world.cluster.reach.is_up() && self.node(vm).is_some() => {
+            Sighting::Off if self.world.cluster.reach.is_up() && self.node(vm).is_some() => {
                 self.act(vm, Action::DeleteNode)
             }
             _ => {}

@@ -19,6 +19,7 @@ pub fn sweep(
     unclaimed: Vec<VmName>,
     cluster: &ClusterState,
     grace: Duration,
+    is_paused: bool,
     now: Timestamp,
 ) -> Sweep {
     let mut sweep = Sweep::default();
@@ -32,7 +33,7 @@ pub fn sweep(
                 orphan.deadline = now + grace;
             }
             orphan.has_node = has_node;
-            if !has_node && now >= orphan.deadline {
+            if !has_node && !is_paused && now >= orphan.deadline {
                 sweep.delete.push(orphan.name.clone());
             }
         }
@@ -41,6 +42,7 @@ pub fn sweep(
                 true => {
                     "it has a Node, so it is left alone; drain and delete the Node to let it go".to_owned()
                 }
+                false if is_paused => "it is left alone until the sweep is resumed".into(),
                 false => format!("it will be deleted in {}", humantime::format_duration(grace)),
             };
             let message = format!("machine {} has our mark but no record; {fate}", orphan.name);

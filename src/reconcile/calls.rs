@@ -1,9 +1,10 @@
 //! Makes the one outside call that an action stands for.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Reconciler;
 use crate::{
+    metrics,
     model::*,
     plan::{Action, Reply},
     provider::{Launch, Provider},
@@ -25,7 +26,11 @@ impl Reconciler {
     #[tracing::instrument(skip_all, fields(vm = %vm.name, %action))]
     pub(super) async fn call(&self, group: &Definition, vm: &Vm, action: &Action) -> Result<Reply, Failure> {
         tracing::debug!("call starts");
+        let started = Instant::now();
         let result = self.dispatch(group, vm, action).await;
+        if action.is_for_zone() {
+            metrics::note_call(&vm.zone, &action.to_string(), started.elapsed(), result.as_ref().err());
+        }
         tracing::debug!(error = result.as_ref().err().map(tracing::field::display), "call ends");
         result
     }

@@ -65,7 +65,7 @@ impl Reconciler {
     }
 
     /// Gives the cluster's identity, having checked it if it is not the `known` one.
-    async fn probe(&self, known: Option<&String>) -> Result<String, Failure> {
+    pub(super) async fn probe(&self, known: Option<&String>) -> Result<String, Failure> {
         let info = on_cluster(PROBE_LIMIT, self.cluster.describe()).await?;
         let identity = info.identity.clone();
         if known != Some(&identity) {
@@ -77,7 +77,7 @@ impl Reconciler {
         Ok(identity)
     }
 
-    async fn set_cluster_reach(&self, reach: Reach) {
+    pub(super) async fn set_cluster_reach(&self, reach: Reach) {
         let before = self.observed.update(|view| {
             view.cluster.conditions.set("Reachable", reach.verdict(), clock::now());
             std::mem::replace(&mut view.cluster.reach, reach.clone())
@@ -88,7 +88,7 @@ impl Reconciler {
         }
     }
 
-    fn take_node_change(&self, change: Change<Node>) {
+    pub(super) fn take_node_change(&self, change: Change<Node>) {
         let wake = self.observed.update(|view| {
             let ClusterState { nodes, nodes_version, .. } = &mut view.cluster;
             let changed = match change {

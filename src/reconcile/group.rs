@@ -9,7 +9,7 @@ use tokio::{
 
 use super::Reconciler;
 use crate::{
-    clock,
+    clock, metrics,
     model::*,
     plan::{self, Outcome, Plan, Reply, World},
     store,
@@ -21,10 +21,10 @@ const RESYNC: Duration = Duration::from_secs(60);
 const AFTER_STORE_ERROR: Duration = Duration::from_secs(2);
 
 /// A pass that has been committed.
-struct Committed {
-    group: Group,
-    vms: Vec<Vm>,
-    plan: Plan,
+pub(super) struct Committed {
+    pub group: Group,
+    pub vms: Vec<Vm>,
+    pub plan: Plan,
 }
 
 impl Reconciler {
@@ -73,7 +73,7 @@ impl Reconciler {
     }
 
     /// Reads, plans and writes in one transaction, so no caller's change can slip in between.
-    async fn pass(
+    pub(super) async fn pass(
         &self,
         name: &GroupName,
         outcomes: &[Outcome],
@@ -89,7 +89,8 @@ impl Reconciler {
             let view = self.observed.read();
             let world =
                 World { now, catalog: &self.catalog, cluster: &view.cluster, zones: &view.zones, busy };
-            let mut new_name = || VmName::generate(name, &self.bootstrap.installation().id, rand::random());
+            let mut new_name =
+                || VmName::generate(name, &self.bootstrap.installation().id, crate::entropy::draw());
             plan::plan_group(&world, fleet, &mut group, &mut vms, outcomes, &mut new_name)
         };
 
@@ -110,6 +111,7 @@ impl Reconciler {
         }
         tx.add_events(&plan.events).await?;
         tx.commit().await?;
+        stored_vms.iter().zip(&vms).for_each(|(before, after)| metrics::note_change(before, after));
 
         let shared = |vm: &Vm| {
             (vm.phase == Phase::Launching, vm.holds_machine, vm.static_address.is_some(), vm.totals())

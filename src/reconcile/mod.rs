@@ -6,6 +6,8 @@ mod calls;
 mod cluster;
 mod group;
 mod places;
+#[cfg(test)]
+mod simulation;
 mod zone;
 
 use std::{

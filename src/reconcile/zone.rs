@@ -1,12 +1,12 @@
 //! The loop of one zone: lists its machines, and sweeps up those that no record accounts for.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::{Reconciler, ZoneLink};
-use crate::{clock, model::*, plan, store, wake::Wake};
+use super::Reconciler;
+use crate::{clock, metrics, model::*, plan, store, wake::Wake};
 
 /// With nobody waiting, a zone is listed this many times less often.
 const IDLE_FACTOR: u32 = 8;
@@ -17,15 +17,8 @@ impl Reconciler {
         let mut accepted = None;
         loop {
             let listed_at = clock::now();
-            let listing = self.list(&name, link, &mut accepted).await;
-            let machines =
-                listing.as_ref().ok().map(|inventory| inventory.machines.keys().cloned().collect());
-            self.publish(&name, listing, listed_at).await;
-            if let Some(machines) = machines
-                && let Err(error) = self.sweep(&name, link, machines).await
-            {
-                tracing::error!(zone = %name, %error, "cannot sweep");
-            }
+            let listing = self.list(&name, &mut accepted).await;
+            self.take_listing(&name, listing, listed_at).await;
             sleep(interval).await;
             tokio::select! {
                 () = link.hurry.notified() => {}
@@ -34,13 +27,15 @@ impl Reconciler {
         }
     }
 
-    async fn list(
+    pub(super) async fn list(
         &self,
         name: &ZoneName,
-        link: &ZoneLink,
         accepted: &mut Option<String>,
     ) -> Result<Inventory, Failure> {
-        let inventory = link.provider.list().await?;
+        let (link, started) = (&self.zones[name], Instant::now());
+        let listing = link.provider.list().await;
+        metrics::note_call(name, "List", started.elapsed(), listing.as_ref().err());
+        let inventory = listing?;
         if accepted.as_ref() != Some(&inventory.identity) {
             self.accept_zone(name, link, &inventory.identity).await?;
             *accepted = Some(inventory.identity.clone());
@@ -48,36 +43,63 @@ impl Reconciler {
         Ok(inventory)
     }
 
+    pub(super) async fn take_listing(
+        &self,
+        name: &ZoneName,
+        listing: Result<Inventory, Failure>,
+        listed_at: Timestamp,
+    ) {
+        let is_good = listing.is_ok();
+        self.publish(name, listing, listed_at).await;
+        if is_good && let Err(error) = self.sweep(name, listed_at).await {
+            tracing::error!(zone = %name, %error, "cannot sweep");
+        }
+    }
+
     async fn publish(&self, name: &ZoneName, listing: Result<Inventory, Failure>, listed_at: Timestamp) {
         let now = clock::now();
-        let (is_news, event) = self.observed.update(|view| {
+        let (changed, reach_before, reach) = self.observed.update(|view| {
             let state = view.zones.entry(name.clone()).or_default();
             let reach_before = state.reach.clone();
-            let is_news = state.take_listing(listing, listed_at, now);
-            (is_news, state.reach.change_from(&reach_before, "Zone", now))
+            (state.take_listing(listing, listed_at, now), reach_before, state.reach.clone())
         });
-        self.waker.wake(if is_news { Wake::All } else { Wake::Waiting });
+        self.waker.wake(if reach == reach_before { Wake::Waiting } else { Wake::All });
+        let groups: BTreeSet<_> =
+            changed.iter().filter_map(|vm| vm.group_in(&self.bootstrap.installation().id)).collect();
+        groups.into_iter().for_each(|group| self.waker.wake(Wake::Group(group)));
+        let event = reach.change_from(&reach_before, "Zone", now);
         self.note(event.map(|event| event.on_zone(name))).await;
     }
 
-    async fn sweep(&self, name: &ZoneName, link: &ZoneLink, mut machines: Vec<VmName>) -> store::Result<()> {
+    async fn sweep(&self, name: &ZoneName, listed_at: Timestamp) -> store::Result<()> {
         // Read after the listing: a machine's record is always older than the machine.
         let mut tx = self.store.read().await?;
         let (holders, record) = (tx.machine_holders().await?, tx.zone(name).await?);
-        machines.retain(|machine| !holders.contains(machine));
+        let machines: Vec<_> = self.observed.read().zones[name]
+            .inventory
+            .machines
+            .keys()
+            .filter(|machine| !holders.contains(machine))
+            .cloned()
+            .collect();
         let mut unclaimed = Vec::new();
         for machine in machines {
             // One that was deleted while the listing ran is no orphan; the next listing tells.
-            let listed_at = self.observed.read().zones[name].listed_at;
+
             if tx.vm(&machine).await?.is_none_or(|vm| vm.released_at < Some(listed_at)) {
                 unclaimed.push(machine);
             }
         }
+        let (grace, is_paused) = (self.catalog.timeouts.orphan_grace, tx.is_sweep_paused().await?);
         drop(tx);
-
-        let grace = self.catalog.timeouts.orphan_grace;
-        let sweep =
-            plan::sweep(&record.orphans, unclaimed, &self.observed.read().cluster, grace, clock::now());
+        let sweep = plan::sweep(
+            &record.orphans,
+            unclaimed,
+            &self.observed.read().cluster,
+            grace,
+            is_paused,
+            clock::now(),
+        );
         if sweep.orphans != record.orphans {
             let mut tx = self.store.write().await?;
             let record = ZoneRecord { orphans: sweep.orphans, ..tx.zone(name).await? };
@@ -87,7 +109,7 @@ impl Reconciler {
             tx.commit().await?;
         }
         for orphan in sweep.delete {
-            match link.provider.delete(&orphan).await {
+            match self.zones[name].provider.delete(&orphan).await {
                 Ok(()) => {
                     let message = format!("deleted machine {orphan}, which had our mark but no record");
                     self.note([Event::new(clock::now(), "OrphanDeleted", message).on_zone(name).warning()])

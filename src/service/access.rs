@@ -12,9 +12,9 @@ use super::{Error, Page, Paging, Request, Result, Service};
 use crate::{clock, model::*};
 
 pub const SESSION_LIFETIME: Duration = Duration::from_hours(12);
+
+const MAX_OPEN_LINKS: usize = 1000;
 const LINK_LIFETIME: Duration = Duration::from_mins(15);
-/// The name under which `NODEHERD_TOKEN` acts.
-const ENVIRONMENT_TOKEN: &str = "NODEHERD_TOKEN";
 
 /// By the hash of its code: the token that a link stands for, and when it expires.
 pub(super) type SignInLinks = Mutex<HashMap<SecretHash, (SecretHash, Timestamp)>>;
@@ -28,32 +28,24 @@ impl Service {
         self.caller(SecretHash::of(token)).await
     }
 
-    /// Fails once the caller's token has been deleted.
+    /// Fails once the caller's token has expired or been deleted.
     pub async fn reauthenticate(&self, caller: &Caller) -> Result<()> {
         self.caller(caller.token_hash.clone()).await.map(drop)
     }
 
     async fn caller(&self, token_hash: SecretHash) -> Result<Caller> {
         let token = match self.environment_token.as_ref() == Some(&token_hash) {
-            true => Token {
-                name: ENVIRONMENT_TOKEN.into(),
-                role: Role::Admin,
-                groups: Vec::new(),
-                created_at: Timestamp::UNIX_EPOCH,
-            },
+            true => Token::new(ENVIRONMENT_TOKEN, Role::Admin, Timestamp::UNIX_EPOCH),
             false => self.store.read().await?.token(&token_hash).await?.ok_or(Error::Unauthorized)?,
         };
+        if token.has_expired(clock::now()) {
+            return Err(Error::Unauthorized);
+        }
         Ok(Caller { token, token_hash })
     }
 
     /// Gives the token and, this once, its secret.
-    pub async fn create_token(
-        &self,
-        request: &Request,
-        name: &str,
-        role: Role,
-        groups: Vec<GroupName>,
-    ) -> Result<(Token, String)> {
+    pub async fn create_token(&self, request: &Request, token: Token) -> Result<(Token, String)> {
         if request.idempotency.is_some() {
             return Err(Error::invalid(
                 "Idempotency-Key",
@@ -61,12 +53,15 @@ impl Service {
             ));
         }
         self.change(request, Role::Admin, async |change| {
+            let Token { name, role, groups, .. } = &token;
+            if token.has_expired(change.now) {
+                return Err(Error::invalid("expiresAt", "must be in the future"));
+            }
             check_name(name).map_err(|rule| Error::invalid("name", rule))?;
-            if !groups.is_empty() && role != Role::Scaler {
+            if !groups.is_empty() && *role != Role::Scaler {
                 return Err(Error::invalid("groups", "only a scaler can be limited to groups"));
             }
-            let (token, secret) =
-                (Token { name: name.into(), role, groups, created_at: change.now }, new_secret());
+            let secret = new_secret();
             if !change.tx.add_token(&token, &SecretHash::of(&secret)).await? {
                 return Err(Error::TokenExists(token.name));
             }
@@ -116,12 +111,17 @@ impl Service {
     }
 
     /// Gives a code that signs `caller` in once.
-    pub fn new_sign_in_code(&self, caller: &Caller) -> String {
+    pub fn new_sign_in_code(&self, caller: &Caller) -> Result<String> {
         let (code, now) = (new_secret(), clock::now());
         let mut links = self.sign_in_links.lock().unwrap_or_else(PoisonError::into_inner);
         links.retain(|_, (_, expires)| *expires > now);
+        if links.values().filter(|(token, _)| *token == caller.token_hash).count() >= MAX_OPEN_LINKS {
+            return Err(Error::TooManyRequests(format!(
+                "this token has {MAX_OPEN_LINKS} unused sign-in links"
+            )));
+        }
         links.insert(SecretHash::of(&code), (caller.token_hash.clone(), now + LINK_LIFETIME));
-        code
+        Ok(code)
     }
 
     pub async fn redeem_sign_in_code(&self, code: &str) -> Result<Caller> {

@@ -59,6 +59,10 @@ pub enum Error {
     #[error("the cluster cannot be read: {0}")]
     ClusterUnavailable(String),
     #[error("{0}")]
+    DatabaseUnavailable(String),
+    #[error("{0}")]
+    TooManyRequests(String),
+    #[error("{0}")]
     Internal(String),
 }
 
@@ -84,7 +88,12 @@ impl From<Faults> for Error {
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        Self::Internal(error.to_string())
+        match error {
+            StoreError::Unavailable(_) | StoreError::Damaged(_) => {
+                Self::DatabaseUnavailable(error.to_string())
+            }
+            _ => Self::Internal(error.to_string()),
+        }
     }
 }
 

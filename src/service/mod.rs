@@ -9,6 +9,7 @@ mod error;
 mod groups;
 mod guest;
 mod insights;
+mod operation;
 mod pending_pods;
 mod reads;
 mod sizing;
@@ -46,6 +47,7 @@ pub struct Service {
     environment_token: Option<SecretHash>,
     sign_in_links: access::SignInLinks,
     instances: autoscaler::InstanceCache,
+    last_probe: operation::LastProbe,
 }
 
 impl Service {
@@ -66,6 +68,7 @@ impl Service {
             environment_token,
             sign_in_links: Default::default(),
             instances: Default::default(),
+            last_probe: Default::default(),
         }
     }
 

@@ -138,9 +138,18 @@ impl Service {
     pub async fn cluster(&self) -> Result<ClusterSummary> {
         let mut tx = self.store.read().await?;
         let pause = self.catalog.policy.repair_pause(tx.fleet().await?.health);
+        let is_sweep_paused = tx.is_sweep_paused().await?;
         let verdict = groups_ready(&tx.all_groups().await?, pause);
         Ok(self.observed.update(|view| {
             view.cluster.conditions.set("NodeGroupsReady", verdict, clock::now());
+            let sweeping = match is_sweep_paused {
+                true => Verdict::fails(
+                    "RestoredBackup",
+                    "machines without a record are only reported, until POST /api/v1/cluster/resume-sweep",
+                ),
+                false => Verdict::holds("Sweeping"),
+            };
+            view.cluster.conditions.set("Sweeping", sweeping, clock::now());
             ClusterSummary {
                 installation: self.bootstrap.installation().id.clone(),
                 info: view.cluster.info.clone(),
@@ -148,12 +157,6 @@ impl Service {
                 conditions: view.cluster.conditions.clone(),
             }
         }))
-    }
-
-    /// Succeeds if the database answers.
-    pub async fn check_ready(&self) -> Result<()> {
-        self.store.read().await?.installation().await?;
-        Ok(())
     }
 }
 

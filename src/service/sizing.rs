@@ -120,7 +120,8 @@ impl Change<'_> {
     }
 
     pub(super) fn request_vm(&self, group: &Definition, zone: &ZoneName) -> Vm {
-        let name = VmName::generate(&group.name, &self.service.bootstrap.installation().id, rand::random());
+        let name =
+            VmName::generate(&group.name, &self.service.bootstrap.installation().id, crate::entropy::draw());
         let mut vm = Vm::requested(name, group, self.now);
         vm.assign(group, zone, &self.service.catalog);
         vm

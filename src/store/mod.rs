@@ -1,6 +1,7 @@
 //! SQLite. Every change is one transaction on the one writing connection, so changes never interleave.
 
 mod access;
+mod backup;
 mod events;
 mod groups;
 mod places;
@@ -14,7 +15,8 @@ use std::{path::Path, time::Duration};
 pub use access::StoredReply;
 pub use events::EventFilter;
 use sqlx::{
-    Sqlite, SqlitePool, Transaction,
+    Connection, Sqlite, SqlitePool, Transaction,
+    migrate::Migrator,
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
     types::Json,
 };
@@ -26,12 +28,39 @@ use crate::model::Event;
 
 const READERS: u32 = 4;
 
+static MIGRATOR: Migrator = sqlx::migrate!();
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("database: {0}")]
-    Sql(#[from] sqlx::Error),
+    Sql(sqlx::Error),
+    /// It passes, and nothing is lost.
+    #[error("the database cannot be written: {0}")]
+    Unavailable(String),
+    #[error("the database is damaged ({0}); put a backup in its place with `nodeherd restore`")]
+    Damaged(String),
+    #[error("the database has format {found}, and this release reads up to {known}; it was left as it is")]
+    TooNew { found: i64, known: i64 },
     #[error("database migration: {0}")]
     Migration(#[from] sqlx::migrate::MigrateError),
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        let Some(refusal) = error.as_database_error() else {
+            return match error {
+                sqlx::Error::PoolTimedOut => Self::Unavailable("too many changes are waiting for it".into()),
+                error => Self::Sql(error),
+            };
+        };
+        // https://www.sqlite.org/rescode.html
+        match refusal.code().and_then(|code| code.parse::<u32>().ok()).map(|code| code & 0xff) {
+            Some(5 | 6) => Self::Unavailable("another program holds its lock".into()),
+            Some(8 | 10 | 13) => Self::Unavailable(refusal.message().into()),
+            Some(11 | 26) => Self::Damaged(refusal.message().into()),
+            _ => Self::Sql(error),
+        }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, StoreError>;
@@ -56,24 +85,59 @@ pub struct Tx {
 impl Store {
     pub async fn open(path: &Path) -> Result<Self> {
         let options = SqliteConnectOptions::new().filename(path).busy_timeout(Duration::from_secs(5));
+        if path.metadata().is_ok_and(|file| file.len() > 0) {
+            Self::open_read_only(path).await?.close().await;
+        }
         let writing = options
             .clone()
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             // A VM's record must outlive a power cut, because its machine will.
             .synchronous(SqliteSynchronous::Full);
-        let pool = |size| SqlitePoolOptions::new().max_connections(size).test_before_acquire(false);
-        let writer = pool(1).idle_timeout(None).max_lifetime(None).connect_with(writing).await?;
-        sqlx::migrate!().run(&writer).await?;
+
+        let writer = Self::open_writer(writing).await?;
         let readers = pool(READERS).connect_with(options.read_only(true)).await?;
         Ok(Self { writer, readers, changes: watch::Sender::new(0) })
     }
 
-    /// For a look at the database of another process.
+    async fn open_writer(options: SqliteConnectOptions) -> Result<SqlitePool> {
+        let writer = pool(1)
+            .idle_timeout(None)
+            .max_lifetime(None)
+            // On a full disk SQLite ends a transaction by itself, and the driver then counts it as open for ever.
+            .before_acquire(|connection, _| Box::pin(async { Ok(!connection.is_in_transaction()) }))
+            .connect_with(options)
+            .await?;
+        MIGRATOR.run(&writer).await?;
+        Ok(writer)
+    }
+
+    #[cfg(test)]
+    pub async fn in_memory() -> Result<Self> {
+        let writer = Self::open_writer(SqliteConnectOptions::new().in_memory(true)).await?;
+        Ok(Self { readers: writer.clone(), writer, changes: watch::Sender::new(0) })
+    }
+
+    /// For a look at the database of another process. One of a later release is refused.
     pub async fn open_read_only(path: &Path) -> Result<Self> {
-        let pool =
-            SqlitePool::connect_with(SqliteConnectOptions::new().filename(path).read_only(true)).await?;
+        let pool = pool(1).connect_with(SqliteConnectOptions::new().filename(path).read_only(true)).await?;
+        let sql = "SELECT count(*) FROM sqlite_schema WHERE name = '_sqlx_migrations'";
+        if sqlx::query_scalar(sql).fetch_one(&pool).await? {
+            let found = sqlx::query_scalar("SELECT coalesce(max(version), 0) FROM _sqlx_migrations")
+                .fetch_one(&pool)
+                .await?;
+            let known = MIGRATOR.iter().map(|migration| migration.version).max().unwrap_or(0);
+            if found > known {
+                return Err(StoreError::TooNew { found, known });
+            }
+        }
         Ok(Self { writer: pool.clone(), readers: pool, changes: watch::Sender::new(0) })
+    }
+
+    /// Reads every page.
+    pub async fn check_integrity(&self) -> Result<()> {
+        let verdict: String = sqlx::query_scalar("PRAGMA quick_check(1)").fetch_one(&self.readers).await?;
+        if verdict == "ok" { Ok(()) } else { Err(StoreError::Damaged(verdict.replace('\n', " "))) }
     }
 
     pub async fn read(&self) -> Result<Tx> {
@@ -109,6 +173,10 @@ impl Tx {
         }
         Ok(())
     }
+}
+
+fn pool(size: u32) -> SqlitePoolOptions {
+    SqlitePoolOptions::new().max_connections(size).test_before_acquire(false)
 }
 
 fn unwrap_all<T>(docs: Vec<Json<T>>) -> Vec<T> {

@@ -4,7 +4,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use sqlx::types::Json;
 
 use super::{Result, Tx};
-use crate::model::{Installation, Place, ZoneName, ZoneRecord};
+use crate::model::{Installation, InstallationId, Place, ZoneName, ZoneRecord};
 
 impl Tx {
     pub async fn installation(&mut self) -> Result<Option<Installation>> {
@@ -13,6 +13,24 @@ impl Tx {
 
     pub async fn save_installation(&mut self, installation: &Installation) -> Result<()> {
         self.save_setting("installation", installation).await
+    }
+
+    /// In a backup that has not served yet, this stands in the installation's place.
+    pub async fn backup_of(&mut self) -> Result<Option<InstallationId>> {
+        self.setting("backup_of").await
+    }
+
+    pub async fn is_sweep_paused(&mut self) -> Result<bool> {
+        Ok(self.setting("sweep_paused").await?.unwrap_or(false))
+    }
+
+    pub async fn set_sweep_paused(&mut self, paused: bool) -> Result<()> {
+        self.save_setting("sweep_paused", &paused).await
+    }
+
+    /// A write that changes nothing else.
+    pub async fn probe(&mut self, now: jiff::Timestamp) -> Result<()> {
+        self.save_setting("probed_at", &now).await
     }
 
     pub async fn cluster_place(&mut self) -> Result<Option<Place>> {

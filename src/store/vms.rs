@@ -98,8 +98,7 @@ impl Tx {
     }
 
     pub async fn fleet(&mut self) -> Result<Fleet> {
-        let sql = "SELECT zone, phase, is_spare, count(*), sum(cpus), sum(memory) FROM vms
-                   WHERE holds_machine = 1 GROUP BY zone, phase, is_spare";
+        let sql = "SELECT zone, phase, is_spare, nodes, cpus, memory FROM holdings WHERE nodes > 0";
         let rows: Vec<(String, String, bool, u64, u64, u64)> =
             sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
         let mut fleet = Fleet::default();

@@ -20,9 +20,9 @@ pub fn has_vms() -> bool {
     std::env::var_os("NODEHERD_LAB_DIR").is_some_and(|dir| PathBuf::from(dir).join("node").exists())
 }
 
-/// The `[cluster]` table.
+/// As [`least_rights`], for zones of simulated machines.
 pub fn cluster() -> String {
-    format!("\n[cluster]\nkubeconfig = '{}'\n", dir().join("kubeconfig").display())
+    format!("{}sim_kubeconfig = '{}'\n", least_rights(), dir().join("kubeconfig").display())
 }
 
 pub fn try_run(program: &str, args: &[&str], input: &str) -> Result<String, String> {

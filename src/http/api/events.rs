@@ -87,7 +87,8 @@ async fn stream_events(
     };
     let filter = EventFilter { group: read.query.group, vm: read.query.vm, ..EventFilter::default() };
     let stop = site.stop.clone().cancelled_owned();
-    let follower = Follower { site, caller: read.caller, filter, last_id, changes };
+    let follower =
+        Follower { _slot: site.limits.open_stream()?, site, caller: read.caller, filter, last_id, changes };
     let chunks =
         stream::unfold(follower, async |mut follower| Some((follower.next_chunk().await.ok()?, follower)));
     let body = stream::iter([": connected\n\n".to_owned()]).chain(chunks).take_until(stop);
@@ -98,6 +99,7 @@ async fn stream_events(
 }
 
 struct Follower {
+    _slot: tokio::sync::OwnedSemaphorePermit,
     site: Data<Site>,
     caller: Caller,
     filter: EventFilter,

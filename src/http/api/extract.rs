@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use utoipa::IntoParams;
 
 use crate::{
-    http::input,
+    http::{input, limits},
     model::{Caller, Fields, read_object},
     service::{Error, Generations, IdempotencyKey, Paging, Request, Result},
 };
@@ -17,7 +17,7 @@ const DEFAULT_LIMIT: u32 = 100;
 const MAX_LIMIT: u32 = 1000;
 
 async fn caller(request: &HttpRequest) -> Result<Caller> {
-    input::site(request).service.authenticate(input::bearer_token(request).ok_or(Error::Unauthorized)?).await
+    limits::authenticate(request, input::bearer_token(request).ok_or(Error::Unauthorized)?).await
 }
 
 /// A read, with its query.

@@ -5,6 +5,7 @@ mod events;
 mod extract;
 mod groups;
 mod openapi;
+mod operation;
 mod places;
 mod sizing;
 mod tokens;
@@ -17,14 +18,16 @@ pub use openapi::DOCUMENT;
 use utoipa_actix_web::service_config::ServiceConfig;
 use utoipa_swagger_ui::SwaggerUi;
 
-use super::{health, hooks};
+use super::hooks;
 use crate::service::{Error, Result};
 
 /// One registration gives both the route and its place in the document.
 fn documented_routes(config: &mut ServiceConfig) {
     config.service(hooks::alertmanager).service(hooks::scale);
-    config.service(health::healthz).service(health::readyz).service(
+    config.service(operation::healthz).service(operation::readyz).service(operation::get_metrics).service(
         utoipa_actix_web::scope("/api/v1")
+            .service(operation::get_backup)
+            .service(operation::resume_sweep)
             .configure(groups::routes)
             .configure(sizing::routes)
             .configure(vms::routes)

@@ -32,7 +32,7 @@ pub static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
 });
 
 fn complete(path: &str, is_write: bool, operation: &mut Value) {
-    let is_api = path.starts_with("/api/") || path.starts_with("/hooks/");
+    let is_api = path.starts_with("/api/") || path.starts_with("/hooks/") || path == "/metrics";
     let needs_cluster = operation["tags"][0] == "autoscaling";
     let is_change = is_write && !needs_cluster;
     for (status, applies, description) in [
@@ -44,8 +44,9 @@ fn complete(path: &str, is_write: bool, operation: &mut Value) {
         ("412", is_change, "`If-Match` does not match"),
         ("413", is_write, "The body is too large"),
         ("422", is_write, "Fields are invalid; `errors` lists all of them"),
+        ("429", is_api, "A limit on wrong tokens, streams or links is reached"),
         ("500", true, "A fault in nodeherd or its database"),
-        ("503", needs_cluster, "The cluster cannot be read"),
+        ("503", path != "/healthz", "The database or the cluster is unavailable"),
     ] {
         if applies {
             let content =

@@ -19,11 +19,14 @@ pub fn routes(config: &mut ServiceConfig) {
 }
 
 #[derive(ToSchema)]
+#[schema(rename_all = "camelCase")]
 struct TokenRequest {
     name: String,
     role: Role,
     /// The groups that a scaler may change. Without it, all.
     groups: Option<Vec<GroupName>>,
+    /// Without it, never.
+    expires_at: Option<jiff::Timestamp>,
 }
 
 /// List tokens (admin)
@@ -44,12 +47,15 @@ async fn create_token(site: Data<Site>, write: Write) -> Result<HttpResponse> {
             let group: GroupName = faults.read(path, value)?;
             faults.check(path, check_name(group.as_str())).map(|()| group)
         });
-        Some(TokenRequest { name: name?, role: role?, groups: Some(groups) })
+        let expires_at = fields.optional("expiresAt");
+        Some(TokenRequest { name: name?, role: role?, groups: Some(groups), expires_at })
     })?;
-    let (details, token) = site
-        .service
-        .create_token(&write.request, &body.name, body.role, body.groups.unwrap_or_default())
-        .await?;
+    let token = Token {
+        groups: body.groups.unwrap_or_default(),
+        expires_at: body.expires_at,
+        ..Token::new(body.name, body.role, crate::clock::now())
+    };
+    let (details, token) = site.service.create_token(&write.request, token).await?;
     Ok(HttpResponse::Created().json(NewToken { details, token }))
 }
 
@@ -63,7 +69,7 @@ async fn delete_token(site: Data<Site>, name: Path<String>, write: Write) -> Res
 /// Make a link that signs the caller in to the dashboard
 #[utoipa::path(tag = "access", responses((status = 201, description = "Created", body = SignInLink)))]
 #[post("/sign-in-links")]
-async fn create_sign_in_link(site: Data<Site>, read: Read) -> HttpResponse {
-    HttpResponse::Created()
-        .json(SignInLink { path: format!("/sign-in?code={}", site.service.new_sign_in_code(&read.caller)) })
+async fn create_sign_in_link(site: Data<Site>, read: Read) -> Result<HttpResponse> {
+    Ok(HttpResponse::Created()
+        .json(SignInLink { path: format!("/sign-in?code={}", site.service.new_sign_in_code(&read.caller)?) }))
 }

@@ -21,13 +21,13 @@ const SHORTEST_GAP: Duration = Duration::from_millis(50);
 
 #[get("/live")]
 pub async fn changes(site: Data<Site>, _visitor: Visitor) -> Result<HttpResponse> {
-    let next = async |mut changes: tokio::sync::watch::Receiver<u64>| {
+    let next = async |(mut changes, slot): (tokio::sync::watch::Receiver<u64>, _)| {
         tokio::time::sleep(SHORTEST_GAP).await;
         tokio::time::timeout(HEARTBEAT, changes.changed()).await.ok();
-        Some(("data: change\n\n", changes))
+        Some(("data: change\n\n", (changes, slot)))
     };
     let messages = stream::iter(["retry: 1000\ndata: hello\n\n"])
-        .chain(stream::unfold(site.service.watch_changes(), next));
+        .chain(stream::unfold((site.service.watch_changes(), site.limits.open_stream()?), next));
     let body = messages
         .take_until(site.stop.clone().cancelled_owned())
         .map(|message| Ok::<_, Error>(Bytes::from(message)));

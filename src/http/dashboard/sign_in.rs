@@ -16,7 +16,7 @@ use super::{
     visitor::{NoFields, Posted, SESSION_COOKIE},
 };
 use crate::{
-    http::{Site, input},
+    http::{Site, input, limits},
     model::Caller,
     service::{Error, Result, SESSION_LIFETIME},
 };
@@ -54,7 +54,7 @@ async fn show(site: Data<Site>, request: HttpRequest) -> Result<HttpResponse> {
 }
 
 #[post("/sign-in")]
-async fn sign_in(site: Data<Site>, request: HttpRequest, payload: Payload) -> Result<HttpResponse> {
+async fn sign_in(request: HttpRequest, payload: Payload) -> Result<HttpResponse> {
     // There is no session yet to tie a CSRF token to, so the browser's word is taken.
     if input::text_header(&request, "Sec-Fetch-Site")?
         .is_some_and(|from| !matches!(from, "same-origin" | "none"))
@@ -62,7 +62,7 @@ async fn sign_in(site: Data<Site>, request: HttpRequest, payload: Payload) -> Re
         return Err(Error::Forbidden("sign in from nodeherd's own page".into()));
     }
     let form: Credentials = input::url_encoded(&input::body(payload, MAX_FORM_BYTES).await?)?;
-    let caller = site.service.authenticate(form.token.trim()).await;
+    let caller = limits::authenticate(&request, form.token.trim()).await;
     enter(&request, caller, &form.next, "That is not a token of this nodeherd.").await
 }
 

@@ -7,7 +7,7 @@ use subtle::ConstantTimeEq;
 
 use super::frame::Frame;
 use crate::{
-    http::input,
+    http::{input, limits},
     model::{Caller, Role, SecretHash},
     service::{Error, Request, Result},
 };
@@ -24,7 +24,7 @@ impl Visitor {
         let service = &input::site(request).service;
         let cookie = request.cookie(SESSION_COOKIE);
         let (caller, secret) = match (input::bearer_token(request), &cookie) {
-            (Some(token), _) => (service.authenticate(token).await?, token),
+            (Some(token), _) => (limits::authenticate(request, token).await?, token),
             (None, Some(cookie)) => (service.resume_session(cookie.value()).await?, cookie.value()),
             (None, None) => return Err(Error::Unauthorized),
         };

@@ -264,6 +264,16 @@ impl Provider for Proxmox {
         }
         self.delete_seed(&survey, name).await?;
         for vm in ours {
+            let config = self.own_config(vm, name).await?;
+            if config.has_templates_protection(name) {
+                self.client
+                    .run(
+                        Method::PUT,
+                        &format!("{}/config", vm.path()),
+                        &[("digest", config.text("digest")), ("protection", "0")],
+                    )
+                    .await?;
+            }
             // Without `destroy-unreferenced-disks`: those would be from an earlier holder of the id.
             self.change(vm, name, Method::DELETE, "", &[("purge", "1")]).await?;
         }

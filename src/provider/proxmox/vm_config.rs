@@ -38,6 +38,11 @@ impl VmConfig {
         self.text("name") == name.as_str() && self.text("description").contains(&mark(name, vmid))
     }
 
+    /// The edit that tags a clone also lifts this. Protection that is set later is a person's, and stays.
+    pub fn has_templates_protection(&self, name: &VmName) -> bool {
+        self.0.contains_key("protection") && !self.text("tags").contains(name.as_str())
+    }
+
     pub fn has_agent(&self) -> bool {
         self.0.contains_key("agent")
     }

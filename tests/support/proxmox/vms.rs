@@ -131,7 +131,10 @@ impl Pve {
                 _ => Ok(()),
             }?;
         }
-        if !regex::Regex::new("^([a-z0-9_][a-z0-9_+.-]*;?)*$").unwrap().is_match(&params["tags"]) {
+        if params
+            .get("tags")
+            .is_some_and(|tags| !regex::Regex::new("^([a-z0-9_][a-z0-9_+.-]*;?)*$").unwrap().is_match(tags))
+        {
             return Err((400, "tags".into()));
         }
         let guest = self.unlocked(node, id, "")?;

@@ -1,0 +1,55 @@
+//! Health, metrics and backups.
+
+use actix_web::{HttpResponse, body::SizedStream, get, post, web::Data};
+use tokio_util::io::ReaderStream;
+
+use super::extract::*;
+use crate::{
+    http::Site,
+    metrics,
+    service::{Error, Result},
+};
+
+/// Whether the process answers
+#[utoipa::path(tag = "service", responses((status = 200, description = "It does", body = String)))]
+#[get("/healthz")]
+pub async fn healthz() -> &'static str {
+    "ok\n"
+}
+
+/// Whether the database can be written and the cluster answers
+#[utoipa::path(tag = "service", responses((status = 200, description = "Both hold", body = String)))]
+#[get("/readyz")]
+pub async fn readyz(site: Data<Site>) -> Result<&'static str> {
+    site.service.check_ready().await.map(|()| "ok\n")
+}
+
+/// Metrics for Prometheus
+#[utoipa::path(tag = "service", responses((status = 200, description = "As text", body = String, content_type = "application/openmetrics-text")))]
+#[get("/metrics")]
+pub async fn get_metrics(site: Data<Site>, _read: Read) -> Result<HttpResponse> {
+    let text = site.service.gauges().await?.encode().map_err(|error| Error::Internal(error.to_string()))?;
+    Ok(HttpResponse::Ok().content_type(metrics::CONTENT_TYPE).body(text))
+}
+
+/// Download a backup (admin)
+#[utoipa::path(tag = "service", responses((status = 200, description = "For `nodeherd restore`", content_type = "application/octet-stream")))]
+#[get("/backup")]
+pub async fn get_backup(site: Data<Site>, read: Read) -> Result<HttpResponse> {
+    let unwritable =
+        |error| Error::DatabaseUnavailable(format!("no copy can be made in the data directory: {error}"));
+    let (file, path) = tempfile::NamedTempFile::new_in(&site.scratch_dir).map_err(unwritable)?.into_parts();
+    site.service.back_up(&read.caller, &path).await?;
+    let size = file.metadata().map_err(unwritable)?.len();
+    let body =
+        SizedStream::new(size, ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 * 1024));
+    Ok(HttpResponse::Ok().content_type("application/octet-stream").body(body))
+}
+
+/// Delete orphaned machines again, after a restore (admin)
+#[utoipa::path(tag = "service", params(WriteQuery), responses((status = 204, description = "The sweep is on")))]
+#[post("/cluster/resume-sweep")]
+pub async fn resume_sweep(site: Data<Site>, write: Write) -> Result<HttpResponse> {
+    site.service.resume_sweep(write.without_body()?).await?;
+    Ok(HttpResponse::NoContent().finish())
+}

@@ -1,0 +1,117 @@
+//! Prometheus metrics. Counters and histograms go by zone, never by group, so that their number stays bounded.
+
+use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
+
+use prometheus_client::{
+    encoding::text::{encode_eof, encode_registry},
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use crate::model::{Failure, StepState, Vm, ZoneName};
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+const GAUGES: [(&str, &str); 13] = [
+    ("database_writable", "Whether a change can be recorded"),
+    ("cluster_reachable", "Whether the API server answers"),
+    ("zone_reachable", "Whether the zone answers"),
+    ("zone_orphans", "Marked machines without a record"),
+    ("repair_paused", "Whether so many nodes are unhealthy that repair has paused"),
+    ("sweep_paused", "Whether orphans are only reported, as after a restore"),
+    ("group_target", "The group's target size"),
+    ("group_ready", "The group's Ready nodes"),
+    ("group_max_size", "The group's maxSize"),
+    ("group_paused", "Whether the group is paused"),
+    ("group_failing", "Whether the group's nodes are unhealthy or its new VMs fail"),
+    ("vms", "VMs by phase"),
+    ("troubled_vms", "VMs by failure code, or by a wait that needs a person"),
+];
+
+type Labels = Vec<(&'static str, String)>;
+type Timings = Family<Labels, Histogram, fn() -> Histogram>;
+
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.map(|(key, value)| (key, value.to_owned())).into()
+}
+
+struct Totals {
+    registry: Registry,
+    ready: Timings,
+    steps: Timings,
+    failures: Family<Labels, Counter>,
+    calls: Timings,
+    call_errors: Family<Labels, Counter>,
+}
+
+static TOTALS: LazyLock<Totals> = LazyLock::new(|| {
+    // From 10 ms to three quarters of an hour.
+    let timings = || Timings::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 2.0, 19)));
+    let (ready, steps, calls) = (timings(), timings(), timings());
+    let (failures, call_errors) = (Family::default(), Family::default());
+    let mut registry = Registry::with_prefix("nodeherd");
+    registry.register("time_to_ready_seconds", "From a request to a Ready node", ready.clone());
+    registry.register("step_seconds", "Each step on the way to a Ready node", steps.clone());
+    registry.register("vm_failures", "VMs that were given up", failures.clone());
+    registry.register("provider_call_seconds", "Calls to a zone, with their wait for a slot", calls.clone());
+    registry.register("provider_errors", "Calls to a zone that failed", call_errors.clone());
+    Totals { registry, ready, steps, failures, calls, call_errors }
+});
+
+/// For a change that has been committed.
+pub fn note_change(before: &Vm, after: &Vm) {
+    let zone = ("zone", after.zone.as_str());
+    if let (None, Some(failure)) = (&before.failure, &after.failure) {
+        TOTALS.failures.get_or_create(&labels([zone, ("code", &failure.code.to_string())])).inc();
+    }
+    let (None, Some(seconds)) = (before.seconds_to_ready(), after.seconds_to_ready()) else { return };
+    let start = if after.is_resumed() { "warm" } else { "cold" };
+    TOTALS.ready.get_or_create(&labels([zone, ("start", start)])).observe(seconds);
+    for step in after.steps.0.iter().filter(|step| step.state == StepState::Done) {
+        let took = step
+            .finished_at
+            .zip(step.started_at)
+            .map_or(0.0, |(end, start)| end.duration_since(start).as_secs_f64());
+        TOTALS.steps.get_or_create(&labels([zone, ("step", &step.name.to_string())])).observe(took);
+    }
+}
+
+pub fn note_call(zone: &ZoneName, call: &str, took: Duration, failure: Option<&Failure>) {
+    let (zone, call) = (("zone", zone.as_str()), ("call", call));
+    TOTALS.calls.get_or_create(&labels([zone, call])).observe(took.as_secs_f64());
+    if let Some(failure) = failure {
+        TOTALS.call_errors.get_or_create(&labels([zone, call, ("code", &failure.code.to_string())])).inc();
+    }
+}
+
+/// The state at one scrape.
+#[derive(Default)]
+pub struct Gauges(BTreeMap<&'static str, Family<Labels, Gauge>>);
+
+impl Gauges {
+    pub fn set<const N: usize>(
+        &mut self,
+        name: &'static str,
+        pairs: [(&'static str, &str); N],
+        value: impl Into<i64>,
+    ) {
+        debug_assert!(GAUGES.iter().any(|(known, _)| *known == name));
+        self.0.entry(name).or_default().get_or_create(&labels(pairs)).set(value.into());
+    }
+
+    /// With the counters and histograms.
+    pub fn encode(mut self) -> Result<String, std::fmt::Error> {
+        let (mut registry, mut text) = (Registry::with_prefix("nodeherd"), String::new());
+        for (name, help) in GAUGES {
+            registry.register(name, help, self.0.remove(name).unwrap_or_default());
+        }
+        encode_registry(&mut text, &registry)?;
+        encode_registry(&mut text, &TOTALS.registry)?;
+        encode_eof(&mut text).map(|()| text)
+    }
+}

@@ -1,0 +1,97 @@
+//! Running nodeherd itself: readiness, metrics and backups.
+
+use std::{path::Path, time::Duration};
+
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{Error, Paging, Request, Result, Service};
+use crate::{clock, metrics::Gauges, model::*};
+
+/// Anyone may ask whether nodeherd is ready, so they must not be able to keep its disk busy.
+const PROBE_KEPT: Duration = Duration::from_secs(1);
+
+/// When the database was last tried, and why that failed.
+pub(super) type LastProbe = Mutex<Option<(Instant, Option<String>)>>;
+
+impl Service {
+    /// Succeeds if a change can be recorded and the cluster answers. One zone's outage leaves the others at work.
+    pub async fn check_ready(&self) -> Result<()> {
+        if let Some(why) = self.database_fault().await {
+            return Err(Error::DatabaseUnavailable(why));
+        }
+        let verdict = self.observed.read().cluster.reach.verdict();
+        verdict.is_true().then_some(()).ok_or(Error::ClusterUnavailable(verdict.reason))
+    }
+
+    async fn database_fault(&self) -> Option<String> {
+        let mut last = self.last_probe.lock().await;
+        if last.as_ref().is_none_or(|(at, _)| at.elapsed() > PROBE_KEPT) {
+            let probe = async {
+                let mut tx = self.store.write().await?;
+                tx.probe(clock::now()).await?;
+                tx.commit().await
+            };
+            let fault = probe.await.err().map(|error| error.to_string());
+            *last = Some((Instant::now(), fault));
+        }
+        last.as_ref().and_then(|(_, fault)| fault.clone())
+    }
+
+    pub async fn gauges(&self) -> Result<Gauges> {
+        let mut gauges = Gauges::default();
+        gauges.set("database_writable", [], self.database_fault().await.is_none());
+        gauges.set("cluster_reachable", [], self.observed.read().cluster.reach.is_up());
+        for zone in self.zones(&Paging::first(u32::MAX)).await?.items {
+            let labels = [("zone", zone.name.as_str())];
+            gauges.set("zone_reachable", labels, self.zone_answers(&zone.name));
+            gauges.set("zone_orphans", labels, zone.orphans.len() as u32);
+        }
+        let mut tx = self.store.read().await?;
+        gauges.set("repair_paused", [], self.catalog.policy.repair_pause(tx.fleet().await?.health).is_some());
+        gauges.set("sweep_paused", [], tx.is_sweep_paused().await?);
+        for group in tx.all_groups().await? {
+            let name = ("group", group.name().as_str());
+            gauges.set("group_target", [name], group.target);
+            gauges.set("group_ready", [name], group.ready);
+            gauges.set("group_max_size", [name], group.definition.max_size);
+            gauges.set("group_paused", [name], group.paused);
+            gauges.set("group_failing", [name], group.is_failing());
+            for count in tx.headcounts(group.name()).await? {
+                gauges.set(
+                    "vms",
+                    [name, ("zone", count.zone.as_str()), ("phase", &count.phase.to_string())],
+                    count.vms,
+                );
+            }
+        }
+        for count in tx.trouble_counts(clock::now()).await? {
+            gauges.set(
+                "troubled_vms",
+                [("group", count.group.as_str()), ("reason", &count.trouble)],
+                count.live,
+            );
+        }
+        Ok(gauges)
+    }
+
+    /// To the empty file `path`.
+    pub async fn back_up(&self, caller: &Caller, path: &Path) -> Result<()> {
+        if !caller.is(Role::Admin) {
+            return Err(Error::needs(Role::Admin, "a backup"));
+        }
+        Ok(self.store.back_up(path).await?)
+    }
+
+    pub async fn resume_sweep(&self, request: &Request) -> Result<()> {
+        self.change(request, Role::Admin, async |change| {
+            if change.tx.is_sweep_paused().await? {
+                change.tx.set_sweep_paused(false).await?;
+                change.record(
+                    change.event("SweepResumed", "marked machines without a record are deleted again"),
+                );
+            }
+            Ok(())
+        })
+        .await
+    }
+}
