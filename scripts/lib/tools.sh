@@ -27,9 +27,10 @@ need_browser_tools() {
     npm ci --prefix tests/browser --no-audit --no-fund >&2
 }
 
-need_alertmanager() {
-  ! command -v prometheus-alertmanager >/dev/null || return 0
-  install_packages prometheus-alertmanager
-  # The package starts one on the host, which nobody asked for.
-  [[ ! -d /run/systemd/system ]] || as_root systemctl disable --now prometheus-alertmanager.service
+# need_from_service PROGRAM PACKAGE
+need_from_service() {
+  ! command -v "$1" >/dev/null || return 0
+  install_packages "$2"
+  # The package starts its service on the host, which nobody asked for.
+  [[ ! -d /run/systemd/system ]] || as_root systemctl disable --now "$2.service"
 }

@@ -195,6 +195,11 @@ mod tests {
     }
 
     #[test]
+    fn damaged_files_cause_no_panic() {
+        crate::fuzz::fuzz("# é\nname: a\nlabels: &a {v: 1.30}\n---\nitems:\n- name: b\n  labels: *a\n", read);
+    }
+
+    #[test]
     fn text_stays_as_it_was_written() {
         let written = "name: a\nmaxSize: 3\nkubernetesVersion: 1.30\nrepair: {enabled: no}\ntaints: [{key: k, value: true}]\n\
                        labels: {a: 007, b: no, c: 1.10, d: 1e3, e: , on: True}\n";

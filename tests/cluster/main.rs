@@ -3,6 +3,7 @@
 mod alertmanager;
 mod doctor;
 mod drains;
+mod faults;
 mod joins;
 mod overflow;
 mod pending_pods;

@@ -141,6 +141,7 @@ fn an_api_server_away_for_longer_than_every_deadline_costs_no_vm() {
     herd.patch("outage", json!({"minSize": 2}));
     herd.resize("outage", 2);
     throughout(8.0, "no machine is deleted", || herd.machines() == machines);
+    herd.anonymous("GET", "/readyz").reply().problem(503, "ClusterUnavailable");
     assert_eq!(condition(&herd.get("/cluster")["conditions"], "Reachable")["reason"], "ClusterUnreachable");
     assert_eq!(herd.vms("late")[0]["wait"]["reason"], "ClusterUnreachable");
     service("start apiserver");

@@ -2,9 +2,11 @@
 
 mod access;
 mod autoscaler;
+mod backups;
 mod cli;
 mod dashboard;
 mod decisions;
+mod dependencies;
 mod doctor;
 mod documents;
 mod explain;
@@ -12,6 +14,8 @@ mod groups;
 mod hetzner;
 mod join_scripts;
 mod launching;
+mod limits;
+mod monitoring;
 mod placement;
 mod protocol;
 mod providers;

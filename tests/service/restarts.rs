@@ -47,3 +47,84 @@ fn a_zone_with_vms_can_neither_move_nor_leave() {
     herd.run();
     herd.settled("web", 1);
 }
+
+#[test]
+fn kill_9_under_load_loses_no_write_that_was_answered() {
+    let mut herd = Herd::simulated("");
+    for round in 0..5 {
+        let url = format!("{}/api/v1/node-groups", herd.url);
+        let (sender, answers) = std::sync::mpsc::channel();
+        for writer in 0..4 {
+            let (url, sender, client) = (url.clone(), sender.clone(), client().build().unwrap());
+            std::thread::spawn(move || {
+                let create = |name: &String| {
+                    client
+                        .post(&url)
+                        .bearer_auth(TOKEN)
+                        .json(&group(name, json!({"minSize": 1})))
+                        .send()
+                        .is_ok_and(|reply| reply.status() == 201)
+                };
+                (0..)
+                    .map(|index| format!("g{round}-{writer}-{index}"))
+                    .take_while(create)
+                    .for_each(|name| sender.send(name).unwrap());
+            });
+        }
+        drop(sender);
+        let mut answered: Vec<_> = answers.iter().take(10).collect();
+        herd.kill();
+        answered.extend(answers);
+        herd.run();
+        let stored = names(&herd.list("/node-groups?limit=1000"));
+        assert!(answered.len() >= 10 && answered.iter().all(|name| stored.contains(name)));
+    }
+    let groups = herd.list("/node-groups?limit=1000").len();
+    until("a machine for each group", || {
+        names(&herd.list("/vms?phase=Ready&limit=1000")) == herd.machines() && herd.machines().len() == groups
+    });
+}
+
+#[test]
+fn a_locked_database_refuses_writes_by_name_and_recovers() {
+    let herd = Herd::simulated("");
+    herd.create("web", json!({}));
+    let lock = herd.sql("BEGIN IMMEDIATE");
+    assert!(
+        herd.send("PUT", "/node-groups/web/size", json!({"size": 1}))
+            .problem(503, "DatabaseUnavailable")
+            .contains("lock")
+    );
+    assert_eq!(herd.target("web"), 0);
+    herd.anonymous("GET", "/readyz").reply().problem(503, "DatabaseUnavailable");
+    drop(lock);
+    herd.resize("web", 2);
+    herd.settled("web", 2);
+    until("readiness", || herd.anonymous("GET", "/readyz").reply().status == 200);
+}
+
+#[test]
+fn a_damaged_database_stops_the_service_and_costs_no_machine() {
+    let mut herd = Herd::simulated("");
+    herd.create("web", json!({"minSize": 3}));
+    let machines = names(&herd.settled("web", 3));
+    herd.stop();
+    let whole = std::fs::read(herd.path("data/nodeherd.db")).unwrap();
+    for page in [0, whole.len() / 4096 / 2, whole.len() / 4096 - 1] {
+        let mut damaged = whole.clone();
+        damaged[page * 4096..][..4096].fill(0x55);
+        ["wal", "shm"]
+            .iter()
+            .for_each(|suffix| _ = std::fs::remove_file(herd.path(&format!("data/nodeherd.db-{suffix}"))));
+        std::fs::write(herd.path("data/nodeherd.db"), damaged).unwrap();
+        let mut serve = herd
+            .command(&["serve"])
+            .stdout(std::process::Stdio::null())
+            .stderr(std::fs::File::create(herd.path("log")).unwrap())
+            .spawn()
+            .unwrap();
+        let status = eventually("it to stop", || serve.try_wait().unwrap());
+        assert!(status.code() == Some(1) && herd.log().contains("the database is damaged"), "page {page}");
+    }
+    assert_eq!(herd.machines(), machines);
+}

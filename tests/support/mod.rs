@@ -152,6 +152,34 @@ impl Herd {
         self.child.as_ref().unwrap().id()
     }
 
+    pub fn signal(&self, name: &str) {
+        assert!(Command::new("kill").args(["-s", name, &self.pid().to_string()]).status().unwrap().success());
+    }
+
+    /// A line of `/proc/PID/status`, such as `VmHWM`.
+    pub fn memory_mib(&self, key: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status
+            .split_whitespace()
+            .skip_while(|word| *word != format!("{key}:"))
+            .nth(1)
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            / 1024
+    }
+
+    /// Runs statements on its database from outside. They stay in effect, as a lock does, until the result is dropped.
+    pub fn sql(&self, statements: &'static str) -> impl Sized + use<> {
+        use sqlx::Connection;
+        let options = sqlx::sqlite::SqliteConnectOptions::new().filename(self.path("data/nodeherd.db"));
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let mut connection = sqlx::SqliteConnection::connect_with(&options).await.unwrap();
+            sqlx::raw_sql(statements).execute(&mut connection).await.unwrap();
+            connection
+        })
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         if let Some(mut child) = self.child.take() {
@@ -161,7 +189,7 @@ impl Herd {
     }
 
     pub fn stop(&mut self) {
-        assert!(Command::new("kill").arg(self.pid().to_string()).status().unwrap().success());
+        self.signal("TERM");
         assert!(self.child.take().unwrap().wait().unwrap().success(), "SIGTERM should end it cleanly");
     }
 

@@ -46,3 +46,27 @@ fn kill_9_leaks_nothing_and_a_foreign_domain_is_never_touched() {
     assert_eq!((virsh(&format!("dumpxml {foreign}")), traces("other-")), foreign_before);
     virsh(&format!("destroy {foreign}"));
 }
+
+/// It runs apart from the others, which need libvirt.
+#[test]
+fn alone_a_restart_of_libvirtd_during_launches_leaks_nothing() {
+    virsh("vol-create-as default empty.qcow2 1G --format qcow2");
+    let herd = Herd::start(&format!(
+        "{}[timeouts]\nbackoff = '1s'\norphan_grace = '1s'",
+        libvirt_zone("image = 'empty.qcow2'\npoll_interval = '500ms'")
+    ));
+    herd.create("cut", json!({}));
+    for size in [2, 4] {
+        let domains = || virsh("list --all --name").matches("cut-").count();
+        let before = domains();
+        herd.resize("cut", size);
+        until("a launch to be under way", || domains() > before);
+        service("stop libvirtd");
+        service("start libvirtd");
+        until("the machines", || {
+            herd.vms("cut").len() == size as usize && herd.list("/vms?phase=Booting").len() == size as usize
+        });
+        assert_eq!(domains(), size as usize);
+    }
+    remove(&herd, "cut");
+}

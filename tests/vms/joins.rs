@@ -40,15 +40,23 @@ fn a_guest_that_cannot_reach_nodeherd_joins_with_a_static_address() {
 }
 
 #[test]
-fn a_stock_image_installs_its_packages() {
+fn a_stock_image_installs_its_packages_and_reports_over_tls() {
     // With no registry and no CNI DaemonSet in the lab, `pre_join` stands in for both.
     let bootstrap = r#"
 [bootstrap]
 packages_url = "http://192.168.122.1:8090/k8s/core:/stable:/v{minor}/deb/"
 pre_join = "curl -fsS --create-dirs -o /etc/cni/net.d/10-lab.conflist http://192.168.122.1:8090/cni.conflist"
 "#;
-    let herd =
-        Herd::start(&format!("{}{}{bootstrap}", libvirt_zone("image = 'stock.qcow2'"), guest_listener(8101)));
+    let tls = "tls = { cert_file = 'cert.pem', key_file = 'key.pem' }";
+    let mut herd = Herd::prepare(&format!(
+        "{}{}{tls}{bootstrap}",
+        libvirt_zone("image = 'stock.qcow2'\nconsole_log = false"),
+        guest_listener(8101)
+    ));
+    let pair = rcgen::generate_simple_self_signed(["any".into()]).unwrap();
+    std::fs::write(herd.path("cert.pem"), pair.cert.pem()).unwrap();
+    std::fs::write(herd.path("key.pem"), pair.signing_key.serialize_pem()).unwrap();
+    herd.run();
     herd.create("stock", json!({"minSize": 1}));
     let vm = joined(&herd, "stock");
     assert!(log(&herd, &vm).contains("installing containerd conntrack kubelet=1.34.*"));

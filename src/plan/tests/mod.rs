@@ -114,10 +114,11 @@ fn when_many_machines_vanish_at_once_none_is_replaced() {
 fn an_orphan_goes_after_its_grace_unless_it_has_a_node() {
     let rig = Rig::ready(&["a"], 1);
     let (unclaimed, grace) = (vec![rig.names().remove(0), "lost".into()], rig.catalog.timeouts.orphan_grace);
-    let first = super::sweep(&[], unclaimed.clone(), &rig.cluster, grace, rig.now);
+    let first = super::sweep(&[], unclaimed.clone(), &rig.cluster, grace, false, rig.now);
     assert!(first.delete.is_empty());
-    let later =
-        |cluster| super::sweep(&first.orphans, unclaimed.clone(), cluster, grace, rig.now + grace).delete;
+    let later = |cluster| {
+        super::sweep(&first.orphans, unclaimed.clone(), cluster, grace, false, rig.now + grace).delete
+    };
     assert_eq!(later(&rig.cluster), ["lost".into()]);
     assert!(later(&ClusterState { reach: down(), ..ClusterState::default() }).is_empty());
 }

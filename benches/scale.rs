@@ -1,0 +1,118 @@
+//! A large fleet: latency under load, memory, idle cost and start time. Run by `scripts/bench scale`.
+//!
+//! Requests go out on a fixed schedule and are timed from when they were due, so a stall counts in full.
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
+
+use support::*;
+
+const LOAD_SECONDS: u32 = 20;
+const IDLE_SECONDS: u64 = 60;
+
+fn start(more: &str, groups: usize) -> Herd {
+    // Listed as often as a Proxmox zone is.
+    let herd = Herd::start(&format!(
+        "{more}{SIMULATED}\n[zones.a]\nprovider = 'sim'\nboot_time = '0s'\nmax_launches = 1000\npoll_interval = '3s'"
+    ));
+    (0..groups).for_each(|index| _ = herd.create(&format!("g{index}"), json!({"maxSize": 100})));
+    herd
+}
+
+fn resize_all(herd: &Herd, groups: usize, size: u32) -> f64 {
+    let asked = Instant::now();
+    (0..groups).for_each(|index| herd.resize(&format!("g{index}"), size));
+    until("the groups", || match size {
+        0 => herd.list("/vms?limit=1").is_empty(),
+        _ => herd.list("/node-groups").iter().all(|group| group["status"]["ready"] == size),
+    });
+    asked.elapsed().as_secs_f64()
+}
+
+fn processor_seconds(herd: &Herd) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", herd.pid())).unwrap();
+    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
+/// The median and the 99th percentile in milliseconds, at `rate` requests a second.
+async fn drive(rate: u32, request: impl Fn(usize) -> reqwest::RequestBuilder) -> String {
+    let (began, mut calls) = (tokio::time::Instant::now(), tokio::task::JoinSet::new());
+    for index in 0..rate * LOAD_SECONDS {
+        let due = began + Duration::from_secs(index.into()) / rate;
+        tokio::time::sleep_until(due).await;
+        let request = request(index as usize).bearer_auth(TOKEN);
+        calls.spawn(async move {
+            request.send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap();
+            due.elapsed().as_secs_f64() * 1000.0
+        });
+    }
+    let mut times = calls.join_all().await;
+    times.sort_by(f64::total_cmp);
+    format!("median {:.1} ms, p99 {:.1} ms", times[times.len() / 2], times[times.len() * 99 / 100])
+}
+
+fn fleet(groups: usize) {
+    let mut herd = start("", groups);
+    println!("{} VMs in {groups} groups", groups * 100);
+    println!("  request to Ready: {:.1} s", resize_all(&herd, groups, 100));
+    let (vms, api) = (names(&herd.list("/vms?limit=1000")), format!("{}/api/v1", herd.url));
+    let before = processor_seconds(&herd);
+    let (reads, writes) =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
+            let read = |index: usize| match (index % 3, index / 3) {
+                (0, nth) => client.get(format!("{api}/node-groups/g{}", nth % groups)),
+                (1, nth) => client.get(format!("{api}/vms/{}", vms[nth % vms.len()])),
+                (_, nth) => client.get(format!("{api}/vms?group=g{}&limit=100", nth % groups)),
+            };
+            let write = |index: usize| {
+                client
+                    .patch(format!("{api}/node-groups/g{}", index % groups))
+                    .json(&json!({"maxSize": 101 + index}))
+            };
+            tokio::join!(drive(1000, read), drive(100, write))
+        });
+    let busy = (processor_seconds(&herd) - before) / f64::from(LOAD_SECONDS);
+    println!("  reads: {reads}\n  writes: {writes}\n  under load: {:.0}% of a core", busy * 100.0);
+    println!("  resident: {} MiB, at most {} MiB", herd.memory_mib("VmRSS"), herd.memory_mib("VmHWM"));
+    let before = processor_seconds(&herd);
+    std::thread::sleep(Duration::from_secs(IDLE_SECONDS));
+    println!("  idle: {:.2}% of a core", (processor_seconds(&herd) - before) / IDLE_SECONDS as f64 * 100.0);
+    herd.stop();
+    let started = Instant::now();
+    herd.run();
+    herd.get("/node-groups/g0");
+    println!("  start to the first answer: {:.2} s", started.elapsed().as_secs_f64());
+}
+
+fn lifetimes() {
+    let herd = start("history = '20s'\n", 10);
+    for round in 1..=100 {
+        resize_all(&herd, 10, 100);
+        resize_all(&herd, 10, 0);
+        if round % 10 == 0 {
+            let bytes: u64 = ["db", "db-wal"]
+                .iter()
+                .map(|end| fs::metadata(herd.path(&format!("data/nodeherd.{end}"))).unwrap().len())
+                .sum();
+            println!(
+                "{} lifetimes: {} MiB resident, database {} MiB",
+                round * 1000,
+                herd.memory_mib("VmRSS"),
+                bytes >> 20
+            );
+        }
+    }
+}
+
+fn main() {
+    match std::env::args().nth(1).as_deref() {
+        Some("lifetimes") => lifetimes(),
+        _ => [10, 100].into_iter().for_each(fleet),
+    }
+}

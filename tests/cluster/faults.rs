@@ -1,0 +1,64 @@
+use std::fs;
+
+use crate::{
+    herd, remove,
+    support::{lab::*, *},
+};
+
+#[test]
+fn a_full_disk_refuses_writes_by_name_acts_on_nothing_and_recovers() {
+    let mut herd = Herd::prepare(&format!("{}{}", cluster(), sim_zone("a", "dir = 'machines'")));
+    let data = herd.path("data");
+    fs::create_dir(&data).unwrap();
+    try_run("mount", &["-t", "tmpfs", "-o", "size=16m", "tmpfs", data.to_str().unwrap()], "").unwrap();
+    herd.run();
+    herd.create("full", json!({"minSize": 1}));
+    herd.settled("full", 1);
+    fs::write(data.join("filler"), vec![0; 16 << 20]).unwrap_err();
+
+    for _ in 0..3 {
+        let refusal = herd
+            .send("PUT", "/node-groups/full/size", json!({"size": 3}))
+            .problem(503, "DatabaseUnavailable");
+        assert!(refusal.contains("disk is full"), "{refusal}");
+    }
+    until("it to say so", || herd.anonymous("GET", "/readyz").reply().status == 503);
+    assert_eq!((herd.target("full"), traces("full-").len()), (1, 1));
+    fs::remove_file(data.join("filler")).unwrap();
+    herd.resize("full", 3);
+    herd.settled("full", 3);
+    remove(&herd, "full");
+    herd.stop();
+    try_run("umount", &[data.to_str().unwrap()], "").unwrap();
+}
+
+#[test]
+fn what_changes_while_its_watches_expire_is_not_missed() {
+    let herd = herd("", "[timeouts]\nconfirm = '1s'");
+    herd.create("blind", json!({"minSize": 2}));
+    let before = names(&herd.settled("blind", 2));
+    herd.signal("STOP");
+    // The first restart cuts the watch; after the second, its history is gone.
+    service("stop apiserver");
+    service("start apiserver");
+    kubectl(&format!("delete node {}", before[0]));
+    service("stop apiserver");
+    service("start apiserver");
+    herd.signal("CONT");
+    assert_eq!(herd.failed_vm("blind")["failure"]["code"], "NodeDeleted");
+    assert!(names(&herd.settled("blind", 2)).contains(&before[1]));
+    remove(&herd, "blind");
+}
+
+#[test]
+fn the_api_server_accepts_the_manifests_as_restricted() {
+    least_rights();
+    let check = |words: &str| try_run("kubectl", &words.split(' ').collect::<Vec<_>>(), "").unwrap();
+    check("label namespace kube-system pod-security.kubernetes.io/warn=restricted");
+    check(concat!(
+        "apply --dry-run=server --warnings-as-errors -f ",
+        env!("CARGO_MANIFEST_DIR"),
+        "/deploy/kubernetes.yaml"
+    ));
+    check("label namespace kube-system pod-security.kubernetes.io/warn-");
+}

@@ -1,0 +1,117 @@
+use std::fs;
+
+use crate::support::*;
+
+#[test]
+fn an_old_backup_starts_paused_and_deletes_nothing_until_told() {
+    let mut herd = Herd::simulated("[timeouts]\norphan_grace = '200ms'\nconfirm = '100ms'");
+    herd.create("web", json!({"minSize": 1}));
+    let kept = name(&herd.settled("web", 1)[0]);
+    herd.resize("web", 2);
+    let gone = names(&herd.settled("web", 2)).into_iter().find(|vm| *vm != kept).unwrap();
+    let viewer = herd.token("viewer");
+    herd.cli("backup old.db", "").unwrap();
+    assert!(
+        !String::from_utf8_lossy(&fs::read(herd.path("old.db")).unwrap()).contains("\"key\":["),
+        "it holds no key"
+    );
+
+    herd.request("DELETE", &format!("/vms/{gone}")).reply().ok();
+    herd.settled("web", 1);
+    herd.configure(&format!(
+        "{SIMULATED}{}{}[timeouts]\norphan_grace = '200ms'\nconfirm = '100ms'",
+        sim_zone("a", ""),
+        sim_zone("b", "fail = 'join'\nboot_time = '1h'")
+    ));
+    herd.create("new", json!({"minSize": 1}));
+    let serving = name(&herd.settled("new", 1)[0]);
+    assert!(herd.cli("restore old.db", "").unwrap_err().contains("another nodeherd"));
+    herd.stop();
+    herd.run();
+    herd.create("late", json!({"minSize": 1, "zones": ["b"]}));
+    let nodeless = name(&eventually("a machine", || herd.list("/vms?phase=Booting").pop()));
+    herd.kill();
+
+    let machines = herd.machines();
+    herd.cli("restore old.db", "").unwrap();
+    herd.run();
+    assert_eq!(names(&herd.list("/node-groups")), ["web"]);
+    assert_eq!(herd.request_as(&viewer, "GET", "/node-groups/web").reply().ok()["status"]["paused"], true);
+    until("the orphans to be reported", || {
+        herd.list("/zones").iter().all(|zone| zone["orphans"] != json!([]))
+    });
+    throughout(1.5, "nothing is launched or deleted", || herd.machines() == machines);
+
+    herd.post("/node-groups/web/resume");
+    assert!(names(&herd.settled("web", 2)).contains(&kept));
+    assert_eq!(condition(&herd.get("/cluster")["conditions"], "Sweeping")["reason"], "RestoredBackup");
+    herd.post("/cluster/resume-sweep");
+    until("the machine without a Node to go", || !herd.machines().contains(&nodeless));
+    assert!(herd.machines().contains(&serving));
+}
+
+#[test]
+fn only_a_whole_backup_is_restored() {
+    let mut herd = Herd::simulated("");
+    herd.create("web", json!({}));
+    herd.cli("backup whole.db", "").unwrap();
+    herd.stop();
+    let (whole, before) =
+        (fs::read(herd.path("whole.db")).unwrap(), fs::read(herd.path("data/nodeherd.db")).unwrap());
+    for bytes in [&whole[..whole.len() / 2], b"", b"not a database"] {
+        fs::write(herd.path("bad.db"), bytes).unwrap();
+        assert!(herd.cli("restore bad.db", "").unwrap_err().contains("nothing was changed"));
+    }
+    assert!(fs::read(herd.path("data/nodeherd.db")).unwrap() == before);
+}
+
+#[test]
+fn a_database_of_a_later_release_is_refused_untouched() {
+    let mut herd = Herd::simulated("");
+    herd.stop();
+    let writer = herd.sql("INSERT INTO _sqlx_migrations VALUES (9999, 'later', '2030-01-01', 1, x'00', 0); PRAGMA wal_checkpoint(TRUNCATE)");
+    let before = fs::read(herd.path("data/nodeherd.db")).unwrap();
+    drop(writer);
+    assert!(herd.refused_start().contains("the database has format 9999"));
+    assert!(fs::read(herd.path("data/nodeherd.db")).unwrap() == before);
+}
+
+/// Each folder is the data directory of a release, with what that release's API said of it. None may ever change.
+#[test]
+fn the_data_of_every_release_opens_whole() {
+    let releases: Vec<_> =
+        fs::read_dir("tests/releases").unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!releases.is_empty());
+    for release in releases {
+        let mut herd = Herd::prepare("");
+        assert!(
+            std::process::Command::new("cp")
+                .arg("-R")
+                .arg(release.join("."))
+                .arg(herd.dir.path())
+                .status()
+                .unwrap()
+                .success()
+        );
+        herd.run();
+        let said: serde_json::Map<String, Value> =
+            serde_json::from_slice(&fs::read(herd.path("replies.json")).unwrap()).unwrap();
+        for (path, then) in said {
+            let mut now = herd.get(&path);
+            let unmerged = now.clone();
+            merge(&mut now, &then);
+            assert_eq!(now, unmerged, "{path} of {release:?}");
+        }
+    }
+}
+
+/// Lays `part` over `whole`, which stays the same if it has all of it.
+fn merge(whole: &mut Value, part: &Value) {
+    match part {
+        Value::Object(fields) => fields.iter().for_each(|(key, value)| merge(&mut whole[key], value)),
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(index, item)| merge(&mut whole[index], item))
+        }
+        value => *whole = value.clone(),
+    }
+}
