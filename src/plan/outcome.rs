@@ -94,10 +94,8 @@ impl Pass<'_> {
                 leave_stage(vm, RemovalStage::ShutDown, RemovalStage::DeleteMachine);
             }
             Action::Start if vm.phase == Phase::Starting => {
-                vm.enter(
-                    if vm.starter == Starter::Caller { Phase::Stopped } else { Phase::NotReady },
-                    self.now,
-                );
+                let is_stopped = vm.starter == Starter::Caller && failure.code != FailureCode::VmVanished;
+                vm.enter(if is_stopped { Phase::Stopped } else { Phase::NotReady }, self.now);
                 self.note_error(vm, action, failure);
             }
             Action::DeleteMachine if failure.code == FailureCode::NameTaken => {

@@ -102,6 +102,7 @@ impl Pve {
                 ("tags", "golden"),
                 ("agent", "1"),
                 ("balloon", "2048"),
+                ("memory", "2048"),
                 ("boot", "order=scsi0"),
                 ("scsi0", &disk),
                 ("ide2", "local-lvm:vm-0-cloudinit,media=cdrom"),
