@@ -5,12 +5,31 @@ use std::{
     sync::{PoisonError, RwLock, RwLockReadGuard},
 };
 
-use crate::model::{Catalog, ClusterState, ZoneName, ZoneState};
+use jiff::Timestamp;
+
+use crate::{
+    clock,
+    model::{Catalog, ClusterState, ZoneName, ZoneState},
+};
 
 #[derive(Debug, Default)]
 pub struct View {
     pub cluster: ClusterState,
     pub zones: BTreeMap<ZoneName, ZoneState>,
+    latest: Timestamp,
+}
+
+impl View {
+    /// The time, for whatever is compared with a listing's. Once the clock has gone back, no listing so far counts as new.
+    pub fn now(&mut self) -> Timestamp {
+        let now = clock::now();
+        if now < std::mem::replace(&mut self.latest, now) {
+            self.zones
+                .values_mut()
+                .for_each(|zone| (zone.listed_at, zone.listing_since) = Default::default());
+        }
+        now
+    }
 }
 
 #[derive(Debug)]

@@ -39,23 +39,27 @@ impl Learned {
 
 /// A Kubernetes quantity such as `1900m`, `4Gi` or `1e3`.
 pub fn quantity(text: &str) -> Option<f64> {
-    let decimal = [
-        ("n", 1e-9),
-        ("u", 1e-6),
-        ("m", 1e-3),
-        ("k", 1e3),
-        ("M", 1e6),
-        ("G", 1e9),
-        ("T", 1e12),
-        ("P", 1e15),
-        ("E", 1e18),
-    ];
-    let binary = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
-        .into_iter()
-        .zip(1..)
-        .map(|(suffix, power)| (suffix, 1024f64.powi(power)));
-    let mut units = binary.chain(decimal).chain([("", 1.0)]);
-    let (number, scale) = units.find_map(|(suffix, scale)| Some((text.strip_suffix(suffix)?, scale)))?;
+    let (number, unit) = text.split_at(text.trim_end_matches(|c: char| c.is_ascii_alphabetic()).len());
+    let binary = |power: u32| (1u64 << (10 * power)) as f64;
+    let scale = match unit {
+        "" => 1.0,
+        "n" => 1e-9,
+        "u" => 1e-6,
+        "m" => 1e-3,
+        "k" => 1e3,
+        "M" => 1e6,
+        "G" => 1e9,
+        "T" => 1e12,
+        "P" => 1e15,
+        "E" => 1e18,
+        "Ki" => binary(1),
+        "Mi" => binary(2),
+        "Gi" => binary(3),
+        "Ti" => binary(4),
+        "Pi" => binary(5),
+        "Ei" => binary(6),
+        _ => return None,
+    };
     number
         .parse::<f64>()
         .ok()

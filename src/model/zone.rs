@@ -83,6 +83,8 @@ pub struct ZoneState {
     pub inventory: Inventory,
     /// When that listing began. It says nothing of what happened later.
     pub listed_at: Timestamp,
+    /// When the listing that is under way began.
+    pub listing_since: Timestamp,
     pub conditions: Conditions,
 }
 
@@ -100,12 +102,7 @@ impl ZoneState {
     }
 
     /// Gives the machines that have gone, or have been switched on or off.
-    pub fn take_listing(
-        &mut self,
-        listing: Result<Inventory, Failure>,
-        listed_at: Timestamp,
-        now: Timestamp,
-    ) -> Vec<VmName> {
+    pub fn take_listing(&mut self, listing: Result<Inventory, Failure>, now: Timestamp) -> Vec<VmName> {
         let reach = listing.as_ref().map_or_else(|failure| Reach::Down(failure.clone()), |_| Reach::Up);
         let mut changed = Vec::new();
         self.conditions.set("Reachable", reach.verdict(), now);
@@ -115,7 +112,7 @@ impl ZoneState {
                 inventory.machines.get(*name).is_none_or(|now| now.power != was.power)
             };
             changed.extend(self.inventory.machines.iter().filter(has_changed).map(|(name, _)| name.clone()));
-            (self.inventory, self.listed_at) = (inventory, listed_at);
+            (self.inventory, self.listed_at) = (inventory, self.listing_since);
         }
         for (kind, fault) in
             [("NetworkReady", &self.inventory.network_fault), ("DisksReady", &self.inventory.storage_fault)]

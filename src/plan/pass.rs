@@ -41,6 +41,8 @@ impl<'a> Pass<'a> {
     }
 
     pub fn advance(&mut self, vm: &mut Vm) {
+        // The clock may have gone back.
+        vm.powered_at = vm.powered_at.min(Some(self.now));
         self.note_address(vm);
         self.release_token(vm);
         if !vm.is_leaving() {

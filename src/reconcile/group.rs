@@ -11,6 +11,7 @@ use super::Reconciler;
 use crate::{
     clock, metrics,
     model::*,
+    observed::View,
     plan::{self, Outcome, Plan, Reply, World},
     store,
     wake::Wake,
@@ -84,7 +85,8 @@ impl Reconciler {
         let stored_vms = tx.live_vms(name).await?;
         let fleet = tx.fleet().await?;
 
-        let (mut group, mut vms, now) = (stored_group.clone(), stored_vms.clone(), clock::now());
+        let (mut group, mut vms, now) =
+            (stored_group.clone(), stored_vms.clone(), self.observed.update(View::now));
         let mut plan = {
             let view = self.observed.read();
             let world =

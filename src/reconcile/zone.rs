@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
-use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::Reconciler;
@@ -16,9 +15,8 @@ impl Reconciler {
         let (link, interval) = (&self.zones[&name], self.catalog.zones[&name].poll_interval);
         let mut accepted = None;
         loop {
-            let listed_at = clock::now();
             let listing = self.list(&name, &mut accepted).await;
-            self.take_listing(&name, listing, listed_at).await;
+            self.take_listing(&name, listing).await;
             sleep(interval).await;
             tokio::select! {
                 () = link.hurry.notified() => {}
@@ -32,6 +30,7 @@ impl Reconciler {
         name: &ZoneName,
         accepted: &mut Option<String>,
     ) -> Result<Inventory, Failure> {
+        self.observed.update(|view| view.zones.entry(name.clone()).or_default().listing_since = view.now());
         let (link, started) = (&self.zones[name], Instant::now());
         let listing = link.provider.list().await;
         metrics::note_call(name, "List", started.elapsed(), listing.as_ref().err());
@@ -43,25 +42,20 @@ impl Reconciler {
         Ok(inventory)
     }
 
-    pub(super) async fn take_listing(
-        &self,
-        name: &ZoneName,
-        listing: Result<Inventory, Failure>,
-        listed_at: Timestamp,
-    ) {
+    pub(super) async fn take_listing(&self, name: &ZoneName, listing: Result<Inventory, Failure>) {
         let is_good = listing.is_ok();
-        self.publish(name, listing, listed_at).await;
-        if is_good && let Err(error) = self.sweep(name, listed_at).await {
+        self.publish(name, listing).await;
+        if is_good && let Err(error) = self.sweep(name).await {
             tracing::error!(zone = %name, %error, "cannot sweep");
         }
     }
 
-    async fn publish(&self, name: &ZoneName, listing: Result<Inventory, Failure>, listed_at: Timestamp) {
+    async fn publish(&self, name: &ZoneName, listing: Result<Inventory, Failure>) {
         let now = clock::now();
         let (changed, reach_before, reach) = self.observed.update(|view| {
             let state = view.zones.entry(name.clone()).or_default();
             let reach_before = state.reach.clone();
-            (state.take_listing(listing, listed_at, now), reach_before, state.reach.clone())
+            (state.take_listing(listing, now), reach_before, state.reach.clone())
         });
         self.waker.wake(if reach == reach_before { Wake::Waiting } else { Wake::All });
         let groups: BTreeSet<_> =
@@ -71,7 +65,7 @@ impl Reconciler {
         self.note(event.map(|event| event.on_zone(name))).await;
     }
 
-    async fn sweep(&self, name: &ZoneName, listed_at: Timestamp) -> store::Result<()> {
+    async fn sweep(&self, name: &ZoneName) -> store::Result<()> {
         // Read after the listing: a machine's record is always older than the machine.
         let mut tx = self.store.read().await?;
         let (holders, record) = (tx.machine_holders().await?, tx.zone(name).await?);
@@ -82,7 +76,7 @@ impl Reconciler {
             .filter(|machine| !holders.contains(machine))
             .cloned()
             .collect();
-        let mut unclaimed = Vec::new();
+        let (mut unclaimed, listed_at) = (Vec::new(), self.observed.read().zones[name].listed_at);
         for machine in machines {
             // One that was deleted while the listing ran is no orphan; the next listing tells.
 

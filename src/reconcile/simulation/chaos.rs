@@ -108,7 +108,7 @@ impl Simulation {
             }
             8 => {
                 world.remove_node(&vm);
-                world.suffer(&vm, &[NodeDeleted]);
+                world.suffer(&vm, &[NodeDeleted, NodeUnhealthy]);
                 "the Node is deleted by hand"
             }
             9 => {

@@ -169,6 +169,11 @@ impl Simulation {
     async fn settle(&mut self) {
         for _ in 0..CALM_ROUNDS {
             self.world.get().pods.values_mut().for_each(|is_guarded| *is_guarded = false);
+            // A forgotten machine that comes back with its Node is only reported.
+            self.forgotten
+                .iter()
+                .filter(|name| !self.records.contains_key(name))
+                .for_each(|name| self.world.get().remove_node(name));
             self.round(1.0, 0.0).await;
             for vm in self.records.values() {
                 let awaits_person =

@@ -14,7 +14,6 @@ use super::{
 };
 use crate::{
     bootstrap::Bootstrap,
-    clock,
     cluster::Change,
     config::Config,
     model::*,
@@ -49,7 +48,7 @@ pub struct Process {
     pub replies: Vec<Outcome>,
     arrived: Vec<Outcome>,
     busy: HashSet<VmName>,
-    pub listings: BTreeMap<ZoneName, (Result<Inventory, Failure>, Timestamp)>,
+    pub listings: BTreeMap<ZoneName, Result<Inventory, Failure>>,
     accepted: BTreeMap<ZoneName, Option<String>>,
     pub wake_at: BTreeMap<GroupName, Option<Timestamp>>,
 }
@@ -141,14 +140,14 @@ impl Simulation {
     /// Begins a listing, or ends the one under way.
     pub async fn list(&mut self, zone: &ZoneName) {
         let process = &mut self.process;
-        let Some((listing, listed_at)) = process.listings.remove(zone) else {
+        let Some(listing) = process.listings.remove(zone) else {
             let listing =
                 process.reconciler.list(zone, process.accepted.entry(zone.clone()).or_default()).await;
-            process.listings.insert(zone.clone(), (listing, clock::now()));
+            process.listings.insert(zone.clone(), listing);
             return self.note(format_args!("zone {zone} is listed"));
         };
         let before: Vec<_> = self.world.get().guests.keys().cloned().collect();
-        process.reconciler.take_listing(zone, listing, listed_at).await;
+        process.reconciler.take_listing(zone, listing).await;
         self.note(format_args!("the listing of zone {zone} arrives"));
         let swept: Vec<_> =
             before.into_iter().filter(|name| !self.world.get().guests.contains_key(name)).collect();
