@@ -114,7 +114,16 @@ pub fn explain(facts: Facts, manifests: Manifests, verbose: bool) -> Explanation
                 .map(|(_, count)| count)
                 .sum(),
             unplaced: placed.left,
-            why_unplaced: (placed.left > 0).then(|| up::why_unplaced(&mut scene, &workload.shape).1),
+            why_unplaced: (placed.left > 0).then(|| {
+                let is_unscaled = |verdict: &&GroupVerdict| {
+                    verdict.fits && !scene.sources.iter().any(|source| *source.group.name() == verdict.group)
+                };
+                let unscaled = groups
+                    .iter()
+                    .find(is_unscaled)
+                    .map(|verdict| format!("group {} fits, but no autoscaler scales it; ", verdict.group));
+                unscaled.unwrap_or_default() + &up::why_unplaced(&mut scene, &workload.shape).1
+            }),
             groups,
         }
     });

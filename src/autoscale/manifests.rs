@@ -133,6 +133,12 @@ impl Reader {
     }
 
     fn replicas(&mut self, kind: &str, path: &str, spec: &Value) -> Option<u32> {
+        let is_misspelt = |key: &&String| {
+            key.len() < 16 && *key != "replicas" && strsim::osa_distance(&key.to_lowercase(), "replicas") <= 2
+        };
+        if let Some(key) = spec.as_object().and_then(|spec| spec.keys().find(is_misspelt)) {
+            self.fault(&format!("{path}.{key}"), "unknown field; did you mean `replicas`?");
+        }
         let mut count = |key: &str, default: u32| match &spec[key] {
             Value::Null => Some(default),
             value => self.typed(&format!("{path}.{key}"), value.clone()),

@@ -20,6 +20,7 @@ pub struct Arguments {
 }
 
 pub async fn run(client: &Client, Arguments { file }: Arguments) -> anyhow::Result<()> {
+    anyhow::ensure!(file != Path::new("-"), "a backup goes to a file, not to standard output");
     let unwritable = || format!("cannot write {}", file.display());
     let folder = file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let mut draft = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;

@@ -91,7 +91,10 @@ fn typed<T: DeserializeOwned>(items: Vec<Value>) -> serde_json::Result<Vec<T>> {
 /// The first condition that does not hold.
 fn state(conditions: &Conditions) -> String {
     let failing = conditions.0.iter().find(|condition| condition.status != ConditionStatus::True);
-    failing.map_or("OK".into(), |condition| format!("{}: {}", condition.reason, condition.message))
+    failing.map_or("OK".into(), |condition| {
+        let subject = if condition.kind == "WarmPoolFilled" { "Warm pool " } else { "" };
+        format!("{subject}{}: {}", condition.reason, condition.message)
+    })
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
@@ -140,7 +143,10 @@ fn zones(zones: &[ZoneView]) {
             zone.mode.to_string(),
             zone.vms.to_string(),
             words::memory(&zone.memory),
-            state(&zone.conditions),
+            match zone.orphans.len() {
+                0 => state(&zone.conditions),
+                count => format!("{}; {}", state(&zone.conditions), words::counted(count, "orphan")),
+            },
         ]
     });
     table(["NAME", "PROVIDER", "MODE", "VMS", "MEMORY", "STATE"], rows);

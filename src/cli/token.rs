@@ -42,8 +42,12 @@ enum Action {
 pub async fn run(client: &Client, Arguments { action }: Arguments) -> anyhow::Result<()> {
     match action {
         Action::Create { name, role, groups, expires_in } => {
-            let expires_at =
-                expires_in.map(|lifetime| crate::clock::now().checked_add(lifetime)).transpose()?;
+            let expires_at = expires_in
+                .map(|lifetime| crate::clock::now().checked_add(lifetime))
+                .transpose()
+                .map_err(|_| {
+                    anyhow::anyhow!("--expires-in is too long; leave it out for a token that never expires")
+                })?;
             let request = client
                 .request(Method::POST, &["tokens"])
                 .json(&json!({"name": name, "role": role, "groups": groups, "expiresAt": expires_at}));

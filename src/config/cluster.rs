@@ -36,10 +36,15 @@ impl Reader<'_> {
                 "a simulated cluster has none; remove one of the two keys",
             );
         }
-        match (method == JoinMethod::Script, &table.join_script) {
-            (true, None) => {
-                self.faults.add("cluster.join_script", Required, "is the command that joins a VM")
-            }
+        match (
+            method == JoinMethod::Script,
+            table.join_script.as_ref().filter(|script| !script.trim().is_empty()),
+        ) {
+            (true, None) => self.faults.add(
+                "cluster.join_script",
+                Required,
+                "is missing; give the command that joins a VM",
+            ),
             (false, Some(_)) => {
                 self.faults.add("cluster.join_script", Forbidden, "needs `join = \"script\"`")
             }
@@ -49,7 +54,7 @@ impl Reader<'_> {
             self.faults.add(
                 "cluster.endpoint",
                 Required,
-                format!("is the address at which VMs reach a {method} server"),
+                format!("is missing; give the address at which VMs reach a {method} server"),
             );
         }
         let endpoint = table

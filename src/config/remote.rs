@@ -51,7 +51,7 @@ impl Reader<'_> {
             self.faults.add(
                 &format!("{key}.url"),
                 Required,
-                "is a host of the cluster, such as \"https://pve1:8006\"",
+                "is missing; give a host of the cluster, such as \"https://pve1:8006\"",
             );
         }
         let token = self.token(key, table);
@@ -126,15 +126,12 @@ impl Reader<'_> {
 
     fn token(&mut self, key: &str, table: &mut ZoneTable) -> Option<String> {
         let (field, text) = match (table.token_file.take(), table.token_env.take()) {
-            (Some(path), None) => {
-                let path = self.path(path);
-                (
-                    "token_file",
-                    fs::read_to_string(&path)
-                        .map_err(|error| format!("{} cannot be read: {error}", path.display())),
-                )
-            }
-            // The name is not shown, because people put the token itself there.
+            // Neither is shown, because people put the token itself there.
+            (Some(path), None) => (
+                "token_file",
+                fs::read_to_string(self.path(path))
+                    .map_err(|error| format!("must name a UTF-8 file that can be read: {error}")),
+            ),
             (None, Some(name)) => (
                 "token_env",
                 std::env::var(name).map_err(|_| "must name an environment variable that is set".into()),
@@ -143,8 +140,11 @@ impl Reader<'_> {
         };
         let token =
             text.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned()).and_then(|token| {
-                let is_word = !token.is_empty() && token.chars().all(|c| c.is_ascii_graphic());
-                is_word.then_some(token).ok_or("must hold the token alone, on one line".into())
+                match token.chars().all(|c| c.is_ascii_graphic() && !"\"'".contains(c)) {
+                    _ if token.is_empty() => Err("is empty".into()),
+                    true => Ok(token),
+                    false => Err("must hold the token alone, on one line and without quotes".into()),
+                }
             });
         self.faults.check(&format!("{key}.{field}"), token)
     }

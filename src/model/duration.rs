@@ -10,7 +10,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.contains('M') {
         return Err("a capital M could mean minutes or months; write `m` for minutes".into());
     }
-    humantime::parse_duration(text.trim()).map_err(|_| EXPECTED.into())
+    humantime::parse_duration(text.trim()).map_err(|_| EXPECTED.replace("in quotes", "with a unit"))
 }
 
 /// For a `Duration` or an `Option` of one.

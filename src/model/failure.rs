@@ -49,7 +49,7 @@ failure_codes! {
     HostFull, CloudProviderError, "Free memory or disk on the host, add a zone to the group, or choose a smaller machine type.";
     SoldOut, CloudProviderError, "The location has none of this server type left. nodeherd tries the group's next zone; add one, or choose another `server_type`.";
     QuotaExceeded, CloudProviderError, "Ask the provider to raise the project's limit. Until then nodeherd tries the group's next zone.";
-    ProviderForbidden, CloudProviderError, "Check the zone's API token. `nodeherd doctor` names each privilege that it lacks.";
+    ProviderForbidden, CloudProviderError, "Check that the zone's API token is current, and has the rights that the provider's page in the docs lists.";
     RateLimited, TransientError, "Other users of the project share its request limit. nodeherd slows down; raising the zone's `poll_interval` helps too.";
     ImageNotFound, CloudProviderError, "Put the image where the zone looks for it, or correct `image` in the group or the zone.";
     DiskTooSmall, CloudProviderError, "Give the machine type a disk at least as large as the image.";

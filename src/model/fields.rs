@@ -223,9 +223,10 @@ pub fn in_plain_words(message: &str) -> String {
     }
     let expected = match expected {
         "u8" => "a whole number from 0 to 255, without quotes",
-        "u32" | "u64" | "i64" if found.contains("string") => "a whole number, without quotes",
+        "u16" | "u32" | "u64" | "i64" if found.contains("string") => "a whole number, without quotes",
         "u32" | "u64" => "a whole number, 0 or more",
         "i64" => "a whole number",
+        "u16" => "a whole number up to 65535",
         "f64" => "a number, without quotes",
         "a string" if found.contains("map") => "text; in YAML, start it with `|`",
         "a string" => "text; put it in quotes",

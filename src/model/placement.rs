@@ -51,11 +51,13 @@ impl Definition {
                     format!("zone `{zone}` is one host, so it cannot spread VMs"),
                 );
             }
-            let most =
-                self.max_size.saturating_add(self.max_surge.rounded_up(self.max_size.min(MAX_GROUP_SIZE)));
+            let most = self
+                .max_size
+                .saturating_add(self.warm_pool)
+                .saturating_add(self.max_surge.rounded_up(self.max_size.min(MAX_GROUP_SIZE)));
             if let Some(zone) = among(&[Hetzner, Sim]).filter(|_| most > MAX_SPREAD) {
                 let rule = format!(
-                    "zone `{zone}` spreads at most {MAX_SPREAD} VMs, and maxSize plus maxSurge is {most}"
+                    "zone `{zone}` spreads at most {MAX_SPREAD} VMs, and maxSize, maxSurge and warmPool come to {most}"
                 );
                 fields.fault("maxSize", Forbidden, rule);
             }

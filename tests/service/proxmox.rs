@@ -121,11 +121,12 @@ async fn a_task_that_fails_after_its_200_fails_the_launch_and_leaves_nothing() {
     for (call, text, code) in [
         ("POST /clone", "clone failed: No space left on device", HostFull),
         ("POST /upload", "unexpected status", ProviderFailed),
-        ("POST /start", "start failed: QEMU exited with code 1", ProviderFailed),
+        ("POST /start", "start failed: QEMU exited with code 1", HostFull),
     ] {
         let ((fake, provider), launch) = (cluster(), launch("debian"));
         fake.before(call, move |pve| pve.task_fault = Some(text));
-        assert_eq!(provider.launch(&launch).await, Err(code.because(text)));
+        let failure = provider.launch(&launch).await.unwrap_err();
+        assert!(failure.code == code && failure.message.starts_with(text), "{failure}");
         provider.delete(&launch.name).await.unwrap();
         assert_eq!(fake.state().trace(launch.name.as_str()), None);
     }
@@ -203,6 +204,15 @@ async fn an_offline_host_keeps_its_vms_and_stops_no_other() {
 }
 
 #[tokio::test]
+async fn a_host_that_dies_with_a_fresh_clone_gets_neither_a_second_clone_nor_a_false_delete() {
+    let ((fake, provider), launch) = (cluster(), launch("debian"));
+    fake.before("POST /upload", |pve| pve.hosts.get_mut("pve1").unwrap().is_online = false);
+    assert_eq!(provider.launch(&launch).await.unwrap_err().code, ZoneUnreachable);
+    assert_eq!(provider.delete(&launch.name).await.unwrap_err().code, ZoneUnreachable);
+    assert_eq!(fake.state().load(), [1, 0]);
+}
+
+#[tokio::test]
 async fn a_listing_that_permissions_have_emptied_is_an_error() {
     let (fake, provider) = cluster();
     let name = launched(&provider).await;
@@ -260,9 +270,7 @@ fn doctor_names_each_missing_privilege() {
     let grants = fake.state().grants.clone();
     let is_optional =
         |privilege: &str| ["HWType", "FileRead", "Mapping.Use"].iter().any(|end| privilege.ends_with(end));
-    for grant in grants.iter().filter(|(path, privilege)| {
-        !is_optional(privilege) && (&**path, &**privilege) != ("/storage/local-lvm", "Datastore.Audit")
-    }) {
+    for grant in grants.iter().filter(|(_, privilege)| !is_optional(privilege)) {
         fake.state().grants.remove(grant);
         assert!(report().contains(&format!("the token lacks {} on", grant.1)), "{grant:?}: {}", report());
         fake.state().grants.insert(grant.clone());

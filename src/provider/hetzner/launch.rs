@@ -97,7 +97,7 @@ impl Hetzner {
                 PROJECT_LABEL: self.project_id().await?,
                 GROUP_LABEL: group,
             },
-            "ssh_keys": settings.ssh_keys,
+            "ssh_keys": settings.ssh_keys.iter().map(|key| key.parse::<u64>().map_or(json!(key), Value::from)).collect::<Value>(),
             "public_net": {"enable_ipv4": settings.public_ipv4, "enable_ipv6": true},
             "start_after_create": true,
         });

@@ -24,18 +24,19 @@ use crate::{
 pub type Params<'a> = &'a [(&'a str, &'a str)];
 
 /// Nearly every error is a 500, so only its text tells what it is. The first match wins.
-const KNOWN_ERRORS: [(&str, FailureCode); 14] = [
+const KNOWN_ERRORS: [(&str, FailureCode); 15] = [
     ("Permission check failed", ProviderForbidden),
     (".conf' does not exist", VmVanished),
     ("config file already exists", NameTaken),
     ("VM is locked", ProviderBusy),
     ("got timeout", ProviderBusy),
     ("got lock request timeout", ProviderBusy),
-    ("detected modified configuration", ProviderBusy),
+    ("file change by other user", ProviderBusy),
     ("annot allocate memory", HostFull),
     ("No space left", HostFull),
     ("out of space", HostFull),
     ("could not find a free device", HostFull),
+    ("already in use by", HostFull),
     ("KVM virtualisation configured, but not available", NoVirtualisation),
     ("bridge '", NetworkNotReady),
     ("storage '", StorageNotReady),
@@ -115,14 +116,33 @@ impl Client {
         let Some(task) = reply.as_str() else { return Ok(()) };
         // The task may run on another host than the one in the request's path.
         let host = task.split(':').nth(1).unwrap_or_default();
-        let path = format!("/nodes/{}/tasks/{}/status", segment(host), segment(task));
+        let path = format!("/nodes/{}/tasks/{}", segment(host), segment(task));
         loop {
-            let status = self.call(Method::GET, &path, &[]).await?;
+            let status = self.call(Method::GET, &format!("{path}/status"), &[]).await?;
             if status["status"] == "stopped" {
                 let end = status["exitstatus"].as_str().unwrap_or("the task left no result");
-                return if end == "OK" || end.starts_with("WARNINGS:") { Ok(()) } else { Err(classify(end)) };
+                return if end == "OK" || end.starts_with("WARNINGS:") {
+                    Ok(())
+                } else {
+                    Err(self.task_failure(&path, end).await)
+                };
             }
             tokio::time::sleep(self.pause).await;
+        }
+    }
+
+    /// The result often says only that a program exited. What that program said is the end of the log.
+    async fn task_failure(&self, path: &str, end: &str) -> Failure {
+        let log: Vec<Value> =
+            self.get(&format!("{path}/log"), &[("limit", "1000")]).await.unwrap_or_default();
+        let said = log
+            .iter()
+            .rev()
+            .filter_map(|line| line["t"].as_str())
+            .find(|line| !line.starts_with("TASK ERROR"));
+        match said.filter(|_| end.contains("exited with code") || end.contains("exit code")) {
+            Some(cause) => classify(&format!("{end}: {cause}")),
+            None => classify(end),
         }
     }
 

@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use super::{
     Proxmox,
     hosts::Claim,
+    silent,
     survey::{Resource, Survey},
     vm_config::{mark, seed_file},
 };
@@ -18,6 +19,12 @@ use crate::{
 
 /// For lost replies, lock contention and ids that someone else was quicker to take.
 const TRIES: usize = 6;
+
+/// A clone joins its pool last, and until then the token may not touch it.
+fn is_passing(failure: &Failure) -> bool {
+    matches!(failure.code, ZoneUnreachable | ProviderBusy | VmVanished)
+        || failure.message.contains("Permission check failed (/vms/")
+}
 
 #[derive(Default)]
 struct Progress {
@@ -41,12 +48,7 @@ impl Proxmox {
             match self.advance(launch, &mut progress).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
-                Err(failure)
-                    if tries < TRIES
-                        && matches!(failure.code, ZoneUnreachable | ProviderBusy | VmVanished) =>
-                {
-                    tries += 1
-                }
+                Err(failure) if tries < TRIES && is_passing(&failure) => tries += 1,
                 Err(failure) => return Err(failure),
             }
             tokio::time::sleep(self.settings.pause * (1 << tries)).await;
@@ -63,8 +65,11 @@ impl Proxmox {
                 self.configure(vm, launch).await?;
                 self.change(vm, &launch.name, Method::POST, "/status/start", &[]).await.map(|()| true)
             }
-            None if self.likely_holders(&survey, &launch.name).any(Resource::is_nameless_clone) => Ok(false),
-            None => self.clone_template(&survey, launch, progress).await.map(|()| false),
+            None => match self.likely_holder(&survey, &launch.name) {
+                Some(vm) if vm.is_live => Ok(false),
+                Some(vm) => Err(silent(vm)),
+                None => self.clone_template(&survey, launch, progress).await.map(|()| false),
+            },
         }
     }
 

@@ -106,8 +106,12 @@ impl Proxmox {
         self.client.run(method, &format!("{}{path}", vm.path()), params).await
     }
 
-    fn likely_holders<'s>(&self, survey: &'s Survey, name: &VmName) -> impl Iterator<Item = &'s Resource> {
-        self.ids_for(name).take(LIKELY_IDS).filter_map(|id| survey.guests.get(&id))
+    /// A VM that cannot be told by name yet, and that has an id which a launch of `name` would take.
+    fn likely_holder<'s>(&self, survey: &'s Survey, name: &VmName) -> Option<&'s Resource> {
+        self.ids_for(name)
+            .take(LIKELY_IDS)
+            .filter_map(|id| survey.guests.get(&id))
+            .find(|vm| vm.could_be(name))
     }
 
     /// Our VMs of this name, a running one first. There are two only if a host died during a clone.
@@ -145,19 +149,12 @@ impl Proxmox {
         }
     }
 
-    /// From every host, because the VM may have moved.
-    async fn delete_seed(&self, survey: &Survey, name: &VmName) -> Result<()> {
-        let volume = seed_volume(&self.settings, name);
-        for host in survey
-            .hosts
-            .iter()
-            .filter(|host| survey.storage(&host.node, &self.settings.seed_storage).is_some())
-        {
-            let path = format!("{}/content", self.seed_storage_path(&host.node));
-            let files: Vec<Value> = self.client.get(&path, &[("content", "iso")]).await?;
-            if files.iter().any(|file| file["volid"] == *volume) {
-                self.client.run(Method::DELETE, &format!("{path}/{}", segment(&volume)), &[]).await?;
-            }
+    async fn delete_seed(&self, host: &str, name: &VmName) -> Result<()> {
+        let (volume, path) =
+            (seed_volume(&self.settings, name), format!("{}/content", self.seed_storage_path(host)));
+        let files: Vec<Value> = self.client.get(&path, &[("content", "iso")]).await?;
+        if files.iter().any(|file| file["volid"] == *volume) {
+            self.client.run(Method::DELETE, &format!("{path}/{}", segment(&volume)), &[]).await?;
         }
         Ok(())
     }
@@ -255,14 +252,31 @@ impl Provider for Proxmox {
     async fn delete(&self, name: &VmName) -> Result<()> {
         let survey = self.survey().await?;
         let ours = self.find(&survey, name).await?;
-        if let Some(clone) = self.likely_holders(&survey, name).find(|vm| vm.is_nameless_clone()) {
-            return Err(ProviderBusy
-                .because(format!("VM {} on {} is being cloned, and may be ours", clone.vmid, clone.node)));
+        if let Some(vm) = self.likely_holder(&survey, name).filter(|_| ours.is_empty()) {
+            let id = vm.vmid;
+            let cloning = format!(
+                "VM {id} on {} is being cloned, and may be ours; if that was cut off, run `qm unlock {id}; qm destroy {id}`",
+                vm.node
+            );
+            return Err(if vm.is_live { ProviderBusy.because(cloning) } else { silent(vm) });
         }
         for vm in ours.iter().filter(|vm| vm.is_running()) {
             self.stop(vm, name).await?;
         }
-        self.delete_seed(&survey, name).await?;
+        // The VM may have moved, but broken storage on another host must not keep it alive.
+        for host in survey
+            .hosts
+            .iter()
+            .filter(|host| survey.storage(&host.node, &self.settings.seed_storage).is_some())
+        {
+            match self.delete_seed(&host.node, name).await {
+                Err(failure) if ours.iter().any(|vm| vm.node == host.node) => return Err(failure),
+                Err(failure) => {
+                    tracing::warn!(host = host.node, vm = %name, %failure, "cannot look for a seed")
+                }
+                Ok(()) => {}
+            }
+        }
         for vm in ours {
             let config = self.own_config(vm, name).await?;
             if config.has_templates_protection(name) {

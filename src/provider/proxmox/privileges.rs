@@ -76,12 +76,9 @@ impl Proxmox {
         let config = self.config(template).await?;
         let mut needs: Vec<(String, &[&str])> = vec![(format!("/vms/{}", template.vmid), &["VM.Clone"])];
         if self.settings.storage.is_none() {
-            needs.extend(
-                config
-                    .storages()
-                    .take(1)
-                    .map(|name| (format!("/storage/{name}"), &["Datastore.AllocateSpace"][..])),
-            );
+            needs.extend(config.disk_storages().map(|name| {
+                (format!("/storage/{name}"), &["Datastore.Audit", "Datastore.AllocateSpace"][..])
+            }));
         }
         let card = config.text("net0");
         if let Some(bridge) = super::vm_config::option(card, "bridge") {
@@ -98,7 +95,7 @@ impl Proxmox {
         Ok(faults)
     }
 
-    /// A bridge that is no SDN network belongs to the zone `localnetwork`.
+    /// A bridge that is no SDN network, or one that the token may not see, belongs to the zone `localnetwork`.
     async fn bridge_path(&self, bridge: &str, vlan: Option<&str>) -> String {
         let network: Value =
             self.client.get(&format!("/cluster/sdn/vnets/{bridge}"), &[]).await.unwrap_or_default();

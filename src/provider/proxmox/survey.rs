@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{TryFutureExt, future::join_all};
 use serde::Deserialize;
 
 use super::{Proxmox, client::loose};
@@ -56,9 +56,17 @@ impl Resource {
         matches!(self.lock.as_str(), "clone" | "create")
     }
 
-    /// A clone gets its name a moment after its id.
-    pub fn is_nameless_clone(&self) -> bool {
-        self.is_being_made() && (!self.is_live || self.name == format!("VM {}", self.vmid))
+    /// A clone has no name while its first disk is copied, and no tag until it is configured.
+    pub fn could_be(&self, name: &VmName) -> bool {
+        let is_nameless = self.name.is_empty() || self.name == format!("VM {}", self.vmid);
+        match self.is_live {
+            true => is_nameless && self.is_being_made(),
+            false => {
+                self.kind == "qemu"
+                    && (is_nameless || self.name == name.as_str())
+                    && !self.tags.contains("nodeherd")
+            }
+        }
     }
 
     /// The name, if it could be one of ours. A VM whose host is silent shows it as a tag.
@@ -110,8 +118,9 @@ impl Proxmox {
             resources.iter().filter(|resource| resource.kind == "node" && resource.status == "online");
         let answers = join_all(online.map(async |host| {
             let path = format!("/nodes/{}/qemu", host.node);
-            let listing =
-                tokio::time::timeout(HOST_LIMIT, self.client.get::<Vec<Resource>>(&path, &[])).await;
+            // It fails if a VM is destroyed or moved while it is being made.
+            let list = || self.client.get::<Vec<Resource>>(&path, &[]);
+            let listing = tokio::time::timeout(HOST_LIMIT, list().or_else(|_| list())).await;
             Some((host.clone(), listing.ok()?.ok()?))
         }))
         .await;

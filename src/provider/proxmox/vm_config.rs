@@ -64,6 +64,11 @@ impl VmConfig {
         self.drives().filter_map(|(_, drive)| Some(drive.split_once(':')?.0))
     }
 
+    pub fn disk_storages(&self) -> impl Iterator<Item = &str> {
+        let disks = self.drives().filter(|(_, drive)| option(drive, "media") != Some("cdrom"));
+        disks.filter_map(|(_, drive)| Some(drive.split_once(':')?.0))
+    }
+
     pub fn pci_mappings(&self) -> impl Iterator<Item = &str> {
         self.numbered(&["hostpci"]).filter_map(|(_, device)| option(device, "mapping"))
     }
@@ -123,9 +128,10 @@ impl VmConfig {
         // Proxmox's default CPU is too old for many container images.
         let cpu = size.cpu.or_else(|| self.text("cpu").is_empty().then(|| "x86-64-v2-AES".into()));
         edit.extend(cpu.map(|cpu| ("cpu", cpu)));
-        let limits: Vec<_> =
-            ["vcpus", "balloon"].into_iter().filter(|key| self.0.contains_key(*key)).collect();
-        edit.extend((!limits.is_empty()).then(|| ("delete", limits.join(","))));
+        edit.extend(self.0.contains_key("vcpus").then(|| ("delete", "vcpus".into())));
+        // The template's least memory may be more than this VM has. 0 turns the balloon off.
+        let has_balloon = self.0.get("balloon").is_some_and(|least| *least != 0 && least != "0");
+        edit.extend(has_balloon.then(|| ("balloon", machine.memory.mib().to_string())));
         let express = if self.text("machine").contains("q35") { ",pcie=1" } else { "" };
         let devices = size
             .pci

@@ -67,6 +67,9 @@ impl Pve {
                     json!({"status": "stopped", "exitstatus": task.end})
                 })
             }
+            ("GET", ["nodes", _, "tasks", id, "log"]) => Ok(
+                json!([{"n": 1, "t": "kvm: cannot set up guest memory 'pc.ram': Cannot allocate memory"}, {"n": 2, "t": format!("TASK ERROR: {}", self.tasks[*id].end)}]),
+            ),
             ("GET", ["nodes", node, "qemu"]) => {
                 let local = self.visible().filter(|(_, guest)| guest.node == *node);
                 Ok(local.map(|(id, guest)| describe(*id, guest, Some(guest), json!({}))).collect())

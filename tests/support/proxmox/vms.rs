@@ -38,7 +38,7 @@ impl Pve {
             ("GET", "config") => ("VM.Audit", ""),
             ("PUT", "config") => (
                 "VM.Config.Options",
-                "digest delete cores sockets memory cpu net0 tags protection onboot ide2 ide3 scsi30 hostpci0 hostpci1",
+                "digest delete cores sockets memory balloon cpu net0 tags protection onboot ide2 ide3 scsi30 hostpci0 hostpci1",
             ),
             ("PUT", "resize") => ("VM.Config.Disk", "disk size"),
             ("POST", "clone") => ("VM.Clone", "newid name description pool full storage target"),
@@ -120,7 +120,7 @@ impl Pve {
         for key in params.keys() {
             match key.trim_end_matches(|c: char| c.is_ascii_digit()) {
                 "cores" | "sockets" | "cpu" => self.check(&vm, "VM.Config.CPU"),
-                "memory" => self.check(&vm, "VM.Config.Memory"),
+                "memory" | "balloon" => self.check(&vm, "VM.Config.Memory"),
                 "net" => self.check(&vm, "VM.Config.Network"),
                 "ide" | "scsi" => {
                     self.check(&vm, "VM.Config.CDROM").and(self.check(&vm, "VM.Config.Cloudinit"))
@@ -139,13 +139,15 @@ impl Pve {
         }
         let guest = self.unlocked(node, id, "")?;
         if params.remove("digest").is_some_and(|given| given != digest(guest)) {
-            return die("detected modified configuration - file changed by other user? Try again.");
+            return die("checksum mismatch (file change by other user?)");
+        }
+        let number =
+            |key: &str| params.get(key).or(guest.config.get(key)).and_then(|text| text.parse::<u64>().ok());
+        if number("balloon") > number("memory") {
+            return die("balloon value too large (must be smaller than assigned memory)");
         }
         params.remove("delete").unwrap_or_default().split(',').for_each(|key| _ = guest.config.remove(key));
         guest.config.extend(params);
-        if guest.get("balloon").parse::<u64>().is_ok_and(|least| least << 20 > guest.memory()) {
-            return die("balloon value too large (must be smaller than assigned memory)");
-        }
         Ok(Value::Null)
     }
 
