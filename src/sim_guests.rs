@@ -16,7 +16,7 @@ use crate::{
     provider::sim::{Sim, SimFault, SimMachine, SimMachines},
 };
 
-const LEASE_INTERVAL: Duration = Duration::from_secs(10);
+const CALL_LIMIT: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 const CALLS_AT_ONCE: usize = 16;
 
@@ -92,10 +92,10 @@ impl SimGuests {
         let mut known = HashSet::new();
         let mut leases_due = Instant::now();
         loop {
-            let started = clock::now();
+            let (started, seen) = (clock::now(), self.cluster_version());
             let renew = Instant::now() >= leases_due;
             if renew {
-                leases_due = Instant::now() + LEASE_INTERVAL;
+                leases_due = Instant::now() + self.kubelet.lease_interval();
             }
             let (chores, next_boot) = {
                 let machines = changes.borrow_and_update();
@@ -106,14 +106,28 @@ impl SimGuests {
                     machines.values().map(|machine| machine.booted_at).filter(|at| *at > started).min();
                 (self.chores(&machines, &mut known, renew), next_boot)
             };
+            // A chore that failed is tried again at the next look.
+            let is_idle = chores.is_empty();
             stream::iter(chores).for_each_concurrent(CALLS_AT_ONCE, |chore| self.attempt(chore)).await;
             let until_boot =
                 next_boot.map(|at| at.duration_since(clock::now()).try_into().unwrap_or(Duration::ZERO));
+            let cluster_change = async {
+                sleep(LOOK_INTERVAL).await;
+                while is_idle && self.cluster_version() == seen && Instant::now() < leases_due {
+                    sleep(LOOK_INTERVAL).await;
+                }
+            };
             tokio::select! {
-                _ = changes.changed() => {}
-                () = sleep(until_boot.unwrap_or(LOOK_INTERVAL).min(LOOK_INTERVAL)) => {}
+            _ = changes.changed() => {}
+            () = sleep(until_boot.unwrap_or(Duration::MAX)) => {}
+            () = cluster_change => {}
             }
         }
+    }
+
+    fn cluster_version(&self) -> (bool, u64) {
+        let cluster = &self.observed.read().cluster;
+        (cluster.reach.is_up(), cluster.nodes_version)
     }
 
     /// `known` remembers machines for as long as their Node outlives them.
@@ -161,7 +175,7 @@ impl SimGuests {
                 Chore::RenewLease(name) => self.kubelet.renew_lease(&name).await,
             }
         };
-        if let Ok(Err(failure)) = tokio::time::timeout(LEASE_INTERVAL, work).await {
+        if let Ok(Err(failure)) = tokio::time::timeout(CALL_LIMIT, work).await {
             tracing::warn!(%failure, "a simulated kubelet's call failed");
         }
     }

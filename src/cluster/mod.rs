@@ -96,6 +96,10 @@ pub trait SimKubelet: Send + Sync {
 
     async fn renew_lease(&self, name: &VmName) -> Result<()>;
 
+    fn lease_interval(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(10)
+    }
+
     /// Starts and ends, in name only, the pods bound to `nodes`. Returns only on an error.
     async fn run_pods(&self, nodes: watch::Receiver<HashSet<VmName>>) -> Failure;
 }

@@ -226,6 +226,10 @@ impl SimKubelet for SimCluster {
         Ok(())
     }
 
+    fn lease_interval(&self) -> std::time::Duration {
+        std::time::Duration::from_hours(24)
+    }
+
     // The sample pods come and go with their Node.
     async fn run_pods(&self, _: watch::Receiver<HashSet<VmName>>) -> Failure {
         std::future::pending().await

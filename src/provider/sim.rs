@@ -1,12 +1,12 @@
 //! Machines that exist only as files: one `NAME.json` each, outside the database, so that they outlive a crash.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     fs, io,
     net::{IpAddr, Ipv4Addr},
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
@@ -67,6 +67,8 @@ pub struct Sim {
     /// This zone's own machines as last read or written, for their guests.
     machines: watch::Sender<SimMachines>,
     files: Arc<Mutex<()>>,
+    /// When each of their files had last been changed when it was read.
+    stamps: Arc<Mutex<HashMap<VmName, SystemTime>>>,
 }
 
 impl Sim {
@@ -76,8 +78,14 @@ impl Sim {
         if !identity.exists() {
             fs::write(identity, spell(rand::random(), 16))?;
         }
-        let sim =
-            Self { zone, installation, settings, machines: watch::Sender::default(), files: Arc::default() };
+        let sim = Self {
+            zone,
+            installation,
+            settings,
+            machines: watch::Sender::default(),
+            files: Arc::default(),
+            stamps: Arc::default(),
+        };
         sim.read_all()?;
         Ok(sim)
     }
@@ -156,20 +164,53 @@ impl Sim {
     }
 
     /// Every machine of ours in the folder, which other zones may share.
-    fn read_all(&self) -> io::Result<SimMachines> {
-        let mut all = SimMachines::new();
+    fn read_all(&self) -> io::Result<BTreeMap<VmName, Machine>> {
+        let mut stamps = self.stamps.lock().unwrap_or_else(PoisonError::into_inner);
+        let listed = |sim: &SimMachine| Machine { power: sim.power, address: Some(sim.address) };
+        let (mut all, mut changed) = (BTreeMap::new(), Vec::new());
+        let known = self.machines.borrow();
         for entry in fs::read_dir(&self.settings.dir)? {
-            let file_name = entry?.file_name();
-            let Some(name) = file_name.to_str().and_then(|name| name.strip_suffix(".json")) else { continue };
-            match self.read(&name.into()) {
-                Ok(machine) => all.extend(machine.map(|machine| (machine.name.clone(), machine))),
-                Err(failure) if failure.code == FailureCode::NameTaken => {}
-                Err(failure) => return Err(io::Error::other(failure.message)),
+            let entry = entry?;
+            let Some(name) =
+                entry.file_name().to_str().and_then(|name| name.strip_suffix(".json")).map(VmName::from)
+            else {
+                continue;
+            };
+            let stamp = entry.metadata().and_then(|file| file.modified()).ok();
+            if let Some(machine) =
+                known.get(&name).filter(|_| stamp.is_some() && stamps.get(&name) == stamp.as_ref())
+            {
+                all.insert(name, listed(machine));
+                continue;
+            }
+            match self.read(&name) {
+                Ok(Some(machine)) => {
+                    // An edit in the same tick of the file system's clock would leave the same stamp.
+                    stamps.extend(
+                        stamp
+                            .filter(|at| at.elapsed().is_ok_and(|age| age.as_secs() > 0))
+                            .map(|at| (name.clone(), at)),
+                    );
+                    all.insert(name, listed(&machine));
+                    changed.extend(Some(machine).filter(|machine| {
+                        machine.zone == self.zone && known.get(&machine.name) != Some(machine)
+                    }));
+                }
+                Err(failure) if failure.code != FailureCode::NameTaken => {
+                    return Err(io::Error::other(failure.message));
+                }
+                _ => {}
             }
         }
-        let mut own = all.clone();
-        own.retain(|_, machine| machine.zone == self.zone);
-        self.machines.send_if_modified(|machines| std::mem::replace(machines, own) != *machines);
+        drop(known);
+        stamps.retain(|name, _| all.contains_key(name));
+        self.machines.send_if_modified(|machines| {
+            let before = machines.len();
+            machines.retain(|name, _| all.contains_key(name));
+            let is_news = machines.len() != before || !changed.is_empty();
+            machines.extend(changed.into_iter().map(|machine| (machine.name.clone(), machine)));
+            is_news
+        });
         Ok(all)
     }
 }
@@ -179,11 +220,7 @@ impl Provider for Sim {
     async fn list(&self) -> Result<Inventory> {
         self.with_files(|sim| {
             let identity = fs::read_to_string(sim.settings.dir.join(IDENTITY_FILE));
-            let listed = |(name, sim): (_, SimMachine)| {
-                (name, Machine { power: sim.power, address: Some(sim.address) })
-            };
-            let machines =
-                sim.read_all().map_err(|error| sim.unreachable(&error))?.into_iter().map(listed).collect();
+            let machines = sim.read_all().map_err(|error| sim.unreachable(&error))?;
             Ok(Inventory {
                 identity: identity.map_err(|error| sim.unreachable(&error))?,
                 machines,
