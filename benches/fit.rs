@@ -69,7 +69,14 @@ fn binpacking() {
     };
     let batches = group();
     measure("binpacking, from shapes", || pack(&batches), |nodes| *nodes == 2595);
-    measure("binpacking, from 51,000 pods", || pack(&group()), |nodes| *nodes == 2595);
+    // As the watch leaves them: each was read on its arrival.
+    let watched: Vec<SharedShape> = pods.iter().map(|pod| shape_of(pod).into()).collect();
+    measure(
+        "binpacking, from 51,000 watched pods",
+        || pack(&Batch::group(watched.iter().cloned())),
+        |nodes| *nodes == 2595,
+    );
+    measure("binpacking, from 51,000 API objects", || pack(&group()), |nodes| *nodes == 2595);
 }
 
 /// As its `BenchmarkFilterOutSchedulable`: the nodes have the CPU, and not the memory.

@@ -41,13 +41,16 @@ fn processor_seconds(herd: &Herd) -> f64 {
 
 /// The median and the 99th percentile in milliseconds, at `rate` requests a second.
 async fn drive(rate: u32, request: impl Fn(usize) -> reqwest::RequestBuilder) -> String {
+    let connections = std::sync::Arc::new(tokio::sync::Semaphore::new(32));
     let (began, mut calls) = (tokio::time::Instant::now(), tokio::task::JoinSet::new());
     for index in 0..rate * LOAD_SECONDS {
         let due = began + Duration::from_secs(index.into()) / rate;
         tokio::time::sleep_until(due).await;
+        let connection = connections.clone().acquire_owned().await.unwrap();
         let request = request(index as usize).bearer_auth(TOKEN);
         calls.spawn(async move {
             request.send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap();
+            drop(connection);
             due.elapsed().as_secs_f64() * 1000.0
         });
     }
@@ -56,12 +59,9 @@ async fn drive(rate: u32, request: impl Fn(usize) -> reqwest::RequestBuilder) ->
     format!("median {:.1} ms, p99 {:.1} ms", times[times.len() / 2], times[times.len() * 99 / 100])
 }
 
-fn fleet(groups: usize) {
-    let mut herd = start("", groups);
-    println!("{} VMs in {groups} groups", groups * 100);
-    println!("  request to Ready: {:.1} s", resize_all(&herd, groups, 100));
-    let (vms, api) = (names(&herd.list("/vms?limit=1000")), format!("{}/api/v1", herd.url));
-    let before = processor_seconds(&herd);
+fn load(herd: &Herd, groups: usize, write_rate: u32) {
+    let (vms, api) = (names(herd.list("/vms?limit=1000")), format!("{}/api/v1", herd.url));
+    let before = processor_seconds(herd);
     let (reads, writes) =
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
             let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
@@ -73,12 +73,19 @@ fn fleet(groups: usize) {
             let write = |index: usize| {
                 client
                     .patch(format!("{api}/node-groups/g{}", index % groups))
-                    .json(&json!({"maxSize": 101 + index}))
+                    .json(&json!({"maxSize": 101 + write_rate as usize + index}))
             };
-            tokio::join!(drive(1000, read), drive(100, write))
+            tokio::join!(drive(1000, read), drive(write_rate, write))
         });
-    let busy = (processor_seconds(&herd) - before) / f64::from(LOAD_SECONDS);
-    println!("  reads: {reads}\n  writes: {writes}\n  under load: {:.0}% of a core", busy * 100.0);
+    let busy = (processor_seconds(herd) - before) / f64::from(LOAD_SECONDS);
+    println!("  1000 reads a second: {reads}; {write_rate} writes: {writes}; {:.0}% of a core", busy * 100.0);
+}
+
+fn fleet(groups: usize) {
+    let mut herd = start("", groups);
+    println!("{} VMs in {groups} groups", groups * 100);
+    println!("  request to Ready: {:.1} s", resize_all(&herd, groups, 100));
+    [25, 100].into_iter().for_each(|write_rate| load(&herd, groups, write_rate));
     println!("  resident: {} MiB, at most {} MiB", herd.memory_mib("VmRSS"), herd.memory_mib("VmHWM"));
     let before = processor_seconds(&herd);
     std::thread::sleep(Duration::from_secs(IDLE_SECONDS));

@@ -32,7 +32,7 @@ CREATE TABLE vms (
     holds_machine INTEGER NOT NULL,
     cpus INTEGER NOT NULL,
     memory INTEGER NOT NULL,
-    static_address TEXT UNIQUE,
+    static_address TEXT,
     trouble TEXT,
     out_of_date INTEGER NOT NULL,
     is_spare INTEGER NOT NULL,
@@ -46,6 +46,7 @@ CREATE INDEX troubled_vms ON vms (group_name, trouble, phase_since, phase, name)
 CREATE INDEX vms_by_phase ON vms (phase, name);
 CREATE INDEX vms_by_provider_id ON vms (provider_id);
 CREATE INDEX vms_by_stand_in_id ON vms (stand_in_id) WHERE stand_in_id IS NOT NULL;
+CREATE UNIQUE INDEX taken_addresses ON vms (static_address) WHERE static_address IS NOT NULL;
 CREATE INDEX held_machines ON vms (zone, name) WHERE holds_machine = 1;
 CREATE INDEX pending_vms ON vms (zone, waits_for) WHERE phase = 'Pending';
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -13,9 +14,9 @@ type Fingerprints = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
-    group: Fingerprints,
+    group: ArcIntern<Fingerprints>,
     /// The configuration's and the cluster's share.
-    surroundings: Fingerprints,
+    surroundings: ArcIntern<Fingerprints>,
 }
 
 /// What differs between a VM and one that would be launched now.
@@ -85,11 +86,14 @@ impl Revision {
             ("mounts", json!(group.mounts)),
             ("placement", json!(group.placement)),
         ]);
-        Self { group, surroundings }
+        Self { group: group.into(), surroundings: surroundings.into() }
     }
 
     /// Only what both know is compared, so a release that tracks something new replaces nothing.
     pub fn drift_to(&self, current: &Self) -> Option<Drift> {
+        if self == current {
+            return None;
+        }
         let differing = |old: &Fingerprints, new: &Fingerprints| -> Vec<String> {
             old.iter()
                 .filter(|(name, hash)| new.get(*name).is_some_and(|now| now != *hash))

@@ -67,6 +67,10 @@ impl Service {
         Ok(paging.cut(vms, |vm| vm.name.to_string()))
     }
 
+    pub fn version_of_vms(&self, group: &GroupName) -> u64 {
+        self.store.version_of_vms(group)
+    }
+
     pub async fn vm_log(&self, name: &VmName) -> Result<String> {
         self.vm(name).await?;
         Ok(self.store.read().await?.log(name).await?)

@@ -4,16 +4,18 @@ mod access;
 mod backup;
 mod events;
 mod groups;
+mod memo;
 mod places;
 mod retention;
 mod trends;
 mod vms;
 mod webhooks;
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 pub use access::StoredReply;
 pub use events::EventFilter;
+pub use memo::Memo;
 use sqlx::{
     Connection, Sqlite, SqlitePool, Transaction,
     migrate::Migrator,
@@ -24,9 +26,11 @@ use tokio::sync::watch;
 pub use trends::{Headcount, SizeSample};
 pub use vms::VmFilter;
 
-use crate::model::Event;
+use crate::model::{Event, GroupName, Vm};
 
 const READERS: u32 = 4;
+/// So many VM records are kept as read, because reading them is most of a pass.
+const KEPT_VMS: usize = 16_384;
 
 static MIGRATOR: Migrator = sqlx::migrate!();
 
@@ -70,6 +74,12 @@ pub struct Store {
     writer: SqlitePool,
     readers: SqlitePool,
     changes: watch::Sender<u64>,
+    kept: Arc<Kept>,
+}
+
+struct Kept {
+    versions: memo::Versions,
+    live_vms: Memo<GroupName, Arc<[Vm]>>,
 }
 
 /// A consistent view of the database. Dropping it undoes its changes.
@@ -80,6 +90,9 @@ pub struct Tx {
     events: Vec<Event>,
     /// A group, a VM or an event was written.
     is_news: bool,
+    kept: Arc<Kept>,
+    /// The groups whose VMs it has written, if it is the one that may write.
+    written: Option<Vec<GroupName>>,
 }
 
 impl Store {
@@ -97,7 +110,12 @@ impl Store {
 
         let writer = Self::open_writer(writing).await?;
         let readers = pool(READERS).connect_with(options.read_only(true)).await?;
-        Ok(Self { writer, readers, changes: watch::Sender::new(0) })
+        Ok(Self::new(writer, readers))
+    }
+
+    fn new(writer: SqlitePool, readers: SqlitePool) -> Self {
+        let kept = Arc::new(Kept { versions: Default::default(), live_vms: Memo::new(KEPT_VMS) });
+        Self { writer, readers, changes: watch::Sender::new(0), kept }
     }
 
     async fn open_writer(options: SqliteConnectOptions) -> Result<SqlitePool> {
@@ -115,7 +133,7 @@ impl Store {
     #[cfg(test)]
     pub async fn in_memory() -> Result<Self> {
         let writer = Self::open_writer(SqliteConnectOptions::new().in_memory(true)).await?;
-        Ok(Self { readers: writer.clone(), writer, changes: watch::Sender::new(0) })
+        Ok(Self::new(writer.clone(), writer))
     }
 
     /// For a look at the database of another process. One of a later release is refused.
@@ -131,7 +149,7 @@ impl Store {
                 return Err(StoreError::TooNew { found, known });
             }
         }
-        Ok(Self { writer: pool.clone(), readers: pool, changes: watch::Sender::new(0) })
+        Ok(Self::new(pool.clone(), pool))
     }
 
     /// Reads every page.
@@ -146,16 +164,28 @@ impl Store {
 
     /// Waits its turn. Never hold the result across a call to a provider or the cluster.
     pub async fn write(&self) -> Result<Tx> {
-        Ok(self.wrap(self.writer.begin_with("BEGIN IMMEDIATE").await?))
+        Ok(Tx { written: Some(Vec::new()), ..self.wrap(self.writer.begin_with("BEGIN IMMEDIATE").await?) })
     }
 
     fn wrap(&self, sql: Transaction<'static, Sqlite>) -> Tx {
-        Tx { sql, changes: self.changes.clone(), events: Vec::new(), is_news: false }
+        Tx {
+            sql,
+            changes: self.changes.clone(),
+            events: Vec::new(),
+            is_news: false,
+            kept: self.kept.clone(),
+            written: None,
+        }
     }
 
     /// A version that grows after each commit that wrote a group, a VM or an event.
     pub fn watch_changes(&self) -> watch::Receiver<u64> {
         self.changes.subscribe()
+    }
+
+    /// What is read after this is at least as new, and it has grown by the time that a change of the group's VMs is answered.
+    pub fn version_of_vms(&self, group: &GroupName) -> u64 {
+        self.kept.versions.of(group)
     }
 
     pub async fn close(&self) {
@@ -167,6 +197,7 @@ impl Store {
 impl Tx {
     pub async fn commit(self) -> Result<()> {
         self.sql.commit().await?;
+        self.written.iter().flatten().for_each(|group| self.kept.versions.raise(group));
         self.events.iter().for_each(events::log);
         if self.is_news {
             self.changes.send_modify(|version| *version += 1);

@@ -58,7 +58,18 @@ impl Tx {
 
     /// A group's VMs that are not `Deleted`.
     pub async fn live_vms(&mut self, group: &GroupName) -> Result<Vec<Vm>> {
-        self.vms(&VmFilter { group: Some(group.clone()), ..VmFilter::default() }, "", u32::MAX).await
+        // Only the one writer can be sure that nothing changes between the version and the rows.
+        let is_untouched = self.written.as_ref().is_some_and(|written| !written.contains(group));
+        let version = is_untouched.then(|| self.kept.versions.of(group));
+        if let Some(vms) = version.and_then(|version| self.kept.live_vms.get(group, version)) {
+            return Ok(vms.to_vec());
+        }
+        let vms =
+            self.vms(&VmFilter { group: Some(group.clone()), ..VmFilter::default() }, "", u32::MAX).await?;
+        if let Some(version) = version {
+            self.kept.live_vms.put(group.clone(), version, vms.len() + 1, vms.as_slice().into());
+        }
+        Ok(vms)
     }
 
     /// Stores what differs between `before` and `after`, which is the same list with new VMs at its end.
@@ -73,6 +84,11 @@ impl Tx {
                               WHERE group_name = ? AND name = ?";
         for (index, vm) in after.iter().enumerate().filter(|(index, vm)| before.get(*index) != Some(vm)) {
             self.is_news = true;
+            if let Some(written) = self.written.as_mut().filter(|written| !written.contains(&vm.group)) {
+                // Also now: the next writer may begin before this one has gone on from its commit.
+                self.kept.versions.raise(&vm.group);
+                written.push(vm.group.clone());
+            }
             // A plain INSERT, so that a name that was ever used is refused.
             sqlx::query(if index < before.len() { UPDATE } else { INSERT })
                 .bind(vm.zone.as_str())
@@ -115,7 +131,7 @@ impl Tx {
                 .into_iter()
                 .for_each(|reason| fleet.add_waiting(zone.as_str().into(), reason, vms));
         }
-        let sql = "SELECT static_address, is_spare FROM vms WHERE static_address IS NOT NULL";
+        let sql = "SELECT static_address, is_spare FROM vms INDEXED BY taken_addresses WHERE static_address IS NOT NULL";
         let rows: Vec<(String, bool)> = sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
         for (address, is_spare) in rows {
             let address = address.parse::<std::net::Ipv4Addr>().ok();
