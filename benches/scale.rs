@@ -60,7 +60,7 @@ async fn drive(rate: u32, request: impl Fn(usize) -> reqwest::RequestBuilder) ->
 }
 
 fn load(herd: &Herd, groups: usize, write_rate: u32) {
-    let (vms, api) = (names(herd.list("/vms?limit=1000")), format!("{}/api/v1", herd.url));
+    let (vms, api) = (names(&herd.list("/vms?limit=1000")), format!("{}/api/v1", herd.url));
     let before = processor_seconds(herd);
     let (reads, writes) =
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
