@@ -3,7 +3,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
 spec:
-  replicas: 30
+  replicas: 100
   selector: {matchLabels: {app: web}}
   template:
     metadata: {labels: {app: web}}
