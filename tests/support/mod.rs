@@ -402,7 +402,7 @@ pub fn condition(conditions: &Value, kind: &str) -> Value {
 /// The deadline only keeps a broken test from hanging; an emulated VM needs minutes.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let patience = if lab::has_vms() { 600 } else { 90 };
+    let patience = if lab::has_vms() { 1500 } else { 180 };
     let started = Instant::now();
     loop {
         if let Some(found) = look() {
