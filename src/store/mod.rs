@@ -17,7 +17,7 @@ pub use access::StoredReply;
 pub use events::EventFilter;
 pub use memo::Memo;
 use sqlx::{
-    Connection, Sqlite, SqlitePool, Transaction,
+    Sqlite, SqlitePool, Transaction,
     migrate::Migrator,
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
     types::Json,
@@ -119,13 +119,7 @@ impl Store {
     }
 
     async fn open_writer(options: SqliteConnectOptions) -> Result<SqlitePool> {
-        let writer = pool(1)
-            .idle_timeout(None)
-            .max_lifetime(None)
-            // On a full disk SQLite ends a transaction by itself, and the driver then counts it as open for ever.
-            .before_acquire(|connection, _| Box::pin(async { Ok(!connection.is_in_transaction()) }))
-            .connect_with(options)
-            .await?;
+        let writer = pool(1).idle_timeout(None).max_lifetime(None).connect_with(options).await?;
         MIGRATOR.run(&writer).await?;
         Ok(writer)
     }

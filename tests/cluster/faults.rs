@@ -14,6 +14,7 @@ fn a_full_disk_refuses_writes_by_name_acts_on_nothing_and_recovers() {
     herd.run();
     herd.create("full", json!({"minSize": 1}));
     herd.settled("full", 1);
+    until("its token to go", || traces("full-").len() == 1);
     fs::write(data.join("filler"), vec![0; 16 << 20]).unwrap_err();
 
     for _ in 0..3 {

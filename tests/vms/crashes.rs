@@ -63,7 +63,14 @@ fn alone_a_restart_of_libvirtd_during_launches_leaks_nothing() {
         until("a launch to be under way", || domains() > before);
         service("stop libvirtd");
         service("start libvirtd");
+        let mut max_size = 10;
         until("the machines", || {
+            // An edit ends the back-off, which these VMs cannot end by becoming Ready.
+            if !herd.list("/vms?phase=Pending").is_empty() {
+                max_size += 1;
+                herd.patch("cut", json!({"maxSize": max_size}));
+            }
+
             herd.vms("cut").len() == size as usize && herd.list("/vms?phase=Booting").len() == size as usize
         });
         assert_eq!(domains(), size as usize);
