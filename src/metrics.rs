@@ -73,10 +73,7 @@ pub fn note_change(before: &Vm, after: &Vm) {
     let start = if after.is_resumed() { "warm" } else { "cold" };
     TOTALS.ready.get_or_create(&labels([zone, ("start", start)])).observe(seconds);
     for step in after.steps.0.iter().filter(|step| step.state == StepState::Done) {
-        let took = step
-            .finished_at
-            .zip(step.started_at)
-            .map_or(0.0, |(end, start)| end.duration_since(start).as_secs_f64());
+        let took = step.finished_at.and_then(|end| step.seconds(end)).unwrap_or(0.0);
         TOTALS.steps.get_or_create(&labels([zone, ("step", &step.name.to_string())])).observe(took);
     }
 }

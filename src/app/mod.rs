@@ -73,7 +73,7 @@ pub async fn run(mut config: Config, mode: Mode) -> anyhow::Result<()> {
         history,
         scratch_dir,
         limits: Default::default(),
-        vm_pages: Default::default(),
+
         signing_keys,
         stop: core.stop.clone(),
     };

@@ -57,11 +57,11 @@ pub(super) async fn hold_everything(tx: &mut Tx) -> store::Result<()> {
     let now = clock::now();
     for group in tx.all_groups().await? {
         let stored = tx.live_vms(group.name()).await?;
-        let mut vms = stored.clone();
+        let mut vms = stored.to_vec();
         for vm in vms.iter_mut().filter(|vm| vm.reclaim.is_some()) {
             vm.reprieve("a backup was restored".into(), std::time::Duration::ZERO, now);
         }
-        tx.save_vms(&stored, &vms).await?;
+        tx.save_vms(stored.iter(), &vms).await?;
         tx.save_group(&Group {
             paused: !group.deleting,
             deferred: None,

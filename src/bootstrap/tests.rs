@@ -10,7 +10,7 @@ fn bootstrap(settings: Settings) -> Bootstrap {
 fn user_data(settings: Settings, group: &Definition, version: &str) -> Value {
     let mut vm = Vm::requested("web-bcdfgh-22222222".into(), group, jiff::Timestamp::UNIX_EPOCH);
     vm.zone = "a".into();
-    vm.marks = vm.wanted_marks(group);
+    vm.marks = vm.wanted_marks(group).into();
     let machine = MachineType { cpus: 1, memory: Bytes(1), disk: Bytes(1), ..MachineType::default() };
     let build = Build {
         machine,

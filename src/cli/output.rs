@@ -49,7 +49,7 @@ pub fn conditions(conditions: &Conditions) {
     let rows = conditions
         .0
         .iter()
-        .map(|c| [c.kind.clone(), c.status.to_string(), c.reason.clone(), c.message.clone()]);
+        .map(|c| [c.kind.to_string(), c.status.to_string(), c.reason.to_string(), c.message.clone()]);
     table(["CONDITION", "STATUS", "REASON", "MESSAGE"], rows);
 }
 

@@ -38,7 +38,7 @@ pub struct Site {
     /// For files on their way to a caller.
     pub scratch_dir: std::path::PathBuf,
     pub limits: limits::Limits,
-    pub vm_pages: api::VmPages,
+
     /// Ends the server and its open streams.
     pub stop: CancellationToken,
 }

@@ -116,7 +116,9 @@ pub fn group_state(group: &Group) -> (&'static str, &'static str) {
 
 pub fn zone_state(zone: &ZoneSummary) -> (&'static str, String) {
     match zone.conditions.0.iter().find(|condition| condition.status != ConditionStatus::True) {
-        Some(condition) if condition.status == ConditionStatus::False => ("bad", condition.reason.clone()),
+        Some(condition) if condition.status == ConditionStatus::False => {
+            ("bad", condition.reason.to_string())
+        }
         _ if zone.mode != ZoneMode::Open => ("warn", zone.mode.to_string()),
         None if !zone.conditions.0.is_empty() => ("good", "Healthy".into()),
         _ => ("idle", "Connecting".into()),

@@ -1,6 +1,9 @@
 //! What the Kubernetes cluster last showed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +34,7 @@ pub struct Node {
     pub is_protected: bool,
     pub boot_id: String,
     pub quiesced: Option<super::Quiesced>,
-    pub labels: Labels,
+    pub labels: Arc<Labels>,
     pub taints: Vec<Taint>,
     /// Allocatable extended resources and huge pages.
     pub resources: BTreeMap<String, u64>,
@@ -50,7 +53,7 @@ impl Node {
             is_protected: false,
             boot_id: String::new(),
             quiesced: None,
-            labels,
+            labels: labels.into(),
             taints,
             resources: BTreeMap::new(),
             allocatable: super::Allocatable::default(),
@@ -87,8 +90,8 @@ impl NodeEdit {
     pub fn apply(&self, node: &mut Node) {
         for (key, value) in &self.labels {
             match value {
-                Some(value) => node.labels.insert(key.clone(), value.clone()),
-                None => node.labels.remove(key),
+                Some(value) => Arc::make_mut(&mut node.labels).insert(key.clone(), value.clone()),
+                None => Arc::make_mut(&mut node.labels).remove(key),
             };
         }
         node.taints.retain(|taint| !self.displaces(taint));

@@ -1,5 +1,6 @@
 //! Conditions as Kubernetes has them, and waits.
 
+use compact_str::{CompactString, ToCompactString};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -15,9 +16,11 @@ pub enum ConditionStatus {
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
-    pub kind: String,
+    #[schema(value_type = String)]
+    pub kind: CompactString,
     pub status: ConditionStatus,
-    pub reason: String,
+    #[schema(value_type = String)]
+    pub reason: CompactString,
     pub message: String,
     pub last_transition_time: Timestamp,
 }
@@ -26,7 +29,7 @@ pub struct Condition {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
     pub status: ConditionStatus,
-    pub reason: String,
+    pub reason: CompactString,
     pub message: String,
 }
 
@@ -35,8 +38,8 @@ impl Verdict {
         Self { status: ConditionStatus::True, reason: reason.into(), message: String::new() }
     }
 
-    pub fn fails(reason: impl ToString, message: impl Into<String>) -> Self {
-        Self { status: ConditionStatus::False, reason: reason.to_string(), message: message.into() }
+    pub fn fails(reason: impl ToCompactString, message: impl Into<String>) -> Self {
+        Self { status: ConditionStatus::False, reason: reason.to_compact_string(), message: message.into() }
     }
 
     pub fn unknown(reason: &str, message: impl Into<String>) -> Self {

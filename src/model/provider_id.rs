@@ -30,6 +30,13 @@ pub enum ProviderKind {
     Sim,
 }
 
+impl ProviderKind {
+    /// A machine's provider ID is known only after its launch.
+    pub fn dictates_ids(self) -> bool {
+        self == Self::Hetzner
+    }
+}
+
 /// The scheme that Hetzner's cloud controller dictates.
 pub const HETZNER_SCHEME: &str = "hcloud://";
 

@@ -1,7 +1,11 @@
 //! The record of one VM.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +66,7 @@ pub struct Vm {
     pub steps: Steps,
     pub failure: Option<Failure>,
     /// Fixed when the launch starts.
-    pub build: Option<Build>,
+    pub build: Option<Arc<Build>>,
     /// A machine exists or may come to exist, so it counts against every limit.
     pub holds_machine: bool,
     /// When its machine was found to be deleted.
@@ -76,7 +80,7 @@ pub struct Vm {
     /// Its Node has been seen.
     pub joined: bool,
     /// The group's labels and taints as last put on the Node, to tell them from other people's.
-    pub marks: Marks,
+    pub marks: ArcIntern<Marks>,
     /// The guest reaches nodeherd, so its log need not be fetched.
     pub reports_itself: bool,
     /// What the guest reported, for the planner to act on.
@@ -118,7 +122,7 @@ pub struct Build {
     pub revision: Revision,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Marks {
     pub labels: Labels,
     pub taints: Vec<Taint>,
@@ -238,7 +242,7 @@ impl Vm {
             token: None,
             powered_at: None,
             joined: false,
-            marks: Marks::default(),
+            marks: ArcIntern::default(),
             reports_itself: false,
             guest_failure: None,
             log_read_at: None,

@@ -13,13 +13,9 @@ impl Pass<'_> {
         if !self.has_cluster(vm) {
             return;
         }
-        let is_identified = vm.stand_in_id.is_some()
-            || self
-                .world
-                .catalog
-                .zones
-                .get(&vm.zone)
-                .is_none_or(|zone| zone.provider != ProviderKind::Hetzner);
+        let zone = self.world.catalog.zones.get(&vm.zone);
+        let is_identified =
+            vm.stand_in_id.is_some() || !zone.is_some_and(|zone| zone.provider.dictates_ids());
         match self.node(vm) {
             _ if vm.is_resumed() => self.advance_resume(vm),
             // Only the launch tells which provider ID the Node must have.
@@ -157,13 +153,17 @@ impl Pass<'_> {
         let wanted = vm.wanted_marks(&self.group.definition);
         let edit = edit_towards(node, &vm.marks, &wanted);
         if edit == NodeEdit::default() {
-            vm.marks = wanted;
+            if *vm.marks != wanted {
+                vm.marks = wanted.into();
+            }
             return true;
         }
         // Recorded first, so that whatever the call sets can be taken off again later.
-        vm.marks.labels.extend(wanted.labels);
-        vm.marks.taints.retain(|taint| !wanted.taints.iter().any(|other| other.same_slot(taint)));
-        vm.marks.taints.extend(wanted.taints);
+        let mut marks = Marks::clone(&vm.marks);
+        marks.labels.extend(wanted.labels);
+        marks.taints.retain(|taint| !wanted.taints.iter().any(|other| other.same_slot(taint)));
+        marks.taints.extend(wanted.taints);
+        vm.marks = marks.into();
         self.act(vm, Action::EditNode(edit));
         false
     }

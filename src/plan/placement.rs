@@ -66,6 +66,10 @@ impl<'a> Pass<'a> {
                     self.wait_until(vm, reason, message, until);
                 }
                 Err(Obstacle { reason, message, until: None }) => {
+                    // The end of a back-off is no deadline for the wait that follows it.
+                    vm.wait.take_if(|wait| {
+                        self.group.backoff.values().any(|backoff| backoff.until == wait.deadline)
+                    });
                     if vm.wait.as_ref().is_none_or(|wait| wait.reason != reason) {
                         self.fleet.add_waiting(vm.zone.clone(), reason, 1);
                     }
@@ -164,8 +168,8 @@ impl<'a> Pass<'a> {
 
     fn start_launch(&mut self, vm: &mut Vm, build: Build) {
         let lifetime = self.timeouts.launch + self.timeouts.boot + self.timeouts.join;
-        vm.build = Some(build);
-        vm.marks = vm.wanted_marks(&self.group.definition);
+        vm.build = Some(build.into());
+        vm.marks = vm.wanted_marks(&self.group.definition).into();
         vm.address = vm.static_address.map(Into::into);
         vm.holds_machine = true;
         vm.token = Some(TokenLease { expires_at: self.now + lifetime, retry_at: None });

@@ -1,6 +1,6 @@
 //! Keeps a group's warm pool: hands spares to requests, refills it, and makes way for wanted VMs.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use super::{pass::Pass, room::memory_room, target::launch_allowance};
 use crate::model::*;
@@ -83,11 +83,10 @@ impl Pass<'_> {
         request.enter(Phase::Deleted, self.now);
         if was_parked {
             self.fleet.add(spare.zone.clone(), Phase::Launching, spare.totals() - before);
-            spare.marks = spare.wanted_marks(&self.group.definition);
-            spare
-                .build
-                .iter_mut()
-                .for_each(|build| build.startup_taints.clone_from(&self.group.definition.startup_taints));
+            spare.marks = spare.wanted_marks(&self.group.definition).into();
+            if let Some(build) = &mut spare.build {
+                Arc::make_mut(build).startup_taints.clone_from(&self.group.definition.startup_taints);
+            }
             self.tell(spare, "Resuming", "it is taken from the warm pool");
         } else {
             self.tell(

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{Launch, Provider, Result, not_ours};
+use super::{Launch, Provider, Result, not_ours, own_group};
 use crate::{clock, model::*};
 
 /// Tells this folder from another, or from an empty one made in its place.
@@ -142,7 +142,7 @@ impl Sim {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(self.unreachable(&error)),
         };
-        name.group_in(&self.installation).ok_or_else(|| not_ours(name))?;
+        own_group(name, &self.installation)?;
         let damaged =
             |error| FailureCode::ProviderFailed.because(format!("{}: {error}", self.path(name).display()));
         let machine: SimMachine = serde_json::from_slice(&bytes).map_err(damaged)?;

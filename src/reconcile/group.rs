@@ -86,7 +86,7 @@ impl Reconciler {
         let fleet = tx.fleet().await?;
 
         let (mut group, mut vms, now) =
-            (stored_group.clone(), stored_vms.clone(), self.observed.update(View::now));
+            (stored_group.clone(), stored_vms.to_vec(), self.observed.update(View::now));
         let mut plan = {
             let view = self.observed.read();
             let world =
@@ -96,7 +96,7 @@ impl Reconciler {
             plan::plan_group(&world, fleet, &mut group, &mut vms, outcomes, &mut new_name)
         };
 
-        tx.save_vms(&stored_vms, &vms).await?;
+        tx.save_vms(stored_vms.iter(), &vms).await?;
         for outcome in outcomes {
             if let Ok(Reply::Log(report)) = &outcome.result {
                 tx.save_log(&outcome.vm, &report.log).await?;
@@ -126,12 +126,12 @@ impl Reconciler {
             // Another VM may be waiting for the launch slot, the room or the address.
             self.waker.wake(Wake::Waiting);
         }
-        let awaits_pools = |vm: &Vm| {
+        let awaits_pools = |vm: &&Vm| {
             vm.wait.as_ref().is_some_and(|wait| {
                 matches!(wait.reason, WaitReason::PoolHoldsQuota | WaitReason::PoolHoldsRoom)
             })
         };
-        if count(&vms, awaits_pools) > count(&stored_vms, awaits_pools) {
+        if vms.iter().filter(awaits_pools).count() > stored_vms.iter().filter(awaits_pools).count() {
             self.waker.wake(Wake::All);
         }
         Ok((!is_gone).then_some(Committed { group, vms, plan }))

@@ -8,7 +8,7 @@ use crate::{
     clock,
     model::*,
     plan,
-    store::{StoredReply, Tx},
+    store::{LiveVms, StoredReply, Tx},
     wake::Wake,
 };
 
@@ -61,12 +61,12 @@ pub(super) struct Draft {
     pub group: Group,
     pub vms: Vec<Vm>,
     stored_group: Option<Group>,
-    stored_vms: Vec<Vm>,
+    stored_vms: LiveVms,
 }
 
 impl Draft {
     pub fn new(group: Group) -> Self {
-        Self { group, vms: Vec::new(), stored_group: None, stored_vms: Vec::new() }
+        Self { group, vms: Vec::new(), stored_group: None, stored_vms: LiveVms::default() }
     }
 
     pub fn check_not_deleting(&self) -> Result<()> {
@@ -155,7 +155,7 @@ impl Change<'_> {
             )));
         }
         let vms = self.tx.live_vms(name).await?;
-        Ok(Some(Draft { stored_group: Some(group.clone()), stored_vms: vms.clone(), group, vms }))
+        Ok(Some(Draft { stored_group: Some(group.clone()), group, vms: vms.to_vec(), stored_vms: vms }))
     }
 
     pub async fn load(&mut self, name: &GroupName) -> Result<Draft> {
@@ -194,17 +194,22 @@ impl Change<'_> {
 
     /// Stores the draft if it differs from what is stored and keeps within the policy.
     pub async fn save(&mut self, draft: &mut Draft) -> Result<Group> {
-        if draft.stored_group.as_ref() == Some(&draft.group) && draft.stored_vms == draft.vms {
+        if draft.stored_group.as_ref() == Some(&draft.group) && draft.stored_vms.iter().eq(&draft.vms) {
             return Ok(draft.group.clone());
         }
         draft.group.generation += 1;
         plan::summarize(&mut draft.group, &mut draft.vms, &self.service.observed.read().cluster, self.now);
-        let before = self.targeted_totals().await?;
+        let demand = |group: &Group| (group.target, group.definition.machine_type.clone());
+        let may_grow = draft.stored_group.as_ref().map(demand) != Some(demand(&draft.group));
+        let before = if may_grow { Some(self.targeted_totals().await?) } else { None };
         self.tx.save_group(&draft.group).await?;
-        if let Some(limit) = self.service.catalog.policy.limit_passed(before, self.targeted_totals().await?) {
+        if let Some(before) = before
+            && let Some(limit) =
+                self.service.catalog.policy.limit_passed(before, self.targeted_totals().await?)
+        {
             return Err(Error::LimitExceeded(limit));
         }
-        self.tx.save_vms(&draft.stored_vms, &draft.vms).await?;
+        self.tx.save_vms(draft.stored_vms.iter(), &draft.vms).await?;
         self.wakes.push(Wake::Group(draft.group.name().clone()));
         Ok(draft.group.clone())
     }

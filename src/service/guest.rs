@@ -1,6 +1,6 @@
 //! Progress that a booting VM reports itself.
 
-use std::slice;
+use std::{iter, slice};
 
 use super::{Error, Result, Service};
 use crate::{clock, model::VmName, wake::Wake};
@@ -22,7 +22,7 @@ impl Service {
         let mut vm = stored.clone();
         vm.reports_itself = true;
         vm.take_report(&report, clock::now());
-        tx.save_vms(slice::from_ref(&stored), slice::from_ref(&vm)).await?;
+        tx.save_vms(iter::once(&stored), slice::from_ref(&vm)).await?;
         tx.save_log(name, &report.log).await?;
         tx.commit().await?;
         self.waker.wake(Wake::Group(vm.group));

@@ -29,7 +29,7 @@ pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
 pub use sizing::Resize;
 pub use upkeep::VmAction;
 
-pub use crate::store::{EventFilter, Headcount, Memo, SizeSample, VmFilter};
+pub use crate::store::{EventFilter, Headcount, SizeSample, VmFilter};
 use crate::{
     bootstrap::Bootstrap,
     model::{Catalog, SecretHash},

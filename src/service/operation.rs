@@ -1,6 +1,6 @@
 //! Running nodeherd itself: readiness, metrics and backups.
 
-use std::{path::Path, time::Duration};
+use std::{fs::File, path::Path, time::Duration};
 
 use tokio::{sync::Mutex, time::Instant};
 
@@ -20,7 +20,7 @@ impl Service {
             return Err(Error::DatabaseUnavailable(why));
         }
         let verdict = self.observed.read().cluster.reach.verdict();
-        verdict.is_true().then_some(()).ok_or(Error::ClusterUnavailable(verdict.reason))
+        verdict.is_true().then_some(()).ok_or(Error::ClusterUnavailable(verdict.reason.into()))
     }
 
     async fn database_fault(&self) -> Option<String> {
@@ -74,12 +74,17 @@ impl Service {
         Ok(gauges)
     }
 
-    /// To the empty file `path`.
-    pub async fn back_up(&self, caller: &Caller, path: &Path) -> Result<()> {
+    /// Gives a file that has no name, made in `folder`, and its size.
+    pub async fn back_up(&self, caller: &Caller, folder: &Path) -> Result<(File, u64)> {
         if !caller.is(Role::Admin) {
             return Err(Error::needs(Role::Admin, "a backup"));
         }
-        Ok(self.store.back_up(path).await?)
+        let unwritable =
+            |error| Error::DatabaseUnavailable(format!("no copy can be made in the data directory: {error}"));
+        let (file, path) = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?.into_parts();
+        self.store.back_up(&path).await?;
+        let size = file.metadata().map_err(unwritable)?.len();
+        Ok((file, size))
     }
 
     pub async fn resume_sweep(&self, request: &Request) -> Result<()> {

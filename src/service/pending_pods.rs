@@ -58,7 +58,7 @@ impl Service {
         }
         for group in tx.all_groups().await? {
             let vms = match group.definition.scaled_by {
-                ScaledBy::PendingPods => tx.live_vms(group.name()).await?,
+                ScaledBy::PendingPods => tx.live_vms(group.name()).await?.to_vec(),
                 _ => coming.remove(group.name()).unwrap_or_default(),
             };
             standing.groups.push((group, vms));

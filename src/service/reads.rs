@@ -63,12 +63,15 @@ impl Service {
     }
 
     pub async fn vms(&self, filter: &VmFilter, paging: &Paging) -> Result<Page<Vm>> {
-        let vms = self.store.read().await?.vms(filter, &paging.after, paging.limit + 1).await?;
+        let (after, limit) = (paging.after.as_str(), paging.limit + 1);
+        let whole_group = filter.group.as_ref().filter(|group| *filter == VmFilter::live_in(group));
+        let vms = match whole_group.and_then(|group| self.store.kept_vms(group)) {
+            Some(kept) => {
+                kept.iter().skip_while(|vm| vm.name.as_str() <= after).take(limit as usize).cloned().collect()
+            }
+            None => self.store.read().await?.vms(filter, after, limit).await?,
+        };
         Ok(paging.cut(vms, |vm| vm.name.to_string()))
-    }
-
-    pub fn version_of_vms(&self, group: &GroupName) -> u64 {
-        self.store.version_of_vms(group)
     }
 
     pub async fn vm_log(&self, name: &VmName) -> Result<String> {

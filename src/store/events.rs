@@ -25,11 +25,16 @@ pub(super) fn log(event: &Event) {
 impl Tx {
     pub async fn add_events(&mut self, events: &[Event]) -> Result<()> {
         for event in events {
-            sqlx::query("INSERT INTO events (time, group_name, vm, zone, severity, actor, doc) VALUES (?, ?, ?, ?, ?, ?, ?)")
+            let sql = "INSERT INTO events (time, group_name, vm, zone, severity, actor, doc)
+                       VALUES (?, ?, ?, ?, ?, ?, ?)";
+            sqlx::query(sql)
                 .bind(event.time.as_millisecond())
                 .bind(event.group.as_ref().map(GroupName::as_str))
                 .bind(event.vm.as_ref().map(VmName::as_str))
-                .bind(event.zone.as_ref().map(ZoneName::as_str)).bind(event.severity.to_string()).bind(&event.actor).bind(Json(event))
+                .bind(event.zone.as_ref().map(ZoneName::as_str))
+                .bind(event.severity.to_string())
+                .bind(&event.actor)
+                .bind(Json(event))
                 .execute(&mut *self.sql)
                 .await?;
         }

@@ -4,18 +4,19 @@ mod access;
 mod backup;
 mod events;
 mod groups;
-mod memo;
+mod kept;
 mod places;
 mod retention;
 mod trends;
 mod vms;
 mod webhooks;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::Path, time::Duration};
 
 pub use access::StoredReply;
 pub use events::EventFilter;
-pub use memo::Memo;
+pub use kept::LiveVms;
+use kept::{Keeper, Kept};
 use sqlx::{
     Sqlite, SqlitePool, Transaction,
     migrate::Migrator,
@@ -26,11 +27,9 @@ use tokio::sync::watch;
 pub use trends::{Headcount, SizeSample};
 pub use vms::VmFilter;
 
-use crate::model::{Event, GroupName, Vm};
+use crate::model::{Event, GroupName};
 
 const READERS: u32 = 4;
-/// So many VM records are kept as read, because reading them is most of a pass.
-const KEPT_VMS: usize = 16_384;
 
 static MIGRATOR: Migrator = sqlx::migrate!();
 
@@ -74,12 +73,7 @@ pub struct Store {
     writer: SqlitePool,
     readers: SqlitePool,
     changes: watch::Sender<u64>,
-    kept: Arc<Kept>,
-}
-
-struct Kept {
-    versions: memo::Versions,
-    live_vms: Memo<GroupName, Arc<[Vm]>>,
+    kept: Kept,
 }
 
 /// A consistent view of the database. Dropping it undoes its changes.
@@ -90,14 +84,14 @@ pub struct Tx {
     events: Vec<Event>,
     /// A group, a VM or an event was written.
     is_news: bool,
-    kept: Arc<Kept>,
-    /// The groups whose VMs it has written, if it is the one that may write.
-    written: Option<Vec<GroupName>>,
+    /// Only the one that may write has it.
+    keeper: Option<Keeper>,
 }
 
 impl Store {
     pub async fn open(path: &Path) -> Result<Self> {
         let options = SqliteConnectOptions::new().filename(path).busy_timeout(Duration::from_secs(5));
+        // A database of a later release is refused before anything can write to it.
         if path.metadata().is_ok_and(|file| file.len() > 0) {
             Self::open_read_only(path).await?.close().await;
         }
@@ -114,8 +108,7 @@ impl Store {
     }
 
     fn new(writer: SqlitePool, readers: SqlitePool) -> Self {
-        let kept = Arc::new(Kept { versions: Default::default(), live_vms: Memo::new(KEPT_VMS) });
-        Self { writer, readers, changes: watch::Sender::new(0), kept }
+        Self { writer, readers, changes: watch::Sender::new(0), kept: Kept::default() }
     }
 
     async fn open_writer(options: SqliteConnectOptions) -> Result<SqlitePool> {
@@ -158,18 +151,12 @@ impl Store {
 
     /// Waits its turn. Never hold the result across a call to a provider or the cluster.
     pub async fn write(&self) -> Result<Tx> {
-        Ok(Tx { written: Some(Vec::new()), ..self.wrap(self.writer.begin_with("BEGIN IMMEDIATE").await?) })
+        let tx = self.wrap(self.writer.begin_with("BEGIN IMMEDIATE").await?);
+        Ok(Tx { keeper: Some(self.kept.keeper()), ..tx })
     }
 
     fn wrap(&self, sql: Transaction<'static, Sqlite>) -> Tx {
-        Tx {
-            sql,
-            changes: self.changes.clone(),
-            events: Vec::new(),
-            is_news: false,
-            kept: self.kept.clone(),
-            written: None,
-        }
+        Tx { sql, changes: self.changes.clone(), events: Vec::new(), is_news: false, keeper: None }
     }
 
     /// A version that grows after each commit that wrote a group, a VM or an event.
@@ -177,9 +164,9 @@ impl Store {
         self.changes.subscribe()
     }
 
-    /// What is read after this is at least as new, and it has grown by the time that a change of the group's VMs is answered.
-    pub fn version_of_vms(&self, group: &GroupName) -> u64 {
-        self.kept.versions.of(group)
+    /// As last committed, if they are in memory.
+    pub fn kept_vms(&self, group: &GroupName) -> Option<LiveVms> {
+        self.kept.get(group)
     }
 
     pub async fn close(&self) {
@@ -191,7 +178,7 @@ impl Store {
 impl Tx {
     pub async fn commit(self) -> Result<()> {
         self.sql.commit().await?;
-        self.written.iter().flatten().for_each(|group| self.kept.versions.raise(group));
+        self.keeper.into_iter().for_each(Keeper::note_commit);
         self.events.iter().for_each(events::log);
         if self.is_news {
             self.changes.send_modify(|version| *version += 1);

@@ -2,10 +2,10 @@ use std::collections::HashSet;
 
 use sqlx::{QueryBuilder, types::Json};
 
-use super::{Result, Tx, trends::read_phase, unwrap_all};
+use super::{LiveVms, Result, Tx, trends::read_phase, unwrap_all};
 use crate::model::*;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct VmFilter {
     pub group: Option<GroupName>,
     /// Without one, every phase but `Deleted`.
@@ -13,6 +13,12 @@ pub struct VmFilter {
     pub provider_id: Option<String>,
     pub zone: Option<ZoneName>,
     pub name_part: Option<String>,
+}
+
+impl VmFilter {
+    pub fn live_in(group: &GroupName) -> Self {
+        Self { group: Some(group.clone()), ..Self::default() }
+    }
 }
 
 impl Tx {
@@ -57,23 +63,23 @@ impl Tx {
     }
 
     /// A group's VMs that are not `Deleted`.
-    pub async fn live_vms(&mut self, group: &GroupName) -> Result<Vec<Vm>> {
-        // Only the one writer can be sure that nothing changes between the version and the rows.
-        let is_untouched = self.written.as_ref().is_some_and(|written| !written.contains(group));
-        let version = is_untouched.then(|| self.kept.versions.of(group));
-        if let Some(vms) = version.and_then(|version| self.kept.live_vms.get(group, version)) {
-            return Ok(vms.to_vec());
+    pub async fn live_vms(&mut self, group: &GroupName) -> Result<LiveVms> {
+        // A reader's other rows may be older than what is kept.
+        if let Some(vms) = self.keeper.as_ref().and_then(|keeper| keeper.get(group)) {
+            return Ok(vms);
         }
-        let vms =
-            self.vms(&VmFilter { group: Some(group.clone()), ..VmFilter::default() }, "", u32::MAX).await?;
-        if let Some(version) = version {
-            self.kept.live_vms.put(group.clone(), version, vms.len() + 1, vms.as_slice().into());
-        }
+
+        let vms = LiveVms::new(self.vms(&VmFilter::live_in(group), "", u32::MAX).await?);
+        self.keeper.iter().for_each(|keeper| keeper.note_read(group, &vms));
         Ok(vms)
     }
 
     /// Stores what differs between `before` and `after`, which is the same list with new VMs at its end.
-    pub async fn save_vms(&mut self, before: &[Vm], after: &[Vm]) -> Result<()> {
+    pub async fn save_vms<'a>(
+        &mut self,
+        mut before: impl Iterator<Item = &'a Vm>,
+        after: &[Vm],
+    ) -> Result<()> {
         const INSERT: &str =
             "INSERT INTO vms (zone, phase, phase_since, provider_id, stand_in_id, holds_machine, cpus, memory,
                               static_address, trouble, out_of_date, is_spare, waits_for, doc, group_name, name)
@@ -82,15 +88,15 @@ impl Tx {
             "UPDATE vms SET zone = ?, phase = ?, phase_since = ?, provider_id = ?, stand_in_id = ?, holds_machine = ?,
                               cpus = ?, memory = ?, static_address = ?, trouble = ?, out_of_date = ?, is_spare = ?, waits_for = ?, doc = ?
                               WHERE group_name = ? AND name = ?";
-        for (index, vm) in after.iter().enumerate().filter(|(index, vm)| before.get(*index) != Some(vm)) {
-            self.is_news = true;
-            if let Some(written) = self.written.as_mut().filter(|written| !written.contains(&vm.group)) {
-                // Also now: the next writer may begin before this one has gone on from its commit.
-                self.kept.versions.raise(&vm.group);
-                written.push(vm.group.clone());
+        for vm in after {
+            let stored = before.next();
+            if stored == Some(vm) {
+                continue;
             }
+            self.is_news = true;
+            self.keeper.iter_mut().for_each(|keeper| keeper.note_write(vm));
             // A plain INSERT, so that a name that was ever used is refused.
-            sqlx::query(if index < before.len() { UPDATE } else { INSERT })
+            sqlx::query(if stored.is_some() { UPDATE } else { INSERT })
                 .bind(vm.zone.as_str())
                 .bind(vm.phase.to_string())
                 .bind(vm.phase_since.as_millisecond())
@@ -146,9 +152,8 @@ impl Tx {
 
     /// The VMs, in any zone, whose machine exists or may come to exist.
     pub async fn machine_holders(&mut self) -> Result<HashSet<VmName>> {
-        let query = sqlx::query_scalar("SELECT name FROM vms WHERE holds_machine = 1");
-        let names: Vec<String> = query.fetch_all(&mut *self.sql).await?;
-        Ok(names.into_iter().map(VmName::from).collect())
+        let query = sqlx::query_scalar("SELECT json_group_array(name) FROM vms WHERE holds_machine = 1");
+        Ok(query.fetch_one(&mut *self.sql).await.map(|Json(names)| names)?)
     }
 
     /// Of a group's live VMs, outside its warm pool.

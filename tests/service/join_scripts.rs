@@ -40,7 +40,7 @@ impl Guest {
         let group = Definition::read(group("web", more), &config.catalog, None).unwrap();
         let mut vm = Vm::requested("web-bcdfgh-22222222".into(), &group, jiff::Timestamp::UNIX_EPOCH);
         vm.assign(&group, &"a".into(), &config.catalog);
-        vm.marks = vm.wanted_marks(&group);
+        vm.marks = vm.wanted_marks(&group).into();
         let build = Build {
             machine: MachineType::default(),
             image: None,

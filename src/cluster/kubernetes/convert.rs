@@ -30,7 +30,7 @@ pub fn node(node: core::Node) -> Node {
         allocatable,
         quiesced,
         boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
-        labels: node.metadata.labels.unwrap_or_default(),
+        labels: node.metadata.labels.unwrap_or_default().into(),
         taints: spec.taints.iter().flatten().filter_map(taint).collect(),
         resources: extended.filter_map(|(name, amount)| Some((name, quantity(&amount.0)? as u64))).collect(),
         address: addresses
@@ -50,7 +50,7 @@ fn ready(condition: Option<core::NodeCondition>) -> Verdict {
     };
     Verdict {
         status,
-        reason: condition.reason.unwrap_or_default(),
+        reason: condition.reason.unwrap_or_default().into(),
         message: condition.message.unwrap_or_default(),
     }
 }

@@ -36,14 +36,20 @@ pub async fn describe(client: &Client, joining: &Joining) -> Result<ClusterInfo>
 
 fn join_target(joining: &Joining, announced: Option<&str>) -> std::result::Result<JoinTarget, String> {
     let target = match (joining.method, announced) {
-(JoinMethod::K3s | JoinMethod::Rke2, pem) => {
-let hash = pem.and_then(rancher_ca_hash).ok_or("kube-public/kube-root-ca.crt has no readable CA")?;
-JoinTarget { ca_pins: vec![hash], ..JoinTarget::default() }
-}
-(_, Some(kubeconfig)) => from_cluster_info(kubeconfig).ok_or("kube-public/cluster-info has no readable server and CA")?,
-(JoinMethod::Script, None) => JoinTarget::default(),
-(JoinMethod::Kubeadm, None) => return Err("there is no ConfigMap kube-public/cluster-info; for a cluster that kubeadm did not make, set `cluster.join`".into()),
-};
+        (JoinMethod::K3s | JoinMethod::Rke2, pem) => {
+            let hash =
+                pem.and_then(rancher_ca_hash).ok_or("kube-public/kube-root-ca.crt has no readable CA")?;
+            JoinTarget { ca_pins: vec![hash], ..JoinTarget::default() }
+        }
+        (_, Some(kubeconfig)) => {
+            from_cluster_info(kubeconfig).ok_or("kube-public/cluster-info has no readable server and CA")?
+        }
+        (JoinMethod::Script, None) => JoinTarget::default(),
+        (JoinMethod::Kubeadm, None) => {
+            let cure = "for a cluster that kubeadm did not make, set `cluster.join`";
+            return Err(format!("there is no ConfigMap kube-public/cluster-info; {cure}"));
+        }
+    };
     Ok(JoinTarget { endpoint: joining.endpoint.clone().unwrap_or(target.endpoint), ..target })
 }
 

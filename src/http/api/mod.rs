@@ -17,7 +17,6 @@ use actix_web::{HttpRequest, HttpResponse, dev::ResourceDef, web};
 pub use openapi::DOCUMENT;
 use utoipa_actix_web::service_config::ServiceConfig;
 use utoipa_swagger_ui::SwaggerUi;
-pub use vms::VmPages;
 
 use super::hooks;
 use crate::service::{Error, Result};

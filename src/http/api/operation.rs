@@ -36,11 +36,7 @@ pub async fn get_metrics(site: Data<Site>, _read: Read) -> Result<HttpResponse> 
 #[utoipa::path(tag = "service", responses((status = 200, description = "For `nodeherd restore`", content_type = "application/octet-stream")))]
 #[get("/backup")]
 pub async fn get_backup(site: Data<Site>, read: Read) -> Result<HttpResponse> {
-    let unwritable =
-        |error| Error::DatabaseUnavailable(format!("no copy can be made in the data directory: {error}"));
-    let (file, path) = tempfile::NamedTempFile::new_in(&site.scratch_dir).map_err(unwritable)?.into_parts();
-    site.service.back_up(&read.caller, &path).await?;
-    let size = file.metadata().map_err(unwritable)?.len();
+    let (file, size) = site.service.back_up(&read.caller, &site.scratch_dir).await?;
     let body =
         SizedStream::new(size, ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 * 1024));
     Ok(HttpResponse::Ok().content_type("application/octet-stream").body(body))

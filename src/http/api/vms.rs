@@ -1,8 +1,8 @@
 //! Single VMs.
 
 use actix_web::{
-    HttpRequest, HttpResponse, delete, get,
-    web::{Bytes, Data, Json, Path},
+    HttpResponse, delete, get,
+    web::{Data, Json, Path},
 };
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -12,20 +12,8 @@ use super::{extract::*, views::*};
 use crate::{
     http::Site,
     model::{GroupName, Phase, VmName, ZoneName},
-    service::{Memo, Result, VmFilter},
+    service::{Result, VmFilter},
 };
-
-const KEPT_PAGE_BYTES: usize = 24 << 20;
-const LEAST_PAGE_WEIGHT: usize = 16 << 10;
-
-/// Pages of one group's VMs as they were sent, by their query. Programs that wait for a group ask again and again.
-pub struct VmPages(Memo<String, Bytes>);
-
-impl Default for VmPages {
-    fn default() -> Self {
-        Self(Memo::new(KEPT_PAGE_BYTES))
-    }
-}
 
 pub fn routes(config: &mut ServiceConfig) {
     config.service(list_vms).service(get_vm).service(get_vm_log).service(delete_vm);
@@ -48,26 +36,11 @@ struct VmQuery {
 /// List VMs
 #[utoipa::path(tag = "vms", params(VmQuery), responses((status = 200, description = "By name", body = List<VmView>)))]
 #[get("/vms")]
-async fn list_vms(site: Data<Site>, request: HttpRequest, read: Read<VmQuery>) -> Result<HttpResponse> {
+async fn list_vms(site: Data<Site>, read: Read<VmQuery>) -> Result<Json<List<VmView>>> {
     let VmQuery { group, phase, provider_id, zone, limit, after } = read.query;
-    let reply = |body: Bytes| HttpResponse::Ok().content_type("application/json").body(body);
-    // Deleted VMs are pruned without a new version.
-    let version = group
-        .as_ref()
-        .filter(|_| phase != Some(Phase::Deleted))
-        .map(|group| site.service.version_of_vms(group));
-    let key = request.query_string().to_owned();
-    if let Some(body) = version.and_then(|version| site.vm_pages.0.get(&key, version)) {
-        return Ok(reply(body));
-    }
     let filter = VmFilter { group, phase, provider_id, zone, name_part: None };
     let page = site.service.vms(&filter, &PageQuery { limit, after }.paging()?).await?;
-    let body = Bytes::from(serde_json::to_vec(&List::of(page, VmView::from))?.into_boxed_slice());
-    if let Some(version) = version {
-        let weight = (key.len() + body.len()).max(LEAST_PAGE_WEIGHT);
-        site.vm_pages.0.put(key, version, weight, body.clone());
-    }
-    Ok(reply(body))
+    Ok(Json(List::of(page, VmView::from)))
 }
 
 /// Read a VM

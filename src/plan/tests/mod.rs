@@ -46,6 +46,17 @@ fn the_pause_between_failed_launches_doubles_up_to_its_cap() {
 }
 
 #[test]
+fn a_vm_that_waits_for_the_one_trial_after_a_back_off_is_not_overdue() {
+    let mut rig = Rig::new(&["a"], 2);
+    rig.launch_fault = Some(FailureCode::ProviderFailed);
+    rig.run(5);
+    (rig.launch_fault, rig.joins_hang) = (None, true);
+    rig.run(60);
+    assert!(rig.waits().contains(&WaitReason::BackingOff));
+    assert!(!rig.events.iter().any(|event| event.reason == "Overdue"));
+}
+
+#[test]
 fn a_guest_that_never_reports_is_given_up_at_its_deadline() {
     let mut rig = Rig::new(&["a"], 1);
     rig.joins_hang = true;

@@ -77,9 +77,7 @@ impl Libvirt {
 
     /// The domain of this name, if there is one. One that is not ours is an error.
     async fn find(&self, name: &VmName) -> Result<Option<Owned>> {
-        if name.group_in(&self.installation).is_none() {
-            return Err(not_ours(name));
-        }
+        super::own_group(name, &self.installation)?;
         let domain = match self.virsh.run(&["dumpxml", "--domain", name.as_str()]).await {
             Ok(xml) => parse::domain(&xml)?,
             Err(failure) if self.virsh.has_domain(name).await? => return Err(failure),

@@ -6,13 +6,13 @@ use super::{
 };
 use crate::{
     model::{FailureCode::*, Mount, VmName},
-    provider::{Launch, Result, not_ours},
+    provider::{Launch, Result, own_group},
 };
 
 impl Multipass {
     pub(super) async fn create(&self, launch: &Launch) -> Result<()> {
         let name = &launch.name;
-        name.group_in(&self.installation).ok_or_else(|| not_ours(name))?;
+        own_group(name, &self.installation)?;
         let sources = launch.mounts.iter().map(|mount| self.source_of(mount)).collect::<Result<Vec<_>>>()?;
         self.bring_up(launch).await?;
         let info = self.client.info(name).await?;

@@ -17,7 +17,7 @@ use std::{
 use async_trait::async_trait;
 use client::{Client, State};
 
-use super::{Launch, Provider, Result, not_ours};
+use super::{Launch, Provider, Result, own_group};
 use crate::model::{FailureCode, InstallationId, Inventory, Machine, Power, VmName};
 
 const JOIN_LOG: &str = "/var/log/nodeherd-join.log";
@@ -77,7 +77,7 @@ impl Multipass {
     }
 
     async fn state(&self, name: &VmName) -> Result<Option<State>> {
-        name.group_in(&self.installation).ok_or_else(|| not_ours(name))?;
+        own_group(name, &self.installation)?;
         Ok(self.our_instances().await?.remove(name))
     }
 

@@ -1,0 +1,181 @@
+//! The live VMs of each group as last committed, because reading their records is most of a pass.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use crate::model::{GroupName, Phase, Vm};
+
+/// In VMs. Past it, everything is read anew.
+const CAPACITY: usize = 16_384;
+
+/// Sorted by name.
+#[derive(Clone, Default)]
+pub struct LiveVms(Arc<Vec<Arc<Vm>>>);
+
+impl LiveVms {
+    pub(super) fn new(by_name: Vec<Vm>) -> Self {
+        Self(Arc::new(by_name.into_iter().map(Arc::new).collect()))
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Vm> {
+        self.0.iter().map(Arc::as_ref)
+    }
+
+    pub fn to_vec(&self) -> Vec<Vm> {
+        self.iter().cloned().collect()
+    }
+
+    fn put(&mut self, vm: &Vm) {
+        let vms = Arc::make_mut(&mut self.0);
+        match (vms.binary_search_by(|other| other.name.cmp(&vm.name)), vm.phase) {
+            (Ok(index), Phase::Deleted) => drop(vms.remove(index)),
+            (Ok(index), _) => vms[index] = Arc::new(vm.clone()),
+            (Err(_), Phase::Deleted) => {}
+            (Err(index), _) => vms.insert(index, Arc::new(vm.clone())),
+        }
+    }
+}
+
+enum Entry {
+    Current(LiveVms),
+    /// By the writer of this number, which may never commit.
+    BeingChanged(u64),
+}
+
+#[derive(Default)]
+struct State {
+    groups: HashMap<GroupName, Entry>,
+    writers: u64,
+}
+
+impl State {
+    fn keep(&mut self, group: GroupName, vms: LiveVms) {
+        self.groups.remove(&group);
+        let weight = |entry: &Entry| if let Entry::Current(vms) = entry { vms.0.len() + 1 } else { 1 };
+        if self.groups.values().map(weight).sum::<usize>() + vms.0.len() > CAPACITY {
+            self.groups.clear();
+        }
+        self.groups.insert(group, Entry::Current(vms));
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Kept(Arc<Mutex<State>>);
+
+impl Kept {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn get(&self, group: &GroupName) -> Option<LiveVms> {
+        match self.state().groups.get(group)? {
+            Entry::Current(vms) => Some(vms.clone()),
+            Entry::BeingChanged(_) => None,
+        }
+    }
+
+    /// For whoever holds the writing connection, since only they can know that what they read stays true.
+    pub fn keeper(&self) -> Keeper {
+        let mut state = self.state();
+        state.writers += 1;
+        Keeper { kept: self.clone(), number: state.writers, changed: HashMap::new() }
+    }
+}
+
+/// One writing transaction's share in [`Kept`].
+pub(super) struct Keeper {
+    kept: Kept,
+    number: u64,
+    /// What each group will be after the commit, where that is known.
+    changed: HashMap<GroupName, Option<LiveVms>>,
+}
+
+impl Keeper {
+    pub fn get(&self, group: &GroupName) -> Option<LiveVms> {
+        self.kept.get(group)
+    }
+
+    pub fn note_read(&self, group: &GroupName, vms: &LiveVms) {
+        if !self.changed.contains_key(group) {
+            self.kept.state().keep(group.clone(), vms.clone());
+        }
+    }
+
+    pub fn note_write(&mut self, vm: &Vm) {
+        let withdraw = |group: &GroupName| match self
+            .kept
+            .state()
+            .groups
+            .insert(group.clone(), Entry::BeingChanged(self.number))?
+        {
+            Entry::Current(vms) => Some(vms),
+            Entry::BeingChanged(_) => None,
+        };
+        if let Some(vms) = self.changed.entry(vm.group.clone()).or_insert_with_key(withdraw) {
+            vms.put(vm);
+        }
+    }
+
+    /// The next writer may be at work by now. What it has touched is left to it.
+    pub fn note_commit(self) {
+        let mut state = self.kept.state();
+        for (group, vms) in self.changed {
+            if matches!(state.groups.get(&group), Some(Entry::BeingChanged(by)) if *by == self.number) {
+                match vms {
+                    Some(vms) => state.keep(group, vms),
+                    None => drop(state.groups.remove(&group)),
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::model::Definition;
+
+    fn vm(name: &str, phase: Phase) -> Vm {
+        let group = Definition { name: "web".into(), ..Definition::default() };
+        Vm { phase, ..Vm::requested(name.into(), &group, Timestamp::UNIX_EPOCH) }
+    }
+
+    fn with_b_and_c() -> Kept {
+        let kept = Kept::default();
+        kept.keeper()
+            .note_read(&"web".into(), &LiveVms::new(vec![vm("b", Phase::Ready), vm("c", Phase::Ready)]));
+        kept
+    }
+
+    fn web(kept: &Kept) -> Option<Vec<Vm>> {
+        kept.get(&"web".into()).map(|vms| vms.to_vec())
+    }
+
+    #[test]
+    fn a_change_shows_once_it_is_committed() {
+        let kept = with_b_and_c();
+        let mut writer = kept.keeper();
+        for changed in [vm("c", Phase::NotReady), vm("a", Phase::Pending), vm("b", Phase::Deleted)] {
+            writer.note_write(&changed);
+        }
+        writer.note_read(&"web".into(), &LiveVms::default());
+        assert_eq!(web(&kept), None);
+        writer.note_commit();
+        assert_eq!(web(&kept), Some(vec![vm("a", Phase::Pending), vm("c", Phase::NotReady)]));
+    }
+
+    #[test]
+    fn a_writer_that_is_slow_to_tell_of_its_commit_does_not_undo_the_next() {
+        let kept = with_b_and_c();
+        let (mut slow, mut next) = (kept.keeper(), kept.keeper());
+        slow.note_write(&vm("b", Phase::NotReady));
+        next.note_write(&vm("b", Phase::Deleted));
+        next.note_commit();
+        slow.note_commit();
+        assert_eq!(web(&kept), None);
+    }
+}
