@@ -82,6 +82,13 @@ impl Simulation {
     async fn reread(&mut self) {
         let vms = self.store.read().await.unwrap().vms(&VmFilter::default(), "", u32::MAX).await.unwrap();
         self.records = vms.into_iter().map(|vm| (vm.name.clone(), vm)).collect();
+        for group in GROUPS.map(GroupName::from) {
+            let stored = self.records.values().filter(|vm| vm.group == group);
+            assert!(
+                self.store.kept_vms(&group).is_none_or(|kept| kept.iter().eq(stored)),
+                "memory and disk differ"
+            );
+        }
     }
 
     fn leave_running(&mut self, call: Call) {
