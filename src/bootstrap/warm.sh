@@ -3,12 +3,12 @@
 #
 #   the pool's taint reads "parking"   stop the kubelet and all pods, and say so in an annotation
 #   the Node is gone                   the machine is about to be saved
-#   the Node is back                   it has been restored: set the clock, renew the address, start the kubelet
+#   the Node is back                   it has been restored: set the clock, let the kubelet go, renew the address
 #
 # The hardware clock runs on while the machine is saved, so its jump tells of a restore sooner than the Node can.
 set -uo pipefail
 
-node_url=''
+node_url='' held='' kubeconfig=/etc/kubernetes/kubelet.conf
 dir=${NODEHERD_DIR:-/etc/nodeherd}
 hardware_clock=/sys/class/rtc/rtc0/since_epoch
 # shellcheck source=/dev/null
@@ -53,12 +53,38 @@ forget_pod_network() {
   find /etc/cni/net.d -type f -newer "$dir/before-join" -delete
 }
 
+kubelet_reads_kubeconfig() {
+  [[ $unit == kubelet ]] &&
+    grep -qzx -- "--kubeconfig=$kubeconfig" "/proc/$(systemctl show --value --property MainPID kubelet)/cmdline"
+}
+
+# A third of a kubelet's start passes before it reads its kubeconfig, and needs neither the time nor the network.
+# So it is started now, and finds a pipe in that file's place. A mount leaves nothing behind for a reboot.
+hold_kubelet() {
+  local pipe=/run/nodeherd-hold
+  held_config=$(<"$kubeconfig")
+  rm -f "$pipe"
+  mkfifo --mode 600 "$pipe" && mount --bind "$pipe" "$kubeconfig" || return
+  systemctl start --no-block kubelet
+  exec {held}>"$pipe"
+  umount --lazy "$kubeconfig"
+}
+
+release_kubelet() {
+  [[ -n $held ]] || return
+  printf '%s\n' "$held_config" >&"$held"
+  exec {held}>&-
+  held=''
+}
+
 quiesce() {
-  local ends restart_runtime=false
+  local ends restart_runtime=false can_hold=false
+  ! kubelet_reads_kubeconfig || can_hold=true
   systemctl stop "$unit"
   end_pods
   forget_pod_network
   ! $restart_runtime || systemctl restart containerd
+  ! $can_hold || hold_kubelet
   sync
   ends=$(openssl x509 -noout -enddate -in "$certificate") && ends=$(date --date "${ends#*=}" +%s)
   until ask --output /dev/null --request PATCH --header 'Content-Type: application/merge-patch+json' \
@@ -97,7 +123,7 @@ renew_address() {
 
 wake() {
   date --set "@$now"
-  systemctl start --no-block "$unit"
+  release_kubelet || systemctl start --no-block "$unit"
   renew_address
   pause 10
   [[ $(addresses) == "$1" ]] || systemctl restart "$unit"

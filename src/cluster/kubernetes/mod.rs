@@ -25,7 +25,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{Change, Changes, Cluster, Result, Updates, pods::Pod};
-use crate::model::*;
+use crate::{clock, model::*};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// A new Node is written to by several controllers at once.
@@ -168,7 +168,14 @@ impl Cluster for Kubernetes {
 
     async fn create_node(&self, name: &VmName, registration: &Registration) -> Result<()> {
         let Registration { provider_id, labels, taints } = registration;
-        self.post_node(json!({"metadata": {"name": name, "labels": labels}, "spec": {"providerID": provider_id, "taints": taints}})).await.map(drop)
+        // A kubelet reports Ready at once only on a Node that has the condition; else at its next period.
+        let ready = ready_condition(&Verdict::fails("Resuming", "the kubelet has not reported yet"));
+        let node = json!({
+            "metadata": {"name": name, "labels": labels},
+            "spec": {"providerID": provider_id, "taints": taints},
+            "status": {"conditions": [ready]},
+        });
+        self.post_node(node).await.map(drop)
     }
 
     async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()> {
@@ -188,6 +195,12 @@ impl Cluster for Kubernetes {
     async fn delete_node(&self, name: &VmName) -> Result<()> {
         if_found(self.nodes().delete(name.as_str(), &DeleteParams::default()).await).map(drop)
     }
+}
+
+fn ready_condition(ready: &Verdict) -> serde_json::Value {
+    let now = format!("{:.0}", clock::now());
+    json!({"type": "Ready", "status": ready.status, "reason": ready.reason, "message": ready.message,
+           "lastHeartbeatTime": now, "lastTransitionTime": now})
 }
 
 fn status_code(error: &kube::Error) -> Option<u16> {

@@ -13,7 +13,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Kubernetes, UNFINISHED_PODS, failure, if_found, status_code, watch_failure};
+use super::{Kubernetes, UNFINISHED_PODS, failure, if_found, ready_condition, status_code, watch_failure};
 use crate::{
     clock,
     cluster::{Result, SimKubelet},
@@ -21,12 +21,6 @@ use crate::{
 };
 
 const PODS_AT_ONCE: usize = 16;
-
-fn ready_condition(ready: &Verdict) -> Value {
-    let now = format!("{:.0}", clock::now());
-    json!({"type": "Ready", "status": ready.status, "reason": ready.reason, "message": ready.message,
-           "lastHeartbeatTime": now, "lastTransitionTime": now})
-}
 
 #[async_trait]
 impl SimKubelet for Kubernetes {
