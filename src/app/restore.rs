@@ -61,6 +61,8 @@ pub(super) async fn hold_everything(tx: &mut Tx) -> store::Result<()> {
         for vm in vms.iter_mut().filter(|vm| vm.reclaim.is_some()) {
             vm.reprieve("a backup was restored".into(), std::time::Duration::ZERO, now);
         }
+        // A spare may have gone to work since, and would be drained to be parked.
+        vms.iter_mut().filter(|vm| vm.is_spare() && !vm.is_leaving()).for_each(|vm| vm.disown(now));
         tx.save_vms(stored.iter(), &vms).await?;
         tx.save_group(&Group {
             paused: !group.deleting,

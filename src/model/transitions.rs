@@ -69,6 +69,14 @@ impl Vm {
         }
     }
 
+    /// Ends the record and touches nothing, so that the machine and the Node count as orphans.
+    pub fn disown(&mut self, now: Timestamp) {
+        self.forget(now);
+        self.enter_stage(RemovalStage::Done);
+        (self.static_address, self.token) = (None, None);
+        self.enter(Phase::Deleted, now);
+    }
+
     pub fn enter_stage(&mut self, stage: RemovalStage) {
         if let Some(removal) = &mut self.removal {
             removal.stage = stage;

@@ -15,7 +15,7 @@ impl Store {
         let mut copy = SqliteConnection::connect_with(&SqliteConnectOptions::new().filename(path)).await?;
         let sql = "PRAGMA secure_delete = ON;
             DELETE FROM sessions;
-            UPDATE settings SET key = 'backup_of', doc = doc -> '$.id' WHERE key = 'installation'";
+            UPDATE OR REPLACE settings SET key = 'backup_of', doc = doc -> '$.id' WHERE key = 'installation'";
         sqlx::raw_sql(sql).execute(&mut copy).await?;
         Ok(copy.close().await?)
     }

@@ -51,6 +51,42 @@ fn an_old_backup_starts_paused_and_deletes_nothing_until_told() {
 }
 
 #[test]
+fn a_spare_that_went_to_work_after_the_backup_is_left_alone() {
+    let mut herd = Herd::simulated("[timeouts]\norphan_grace = '200ms'\nconfirm = '100ms'");
+    herd.create("web", json!({"warmPool": 2}));
+    let spares = names(&herd.pooled("web", 0, 2));
+    herd.cli("backup old.db", "").unwrap();
+    herd.patch("web", json!({"minSize": 1}));
+    let serving = name(&eventually("a node", || herd.list("/vms?phase=Ready").pop()));
+    let parked = spares.iter().find(|vm| **vm != serving).unwrap();
+    assert!(spares.contains(&serving));
+    herd.kill();
+
+    herd.cli("restore old.db", "").unwrap();
+    herd.run();
+    herd.post("/node-groups/web/resume");
+    herd.post("/cluster/resume-sweep");
+    herd.pooled("web", 0, 2);
+    until("the parked machine to go", || !herd.machines().contains(parked));
+    throughout(1.0, "the working one stays", || herd.machines().contains(&serving));
+    assert!(json!(herd.list("/zones")).to_string().contains(&serving), "it is reported");
+}
+
+#[test]
+fn a_restored_database_can_be_backed_up_and_restored_again() {
+    let mut herd = Herd::simulated("");
+    for group in ["first", "second"] {
+        herd.create(group, json!({}));
+        herd.cli(&format!("backup {group}.db"), "").unwrap();
+        herd.stop();
+        herd.cli(&format!("restore {group}.db"), "").unwrap();
+        herd.run();
+        assert_eq!(herd.get(&format!("/node-groups/{group}"))["status"]["paused"], true);
+    }
+    assert_eq!(names(&herd.list("/node-groups")), ["first", "second"]);
+}
+
+#[test]
 fn only_a_whole_backup_is_restored() {
     let mut herd = Herd::simulated("");
     herd.create("web", json!({}));
