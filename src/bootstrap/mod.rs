@@ -214,12 +214,8 @@ impl Bootstrap {
     /// Reads the join script's log, or a console that it was copied to.
     pub fn read_log(&self, vm: &VmName, log: &str) -> GuestReport {
         let own = [self.installation.join_token(vm).secret, self.installation.guest_secret(vm)];
-        // A proxy's address helps to find a fault; its password goes with those of all URLs.
-        let env = self.settings.env.iter().filter(|(name, _)| !name.to_ascii_lowercase().ends_with("_proxy"));
-        progress::read(
-            log,
-            &own.iter().chain(env.map(|(_, value)| value)).map(String::as_str).collect::<Vec<_>>(),
-        )
+        let env = self.settings.env.iter().flat_map(|(name, value)| redact::secrets_in(name, value));
+        progress::read(log, &own.iter().map(String::as_str).chain(env).collect::<Vec<_>>())
     }
 }
 

@@ -112,6 +112,16 @@ fn each_known_cause_gets_its_code() {
 }
 
 #[test]
+fn a_log_loses_a_proxys_credentials_however_they_are_spelt() {
+    for (scheme, login) in [("", "me:pw1"), ("http://", "me:pa/ss"), ("http://", "me:p@ss")] {
+        let proxy = format!("{scheme}{login}@proxy:3128");
+        let env = [("HTTPS_PROXY".into(), proxy.clone())].into();
+        let log = bootstrap(Settings { env, ..Settings::default() }).read_log(&"vm".into(), &proxy).log;
+        assert_eq!(log, format!("{scheme}[redacted]@proxy:3128"));
+    }
+}
+
+#[test]
 fn a_log_loses_its_secrets() {
     let (bootstrap, vm) = (bootstrap(Settings::default()), VmName::from("vm"));
     let (token, guest) =

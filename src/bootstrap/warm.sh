@@ -53,20 +53,29 @@ forget_pod_network() {
   find /etc/cni/net.d -type f -newer "$dir/before-join" -delete
 }
 
+kubelet_process() { echo "/proc/$(systemctl show --value --property MainPID kubelet)"; }
+
 kubelet_reads_kubeconfig() {
-  [[ $unit == kubelet ]] &&
-    grep -qzx -- "--kubeconfig=$kubeconfig" "/proc/$(systemctl show --value --property MainPID kubelet)/cmdline"
+  [[ $unit == kubelet ]] && grep -qzx -- "--kubeconfig=$kubeconfig" "$(kubelet_process)/cmdline"
+}
+
+kubelet_has_open() {
+  local file
+  for file in "$(kubelet_process)"/fd/*; do [[ ! $file -ef $1 ]] || return 0; done
+  return 1
 }
 
 # A third of a kubelet's start passes before it reads its kubeconfig, and needs neither the time nor the network.
 # So it is started now, and finds a pipe in that file's place. A mount leaves nothing behind for a reboot.
 hold_kubelet() {
-  local pipe=/run/nodeherd-hold
+  local pipe=/run/nodeherd-hold give_up=$((SECONDS + 60))
   held_config=$(<"$kubeconfig")
   rm -f "$pipe"
   mkfifo --mode 600 "$pipe" && mount --bind "$pipe" "$kubeconfig" || return
-  systemctl start --no-block kubelet
-  exec {held}>"$pipe"
+  exec {held}<>"$pipe"
+  systemctl start kubelet
+  until kubelet_has_open "$pipe" || ((SECONDS >= give_up)); do pause 0.5; done
+  kubelet_has_open "$pipe" || { systemctl stop kubelet; release_kubelet; }
   umount --lazy "$kubeconfig"
 }
 
@@ -91,15 +100,17 @@ quiesce() {
     --data "{\"metadata\": {\"annotations\": {\"nodeherd.io/parked\": \"$ends\"}}}"; do pause 2; done
 }
 
-# Leaves the true time in `now`.
+# Leaves the true time in `now`. A mere stall lets the uptime run on with the hardware clock.
 await_restore() {
-  local before reply asked=$SECONDS
-  now=''
+  local uptime lead='' before reply asked=$SECONDS period=1
   while true; do
-    before=$now
-    [[ ! -e $hardware_clock ]] || read -r now <"$hardware_clock"
-    [[ -z $before ]] || ((now - before < 3)) || return 0
-    if ((SECONDS - asked >= 10)) || [[ -z $now ]]; then
+    if [[ -e $hardware_clock ]]; then
+      read -r now <"$hardware_clock"
+      IFS=. read -r uptime _ </proc/uptime
+      before=$lead lead=$((now - uptime)) period=10
+      [[ -z $before ]] || ((lead - before < 3)) || return 0
+    fi
+    if ((SECONDS - asked >= period)); then
       if reply=$(ask --include) && [[ $reply != *'"nodeherd.io/parked"'* && $reply =~ [Dd]ate:\ ([^$'\r']+) ]]; then
         now=$(date --date "${BASH_REMATCH[1]}" +%s)
         return 0

@@ -19,6 +19,7 @@ fn a_parked_vm_resumes_after_a_restart_with_the_right_clock_and_a_clean_network(
     assert!(!traces(&vm).iter().any(|trace| trace.starts_with("node") || trace.starts_with("token")));
     assert!(object("pods -l app=warm")["items"][0]["spec"]["nodeName"].is_null());
 
+    let parked_at = jiff::Timestamp::now().as_second();
     herd.kill();
     std::thread::sleep(Duration::from_secs(
         std::env::var("PARKED_SECONDS").map_or(20, |text| text.parse().unwrap()),
@@ -41,5 +42,8 @@ fn a_parked_vm_resumes_after_a_restart_with_the_right_clock_and_a_clean_network(
         "2",
         "one address for each pod"
     );
+    let started =
+        in_guest(&vm, "date -d \"$(systemctl show --value -p ExecMainStartTimestamp kubelet)\" +%s");
+    assert!(started.parse::<i64>().unwrap() <= parked_at + 3, "the kubelet was saved with the machine");
     remove(&herd, "warm");
 }
