@@ -64,7 +64,7 @@ impl Service {
                 }
                 let (outcome, message) = match scaled {
                     Ok(done) => done,
-                    Err(error @ Error::Internal(_)) => return Err(error),
+                    Err(error @ (Error::Internal(_) | Error::DatabaseUnavailable(_))) => return Err(error),
                     Err(error) => (HookOutcome::Ignored, refusal.insert(error).to_string()),
                 };
                 change.deliver(vec![HookResult { alert: None, group: Some(group), outcome, message }]).await

@@ -8,7 +8,7 @@ use std::{
 use crate::model::{GroupName, Phase, Vm};
 
 /// In VMs. Past it, everything is read anew.
-const CAPACITY: usize = 16_384;
+const CAPACITY: usize = 32_768;
 
 /// Sorted by name.
 #[derive(Clone, Default)]

@@ -94,7 +94,7 @@ impl Tx {
                 continue;
             }
             self.is_news = true;
-            self.keeper.iter_mut().for_each(|keeper| keeper.note_write(vm));
+
             // A plain INSERT, so that a name that was ever used is refused.
             sqlx::query(if stored.is_some() { UPDATE } else { INSERT })
                 .bind(vm.zone.as_str())
@@ -115,6 +115,7 @@ impl Tx {
                 .bind(vm.name.as_str())
                 .execute(&mut *self.sql)
                 .await?;
+            self.keeper.iter_mut().for_each(|keeper| keeper.note_write(vm));
         }
         Ok(())
     }
