@@ -23,3 +23,4 @@ pub mod service;
 pub mod sim_guests;
 pub mod store;
 pub mod wake;
+pub mod words;

@@ -43,7 +43,7 @@ pub fn node_of(machine: &SimMachine) -> Node {
         ("kubernetes.io/arch", "amd64"),
     ];
     let mut labels: Labels = kubelets_own.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
-    labels.extend(machine.registration.labels.clone());
+    labels.extend(Labels::clone(&machine.registration.labels));
     Node {
         name: machine.name.clone(),
         provider_id: Some(machine.registration.provider_id.clone()),

@@ -179,7 +179,7 @@ impl Trial {
 /// Fails on what the service would wait out or try again.
 fn check(vm: &Vm) -> anyhow::Result<()> {
     use WaitReason::*;
-    if let Some(failure) = vm.failure.as_ref().or(vm.call_error.as_ref()) {
+    if let Some(failure) = vm.shown_failure() {
         let log = failure
             .log_tail
             .as_ref()

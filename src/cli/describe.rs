@@ -4,11 +4,7 @@ use super::{
     get::{self, or_dash},
     output::{self, say, table},
 };
-use crate::{
-    clock,
-    http::{api::views::*, words},
-    model::Failure,
-};
+use crate::{clock, http::api::views::*, model::Failure, words};
 
 const VMS_SHOWN: usize = 50;
 const EVENTS_SHOWN: usize = 15;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     autoscale::{Explanation, GroupVerdict},
-    http::words,
+    words,
 };
 
 #[derive(clap::Args)]

@@ -8,8 +8,9 @@ use super::{
     output::{self, Format, say, table},
 };
 use crate::{
-    http::{api::views::*, words},
+    http::api::views::*,
     model::{ConditionStatus, Conditions, Phase},
+    words,
 };
 
 #[derive(clap::Args)]
@@ -105,7 +106,10 @@ pub fn groups(groups: &[GroupView]) {
     let rows = groups.iter().map(|GroupView { definition, status }| {
         [
             definition.name.to_string(),
-            format!("{}/{}", status.ready, status.target_size),
+            match definition.warm_pool {
+                0 => format!("{}/{}", status.ready, status.target_size),
+                pool => format!("{}/{}, {}/{pool} warm", status.ready, status.target_size, status.warm),
+            },
             format!("{}-{}", definition.min_size, definition.max_size),
             definition.machine_type.to_string(),
             definition.zones.iter().map(|zone| zone.as_str()).collect::<Vec<_>>().join(","),
@@ -122,7 +126,7 @@ pub fn vms(vms: &[VmView]) {
             .as_ref()
             .map(ToString::to_string)
             .or(vm.wait.as_ref().map(|wait| wait.message.clone()))
-            .or(words::time_to_ready(vm.seconds_to_ready, vm.resumed));
+            .or(words::time_to_ready(vm.seconds_to_ready, vm.resumed).filter(|_| vm.phase == Phase::Ready));
         [
             vm.name.to_string(),
             format!("{}{}", vm.phase, if vm.in_pool && vm.phase != Phase::Warm { " (pool)" } else { "" }),

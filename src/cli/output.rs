@@ -5,8 +5,9 @@ use std::io::Write;
 use serde_json::Value;
 
 use crate::{
-    http::{api::views::GroupView, words},
+    http::api::views::GroupView,
     model::{Conditions, RecordedEvent, VmName},
+    words,
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -4,10 +4,7 @@ use super::{
     client::{Client, Method},
     output::{self, Format, say, table},
 };
-use crate::{
-    http::{api::views::*, words},
-    model::Token,
-};
+use crate::{http::api::views::*, model::Token, words};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -60,7 +57,13 @@ pub async fn run(client: &Client, Arguments { action }: Arguments) -> anyhow::Re
                     token.name,
                     token.role.to_string(),
                     words::relative(&token.created_at),
-                    token.expires_at.as_ref().map_or("never".into(), words::relative),
+                    token.expires_at.map_or("never".into(), |at| {
+                        format!(
+                            "{}{}",
+                            if at <= crate::clock::now() { "expired " } else { "" },
+                            words::relative(&at)
+                        )
+                    }),
                     token.groups.iter().map(|group| group.as_str()).collect::<Vec<_>>().join(","),
                 ]
             });

@@ -9,11 +9,7 @@ use anyhow::{bail, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::{client::Client, describe::explain, output::say};
-use crate::{
-    clock,
-    http::{api::views::*, words},
-    model::*,
-};
+use crate::{clock, http::api::views::*, model::*, words};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_BARS: usize = 20;

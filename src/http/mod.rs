@@ -10,7 +10,6 @@ pub mod limits;
 mod problem;
 pub mod signature;
 mod trace;
-pub mod words;
 
 use std::{net::TcpListener, sync::Arc};
 

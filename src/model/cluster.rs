@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
 use super::{Conditions, JoinTarget, KubernetesVersion, Labels, Reach, Taint, Verdict, Vm, VmName};
@@ -53,7 +54,7 @@ impl Node {
             is_protected: false,
             boot_id: String::new(),
             quiesced: None,
-            labels: labels.into(),
+            labels: Labels::clone(&labels).into(),
             taints,
             resources: BTreeMap::new(),
             allocatable: super::Allocatable::default(),
@@ -67,7 +68,7 @@ impl Node {
 #[serde(rename_all = "camelCase")]
 pub struct Registration {
     pub provider_id: String,
-    pub labels: Labels,
+    pub labels: ArcIntern<Labels>,
     pub taints: Vec<Taint>,
 }
 

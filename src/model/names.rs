@@ -1,5 +1,6 @@
 //! Names, and how a VM's name carries its group and installation.
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -9,7 +10,8 @@ macro_rules! name_type {
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[derive(utoipa::ToSchema)]
         #[serde(transparent)]
-        pub struct $name(String);
+        #[schema(value_type = String)]
+        pub struct $name(CompactString);
 
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -19,13 +21,13 @@ macro_rules! name_type {
 
         impl From<String> for $name {
             fn from(name: String) -> Self {
-                Self(name)
+                Self(name.into())
             }
         }
 
         impl From<&str> for $name {
             fn from(name: &str) -> Self {
-                Self(name.to_owned())
+                Self(name.into())
             }
         }
 
@@ -73,13 +75,13 @@ pub fn spell(mut entropy: u128, length: usize) -> String {
 
 impl InstallationId {
     pub fn generate(entropy: u128) -> Self {
-        Self(spell(entropy, INSTALLATION_LENGTH))
+        Self::from(spell(entropy, INSTALLATION_LENGTH))
     }
 }
 
 impl VmName {
     pub fn generate(group: &GroupName, installation: &InstallationId, entropy: u128) -> Self {
-        Self(format!("{group}-{installation}-{}", spell(entropy, RANDOM_LENGTH)))
+        Self::from(format!("{group}-{installation}-{}", spell(entropy, RANDOM_LENGTH)))
     }
 
     /// Known before the machine exists, so that its first boot can name the card.

@@ -367,7 +367,7 @@ impl Vm {
         labels.retain(|key, _| kubelet_may_set(key));
         let startup_taints = self.build.iter().flat_map(|build| &build.startup_taints);
         let taints = self.marks.taints.iter().chain(startup_taints).cloned().collect();
-        Registration { provider_id: self.provider_id.clone(), labels, taints }
+        Registration { provider_id: self.provider_id.clone(), labels: labels.into(), taints }
     }
 }
 

@@ -60,7 +60,8 @@ impl Reconciler {
             Action::Start => self.provider(vm)?.start(name).await?,
             Action::Park => self.provider(vm)?.park(name).await?,
             Action::Resume => {
-                let registration = Registration { labels: vm.marks.labels.clone(), ..vm.registration() };
+                let registration =
+                    Registration { labels: vm.marks.labels.clone().into(), ..vm.registration() };
                 on_cluster(CLUSTER_CALL_LIMIT, cluster.create_node(name, &registration)).await?;
                 self.provider(vm)?.start(name).await?;
             }

@@ -19,7 +19,7 @@ mod zones;
 
 use actix_web::{middleware::from_fn, web};
 
-use super::words;
+use crate::words;
 
 pub(super) fn routes(config: &mut web::ServiceConfig) {
     config.service(assets::asset).service(live::changes).service(
