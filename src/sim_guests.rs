@@ -52,7 +52,7 @@ pub fn node_of(machine: &SimMachine) -> Node {
         is_protected: false,
         quiesced: None,
         boot_id: machine.started_at.to_string(),
-        labels: labels.into(),
+        labels: LabelSet::of([&labels]),
         taints: machine.registration.taints.clone(),
         allocatable: Allocatable::capacity(&machine.machine),
         resources: machine.machine.resources.clone(),

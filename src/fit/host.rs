@@ -42,8 +42,9 @@ impl Host {
     pub fn of(node: &Node) -> Self {
         let allocatable = Resources::offered(&node.allocatable, &node.resources);
         Self {
+            labels: node.labels.clone(),
             is_cordoned: node.cordoned,
-            ..Self::new(node.name.as_str(), &node.labels, &node.taints, allocatable)
+            ..Self::new(node.name.as_str(), &Labels::new(), &node.taints, allocatable)
         }
     }
 }

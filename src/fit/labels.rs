@@ -1,41 +1,10 @@
-//! Interned labels, and the selectors that match them.
+//! Selectors that match labels.
 
 use std::{collections::BTreeMap, fmt};
 
-use internment::ArcIntern;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-/// Compared and hashed by address, and freed with its last user.
-pub type Symbol = ArcIntern<String>;
-
-pub fn symbol(text: &str) -> Symbol {
-    Symbol::from_ref(text)
-}
-
-/// Sorted by key. Sets are so small that a scan beats a search.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct LabelSet(Box<[(Symbol, Symbol)]>);
-
-impl LabelSet {
-    pub fn of<'a>(labels: impl IntoIterator<Item = &'a BTreeMap<String, String>>) -> Self {
-        Self(labels.into_iter().flatten().map(|(key, value)| (symbol(key), symbol(value))).collect())
-    }
-
-    pub fn get(&self, key: &Symbol) -> Option<&Symbol> {
-        self.0.iter().find(|(known, _)| known == key).map(|(_, value)| value)
-    }
-
-    pub fn pairs(&self) -> &[(Symbol, Symbol)] {
-        &self.0
-    }
-}
-
-impl fmt::Display for LabelSet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pairs: Vec<_> = self.0.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        f.write_str(&pairs.join(", "))
-    }
-}
+use crate::model::{LabelSet, Symbol, symbol};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
 pub enum Operator {

@@ -19,7 +19,7 @@ mod storage;
 mod topology;
 
 pub use host::{Host, HostTaint};
-pub use labels::{LabelSet, Selector, Symbol, symbol};
+pub use labels::Selector;
 pub use offer::{LimitId, Limits, Offer, Site, Template};
 pub use pack::{Added, Batch, Packer, Placed};
 pub use read::{admit_template, daemon_shape, shape_of};
@@ -29,5 +29,7 @@ pub use resources::Resources;
 pub use shape::{Shape, SharedShape};
 pub use simulation::{NodeId, ShapeId, Simulation, Surroundings};
 pub use storage::{Claim, Storage, StorageClass, Volume};
+
+pub use crate::model::{LabelSet, Symbol, symbol};
 
 type Map<K, V> = foldhash::HashMap<K, V>;

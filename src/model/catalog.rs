@@ -39,6 +39,15 @@ pub struct MachineType {
     pub hetzner: Option<HetznerSize>,
 }
 
+// So that VMs can share one. The configuration refuses a price that is not a number.
+impl Eq for MachineType {}
+
+impl std::hash::Hash for MachineType {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.cpus, self.memory.0, self.disk.0).hash(state);
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ProxmoxSize {

@@ -1,14 +1,11 @@
 //! What the Kubernetes cluster last showed.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, JoinTarget, KubernetesVersion, Labels, Reach, Taint, Verdict, Vm, VmName};
+use super::{Conditions, JoinTarget, KubernetesVersion, LabelSet, Labels, Reach, Taint, Verdict, Vm, VmName};
 
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -35,7 +32,7 @@ pub struct Node {
     pub is_protected: bool,
     pub boot_id: String,
     pub quiesced: Option<super::Quiesced>,
-    pub labels: Arc<Labels>,
+    pub labels: LabelSet,
     pub taints: Vec<Taint>,
     /// Allocatable extended resources and huge pages.
     pub resources: BTreeMap<String, u64>,
@@ -54,7 +51,7 @@ impl Node {
             is_protected: false,
             boot_id: String::new(),
             quiesced: None,
-            labels: Labels::clone(&labels).into(),
+            labels: LabelSet::of([&*labels]),
             taints,
             resources: BTreeMap::new(),
             allocatable: super::Allocatable::default(),
@@ -89,12 +86,14 @@ impl NodeEdit {
     }
 
     pub fn apply(&self, node: &mut Node) {
+        let mut labels = node.labels.to_labels();
         for (key, value) in &self.labels {
             match value {
-                Some(value) => Arc::make_mut(&mut node.labels).insert(key.clone(), value.clone()),
-                None => Arc::make_mut(&mut node.labels).remove(key),
+                Some(value) => labels.insert(key.clone(), value.clone()),
+                None => labels.remove(key),
             };
         }
+        node.labels = LabelSet::of([&labels]);
         node.taints.retain(|taint| !self.displaces(taint));
         node.taints.extend(self.add_taints.iter().cloned());
         node.cordoned = self.cordon.unwrap_or(node.cordoned);

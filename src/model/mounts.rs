@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::{Catalog, FaultType::*, Fields, ProviderKind, ZoneName};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Mount {
     pub host_path: String,

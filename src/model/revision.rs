@@ -12,7 +12,7 @@ use super::{Catalog, Definition, KubernetesVersion, ProviderKind, ZoneName};
 /// By the name that a user knows it under: a hash of each thing that only a new VM can take up.
 type Fingerprints = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Revision {
     group: ArcIntern<Fingerprints>,
     /// The configuration's and the cluster's share.

@@ -1,9 +1,6 @@
 //! The record of one VM.
 
-use std::{
-    net::{IpAddr, Ipv4Addr},
-    sync::Arc,
-};
+use std::net::{IpAddr, Ipv4Addr};
 
 use internment::ArcIntern;
 use jiff::Timestamp;
@@ -66,7 +63,7 @@ pub struct Vm {
     pub steps: Steps,
     pub failure: Option<Failure>,
     /// Fixed when the launch starts.
-    pub build: Option<Arc<Build>>,
+    pub build: Option<ArcIntern<Build>>,
     /// A machine exists or may come to exist, so it counts against every limit.
     pub holds_machine: bool,
     /// When its machine was found to be deleted.
@@ -112,7 +109,7 @@ pub struct Vm {
 }
 
 /// What a VM was made from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Build {
     pub machine: MachineType,
     pub image: Option<String>,

@@ -131,7 +131,7 @@ impl Pass<'_> {
             self.group.learned = Some(Learned {
                 key,
                 allocatable: node.allocatable,
-                arch: node.labels.get(ARCH_LABEL).cloned(),
+                arch: node.labels.value_of(ARCH_LABEL).map(Into::into),
             });
         }
         vm.steps.end(StepState::Done, self.now);
@@ -170,9 +170,11 @@ impl Pass<'_> {
 }
 
 fn edit_towards(node: &Node, ours: &Marks, wanted: &Marks) -> NodeEdit {
-    let dropped =
-        ours.labels.keys().filter(|key| !wanted.labels.contains_key(*key) && node.labels.contains_key(*key));
-    let differing = wanted.labels.iter().filter(|(key, value)| node.labels.get(*key) != Some(value));
+    let dropped = ours
+        .labels
+        .keys()
+        .filter(|key| !wanted.labels.contains_key(*key) && node.labels.value_of(key).is_some());
+    let differing = wanted.labels.iter().filter(|(key, value)| node.labels.value_of(key) != Some(value));
     let among = |taint: &Taint, taints: &[Taint]| taints.iter().any(|other| other.same_slot(taint));
     let is_dropped = |taint: &&Taint| {
         (taint.key == WARM_TAINT || among(taint, &ours.taints)) && !among(taint, &wanted.taints)

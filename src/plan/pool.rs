@@ -1,6 +1,6 @@
 //! Keeps a group's warm pool: hands spares to requests, refills it, and makes way for wanted VMs.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{pass::Pass, room::memory_room, target::launch_allowance};
 use crate::model::*;
@@ -85,7 +85,8 @@ impl Pass<'_> {
             self.fleet.add(spare.zone.clone(), Phase::Launching, spare.totals() - before);
             spare.marks = spare.wanted_marks(&self.group.definition).into();
             if let Some(build) = &mut spare.build {
-                Arc::make_mut(build).startup_taints.clone_from(&self.group.definition.startup_taints);
+                let startup_taints = self.group.definition.startup_taints.clone();
+                *build = Build { startup_taints, ..Build::clone(build) }.into();
             }
             self.tell(spare, "Resuming", "it is taken from the warm pool");
         } else {

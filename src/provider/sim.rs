@@ -10,6 +10,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -45,7 +46,7 @@ pub struct SimMachine {
     /// The ownership mark.
     pub installation: InstallationId,
     pub zone: ZoneName,
-    pub machine: MachineType,
+    pub machine: ArcIntern<MachineType>,
     pub image: Option<String>,
     pub address: IpAddr,
     pub registration: Registration,
@@ -245,7 +246,7 @@ impl Provider for Sim {
             name: launch.name.clone(),
             installation: self.installation.clone(),
             zone: self.zone.clone(),
-            machine: launch.machine.clone(),
+            machine: launch.machine.clone().into(),
             image: launch.image.clone(),
             address: launch.static_address.as_ref().map_or(made_up, |(address, _)| *address).into(),
             registration: launch.registration.clone(),

@@ -103,7 +103,9 @@ impl Store {
             .synchronous(SqliteSynchronous::Full);
 
         let writer = Self::open_writer(writing).await?;
-        let readers = pool(READERS).connect_with(options.read_only(true)).await?;
+        // Every commit empties a reader's cache, so a larger one would only hold memory.
+        let reading = options.read_only(true).pragma("cache_size", "-256");
+        let readers = pool(READERS).connect_with(reading).await?;
         Ok(Self::new(writer, readers))
     }
 

@@ -94,7 +94,7 @@ impl Scene {
             is_protected: false,
             quiesced: None,
             boot_id: String::new(),
-            labels: labels.into(),
+            labels: LabelSet::of([&labels]),
             taints,
             resources: machine.resources.clone(),
             allocatable: Allocatable::capacity(machine),

@@ -30,7 +30,7 @@ pub fn node(node: core::Node) -> Node {
         allocatable,
         quiesced,
         boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
-        labels: node.metadata.labels.unwrap_or_default().into(),
+        labels: LabelSet::of(&node.metadata.labels),
         taints: spec.taints.iter().flatten().filter_map(taint).collect(),
         resources: extended.filter_map(|(name, amount)| Some((name, quantity(&amount.0)? as u64))).collect(),
         address: addresses

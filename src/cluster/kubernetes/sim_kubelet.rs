@@ -30,7 +30,7 @@ impl SimKubelet for Kubernetes {
         });
         node.resources.iter().for_each(|(name, amount)| capacity[name] = amount.to_string().into());
         let object = json!({
-            "metadata": {"name": node.name, "labels": node.labels},
+            "metadata": {"name": node.name, "labels": node.labels.to_labels()},
             "spec": {"providerID": node.provider_id, "taints": node.taints},
             "status": {
                 "capacity": capacity,

@@ -20,7 +20,10 @@ fn a_scale_up_resumes_what_it_can_and_launches_the_rest_before_the_refill() {
     rig.tick();
     assert_eq!((rig.calls_of(&Action::Resume), count(&rig.vms, Vm::is_spare)), (2, 0));
     assert!(
-        rig.cluster.nodes.values().all(|node| node.labels["since"] == "parking" && node.taints.is_empty())
+        rig.cluster
+            .nodes
+            .values()
+            .all(|node| node.labels.value_of("since") == Some("parking") && node.taints.is_empty())
     );
     while rig.in_phase(Phase::Pending) > 0 {
         assert_eq!(count(&rig.vms, Vm::is_spare), 0);
