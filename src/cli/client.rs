@@ -87,9 +87,14 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
+        let request_id = response.headers().get("x-request-id").cloned();
         match serde_json::from_str::<Refusal>(&response.text().await?) {
             Ok(refusal) if refusal.code == "Unauthorized" => {
                 bail!("NODEHERD_TOKEN is not a token of {place}, or has expired")
+            }
+            Ok(refusal) if refusal.code == "Internal" => {
+                let id = request_id.as_ref().and_then(|id| id.to_str().ok()).unwrap_or_default();
+                bail!("{refusal}\nX-Request-Id: {id}")
             }
             Ok(refusal) => Err(refusal.into()),
             Err(_) => bail!("{place} answered {status}, and not as nodeherd does; check NODEHERD_URL"),

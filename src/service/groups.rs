@@ -23,7 +23,8 @@ impl Service {
     pub async fn create_group(&self, request: &Request, body: Value) -> Result<Group> {
         self.change(request, Role::Admin, async |change| {
             let definition = Definition::read(body, &self.catalog, None)?;
-            if change.tx.group(&definition.name).await?.is_some() {
+            if let Some(namesake) = change.tx.group(&definition.name).await? {
+                Draft::new(namesake).check_not_deleting()?;
                 return Err(Error::NodeGroupExists(definition.name));
             }
             change.create(Group::new(definition, change.now)).await

@@ -92,3 +92,14 @@ fn a_patch_merges_and_null_removes() {
         json!({"b": "2", "c": "3"})
     );
 }
+
+#[test]
+fn a_name_that_is_held_by_a_group_on_its_way_out_says_so() {
+    let herd = Herd::simulated("");
+    herd.create("web", json!({"minSize": 1, "zones": ["a"]}));
+    herd.settled("web", 1);
+    std::fs::remove_dir_all(herd.path("data/sim/a")).unwrap();
+    herd.request("DELETE", "/node-groups/web").reply().ok();
+    let refusal = herd.send("POST", "/node-groups", group("web", json!({}))).problem(409, "WrongPhase");
+    assert_eq!(refusal, "node group `web` is being deleted");
+}

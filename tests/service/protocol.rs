@@ -106,3 +106,12 @@ fn a_request_id_links_reply_and_log() {
             .any(|line| line.contains(reply.header("x-request-id")) && line.contains("GroupCreated"))
     );
 }
+
+#[test]
+fn the_command_line_gives_the_request_id_of_an_internal_error() {
+    let herd = Herd::simulated("");
+    drop(herd.sql("DROP TABLE events"));
+    let said = herd.cli("get events", "").unwrap_err();
+    let (_, id) = said.trim().split_once("X-Request-Id: ").unwrap();
+    assert!(herd.log().lines().any(|line| line.contains(id) && line.contains("no such table")), "{said}");
+}
