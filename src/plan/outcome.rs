@@ -83,8 +83,9 @@ impl Pass<'_> {
             }
             Action::ReadLog => {}
             Action::DeleteToken => {
-                // Once expired it opens nothing, and the cluster clears it away.
-                vm.token = vm.token.take().filter(|token| token.expires_at > self.now);
+                // A refusal must not hold the VM for ever. An outage is waited out, as our clock may be ahead.
+                let is_refused = failure.code != FailureCode::ClusterUnreachable;
+                vm.token.take_if(|token| is_refused && token.expires_at <= self.now);
                 vm.token.iter_mut().for_each(|token| token.retry_at = Some(self.now + RETRY_PAUSE));
                 self.note_error(vm, action, failure);
             }

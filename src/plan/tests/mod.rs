@@ -77,6 +77,19 @@ fn a_removal_goes_in_order() {
 }
 
 #[test]
+fn an_expired_token_is_given_up_only_if_the_cluster_refuses_to_delete_it() {
+    for (fault, is_kept) in [(FailureCode::ClusterUnreachable, true), (FailureCode::ClusterForbidden, false)]
+    {
+        let mut rig = Rig::new(&["a"], 1);
+        rig.token_fault = Some(fault);
+        rig.run(30);
+        rig.now = rig.vms[0].token.as_ref().unwrap().expires_at;
+        rig.run(30);
+        assert_eq!(rig.vms[0].token.is_some(), is_kept, "{fault}");
+    }
+}
+
+#[test]
 fn no_deadline_ends_a_blocked_drain() {
     let mut rig = Rig::ready(&["a"], 1);
     (rig.group.target, rig.drains_blocked) = (0, true);

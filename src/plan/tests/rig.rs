@@ -29,6 +29,8 @@ pub struct Rig {
     pub certificate_ends: Option<Timestamp>,
     /// Of launches and starts.
     pub launch_fault: Option<FailureCode>,
+    /// Of deleting a join token.
+    pub token_fault: Option<FailureCode>,
     outcomes: Vec<Outcome>,
     names_given: u128,
 }
@@ -68,6 +70,7 @@ impl Rig {
             drains_blocked: false,
             certificate_ends: None,
             launch_fault: None,
+            token_fault: None,
             outcomes: vec![],
             names_given: 0,
         }
@@ -175,7 +178,10 @@ impl Rig {
                 }));
             }
             Action::ReadLog => result = Ok(Reply::Log(GuestReport::default())),
-            Action::CreateToken { .. } | Action::DeleteToken => {}
+            Action::DeleteToken => {
+                result = self.token_fault.map_or(result, |code| Err(code.because("as the test asked")))
+            }
+            Action::CreateToken { .. } => {}
         }
         Outcome { vm: name.clone(), action: action.clone(), result }
     }

@@ -16,8 +16,11 @@ impl Simulation {
         let name = &vm.name;
         match action {
             Action::Launch => {
+                // Forgetting a VM does not call back a launch under way; the sweep gets that machine.
                 assert!(
-                    self.stored(name).await.is_some_and(|vm| vm.holds_machine),
+                    self.stored(name)
+                        .await
+                        .is_some_and(|vm| vm.holds_machine || self.forgotten.contains(name)),
                     "rule 1: {name} is launched without a record"
                 );
             }
