@@ -51,6 +51,10 @@ impl Pass<'_> {
             }
             (Action::DeleteNode, _) if !vm.is_leaving() => vm.retry_at = Some(self.now + SETTLE_PAUSE),
             (Action::Start, _) => vm.starter = Starter::Done,
+            (Action::EditNode(NodeEdit { cordon: Some(false), .. }), _) => {
+                vm.retry_at = Some(self.now + SETTLE_PAUSE);
+                self.record_uncordon(vm);
+            }
             (Action::EditNode(_) | Action::PowerOff, _) => vm.retry_at = Some(self.now + SETTLE_PAUSE),
             (Action::ShutDown, _) if vm.is_active() => vm.enter_stop_stage(StopStage::AwaitShutdown),
             (Action::ShutDown, _) => leave_stage(vm, RemovalStage::ShutDown, RemovalStage::AwaitShutdown),

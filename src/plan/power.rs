@@ -70,6 +70,7 @@ impl Pass<'_> {
             Sighting::Off | Sighting::Unknown => {
                 // It was off before its drain could cordon it.
                 if self.world.cluster.reach.is_up() && self.node(vm).is_some_and(|node| !node.cordoned) {
+                    vm.cordoned_by_stop = true;
                     self.act(vm, Action::EditNode(NodeEdit { cordon: Some(true), ..NodeEdit::default() }));
                 }
             }
@@ -110,14 +111,16 @@ impl Pass<'_> {
     }
 
     /// Takes off the cordon of a stop or a scale-down, and tells whether that is done.
-    pub(super) fn uncordon(&mut self, vm: &mut Vm) -> bool {
-        // A cordon that was just set may not show in the watch yet.
-        let is_settling = vm.retry_at.is_some_and(|at| !self.has_come(at));
-        vm.cordoned_by_stop &=
-            is_settling || self.is_busy(vm) || self.node(vm).is_some_and(|node| node.cordoned);
+    pub(super) fn uncordon(&mut self, vm: &Vm) -> bool {
         if vm.cordoned_by_stop {
             self.act(vm, Action::EditNode(NodeEdit { cordon: Some(false), ..NodeEdit::default() }));
         }
         !vm.cordoned_by_stop
+    }
+
+    /// The watch alone does not end a cordon: it may be so far behind that it has yet to show it.
+    pub(super) fn record_uncordon(&self, vm: &mut Vm) {
+        let is_wanted_again = !matches!(vm.phase, Phase::Starting | Phase::Ready | Phase::NotReady);
+        vm.cordoned_by_stop &= is_wanted_again || self.node(vm).is_some_and(|node| node.cordoned);
     }
 }

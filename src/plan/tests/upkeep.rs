@@ -86,3 +86,17 @@ fn a_node_that_is_ready_from_before_the_stop_stays_cordoned() {
     rig.run(5);
     assert!(!rig.cluster.nodes[&name].cordoned && rig.vms[0].phase == Phase::Ready);
 }
+
+#[test]
+fn a_cordon_is_taken_off_though_the_watch_does_not_show_it_yet() {
+    let mut rig = Rig::ready(&["a"], 1);
+    let stale = rig.cluster.nodes.clone();
+    rig.drains_blocked = true;
+    rig.vms[0].begin_stop(false, rig.now);
+    rig.run(5);
+    rig.cluster.nodes = stale;
+    rig.vms[0].start(Starter::Caller, rig.now);
+    rig.run(10);
+    let uncordon = Action::EditNode(NodeEdit { cordon: Some(false), ..NodeEdit::default() });
+    assert_eq!((rig.calls_of(&uncordon), rig.vms[0].phase), (1, Phase::Ready));
+}
