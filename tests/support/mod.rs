@@ -402,14 +402,17 @@ pub fn condition(conditions: &Value, kind: &str) -> Value {
 /// The deadline only keeps a broken test from hanging; an emulated VM needs minutes.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let patience = if lab::has_vms() { 1500 } else { 180 };
+    // A look often runs kubectl, which takes processor time from the VMs.
+    let (patience, longest_pause) = if lab::has_vms() { (1500, 2000) } else { (180, 500) };
     let started = Instant::now();
     loop {
         if let Some(found) = look() {
             return found;
         }
         assert!(started.elapsed().as_secs() < patience, "gave up waiting for {what}");
-        sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(500)));
+        sleep(
+            (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(longest_pause)),
+        );
     }
 }
 

@@ -1,14 +1,15 @@
 //! Real VMs on libvirt that join a real control plane. Run by `scripts/test`.
 
+mod aging;
 mod broken_joins;
 mod crashes;
 mod first_steps;
 mod joins;
 mod multipass;
+mod provider;
 mod proxmox_seed;
 #[path = "../support/mod.rs"]
 mod support;
-mod upkeep;
 mod warm_pool;
 
 use support::{Ask, Herd, Value, eventually, lab, name, until};

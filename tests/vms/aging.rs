@@ -1,11 +1,10 @@
-use nodeherd::provider::libvirt::*;
-
 use crate::{
     joined, remove,
     support::{lab::*, *},
 };
 
-/// One story, because each boot costs a minute.
+/// One story, because each boot costs a minute. Tests start in the order of their names, and this
+/// longest one must come first, or it ends the run with a core idle.
 #[test]
 fn a_group_is_stopped_started_rolled_and_mended() {
     let herd = Herd::start(&format!("{}[timeouts]\nconfirm = '2s'", libvirt_zone("")));
@@ -41,30 +40,4 @@ fn a_group_is_stopped_started_rolled_and_mended() {
     let third = name(&joined(&herd, "life"));
     until("the pod to move again", || running_on("life") == [&*third]);
     remove(&herd, "life");
-}
-
-#[tokio::test]
-async fn libvirt_conforms() {
-    virsh("vol-create-as default empty.qcow2 1G --format qcow2");
-    let attachment = Attachment::Network("default".into());
-    let settings = LibvirtSettings {
-        uri: "qemu:///system".into(),
-        pool: "default".into(),
-        attachment,
-        console_log: true,
-    };
-    let plant = |name: &str| {
-        let xml = format!(
-            "<domain type='qemu'><name>{name}</name><memory unit='MiB'>64</memory><os><type>hvm</type></os></domain>"
-        );
-        try_run("virsh", &["create", "--paused", "/dev/stdin"], &xml).unwrap();
-    };
-    let trace = |name: &str| Some(traces(name).join(", ")).filter(|traces| !traces.is_empty());
-    conformance::check(
-        &Libvirt::new(conformance::INSTALLATION.into(), settings),
-        "empty.qcow2",
-        plant,
-        trace,
-    )
-    .await;
 }

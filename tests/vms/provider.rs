@@ -1,0 +1,29 @@
+use nodeherd::provider::libvirt::*;
+
+use crate::support::{lab::*, *};
+
+#[tokio::test]
+async fn libvirt_conforms() {
+    virsh("vol-create-as default empty.qcow2 1G --format qcow2");
+    let attachment = Attachment::Network("default".into());
+    let settings = LibvirtSettings {
+        uri: "qemu:///system".into(),
+        pool: "default".into(),
+        attachment,
+        console_log: true,
+    };
+    let plant = |name: &str| {
+        let xml = format!(
+            "<domain type='qemu'><name>{name}</name><memory unit='MiB'>64</memory><os><type>hvm</type></os></domain>"
+        );
+        try_run("virsh", &["create", "--paused", "/dev/stdin"], &xml).unwrap();
+    };
+    let trace = |name: &str| Some(traces(name).join(", ")).filter(|traces| !traces.is_empty());
+    conformance::check(
+        &Libvirt::new(conformance::INSTALLATION.into(), settings),
+        "empty.qcow2",
+        plant,
+        trace,
+    )
+    .await;
+}
