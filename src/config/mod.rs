@@ -21,10 +21,7 @@ use serde::Deserialize;
 use url::Url;
 pub use zone::Backend;
 
-use crate::{
-    http::signature::SigningKey,
-    model::{FaultType::*, *},
-};
+use crate::model::{FaultType::*, *};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
 const DEFAULT_DATA_DIR: &str = "/var/lib/nodeherd";

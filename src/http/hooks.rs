@@ -9,7 +9,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
-use super::{Site, input, signature::Signed};
+use super::{Site, input};
 use crate::{
     clock,
     model::*,

@@ -8,7 +8,6 @@ mod hooks;
 mod input;
 pub mod limits;
 mod problem;
-pub mod signature;
 mod trace;
 
 use std::{net::TcpListener, sync::Arc};
@@ -20,7 +19,7 @@ use actix_web::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{autoscale::Autoscaler, service::Service};
+use crate::{autoscale::Autoscaler, model::SigningKey, service::Service};
 
 const SHUTDOWN_SECONDS: u64 = 5;
 /// Handlers only wait for SQLite, so more would only cost memory.
@@ -32,7 +31,7 @@ pub struct Site {
     pub autoscaler: Arc<Autoscaler>,
     pub is_demo: bool,
     pub uses_tls: bool,
-    pub signing_keys: Vec<signature::SigningKey>,
+    pub signing_keys: Vec<SigningKey>,
     pub history: std::time::Duration,
     /// For files on their way to a caller.
     pub scratch_dir: std::path::PathBuf,
