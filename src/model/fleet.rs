@@ -10,7 +10,7 @@ use super::{Bytes, MachineType, Phase, WaitReason, ZoneMode, ZoneName};
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
     pub zones: BTreeMap<ZoneName, ZoneUsage>,
-    /// Over all zones, because two zones can share a network.
+    /// Of VMs and orphans, over all zones, because two zones can share a network.
     pub static_addresses: BTreeSet<Ipv4Addr>,
     /// Those of them that warm pools hold.
     pub spare_addresses: BTreeSet<Ipv4Addr>,

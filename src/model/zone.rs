@@ -136,6 +136,9 @@ pub struct Orphan {
     /// When it will be deleted, unless it has a Node.
     pub deadline: Timestamp,
     pub has_node: bool,
+    /// The last that its Node or its host gave. No new VM gets it.
+    #[schema(value_type = Option<String>)]
+    pub address: Option<IpAddr>,
 }
 
 /// Where a zone or the cluster is, as remembered from run to run.

@@ -16,19 +16,26 @@ pub struct Sweep {
 /// `unclaimed` are the machines of a good listing for which no record in any zone holds a machine.
 pub fn sweep(
     known: &[Orphan],
-    unclaimed: Vec<VmName>,
+    unclaimed: Vec<(VmName, Machine)>,
     cluster: &ClusterState,
     grace: Duration,
     is_paused: bool,
     now: Timestamp,
 ) -> Sweep {
     let mut sweep = Sweep::default();
-    for name in unclaimed {
+    for (name, machine) in unclaimed {
         let earlier = known.iter().find(|orphan| orphan.name == name);
-        let mut orphan =
-            earlier.cloned().unwrap_or(Orphan { name, since: now, deadline: now + grace, has_node: false });
+        let mut orphan = earlier.cloned().unwrap_or(Orphan {
+            name,
+            since: now,
+            deadline: now + grace,
+            has_node: false,
+            address: None,
+        });
+        let node = cluster.nodes.get(&orphan.name);
+        orphan.address = node.and_then(|node| node.address).or(machine.address).or(orphan.address);
         if cluster.reach.is_up() {
-            let has_node = cluster.nodes.contains_key(&orphan.name);
+            let has_node = node.is_some();
             if orphan.has_node && !has_node {
                 orphan.deadline = now + grace;
             }

@@ -72,16 +72,15 @@ impl Reconciler {
         let machines: Vec<_> = self.observed.read().zones[name]
             .inventory
             .machines
-            .keys()
-            .filter(|machine| !holders.contains(machine))
-            .cloned()
+            .iter()
+            .filter(|(vm, _)| !holders.contains(vm))
+            .map(|(vm, machine)| (vm.clone(), machine.clone()))
             .collect();
         let (mut unclaimed, listed_at) = (Vec::new(), self.observed.read().zones[name].listed_at);
-        for machine in machines {
+        for (vm, machine) in machines {
             // One that was deleted while the listing ran is no orphan; the next listing tells.
-
-            if tx.vm(&machine).await?.is_none_or(|vm| vm.released_at < Some(listed_at)) {
-                unclaimed.push(machine);
+            if tx.vm(&vm).await?.is_none_or(|vm| vm.released_at < Some(listed_at)) {
+                unclaimed.push((vm, machine));
             }
         }
         let (grace, is_paused) = (self.catalog.timeouts.orphan_grace, tx.is_sweep_paused().await?);
@@ -101,6 +100,8 @@ impl Reconciler {
             tx.add_events(&sweep.events.into_iter().map(|event| event.on_zone(name)).collect::<Vec<_>>())
                 .await?;
             tx.commit().await?;
+            // A VM may be waiting for an orphan's address.
+            self.waker.wake(Wake::Waiting);
         }
         for orphan in sweep.delete {
             match self.zones[name].provider.delete(&orphan).await {

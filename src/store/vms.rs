@@ -138,7 +138,9 @@ impl Tx {
                 .into_iter()
                 .for_each(|reason| fleet.add_waiting(zone.as_str().into(), reason, vms));
         }
-        let sql = "SELECT static_address, is_spare FROM vms INDEXED BY taken_addresses WHERE static_address IS NOT NULL";
+        let sql = "SELECT static_address, is_spare FROM vms INDEXED BY taken_addresses WHERE static_address IS NOT NULL
+                   UNION ALL SELECT value ->> 'address', 0 FROM zones, json_each(doc, '$.orphans')
+                   WHERE value ->> 'address' IS NOT NULL";
         let rows: Vec<(String, bool)> = sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
         for (address, is_spare) in rows {
             let address = address.parse::<std::net::Ipv4Addr>().ok();

@@ -73,6 +73,24 @@ fn a_spare_that_went_to_work_after_the_backup_is_left_alone() {
 }
 
 #[test]
+fn no_vm_gets_the_static_address_of_an_orphan() {
+    let addresses = "addresses = { range = '10.0.0.2-10.0.0.4', prefix = 24, gateway = '10.0.0.1' }";
+    let mut herd = Herd::start(&format!("{SIMULATED}{}", sim_zone("a", addresses)));
+    herd.create("web", json!({}));
+    herd.cli("backup old.db", "").unwrap();
+    herd.resize("web", 1);
+    assert_eq!(herd.settled("web", 1)[0]["address"], "10.0.0.2");
+    herd.kill();
+
+    herd.cli("restore old.db", "").unwrap();
+    herd.run();
+    until("the orphan to be reported", || herd.list("/zones")[0]["orphans"][0]["address"] == "10.0.0.2");
+    herd.post("/node-groups/web/resume");
+    herd.resize("web", 1);
+    assert_eq!(herd.settled("web", 1)[0]["address"], "10.0.0.3");
+}
+
+#[test]
 fn a_restored_database_can_be_backed_up_and_restored_again() {
     let mut herd = Herd::simulated("");
     for group in ["first", "second"] {

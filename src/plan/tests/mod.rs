@@ -137,7 +137,9 @@ fn when_many_machines_vanish_at_once_none_is_replaced() {
 #[test]
 fn an_orphan_goes_after_its_grace_unless_it_has_a_node() {
     let rig = Rig::ready(&["a"], 1);
-    let (unclaimed, grace) = (vec![rig.names().remove(0), "lost".into()], rig.catalog.timeouts.orphan_grace);
+    let machine = Machine { power: Power::Running, address: None };
+    let unclaimed = vec![(rig.names().remove(0), machine.clone()), ("lost".into(), machine)];
+    let grace = rig.catalog.timeouts.orphan_grace;
     let first = super::sweep(&[], unclaimed.clone(), &rig.cluster, grace, false, rig.now);
     assert!(first.delete.is_empty());
     let later = |cluster| {
@@ -145,4 +147,17 @@ fn an_orphan_goes_after_its_grace_unless_it_has_a_node() {
     };
     assert_eq!(later(&rig.cluster), ["lost".into()]);
     assert!(later(&ClusterState { reach: down(), ..ClusterState::default() }).is_empty());
+}
+
+#[test]
+fn an_orphan_keeps_its_nodes_address_where_the_host_gives_none() {
+    let mut rig = Rig::ready(&["a"], 1);
+    let (name, address) = (rig.names().remove(0), Some([10, 0, 0, 7].into()));
+    rig.cluster.nodes.get_mut(&name).unwrap().address = address;
+    let unclaimed = vec![(name, Machine { power: Power::Running, address: None })];
+    let grace = rig.catalog.timeouts.orphan_grace;
+    let first = super::sweep(&[], unclaimed.clone(), &rig.cluster, grace, false, rig.now);
+    rig.cluster.nodes.clear();
+    let later = super::sweep(&first.orphans, unclaimed, &rig.cluster, grace, false, rig.now);
+    assert_eq!(later.orphans[0].address, address);
 }
