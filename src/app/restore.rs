@@ -62,7 +62,9 @@ pub(super) async fn hold_everything(tx: &mut Tx) -> store::Result<()> {
             vm.reprieve("a backup was restored".into(), std::time::Duration::ZERO, now);
         }
         // A spare may have gone to work since, and would be drained to be parked.
-        vms.iter_mut().filter(|vm| vm.is_spare() && !vm.is_leaving()).for_each(|vm| vm.disown(now));
+        // A launch would be repeated, on an address that another machine may have by now.
+        let is_unsure = |vm: &Vm| (vm.is_spare() || vm.phase == Phase::Launching) && !vm.is_leaving();
+        vms.iter_mut().filter(|vm| is_unsure(vm)).for_each(|vm| vm.disown(now));
         tx.save_vms(stored.iter(), &vms).await?;
         tx.save_group(&Group {
             paused: !group.deleting,

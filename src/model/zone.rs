@@ -133,8 +133,8 @@ impl ZoneState {
 pub struct Orphan {
     pub name: VmName,
     pub since: Timestamp,
-    /// When it will be deleted, unless it has a Node.
-    pub deadline: Timestamp,
+    /// When it will be deleted. There is none while it has a Node or the sweep is off.
+    pub deadline: Option<Timestamp>,
     pub has_node: bool,
     /// The last that its Node or its host gave. No new VM gets it.
     #[schema(value_type = Option<String>)]

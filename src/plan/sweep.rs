@@ -28,19 +28,17 @@ pub fn sweep(
         let mut orphan = earlier.cloned().unwrap_or(Orphan {
             name,
             since: now,
-            deadline: now + grace,
+            deadline: None,
             has_node: false,
             address: None,
         });
         let node = cluster.nodes.get(&orphan.name);
         orphan.address = node.and_then(|node| node.address).or(machine.address).or(orphan.address);
         if cluster.reach.is_up() {
-            let has_node = node.is_some();
-            if orphan.has_node && !has_node {
-                orphan.deadline = now + grace;
-            }
-            orphan.has_node = has_node;
-            if !has_node && !is_paused && now >= orphan.deadline {
+            orphan.has_node = node.is_some();
+            orphan.deadline =
+                (!orphan.has_node && !is_paused).then(|| orphan.deadline.unwrap_or(now + grace));
+            if orphan.deadline.is_some_and(|deadline| now >= deadline) {
                 sweep.delete.push(orphan.name.clone());
             }
         }

@@ -40,7 +40,9 @@ pub enum Error {
     WouldDeleteNodes { size: i128, nodes: u32 },
     #[error("`{node}` belongs to node group `{owner}`")]
     NodeNotInGroup { node: String, owner: GroupName },
-    #[error("Node `{0}` is in the cluster, but nodeherd did not make it")]
+    #[error(
+        "Node `{0}` is in the cluster, but nodeherd has no record of it; drain and delete it with kubectl"
+    )]
     VmNotOwned(String),
     #[error("{0}")]
     LimitExceeded(String),

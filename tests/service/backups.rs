@@ -41,6 +41,8 @@ fn an_old_backup_starts_paused_and_deletes_nothing_until_told() {
         herd.list("/zones").iter().all(|zone| zone["orphans"] != json!([]))
     });
     throughout(1.5, "nothing is launched or deleted", || herd.machines() == machines);
+    assert!(herd.list("/zones").iter().all(|zone| zone["orphans"][0]["deadline"].is_null()));
+    assert!(herd.page("/zones").contains("left alone while the sweep is off"));
 
     herd.post("/node-groups/web/resume");
     assert!(names(&herd.settled("web", 2)).contains(&kept));
@@ -88,6 +90,22 @@ fn no_vm_gets_the_static_address_of_an_orphan() {
     herd.post("/node-groups/web/resume");
     herd.resize("web", 1);
     assert_eq!(herd.settled("web", 1)[0]["address"], "10.0.0.3");
+}
+
+#[test]
+fn a_launch_that_the_backup_caught_is_not_repeated() {
+    let mut herd = Herd::start(&format!("{SIMULATED}{}", sim_zone("a", "fail = 'launch'\nboot_time = '1h'")));
+    herd.create("web", json!({"minSize": 1}));
+    let caught = name(&eventually("a launch", || herd.list("/vms?phase=Launching").pop()));
+    herd.cli("backup old.db", "").unwrap();
+    herd.kill();
+
+    herd.configure(&format!("{SIMULATED}{}", sim_zone("a", "")));
+    herd.cli("restore old.db", "").unwrap();
+    herd.run();
+    throughout(1.0, "nothing is launched", || herd.machines().is_empty());
+    herd.post("/node-groups/web/resume");
+    assert_ne!(name(&herd.settled("web", 1)[0]), caught);
 }
 
 #[test]
