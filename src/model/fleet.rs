@@ -2,10 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr},
 };
 
-use super::{Bytes, MachineType, Phase, WaitReason, ZoneMode, ZoneName};
+use super::{Bytes, MachineType, Phase, WaitReason, ZoneMode, ZoneName, ZoneRecord};
 
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
@@ -71,6 +71,15 @@ impl Fleet {
             WaitReason::PoolHoldsRoom => self.zones.entry(zone).or_default().awaiting_room += vms,
             WaitReason::PoolHoldsQuota => self.awaiting_quota += vms,
             _ => {}
+        }
+    }
+
+    pub fn add_zone(&mut self, zone: ZoneName, record: &ZoneRecord) {
+        self.modes.insert(zone, record.mode);
+        for orphan in &record.orphans {
+            if let Some(IpAddr::V4(address)) = orphan.address {
+                self.static_addresses.insert(address);
+            }
         }
     }
 

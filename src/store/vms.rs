@@ -138,18 +138,16 @@ impl Tx {
                 .into_iter()
                 .for_each(|reason| fleet.add_waiting(zone.as_str().into(), reason, vms));
         }
-        let sql = "SELECT static_address, is_spare FROM vms INDEXED BY taken_addresses WHERE static_address IS NOT NULL
-                   UNION ALL SELECT value ->> 'address', 0 FROM zones, json_each(doc, '$.orphans')
-                   WHERE value ->> 'address' IS NOT NULL";
+        let sql = "SELECT static_address, is_spare FROM vms INDEXED BY taken_addresses WHERE static_address IS NOT NULL";
         let rows: Vec<(String, bool)> = sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
         for (address, is_spare) in rows {
             let address = address.parse::<std::net::Ipv4Addr>().ok();
             fleet.static_addresses.extend(address);
             fleet.spare_addresses.extend(address.filter(|_| is_spare));
         }
-        let sql = "SELECT name, doc -> '$.mode' FROM zones";
-        let modes: Vec<(String, Json<ZoneMode>)> = sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
-        fleet.modes = modes.into_iter().map(|(zone, Json(mode))| (zone.into(), mode)).collect();
+        let zones: Vec<(String, Json<ZoneRecord>)> =
+            sqlx::query_as("SELECT name, doc FROM zones").fetch_all(&mut *self.sql).await?;
+        zones.into_iter().for_each(|(zone, Json(record))| fleet.add_zone(zone.into(), &record));
         Ok(fleet)
     }
 
