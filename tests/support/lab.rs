@@ -57,6 +57,13 @@ pub fn virsh(words: &str) -> String {
     run("virsh", &format!("--quiet {words}"))
 }
 
+/// The XML of a domain with no disk and no mark of ours.
+pub fn empty_domain(name: &str) -> String {
+    format!(
+        "<domain type='qemu'><name>{name}</name><memory unit='MiB'>64</memory><os><type>hvm</type></os></domain>"
+    )
+}
+
 /// Runs a shell command in a VM, through its guest agent.
 pub fn in_guest(vm: &str, script: &str) -> String {
     use base64::{Engine, engine::general_purpose::STANDARD};

@@ -12,10 +12,7 @@ fn kill_9_leaks_nothing_and_a_foreign_domain_is_never_touched() {
     let mut herd =
         Herd::start(&format!("{}[timeouts]\norphan_grace = '1s'", libvirt_zone("image = 'blank.qcow2'")));
     let foreign = format!("other-{}-22222222", text(&herd.get("/cluster")["installation"]));
-    let xml = format!(
-        "<domain type='qemu'><name>{foreign}</name><memory unit='MiB'>64</memory><os><type>hvm</type></os></domain>"
-    );
-    try_run("virsh", &["define", "/dev/stdin"], &xml).unwrap();
+    try_run("virsh", &["define", "/dev/stdin"], &empty_domain(&foreign)).unwrap();
     virsh(&format!("start {foreign}"));
     virsh(&format!("vol-create-as default {foreign}.qcow2 1M"));
     let foreign_before = (virsh(&format!("dumpxml {foreign}")), traces("other-"));

@@ -13,10 +13,7 @@ async fn libvirt_conforms() {
         console_log: true,
     };
     let plant = |name: &str| {
-        let xml = format!(
-            "<domain type='qemu'><name>{name}</name><memory unit='MiB'>64</memory><os><type>hvm</type></os></domain>"
-        );
-        try_run("virsh", &["create", "--paused", "/dev/stdin"], &xml).unwrap();
+        try_run("virsh", &["create", "--paused", "/dev/stdin"], &empty_domain(name)).unwrap();
     };
     let trace = |name: &str| Some(traces(name).join(", ")).filter(|traces| !traces.is_empty());
     conformance::check(
