@@ -67,6 +67,8 @@ enum Command {
     },
     #[command(flatten)]
     Client(cli::Command),
+    #[command(flatten)]
+    Rescue(cli::Rescue),
     /// Print a completion script for a shell.
     Completions { shell: clap_complete::Shell },
 }
@@ -112,6 +114,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Restore { file, config } => app::restore::run(&Config::load(&config)?.data_dir, &file).await,
         Command::Certs { dir, hosts } => app::certs::run(&dir, &hosts),
         Command::Client(command) => cli::run(command).await,
+        Command::Rescue(command) => command.run().await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "nodeherd", &mut script);

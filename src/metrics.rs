@@ -17,11 +17,12 @@ use crate::model::{Failure, StepState, Vm, ZoneName};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-const GAUGES: [(&str, &str); 13] = [
+const GAUGES: [(&str, &str); 14] = [
     ("database_writable", "Whether a change can be recorded"),
     ("cluster_reachable", "Whether the API server answers"),
     ("zone_reachable", "Whether the zone answers"),
     ("zone_orphans", "Marked machines without a record"),
+    ("zone_foreign_machines", "Machines with the mark of another installation"),
     ("repair_paused", "Whether so many nodes are unhealthy that repair has paused"),
     ("sweep_paused", "Whether orphans are only reported, as after a restore"),
     ("group_target", "The group's target size"),

@@ -154,7 +154,7 @@ impl SimGuests {
                 }
             }
             match machine.filter(|machine| is_up(machine) && machine.fault != Some(SimFault::Join)) {
-                Some(machine) if !machine.registered => {
+                Some(machine) if !machine.registered && self.sim.may_touch(name) => {
                     chores.push(Chore::Register(Box::new(machine.clone())))
                 }
                 Some(_) if renew => chores.push(Chore::RenewLease(name.clone())),

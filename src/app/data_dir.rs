@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use crate::{clock, model::*, service::new_secret, store::Store};
 
@@ -37,10 +37,23 @@ pub(super) fn lock(path: &Path) -> anyhow::Result<File> {
     }
 }
 
+/// A database is never empty once it has been opened, so an empty one has lost its records.
+pub(super) fn check_not_emptied(data_dir: &Path) -> anyhow::Result<()> {
+    let database = data_dir.join(DATABASE);
+    ensure!(
+        !database.metadata().is_ok_and(|file| file.len() == 0),
+        "{} is empty, so its records are lost; put a backup in its place with `nodeherd restore`, or remove the \
+         file to start a new installation and adopt the running machines",
+        database.display()
+    );
+    Ok(())
+}
+
 impl DataDir {
     pub async fn open(path: &Path) -> anyhow::Result<Self> {
         let unusable = || format!("data_dir: cannot use {}", path.display());
         let lock = lock(path)?;
+        check_not_emptied(path)?;
         // SQLite would make it readable by all, and gives its other files this one's mode.
         open_private(&path.join(DATABASE)).with_context(unusable)?;
         let store = Store::open(&path.join(DATABASE)).await.with_context(unusable)?;
@@ -63,7 +76,14 @@ impl DataDir {
         }
         let id = match tx.backup_of().await? {
             Some(id) => super::restore::hold_everything(&mut tx).await.map(|()| id)?,
-            None => InstallationId::generate(rand::random()),
+            None => {
+                let id = InstallationId::generate(rand::random());
+                tracing::warn!(
+                    "{} had no database, so this is a new installation, {id}",
+                    self.path.display()
+                );
+                id
+            }
         };
         let installation = Installation::new(id, rand::random());
         tx.save_installation(&installation).await?;

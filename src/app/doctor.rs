@@ -67,9 +67,10 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
 
 fn check_files(report: &mut Report, config: &Config) {
     let nearest = config.data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(&config.data_dir);
-    match tempfile::tempfile_in(nearest) {
-        Ok(_) => report.pass("data_dir", config.data_dir.display()),
-        Err(error) => report.fail(
+    match (tempfile::tempfile_in(nearest), super::data_dir::check_not_emptied(&config.data_dir)) {
+        (Ok(_), Ok(())) => report.pass("data_dir", config.data_dir.display()),
+        (_, Err(error)) => report.fail("data_dir", error.to_string(), "docs/operating.md has both ways."),
+        (Err(error), _) => report.fail(
             "data_dir",
             format!("cannot write in {}: {error}", nearest.display()),
             "Make it a folder that nodeherd's user owns.",

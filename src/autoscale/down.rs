@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     Decision, Keep, NodeNote,
-    keep::{Rules, must_move, utilization},
+    keep::{Reason, Rules, must_move, utilization},
     scene::Scene,
     up::Demand,
 };
@@ -15,6 +15,7 @@ use crate::{
     cluster::pods::Pod,
     fit::{Mover, NodeId, SharedShape},
     model::*,
+    plan::HoldView,
     service::Order,
 };
 
@@ -68,10 +69,12 @@ pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory
     memory.regretted.extend(blamed.map(|shape| (shape.clone(), now + REGRET)));
 
     let since = std::mem::take(&mut memory.unneeded_since);
-    let (mut rules, mut candidates, mut targets) = (Rules::new(scene.facts), Vec::new(), Vec::new());
+    let (rules, mut candidates, mut targets) = (Rules::new(scene.facts), Vec::new(), Vec::new());
+    let no_rules = DrainRules::default();
     for (id, member) in scene.members.iter().enumerate() {
         let Some(node) = member.node else { continue };
-        let used = utilization(node, member.pods);
+        let drain = member.vm.map_or(&no_rules, |(group, _)| &group.definition.drain);
+        let used = utilization(node, member.pods, drain);
         if node.is_ready
             && member.vm.is_none_or(|(_, vm)| vm.is_active() && vm.reclaim.is_none() && vm.replace.is_none())
         {
@@ -85,13 +88,14 @@ pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory
         let mut candidate =
             Candidate { node: id, group, vm, pods: Vec::new(), utilization: used, since: now };
         match rules.check(member, node, group, vm, used).and(if is_awaited {
-            Err(Keep::Awaited)
+            Err(Keep::Awaited.into())
         } else {
             Ok(())
         }) {
-            Err(keep) => conclude(&candidate, keep, decision),
+            Err(reason) => conclude(&candidate, reason, decision),
             Ok(()) => {
-                candidate.pods = member.pods.iter().map(|pod| &**pod).filter(|pod| must_move(pod)).collect();
+                candidate.pods =
+                    member.pods.iter().map(|pod| &**pod).filter(|pod| must_move(pod, drain)).collect();
                 candidate.since = since.get(&vm.name).copied().unwrap_or(now);
                 candidates.push(candidate);
             }
@@ -118,26 +122,48 @@ pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory
         is_draining: false,
         rehearsals: 0,
     };
+    round.reserve_for_drains();
     for candidate in &candidates {
         let keep = round.try_without(candidate).unwrap_or_else(|keep| keep);
         if keep.is_unneeded() {
             round.memory.unneeded_since.insert(candidate.vm.name.clone(), candidate.since);
         }
-        conclude(candidate, keep, round.decision);
+        conclude(candidate, keep.into(), round.decision);
     }
     round.delete_empty_groups(demand);
     decision.report.nodes.sort_by(|a, b| a.vm.cmp(&b.vm));
 }
 
-fn conclude(Candidate { group, vm, utilization, .. }: &Candidate, keep: Keep, decision: &mut Decision) {
+fn conclude(Candidate { group, vm, utilization, .. }: &Candidate, reason: Reason, decision: &mut Decision) {
+    let Reason { keep, holds } = reason;
     if vm.reclaim.is_some() && !keep.is_unneeded() {
-        decision.order(group.name(), Order::CallOff { vm: vm.name.clone(), why: keep.to_string() });
+        let why = holds.first().map_or_else(|| keep.to_string(), Hold::to_string);
+        decision.order(group.name(), Order::CallOff { vm: vm.name.clone(), why });
+    }
+    if !holds.is_empty() {
+        decision.report.holds.insert(vm.name.clone(), holds.iter().map(HoldView::of).collect());
     }
     let (vm, group) = (vm.name.clone(), group.name().clone());
     decision.report.nodes.push(NodeNote { vm, group, utilization: *utilization, keep });
 }
 
 impl<'a> Round<'a, '_> {
+    /// A drain may be held up for long, and its pods must still find room afterwards.
+    fn reserve_for_drains(&mut self) {
+        for (node, member) in self.scene.members.iter().enumerate() {
+            let Some((group, _)) = member.vm.filter(|(_, vm)| vm.is_leaving() && vm.drain_mode().is_some())
+            else {
+                continue;
+            };
+            let will_move =
+                |pod: &Pod| must_move(pod, &group.definition.drain) && !pod.traits.runs_to_completion;
+            for pod in member.pods.iter().filter(|pod| will_move(pod)) {
+                let moved = self.mover.vacate(&mut self.scene.packer.simulation, node, &[&pod.shape]);
+                self.takers.extend(moved.unwrap_or_default());
+            }
+        }
+    }
+
     /// An error says why the node is needed.
     fn try_without(&mut self, candidate: &Candidate<'a>) -> Result<Keep, Keep> {
         let Candidate { node, group, vm, ref pods, .. } = *candidate;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Decision, Facts, Manifests, scene::Scene, up};
+use super::{Decision, Facts, Manifests, misses, scene::Scene, up};
 use crate::{
     fit::{Batch, Refusal, ShapeId, Simulation, Template},
     model::*,
@@ -76,6 +76,7 @@ pub fn explain(facts: Facts, manifests: Manifests, verbose: bool) -> Explanation
     claims.into_iter().for_each(|(name, claim)| _ = surroundings.storage.claims.entry(name).or_insert(claim));
     let mut scene = Scene::new(facts, &surroundings, |scaled_by| scaled_by != ScaledBy::Api);
     let (pending, _) = up::gather(&scene, &mut Decision::default());
+    misses::bar(&mut scene, &pending);
     scene.packer.pack(&pending);
     let (nodes_before, added_before) = (scene.packer.simulation.node_count(), scene.packer.added.len());
 
@@ -94,6 +95,7 @@ pub fn explain(facts: Facts, manifests: Manifests, verbose: bool) -> Explanation
 
     let batches: Vec<_> =
         workloads.iter().map(|it| Batch { shape: it.shape.clone(), count: it.pods }).collect();
+    misses::bar(&mut scene, &batches);
     let placed = scene.packer.pack(&batches);
     let mut added: BTreeMap<usize, u32> = BTreeMap::new();
     scene.packer.added[added_before..].iter().for_each(|node| *added.entry(node.offer).or_default() += 1);

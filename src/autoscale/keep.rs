@@ -1,20 +1,17 @@
 //! Why a node stays, as far as that can be told without moving pods.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::{Facts, scene::Member, view::NodeFacts};
 use crate::{
     cluster::pods::{Eviction, Pod, PodRole},
-    fit::{Resources, SharedShape},
+    fit::Resources,
     model::*,
 };
 
 const UNDERUSED_BELOW: f64 = 0.5;
-/// By then a system pod without a budget has done its part in starting the cluster.
-const SYSTEM_POD_AGE: Duration = Duration::from_hours(1);
 
 type Name = Box<str>;
 
@@ -85,20 +82,51 @@ impl Keep {
     }
 }
 
+/// Why a node stays, with all that holds it if that is the reason.
+pub(super) struct Reason {
+    pub keep: Keep,
+    pub holds: Vec<Hold>,
+}
+
+impl From<Keep> for Reason {
+    fn from(keep: Keep) -> Self {
+        Self { keep, holds: Vec::new() }
+    }
+}
+
+impl Reason {
+    fn unless_free(holds: Vec<Hold>) -> Result<(), Self> {
+        let keep = match holds.first().cloned() {
+            None => return Ok(()),
+            Some(Hold::Protected) => Keep::Protected,
+            Some(Hold::PodPinned { pod, .. }) => Keep::PodPinned(pod.into()),
+            Some(Hold::BarePod(pod)) => Keep::BarePod(pod.into()),
+            Some(Hold::UnknownController { pod, .. }) => Keep::UnknownController(pod.into()),
+            Some(Hold::LocalStorage(pod)) => Keep::LocalStorage(pod.into()),
+            Some(Hold::SystemPod(pod)) => Keep::SystemPod(pod.into()),
+            Some(Hold::Budget { pod, budget }) => Keep::Budget(pod.into(), budget),
+            Some(Hold::SeveralBudgets(pod)) => Keep::SeveralBudgets(pod.into()),
+            Some(hold @ (Hold::LocalVolume(_) | Hold::RunsToCompletion(_))) => Keep::Paused(hold.to_string()),
+        };
+        Err(Self { keep, holds })
+    }
+}
+
 /// Those that need another node if theirs goes.
-pub(super) fn must_move(pod: &Pod) -> bool {
+pub(super) fn must_move(pod: &Pod, rules: &DrainRules) -> bool {
     pod.role == PodRole::Workload
         && !pod.shape.is_terminating
         && (!pod.is_expendable || pod.eviction == Eviction::Pinned)
+        && !rules.ignores(&pod.traits)
 }
 
 /// A GPU node goes by its GPUs alone.
-pub(super) fn utilization(node: &NodeFacts, pods: &[Arc<Pod>]) -> f64 {
+pub(super) fn utilization(node: &NodeFacts, pods: &[Arc<Pod>], rules: &DrainRules) -> f64 {
     let (mut room, mut used) = (node.host.allocatable.clone(), Resources::default());
     for pod in pods {
         match pod.role {
-            PodRole::Workload if must_move(pod) => used.add(&pod.shape.requests, 1),
-            PodRole::Workload => {}
+            PodRole::Workload if must_move(pod, rules) => used.add(&pod.shape.requests, 1),
+            PodRole::Workload if !rules.ignores(&pod.traits) => {}
             _ => room.add(&pod.shape.requests, -1),
         }
     }
@@ -113,32 +141,28 @@ pub(super) fn utilization(node: &NodeFacts, pods: &[Arc<Pod>]) -> f64 {
 pub(super) struct Rules<'a> {
     facts: Facts<'a>,
     pause: Option<String>,
-    /// The budgets that cover each shape, and how many pods they let go.
-    budgets: HashMap<&'a SharedShape, Vec<(&'a String, i32)>>,
 }
 
 impl<'a> Rules<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
         let pause = facts.catalog.policy.repair_pause(facts.standing.fleet.health);
-        Self {
-            facts,
-            pause: pause.map(|why| why.replace("repair", "scale-down")),
-            budgets: HashMap::default(),
-        }
+        Self { facts, pause: pause.map(|why| why.replace("repair", "scale-down")) }
     }
 
     pub fn check(
-        &mut self,
+        &self,
         member: &Member<'a>,
         node: &NodeFacts,
         group: &Group,
         vm: &Vm,
         utilization: f64,
-    ) -> Result<(), Keep> {
-        let is_draining = vm.drain_mode().is_some();
-        let has_pods = member.pods.iter().any(|pod| must_move(pod));
+    ) -> Result<(), Reason> {
+        let (rules, is_draining) = (&group.definition.drain, vm.drain_mode().is_some());
+        let mut moving = member.pods.iter().filter(|pod| must_move(pod, rules));
         let reprieve = vm.reprieve.as_ref().filter(|reprieve| reprieve.until > self.facts.now);
         let zone_answers = self.facts.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());
+        // What holds the node whatever runs on it is worth more to know than how busy it is.
+        let lasting_holds = self.holds(node, &[], rules);
         let keep = match (group.definition.scale_down.when, &self.pause, reprieve) {
             (ScaleDownWhen::Never, ..) => Keep::ScaleDownOff,
             _ if vm.phase != Phase::Ready && vm.reclaim.is_none() => Keep::NotInService(vm.phase),
@@ -148,41 +172,41 @@ impl<'a> Rules<'a> {
             _ if vm.replace.is_some() && vm.reclaim.is_none() => {
                 Keep::Paused("it is about to be replaced".into())
             }
-            _ if node.is_protected => Keep::Protected,
+            _ if !lasting_holds.is_empty() => return Reason::unless_free(lasting_holds),
             (.., Some(reprieve)) => Keep::CalledOff(reprieve.why.clone()),
             _ if node.host.is_cordoned && !vm.cordoned_by_stop => Keep::Cordoned,
-            (ScaleDownWhen::Empty, ..) if has_pods => Keep::NotEmpty,
-            _ if utilization >= UNDERUSED_BELOW && !is_draining => Keep::InUse,
-            _ => {
-                return member
-                    .pods
-                    .iter()
-                    .filter(|pod| must_move(pod))
-                    .try_for_each(|pod| self.check_pod(pod, is_draining));
+            _ if utilization >= UNDERUSED_BELOW
+                && !is_draining
+                && group.definition.scale_down.when != ScaleDownWhen::Empty =>
+            {
+                Keep::InUse
+            }
+            (when, ..) => {
+                let mut holds = self.holds(node, member.pods, rules);
+                // A drain uses budgets up as it goes, and the eviction API has the last word on them.
+                holds.retain(|hold| !(is_draining && matches!(hold, Hold::Budget { .. })));
+                if when == ScaleDownWhen::Empty && moving.clone().next().is_some() {
+                    holds.retain(|hold| matches!(hold, Hold::UnknownController { .. }));
+                    return Reason::unless_free(holds).and(Err(Keep::NotEmpty.into()));
+                }
+                Reason::unless_free(holds)?;
+                let unmodelled = moving
+                    .find_map(|pod| Some(Keep::CannotTell(pod.name.clone(), pod.shape.unmodelled.clone()?)));
+                return unmodelled.map_or(Ok(()), |keep| Err(keep.into()));
             }
         };
-        Err(keep)
+        Err(keep.into())
     }
 
-    /// A drain uses budgets up as it goes, and the eviction API has the last word on them.
-    fn check_pod(&mut self, pod: &'a Pod, is_draining: bool) -> Result<(), Keep> {
-        let (Facts { view, now, .. }, name) = (self.facts, || pod.name.clone());
-        let budgets = self.budgets.entry(&pod.shape).or_insert_with(|| {
-            let covering = view.budgets.iter().filter(|(_, budget)| budget.covers(&pod.shape));
-            covering.map(|(name, budget)| (name, budget.allowed)).collect()
-        });
-        let is_new_system_pod =
-            || pod.shape.namespace.as_str() == "kube-system" && now < pod.created_at + SYSTEM_POD_AGE;
-        Err(match (pod.eviction, budgets.as_slice(), &pod.shape.unmodelled) {
-            (Eviction::Pinned, ..) => Keep::PodPinned(name()),
-            (Eviction::Bare, ..) => Keep::BarePod(name()),
-            (Eviction::ForeignController, ..) => Keep::UnknownController(name()),
-            (Eviction::LocalStorage, ..) => Keep::LocalStorage(name()),
-            (Eviction::Allowed, [], _) if is_new_system_pod() => Keep::SystemPod(name()),
-            (_, [_, _, ..], _) => Keep::SeveralBudgets(name()),
-            (_, [(budget, ..=0)], _) if !is_draining => Keep::Budget(name(), (*budget).clone()),
-            (.., Some(what)) => Keep::CannotTell(name(), what.clone()),
-            _ => return Ok(()),
-        })
+    fn holds(&self, node: &NodeFacts, pods: &[Arc<Pod>], rules: &DrainRules) -> Vec<Hold> {
+        let workloads = pods.iter().filter(|pod| pod.role == PodRole::Workload);
+        let occupants = Occupants {
+            life: Life::Ready,
+            is_protected: node.is_protected,
+            pods: workloads.map(|pod| (&*pod.name, &*pod.traits)).collect(),
+            volumes: node.volumes.clone(),
+            budgets: &self.facts.view.budgets,
+        };
+        occupants.assess(Departure::ScaleDown, rules, self.facts.now).holds
     }
 }

@@ -3,7 +3,9 @@
 mod down;
 mod explain;
 mod keep;
+mod lessons;
 mod manifests;
+mod misses;
 mod notices;
 mod offers;
 mod report;
@@ -44,6 +46,8 @@ pub struct Facts<'a> {
 pub struct Decision {
     pub orders: BTreeMap<GroupName, Vec<Order>>,
     pub report: Report,
+    /// For the groups whose lessons have changed: the generation that was seen, and the new ones.
+    pub lessons: BTreeMap<GroupName, (u64, Lessons)>,
     /// When to decide again if nothing else happens.
     pub wake_at: Option<Timestamp>,
 }

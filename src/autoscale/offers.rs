@@ -1,8 +1,8 @@
 //! What each group's next node would be, and what limits how many there can be.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::Facts;
+use super::{Facts, lessons::learn};
 use crate::{
     cluster::pods::PodRole,
     fit::{Host, LimitId, Limits, Offer, Resources, SharedShape, Site, Template, symbol},
@@ -19,7 +19,9 @@ pub(super) struct Source<'a> {
 /// The pods that come with every node that they accept.
 pub(super) struct Templates<'a> {
     facts: Facts<'a>,
-    daemon_sets: Vec<&'a SharedShape>,
+    daemon_sets: Vec<(&'a String, &'a SharedShape)>,
+    /// Of the groups that pending pods scale.
+    lessons: HashMap<&'a GroupName, Lessons>,
     like_daemons: Vec<&'a SharedShape>,
 }
 
@@ -42,7 +44,40 @@ impl<'a> Templates<'a> {
             agents.insert((&pod.namespace, &pod.requests, &pod.tolerations, &pod.node_rules))
         };
         let like_daemons = facts.view.like_daemons.keys().filter(is_new).collect();
-        Self { facts, daemon_sets: daemon_sets.into_iter().map(|(_, shape)| shape).collect(), like_daemons }
+        let scaled = facts
+            .standing
+            .groups
+            .iter()
+            .filter(|(group, _)| group.definition.scaled_by == ScaledBy::PendingPods);
+        let lessons = scaled.map(|(group, vms)| (group.name(), learn(facts, group, vms))).collect();
+        Self { facts, daemon_sets, lessons, like_daemons }
+    }
+
+    pub fn lessons(&self, group: &Group) -> Option<&Lessons> {
+        self.lessons.get(group.name())
+    }
+
+    pub fn set_misses(&mut self, group: &Group, misses: Vec<Miss>) {
+        self.lessons.get_mut(group.name()).into_iter().for_each(|lessons| lessons.misses.clone_from(&misses));
+    }
+
+    /// What was learned of the group's nodes that leaves less room on them than the cluster's objects say.
+    pub fn surprises(&self, group: &Group, zone: &ZoneName, template: &Template) -> Vec<String> {
+        let Some(lessons) = self.lessons(group) else { return Vec::new() };
+        let (learned, mut labels) = (lessons.labels_in(zone), template.host.labels.to_labels());
+        labels.retain(|key, _| !learned.contains_key(key));
+        let unlabelled = Host { labels: LabelSet::of([&labels]), ..Host::clone(&template.host) };
+        let surprise = |(name, written): &(&String, &SharedShape)| {
+            let real =
+                Some(lessons.daemon_pod(name, written)).filter(|pod| template.daemons.contains(pod))?;
+            let cause = match written.accepts(&unlabelled) {
+                false => format!("the nodes get {} after they join", written.node_rules),
+                true if real != **written => "its pods request more than its template says".into(),
+                true => return None,
+            };
+            Some(format!("DaemonSet {name} takes {}, as {cause}", real.requests))
+        };
+        self.daemon_sets.iter().filter_map(surprise).collect()
     }
 
     /// What static and annotated pods take on the group's newest node; else what they took when it last had one.
@@ -86,9 +121,14 @@ impl<'a> Templates<'a> {
             expected.get(name).into_iter().chain(real).reduce(f64::min)
         });
         let residents = self.residents(group, vms);
+        let lessons = self.lessons(group).unwrap_or(&group.lessons);
+        let daemon_sets: Vec<_> =
+            self.daemon_sets.iter().map(|(name, pod)| lessons.daemon_pod(name, pod)).collect();
         let template = |zone: &ZoneName| {
             let name = format!("{}-template", definition.name);
-            let Marks { labels, taints } = Marks::of_new_node(&name, definition, machine, zone, learned);
+            let Marks { labels: own, taints } = Marks::of_new_node(&name, definition, machine, zone, learned);
+            let mut labels = lessons.labels_in(zone);
+            labels.extend(own);
             let mut host =
                 Host::new(&name, &labels, &taints, Resources::offered(&allocatable, &machine.resources));
             if let Some(residents) = &residents {
@@ -100,7 +140,7 @@ impl<'a> Templates<'a> {
                 Resources::offered(&residents.allocatable, &BTreeMap::new())
                     .take_excess(&foreseen, &mut host.allocatable);
             }
-            Template::new(host, self.daemon_sets.iter().chain(&self.like_daemons).copied())
+            Template::new(host, daemon_sets.iter().chain(self.like_daemons.iter().copied()))
         };
         definition.zones.iter().map(template).collect()
     }
@@ -159,7 +199,7 @@ impl<'a> Market<'a> {
         let Facts { catalog, now, .. } = self.facts;
         let (group, definition) = (&*source.group, &source.group.definition);
         let Some(machine) = catalog.machine_types.get(&definition.machine_type) else { return };
-        let (left, why) = self.group_room(&source);
+        let (left, why) = self.group_room(&source, vms);
         let mut shared = vec![(self.limits.add(left, why), 1)];
         let costs = [1, machine.cpus.into(), machine.memory.0];
         shared.extend(self.totals.iter().zip(costs).filter_map(|(limit, cost)| Some(((*limit)?, cost))));
@@ -187,7 +227,7 @@ impl<'a> Market<'a> {
         self.sources.push(source);
     }
 
-    fn group_room(&self, source: &Source) -> (u64, String) {
+    fn group_room(&self, source: &Source, vms: &[Vm]) -> (u64, String) {
         let (group, max_size) = (&source.group, source.group.definition.max_size);
         let namesake = || self.facts.standing.groups.iter().find(|(other, _)| other.name() == group.name());
         let fault = match plan::version_to_install(&group.definition, self.facts.cluster) {
@@ -195,10 +235,7 @@ impl<'a> Market<'a> {
             _ if group.paused => "it is paused".into(),
             Err(why) => format!("no VM can join: {why}"),
             Ok(_) => {
-                return (
-                    max_size.saturating_sub(group.target).into(),
-                    format!("it is at its maxSize of {max_size}"),
-                );
+                return (group.room_to_grow(vms).into(), format!("it is at its maxSize of {max_size}"));
             }
         };
         (0, fault)

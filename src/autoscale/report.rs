@@ -1,6 +1,6 @@
 //! What the last decision had to say of each pending pod and each node.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,12 +8,15 @@ use super::Keep;
 use crate::{
     cluster::pods::Pod,
     model::{GroupName, VmName},
+    plan::HoldView,
 };
 
 #[derive(Debug, Default)]
 pub struct Report {
     pub pending: Vec<PendingPods>,
     pub nodes: Vec<NodeNote>,
+    /// For the nodes that something on them keeps. The first says more than the node's `keep`.
+    pub holds: HashMap<VmName, Vec<HoldView>>,
 }
 
 /// Pods that have the same answer.

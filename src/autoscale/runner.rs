@@ -15,7 +15,10 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{Decision, Explanation, Facts, Memory, Report, View, decide, explain, read_manifests};
+use super::{
+    Decision, Explanation, Facts, Memory, Report, View, decide, explain, keep::utilization, read_manifests,
+    view::NodeFacts,
+};
 use crate::{
     clock,
     cluster::{Change, Cluster, Update},
@@ -86,6 +89,13 @@ impl Autoscaler {
         }
     }
 
+    /// For nodes that the report does not cover.
+    pub(crate) async fn utilizations(&self, nodes: impl Iterator<Item = &VmName>) -> Vec<f64> {
+        let (view, rules) = (&self.inputs.lock().await.view, DrainRules::default());
+        let of = |node: &NodeFacts| utilization(node, view.pods_on(&node.host.name), &rules);
+        nodes.map(|name| view.node(name).map_or(0.0, of)).collect()
+    }
+
     pub async fn explain(&self, manifest: &[u8], verbose: bool) -> Result<Explanation> {
         let manifests = read_manifests(manifest)?;
         self.report().await?;
@@ -125,8 +135,15 @@ impl Autoscaler {
         }
         let follow = async {
             loop {
-                let Err(why) = self.follow().await;
+                let mut freezes = self.observed.read().watch_freezes();
+                // After a freeze, the pods that it knows and its counts of how long a node has been idle are void.
+                let failure = tokio::select! {
+                    biased;
+                    _ = freezes.changed() => None,
+                    Err(why) = self.follow() => Some(why),
+                };
                 *self.inputs.lock().await = Inputs::default();
+                let Some(why) = failure else { continue };
                 if !matches!(self.state.send_replace(State::Down(why.clone())), State::Down(before) if before == why)
                 {
                     self.note_halt(&why).await;
@@ -190,7 +207,10 @@ impl Autoscaler {
                 continue;
             }
             look_at = started + LOOK_INTERVAL;
-            let reach = self.observed.read().cluster.reach.clone();
+            let reach = self.observed.update(|view| {
+                view.now();
+                view.cluster.reach.clone()
+            });
             if let Reach::Down(failure) = reach {
                 return Err(failure.message);
             }
@@ -217,9 +237,18 @@ impl Autoscaler {
     }
 
     /// Tells whether all went through. `said` holds the events that need no repeating while they stay true.
-    async fn act(&self, Decision { orders, report, .. }: Decision, said: &mut HashSet<String>) -> bool {
+    async fn act(
+        &self,
+        Decision { orders, report, lessons, .. }: Decision,
+        said: &mut HashSet<String>,
+    ) -> bool {
         let (settings, now) = (&self.service.catalog().autoscale, clock::now());
         let mut events = Vec::new();
+        for (group, (generation, lessons)) in lessons.into_iter().filter(|_| !settings.observe_only) {
+            if let Err(error) = self.service.note_lessons(&group, generation, lessons).await {
+                tracing::error!(%error, %group, "cannot record what was learned");
+            }
+        }
         for (group, orders) in &orders {
             if settings.observe_only {
                 events.extend(

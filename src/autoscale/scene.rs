@@ -18,6 +18,11 @@ use crate::{
 
 /// For this long after a node is Ready, its DaemonSet pods may be yet to come and its first taints yet to go.
 const YOUTH: Duration = Duration::from_mins(5);
+/// For this long, the labels that others put on the group's nodes may be yet to come.
+const LABELS_COME_WITHIN: Duration = Duration::from_mins(1);
+/// Cluster Autoscaler's prefixes for taints that are on a node until it is fit for pods. The second is the older.
+const STARTUP_TAINTS: [&str; 2] =
+    ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
 
 pub(super) struct Scene<'a> {
     pub facts: Facts<'a>,
@@ -48,12 +53,13 @@ fn is_passing(taint: &HostTaint) -> bool {
         Some("not-ready" | "unreachable" | "network-unavailable")
     ) || key == "node.cloudprovider.kubernetes.io/uninitialized"
         || key.ends_with("/agent-not-ready")
-        || key.starts_with("startup-taint.cluster-autoscaler.kubernetes.io/")
+        || STARTUP_TAINTS.iter().any(|prefix| key.starts_with(prefix))
 }
 
 /// Its cordon is ours, and comes off if a pod needs the node.
 pub(super) fn is_revocable(vm: &Vm) -> bool {
     vm.cordoned_by_stop
+        && vm.finishing_since.is_none()
         && (vm.phase == Phase::Ready || vm.reclaim.is_some_and(|it| it.stage < ReclaimStage::Drain))
 }
 
@@ -120,14 +126,27 @@ fn add_member(simulation: &mut Simulation, member: &Member, template: Option<&Te
     let node = match (member.node, template) {
         (Some(NodeFacts { host, .. }), _) => {
             let is_cordoned = vm.map_or(host.is_cordoned, |vm| {
-                !is_revocable(vm) && (host.is_cordoned || !vm.is_active() || vm.reclaim.is_some())
+                !is_revocable(vm)
+                    && (host.is_cordoned
+                        || !vm.is_active()
+                        || vm.reclaim.is_some()
+                        || vm.finishing_since.is_some())
             });
             let stays = |taint: &&HostTaint| !(is_new && is_passing(taint));
-            let is_as_seen = is_cordoned == host.is_cordoned && host.taints.iter().all(|taint| stays(&taint));
+            let awaits_labels = vm.is_some_and(|vm| is_new && now < vm.phase_since + LABELS_COME_WITHIN);
+            let labels = template.filter(|_| awaits_labels).map(|template| {
+                let mut labels = template.host.labels.to_labels();
+                labels.extend(host.labels.to_labels());
+                LabelSet::of([&labels])
+            });
+            let is_as_seen = is_cordoned == host.is_cordoned
+                && labels.is_none()
+                && host.taints.iter().all(|taint| stays(&taint));
             simulation.add_node(match is_as_seen {
                 true => host.clone(),
                 false => Arc::new(Host {
                     is_cordoned,
+                    labels: labels.unwrap_or_else(|| host.labels.clone()),
                     taints: host.taints.iter().filter(stays).cloned().collect(),
                     ..(**host).clone()
                 }),

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Decision, Outcome, PendingPods, offers::is_stuck, scene::Scene};
+use super::{Decision, Outcome, PendingPods, misses, offers::is_stuck, scene::Scene};
 use crate::{
     cluster::pods::{LOWEST_PRIORITY, Pod, PodRole, PodState},
-    fit::{Batch, NodeId, Placed, RefusalType, SharedShape},
+    fit::{Batch, NodeId, Placed, Predicate, RefusalType, SharedShape},
     model::*,
     service::Order,
 };
@@ -81,6 +81,8 @@ pub(super) fn gather(scene: &Scene, decision: &mut Decision) -> (Vec<Batch>, Vec
 
 pub(super) fn scale_up(scene: &mut Scene, decision: &mut Decision) -> Demand {
     let (batches, pods) = gather(scene, decision);
+    misses::judge(scene, &batches, &pods);
+    misses::bar(scene, &batches);
     let placed = scene.packer.pack(&batches);
     let mut demand = Demand::default();
     // By offer: how many pods it is asked to take, and one of them.
@@ -136,6 +138,11 @@ fn tidy_groups(scene: &Scene, decision: &mut Decision) {
         {
             decision.order(group.name(), Order::NoteResidents(residents));
         }
+        if let Some(lessons) =
+            scene.templates.lessons(group).filter(|now| !now.teach_the_same_as(&group.lessons))
+        {
+            decision.lessons.insert(group.name().clone(), (group.generation, lessons.clone()));
+        }
     }
 }
 
@@ -175,10 +182,19 @@ pub(super) fn why_unplaced(scene: &mut Scene, shape: &SharedShape) -> (Outcome, 
     for (offer, source) in packer.offers.iter().zip(&scene.sources) {
         let name = format!("{}group {}", if source.exists { "" } else { "new " }, source.group.name());
         let (mut obstacles, mut refusals) = (Vec::new(), Vec::new());
-        for site in &offer.sites {
+        for (site, zone) in offer.sites.iter().zip(&source.group.definition.zones) {
             match packer.simulation.refusal_on_new(shape, &site.template, false) {
-                Some(refusal) => refusals.push(refusal),
-                None => obstacles.extend(packer.limits.obstacle(site)),
+                Some(mut refusal) => {
+                    if refusal.predicate == Predicate::NodeResourcesFit {
+                        let surprises = scene.templates.surprises(&source.group, zone, &site.template);
+                        surprises.iter().for_each(|surprise| refusal.message += &format!("; {surprise}"));
+                    }
+                    refusals.push(refusal);
+                }
+                None => {
+                    let bar = packer.simulation.why_barred(shape, &site.template);
+                    obstacles.extend(bar.or(packer.limits.obstacle(site)).map(String::from));
+                }
             }
         }
         obstacles.dedup();

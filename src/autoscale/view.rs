@@ -7,10 +7,10 @@ use foldhash::HashMap;
 use crate::{
     cluster::{
         Change, Update,
-        pods::{Budget, Pod, PodRole, PodState},
+        pods::{Pod, PodRole, PodState},
     },
     fit::{Host, SharedShape, Surroundings, Symbol},
-    model::ClusterState,
+    model::{Budgets, ClusterState, LocalVolume, VmName},
 };
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct View {
     /// The shapes of the pods that are annotated to count as a DaemonSet's, and how many have each.
     pub(super) like_daemons: HashMap<SharedShape, u32>,
     pub(super) daemon_sets: HashMap<String, SharedShape>,
-    pub(super) budgets: HashMap<String, Budget>,
+    pub(super) budgets: Budgets,
     pub(super) surroundings: Surroundings,
 }
 
@@ -33,6 +33,8 @@ pub(super) struct NodeFacts {
     pub host: Arc<Host>,
     pub is_ready: bool,
     pub is_protected: bool,
+    /// Those that only this node can reach.
+    pub volumes: Vec<LocalVolume>,
 }
 
 fn apply_to<K: Eq + Hash, V>(map: &mut HashMap<K, V>, change: Change<(K, V)>) {
@@ -48,6 +50,11 @@ impl View {
         self.on_node.get(node).map_or(&[], Vec::as_slice)
     }
 
+    pub(super) fn node(&self, name: &VmName) -> Option<&NodeFacts> {
+        let index = self.nodes.binary_search_by(|node| node.host.name.as_str().cmp(name.as_str())).ok()?;
+        Some(&self.nodes[index])
+    }
+
     pub fn has_nodes_of(&self, cluster: &ClusterState) -> bool {
         self.nodes_version == Some(cluster.nodes_version)
     }
@@ -59,6 +66,7 @@ impl View {
                 host: Arc::new(Host::of(node)),
                 is_ready: node.ready.is_true(),
                 is_protected: node.is_protected,
+                volumes: cluster.contents.volumes.only_on(&node.name, Some(node), &cluster.nodes),
             });
             self.nodes = facts.collect();
             self.nodes.sort_unstable_by(|a, b| a.host.name.cmp(&b.host.name));
@@ -84,7 +92,7 @@ impl View {
             }
             Update::Pods(Change::Gone(pod)) => self.remove_pod(&pod.name),
             Update::DaemonSets(change) => apply_to(&mut self.daemon_sets, change),
-            Update::Budgets(change) => apply_to(&mut self.budgets, change),
+            Update::Budgets(change) => change.apply_to(&mut self.budgets),
             Update::Namespaces(change) => apply_to(&mut self.surroundings.namespaces, change),
             Update::Claims(change) => apply_to(&mut storage.claims, change),
             Update::Volumes(change) => apply_to(&mut storage.volumes, change),

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use super::{
+    change,
     client::{Client, Method, Refusal},
     documents::{self, Document},
     dry_run_note,
@@ -19,7 +20,7 @@ pub struct Arguments {
     /// Say what would happen, and change nothing.
     #[arg(long)]
     dry_run: bool,
-    /// Delete every group that the files do not name.
+    /// Delete the groups that the files do not name, once the named ones have their nodes.
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
@@ -46,7 +47,7 @@ impl Wanted {
             Ok(()) => client.request(Method::PUT, &["node-groups", self.name()]),
             Err(_) => client.request(Method::POST, &["node-groups"]),
         };
-        client.send(request.query(&[("dryRun", dry_run)]).json(&self.document.body)).await
+        change(client, request.json(&self.document.body), dry_run).await
     }
 }
 
@@ -95,7 +96,7 @@ pub async fn run(
         .collect();
     check(client, &wanted).await?;
     let existing: Vec<GroupView> = client.list("node-groups", &[], usize::MAX).await?;
-    let (watcher, note) = (wait.start(client, dry_run).await?, dry_run_note(dry_run));
+    let (mut watcher, note) = (wait.start(client, dry_run).await?, dry_run_note(dry_run));
     let mut touched = Vec::new();
     for group in &wanted {
         let name = group.name();
@@ -109,18 +110,26 @@ pub async fn run(
             Some(old) => say(format!(
                 "group {name}: changed {}{note}{}",
                 old.definition.changed_fields(&applied.definition).join(", "),
-                impact(&applied)
+                impact(&applied.status.impact)
             )),
         }
         touched.push(name.to_owned());
     }
-    for name in existing.iter().filter(|_| prune).map(|group| group.definition.name.to_string()) {
-        if !touched.contains(&name) {
-            let request =
-                client.request(Method::DELETE, &["node-groups", &name]).query(&[("dryRun", dry_run)]);
-            say(format!("group {name}: deleting{note}{}", impact(&client.send(request).await?)));
-            touched.push(name);
-        }
+    // A group that nodeherd made for pending pods is in nobody's file.
+    let is_unwanted = |group: &&GroupView| {
+        prune && !group.status.provisioned && !touched.contains(&group.definition.name.to_string())
+    };
+    let unwanted: Vec<_> =
+        existing.iter().filter(is_unwanted).map(|group| group.definition.name.to_string()).collect();
+    if !unwanted.is_empty() && !dry_run {
+        say(format!("waiting for the applied groups' nodes, before deleting {}", unwanted.join(", ")));
+        watcher.until_serving(&touched).await.context("nothing was pruned")?;
+    }
+    for name in unwanted {
+        let request = client.request(Method::DELETE, &["node-groups", &name]);
+        let group: GroupView = change(client, request, dry_run).await?;
+        say(format!("group {name}: deleting{note}{}", impact(&group.status.impact)));
+        touched.push(name);
     }
     watcher.until_settled(&touched).await
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     http::api::views::*,
-    model::{ConditionStatus, Conditions, Phase},
+    model::{ConditionStatus, Conditions, Orphan, Phase},
     words,
 };
 
@@ -140,6 +140,10 @@ pub fn vms(vms: &[VmView]) {
 }
 
 fn zones(zones: &[ZoneView]) {
+    let strays = |machines: &[Orphan], kind| match machines.len() {
+        0 => String::new(),
+        count => format!("; {}", words::counted(count, kind)),
+    };
     let rows = zones.iter().map(|zone| {
         [
             zone.name.to_string(),
@@ -147,10 +151,9 @@ fn zones(zones: &[ZoneView]) {
             zone.mode.to_string(),
             zone.vms.to_string(),
             words::memory(&zone.memory),
-            match zone.orphans.len() {
-                0 => state(&zone.conditions),
-                count => format!("{}; {}", state(&zone.conditions), words::counted(count, "orphan")),
-            },
+            state(&zone.conditions)
+                + &strays(&zone.orphans, "orphan")
+                + &strays(&zone.foreign, "foreign machine"),
         ]
     });
     table(["NAME", "PROVIDER", "MODE", "VMS", "MEMORY", "STATE"], rows);

@@ -9,6 +9,7 @@ mod explain;
 mod get;
 mod logs;
 mod output;
+mod rescue;
 mod token;
 mod wait;
 
@@ -16,7 +17,9 @@ use anyhow::{Context, bail};
 use clap::{Args, Subcommand, ValueEnum};
 use client::{Client, Connection, Method};
 use output::say;
-use serde_json::{Value, json};
+pub use rescue::Rescue;
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use crate::http::api::views::{GroupView, VmView};
 
@@ -105,10 +108,18 @@ struct Terms {
     wait: wait::Arguments,
 }
 
-impl Terms {
-    fn query(&self) -> [(&str, bool); 2] {
-        [("dryRun", self.dry_run), ("force", self.force)]
+/// Gives the reply to a dry run, which alone tells the impact. Then makes the change, unless it is only to be tried.
+async fn change<T: DeserializeOwned>(
+    client: &Client,
+    request: reqwest::RequestBuilder,
+    dry_run: bool,
+) -> anyhow::Result<T> {
+    let trial = request.try_clone().context("the request cannot be repeated")?;
+    let foreseen = client.send(trial.query(&[("dryRun", true)])).await?;
+    if !dry_run {
+        client.respond(request).await?;
     }
+    Ok(foreseen)
 }
 
 fn dry_run_note(dry_run: bool) -> &'static str {
@@ -158,7 +169,8 @@ async fn scale(client: &Client, Scale { group, size, terms }: Scale) -> anyhow::
     let number: i64 =
         size.parse().ok().with_context(|| format!("`{size}` is not a size; write 3, +2 or -1"))?;
     let watcher = terms.wait.start(client, terms.dry_run).await?;
-    let mut request = client.request(Method::PUT, &["node-groups", &group, "size"]).query(&terms.query());
+    let mut request =
+        client.request(Method::PUT, &["node-groups", &group, "size"]).query(&[("force", terms.force)]);
     let mut size_to_set = number;
     if size.starts_with(['+', '-']) {
         let status = client.get::<GroupView>(&["node-groups", &group]).await?.status;
@@ -170,24 +182,25 @@ async fn scale(client: &Client, Scale { group, size, terms }: Scale) -> anyhow::
         );
         request = request.header("If-Match", status.generation);
     }
-    let scaled: GroupView = client.send(request.json(&json!({"size": size_to_set}))).await?;
+    let scaled: GroupView =
+        change(client, request.json(&json!({"size": size_to_set})), terms.dry_run).await?;
     say(format!(
         "group {group}: target {}{}{}",
         scaled.status.target_size,
         dry_run_note(terms.dry_run),
-        output::impact(&scaled)
+        output::impact(&scaled.status.impact)
     ));
     watcher.until_settled(&[group]).await
 }
 
 async fn delete(client: &Client, Delete { subject, terms }: Delete) -> anyhow::Result<()> {
     let (watcher, note) = (terms.wait.start(client, terms.dry_run).await?, dry_run_note(terms.dry_run));
-    let delete = |path: &[&str]| client.request(Method::DELETE, path).query(&terms.query());
+    let delete = |path: &[&str]| client.request(Method::DELETE, path).query(&[("force", terms.force)]);
     match subject.find(client).await? {
         Found::Group(group) => {
             let name = group.definition.name.to_string();
-            let group: GroupView = client.send(delete(&["node-groups", &name])).await?;
-            say(format!("group {name}: deleting{note}{}", output::impact(&group)));
+            let group: GroupView = change(client, delete(&["node-groups", &name]), terms.dry_run).await?;
+            say(format!("group {name}: deleting{note}{}", output::impact(&group.status.impact)));
             watcher.until_settled(&[name]).await
         }
         Found::Vm(vm) if vm.phase == crate::model::Phase::Deleted => {
@@ -195,8 +208,16 @@ async fn delete(client: &Client, Delete { subject, terms }: Delete) -> anyhow::R
             Ok(())
         }
         Found::Vm(vm) => {
-            client.send::<Value>(delete(&["vms", vm.name.as_str()])).await?;
-            say(format!("vm {}: deleting, and lowering the target of {}{note}", vm.name, vm.group));
+            let path = ["node-groups", vm.group.as_str()];
+            let before = client.get::<GroupView>(&path).await?.status.target_size;
+            let request = client.request(Method::POST, &[&path[..], &["delete-nodes"]].concat());
+            let request = request.query(&[("force", terms.force)]).json(&json!({"nodes": [vm.name]}));
+            let after = change::<GroupView>(client, request, terms.dry_run).await?.status;
+            let lowering = match after.target_size < before {
+                true => format!(", and lowering the target of {}", vm.group),
+                false => String::new(),
+            };
+            say(format!("vm {}: deleting{lowering}{note}{}", vm.name, output::impact(&after.impact)));
             watcher.until_settled(&[vm.group.to_string()]).await
         }
     }

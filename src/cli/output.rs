@@ -5,8 +5,8 @@ use std::io::Write;
 use serde_json::Value;
 
 use crate::{
-    http::api::views::GroupView,
-    model::{Conditions, RecordedEvent, VmName},
+    model::{Conditions, RecordedEvent},
+    plan::{VmFate, VmImpact},
     words,
 };
 
@@ -75,18 +75,27 @@ pub fn events(events: &[RecordedEvent]) {
     table(["WHEN", "TYPE", "REASON", "OF", "BY", "MESSAGE"], rows);
 }
 
-/// Lines that say which VMs a change takes away.
-pub fn impact(group: &GroupView) -> String {
+/// Lines that say what a change does to VMs, pods and claims. `foreseen` is from its dry run.
+pub fn impact(foreseen: &Option<Vec<VmImpact>>) -> String {
     const SHOWN: usize = 20;
-    let lines = |verb: &str, vms: &Option<Vec<VmName>>| {
-        let vms = vms.as_deref().unwrap_or_default();
-        let more = (vms.len() > SHOWN).then(|| format!("{} more", vms.len() - SHOWN));
-        vms.iter()
-            .take(SHOWN)
-            .map(VmName::to_string)
-            .chain(more)
-            .map(|vm| format!("\n  {verb} {vm}"))
-            .collect::<String>()
+    let vms = foreseen.as_deref().unwrap_or_default();
+    let lines = |verb: &str, items: &[String]| {
+        let more = (items.len() > SHOWN).then(|| format!("{} more", items.len() - SHOWN));
+        items.iter().take(SHOWN).chain(&more).map(|item| format!("\n  {verb} {item}")).collect::<String>()
     };
-    lines("removes", &group.status.removes) + &lines("replaces", &group.status.replaces)
+    let losses = words::Losses::of(vms);
+    let with_fate = |fate: VmFate| {
+        let named = vms.iter().zip(&losses.vms).filter(|(vm, _)| vm.fate == fate);
+        named.map(|(_, line)| line.clone()).collect::<Vec<_>>()
+    };
+    let unknown = "\n  the cluster is unreachable, so its pods and volumes are not known";
+    [
+        lines("removes", &with_fate(VmFate::Remove)),
+        lines("replaces", &with_fate(VmFate::Replace)),
+        lines("evicts pod", &losses.pods),
+        lines("DESTROYS the data of claim", &losses.claims),
+        lines("waits on", &losses.holds),
+        if losses.is_known { String::new() } else { unknown.into() },
+    ]
+    .concat()
 }

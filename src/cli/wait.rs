@@ -27,7 +27,9 @@ pub struct Arguments {
 
 pub struct Watcher<'a> {
     client: &'a Client,
-    timeout: Option<Duration>,
+    /// Whether `--wait` was given.
+    is_asked: bool,
+    timeout: Duration,
     /// These are not this change's doing.
     failed_before: HashSet<VmName>,
     display: MultiProgress,
@@ -39,16 +41,12 @@ pub struct Watcher<'a> {
 impl Arguments {
     /// To be called before the change.
     pub async fn start<'a>(&self, client: &'a Client, dry_run: bool) -> anyhow::Result<Watcher<'a>> {
-        let timeout = (self.wait && !dry_run).then_some(self.timeout);
-        let failed: Vec<VmView> = if timeout.is_some() {
-            client.list("vms", &[("phase", "Failed")], usize::MAX).await?
-        } else {
-            Vec::new()
-        };
+        let failed: Vec<VmView> = client.list("vms", &[("phase", "Failed")], usize::MAX).await?;
         let failed_before = failed.into_iter().map(|vm| vm.name).collect();
         Ok(Watcher {
             client,
-            timeout,
+            is_asked: self.wait && !dry_run,
+            timeout: self.timeout,
             failed_before,
             display: MultiProgress::new(),
             bars: BTreeMap::new(),
@@ -57,18 +55,33 @@ impl Arguments {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Goal {
+    /// The group has as many nodes as its target, though some may be due to leave.
+    Serving,
+    Settled,
+}
+
 fn is_steady(vm: &VmView) -> bool {
     matches!(vm.phase, Phase::Ready | Phase::Stopped)
 }
 
 impl Watcher<'_> {
     pub async fn until_settled(mut self, groups: &[String]) -> anyhow::Result<()> {
-        let Some(timeout) = self.timeout else { return Ok(()) };
-        let (started, mut unsettled) = (Instant::now(), groups.to_vec());
+        if self.is_asked { self.until(Goal::Settled, groups).await } else { Ok(()) }
+    }
+
+    /// Waits with or without `--wait`.
+    pub async fn until_serving(&mut self, groups: &[String]) -> anyhow::Result<()> {
+        self.until(Goal::Serving, groups).await
+    }
+
+    async fn until(&mut self, goal: Goal, groups: &[String]) -> anyhow::Result<()> {
+        let (started, timeout, mut unsettled) = (Instant::now(), self.timeout, groups.to_vec());
         loop {
             let (round, mut causes) = (Instant::now(), Vec::new());
             for name in std::mem::take(&mut unsettled) {
-                if let Some(cause) = self.look(&name).await? {
+                if let Some(cause) = self.look(goal, &name).await? {
                     causes.push(format!("group {name}: {cause}"));
                     unsettled.push(name);
                 }
@@ -89,7 +102,7 @@ impl Watcher<'_> {
     }
 
     /// Tells what the group still waits for.
-    async fn look(&mut self, name: &str) -> anyhow::Result<Option<String>> {
+    async fn look(&mut self, goal: Goal, name: &str) -> anyhow::Result<Option<String>> {
         let Some(GroupView { status, .. }) = self.client.find(&["node-groups", name]).await? else {
             self.show(name, &[], &UsualTimes::default())?;
             self.display.suspend(|| say(format!("group {name}: deleted")));
@@ -104,6 +117,11 @@ impl Watcher<'_> {
             if let Some(failure) = &vm.failure {
                 bail!("{} failed with {}", vm.name, explain(failure));
             }
+        }
+        if goal == Goal::Serving
+            && vms.iter().filter(|vm| is_steady(vm)).count() >= status.target_size as usize
+        {
+            return Ok(None);
         }
         let is_open = |condition: &&Condition| {
             !["ModelUpdated", "WarmPoolFilled"].contains(&condition.kind.as_str())
@@ -137,7 +155,8 @@ impl Watcher<'_> {
 
     fn show(&mut self, group: &str, vms: &[VmView], usual: &UsualTimes) -> anyhow::Result<()> {
         for vm in vms.iter().filter(|vm| !self.failed_before.contains(&vm.name)) {
-            if is_steady(vm) && !self.last_said.contains_key(&vm.name) {
+            let is_held = vm.wait.as_ref().is_some_and(|wait| wait.reason != WaitReason::AwaitingReplacement);
+            if is_steady(vm) && !is_held && !self.last_said.contains_key(&vm.name) {
                 continue;
             }
             let doing = match (vm.steps.running(), &vm.wait) {

@@ -4,10 +4,10 @@ pub mod kubernetes;
 pub mod pods;
 pub mod sim;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use async_trait::async_trait;
-use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
@@ -36,6 +36,19 @@ impl<T> Change<T> {
     }
 }
 
+impl Change<(String, Budget)> {
+    pub(crate) fn apply_to(self, budgets: &mut Budgets) {
+        match self {
+            Self::All(all) => {
+                *budgets = Budgets::default();
+                all.into_iter().for_each(|(name, budget)| budgets.put(name, budget));
+            }
+            Self::Put((name, budget)) => budgets.put(name, budget),
+            Self::Gone((name, budget)) => budgets.remove(&name, &budget),
+        }
+    }
+}
+
 /// A change to something besides Nodes that scheduling depends on. Objects come with `namespace/name` or their name.
 #[derive(Debug, strum::EnumCount)]
 pub enum Update {
@@ -50,6 +63,27 @@ pub enum Update {
 
 pub type Updates = BoxStream<'static, Result<Update>>;
 
+/// A change to what is on the nodes. Objects come with `namespace/name` or their name.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum ContentChange {
+    Pods(Change<BoundPod>),
+    /// `None` is a volume that is not bound, or not tied to nodes.
+    Volumes(Change<(String, Option<TiedVolume>)>),
+    /// With whether a pod owns the claim.
+    Claims(Change<(String, bool)>),
+    Budgets(Change<(String, Budget)>),
+}
+
+pub type ContentChanges = BoxStream<'static, Result<ContentChange>>;
+
+async fn listing<T>(mut changes: Changes<T>) -> Result<Vec<T>> {
+    match changes.next().await.transpose()? {
+        Some(Change::All(all)) => Ok(all),
+        _ => Err(FailureCode::ClusterUnreachable.because("the watch gave no listing")),
+    }
+}
+
 /// Every call can be repeated, and one on something that is gone succeeds.
 #[async_trait]
 pub trait Cluster: Send + Sync {
@@ -63,6 +97,35 @@ pub trait Cluster: Send + Sync {
 
     /// As `watch_nodes`.
     fn watch_workloads(&self) -> Changes<Workload>;
+
+    /// A watch for each kind, as `watch_nodes`. The default knows of pods alone.
+    fn watch_contents(&self) -> Vec<ContentChanges> {
+        vec![self.watch_workloads().map_ok(|change| ContentChange::Pods(change.map(Into::into))).boxed()]
+    }
+
+    /// From the API server itself, and not from a cache.
+    async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
+        let node = listing(self.watch_nodes()).await?.into_iter().find(|node| node.name == *name);
+        let pods = listing(self.watch_workloads()).await?.into_iter().filter(|pod| pod.node == *name);
+        let pods = pods.map(|pod| BoundPod::from(pod).into()).collect();
+        Ok(node.map(|node| FreshNode { node, pods, attached_volumes: Vec::new() }))
+    }
+
+    /// As `read_node`.
+    async fn read_volumes(&self) -> Result<Arc<LocalVolumes>> {
+        Ok(Arc::default())
+    }
+
+    /// Tells these pods of the node to go, and leaves an event that says `why` on them and on the Node.
+    async fn evict(
+        &self,
+        node: &VmName,
+        _pods: &[FreshPod],
+        mode: DrainMode,
+        _why: &str,
+    ) -> Result<DrainProgress> {
+        self.drain(node, mode).await
+    }
 
     /// Each kind starts with `All`. After an error, the stream is no longer to be believed.
     fn watch_scheduling(&self) -> Updates;
@@ -79,7 +142,7 @@ pub trait Cluster: Send + Sync {
 
     async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()>;
 
-    /// One round: cordons the Node and evicts what may go.
+    /// Cordons the Node and tells its pods to go, once. The reconciler picks the pods itself, and calls `evict`.
     async fn drain(&self, name: &VmName, mode: DrainMode) -> Result<DrainProgress>;
 
     async fn delete_node(&self, name: &VmName) -> Result<()>;

@@ -1,14 +1,21 @@
-//! The few facts about pods and budgets that autoscaling needs.
+//! The few facts about pods and budgets that autoscaling and drains need.
 
 use std::time::Duration;
 
+use internment::ArcIntern;
 use jiff::Timestamp;
-use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
+use k8s_openapi::{
+    api::{core::v1 as core, policy::v1::PodDisruptionBudget},
+    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
+};
 use kube::ResourceExt;
 
+pub use crate::model::Budget;
 use crate::{
     fit::{Selector, Shape, SharedShape, Symbol, shape_of, symbol},
-    model::{SAFE_TO_EVICT, parse_duration},
+    model::{
+        DO_NOT_DISRUPT, EvictionWish, KNOWN_CONTROLLERS, LabelSet, PodTraits, SAFE_TO_EVICT, parse_duration,
+    },
 };
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -31,6 +38,9 @@ pub struct Pod {
     /// Its priority is too low to add a node or to keep one.
     pub is_expendable: bool,
     pub eviction: Eviction,
+    pub traits: ArcIntern<PodTraits>,
+    /// The name of the DaemonSet that it belongs to.
+    pub daemon_set: Option<Symbol>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +67,7 @@ pub enum PodRole {
     Mirror,
 }
 
-/// Whether a scale-down may evict a pod, budgets aside.
+/// A summary of what a pod says of its own eviction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Eviction {
     Allowed,
@@ -73,12 +83,12 @@ fn annotation<'a>(pod: &'a core::Pod, key: &str) -> Option<&'a str> {
     pod.annotations().get(key).map(String::as_str)
 }
 
-fn controller_kind(pod: &core::Pod) -> Option<&str> {
-    Some(&pod.owner_references().iter().find(|owner| owner.controller == Some(true))?.kind)
+pub(super) fn controller(pod: &core::Pod) -> Option<&OwnerReference> {
+    pod.owner_references().iter().find(|owner| owner.controller == Some(true))
 }
 
 pub fn role(pod: &core::Pod) -> PodRole {
-    match controller_kind(pod) {
+    match controller(pod).map(|owner| owner.kind.as_str()) {
         _ if annotation(pod, MIRROR).is_some() => PodRole::Mirror,
         Some("DaemonSet") => PodRole::Daemon,
         _ if annotation(pod, DAEMON) == Some("true") => PodRole::LikeDaemon,
@@ -86,19 +96,53 @@ pub fn role(pod: &core::Pod) -> PodRole {
     }
 }
 
-fn eviction(pod: &core::Pod, spec: &core::PodSpec) -> Eviction {
+fn wish(pod: &core::Pod) -> Option<EvictionWish> {
+    let started_at = pod.status.as_ref().and_then(|status| status.start_time.as_ref()).and_then(timestamp);
+    let period = annotation(pod, DO_NOT_DISRUPT).and_then(|period| parse_duration(period).ok());
+    match (annotation(pod, SAFE_TO_EVICT), annotation(pod, DO_NOT_DISRUPT), period, started_at) {
+        (Some("false" | "on-completion"), ..) => Some(EvictionWish::Never { annotation: SAFE_TO_EVICT }),
+        (.., Some(period), Some(start)) => Some(EvictionWish::NotBefore(start + period.min(LONGEST_DELAY))),
+        (_, Some("true"), ..) | (.., Some(_), None) => {
+            Some(EvictionWish::Never { annotation: DO_NOT_DISRUPT })
+        }
+        (Some("true"), ..) => Some(EvictionWish::Safe),
+        _ => None,
+    }
+}
+
+pub(super) fn timestamp(time: &Time) -> Option<Timestamp> {
+    Timestamp::from_second(time.0.as_second()).ok()
+}
+
+pub(super) fn traits(pod: &core::Pod, spec: &core::PodSpec) -> PodTraits {
     let disposable = annotation(pod, DISPOSABLE_VOLUMES).unwrap_or_default();
     let is_local = |volume: &core::Volume| {
         let on_disk = volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.as_deref() != Some("Memory"));
         (on_disk || volume.host_path.is_some())
             && !disposable.split(',').any(|name| name.trim() == volume.name)
     };
-    match (annotation(pod, SAFE_TO_EVICT), controller_kind(pod)) {
-        (Some("true"), _) => Eviction::Safe,
-        (Some("false" | "on-completion"), _) => Eviction::Pinned,
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or("default");
+    let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp);
+    PodTraits {
+        namespace: symbol(namespace),
+        labels: LabelSet::of(&pod.metadata.labels),
+        owner_kind: controller(pod).map(|owner| symbol(&owner.kind)),
+        wish: wish(pod),
+        runs_to_completion: spec.restart_policy.as_deref().is_some_and(|policy| policy != "Always"),
+        has_local_files: spec.volumes.iter().flatten().any(is_local),
+        is_terminating: pod.metadata.deletion_timestamp.is_some(),
+        is_expendable: spec.priority.is_some_and(|priority| priority < LOWEST_PRIORITY),
+        system_pod_since: created_at.filter(|_| namespace == "kube-system"),
+    }
+}
+
+fn eviction(pod: &PodTraits) -> Eviction {
+    match (pod.wish, &pod.owner_kind) {
+        (Some(EvictionWish::Safe), _) => Eviction::Safe,
+        (Some(_), _) => Eviction::Pinned,
         (_, None) => Eviction::Bare,
-        _ if spec.volumes.iter().flatten().any(is_local) => Eviction::LocalStorage,
-        (_, Some("ReplicaSet" | "ReplicationController" | "StatefulSet" | "Job")) => Eviction::Allowed,
+        _ if pod.has_local_files => Eviction::LocalStorage,
+        (_, Some(kind)) if KNOWN_CONTROLLERS.contains(&kind.as_str()) => Eviction::Allowed,
         (_, Some(_)) => Eviction::ForeignController,
     }
 }
@@ -132,10 +176,8 @@ impl Pod {
         if role != PodRole::Workload {
             shape.node_rules.forget_names();
         }
-        let created_at = pod
-            .creation_timestamp()
-            .and_then(|time| Timestamp::from_second(time.0.as_second()).ok())
-            .unwrap_or_default();
+        let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp).unwrap_or_default();
+        let traits = traits(pod, spec);
         Some(Self {
             name: format!("{}/{}", shape.namespace, pod.metadata.name.as_ref()?).into(),
             uid: pod.metadata.uid.as_deref().unwrap_or_default().into(),
@@ -143,18 +185,12 @@ impl Pod {
             state: state(pod, spec, created_at),
             role,
             created_at,
-            is_expendable: spec.priority.is_some_and(|priority| priority < LOWEST_PRIORITY),
-            eviction: eviction(pod, spec),
+            is_expendable: traits.is_expendable,
+            eviction: eviction(&traits),
+            traits: traits.into(),
+            daemon_set: controller(pod).filter(|_| role == PodRole::Daemon).map(|owner| symbol(&owner.name)),
         })
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Budget {
-    namespace: Symbol,
-    selector: Option<Selector>,
-    /// How many pods may go now.
-    pub allowed: i32,
 }
 
 impl Budget {
@@ -168,7 +204,6 @@ impl Budget {
     }
 
     pub fn covers(&self, pod: &Shape) -> bool {
-        self.namespace == pod.namespace
-            && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+        self.selects(&pod.namespace, &pod.labels)
     }
 }

@@ -107,6 +107,8 @@ impl SimCluster {
 fn sample_pod(workload: Workload) -> Pod {
     let requests = Resources::of([("pods", 1.0), ("cpu", 0.25), ("memory", Bytes::from_mib(256).0 as f64)]);
     Pod {
+        traits: BoundPod::from(workload.clone()).traits,
+        daemon_set: None,
         name: workload.name.into(),
         uid: Box::default(),
         shape: Shape::plain("default", requests).into(),
@@ -137,6 +139,14 @@ impl Cluster for SimCluster {
     fn watch_workloads(&self) -> Changes<Workload> {
         let state = &mut *self.state();
         state.workload_watchers.add(state.workloads.values().flatten().cloned().collect())
+    }
+
+    async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
+        let state = self.state();
+        let pods =
+            state.workloads.get(name).into_iter().flatten().map(|pod| BoundPod::from(pod.clone()).into());
+        let node = state.nodes.get(name).cloned();
+        Ok(node.map(|node| FreshNode { node, pods: pods.collect(), attached_volumes: Vec::new() }))
     }
 
     fn watch_scheduling(&self) -> Updates {
@@ -182,7 +192,8 @@ impl Cluster for SimCluster {
 
     async fn drain(&self, name: &VmName, _: DrainMode) -> Result<DrainProgress> {
         self.change_node(name, |node| node.cordoned = true);
-        Ok(DrainProgress { leaving: self.end_pods(name), ..DrainProgress::default() })
+        let evicted = self.end_pods(name);
+        Ok(DrainProgress { leaving: evicted.clone(), evicted, ..DrainProgress::default() })
     }
 
     async fn delete_node(&self, name: &VmName) -> Result<()> {

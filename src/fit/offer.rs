@@ -36,6 +36,15 @@ impl Simulation<'_> {
         node
     }
 
+    pub(crate) fn bar(&mut self, pod: &SharedShape, template: &Template, why: String) {
+        let shape = self.shape_id(pod);
+        self.bars.insert((shape, template.host.name.clone()), why);
+    }
+
+    pub(crate) fn why_barred(&self, shape: ShapeId, template: &Template) -> Option<&str> {
+        self.bars.get(&(shape, template.host.name.clone())).map(String::as_str)
+    }
+
     /// Why the pod would not go on such a node, were it added.
     pub fn refusal_on_new(&mut self, shape: ShapeId, template: &Template, verbose: bool) -> Option<Refusal> {
         let node = self.add_template(template);

@@ -178,6 +178,9 @@ impl<'a> Packer<'a> {
 
     fn try_site(&mut self, shape: ShapeId, offer: usize, site: usize) -> bool {
         let place = &mut self.offers[offer].sites[site];
+        if self.simulation.why_barred(shape, &place.template).is_some() {
+            return false;
+        }
         let node = self.simulation.add_template(&place.template);
         if !self.simulation.fits(shape, node) {
             self.simulation.remove_last_node();

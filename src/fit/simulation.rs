@@ -29,6 +29,8 @@ pub struct Simulation<'a> {
     pub(super) topology: Topology,
     /// The users of each claim that takes only one.
     pub(super) claim_users: Map<(Symbol, Symbol), i64>,
+    /// By shape and a template's name: why no such node is added for it, though it seems to fit.
+    pub(super) bars: Map<(ShapeId, Symbol), String>,
 }
 
 pub(super) struct Slot {
@@ -67,6 +69,7 @@ impl<'a> Simulation<'a> {
             ids: Map::default(),
             topology: Topology::default(),
             claim_users: Map::default(),
+            bars: Map::default(),
         }
     }
 

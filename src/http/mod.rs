@@ -6,7 +6,8 @@ pub mod guest;
 
 mod hooks;
 mod input;
-pub mod limits;
+pub mod kept_nodes;
+mod limits;
 mod problem;
 mod trace;
 

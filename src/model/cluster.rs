@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, JoinTarget, KubernetesVersion, LabelSet, Labels, Reach, Taint, Verdict, Vm, VmName};
+use super::{
+    BlindTime, BoundPod, Conditions, Contents, JoinTarget, KubernetesVersion, LabelSet, Labels, MetPods,
+    Reach, Taint, Verdict, Vm, VmName,
+};
 
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -28,7 +31,7 @@ pub struct Node {
     pub provider_id: Option<String>,
     pub ready: Verdict,
     pub cordoned: bool,
-    /// It is annotated with [`SCALE_DOWN_DISABLED`].
+    /// It is annotated with [`SCALE_DOWN_DISABLED`], or with Karpenter's `do-not-disrupt`.
     pub is_protected: bool,
     pub boot_id: String,
     pub quiesced: Option<super::Quiesced>,
@@ -106,13 +109,13 @@ pub struct Workload {
     /// `namespace/name`.
     pub name: String,
     pub node: VmName,
-    /// Its [`SAFE_TO_EVICT`] annotation is false.
+    /// It is annotated not to be evicted.
     pub is_pinned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DrainMode {
-    /// As `Evict`, but pinned pods are waited for.
+    /// As `Evict`, but pods that run to completion and pinned pods are waited for.
     SparePinned,
     Evict,
     /// Deletes pods, whatever their budgets.
@@ -127,6 +130,15 @@ pub struct DrainProgress {
     /// For each pod that may not go: its name and what holds it.
     pub blocked: Vec<String>,
     pub attached_volumes: Vec<String>,
+    /// Those of `leaving` that this round told to go.
+    pub evicted: Vec<String>,
+    /// For each pod that is left to finish: its name and why.
+    pub awaited: Vec<String>,
+    /// The Node, as the round read it afresh.
+    pub has_node: bool,
+    pub is_node_ready: bool,
+    /// For the next round.
+    pub met: Option<MetPods>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -134,10 +146,12 @@ pub struct ClusterState {
     pub reach: Reach,
     pub info: Option<ClusterInfo>,
     pub nodes: HashMap<VmName, Node>,
-    /// Grows with every change of `nodes`.
+    /// Grows with every change of `nodes`, or of the volumes that are tied to them.
     pub nodes_version: u64,
     /// By node, then by pod name.
     pub workloads: HashMap<VmName, BTreeMap<String, Workload>>,
+    pub contents: Contents,
+    pub blind: BlindTime,
     pub conditions: Conditions,
 }
 
@@ -152,12 +166,18 @@ impl ClusterState {
     }
 
     pub fn put_workload(&mut self, pod: Workload) {
+        self.put_pod(pod.into());
+    }
+
+    pub(crate) fn put_pod(&mut self, BoundPod { workload: pod, traits }: BoundPod) {
+        self.contents.pods.insert(pod.name.clone(), traits);
         self.workloads.entry(pod.node.clone()).or_default().insert(pod.name.clone(), pod);
     }
 
     pub fn remove_workload(&mut self, pod: &Workload) {
         let Some(pods) = self.workloads.get_mut(&pod.node) else { return };
         pods.remove(&pod.name);
+        self.contents.pods.remove(&pod.name);
         if pods.is_empty() {
             self.workloads.remove(&pod.node);
         }

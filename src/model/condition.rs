@@ -124,7 +124,7 @@ impl WaitReason {
     pub fn cure(self) -> Option<&'static str> {
         Some(match self {
             Self::DrainBlocked => {
-                "Let the pod end, add a replica or loosen its budget. An admin can also force the removal."
+                "For a budget, add a replica or loosen it. For a claim, move its data and delete it. You can also keep the node, and an admin can force the removal."
             }
             Self::NoZoneAvailable => {
                 "Make room in a zone, uncordon or mend it, or add another zone to the group."
@@ -138,7 +138,7 @@ impl WaitReason {
                 "Look for a common cause, such as the network or a host. A VM can still be replaced by hand."
             }
             Self::NodeNotReady => "Look at the Node's conditions and its kubelet, or replace the VM now.",
-            Self::PodNotEvictable => "Let the pod end, or take its annotation off.",
+            Self::PodNotEvictable => "Let the pods end, set `drain.deadline`, or keep the node.",
             Self::ScaleDownDisabled => "Take the annotation off the Node, or delete the VM by name.",
             _ => return None,
         })

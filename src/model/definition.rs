@@ -73,6 +73,8 @@ pub struct Definition {
     #[serde(default)]
     pub repair: Repair,
     #[serde(default)]
+    pub drain: DrainRules,
+    #[serde(default)]
     pub labels: BTreeMap<String, String>,
     #[serde(default)]
     pub taints: Vec<Taint>,
@@ -110,6 +112,7 @@ impl Default for Definition {
             max_surge: Portion::ONE,
             max_unavailable: Portion::NONE,
             repair: Repair::default(),
+            drain: DrainRules::default(),
             labels: Labels::new(),
             taints: Vec::new(),
             startup_taints: Vec::new(),
@@ -156,6 +159,7 @@ impl Definition {
             let scale_down = read_scale_down(fields);
             let warm_pool = read_warm_pool(fields);
             let repair = read_repair(fields);
+            let drain = super::drain_rules::read_drain_rules(fields);
             let mounts = read_mounts(fields, catalog, &zones);
             let labels = fields.string_map("labels", check_label);
             let mut seen_taints = Vec::new();
@@ -183,6 +187,7 @@ impl Definition {
                 max_surge,
                 max_unavailable,
                 repair,
+                drain,
                 mounts,
                 labels,
                 taints,

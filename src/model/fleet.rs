@@ -76,7 +76,7 @@ impl Fleet {
 
     pub fn add_zone(&mut self, zone: ZoneName, record: &ZoneRecord) {
         self.modes.insert(zone, record.mode);
-        for orphan in &record.orphans {
+        for orphan in record.orphans.iter().chain(&record.foreign) {
             if let Some(IpAddr::V4(address)) = orphan.address {
                 self.static_addresses.insert(address);
             }

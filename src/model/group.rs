@@ -30,6 +30,11 @@ pub struct Group {
     /// What pods take that come with each node but are no DaemonSet's.
     #[serde(default)]
     pub residents: Option<Learned>,
+    #[serde(default)]
+    pub lessons: Lessons,
+    /// The time out of sight of the cluster up to here has been added to its VMs' deadlines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadlines_moved_at: Option<Timestamp>,
     /// It was made for pending pods, and is deleted once it stays empty.
     #[serde(default)]
     pub provisioned: bool,
@@ -71,6 +76,8 @@ impl Group {
             deferred: None,
             learned: None,
             residents: None,
+            lessons: Lessons::default(),
+            deadlines_moved_at: None,
             provisioned: false,
             usual_times: UsualTimes::default(),
             usual_resume: UsualTimes::default(),
@@ -100,6 +107,14 @@ impl Group {
     /// As in a Deployment, percentages that both round to nothing leave room for one.
     pub fn unavailable(&self) -> u32 {
         self.definition.max_unavailable.rounded_down(self.target).max(u32::from(self.surge() == 0))
+    }
+
+    /// How many VMs the autoscaler may add. Past `maxSize`, they stand in for cordoned ones, within the surge.
+    pub(crate) fn room_to_grow(&self, vms: &[Vm]) -> u32 {
+        let cordoned = count(vms, |vm| vm.is_active() && vm.finishing_since.is_some());
+        let beyond_target = count(vms, Vm::is_active).saturating_sub(self.target);
+        self.definition.max_size.saturating_sub(self.target)
+            + self.surge().min(cordoned).saturating_sub(beyond_target)
     }
 
     /// Brings `ready` and the conditions in line with the group's VMs.

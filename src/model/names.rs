@@ -92,11 +92,24 @@ impl VmName {
 
     /// The group, if `installation` could have generated this name.
     pub fn group_in(&self, installation: &InstallationId) -> Option<GroupName> {
-        let (rest, random) = self.0.rsplit_once('-')?;
-        let (group, owner) = rest.rsplit_once('-')?;
-        let generated = random.len() == RANDOM_LENGTH && random.bytes().all(|c| NAME_ALPHABET.contains(&c));
-        (generated && owner == installation.as_str() && check_name(group).is_ok()).then(|| group.into())
+        self.parts().filter(|(_, owner)| *owner == installation.as_str()).map(|(group, _)| group.into())
     }
+
+    /// The group and the installation, if any installation could have generated this name.
+    pub(crate) fn origin(&self) -> Option<(GroupName, InstallationId)> {
+        let (group, owner) = self.parts().filter(|(_, owner)| is_spelt(owner, INSTALLATION_LENGTH))?;
+        Some((group.into(), owner.into()))
+    }
+
+    fn parts(&self) -> Option<(&str, &str)> {
+        let (rest, random) = self.0.rsplit_once('-')?;
+        rest.rsplit_once('-')
+            .filter(|(group, _)| is_spelt(random, RANDOM_LENGTH) && check_name(group).is_ok())
+    }
+}
+
+fn is_spelt(part: &str, length: usize) -> bool {
+    part.len() == length && part.bytes().all(|c| NAME_ALPHABET.contains(&c))
 }
 
 /// The rule for the names of groups and tokens.

@@ -22,6 +22,16 @@ impl Vm {
         self.stand_in_id.get_or_insert(own);
     }
 
+    /// For the new record of a machine that has joined long ago. Its next pass finds out how the node is.
+    pub(crate) fn enter_as_adopted(&mut self, now: Timestamp) {
+        (self.holds_machine, self.joined, self.powered_at) = (true, true, Some(now));
+        self.steps
+            .0
+            .iter_mut()
+            .for_each(|step| (step.state, step.started_at) = (StepState::Unreported, None));
+        self.enter(Phase::Ready, now);
+    }
+
     /// Starts the removal, or hardens one that is under way.
     pub fn remove(&mut self, force: bool, now: Timestamp) {
         let mode = drain_mode(force);
@@ -32,9 +42,23 @@ impl Vm {
         let launched = self.was_launched();
         let stage = if launched { RemovalStage::Drain } else { RemovalStage::Done };
         (self.holds_machine, self.stop, self.reclaim) = (launched, None, None);
+        (self.kept, self.is_restarting) = (None, false);
         self.removal = Some(Removal { stage, mode, off_target: true });
         self.steps.end(StepState::Cancelled, now);
         self.enter(if self.joined { Phase::Draining } else { Phase::Deleting }, now);
+    }
+
+    /// For a removal that has just begun, and that nobody asked for.
+    pub(crate) fn leave_pods_to_finish(&mut self) {
+        self.removal.iter_mut().for_each(|removal| removal.mode = DrainMode::SparePinned);
+    }
+
+    /// Calls off a removal that [`Self::can_be_kept`]. The node is uncordoned.
+    pub(crate) fn call_back(&mut self, now: Timestamp) {
+        (self.removal, self.failure, self.finishing_since, self.met_pods) = (None, None, None, None);
+        (self.cordoned_by_stop, self.skips_keeping, self.holds_place) = (true, false, false);
+        self.kept.get_or_insert_default().surplus = true;
+        self.enter(Phase::Ready, now);
     }
 
     /// Removes the VM and leaves its place in the target to another.
@@ -57,6 +81,7 @@ impl Vm {
         self.steps.end(StepState::Failed, now);
         self.replace = None;
         self.retire(false, now);
+        self.leave_pods_to_finish();
         self.enter(Phase::Failed, now);
     }
 
@@ -89,7 +114,14 @@ impl Vm {
     pub fn begin_stop(&mut self, force: bool, now: Timestamp) {
         let stop = self.stop.get_or_insert(Stop { stage: StopStage::Drain, mode: DrainMode::Evict });
         stop.mode = stop.mode.max(drain_mode(force));
-        self.cordoned_by_stop = true;
+        (self.cordoned_by_stop, self.finishing_since, self.is_restarting) = (true, None, false);
+        self.enter(Phase::Stopping, now);
+    }
+
+    /// Shuts a machine with a dead node down, and starts it again.
+    pub(crate) fn begin_restart(&mut self, now: Timestamp) {
+        self.stop = Some(Stop { stage: StopStage::ShutDown, mode: DrainMode::Evict });
+        self.is_restarting = true;
         self.enter(Phase::Stopping, now);
     }
 
@@ -109,13 +141,14 @@ impl Vm {
     /// Calls a scale-down off. The node is uncordoned.
     pub fn reprieve(&mut self, why: String, pause: std::time::Duration, now: Timestamp) {
         (self.reclaim, self.reprieve) = (None, Some(Reprieve { until: now + pause, why }));
+        self.met_pods = None;
         let retry_at = self.retry_at;
         self.enter(Phase::Ready, now);
         self.retry_at = retry_at;
     }
 
     pub fn start(&mut self, starter: Starter, now: Timestamp) {
-        (self.starter, self.stop) = (starter, None);
+        (self.starter, self.stop, self.met_pods, self.is_restarting) = (starter, None, None, false);
         self.enter(Phase::Starting, now);
     }
 }

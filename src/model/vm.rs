@@ -92,8 +92,18 @@ pub struct Vm {
     pub reclaim: Option<Reclaim>,
     #[serde(default)]
     pub reprieve: Option<Reprieve>,
-    /// By a stop or a scale-down, so that the cordon is ours to take off.
+    /// By a stop, a scale-down or a removal that was called off, so that the cordon is ours to take off.
     pub cordoned_by_stop: bool,
+    /// Since when it has been cordoned for its pods to finish. `drain.deadline` counts from here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finishing_since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub met_pods: Option<Box<MetPods>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<KeptFrom>,
+    /// Repair is stopping it, to start it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_restarting: bool,
     /// The boot that was stopped. A Node that is Ready under this id has only not been missed yet.
     pub last_boot_id: Option<String>,
     /// Starts by repair since it was last Ready.
@@ -195,6 +205,15 @@ pub enum Starter {
     Done,
 }
 
+/// What a VM is spared since its removal was called off. Each lasts as long as its cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KeptFrom {
+    pub(crate) edit: bool,
+    pub(crate) zone_drain: bool,
+    /// Another VM may have taken its place meanwhile, and that one goes instead.
+    pub(crate) surplus: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Removal {
     pub stage: RemovalStage,
@@ -248,6 +267,10 @@ impl Vm {
             stop: None,
             starter: Starter::Done,
             cordoned_by_stop: false,
+            finishing_since: None,
+            met_pods: None,
+            kept: None,
+            is_restarting: false,
             wanted_zone: None,
             spare: None,
             wanted_at: None,
@@ -274,7 +297,7 @@ impl Vm {
 
     /// A provider has been asked for its machine.
     pub fn was_launched(&self) -> bool {
-        self.is_resumed() || self.steps.started_at(StepName::Launch).is_some()
+        self.joined || self.is_resumed() || self.steps.started_at(StepName::Launch).is_some()
     }
 
     /// It has not been Ready yet.
@@ -290,6 +313,30 @@ impl Vm {
     pub fn is_outgoing(&self) -> bool {
         let is_due = |why| !self.is_stopped() || matches!(why, Replace::Asked | Replace::ZoneDrained);
         self.is_active() && self.replace.is_some_and(is_due)
+    }
+
+    /// Its removal has not passed its drain, so it can still be called off.
+    pub(crate) fn can_be_kept(&self) -> bool {
+        let has_served = self.joined && self.failure.as_ref().is_none_or(|failure| failure.step.is_none());
+        has_served && self.spare.is_none() && self.is_leaving() && self.drain_mode().is_some()
+    }
+
+    /// It serves, or did until its drain began, and waits for a removal that can be called off.
+    pub(crate) fn is_due_to_leave(&self) -> bool {
+        let is_due = self.replace.is_some() || self.reclaim.is_some() || self.is_held();
+        self.can_be_kept() || (is_due && matches!(self.phase, Phase::Ready | Phase::Stopped))
+    }
+
+    /// It should go, and something on it says no.
+    pub(crate) fn is_held(&self) -> bool {
+        let reason = self.wait.as_ref().map(|wait| wait.reason);
+        matches!(reason, Some(WaitReason::DrainBlocked | WaitReason::ScaleDownDisabled))
+    }
+
+    /// It is being drained for a replacement that ends with its cause.
+    pub(crate) fn is_making_way(&self) -> bool {
+        let is_replaced = |removal: &Removal| !removal.off_target && removal.mode != DrainMode::Force;
+        self.can_be_kept() && self.failure.is_none() && self.removal.as_ref().is_some_and(is_replaced)
     }
 
     /// How it is being drained, if it is.

@@ -136,6 +136,14 @@ impl Alert {
         if NOT_REAL_ALERTS.contains(&self.name()) {
             return ignored(format!("{} is Grafana's own alert, not the rule's", self.name()));
         }
+        // Grafana gives a reason only when something other than the rule's condition has set the state.
+        let reason = self.annotation("grafana_state_reason").filter(|reason| !reason.is_empty());
+        if let Some(reason) = reason.filter(|_| self.status == AlertStatus::Resolved) {
+            let reason = super::tail(reason, 100);
+            return ignored(format!(
+                "Grafana resolved it for the reason {reason}, not because its condition ended"
+            ));
+        }
         let same = last.filter(|last| self.starts_at <= last.starts_at);
         let duplicate = |why: &str| Err((HookOutcome::Duplicate, why.into()));
         if same.is_some_and(|last| last.is_resolved) {

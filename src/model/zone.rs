@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Bytes, Conditions, Event, Failure, Verdict, VmName};
+use super::{Bytes, Conditions, Event, Failure, Verdict, Vm, VmName};
 
 /// Whether a zone or the cluster answers.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -71,9 +71,40 @@ pub struct Inventory {
     pub identity: String,
     /// Only machines with this installation's name and mark.
     pub machines: BTreeMap<VmName, Machine>,
+    /// Those with the name and mark of another installation, adopted or not. No sweep touches them.
+    pub foreign: BTreeMap<VmName, Machine>,
     pub free_memory: Option<Bytes>,
     pub network_fault: Option<Failure>,
     pub storage_fault: Option<Failure>,
+}
+
+impl Inventory {
+    pub(crate) fn machine(&self, name: &VmName) -> Option<&Machine> {
+        self.machines.get(name).or_else(|| self.foreign.get(name))
+    }
+}
+
+/// What the zone's listing proves about a VM's machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sighting {
+    Running,
+    Off,
+    Gone,
+    Unknown,
+}
+
+impl Sighting {
+    pub fn of(vm: &Vm, zones: &BTreeMap<super::ZoneName, ZoneState>) -> Self {
+        let is_fresh =
+            |zone: &&ZoneState| zone.reach.is_up() && vm.powered_at.is_some_and(|at| zone.listed_at > at);
+        let Some(zone) = zones.get(&vm.zone).filter(is_fresh) else { return Self::Unknown };
+        match zone.inventory.machine(&vm.name).map(|machine| machine.power) {
+            Some(Power::Running) => Self::Running,
+            Some(Power::Off) => Self::Off,
+            Some(Power::Unsettled) => Self::Unknown,
+            None => Self::Gone,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -109,9 +140,10 @@ impl ZoneState {
         self.reach = reach;
         if let Ok(inventory) = listing {
             let has_changed = |(name, was): &(&VmName, &Machine)| {
-                inventory.machines.get(*name).is_none_or(|now| now.power != was.power)
+                inventory.machine(name).is_none_or(|now| now.power != was.power)
             };
-            changed.extend(self.inventory.machines.iter().filter(has_changed).map(|(name, _)| name.clone()));
+            let before = self.inventory.machines.iter().chain(&self.inventory.foreign);
+            changed.extend(before.filter(has_changed).map(|(name, _)| name.clone()));
             (self.inventory, self.listed_at) = (inventory, self.listing_since);
         }
         for (kind, fault) in
@@ -155,6 +187,8 @@ pub struct Place {
 pub struct ZoneRecord {
     pub place: Option<Place>,
     pub orphans: Vec<Orphan>,
+    /// Machines of another installation that have not been adopted. None has a deadline.
+    pub foreign: Vec<Orphan>,
     pub mode: ZoneMode,
 }
 

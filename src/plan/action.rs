@@ -13,6 +13,7 @@ pub enum Action {
     ReadLog,
     DeleteToken,
     EditNode(NodeEdit),
+    /// Reads the Node afresh and then, if the VM is being drained, makes one round of that.
     Drain(DrainMode),
     ShutDown,
     PowerOff,
@@ -43,6 +44,7 @@ pub enum Reply {
     /// A launch has ended, and the provider dictates this provider ID.
     Identified(String),
     Log(GuestReport),
+    /// Also the reply to a call that was not made, because a last look at the Node spoke against it.
     Drain(DrainProgress),
 }
 

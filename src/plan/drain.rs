@@ -2,45 +2,25 @@
 
 use super::{
     Action,
-    pass::{Pass, Sighting},
+    pass::{FreshLook, Pass},
 };
 use crate::model::*;
 
 impl Pass<'_> {
     /// Tells whether the drain is over.
     pub(super) fn drain(&mut self, vm: &mut Vm) -> bool {
+        self.end_time_to_finish(vm);
         let Some(mode) = vm.drain_mode() else { return true };
         let cluster_is_up = self.world.cluster.reach.is_up();
-        let node_is_ready = cluster_is_up && self.node(vm).is_some_and(|node| node.ready.is_true());
-        match self.sighting(vm) {
-            Sighting::Off => return true,
-            // A Ready Node says that the machine runs, wherever it has gone.
-            Sighting::Gone if !node_is_ready => return true,
-            _ if vm.joined && !node_is_ready => self.watch_zone(vm),
-            _ => {}
+        let life = Life::of(self.node(vm).filter(|_| cluster_is_up), self.sighting(vm));
+        if vm.joined && life != Life::Ready {
+            self.watch_zone(vm);
         }
-        let waiting_for = vm.wait.as_ref().map(|wait| (wait.reason, wait.message.clone()));
-        if mode == DrainMode::Force {
-            let limit = self.timeouts.forced_drain;
-            if self.wait(vm, WaitReason::ForcedDrain, "deleting the pods, whatever their budgets", limit) {
-                return true;
-            }
-        } else if !self.has_cluster(vm) {
+        if mode != DrainMode::Force && (!self.has_cluster(vm) || self.is_held(vm, life)) {
             return false;
-        } else {
-            // The last round of the drain said what it waits for.
-            match waiting_for {
-                Some((WaitReason::VolumesAttached, message)) => {
-                    if self.wait(vm, WaitReason::VolumesAttached, &message, self.timeouts.volume_detach) {
-                        self.warn(vm, "VolumesStillAttached", format!("gave up {message}"));
-                        return true;
-                    }
-                }
-                Some((reason @ (WaitReason::Draining | WaitReason::DrainBlocked), message)) => {
-                    self.stall(vm, reason, message);
-                }
-                _ => self.stall(vm, WaitReason::Draining, "cordoning the node and evicting its pods".into()),
-            }
+        }
+        if matches!(life, Life::Off | Life::Gone) || self.has_waited_enough(vm, mode) {
+            return true;
         }
         if cluster_is_up {
             self.act(vm, Action::Drain(mode));
@@ -48,11 +28,89 @@ impl Pass<'_> {
         false
     }
 
+    /// While a node must stay, nothing on it is touched.
+    fn is_held(&mut self, vm: &mut Vm, life: Life) -> bool {
+        let reasons = self.assess(vm, vm.departure(life)).reasons(Effect::Stays);
+        if !reasons.is_empty() {
+            self.block(vm, first_few(&reasons, "; "));
+        }
+        !reasons.is_empty()
+    }
+
+    /// Keeps up the wait that the last round of the drain named.
+    fn has_waited_enough(&mut self, vm: &mut Vm, mode: DrainMode) -> bool {
+        if mode == DrainMode::Force {
+            let doing = "deleting the pods, whatever their budgets";
+            return self.wait(vm, WaitReason::ForcedDrain, doing, self.timeouts.forced_drain);
+        }
+        match vm.wait.as_ref().map(|wait| (wait.reason, wait.message.clone())) {
+            Some((WaitReason::VolumesAttached, message)) => {
+                if self.wait(vm, WaitReason::VolumesAttached, &message, self.timeouts.volume_detach) {
+                    self.warn(vm, "VolumesStillAttached", format!("gave up {message}"));
+                    return true;
+                }
+            }
+            Some((WaitReason::PodNotEvictable, message)) if mode == DrainMode::SparePinned => {
+                self.await_pods(vm, message)
+            }
+            Some((reason @ (WaitReason::Draining | WaitReason::DrainBlocked), message)) => {
+                self.stall(vm, reason, message);
+            }
+            _ => self.stall(vm, WaitReason::Draining, "cordoning the node and evicting its pods".into()),
+        }
+        false
+    }
+
+    /// When `drain.deadline` ends the VM's wait for its pods.
+    pub(super) fn finish_by(&self, vm: &Vm) -> Option<jiff::Timestamp> {
+        Some(vm.finishing_since? + self.group.definition.drain.deadline?)
+    }
+
+    /// Without a deadline, the wait is reported as overdue and goes on.
+    pub(super) fn await_pods(&mut self, vm: &mut Vm, message: String) {
+        match self.finish_by(vm) {
+            Some(deadline) => _ = self.wait_until(vm, WaitReason::PodNotEvictable, message, deadline),
+            None => self.stall(vm, WaitReason::PodNotEvictable, message),
+        }
+    }
+
+    fn end_time_to_finish(&mut self, vm: &mut Vm) {
+        let is_gentle = vm.is_leaving() && vm.drain_mode() == Some(DrainMode::SparePinned);
+        let deadline = self.finish_by(vm).filter(|_| is_gentle && self.world.cluster.reach.is_up());
+        if deadline.is_some_and(|deadline| self.has_come(deadline)) {
+            self.warn(
+                vm,
+                "DrainDeadlinePassed",
+                "drain.deadline has passed, so the remaining pods are evicted",
+            );
+            vm.remove(false, self.now);
+        }
+    }
+
+    pub(super) fn block(&mut self, vm: &mut Vm, message: String) {
+        if vm.wait.as_ref().is_none_or(|wait| wait.reason != WaitReason::DrainBlocked) {
+            self.warn(vm, "DrainBlocked", &message);
+        }
+        self.stall(vm, WaitReason::DrainBlocked, message);
+    }
+
     pub(super) fn record_drain(&mut self, vm: &mut Vm, progress: &DrainProgress) {
+        let DrainProgress { leaving, blocked, attached_volumes, evicted, awaited, .. } = progress;
+        self.fresh_node = Some(FreshLook { has_node: progress.has_node, is_ready: progress.is_node_ready });
+        if !evicted.is_empty() {
+            self.tell(vm, "Evicted", format!("evicted {}", evicted.join(", ")));
+        }
         let Some(mode) = vm.drain_mode() else { return };
+        if progress.is_node_ready && vm.may_recover() {
+            return self.call_back(vm, "the Node is Ready again");
+        }
+        vm.met_pods = progress.met.clone().map(Box::new).or(vm.met_pods.take());
         let force = mode == DrainMode::Force;
-        let DrainProgress { leaving, blocked, attached_volumes } = progress;
-        if leaving.is_empty() && blocked.is_empty() && (attached_volumes.is_empty() || force) {
+        if leaving.is_empty()
+            && blocked.is_empty()
+            && awaited.is_empty()
+            && (attached_volumes.is_empty() || force)
+        {
             if vm.is_spare() {
                 return vm.enter_spare_stage(SpareStage::Quiesce);
             }
@@ -66,11 +124,12 @@ impl Pass<'_> {
             return;
         }
         if !blocked.is_empty() {
-            let message = first_few(blocked, "; ");
-            if vm.wait.as_ref().is_none_or(|wait| wait.reason != WaitReason::DrainBlocked) {
-                self.warn(vm, "DrainBlocked", &message);
-            }
-            self.stall(vm, WaitReason::DrainBlocked, message);
+            self.block(vm, first_few(blocked, "; "));
+        } else if !awaited.is_empty() && vm.reclaim.is_some() {
+            self.call_off(vm, first_few(awaited, "; "));
+        } else if !awaited.is_empty() {
+            vm.finishing_since.get_or_insert(self.now);
+            self.await_pods(vm, first_few(awaited, "; "));
         } else if !leaving.is_empty() {
             self.stall(
                 vm,
@@ -82,9 +141,37 @@ impl Pass<'_> {
             self.wait(vm, WaitReason::VolumesAttached, message, self.timeouts.volume_detach);
         }
     }
+
+    /// The last look before `action` found the node in use, so the call was not made.
+    pub(super) fn record_objection(&mut self, vm: &mut Vm, action: &Action, progress: &DrainProgress) {
+        let stage = vm.removal.as_ref().map(|removal| removal.stage);
+        match (action, stage) {
+            (Action::DeleteNode, Some(RemovalStage::DeleteNode)) => {
+                self.warn(
+                    vm,
+                    "NodeKept",
+                    "its Node is Ready, so it is left in the cluster; adopt it or delete it",
+                );
+                vm.enter_stage(RemovalStage::Done);
+            }
+            (_, Some(RemovalStage::ShutDown | RemovalStage::DeleteMachine)) => {
+                vm.joined |= progress.has_node;
+                vm.enter_stage(RemovalStage::Drain);
+                if vm.phase == Phase::Deleting {
+                    vm.enter(Phase::Draining, self.now);
+                }
+            }
+            (_, None) if vm.is_restarting => return vm.start(Starter::Done, self.now),
+            (_, None) => vm.enter_stop_stage(StopStage::Drain),
+            (_, Some(_)) => {}
+        }
+        if !progress.blocked.is_empty() && vm.drain_mode().is_some() {
+            self.block(vm, first_few(&progress.blocked, "; "));
+        }
+    }
 }
 
-fn first_few(items: &[String], separator: &str) -> String {
+pub(super) fn first_few(items: &[String], separator: &str) -> String {
     const SHOWN: usize = 5;
     let shown = items[..items.len().min(SHOWN)].join(separator);
     match items.len().saturating_sub(SHOWN) {

@@ -13,7 +13,7 @@ pub fn mark_drift(
 ) {
     let version = cluster.info.as_ref().map(|info| info.version);
     let mut current = BTreeMap::new();
-    for vm in vms.iter_mut().filter(|vm| !vm.is_leaving()) {
+    for vm in vms.iter_mut().filter(|vm| !vm.is_leaving() || vm.is_making_way()) {
         let Some(build) = &vm.build else { continue };
         let current = current
             .entry(vm.zone.clone())
@@ -23,10 +23,17 @@ pub fn mark_drift(
         if drift.is_some() || version.is_some() || vm.drift.as_ref().is_some_and(|drift| drift.is_edit) {
             vm.drift = drift;
         }
+        let (is_edited, is_drained) = (
+            vm.drift.as_ref().is_some_and(|drift| drift.is_edit),
+            fleet.mode(&vm.zone) == ZoneMode::Draining,
+        );
+        let mut kept = vm.kept.unwrap_or_default();
+        (kept.edit, kept.zone_drain) = (kept.edit && is_edited, kept.zone_drain && is_drained);
+        vm.kept = (kept != KeptFrom::default()).then_some(kept);
         vm.replace = match vm.replace {
             Some(Replace::Asked | Replace::RolledAll) => vm.replace,
-            _ if fleet.mode(&vm.zone) == ZoneMode::Draining => Some(Replace::ZoneDrained),
-            _ if vm.drift.as_ref().is_some_and(|drift| drift.is_edit) => Some(Replace::Edited),
+            _ if is_drained && !kept.zone_drain => Some(Replace::ZoneDrained),
+            _ if is_edited && !kept.edit => Some(Replace::Edited),
             asked => asked.filter(|asked| *asked == Replace::Rolled && vm.drift.is_some()),
         };
     }

@@ -1,6 +1,6 @@
 //! Watches over VMs that have been Ready, and repairs them.
 
-use super::pass::{Pass, Sighting};
+use super::{Action, pass::Pass};
 use crate::model::*;
 
 /// A machine that keeps going off is left to be replaced.
@@ -42,7 +42,8 @@ impl Pass<'_> {
             return self.stall(vm, WaitReason::RepairPaused, format!("{trouble}; {why}"));
         }
         // The pause lets the other victims of a common cause be counted first.
-        let confirmed = self.has_come(vm.phase_since + self.timeouts.confirm.min(after));
+        let watched_since = vm.phase_since.max(self.world.cluster.blind.last_end());
+        let confirmed = self.has_come(watched_since + self.timeouts.confirm.min(after));
         let sighting = self.sighting(vm);
         // A start destroys nothing, and is the cure when a host's reboot has taken many nodes at once.
         if sighting == Sighting::Off && vm.restarts < MAX_RESTARTS {
@@ -55,19 +56,48 @@ impl Pass<'_> {
             }
         } else if let Some(pause) = self.world.catalog.policy.repair_pause(self.fleet.health) {
             self.stall(vm, WaitReason::RepairPaused, format!("{trouble}; {pause}"));
-        } else if confirmed && sighting == Sighting::Gone {
-            self.fail(
-                vm,
-                FailureCode::VmVanished.because(format!("the machine is no longer in zone {}", vm.zone)),
-            );
-        } else if confirmed && self.node(vm).is_none() {
-            self.fail(vm, FailureCode::NodeDeleted.because(trouble));
-        } else if self.wait(
+        } else {
+            let is_lost = confirmed && (sighting == Sighting::Gone || self.node(vm).is_none());
+            self.cure(vm, trouble, is_lost);
+        }
+    }
+
+    /// Replaces the VM once it `is_lost` or its time is up; or restarts it, if its disk holds a volume.
+    fn cure(&mut self, vm: &mut Vm, trouble: String, is_lost: bool) {
+        let holds = self.assess(vm, Departure::Repair).reasons(Effect::Stays);
+        if !holds.is_empty() && vm.restarts >= MAX_RESTARTS {
+            let holds = super::drain::first_few(&holds, "; ");
+            return self
+                .block(vm, format!("{trouble}; {MAX_RESTARTS} restarts have not helped, and {holds}"));
+        }
+        let (after, cure) =
+            (self.group.definition.repair.after, if holds.is_empty() { "replaced" } else { "restarted" });
+        let is_due = self.wait(
             vm,
             WaitReason::NodeNotReady,
-            format!("{trouble}; it is replaced at the deadline"),
+            format!("{trouble}; it is {cure} at the deadline"),
             after,
-        ) {
+        );
+        if !(is_due || is_lost) {
+            return;
+        }
+        // The watch may be behind.
+        let Some(node) = self.fresh_node else { return self.act(vm, Action::Drain(DrainMode::Evict)) };
+        let is_gone = self.sighting(vm) == Sighting::Gone;
+        if node.is_ready || !(is_due || is_gone || !node.has_node) {
+            vm.wait = None;
+            self.wait(vm, WaitReason::NodeNotReady, "the watch is behind the API server", after);
+        } else if let Some(hold) = holds.first() {
+            vm.restarts += 1;
+            self.warn(vm, "Restarting", format!("{trouble}; it is not replaced, because {hold}"));
+            vm.begin_restart(self.now);
+            self.advance_stop(vm);
+        } else if is_gone {
+            let cause = format!("the machine is no longer in zone {}", vm.zone);
+            self.fail(vm, FailureCode::VmVanished.because(cause));
+        } else if !node.has_node {
+            self.fail(vm, FailureCode::NodeDeleted.because(trouble));
+        } else {
             let after = humantime::format_duration(after);
             self.fail(vm, FailureCode::NodeUnhealthy.because(format!("for {after}, {trouble}")));
         }

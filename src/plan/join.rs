@@ -1,9 +1,6 @@
 //! From the start of a launch to a Ready node.
 
-use super::{
-    Action,
-    pass::{Pass, Sighting},
-};
+use super::{Action, pass::Pass};
 use crate::model::*;
 
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";

@@ -5,9 +5,12 @@
 
 mod action;
 mod conditions;
+mod deadlines;
 mod drain;
+mod drain_round;
 mod drift;
 mod health;
+mod impact;
 mod join;
 mod outcome;
 mod park;
@@ -17,6 +20,7 @@ mod pool;
 mod power;
 mod reclaim;
 mod removal;
+mod replacement;
 mod room;
 mod surplus;
 mod sweep;
@@ -28,11 +32,16 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub use action::{Action, Outcome, Reply};
 pub use conditions::summarize;
+pub(crate) use drain_round::{Round, needs_last_look, next_round};
 pub use drift::mark_drift;
+pub(crate) use impact::foresee;
+pub use impact::{HoldView, VmFate, VmImpact};
 use jiff::Timestamp;
 use pass::Pass;
 pub use room::{Pools, version_to_install, zone_room};
 pub use surplus::cheapest_to_lose;
+pub(crate) use surplus::may_be_picked;
+pub(crate) use sweep::note_foreign;
 pub use sweep::{Sweep, sweep};
 
 use crate::model::*;
@@ -68,11 +77,13 @@ pub fn plan_group(
     new_name: &mut dyn FnMut() -> VmName,
 ) -> Plan {
     mark_drift(&group.definition, vms, world.catalog, world.cluster, &fleet);
+    deadlines::skip_blind_time(group, vms, world.cluster);
     let mut pass = Pass::new(world, fleet, group);
     let is_kept = |vm: &&Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::KeptForDebugging);
     pass.kept = vms.iter().find(is_kept).map(|vm| vm.name.clone());
     let outcomes: BTreeMap<_, _> = outcomes.iter().map(|outcome| (&outcome.vm, outcome)).collect();
     for vm in vms.iter_mut() {
+        pass.fresh_node = None;
         if let Some(outcome) = outcomes.get(&vm.name) {
             pass.record(vm, outcome);
         }

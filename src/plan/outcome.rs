@@ -33,6 +33,15 @@ impl Pass<'_> {
             vm.take_provider_id(id);
         }
         match (action, reply) {
+            (Action::Drain(_), Reply::Drain(progress)) => {
+                vm.retry_at = Some(self.now + SETTLE_PAUSE);
+                self.record_drain(vm, progress);
+            }
+            (_, Reply::Drain(progress)) => {
+                self.record_objection(vm, action, progress);
+                let pause = if progress.blocked.is_empty() { SETTLE_PAUSE } else { RETRY_PAUSE };
+                vm.retry_at = Some(self.now + pause);
+            }
             (Action::CreateToken { .. }, _) => vm.steps.reach(StepName::Launch, self.now),
             (Action::Launch, _) if vm.phase == Phase::Launching => {
                 vm.steps.reach(StepName::Boot, self.now);
@@ -64,18 +73,25 @@ impl Pass<'_> {
             }
             (Action::DeleteNode, _) => leave_stage(vm, RemovalStage::DeleteNode, RemovalStage::Done),
             (_, Reply::Log(report)) => vm.take_report(report, self.now),
-            (_, Reply::Drain(progress)) => {
-                vm.retry_at = Some(self.now + SETTLE_PAUSE);
-                self.record_drain(vm, progress);
-            }
             (_, Reply::Done | Reply::Identified(_)) => {}
         }
     }
 
     fn record_failure(&mut self, vm: &mut Vm, action: &Action, failure: &Failure) {
+        use FailureCode::{
+            ClusterCallFailed, ClusterForbidden, ClusterUnreachable, LaunchTimeout, ProviderTimeout,
+        };
+        // A call that was in flight while nodeherd stood still has run out of time through no fault of its own.
+        let is_late = matches!(failure.code, ClusterUnreachable | LaunchTimeout | ProviderTimeout);
+        if is_late && self.world.cluster.reach == Reach::Unknown {
+            vm.retry_at = Some(self.now + SETTLE_PAUSE);
+            return;
+        }
+        let is_from_cluster =
+            matches!(failure.code, ClusterUnreachable | ClusterForbidden | ClusterCallFailed);
         match action {
             Action::CreateToken { .. } | Action::Launch => {
-                if failure.code == FailureCode::ClusterForbidden {
+                if failure.code == ClusterForbidden {
                     vm.token = None;
                 }
                 if vm.phase == Phase::Launching {
@@ -88,12 +104,12 @@ impl Pass<'_> {
             Action::ReadLog => {}
             Action::DeleteToken => {
                 // A refusal must not hold the VM for ever. An outage is waited out, as our clock may be ahead.
-                let is_refused = failure.code != FailureCode::ClusterUnreachable;
+                let is_refused = failure.code != ClusterUnreachable;
                 vm.token.take_if(|token| is_refused && token.expires_at <= self.now);
                 vm.token.iter_mut().for_each(|token| token.retry_at = Some(self.now + RETRY_PAUSE));
                 self.note_error(vm, action, failure);
             }
-            Action::ShutDown => {
+            Action::ShutDown if !is_from_cluster => {
                 self.note_error(vm, action, failure);
                 vm.enter_stop_stage(StopStage::PowerOff);
                 leave_stage(vm, RemovalStage::ShutDown, RemovalStage::DeleteMachine);

@@ -2,10 +2,7 @@
 //!
 //! The guest takes its cues from its own Node; `bootstrap/warm.sh` is the other half.
 
-use super::{
-    Action,
-    pass::{Pass, Sighting},
-};
+use super::{Action, pass::Pass};
 use crate::model::{
     FailureCode::{ParkFailed, ResumeFailed},
     *,

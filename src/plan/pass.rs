@@ -16,15 +16,14 @@ pub(super) struct Pass<'a> {
     pub plan: Plan,
     /// The one failed VM whose machine is kept for debugging.
     pub kept: Option<VmName>,
+    /// What the API server has just said of the Node of the VM in hand.
+    pub fresh_node: Option<FreshLook>,
 }
 
-/// What the zone's listing proves about a VM's machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sighting {
-    Running,
-    Off,
-    Gone,
-    Unknown,
+#[derive(Clone, Copy)]
+pub(super) struct FreshLook {
+    pub has_node: bool,
+    pub is_ready: bool,
 }
 
 impl<'a> Pass<'a> {
@@ -37,6 +36,7 @@ impl<'a> Pass<'a> {
             group,
             plan: Plan::default(),
             kept: None,
+            fresh_node: None,
         }
     }
 
@@ -45,6 +45,9 @@ impl<'a> Pass<'a> {
         vm.powered_at = vm.powered_at.min(Some(self.now));
         self.note_address(vm);
         self.release_token(vm);
+        if vm.is_making_way() && vm.replace.is_none() {
+            self.call_back(vm, "there is no longer a reason to replace it");
+        }
         if !vm.is_leaving() {
             match vm.phase {
                 Phase::Launching | Phase::Booting | Phase::Joining => self.advance_join(vm),
@@ -63,24 +66,29 @@ impl<'a> Pass<'a> {
         }
     }
 
+    pub fn call_back(&mut self, vm: &mut Vm, why: &str) {
+        self.tell(vm, "RemovalCalledOff", why);
+        vm.call_back(self.now);
+    }
+
     pub fn node(&self, vm: &Vm) -> Option<&'a Node> {
         self.world.cluster.nodes.get(&vm.name)
     }
 
     pub fn sighting(&self, vm: &Vm) -> Sighting {
-        let is_fresh =
-            |zone: &&ZoneState| zone.reach.is_up() && vm.powered_at.is_some_and(|at| zone.listed_at > at);
-        let Some(zone) = self.world.zones.get(&vm.zone).filter(is_fresh) else { return Sighting::Unknown };
-        match zone.inventory.machines.get(&vm.name).map(|machine| machine.power) {
-            Some(Power::Running) => Sighting::Running,
-            Some(Power::Off) => Sighting::Off,
-            Some(Power::Unsettled) => Sighting::Unknown,
-            None => Sighting::Gone,
-        }
+        Sighting::of(vm, self.world.zones)
+    }
+
+    pub fn assess(&self, vm: &Vm, why: Departure) -> Assessment<'a> {
+        self.occupants(vm).assess(why, &self.group.definition.drain, self.now)
+    }
+
+    pub fn occupants(&self, vm: &Vm) -> Occupants<'a> {
+        self.world.cluster.occupants(&vm.name, self.sighting(vm))
     }
 
     fn note_address(&self, vm: &mut Vm) {
-        let listed = self.world.zones.get(&vm.zone).and_then(|zone| zone.inventory.machines.get(&vm.name));
+        let listed = self.world.zones.get(&vm.zone).and_then(|zone| zone.inventory.machine(&vm.name));
         vm.address =
             self.node(vm).and_then(|node| node.address).or(listed.and_then(|m| m.address)).or(vm.address);
     }
@@ -163,6 +171,13 @@ impl<'a> Pass<'a> {
         if self.has_zone(vm) {
             self.wait_on_call(vm, reason, doing);
             self.act(vm, action);
+        }
+    }
+
+    /// As [`Self::call_zone`], for a call that a last look at the Node comes before.
+    pub fn call_zone_after_look(&mut self, vm: &mut Vm, action: Action, reason: WaitReason, doing: &str) {
+        if !super::drain_round::needs_last_look(vm, &action) || self.has_cluster(vm) {
+            self.call_zone(vm, action, reason, doing);
         }
     }
 

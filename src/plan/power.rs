@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use super::{
-    Action,
-    pass::{Pass, Sighting},
-};
+use super::{Action, pass::Pass};
 use crate::model::*;
 
 /// Longer than Kubernetes goes on calling a silent Node Ready.
@@ -28,11 +25,20 @@ impl Pass<'_> {
         if matches!(self.sighting(vm), Sighting::Off | Sighting::Gone) && !self.is_busy(vm) {
             vm.stop = None;
             vm.last_boot_id = self.node(vm).map(|node| node.boot_id.clone());
+            if vm.is_restarting {
+                vm.start(Starter::Repair, self.now);
+                return self.advance_start(vm);
+            }
             vm.enter(Phase::Stopped, self.now);
             return self.tell(vm, "Stopped", "the machine is off");
         }
         if stage == StopStage::ShutDown {
-            self.call_zone(vm, Action::ShutDown, WaitReason::Stopping, "asking the guest to shut down");
+            self.call_zone_after_look(
+                vm,
+                Action::ShutDown,
+                WaitReason::Stopping,
+                "asking the guest to shut down",
+            );
         } else if stage == StopStage::PowerOff || self.await_shutdown(vm) {
             if stage != StopStage::PowerOff {
                 self.warn(
@@ -42,7 +48,12 @@ impl Pass<'_> {
                 );
                 vm.enter_stop_stage(StopStage::PowerOff);
             }
-            self.call_zone(vm, Action::PowerOff, WaitReason::Stopping, "switching the machine off");
+            self.call_zone_after_look(
+                vm,
+                Action::PowerOff,
+                WaitReason::Stopping,
+                "switching the machine off",
+            );
         }
     }
 
@@ -112,6 +123,9 @@ impl Pass<'_> {
 
     /// Takes off the cordon of a stop or a scale-down, and tells whether that is done.
     pub(super) fn uncordon(&mut self, vm: &Vm) -> bool {
+        if vm.finishing_since.is_some() {
+            return true;
+        }
         if vm.cordoned_by_stop {
             self.act(vm, Action::EditNode(NodeEdit { cordon: Some(false), ..NodeEdit::default() }));
         }
@@ -120,7 +134,8 @@ impl Pass<'_> {
 
     /// The watch alone does not end a cordon: it may be so far behind that it has yet to show it.
     pub(super) fn record_uncordon(&self, vm: &mut Vm) {
-        let is_wanted_again = !matches!(vm.phase, Phase::Starting | Phase::Ready | Phase::NotReady);
+        let is_wanted_again = !matches!(vm.phase, Phase::Starting | Phase::Ready | Phase::NotReady)
+            || vm.finishing_since.is_some();
         vm.cordoned_by_stop &= is_wanted_again || self.node(vm).is_some_and(|node| node.cordoned);
     }
 }

@@ -37,6 +37,7 @@ impl Pass<'_> {
                     format!("the node is drained; target changed from {before} to {}", before - 1),
                 );
                 vm.remove(false, self.now);
+                vm.leave_pods_to_finish();
             }
         }
     }
@@ -55,7 +56,7 @@ impl Pass<'_> {
         }
     }
 
-    fn call_off(&mut self, vm: &mut Vm, why: String) {
+    pub(super) fn call_off(&mut self, vm: &mut Vm, why: String) {
         self.warn(vm, "ScaleDownCalledOff", &why);
         vm.reprieve(why, self.group.definition.scale_down.after.max(self.timeouts.scale_down), self.now);
         self.watch_health(vm);

@@ -1,9 +1,6 @@
 //! From the decision to remove a VM until nothing of it is left.
 
-use super::{
-    Action,
-    pass::{Pass, Sighting},
-};
+use super::{Action, pass::Pass};
 use crate::model::{RemovalStage::*, *};
 
 impl Pass<'_> {
@@ -30,16 +27,19 @@ impl Pass<'_> {
             Keep => return self.keep_for_debugging(vm, removal),
             // A guest that never joined has nothing to lose.
             ShutDown if !vm.joined || is_down => return Some(DeleteMachine),
-            ShutDown => {
-                self.call_zone(vm, Action::ShutDown, WaitReason::Deleting, "asking the guest to shut down")
-            }
+            ShutDown => self.call_zone_after_look(
+                vm,
+                Action::ShutDown,
+                WaitReason::Deleting,
+                "asking the guest to shut down",
+            ),
             AwaitShutdown => {
                 self.watch_zone(vm);
                 if is_down || self.await_shutdown(vm) {
                     return Some(DeleteMachine);
                 }
             }
-            DeleteMachine => self.call_zone(
+            DeleteMachine => self.call_zone_after_look(
                 vm,
                 Action::DeleteMachine,
                 WaitReason::Deleting,
@@ -99,7 +99,9 @@ impl Pass<'_> {
         }
         vm.enter(Phase::Deleted, self.now);
         let was_forgotten = vm.released_at.is_none() && vm.was_launched();
-        let gone = if was_forgotten {
+        let gone = if was_forgotten && self.node(vm).is_some_and(|node| node.ready.is_true()) {
+            "its token is gone; the machine was left alone"
+        } else if was_forgotten {
             "its token and its Node are gone; the machine was left alone"
         } else {
             "the machine, its disks, its token and its Node are gone"

@@ -2,7 +2,22 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use jiff::Timestamp;
+
 use crate::model::*;
+
+/// Whether a lower target may take the VM without force.
+pub(crate) fn may_be_picked(
+    group: &Definition,
+    vm: &Vm,
+    cluster: &ClusterState,
+    zones: &BTreeMap<ZoneName, ZoneState>,
+    now: Timestamp,
+) -> bool {
+    let answer =
+        || cluster.occupants(&vm.name, Sighting::of(vm, zones)).assess(Departure::Resize, &group.drain, now);
+    cluster.lets_go(vm) && !(vm.joined && answer().has(Effect::Stays))
+}
 
 /// The indices of up to `wanted` active VMs that `may_go` and whose loss costs least, keeping to the zones' order.
 pub fn cheapest_to_lose(
@@ -16,14 +31,29 @@ pub fn cheapest_to_lose(
         return Vec::new();
     }
     let pods = |vm: &Vm| cluster.workloads_on(&vm.name).count();
-    let worth = |vm: &Vm| match vm.phase {
-        Phase::Pending => 0,
-        _ if !vm.joined => 1,
-        Phase::Ready if cluster.workloads_on(&vm.name).any(|pod| pod.is_pinned) => 6,
-        Phase::Ready if vm.drift.is_some() || vm.replace.is_some() => 3,
-        Phase::Ready if pods(vm) == 0 => 4,
-        Phase::Ready => 5,
-        _ => 2,
+    let worth = |vm: &Vm| {
+        if !vm.joined {
+            return u8::from(vm.phase != Phase::Pending);
+        }
+        // For the order alone, a pod that is protected for a while counts as protected.
+        let answer = cluster.occupants(&vm.name, Sighting::Unknown).assess(
+            Departure::Resize,
+            &group.drain,
+            Timestamp::MIN,
+        );
+        match vm.phase {
+            _ if answer.has(Effect::Stays) => 8,
+            _ if vm.kept.is_some_and(|kept| kept.surplus) => 7,
+            Phase::Ready
+                if !(answer.holds.is_empty() && answer.interrupts.is_empty() && answer.loses.is_empty()) =>
+            {
+                6
+            }
+            Phase::Ready if vm.drift.is_some() || vm.replace.is_some() => 3,
+            Phase::Ready if pods(vm) == 0 => 4,
+            Phase::Ready => 5,
+            _ => 2,
+        }
     };
     // Each zone's size, and its candidates with the cheapest last.
     let mut zones: BTreeMap<&ZoneName, (usize, Vec<_>)> = BTreeMap::new();

@@ -1,6 +1,6 @@
-//! What to do about machines of ours that no VM record accounts for.
+//! What to do about marked machines that no VM record accounts for.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 
@@ -25,30 +25,27 @@ pub fn sweep(
     let mut sweep = Sweep::default();
     for (name, machine) in unclaimed {
         let earlier = known.iter().find(|orphan| orphan.name == name);
-        let mut orphan = earlier.cloned().unwrap_or(Orphan {
-            name,
-            since: now,
-            deadline: None,
-            has_node: false,
-            address: None,
-        });
-        let node = cluster.nodes.get(&orphan.name);
-        orphan.address = node.and_then(|node| node.address).or(machine.address).or(orphan.address);
+        let mut orphan = look_at(name, &machine, earlier, cluster, now);
+        let occupants = cluster.occupants(&orphan.name, Sighting::Unknown);
+        let hold = occupants.assess(Departure::Repair, &DrainRules::default(), now).holds.pop();
         if cluster.reach.is_up() {
-            orphan.has_node = node.is_some();
-            orphan.deadline =
-                (!orphan.has_node && !is_paused).then(|| orphan.deadline.unwrap_or(now + grace));
+            let in_sight = cluster.blind.last_end() + grace;
+            orphan.deadline = (!orphan.has_node && !is_paused && hold.is_none())
+                .then(|| orphan.deadline.unwrap_or(now + grace).max(in_sight));
             if orphan.deadline.is_some_and(|deadline| now >= deadline) {
                 sweep.delete.push(orphan.name.clone());
             }
         }
         if earlier.is_none_or(|earlier| earlier.has_node != orphan.has_node) {
-            let fate = match orphan.has_node {
-                true => {
-                    "it has a Node, so it is left alone; drain and delete the Node to let it go".to_owned()
+            let fate = match hold {
+                _ if orphan.has_node => {
+                    "it has a Node, so it is left alone; adopt it, or drain and delete the Node".to_owned()
                 }
-                false if is_paused => "it is left alone until the sweep is resumed".into(),
-                false => format!("it will be deleted in {}", humantime::format_duration(grace)),
+                Some(Hold::LocalVolume(LocalVolume { claim, .. })) => {
+                    format!("it is left alone for as long as it has the data of claim {claim}")
+                }
+                _ if is_paused => "it is left alone until the sweep is resumed".into(),
+                _ => format!("it will be deleted in {}", humantime::format_duration(grace)),
             };
             let message = format!("machine {} has our mark but no record; {fate}", orphan.name);
             sweep.events.push(Event::new(now, "OrphanFound", message).warning());
@@ -56,4 +53,51 @@ pub fn sweep(
         sweep.orphans.push(orphan);
     }
     sweep
+}
+
+/// The machines of other installations are only reported.
+pub(crate) fn note_foreign(
+    known: &[Orphan],
+    unclaimed: Vec<(VmName, Machine)>,
+    cluster: &ClusterState,
+    now: Timestamp,
+) -> (Vec<Orphan>, Option<Event>) {
+    let known: HashMap<_, _> = known.iter().map(|machine| (&machine.name, machine)).collect();
+    let look = |(name, machine): (VmName, Machine)| {
+        let earlier = known.get(&name).copied();
+        look_at(name, &machine, earlier, cluster, now)
+    };
+    let foreign: Vec<_> = unclaimed.into_iter().map(look).collect();
+    let new: Vec<_> =
+        foreign.iter().filter(|it| !known.contains_key(&it.name)).map(|it| it.name.to_string()).collect();
+    let event = (!new.is_empty()).then(|| {
+        let message = format!(
+            "machines with another installation's mark are left alone: {}; if its database is lost, adopt them",
+            super::drain::first_few(&new, ", ")
+        );
+        Event::new(now, "ForeignMachinesFound", message).warning()
+    });
+    (foreign, event)
+}
+
+fn look_at(
+    name: VmName,
+    machine: &Machine,
+    earlier: Option<&Orphan>,
+    cluster: &ClusterState,
+    now: Timestamp,
+) -> Orphan {
+    let node = cluster.nodes.get(&name);
+    let mut orphan = earlier.cloned().unwrap_or(Orphan {
+        name,
+        since: now,
+        deadline: None,
+        has_node: false,
+        address: None,
+    });
+    orphan.address = node.and_then(|node| node.address).or(machine.address).or(orphan.address);
+    if cluster.reach.is_up() {
+        orphan.has_node = node.is_some();
+    }
+    orphan
 }

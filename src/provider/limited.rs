@@ -94,6 +94,10 @@ impl Provider for Limited {
         self.call(self.provider.delete(name)).await
     }
 
+    fn adopt(&self, name: &VmName) {
+        self.provider.adopt(name);
+    }
+
     async fn dictated_id(&self, name: &VmName) -> Result<Option<String>> {
         self.call(self.provider.dictated_id(name)).await
     }

@@ -5,6 +5,7 @@ mod iso;
 pub mod libvirt;
 mod limited;
 pub mod multipass;
+mod owner;
 mod process;
 pub mod proxmox;
 mod seed;
@@ -15,6 +16,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use async_trait::async_trait;
 pub use limited::Limited;
+use owner::Owner;
 
 use crate::model::*;
 
@@ -39,7 +41,7 @@ pub struct Launch {
 
 /// Every call can be repeated, also after one that was cut off halfway.
 ///
-/// No call touches a machine that lacks this installation's name and mark; it fails with `NameTaken`.
+/// No call touches a machine that lacks this installation's name and mark, unless it was adopted; it fails with `NameTaken`.
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// All of our machines, or an error: never a part of them.
@@ -70,6 +72,9 @@ pub trait Provider: Send + Sync {
     /// The console or the join log; empty where neither can be had.
     async fn guest_log(&self, name: &VmName) -> Result<String>;
 
+    /// From now on, calls may touch this machine of another installation, if it has that one's mark.
+    fn adopt(&self, _name: &VmName) {}
+
     /// A launched machine's provider ID, where that is not ours to choose.
     async fn dictated_id(&self, _name: &VmName) -> Result<Option<String>> {
         Ok(None)
@@ -83,11 +88,6 @@ pub trait Provider: Send + Sync {
 
 fn not_ours(name: &VmName) -> Failure {
     FailureCode::NameTaken.because(format!("machine {name} does not have this installation's mark"))
-}
-
-/// The group of a machine that this installation may have made.
-fn own_group(name: &VmName, installation: &InstallationId) -> Result<GroupName> {
-    name.group_in(installation).ok_or_else(|| not_ours(name))
 }
 
 fn missing(name: &VmName) -> Failure {

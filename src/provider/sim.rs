@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::{Launch, Provider, Result, not_ours, own_group};
+use super::{Launch, Owner, Provider, Result, not_ours};
 use crate::{clock, model::*};
 
 /// Tells this folder from another, or from an empty one made in its place.
@@ -63,9 +63,9 @@ pub type SimMachines = BTreeMap<VmName, SimMachine>;
 #[derive(Clone)]
 pub struct Sim {
     zone: ZoneName,
-    installation: InstallationId,
+    owner: Owner,
     settings: SimSettings,
-    /// This zone's own machines as last read or written, for their guests.
+    /// This zone's machines as last read or written, for their guests.
     machines: watch::Sender<SimMachines>,
     files: Arc<Mutex<()>>,
     /// When each of their files had last been changed when it was read.
@@ -81,7 +81,7 @@ impl Sim {
         }
         let sim = Self {
             zone,
-            installation,
+            owner: Owner::new(installation),
             settings,
             machines: watch::Sender::default(),
             files: Arc::default(),
@@ -137,17 +137,28 @@ impl Sim {
         self.settings.dir.join(format!("{name}.json"))
     }
 
+    pub(crate) fn may_touch(&self, name: &VmName) -> bool {
+        self.owner.group_of(name).is_ok()
+    }
+
     fn read(&self, name: &VmName) -> Result<Option<SimMachine>> {
+        self.read_marked(name)?.map(|machine| self.owner.group_of(name).map(|_| machine)).transpose()
+    }
+
+    /// As [`Self::read`], for a machine of whichever installation its name gives.
+    fn read_marked(&self, name: &VmName) -> Result<Option<SimMachine>> {
         let bytes = match fs::read(self.path(name)) {
             Ok(bytes) => bytes,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(self.unreachable(&error)),
         };
-        own_group(name, &self.installation)?;
-        let damaged =
-            |error| FailureCode::ProviderFailed.because(format!("{}: {error}", self.path(name).display()));
+        let maker = self.owner.maker_of(name).ok_or_else(|| not_ours(name))?;
+        let damaged = |error| match self.may_touch(name) {
+            true => FailureCode::ProviderFailed.because(format!("{}: {error}", self.path(name).display())),
+            false => not_ours(name),
+        };
         let machine: SimMachine = serde_json::from_slice(&bytes).map_err(damaged)?;
-        if machine.installation != self.installation {
+        if machine.installation != maker {
             return Err(not_ours(name));
         }
         Ok(Some(SimMachine { name: name.clone(), ..machine }))
@@ -164,7 +175,7 @@ impl Sim {
         Ok(())
     }
 
-    /// Every machine of ours in the folder, which other zones may share.
+    /// Every marked machine in the folder, which other zones may share.
     fn read_all(&self) -> io::Result<BTreeMap<VmName, Machine>> {
         let mut stamps = self.stamps.lock().unwrap_or_else(PoisonError::into_inner);
         let listed = |sim: &SimMachine| Machine { power: sim.power, address: Some(sim.address) };
@@ -184,7 +195,7 @@ impl Sim {
                 all.insert(name, listed(machine));
                 continue;
             }
-            match self.read(&name) {
+            match self.read_marked(&name) {
                 Ok(Some(machine)) => {
                     // An edit in the same tick of the file system's clock would leave the same stamp.
                     stamps.extend(
@@ -222,11 +233,7 @@ impl Provider for Sim {
         self.with_files(|sim| {
             let identity = fs::read_to_string(sim.settings.dir.join(IDENTITY_FILE));
             let machines = sim.read_all().map_err(|error| sim.unreachable(&error))?;
-            Ok(Inventory {
-                identity: identity.map_err(|error| sim.unreachable(&error))?,
-                machines,
-                ..Inventory::default()
-            })
+            Ok(sim.owner.inventory(identity.map_err(|error| sim.unreachable(&error))?, machines))
         })
         .await
     }
@@ -244,7 +251,7 @@ impl Provider for Sim {
             Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 0).to_bits() + rand::random_range(1..0x1ffff));
         let machine = SimMachine {
             name: launch.name.clone(),
-            installation: self.installation.clone(),
+            installation: self.owner.id.clone(),
             zone: self.zone.clone(),
             machine: launch.machine.clone().into(),
             image: launch.image.clone(),
@@ -299,6 +306,10 @@ impl Provider for Sim {
             Ok(())
         })
         .await
+    }
+
+    fn adopt(&self, name: &VmName) {
+        self.owner.adopt(name);
     }
 
     // A simulated machine boots from any name.

@@ -6,11 +6,11 @@ use super::Reconciler;
 use crate::{
     metrics,
     model::*,
-    plan::{Action, Reply},
+    plan::{self, Action, Reply},
     provider::{Launch, Provider},
 };
 
-const CLUSTER_CALL_LIMIT: Duration = Duration::from_secs(30);
+pub(super) const CLUSTER_CALL_LIMIT: Duration = Duration::from_secs(30);
 
 pub(super) async fn on_cluster<T>(
     limit: Duration,
@@ -26,6 +26,11 @@ impl Reconciler {
     #[tracing::instrument(skip_all, fields(vm = %vm.name, %action))]
     pub(super) async fn call(&self, group: &Definition, vm: &Vm, action: &Action) -> Result<Reply, Failure> {
         tracing::debug!("call starts");
+        if plan::needs_last_look(vm, action)
+            && let Some(objection) = on_cluster(CLUSTER_CALL_LIMIT, self.last_look(group, vm, action)).await?
+        {
+            return Ok(Reply::Drain(objection));
+        }
         let started = Instant::now();
         let result = self.dispatch(group, vm, action).await;
         if action.is_for_zone() {
@@ -48,7 +53,7 @@ impl Reconciler {
             Action::EditNode(edit) => on_cluster(CLUSTER_CALL_LIMIT, cluster.edit_node(name, edit)).await?,
             Action::DeleteNode => on_cluster(CLUSTER_CALL_LIMIT, cluster.delete_node(name)).await?,
             Action::Drain(mode) => {
-                return on_cluster(CLUSTER_CALL_LIMIT, cluster.drain(name, *mode)).await.map(Reply::Drain);
+                return on_cluster(CLUSTER_CALL_LIMIT, self.drain(group, vm, *mode)).await.map(Reply::Drain);
             }
             Action::Launch => {
                 let provider = self.provider(vm)?;
@@ -76,7 +81,12 @@ impl Reconciler {
 
     fn provider(&self, vm: &Vm) -> Result<&dyn Provider, Failure> {
         let missing = || FailureCode::ZoneUnreachable.because(format!("zone {} is not configured", vm.zone));
-        Ok(self.zones.get(&vm.zone).ok_or_else(missing)?.provider.as_ref())
+        let provider = self.zones.get(&vm.zone).ok_or_else(missing)?.provider.as_ref();
+        // A record under another installation's name comes only from an adoption.
+        if vm.name.group_in(&self.bootstrap.installation().id).is_none() {
+            provider.adopt(&vm.name);
+        }
+        Ok(provider)
     }
 
     fn describe_launch(&self, group: &Definition, vm: &Vm) -> Result<Launch, Failure> {

@@ -2,13 +2,14 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt, future::try_join_all, stream::select_all};
 
 use super::{Reconciler, calls::on_cluster};
 use crate::{
     clock,
-    cluster::{Change, Changes},
+    cluster::{Change, ContentChange},
     model::*,
+    observed::View,
     wake::Wake,
 };
 
@@ -17,8 +18,9 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) const PROBE_LIMIT: Duration = Duration::from_secs(10);
 const FIRST_LISTING_LIMIT: Duration = Duration::from_secs(120);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(2);
+const TICK: Duration = Duration::from_secs(1);
 
-async fn next<T>(changes: &mut Changes<T>) -> Result<Change<T>, Failure> {
+async fn next<T>(changes: &mut (impl Stream<Item = Result<T, Failure>> + Unpin)) -> Result<T, Failure> {
     changes
         .next()
         .await
@@ -27,21 +29,56 @@ async fn next<T>(changes: &mut Changes<T>) -> Result<Change<T>, Failure> {
 
 impl Reconciler {
     pub(super) async fn watch_cluster(self: Arc<Self>) {
+        let mut freezes = self.observed.read().watch_freezes();
         loop {
-            let Err(failure) = self.follow_cluster().await;
-            self.set_cluster_reach(Reach::Down(failure)).await;
-            tokio::time::sleep(RECONNECT_PAUSE).await;
+            tokio::select! {
+                // What a watch holds after a freeze is old, and its timeouts are not the cluster's fault.
+                biased;
+                _ = freezes.changed() => {
+                    let length = Duration::from_secs(freezes.borrow_and_update().unsigned_abs().as_secs());
+                    let message = format!(
+                        "nodeherd did not run for {}; it reads the cluster anew, and that time counts toward no deadline",
+                        humantime::format_duration(length)
+                    );
+                    self.note([Event::new(clock::now(), "Frozen", message).warning()]).await;
+                    self.zones.values().for_each(|zone| zone.hurry.notify_one());
+                }
+                Err(failure) = self.follow_cluster() => {
+                    self.observed.update(View::now);
+                    if !freezes.has_changed().unwrap_or(false) {
+                        self.set_cluster_reach(Reach::Down(failure)).await;
+                        tokio::time::sleep(RECONNECT_PAUSE).await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The time for which no process ran is blind time.
+    pub(super) async fn recall_last_sight(&self) -> crate::store::Result<()> {
+        let last_sight = self.store.read().await?.last_sight().await?;
+        self.observed.update(|view| view.cluster.blind.begin(last_sight.unwrap_or_else(clock::now)));
+        Ok(())
+    }
+
+    pub(super) async fn watch_for_freezes(self: Arc<Self>) {
+        self.observed.update(View::stay_awake);
+        loop {
+            tokio::time::sleep(TICK).await;
+            self.observed.update(View::now);
         }
     }
 
     /// Starts from full listings, so that the cluster counts as reachable only with a whole and fresh view.
     async fn follow_cluster(&self) -> Result<Infallible, Failure> {
         let identity = self.probe(None).await?;
-        let (mut nodes, mut workloads) = (self.cluster.watch_nodes(), self.cluster.watch_workloads());
-        let listings = async { tokio::try_join!(next(&mut nodes), next(&mut workloads)) };
-        let (all_nodes, all_workloads) = on_cluster(FIRST_LISTING_LIMIT, listings).await?;
+        let (mut nodes, mut contents) = (self.cluster.watch_nodes(), self.cluster.watch_contents());
+        let listings =
+            async { tokio::try_join!(next(&mut nodes), try_join_all(contents.iter_mut().map(next))) };
+        let (all_nodes, all_contents) = on_cluster(FIRST_LISTING_LIMIT, listings).await?;
         self.take_node_change(all_nodes);
-        self.take_workload_change(all_workloads);
+        all_contents.into_iter().for_each(|listing| self.take_content_change(listing));
+        let mut contents = select_all(contents);
         self.set_cluster_reach(Reach::Up).await;
 
         let probes = async {
@@ -54,7 +91,7 @@ impl Reconciler {
             loop {
                 tokio::select! {
                     change = next(&mut nodes) => self.take_node_change(change?),
-                    change = next(&mut workloads) => self.take_workload_change(change?),
+                    change = next(&mut contents) => self.take_content_change(change?),
                 }
             }
         };
@@ -79,7 +116,13 @@ impl Reconciler {
 
     pub(super) async fn set_cluster_reach(&self, reach: Reach) {
         let before = self.observed.update(|view| {
-            view.cluster.conditions.set("Reachable", reach.verdict(), clock::now());
+            let now = view.now();
+            view.cluster.conditions.set("Reachable", reach.verdict(), now);
+            if reach.is_up() {
+                view.cluster.blind.end(now)
+            } else {
+                view.cluster.blind.begin(now)
+            }
             std::mem::replace(&mut view.cluster.reach, reach.clone())
         });
         if before != reach {
@@ -101,26 +144,14 @@ impl Reconciler {
                 Change::Gone(node) => Some(nodes.remove(&node.name)?.name),
             };
             *nodes_version += 1;
-            changed.map_or(Some(Wake::All), |name| {
-                name.group_in(&self.bootstrap.installation().id).map(Wake::Group)
-            })
+            changed.map_or(Some(Wake::All), |name| group_of(&name))
         });
         wake.into_iter().for_each(|wake| self.waker.wake(wake));
     }
 
-    fn take_workload_change(&self, change: Change<Workload>) {
-        let frees_node = matches!(&change, Change::Gone(pod) if pod.is_pinned);
-        self.observed.update(|view| match change {
-            Change::All(pods) => {
-                view.cluster.workloads.clear();
-                pods.into_iter().for_each(|pod| view.cluster.put_workload(pod));
-            }
-            Change::Put(pod) => view.cluster.put_workload(pod),
-            Change::Gone(pod) => view.cluster.remove_workload(&pod),
-        });
-        if frees_node {
-            self.waker.wake(Wake::Waiting);
-        }
+    pub(super) fn take_content_change(&self, change: ContentChange) {
+        let wake = self.observed.update(|view| apply(&mut view.cluster, change));
+        wake.into_iter().for_each(|wake| self.waker.wake(wake));
     }
 
     /// Records events that no other change goes with.
@@ -137,4 +168,59 @@ impl Reconciler {
             tracing::error!(%error, "cannot record an event");
         }
     }
+}
+
+/// Of any installation's name, because the VM may have been adopted.
+fn group_of(node: &VmName) -> Option<Wake> {
+    node.origin().map(|(group, _)| Wake::Group(group))
+}
+
+/// Gives whom to wake, if a node may have been waiting for this.
+fn apply(cluster: &mut ClusterState, change: ContentChange) -> Option<Wake> {
+    let Contents { pods, volumes, budgets } = &mut cluster.contents;
+    let is_news = match change {
+        ContentChange::Pods(change) => {
+            let node = match change {
+                Change::All(all) => {
+                    (cluster.workloads, *pods) = Default::default();
+                    all.into_iter().for_each(|pod| cluster.put_pod(pod));
+                    return Some(Wake::Waiting);
+                }
+                Change::Put(pod) if pods.get(&pod.workload.name) == Some(&pod.traits) => {
+                    cluster.put_pod(pod);
+                    return None;
+                }
+                Change::Put(pod) => {
+                    let node = pod.workload.node.clone();
+                    cluster.put_pod(pod);
+                    node
+                }
+                Change::Gone(BoundPod { workload, .. }) => {
+                    cluster.remove_workload(&workload);
+                    workload.node
+                }
+            };
+            return group_of(&node).filter(|_| cluster.nodes.get(&node).is_some_and(|node| node.cordoned));
+        }
+        ContentChange::Volumes(Change::All(all)) => {
+            volumes.put_all(all);
+            true
+        }
+        ContentChange::Volumes(Change::Put((name, volume))) => volumes.put(name, volume),
+        ContentChange::Volumes(Change::Gone((name, _))) => volumes.put(name, None),
+        ContentChange::Claims(Change::All(all)) => {
+            volumes.ephemeral_claims = all.into_iter().filter_map(|(name, is)| is.then_some(name)).collect();
+            true
+        }
+        ContentChange::Claims(Change::Put((name, true))) => volumes.ephemeral_claims.insert(name),
+        ContentChange::Claims(Change::Put((name, false)) | Change::Gone((name, _))) => {
+            volumes.ephemeral_claims.remove(&name)
+        }
+        ContentChange::Budgets(change) => {
+            change.apply_to(budgets);
+            false
+        }
+    };
+    cluster.nodes_version += u64::from(is_news);
+    is_news.then_some(Wake::Waiting)
 }

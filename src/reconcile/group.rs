@@ -11,7 +11,7 @@ use super::Reconciler;
 use crate::{
     clock, metrics,
     model::*,
-    observed::View,
+    observed::{FROZEN_AFTER, View},
     plan::{self, Outcome, Plan, Reply, World},
     store,
     wake::Wake,
@@ -112,6 +112,9 @@ impl Reconciler {
             tx.save_group(&group).await?;
         }
         tx.add_events(&plan.events).await?;
+        if vms.iter().any(|vm| vm.wait.as_ref().is_some_and(|wait| !wait.overdue)) && self.is_sight_due(now) {
+            tx.save_last_sight(now).await?;
+        }
         tx.commit().await?;
         stored_vms.iter().zip(&vms).for_each(|(before, after)| metrics::note_change(before, after));
 
@@ -135,6 +138,18 @@ impl Reconciler {
             self.waker.wake(Wake::All);
         }
         Ok((!is_gone).then_some(Committed { group, vms, plan }))
+    }
+
+    /// The next start takes the time since the last record of sight as blind.
+    fn is_sight_due(&self, now: jiff::Timestamp) -> bool {
+        self.observed.update(|view| {
+            let is_due = view.cluster.reach.is_up()
+                && now.duration_since(view.sight_recorded_at).unsigned_abs() > FROZEN_AFTER;
+            if is_due {
+                view.sight_recorded_at = now;
+            }
+            is_due
+        })
     }
 
     fn start_calls(

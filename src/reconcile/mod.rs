@@ -4,6 +4,7 @@
 
 mod calls;
 mod cluster;
+mod drain;
 mod group;
 mod places;
 #[cfg(test)]
@@ -65,7 +66,9 @@ impl Reconciler {
         wakes: mpsc::UnboundedReceiver<Wake>,
         history: Duration,
     ) -> anyhow::Result<()> {
+        self.recall_last_sight().await?;
         let mut watchers = JoinSet::new();
+        watchers.spawn(self.clone().watch_for_freezes());
         watchers.spawn(self.clone().watch_cluster());
         watchers.spawn(self.clone().prune(history));
         for name in self.zones.keys() {

@@ -4,8 +4,11 @@ use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use tokio::time::sleep;
 
-use super::Reconciler;
-use crate::{clock, metrics, model::*, plan, store, wake::Wake};
+use super::{
+    Reconciler,
+    calls::{CLUSTER_CALL_LIMIT, on_cluster},
+};
+use crate::{clock, metrics, model::*, observed::View, plan, store, wake::Wake};
 
 /// With nobody waiting, a zone is listed this many times less often.
 const IDLE_FACTOR: u32 = 8;
@@ -58,8 +61,7 @@ impl Reconciler {
             (state.take_listing(listing, now), reach_before, state.reach.clone())
         });
         self.waker.wake(if reach == reach_before { Wake::Waiting } else { Wake::All });
-        let groups: BTreeSet<_> =
-            changed.iter().filter_map(|vm| vm.group_in(&self.bootstrap.installation().id)).collect();
+        let groups: BTreeSet<_> = changed.iter().filter_map(|vm| Some(vm.origin()?.0)).collect();
         groups.into_iter().for_each(|group| self.waker.wake(Wake::Group(group)));
         let event = reach.change_from(&reach_before, "Zone", now);
         self.note(event.map(|event| event.on_zone(name))).await;
@@ -69,33 +71,32 @@ impl Reconciler {
         // Read after the listing: a machine's record is always older than the machine.
         let mut tx = self.store.read().await?;
         let (holders, record) = (tx.machine_holders().await?, tx.zone(name).await?);
-        let machines: Vec<_> = self.observed.read().zones[name]
-            .inventory
-            .machines
-            .iter()
-            .filter(|(vm, _)| !holders.contains(vm))
-            .map(|(vm, machine)| (vm.clone(), machine.clone()))
-            .collect();
-        let (mut unclaimed, listed_at) = (Vec::new(), self.observed.read().zones[name].listed_at);
+        let (machines, listed_at) = {
+            let ZoneState { inventory, listed_at, .. } = &self.observed.read().zones[name];
+            let all = inventory.machines.iter().chain(&inventory.foreign);
+            let unheld = all.filter(|(vm, _)| !holders.contains(vm));
+            (unheld.map(|(vm, machine)| (vm.clone(), machine.clone())).collect::<Vec<_>>(), *listed_at)
+        };
+        let (mut unclaimed, mut foreign) = (Vec::new(), Vec::new());
         for (vm, machine) in machines {
             // One that was deleted while the listing ran is no orphan; the next listing tells.
             if tx.vm(&vm).await?.is_none_or(|vm| vm.released_at < Some(listed_at)) {
-                unclaimed.push((vm, machine));
+                let is_ours = vm.group_in(&self.bootstrap.installation().id).is_some();
+                if is_ours { &mut unclaimed } else { &mut foreign }.push((vm, machine));
             }
         }
         let (grace, is_paused) = (self.catalog.timeouts.orphan_grace, tx.is_sweep_paused().await?);
         drop(tx);
-        let sweep = plan::sweep(
-            &record.orphans,
-            unclaimed,
-            &self.observed.read().cluster,
-            grace,
-            is_paused,
-            clock::now(),
-        );
-        if sweep.orphans != record.orphans {
+        let now = self.observed.update(View::now);
+        let (mut sweep, (foreign, found)) = {
+            let cluster = &self.observed.read().cluster;
+            let sweep = plan::sweep(&record.orphans, unclaimed, cluster, grace, is_paused, now);
+            (sweep, plan::note_foreign(&record.foreign, foreign, cluster, now))
+        };
+        sweep.events.extend(found);
+        if sweep.orphans != record.orphans || foreign != record.foreign {
             let mut tx = self.store.write().await?;
-            let record = ZoneRecord { orphans: sweep.orphans, ..tx.zone(name).await? };
+            let record = ZoneRecord { orphans: sweep.orphans, foreign, ..tx.zone(name).await? };
             tx.save_zone(name, &record).await?;
             tx.add_events(&sweep.events.into_iter().map(|event| event.on_zone(name)).collect::<Vec<_>>())
                 .await?;
@@ -104,8 +105,9 @@ impl Reconciler {
             self.waker.wake(Wake::Waiting);
         }
         for orphan in sweep.delete {
-            match self.zones[name].provider.delete(&orphan).await {
-                Ok(()) => {
+            match self.delete_orphan(name, &orphan).await {
+                Ok(false) => {}
+                Ok(true) => {
                     let message = format!("deleted machine {orphan}, which had our mark but no record");
                     self.note([Event::new(clock::now(), "OrphanDeleted", message).on_zone(name).warning()])
                         .await;
@@ -116,5 +118,14 @@ impl Reconciler {
             }
         }
         Ok(())
+    }
+
+    /// Tells whether it was deleted.
+    async fn delete_orphan(&self, zone: &ZoneName, orphan: &VmName) -> Result<bool, Failure> {
+        let is_abandoned = on_cluster(CLUSTER_CALL_LIMIT, self.is_abandoned(orphan)).await?;
+        if is_abandoned {
+            self.zones[zone].provider.delete(orphan).await?;
+        }
+        Ok(is_abandoned)
     }
 }

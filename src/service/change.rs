@@ -1,12 +1,17 @@
 //! What all changes share: one transaction, roles, preconditions, dry runs, idempotency and the policy's totals.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Edited, Error, Result, Service};
+use super::{
+    Edited, Error, Result, Service,
+    review::{Impact, Review, Subject},
+};
 use crate::{
-    clock,
     model::*,
+    observed::View,
     plan,
     store::{LiveVms, StoredReply, Tx},
     wake::Wake,
@@ -24,6 +29,7 @@ pub struct Request {
     pub idempotency: Option<IdempotencyKey>,
     /// An autoscaler sees only its own groups.
     pub scaled_by: Option<ScaledBy>,
+    pub review: Option<Arc<Review>>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,7 +48,15 @@ pub struct IdempotencyKey {
 
 impl Request {
     pub fn by(caller: Caller) -> Self {
-        Self { caller, dry_run: false, force: false, if_generation: None, idempotency: None, scaled_by: None }
+        Self {
+            caller,
+            dry_run: false,
+            force: false,
+            if_generation: None,
+            idempotency: None,
+            scaled_by: None,
+            review: None,
+        }
     }
 }
 
@@ -52,6 +66,7 @@ pub(super) struct Change<'a> {
     pub request: &'a Request,
     pub tx: Tx,
     pub now: Timestamp,
+    pub impact: Impact,
     events: Vec<Event>,
     wakes: Vec<Wake>,
 }
@@ -60,13 +75,20 @@ pub(super) struct Change<'a> {
 pub(super) struct Draft {
     pub group: Group,
     pub vms: Vec<Vm>,
-    stored_group: Option<Group>,
-    stored_vms: LiveVms,
+    pub stored_group: Option<Group>,
+    pub stored_vms: LiveVms,
+    pub subject: Subject,
 }
 
 impl Draft {
     pub fn new(group: Group) -> Self {
-        Self { group, vms: Vec::new(), stored_group: None, stored_vms: LiveVms::default() }
+        Self {
+            group,
+            vms: Vec::new(),
+            stored_group: None,
+            stored_vms: LiveVms::default(),
+            subject: Subject::default(),
+        }
     }
 
     pub fn check_not_deleting(&self) -> Result<()> {
@@ -102,9 +124,18 @@ impl Service {
             return Ok(serde_json::from_value(stored.reply)?);
         }
 
-        let now = clock::now();
-        let mut change = Change { service: self, request, tx, now, events: Vec::new(), wakes: Vec::new() };
+        let now = self.observed.update(View::now);
+        let mut change = Change {
+            service: self,
+            request,
+            tx,
+            now,
+            impact: Impact::default(),
+            events: Vec::new(),
+            wakes: Vec::new(),
+        };
         let reply = apply(&mut change).await?;
+        change.conclude_review()?;
         if request.dry_run {
             return Ok(reply);
         }
@@ -155,7 +186,13 @@ impl Change<'_> {
             )));
         }
         let vms = self.tx.live_vms(name).await?;
-        Ok(Some(Draft { stored_group: Some(group.clone()), group, vms: vms.to_vec(), stored_vms: vms }))
+        Ok(Some(Draft {
+            stored_group: Some(group.clone()),
+            group,
+            vms: vms.to_vec(),
+            stored_vms: vms,
+            subject: Subject::default(),
+        }))
     }
 
     pub async fn load(&mut self, name: &GroupName) -> Result<Draft> {
@@ -194,6 +231,7 @@ impl Change<'_> {
 
     /// Stores the draft if it differs from what is stored and keeps within the policy.
     pub async fn save(&mut self, draft: &mut Draft) -> Result<Group> {
+        self.review(draft).await?;
         if draft.stored_group.as_ref() == Some(&draft.group) && draft.stored_vms.iter().eq(&draft.vms) {
             return Ok(draft.group.clone());
         }

@@ -41,7 +41,7 @@ pub enum Error {
     #[error("`{node}` belongs to node group `{owner}`")]
     NodeNotInGroup { node: String, owner: GroupName },
     #[error(
-        "Node `{0}` is in the cluster, but nodeherd has no record of it; drain and delete it with kubectl"
+        "Node `{0}` is in the cluster, but nodeherd has no record of it; adopt it, or drain and delete it with kubectl"
     )]
     VmNotOwned(String),
     #[error("{0}")]

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::{
     Error, Request, Result, Service,
     change::{Change, Draft},
+    review::Subject,
 };
 use crate::model::*;
 
@@ -77,6 +78,7 @@ impl Service {
                 (draft.group.deleting, draft.group.paused) = (true, false);
                 change.record(change.event("GroupDeleting", "removing the group's VMs").on_group(name));
             }
+            draft.subject = Subject::All;
             change.set_target(&mut draft, 0);
             change.save_edit(&mut draft).await
         })
@@ -125,11 +127,18 @@ impl Change<'_> {
             self.record(self.event("GroupUpdated", message).on_group(&definition.name));
             let target = draft.group.target.clamp(definition.min_size, definition.max_size);
             draft.group.deferred.take_if(|_| definition.scaled_by != ScaledBy::Api);
+            let revision =
+                |group| Revision::current(group, &self.service.catalog, &definition.zones[0], None);
+            if revision(current).drift_to(&revision(&definition)).is_some_and(|drift| drift.is_edit) {
+                draft.vms.iter_mut().filter_map(|vm| vm.kept.as_mut()).for_each(|kept| kept.edit = false);
+                draft.subject = Subject::Replacements;
+            }
             draft.group.definition = definition;
             // Whoever edits it means to keep it.
             draft.group.provisioned = false;
             // The edit may be the cure.
             draft.group.backoff.clear();
+            draft.group.lessons.misses.clear();
             self.mark_drift(&mut draft).await?;
             self.set_target(&mut draft, target);
         }

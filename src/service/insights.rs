@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use super::{Headcount, Result, Service, SizeSample, VmFilter};
-use crate::{clock, model::*};
+use crate::{clock, model::*, plan::HoldView};
 
 /// How long the failure of a deleted VM still explains why its group is short of nodes.
 const RECENT: Duration = Duration::from_hours(1);
@@ -81,6 +81,30 @@ impl Service {
             .reach
             .is_up()
             .then(|| vms.into_iter().flat_map(|vm| cluster.workloads_on(vm)).cloned().collect())
+    }
+
+    /// The VMs that should leave and cannot, by name, with what holds each.
+    pub(crate) async fn held_vms(&self) -> Result<Vec<(Vm, Vec<HoldView>)>> {
+        let (mut tx, mut all, mut groups) = (self.store.read().await?, Vec::new(), BTreeMap::new());
+        for vm in tx.held_vms().await? {
+            if !groups.contains_key(&vm.group) {
+                groups.insert(
+                    vm.group.clone(),
+                    tx.group(&vm.group).await?.map(|it| it.definition.drain).unwrap_or_default(),
+                );
+            }
+            let view = self.observed.read();
+            let occupants = view.cluster.occupants(&vm.name, Sighting::of(&vm, &view.zones));
+            let why = match vm.phase {
+                Phase::NotReady => Departure::Repair,
+                Phase::Ready | Phase::Stopped if vm.is_outgoing() => vm.replacement_departure(),
+                Phase::Ready | Phase::Stopped => Departure::Resize,
+                _ => vm.departure(occupants.life),
+            };
+            let holds = occupants.assess(why, &groups[&vm.group], clock::now()).holds;
+            all.push((vm, holds.iter().map(HoldView::of).collect()));
+        }
+        Ok(all)
     }
 
     pub fn zone_answers(&self, zone: &ZoneName) -> bool {

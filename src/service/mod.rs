@@ -3,15 +3,18 @@
 //! A change is checked, committed and answered. The reconciler does the rest.
 
 mod access;
+mod adoption;
 mod autoscaler;
 mod change;
 mod error;
 mod groups;
 mod guest;
 mod insights;
+mod keep;
 mod operation;
 mod pending_pods;
 mod reads;
+mod review;
 mod sizing;
 mod upkeep;
 mod webhooks;
@@ -26,6 +29,7 @@ pub use groups::Edited;
 pub use insights::Trouble;
 pub use pending_pods::{Order, Standing};
 pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
+pub(crate) use review::Impact;
 pub use sizing::Resize;
 pub use upkeep::VmAction;
 

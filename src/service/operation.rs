@@ -45,6 +45,7 @@ impl Service {
             let labels = [("zone", zone.name.as_str())];
             gauges.set("zone_reachable", labels, self.zone_answers(&zone.name));
             gauges.set("zone_orphans", labels, zone.orphans.len() as u32);
+            gauges.set("zone_foreign_machines", labels, zone.foreign.len() as u32);
         }
         let mut tx = self.store.read().await?;
         gauges.set("repair_paused", [], self.catalog.policy.repair_pause(tx.fleet().await?.health).is_some());

@@ -91,6 +91,22 @@ impl Service {
         .await
     }
 
+    /// It is no caller's change, so the group's generation stays. `seen` is the one that they were drawn from.
+    pub(crate) async fn note_lessons(&self, name: &GroupName, seen: u64, lessons: Lessons) -> Result<()> {
+        self.change(&Request::by_pending_pods(), Role::Admin, async |change| {
+            let Some(group) = change.tx.group(name).await?.filter(|group| group.generation == seen) else {
+                return Ok(());
+            };
+            let is_known = |miss: &Miss| group.lessons.misses.iter().any(|known| known.since == miss.since);
+            for miss in lessons.misses.iter().filter(|miss| !is_known(miss)) {
+                let message = format!("no more nodes are launched for such pods, because {}", miss.why);
+                change.record(change.event("ScaleUpStopped", message).on_group(name).warning());
+            }
+            Ok(change.tx.save_group(&Group { lessons, ..group }).await?)
+        })
+        .await
+    }
+
     /// Records events of the autoscaler that go with no change.
     pub async fn note(&self, events: &[Event]) -> Result<()> {
         self.change(&Request::by_pending_pods(), Role::Admin, async |change| {
@@ -111,7 +127,11 @@ impl super::change::Change<'_> {
         };
         match order {
             Order::Add { zones, why, .. } => {
-                let size = i128::from(group.target) + i128::from(zones.values().sum::<u32>());
+                let added = zones.values().sum::<u32>();
+                let mut size = i128::from(group.target) + i128::from(added);
+                if added <= group.room_to_grow(&draft.vms) {
+                    size = size.min(group.definition.max_size.into());
+                }
                 let target = super::sizing::within_bounds(&group.definition, size)?;
                 self.record(self.event("ScaleUp", why).on_group(group.name()));
                 self.note_target(group, target);

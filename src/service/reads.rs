@@ -39,6 +39,7 @@ pub struct ZoneSummary {
     pub usage: ZoneUsage,
     pub free_memory: Option<Bytes>,
     pub orphans: Vec<Orphan>,
+    pub foreign: Vec<Orphan>,
 }
 
 pub struct ClusterSummary {
@@ -126,7 +127,7 @@ impl Service {
         let fleet = tx.fleet().await?;
         let mut zones = Vec::new();
         for (name, settings) in self.catalog.zones.iter().filter(|(name, _)| is_wanted(name)) {
-            let ZoneRecord { orphans, mode, .. } = tx.zone(name).await?;
+            let ZoneRecord { orphans, foreign, mode, .. } = tx.zone(name).await?;
             let view = self.observed.read();
             let state = &view.zones[name];
             zones.push(ZoneSummary {
@@ -137,6 +138,7 @@ impl Service {
                 usage: fleet.usage(name),
                 free_memory: state.inventory.free_memory,
                 orphans,
+                foreign,
             });
         }
         Ok(zones)

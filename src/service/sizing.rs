@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use super::{
     Edited, Error, Request, Result, Service,
     change::{Change, Draft},
+    review::Subject,
 };
 use crate::{model::*, plan};
 
@@ -23,7 +24,7 @@ impl Service {
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
             let target = new_target(&draft.group, &draft.vms, resize)?;
-            draft.group.deferred = None;
+            (draft.group.deferred, draft.subject) = (None, Subject::Surplus);
             change.set_target(&mut draft, target);
             if request.scaled_by.is_some() {
                 change.request_missing(&mut draft);
@@ -90,18 +91,26 @@ pub(super) fn within_bounds(definition: &Definition, size: i128) -> Result<u32> 
 
 impl Change<'_> {
     /// Sets the target and picks the VMs to lose, so that the reply and the events already say which.
+    ///
+    /// One that must stay is not picked. It is surplus until it may go, or until the target rises again.
     pub(super) fn set_target(&mut self, draft: &mut Draft, target: u32) {
         let (force, deleting) = (self.request.force, draft.group.deleting);
         // The VMs of a surge are not surplus while there is a target for them to serve.
         let lowered_by = if target == 0 { u32::MAX } else { draft.group.target.saturating_sub(target) };
         let beyond = |matches: fn(&Vm) -> bool| count(&draft.vms, matches).saturating_sub(target);
-        let surplus =
-            beyond(Vm::is_active).min(lowered_by).max(beyond(|vm| vm.is_active() && vm.replace.is_none()));
+        let surge = draft.group.surge().min(count(&draft.vms, Vm::is_outgoing));
+        let overdue = if force { beyond(Vm::is_active).saturating_sub(surge) } else { 0 };
+        let surplus = beyond(Vm::is_active).min(lowered_by).max(overdue);
+        let surplus = surplus.max(beyond(|vm| vm.is_active() && vm.replace.is_none()));
         self.note_target(&mut draft.group, target);
         let chosen = {
-            let cluster = &self.service.observed.read().cluster;
-            let may_go = |vm: &Vm| force || deleting || (!draft.group.paused && cluster.lets_go(vm));
-            plan::cheapest_to_lose(&draft.group.definition, &draft.vms, surplus, cluster, may_go)
+            let (view, Group { definition, paused, .. }) = (self.service.observed.read(), &draft.group);
+            let is_free = |vm: &Vm| {
+                !paused && plan::may_be_picked(definition, vm, &view.cluster, &view.zones, self.now)
+            };
+            plan::cheapest_to_lose(definition, &draft.vms, surplus, &view.cluster, |vm| {
+                force || deleting || is_free(vm)
+            })
         };
         for index in chosen {
             self.remove(&mut draft.vms[index], "the group has more VMs than its target");
@@ -159,7 +168,10 @@ impl Change<'_> {
         });
         // A failed VM takes its replacement with it, but only one that has not joined and is above the minimum.
         let nodes_left = count(&draft.vms, |vm| !is_named(vm) && vm.is_active() && vm.joined);
-        let without_active = draft.group.target.saturating_sub(active);
+        // The target has been lowered already for VMs that are surplus.
+        let surplus =
+            count(&draft.vms, |vm| vm.is_active() && vm.replace.is_none()).saturating_sub(draft.group.target);
+        let without_active = draft.group.target.saturating_sub(active.saturating_sub(surplus));
         let target = without_active
             .saturating_sub(failed)
             .max(nodes_left.max(draft.group.definition.min_size).min(without_active));
@@ -172,6 +184,9 @@ impl Change<'_> {
             vm.holds_place = false;
         }
         self.note_target(&mut draft.group, target);
+        // Whoever deletes the node that did not take its pod has looked into it.
+        draft.group.lessons.misses.retain(|miss| !names.contains(&miss.node));
+        draft.subject = Subject::Named(names.clone());
         Ok(())
     }
 

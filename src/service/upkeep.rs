@@ -1,6 +1,6 @@
 //! Looking after groups, VMs and zones. None of this changes a target.
 
-use super::{Edited, Error, Request, Result, Service};
+use super::{Edited, Error, Request, Result, Service, change::Change, review::Subject};
 use crate::model::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,7 @@ impl Service {
                     false => ("GroupResumed", "the group is kept at its target again"),
                 };
                 change.record(change.event(reason, message).on_group(name));
+                draft.subject = Subject::Due;
             }
             change.save(&mut draft).await
         })
@@ -33,9 +34,12 @@ impl Service {
         self.change(request, Role::Admin, async |change| {
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
+            draft.vms.iter_mut().filter_map(|vm| vm.kept.as_mut()).for_each(|kept| kept.edit = false);
+            draft.subject = Subject::Replacements;
             change.mark_drift(&mut draft).await?;
-            for vm in draft.vms.iter_mut().filter(|vm| !vm.is_leaving() && vm.replace != Some(Replace::Asked))
-            {
+            let is_open =
+                |vm: &&mut Vm| (!vm.is_leaving() || vm.is_making_way()) && vm.replace != Some(Replace::Asked);
+            for vm in draft.vms.iter_mut().filter(is_open) {
                 let why = if all {
                     vm.build.as_ref().map(|_| Replace::RolledAll)
                 } else {
@@ -56,11 +60,7 @@ impl Service {
     pub async fn act_on_vm(&self, request: &Request, name: &VmName, action: VmAction) -> Result<Vm> {
         let role = if action == VmAction::Forget { Role::Admin } else { Role::Scaler };
         self.change(request, role, async |change| {
-            let found = change.look_up(name.as_str()).await?;
-            let gone = || Error::WrongPhase(format!("VM `{name}` is Deleted"));
-            let group = Some(found.group).filter(|_| found.phase != Phase::Deleted).ok_or_else(gone)?;
-            let mut draft = change.load(&group).await?;
-            let index = draft.vms.iter().position(|vm| vm.name == *name).ok_or_else(gone)?;
+            let (mut draft, index) = change.load_vm(name).await?;
             let (vm, now) = (&mut draft.vms[index], change.now);
             let before = vm.clone();
             let (reason, message) = match action {
@@ -95,6 +95,7 @@ impl Service {
                 "its Node is Ready, so the machine still runs; use force to forget it anyway".into(),
             ));
         }
+        vm.remove(force, now);
         vm.forget(now);
         Ok(("Forgotten", "the machine is taken as gone, and its Node is deleted without a drain"))
     }
@@ -119,6 +120,9 @@ impl Service {
                     change.tx.save_zone(name, &ZoneRecord { mode, ..record }).await?;
                     change.touch_all_groups();
                 }
+                if mode == ZoneMode::Draining && request.review.is_some() {
+                    change.review_zone_drain(name).await?;
+                }
                 Ok(mode)
             })
             .await?;
@@ -126,18 +130,42 @@ impl Service {
     }
 }
 
+impl Change<'_> {
+    /// The group of a live VM, and the VM's place in it.
+    pub async fn load_vm(&mut self, name: &VmName) -> Result<(super::change::Draft, usize)> {
+        let found = self.look_up(name.as_str()).await?;
+        let gone = || Error::WrongPhase(format!("VM `{name}` is Deleted"));
+        let group = Some(found.group).filter(|_| found.phase != Phase::Deleted).ok_or_else(gone)?;
+        let mut draft = self.load(&group).await?;
+        let index = draft.vms.iter().position(|vm| vm.name == *name).ok_or_else(gone)?;
+        draft.subject = Subject::Named([name.clone()].into());
+        Ok((draft, index))
+    }
+
+    /// Each group's next pass makes the change itself.
+    async fn review_zone_drain(&mut self, zone: &ZoneName) -> Result<()> {
+        for group in self.tx.all_groups().await?.iter().filter(|group| group.definition.zones.contains(zone))
+        {
+            let mut draft = self.load(group.name()).await?;
+            self.mark_drift(&mut draft).await?;
+            let in_zone = draft.vms.iter().filter(|vm| vm.zone == *zone && vm.is_active());
+            draft.subject = Subject::Named(in_zone.map(|vm| vm.name.clone()).collect());
+            self.review(&draft).await?;
+        }
+        Ok(())
+    }
+}
+
 /// The reason and the message of the event.
 type Done = (&'static str, &'static str);
 
-fn wrong_phase(vm: &Vm, rule: &str) -> Error {
+pub(super) fn wrong_phase(vm: &Vm, rule: &str) -> Error {
     Error::WrongPhase(format!("VM `{}` is {}; {rule}", vm.name, vm.phase))
 }
 
 fn stop(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
     match vm.phase {
-        Phase::Ready | Phase::NotReady | Phase::Starting
-            if matches!(vm.replace, Some(Replace::Asked | Replace::ZoneDrained)) =>
-        {
+        Phase::Ready | Phase::NotReady | Phase::Starting if vm.replace == Some(Replace::Asked) => {
             return Err(wrong_phase(
                 vm,
                 "it is about to be replaced, and once stopped it would be deleted at once",
@@ -166,7 +194,7 @@ fn replace(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
     if vm.phase == Phase::Pending {
         return Err(wrong_phase(vm, "it has no machine to replace yet"));
     }
-    if vm.is_active() {
+    if vm.is_active() || vm.is_making_way() {
         vm.replace = Some(Replace::Asked);
     }
     if force || !vm.is_active() {

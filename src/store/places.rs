@@ -33,6 +33,15 @@ impl Tx {
         self.save_setting("probed_at", &now).await
     }
 
+    /// The last time at which nodeherd is known to have seen the cluster while a VM waited for something.
+    pub(crate) async fn last_sight(&mut self) -> Result<Option<jiff::Timestamp>> {
+        self.setting("last_sight").await
+    }
+
+    pub(crate) async fn save_last_sight(&mut self, now: jiff::Timestamp) -> Result<()> {
+        self.save_setting("last_sight", &now).await
+    }
+
     pub async fn cluster_place(&mut self) -> Result<Option<Place>> {
         self.setting("cluster").await
     }

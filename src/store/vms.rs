@@ -33,6 +33,25 @@ impl Tx {
         Ok(query.fetch_optional(&mut *self.sql).await?.map(|Json(vm)| vm))
     }
 
+    pub(crate) async fn vm_with_address(&mut self, address: std::net::Ipv4Addr) -> Result<Option<Vm>> {
+        let query =
+            sqlx::query_scalar("SELECT doc FROM vms WHERE static_address = ?").bind(address.to_string());
+        Ok(query.fetch_optional(&mut *self.sql).await?.map(|Json(vm)| vm))
+    }
+
+    /// Frees the name for the adoption of the machine that has outlived its record.
+    pub(crate) async fn drop_deleted_vm(&mut self, name: &VmName) -> Result<()> {
+        let query = sqlx::query("DELETE FROM vms WHERE name = ? AND phase = 'Deleted'").bind(name.as_str());
+        Ok(query.execute(&mut *self.sql).await.map(drop)?)
+    }
+
+    /// The live VMs that something on their node keeps from leaving, by name.
+    pub(crate) async fn held_vms(&mut self) -> Result<Vec<Vm>> {
+        let sql = "SELECT doc FROM vms WHERE phase IN ('Ready', 'NotReady', 'Stopping', 'Stopped', 'Draining', 'Failed')
+                   AND waits_for IN ('DrainBlocked', 'PodNotEvictable', 'ScaleDownDisabled') ORDER BY name";
+        Ok(unwrap_all(sqlx::query_scalar(sql).fetch_all(&mut *self.sql).await?))
+    }
+
     /// By name.
     pub async fn vms(&mut self, filter: &VmFilter, after: &str, limit: u32) -> Result<Vec<Vm>> {
         let mut query = QueryBuilder::new("SELECT doc FROM vms WHERE name > ");

@@ -4,12 +4,16 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 
 use crate::{
-    cluster::pods::{PodRole, role},
-    model::*,
+    cluster::pods::{PodRole, role, traits},
+    model::{
+        selector::{Requirement, Selector},
+        *,
+    },
 };
 
 pub fn node(node: core::Node) -> Node {
-    let is_protected = node.annotations().get(SCALE_DOWN_DISABLED).is_some_and(|value| value == "true");
+    let is_set = |key: &str| node.annotations().get(key).is_some_and(|value| value == "true");
+    let is_protected = is_set(SCALE_DOWN_DISABLED) || is_set(DO_NOT_DISRUPT);
     let quiesced = node.annotations().get(PARKED_ANNOTATION).map(|ends| Quiesced {
         certificate_ends: ends.parse().ok().and_then(|second| jiff::Timestamp::from_second(second).ok()),
     });
@@ -64,11 +68,52 @@ pub fn taint(taint: &core::Taint) -> Option<Taint> {
 }
 
 /// `None` for the pods that belong to the node itself: a DaemonSet's, and mirrors of static pods.
-pub fn workload(pod: &core::Pod) -> Option<Workload> {
-    if role(pod) != PodRole::Workload {
+pub fn bound_pod(pod: &core::Pod) -> Option<BoundPod> {
+    let spec = pod.spec.as_ref().filter(|_| role(pod) == PodRole::Workload)?;
+    let traits = traits(pod, spec);
+    let workload = Workload {
+        is_pinned: traits.wish.is_some_and(|wish| wish != EvictionWish::Safe),
+        name: key(pod),
+        node: spec.node_name.as_deref()?.into(),
+    };
+    Some(BoundPod { workload, traits: traits.into() })
+}
+
+/// `namespace/name`, or the name of an object that has no namespace.
+pub fn key(object: &impl ResourceExt) -> String {
+    object.namespace().map_or(object.name_any(), |namespace| format!("{namespace}/{}", object.name_any()))
+}
+
+pub fn volume(volume: core::PersistentVolume) -> (String, Option<TiedVolume>) {
+    (key(&volume), tied_volume(volume))
+}
+
+fn tied_volume(volume: core::PersistentVolume) -> Option<TiedVolume> {
+    let (spec, phase) = (volume.spec?, volume.status.and_then(|status| status.phase));
+    // Without a UID, the volume is only set aside for a claim. A provisioner's has one before the phase follows.
+    let claim = spec.claim_ref.filter(|claim| claim.uid.is_some())?;
+    if matches!(phase.as_deref(), Some("Released" | "Failed")) {
         return None;
     }
-    let node = pod.spec.as_ref()?.node_name.as_deref()?.into();
-    let is_pinned = pod.annotations().get(SAFE_TO_EVICT).is_some_and(|value| value == "false");
-    Some(Workload { is_pinned, name: format!("{}/{}", pod.namespace()?, pod.name_any()), node })
+    let term = |term: &core::NodeSelectorTerm| {
+        let rules = term.match_expressions.iter().chain(&term.match_fields).flatten();
+        Selector(
+            rules
+                .filter_map(|rule| Requirement::read(&rule.key, &rule.operator, rule.values.as_ref()).ok())
+                .collect(),
+        )
+    };
+    Some(TiedVolume {
+        claim: format!("{}/{}", claim.namespace?, claim.name?),
+        terms: spec.node_affinity?.required?.node_selector_terms.iter().map(term).collect(),
+        is_on_node_disk: spec.local.is_some() || spec.host_path.is_some(),
+    })
+}
+
+/// With whether it is deleted with a pod, as the claim of a generic ephemeral volume is.
+pub fn claim(claim: core::PersistentVolumeClaim) -> (String, bool) {
+    (
+        key(&claim),
+        claim.owner_references().iter().any(|owner| owner.kind == "Pod" && owner.controller == Some(true)),
+    )
 }

@@ -1,18 +1,20 @@
 //! A real cluster, through its API server.
 
 mod checks;
+mod contents;
 mod convert;
 mod discovery;
 mod drain;
+mod events;
 mod scheduling;
 mod sim_kubelet;
 mod tokens;
 
-use std::{fmt::Debug, path::Path, time::Duration};
+use std::{fmt::Debug, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use async_trait::async_trait;
-use futures_util::{StreamExt, future};
+use futures_util::{StreamExt, TryStreamExt, future};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::{
@@ -24,7 +26,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{Change, Changes, Cluster, Result, Updates, pods::Pod};
+use super::{Change, Changes, Cluster, ContentChanges, Result, Updates, pods::Pod};
 use crate::{clock, model::*};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
@@ -36,6 +38,7 @@ pub struct Kubernetes {
     client: Client,
     server: String,
     joining: Joining,
+    volume_listing: contents::VolumeListing,
 }
 
 impl Kubernetes {
@@ -63,6 +66,7 @@ impl Kubernetes {
             server: config.cluster_url.to_string(),
             client: Client::try_from(config)?,
             joining: Joining::default(),
+            volume_listing: Default::default(),
         })
     }
 
@@ -146,8 +150,29 @@ impl Cluster for Kubernetes {
     }
 
     fn watch_workloads(&self) -> Changes<Workload> {
-        let bound = watcher::Config::default().fields(&format!("spec.nodeName!=,{UNFINISHED_PODS}"));
-        self.watch(bound, |pod| convert::workload(&pod))
+        self.watch_bound_pods().map_ok(|change| change.map(|pod| pod.workload)).boxed()
+    }
+
+    fn watch_contents(&self) -> Vec<ContentChanges> {
+        self.content_watches()
+    }
+
+    async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
+        self.fresh_node(name).await
+    }
+
+    async fn read_volumes(&self) -> Result<Arc<LocalVolumes>> {
+        self.fresh_volumes().await
+    }
+
+    async fn evict(
+        &self,
+        node: &VmName,
+        pods: &[FreshPod],
+        mode: DrainMode,
+        why: &str,
+    ) -> Result<DrainProgress> {
+        self.evict_pods(node, pods, mode, why).await
     }
 
     fn watch_scheduling(&self) -> Updates {
@@ -155,7 +180,7 @@ impl Cluster for Kubernetes {
     }
 
     async fn tell_pod(&self, pod: &Pod, reason: &str, message: &str) -> Result<()> {
-        self.post_event(pod, reason, message).await
+        self.post_event(events::Subject::Pod { name: &pod.name, uid: &pod.uid }, reason, message).await
     }
 
     async fn create_token(&self, vm: &VmName, token: &JoinToken, expires_at: Timestamp) -> Result<()> {
@@ -189,7 +214,7 @@ impl Cluster for Kubernetes {
     }
 
     async fn drain(&self, name: &VmName, mode: DrainMode) -> Result<DrainProgress> {
-        drain::round(&self.client, name, mode).await
+        self.drain_once(name, mode).await
     }
 
     async fn delete_node(&self, name: &VmName) -> Result<()> {

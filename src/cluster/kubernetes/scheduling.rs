@@ -1,31 +1,19 @@
-//! Watches what scheduling depends on, and answers pods with events.
+//! Watches what scheduling depends on.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::{
-    api::{
-        apps::v1::DaemonSet, core::v1 as core, policy::v1::PodDisruptionBudget, storage::v1::StorageClass,
-    },
-    apimachinery::pkg::apis::meta::v1::Time,
+use k8s_openapi::api::{
+    apps::v1::DaemonSet, core::v1 as core, policy::v1::PodDisruptionBudget, storage::v1::StorageClass,
 };
-use kube::{
-    Api, ResourceExt,
-    api::{ObjectMeta, PostParams},
-    runtime::watcher::Config,
-};
+use kube::{ResourceExt, api::ObjectMeta, runtime::watcher::Config};
 
-use super::{Kubernetes, UNFINISHED_PODS, if_found};
+use super::{Kubernetes, UNFINISHED_PODS, convert::key};
 use crate::{
-    clock,
     cluster::{
-        Result, Update, Updates,
+        Update, Updates,
         pods::{Budget, Pod},
     },
     fit,
 };
-
-fn key(object: &impl ResourceExt) -> String {
-    object.namespace().map_or(object.name_any(), |namespace| format!("{namespace}/{}", object.name_any()))
-}
 
 fn daemon_set(set: DaemonSet) -> Option<(String, fit::SharedShape)> {
     let (key, template) = (key(&set), set.spec?.template);
@@ -52,31 +40,5 @@ impl Kubernetes {
             self.watch(all(), class).map_ok(Update::Classes).boxed(),
         ])
         .boxed()
-    }
-
-    pub(super) async fn post_event(&self, pod: &Pod, reason: &str, message: &str) -> Result<()> {
-        let (namespace, name) = pod.name.split_once('/').unwrap_or_default();
-        let now = k8s_openapi::jiff::Timestamp::from_second(clock::now().as_second()).ok().map(Time);
-        let event = core::Event {
-            metadata: ObjectMeta { generate_name: Some("nodeherd-".into()), ..ObjectMeta::default() },
-            involved_object: core::ObjectReference {
-                api_version: Some("v1".into()),
-                kind: Some("Pod".into()),
-                namespace: Some(namespace.into()),
-                name: Some(name.into()),
-                uid: Some(pod.uid.to_string()),
-                ..Default::default()
-            },
-            type_: Some("Normal".into()),
-            reason: Some(reason.into()),
-            message: Some(message.into()),
-            source: Some(core::EventSource { component: Some("nodeherd".into()), host: None }),
-            count: Some(1),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            ..Default::default()
-        };
-        if_found(Api::namespaced(self.client.clone(), namespace).create(&PostParams::default(), &event).await)
-            .map(drop)
     }
 }

@@ -11,7 +11,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::{extract::*, views::*};
 use crate::{
     autoscale::Explanation,
-    http::{Site, input},
+    http::{Site, input, kept_nodes},
     service::Result,
 };
 
@@ -56,12 +56,15 @@ async fn list_pending_pods(site: Data<Site>, read: Read<PageQuery>) -> Result<Js
     })))
 }
 
-/// List the nodes of `pendingPods` groups, with why each is kept
+/// List why nodes are kept
+///
+/// Every node of a `pendingPods` group, and every other whose removal is held up.
 #[utoipa::path(tag = "autoscaling", params(PageQuery),
     responses((status = 200, description = "By name", body = List<KeptNodeView>)))]
 #[get("/kept-nodes")]
 async fn list_kept_nodes(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<List<KeptNodeView>>> {
     let (paging, report) = (read.query.paging()?, site.autoscaler.report().await?);
-    let nodes = report.nodes.iter().filter(|node| node.vm.as_str() > paging.after.as_str()).collect();
-    Ok(Json(List::of(paging.cut(nodes, |node| node.vm.to_string()), KeptNodeView::from)))
+    let mut nodes = kept_nodes::list(&site, &report).await?;
+    nodes.retain(|(node, _)| node.name.as_str() > paging.after.as_str());
+    Ok(Json(List::of(paging.cut(nodes, |(node, _)| node.name.to_string()), |(node, _)| node)))
 }

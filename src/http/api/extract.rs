@@ -134,10 +134,8 @@ impl<const CAN_FORCE: bool> Write<CAN_FORCE> {
             IdempotencyKey { key, request_hash: hex::encode(asked.chain_update(&body).finalize()) }
         });
         let if_generation = headers.if_match.map(|tags| generations(&tags));
-        Ok(Self {
-            request: Request { caller, dry_run, force, if_generation, idempotency, scaled_by: None },
-            body,
-        })
+        let request = Request { dry_run, force, if_generation, idempotency, ..Request::by(caller) };
+        Ok(Self { request: if dry_run { request.reviewed() } else { request }, body })
     }
 
     pub fn json(&self) -> Result<Value> {

@@ -11,8 +11,8 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::{extract::*, views::*};
 use crate::{
     http::Site,
-    model::{Caller, Definition, Group, GroupName},
-    service::{Edited, Result},
+    model::{Definition, Group, GroupName},
+    service::{Edited, Request, Result},
 };
 
 pub fn routes(config: &mut ServiceConfig) {
@@ -25,14 +25,20 @@ pub fn routes(config: &mut ServiceConfig) {
         .service(delete_group);
 }
 
-pub fn reply(status: StatusCode, group: Group, caller: &Caller) -> HttpResponse {
-    with_etag(status, GroupView::new(group, caller))
+pub fn reply(status: StatusCode, group: Group, request: &Request) -> HttpResponse {
+    with_etag(status, changed(group, request))
 }
 
-pub fn edit_reply(status: StatusCode, edited: Edited, caller: &Caller) -> HttpResponse {
-    let mut view = GroupView::new(edited.group, caller);
+pub fn edit_reply(status: StatusCode, edited: Edited, request: &Request) -> HttpResponse {
+    let mut view = changed(edited.group, request);
     (view.status.replaces, view.status.removes) = (Some(edited.replaces), Some(edited.removes));
     with_etag(status, view)
+}
+
+fn changed(group: Group, request: &Request) -> GroupView {
+    let mut view = GroupView::new(group, &request.caller);
+    view.status.impact = impact_of(request);
+    view
 }
 
 fn with_etag(status: StatusCode, view: GroupView) -> HttpResponse {
@@ -56,14 +62,14 @@ async fn list_groups(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<Lis
 #[post("/node-groups")]
 async fn create_group(site: Data<Site>, write: Write) -> Result<HttpResponse> {
     let group = site.service.create_group(&write.request, write.json()?).await?;
-    Ok(reply(StatusCode::CREATED, group, &write.request.caller))
+    Ok(reply(StatusCode::CREATED, group, &write.request))
 }
 
 /// Read a group
 #[utoipa::path(tag = "groups", responses((status = 200, description = "The group", body = GroupView)))]
 #[get("/node-groups/{name}")]
 async fn get_group(site: Data<Site>, name: Path<GroupName>, read: Read) -> Result<HttpResponse> {
-    Ok(reply(StatusCode::OK, site.service.group(&name).await?, &read.caller))
+    Ok(with_etag(StatusCode::OK, GroupView::new(site.service.group(&name).await?, &read.caller)))
 }
 
 /// Create a group or replace its definition (admin)
@@ -75,7 +81,7 @@ async fn get_group(site: Data<Site>, name: Path<GroupName>, read: Read) -> Resul
 #[put("/node-groups/{name}")]
 async fn put_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> Result<HttpResponse> {
     let (group, is_new) = site.service.put_group(&write.request, &name, write.json()?).await?;
-    Ok(edit_reply(if is_new { StatusCode::CREATED } else { StatusCode::OK }, group, &write.request.caller))
+    Ok(edit_reply(if is_new { StatusCode::CREATED } else { StatusCode::OK }, group, &write.request))
 }
 
 /// Change part of a definition (admin)
@@ -85,7 +91,7 @@ async fn put_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> Res
 #[patch("/node-groups/{name}")]
 async fn patch_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> Result<HttpResponse> {
     let group = site.service.patch_group(&write.request, &name, write.json()?).await?;
-    Ok(edit_reply(StatusCode::OK, group, &write.request.caller))
+    Ok(edit_reply(StatusCode::OK, group, &write.request))
 }
 
 /// Delete a group (admin)
@@ -98,6 +104,6 @@ async fn delete_group(site: Data<Site>, name: Path<GroupName>, write: Removal) -
     Ok(edit_reply(
         StatusCode::ACCEPTED,
         site.service.delete_group(&write.request, &name).await?,
-        &write.request.caller,
+        &write.request,
     ))
 }

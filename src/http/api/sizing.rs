@@ -48,7 +48,7 @@ impl Delta {
 }
 
 async fn resize(site: &Site, request: &Request, name: &GroupName, resize: Resize) -> Result<HttpResponse> {
-    Ok(edit_reply(StatusCode::OK, site.service.resize(request, name, resize).await?, &request.caller))
+    Ok(edit_reply(StatusCode::OK, site.service.resize(request, name, resize).await?, request))
 }
 
 /// Set the target size (scaler)
@@ -93,5 +93,5 @@ async fn delete_nodes(site: Data<Site>, name: Path<GroupName>, write: Removal) -
         Some(Nodes { nodes: fields.required_list("nodes", |faults, path, node| faults.read(path, node)) })
     })?;
     let group = site.service.delete_nodes(&write.request, &name, &body.nodes).await?;
-    Ok(reply(StatusCode::OK, group, &write.request.caller))
+    Ok(reply(StatusCode::OK, group, &write.request))
 }

@@ -23,6 +23,7 @@ use crate::{
 pub fn routes(config: &mut ServiceConfig) {
     config.service(pause_group).service(resume_group).service(roll_group);
     config.service(stop_vm).service(start_vm).service(replace_vm).service(forget_vm);
+    config.service(keep_vm).service(adopt_vm);
     config.service(cordon_zone).service(uncordon_zone).service(drain_zone);
 }
 
@@ -35,7 +36,7 @@ async fn pause_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> R
     Ok(reply(
         StatusCode::OK,
         site.service.set_paused(write.without_body()?, &name, true).await?,
-        &write.request.caller,
+        &write.request,
     ))
 }
 
@@ -46,7 +47,7 @@ async fn resume_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> 
     Ok(reply(
         StatusCode::OK,
         site.service.set_paused(write.without_body()?, &name, false).await?,
-        &write.request.caller,
+        &write.request,
     ))
 }
 
@@ -63,7 +64,7 @@ struct Roll {
 async fn roll_group(site: Data<Site>, name: Path<GroupName>, write: Write) -> Result<HttpResponse> {
     let body = write.fields(|fields| Some(Roll { all: fields.optional("all") }))?;
     let edited = site.service.roll(&write.request, &name, body.all.unwrap_or(false)).await?;
-    Ok(edit_reply(StatusCode::OK, edited, &write.request.caller))
+    Ok(edit_reply(StatusCode::OK, edited, &write.request))
 }
 
 async fn act<const CAN_FORCE: bool>(
@@ -72,8 +73,8 @@ async fn act<const CAN_FORCE: bool>(
     write: &Write<CAN_FORCE>,
     action: VmAction,
 ) -> Result<HttpResponse> {
-    Ok(HttpResponse::Accepted()
-        .json(VmView::from(site.service.act_on_vm(write.without_body()?, name, action).await?)))
+    let vm = site.service.act_on_vm(write.without_body()?, name, action).await?;
+    Ok(HttpResponse::Accepted().json(VmView::after(vm, &write.request)))
 }
 
 /// Drain a VM and shut it down (scaler)
@@ -108,8 +109,29 @@ async fn forget_vm(site: Data<Site>, name: Path<VmName>, write: Removal) -> Resu
     act(&site, &name, &write, VmAction::Forget).await
 }
 
+/// Call off a VM's removal (scaler)
+///
+/// Until its drain is over. The node is uncordoned, and the target rises by one if it was lowered for it.
+#[utoipa::path(tag = "vms", params(WriteQuery, WriteHeaders), responses((status = 202, description = "Kept", body = VmView)))]
+#[post("/vms/{name}/keep")]
+async fn keep_vm(site: Data<Site>, name: Path<VmName>, write: Write) -> Result<HttpResponse> {
+    let vm = site.service.keep_vm(write.without_body()?, &name).await?;
+    Ok(HttpResponse::Accepted().json(VmView::after(vm, &write.request)))
+}
+
+/// Take back a machine that has a Node and no record (admin)
+///
+/// It joins the group that its name gives. The target rises by one unless a VM of the group is missing.
+#[utoipa::path(tag = "vms", params(WriteQuery, WriteHeaders), responses((status = 202, description = "Adopted", body = VmView)))]
+#[post("/vms/{name}/adopt")]
+async fn adopt_vm(site: Data<Site>, name: Path<VmName>, write: Write) -> Result<HttpResponse> {
+    let vm = site.service.adopt_vm(write.without_body()?, &name).await?;
+    Ok(HttpResponse::Accepted().json(VmView::after(vm, &write.request)))
+}
+
 async fn set_mode(site: &Site, name: &ZoneName, write: &Write, mode: ZoneMode) -> Result<Json<ZoneView>> {
-    Ok(Json(site.service.set_zone_mode(write.without_body()?, name, mode).await?.into()))
+    let zone = site.service.set_zone_mode(write.without_body()?, name, mode).await?;
+    Ok(Json(ZoneView { impact: impact_of(&write.request), ..zone.into() }))
 }
 
 /// Stop launching in a zone (admin)

@@ -9,7 +9,8 @@ use utoipa::ToSchema;
 use crate::{
     autoscale::{NodeNote, Outcome},
     model::*,
-    service::{ClusterSummary, Page, ZoneSummary},
+    plan::{HoldView, VmImpact},
+    service::{ClusterSummary, Page, Request, ZoneSummary},
 };
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -53,6 +54,9 @@ pub struct GroupStatus {
     /// As `replaces`: the VMs that this change takes away.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removes: Option<Vec<VmName>>,
+    /// In the reply to a dry run: what the change does to each VM, what would be lost, and what holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Vec<VmImpact>>,
     /// A webhook's scale-down that waits out the cool-down.
     pub deferred: Option<Deferred>,
     /// Seconds that each step of a join has lately taken.
@@ -96,6 +100,7 @@ impl GroupView {
                 cloud_init_hidden,
                 replaces: None,
                 removes: None,
+                impact: None,
                 deferred,
                 usual_times,
                 usual_resume,
@@ -133,6 +138,19 @@ pub struct VmView {
     pub steps: Steps,
     /// Why the VM was given up, or else why the last call for it failed.
     pub failure: Option<Failure>,
+    /// In the reply to a dry run: what the change does to each VM, what would be lost, and what holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Vec<VmImpact>>,
+}
+
+pub(super) fn impact_of(request: &Request) -> Option<Vec<VmImpact>> {
+    request.impact().map(|impact| impact.vms.clone())
+}
+
+impl VmView {
+    pub(super) fn after(vm: Vm, request: &Request) -> Self {
+        Self { impact: impact_of(request), ..vm.into() }
+    }
 }
 
 impl From<Vm> for VmView {
@@ -154,6 +172,7 @@ impl From<Vm> for VmView {
             conditions: vm.conditions,
             steps: vm.steps,
             failure: vm.failure.or(vm.call_error),
+            impact: None,
         }
     }
 }
@@ -176,6 +195,12 @@ pub struct ZoneView {
     pub max_launches: u32,
     pub conditions: Conditions,
     pub orphans: Vec<Orphan>,
+    /// Machines with another installation's mark. They are never deleted, and can be adopted.
+    #[serde(default)]
+    pub foreign: Vec<Orphan>,
+    /// In the reply to a dry run: what the change does to each VM, what would be lost, and what holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Vec<VmImpact>>,
 }
 
 impl From<ZoneSummary> for ZoneView {
@@ -193,6 +218,8 @@ impl From<ZoneSummary> for ZoneView {
             max_launches: zone.settings.max_launches,
             conditions: zone.conditions,
             orphans: zone.orphans,
+            foreign: zone.foreign,
+            impact: None,
         }
     }
 }
@@ -273,6 +300,9 @@ pub struct KeptNodeView {
     pub utilization: f64,
     pub reason: String,
     pub message: String,
+    /// The pods and claims that keep it.
+    #[serde(default)]
+    pub holds: Vec<HoldView>,
 }
 
 impl From<&NodeNote> for KeptNodeView {
@@ -284,6 +314,7 @@ impl From<&NodeNote> for KeptNodeView {
             utilization: *utilization,
             reason,
             message: keep.to_string(),
+            holds: Vec::new(),
         }
     }
 }

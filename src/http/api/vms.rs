@@ -62,5 +62,6 @@ async fn get_vm_log(site: Data<Site>, name: Path<VmName>, _read: Read) -> Result
     responses((status = 202, description = "Being removed", body = VmView)))]
 #[delete("/vms/{name}")]
 async fn delete_vm(site: Data<Site>, name: Path<VmName>, write: Removal) -> Result<HttpResponse> {
-    Ok(HttpResponse::Accepted().json(VmView::from(site.service.delete_vm(&write.request, &name).await?)))
+    let vm = site.service.delete_vm(&write.request, &name).await?;
+    Ok(HttpResponse::Accepted().json(VmView::after(vm, &write.request)))
 }

@@ -1,20 +1,18 @@
-//! The buttons. One that takes pods away first leads to a page that says which.
+//! The buttons. One that takes something away first leads to a page that says what.
 
 use actix_web::{
     HttpResponse, get, post,
     web::{Data, Path, ServiceConfig},
 };
-use askama::Template;
-use serde::Deserialize;
 
 use super::{
-    frame::{Frame, render},
+    confirm::{Answer, ask, carry_out},
     visitor::{Posted, Visitor},
 };
 use crate::{
     http::Site,
     model::*,
-    service::{Error, Request, Resize, Result, VmAction},
+    service::{Error, Impact, Request, Resize, Result, Service, VmAction},
 };
 
 pub fn routes(config: &mut ServiceConfig) {
@@ -22,70 +20,142 @@ pub fn routes(config: &mut ServiceConfig) {
     config.service(confirm_vm).service(act_on_vm).service(confirm_zone).service(act_on_zone);
 }
 
-/// What a change takes away.
-pub struct Impact {
-    pub vms: Vec<VmName>,
-    pub pods: Option<Vec<Workload>>,
+/// A change that can take pods or VMs away.
+pub enum Deed {
+    Scale(GroupName, u32),
+    Resume(GroupName),
+    Roll(GroupName),
+    DeleteGroup(GroupName),
+    Stop(VmName),
+    Replace(VmName),
+    Forget(VmName),
+    DeleteVm(VmName),
+    Drain(ZoneName),
 }
 
-impl Impact {
-    pub const SHOWN: usize = 30;
-
-    pub fn of(site: &Site, vms: Vec<VmName>) -> Self {
-        Self { pods: site.service.pods_on(&vms), vms }
+impl Deed {
+    fn on_group(name: GroupName, action: &str) -> Result<Self> {
+        match action {
+            "resume" => Ok(Self::Resume(name)),
+            "roll" => Ok(Self::Roll(name)),
+            "delete" => Ok(Self::DeleteGroup(name)),
+            _ => Err(Error::RouteNotFound),
+        }
     }
-}
 
-#[derive(Template)]
-#[template(path = "dashboard/confirm.html")]
-struct ConfirmPage {
-    frame: Frame,
-    verb: &'static str,
-    subject: String,
-    effect: &'static str,
-    impact: Impact,
+    fn on_vm(name: VmName, action: &str) -> Result<Self> {
+        match action {
+            "stop" => Ok(Self::Stop(name)),
+            "replace" => Ok(Self::Replace(name)),
+            "forget" => Ok(Self::Forget(name)),
+            "delete" => Ok(Self::DeleteVm(name)),
+            _ => Err(Error::RouteNotFound),
+        }
+    }
+
+    pub async fn apply(&self, service: &Service, request: &Request) -> Result<()> {
+        match self {
+            Self::Scale(name, size) => service.resize(request, name, Resize::To(*size)).await.map(drop),
+            Self::Resume(name) => service.set_paused(request, name, false).await.map(drop),
+            Self::Roll(name) => service.roll(request, name, false).await.map(drop),
+            Self::DeleteGroup(name) => service.delete_group(request, name).await.map(drop),
+            Self::Stop(name) => service.act_on_vm(request, name, VmAction::Stop).await.map(drop),
+            Self::Replace(name) => service.act_on_vm(request, name, VmAction::Replace).await.map(drop),
+            Self::Forget(name) => service.act_on_vm(request, name, VmAction::Forget).await.map(drop),
+            Self::DeleteVm(name) => service.delete_vm(request, name).await.map(drop),
+            Self::Drain(name) => service.set_zone_mode(request, name, ZoneMode::Draining).await.map(drop),
+        }
+    }
+
+    /// Whether it needs no confirmation.
+    pub fn is_harmless(&self, impact: &Impact) -> bool {
+        match self {
+            Self::Scale(..) => impact.target.map_or(impact.vms.is_empty(), |(from, to)| from < to),
+            Self::Resume(_) => impact.vms.is_empty(),
+            _ => false,
+        }
+    }
+
+    pub fn is_about_size(&self) -> bool {
+        matches!(self, Self::Scale(..) | Self::DeleteVm(_))
+    }
+
+    pub fn can_force(&self) -> bool {
+        !matches!(self, Self::Resume(_) | Self::Roll(_) | Self::Drain(_))
+    }
+
+    /// Its page must open even if only force can do it.
+    pub fn may_need_force(&self) -> bool {
+        matches!(self, Self::Forget(_))
+    }
+
+    pub fn verb(&self, impact: &Impact) -> &'static str {
+        match self {
+            Self::Scale(..) if impact.target.is_some_and(|(from, to)| to < from) => "Scale down",
+            Self::Scale(..) => "Scale",
+            Self::Resume(_) => "Resume",
+            Self::Roll(_) => "Roll",
+            Self::DeleteGroup(_) | Self::DeleteVm(_) => "Delete",
+            Self::Stop(_) => "Stop",
+            Self::Replace(_) => "Replace",
+            Self::Forget(_) => "Forget",
+            Self::Drain(_) => "Drain",
+        }
+    }
+
+    pub fn subject(&self) -> String {
+        match self {
+            Self::Scale(name, size) => format!("{name} to {size}"),
+            Self::Resume(name) | Self::Roll(name) | Self::DeleteGroup(name) => format!("group {name}"),
+            Self::Stop(name) | Self::Replace(name) | Self::Forget(name) | Self::DeleteVm(name) => {
+                name.to_string()
+            }
+            Self::Drain(name) => format!("zone {name}"),
+        }
+    }
+
+    pub fn effect(&self) -> &'static str {
+        match self {
+            Self::Scale(..) => "The VMs that cost least to lose are drained and deleted.",
+            Self::Resume(_) => "What the pause has held back goes ahead.",
+            Self::Roll(_) => "Each VM that is out of date is replaced, within the group's limits.",
+            Self::DeleteGroup(_) => {
+                "Its VMs are drained and deleted with their disks. This cannot be undone."
+            }
+            Self::Stop(_) => "It is drained and shut down. It keeps its disk and its place in the target.",
+            Self::Replace(_) => "A new VM takes its place; this one is drained and deleted with its disk.",
+            Self::Forget(_) => {
+                "Only for a host that is gone for good: the Node is deleted without a drain, and the machine is not looked for."
+            }
+            Self::DeleteVm(_) => "It is drained and deleted with its disk.",
+            Self::Drain(_) => {
+                "Its VMs are replaced by ones in their groups' other zones. A group with no other zone waits."
+            }
+        }
+    }
+
     /// From the top of the site.
-    back: String,
-    /// From and to.
-    size: Option<(u32, u32)>,
-    can_force: bool,
-}
+    pub fn last_page(&self) -> String {
+        match self {
+            Self::Scale(name, _) | Self::Resume(name) | Self::Roll(name) | Self::DeleteGroup(name) => {
+                format!("groups/{name}")
+            }
+            Self::Stop(name) | Self::Replace(name) | Self::Forget(name) | Self::DeleteVm(name) => {
+                format!("vms/{name}")
+            }
+            Self::Drain(_) => "zones".into(),
+        }
+    }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Answer {
-    force: bool,
-    /// The target that the visitor was shown the consequences for.
-    from: Option<u32>,
-    size: Option<u32>,
-}
-
-impl Posted<Answer> {
-    fn request(&self) -> Request {
-        Request { force: self.form.force, ..self.visitor.request() }
+    pub fn next_page(&self) -> String {
+        if matches!(self, Self::DeleteGroup(_)) { String::new() } else { self.last_page() }
     }
 }
 
 #[post("/groups/{name}/scale")]
 async fn scale(site: Data<Site>, name: Path<GroupName>, posted: Posted<Answer>) -> Result<HttpResponse> {
     let size = posted.form.size.ok_or_else(|| Error::invalid("size", "is required"))?;
-    let back = format!("groups/{name}");
-    let target = site.service.group(&name).await?.target;
-    if size < target && posted.form.from != Some(target) {
-        let removes = site.service.resize(&posted.visitor.dry_run(), &name, Resize::To(size)).await?.removes;
-        return render(&ConfirmPage {
-            frame: posted.visitor.frame,
-            verb: "Scale down",
-            subject: format!("{name} to {size}"),
-            effect: "As things stand, these VMs cost least to lose. They are drained and deleted.",
-            impact: Impact::of(&site, removes),
-            back,
-            size: Some((target, size)),
-            can_force: true,
-        });
-    }
-    site.service.resize(&posted.request(), &name, Resize::To(size)).await?;
-    Ok(posted.visitor.frame.redirect(&back))
+    carry_out(&site, Deed::Scale(name.into_inner(), size), posted).await
 }
 
 #[get("/groups/{name}/{action}")]
@@ -95,24 +165,7 @@ async fn confirm_group(
     visitor: Visitor,
 ) -> Result<HttpResponse> {
     let (name, action) = path.into_inner();
-    let (verb, effect) = match action.as_str() {
-        "roll" => ("Roll", "Each VM that is out of date is replaced, within the group's limits."),
-        "delete" => ("Delete", "Its VMs are drained and deleted with their disks. This cannot be undone."),
-        _ => return Err(Error::RouteNotFound),
-    };
-    visitor.needs(Role::Admin)?;
-    let vms = site.service.vms_in_group(&name, action == "roll").await?;
-    let (subject, back, impact) = (format!("group {name}"), format!("groups/{name}"), Impact::of(&site, vms));
-    render(&ConfirmPage {
-        frame: visitor.frame,
-        verb,
-        subject,
-        effect,
-        impact,
-        back,
-        size: None,
-        can_force: action == "delete",
-    })
+    ask(&site, Deed::on_group(name, &action)?, visitor).await
 }
 
 #[post("/groups/{name}/{action}")]
@@ -121,28 +174,12 @@ async fn act_on_group(
     path: Path<(GroupName, String)>,
     posted: Posted<Answer>,
 ) -> Result<HttpResponse> {
-    let ((name, action), service, request) = (path.into_inner(), &site.service, posted.request());
-    match action.as_str() {
-        "pause" | "resume" => _ = service.set_paused(&request, &name, action == "pause").await?,
-        "roll" => _ = service.roll(&request, &name, false).await?,
-        "delete" => {
-            return service.delete_group(&request, &name).await.map(|_| posted.visitor.frame.redirect(""));
-        }
-        _ => return Err(Error::RouteNotFound),
+    let (name, action) = path.into_inner();
+    if action != "pause" {
+        return carry_out(&site, Deed::on_group(name, &action)?, posted).await;
     }
+    site.service.set_paused(&posted.visitor.request(), &name, true).await?;
     Ok(posted.visitor.frame.redirect(&format!("groups/{name}")))
-}
-
-async fn change_vm(site: &Site, request: &Request, name: &VmName, action: &str) -> Result<Vm> {
-    let action = match action {
-        "stop" => VmAction::Stop,
-        "start" => VmAction::Start,
-        "replace" => VmAction::Replace,
-        "forget" => VmAction::Forget,
-        "delete" => return site.service.delete_vm(request, name).await,
-        _ => return Err(Error::RouteNotFound),
-    };
-    site.service.act_on_vm(request, name, action).await
 }
 
 #[get("/vms/{name}/{action}")]
@@ -152,31 +189,7 @@ async fn confirm_vm(
     visitor: Visitor,
 ) -> Result<HttpResponse> {
     let (name, action) = path.into_inner();
-    let (verb, effect) = match action.as_str() {
-        "stop" => ("Stop", "It is drained and shut down. It keeps its disk and its place in the target."),
-        "replace" => ("Replace", "A new VM takes its place; this one is drained and deleted with its disk."),
-        "delete" => {
-            ("Delete", "It is drained and deleted with its disk, and the group's target goes down by one.")
-        }
-        "forget" => (
-            "Forget",
-            "Only for a host that is gone for good: the Node is deleted without a drain, and the machine is not looked for.",
-        ),
-        _ => return Err(Error::RouteNotFound),
-    };
-    visitor.needs(if action == "forget" { Role::Admin } else { Role::Scaler })?;
-    site.service.vm(&name).await?;
-    let (subject, back, impact) = (name.to_string(), format!("vms/{name}"), Impact::of(&site, vec![name]));
-    render(&ConfirmPage {
-        frame: visitor.frame,
-        verb,
-        subject,
-        effect,
-        impact,
-        back,
-        size: None,
-        can_force: true,
-    })
+    ask(&site, Deed::on_vm(name, &action)?, visitor).await
 }
 
 #[post("/vms/{name}/{action}")]
@@ -185,23 +198,19 @@ async fn act_on_vm(
     path: Path<(VmName, String)>,
     posted: Posted<Answer>,
 ) -> Result<HttpResponse> {
-    let vm = change_vm(&site, &posted.request(), &path.0, &path.1).await?;
+    let ((name, action), service, request) = (path.into_inner(), &site.service, posted.visitor.request());
+    let vm = match action.as_str() {
+        "start" => service.act_on_vm(&request, &name, VmAction::Start).await?,
+        "keep" => service.keep_vm(&request, &name).await?,
+        "adopt" => service.adopt_vm(&request, &name).await?,
+        _ => return carry_out(&site, Deed::on_vm(name, &action)?, posted).await,
+    };
     Ok(posted.visitor.frame.redirect(&format!("vms/{}", vm.name)))
 }
 
 #[get("/zones/{name}/drain")]
 async fn confirm_zone(site: Data<Site>, name: Path<ZoneName>, visitor: Visitor) -> Result<HttpResponse> {
-    site.service.set_zone_mode(&visitor.dry_run(), &name, ZoneMode::Draining).await?;
-    render(&ConfirmPage {
-        frame: visitor.frame,
-        verb: "Drain",
-        subject: format!("zone {name}"),
-        effect: "Its VMs are replaced by ones in their groups' other zones. A group with no other zone waits.",
-        impact: Impact::of(&site, site.service.vms_in_zone(&name).await?),
-        back: "zones".into(),
-        size: None,
-        can_force: false,
-    })
+    ask(&site, Deed::Drain(name.into_inner()), visitor).await
 }
 
 #[post("/zones/{name}/{action}")]
@@ -210,12 +219,13 @@ async fn act_on_zone(
     path: Path<(ZoneName, String)>,
     posted: Posted<Answer>,
 ) -> Result<HttpResponse> {
-    let mode = match path.1.as_str() {
+    let (name, action) = path.into_inner();
+    let mode = match action.as_str() {
         "cordon" => ZoneMode::Cordoned,
         "uncordon" => ZoneMode::Open,
-        "drain" => ZoneMode::Draining,
+        "drain" => return carry_out(&site, Deed::Drain(name), posted).await,
         _ => return Err(Error::RouteNotFound),
     };
-    site.service.set_zone_mode(&posted.request(), &path.0, mode).await?;
+    site.service.set_zone_mode(&posted.visitor.request(), &name, mode).await?;
     Ok(posted.visitor.frame.redirect("zones"))
 }

@@ -13,7 +13,8 @@ macro_rules! asset {
     };
 }
 
-const ASSETS: [(&str, &str, &str); 5] = [
+const ASSETS: [(&str, &str, &str); 6] = [
+    asset!("draft.js", "text/javascript; charset=utf-8"),
     asset!("live.js", "text/javascript; charset=utf-8"),
     asset!("idiomorph-ext.min.js", "text/javascript; charset=utf-8"),
     asset!("style.css", "text/css; charset=utf-8"),

@@ -9,8 +9,7 @@ use actix_web::{
 use askama::Template;
 
 use super::{
-    actions::Impact,
-    form::{Entries, Field, Kind, SECTIONS},
+    form::{Entries, Field, Kind, OtherEdit, SECTIONS},
     frame::{Frame, render, render_with},
     visitor::{Posted, Visitor},
     words,
@@ -18,7 +17,7 @@ use super::{
 use crate::{
     http::Site,
     model::*,
-    service::{Error, Result},
+    service::{Error, Generations, Impact, Request, Result},
 };
 
 pub fn routes(config: &mut ServiceConfig) {
@@ -34,13 +33,9 @@ struct EditorPage<'a> {
     entries: Entries,
     faults: Vec<Fault>,
     refusal: Option<String>,
-    /// What saving would take away, and the fingerprint of the definition that this is true of.
+    other_edits: Vec<OtherEdit>,
+    /// What saving would take away, and the fingerprint of that and of the definition.
     preview: Option<(Impact, String)>,
-}
-
-/// Tells one definition from another, so that no edit is saved over one that its author has not seen.
-fn version_of(definition: &Definition) -> String {
-    fingerprint(&serde_json::json!(definition))
 }
 
 impl<'a> EditorPage<'a> {
@@ -53,12 +48,13 @@ impl<'a> EditorPage<'a> {
             entries,
             faults: Vec::new(),
             refusal: None,
+            other_edits: Vec::new(),
             preview: None,
         })
     }
 
     fn version(&self) -> String {
-        self.current.as_ref().map(version_of).unwrap_or_default()
+        self.current.as_ref().map(|current| Entries::of(current).version()).unwrap_or_default()
     }
 
     fn faults_of(&self, field: &Field) -> Vec<String> {
@@ -142,27 +138,33 @@ async fn show_edit(site: Data<Site>, name: Path<GroupName>, visitor: Visitor) ->
 
 #[post("/groups/{name}/edit")]
 async fn save(site: Data<Site>, name: Path<GroupName>, posted: Posted<Entries>) -> Result<HttpResponse> {
-    let current = site.service.group(&name).await?.definition;
-    let (request, dry_run, body) =
-        (posted.visitor.request(), posted.visitor.dry_run(), posted.form.applied_to(&current));
-    let mut page = EditorPage::new(&site, posted.visitor, Some(current), posted.form)?;
-    if page.entries.first("version") != page.version() {
-        return page.refuse(Error::Stale(
-            "Someone has edited the group since you opened it. Saving again overwrites their change.".into(),
-        ));
+    let Posted { visitor, form: mut entries } = posted;
+    let Group { definition: current, generation, .. } = site.service.group(&name).await?;
+    let (other_edits, body) = (entries.catch_up(&current), entries.applied_to(&current));
+    let request = Request { if_generation: Some(Generations::OneOf(vec![generation])), ..visitor.request() };
+    let dry_run = visitor.dry_run().reviewed();
+    let mut page = EditorPage { other_edits, ..EditorPage::new(&site, visitor, Some(current), entries)? };
+    if !page.other_edits.is_empty() {
+        return render_with(StatusCode::PRECONDITION_FAILED, &page);
     }
-    let edited = match site.service.put_group(&dry_run, &name, body.clone()).await {
-        Ok((edited, _)) => edited,
+    let definition = match site.service.put_group(&dry_run, &name, body.clone()).await {
+        Ok((edited, _)) => edited.group.definition,
         Err(error) => return page.refuse(error),
     };
-    let (leaving, version) =
-        ([edited.removes, edited.replaces].concat(), version_of(&edited.group.definition));
-    if !leaving.is_empty() && page.entries.first("previewed") != version {
-        page.preview = Some((Impact::of(&site, leaving), version));
+    let impact = dry_run.impact().cloned().unwrap_or_default();
+    let (request, version) = (
+        request.confirmed_as(&impact.fingerprint()),
+        fingerprint(&serde_json::json!([definition, impact.fingerprint()])),
+    );
+    if !impact.vms.is_empty() && page.entries.first("previewed") != version {
+        page.preview = Some((impact, version));
         return render_with(StatusCode::OK, &page);
     }
     match site.service.put_group(&request, &name, body).await {
         Ok(_) => Ok(page.frame.redirect(&format!("groups/{name}"))),
+        Err(Error::Stale(_)) => page.refuse(Error::Stale(
+            "Nothing was saved, because the group changed just then. Save again.".into(),
+        )),
         Err(error) => page.refuse(error),
     }
 }

@@ -10,8 +10,8 @@ use super::{
     words::{self, Tone},
 };
 use crate::{
-    autoscale::{Explanation, NodeNote, Report},
-    http::Site,
+    autoscale::{Explanation, Report},
+    http::{Site, api::views::KeptNodeView, kept_nodes},
     service::{Error, Result},
 };
 
@@ -22,6 +22,8 @@ const ROWS_SHOWN: usize = 100;
 struct ExplainPage {
     frame: Frame,
     report: Result<Arc<Report>>,
+    /// Each with whether it is about to go. Those come first, then the emptiest.
+    nodes: Vec<(KeptNodeView, bool)>,
     observe_only: bool,
     manifest: String,
     answer: Option<Result<Explanation>>,
@@ -30,16 +32,6 @@ struct ExplainPage {
 #[derive(Deserialize)]
 pub struct Question {
     manifest: String,
-}
-
-/// Those that are about to go, then the emptiest.
-fn most_telling(report: &Report) -> Vec<&NodeNote> {
-    let mut nodes: Vec<_> = report.nodes.iter().collect();
-    nodes.sort_by(|a, b| {
-        b.keep.is_unneeded().cmp(&a.keep.is_unneeded()).then(a.utilization.total_cmp(&b.utilization))
-    });
-    nodes.truncate(ROWS_SHOWN);
-    nodes
 }
 
 async fn page(
@@ -51,10 +43,13 @@ async fn page(
     let status =
         answer.iter().find_map(|answer| answer.as_ref().err()).map_or(StatusCode::OK, Error::status_code);
     let observe_only = site.service.catalog().autoscale.observe_only;
-    render_with(
-        status,
-        &ExplainPage { frame, report: site.autoscaler.report().await, observe_only, manifest, answer },
-    )
+    let report = site.autoscaler.report().await;
+    let mut nodes = match &report {
+        Ok(report) => kept_nodes::list(site, report).await?,
+        Err(_) => Vec::new(),
+    };
+    nodes.sort_by(|a, b| b.1.cmp(&a.1).then(a.0.utilization.total_cmp(&b.0.utilization)));
+    render_with(status, &ExplainPage { frame, report, nodes, observe_only, manifest, answer })
 }
 
 #[get("/explain")]

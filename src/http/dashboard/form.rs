@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::model::{Definition, Fault};
+use crate::model::{Definition, Fault, fingerprint};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -17,6 +17,8 @@ pub enum Kind {
     Pairs,
     Taints,
     Mounts,
+    /// A YAML mapping on each line.
+    Mappings,
     Document,
 }
 
@@ -40,7 +42,7 @@ const SCALERS: &[(&str, &str)] = &[
 const REMOVALS: &[(&str, &str)] =
     &[("underused", "Empty and underused nodes"), ("empty", "Empty nodes"), ("never", "No nodes")];
 
-pub const SECTIONS: [(&str, &[Field]); 5] = [
+pub const SECTIONS: [(&str, &[Field]); 6] = [
     (
         "Size and place",
         &[
@@ -120,6 +122,29 @@ pub const SECTIONS: [(&str, &[Field]); 5] = [
             field("repair.enabled", "Repair unhealthy nodes", Kind::Switch, ""),
         ],
     ),
+    (
+        "When a node leaves",
+        &[
+            field(
+                "drain.deadline",
+                "In a roll, let pods finish for",
+                Kind::Text,
+                "Such as 6h. Empty waits for as long as they run.",
+            ),
+            field(
+                "drain.localVolumes",
+                "Local volumes",
+                Kind::Choice(&[("keep", "Keep their node"), ("discard", "Are destroyed with it")]),
+                "",
+            ),
+            field(
+                "drain.ignore",
+                "Pods that hold no node",
+                Kind::Mappings,
+                "One on each line: {namespace: longhorn-system, ownerKind: InstanceManager}",
+            ),
+        ],
+    ),
 ];
 
 fn fields() -> impl Iterator<Item = &'static Field> {
@@ -131,9 +156,21 @@ fn fields() -> impl Iterator<Item = &'static Field> {
 #[serde(transparent)]
 pub struct Entries(pub Vec<(String, String)>);
 
+/// A field that someone else has changed while the form was open.
+pub struct OtherEdit {
+    pub field: &'static Field,
+    pub text: String,
+    /// The form has another value for it.
+    pub is_overwritten: bool,
+}
+
 impl Field {
     pub fn owns(&self, fault: &Fault) -> bool {
         fault.field.strip_prefix(self.key).is_some_and(|rest| rest.is_empty() || rest.starts_with(['[', '.']))
+    }
+
+    fn digest(&self, entries: &Entries) -> String {
+        fingerprint(&self.value_of(entries)).chars().take(12).collect()
     }
 
     fn pointer(&self) -> String {
@@ -159,6 +196,7 @@ impl Field {
             Kind::Mounts => items
                 .map(|mount| format!("{}:{}", text(&mount["hostPath"]), text(&mount["guestPath"])))
                 .collect(),
+            Kind::Mappings => items.map(text).collect(),
             _ => vec![text(value)],
         };
         vec![lines.join("\n")]
@@ -187,6 +225,12 @@ impl Field {
                 .map(|line| split(line, ':'))
                 .map(|(host, guest)| json!({"hostPath": host, "guestPath": guest}))
                 .collect(),
+            // The service says what is wrong with a line that is no mapping.
+            Kind::Mappings => lines
+                .map(|line| {
+                    serde_saphyr::from_str(line.trim_start_matches("- ")).unwrap_or(Value::from(line))
+                })
+                .collect(),
             Kind::Taints => {
                 let taint = |(pair, effect): (String, String)| {
                     let (key, value) = split(&pair, '=');
@@ -214,6 +258,31 @@ impl Entries {
 
     pub fn first<'a>(&'a self, key: &'a str) -> &'a str {
         self.all(key).next().unwrap_or_default()
+    }
+
+    /// What each field holds, in short. A form carries that of the definition which it was filled from.
+    pub fn version(&self) -> String {
+        fields().map(|field| field.digest(self)).collect::<Vec<_>>().join(".")
+    }
+
+    /// Takes in what others have saved since the form was filled, except where it was typed over. Tells what that is.
+    pub fn catch_up(&mut self, current: &Definition) -> Vec<OtherEdit> {
+        let (version, saved) = (self.first("version").to_owned(), Self::of(current));
+        let mut edits = Vec::new();
+        for (field, was) in fields().zip(version.split('.').chain(std::iter::repeat(""))) {
+            if field.digest(&saved) == was {
+                continue;
+            }
+            let is_touched = ![was, &field.digest(&saved)].contains(&field.digest(self).as_str());
+            // A zone cannot be removed, so there both edits stand.
+            if !is_touched || field.kind == Kind::Zones {
+                self.0.retain(|(key, _)| is_touched || key != field.key);
+                self.0.splice(..0, saved.0.iter().filter(|(key, _)| key == field.key).cloned());
+            }
+            let text = saved.all(field.key).collect::<Vec<_>>().join("\n");
+            edits.push(OtherEdit { field, text, is_overwritten: is_touched && field.kind != Kind::Zones });
+        }
+        edits
     }
 
     /// A field that was not touched keeps its value to the byte. Browsers rewrite line ends, and that must roll no VM.
@@ -251,5 +320,18 @@ mod tests {
         expected["repair"]["enabled"] = false.into();
         expected["taints"] = json!([{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]);
         assert_eq!(entries.applied_to(&current), expected);
+    }
+
+    #[test]
+    fn a_form_takes_in_what_others_saved_unless_it_was_typed_over() {
+        let opened = Definition { max_size: 3, ..Definition::default() };
+        let saved = Definition { min_size: 1, max_size: 5, ..opened.clone() };
+        let mut form = Entries::of(&Definition { max_size: 9, warm_pool: 2, ..opened.clone() });
+        form.0.push(("version".into(), Entries::of(&opened).version()));
+        assert!(form.catch_up(&opened).is_empty());
+        let edits: Vec<_> =
+            form.catch_up(&saved).into_iter().map(|it| (it.field.key, it.text, it.is_overwritten)).collect();
+        assert_eq!(edits, [("minSize", "1".into(), false), ("maxSize", "5".into(), true)]);
+        assert_eq!(form.applied_to(&saved), json!(Definition { max_size: 9, warm_pool: 2, ..saved }));
     }
 }

@@ -3,6 +3,7 @@
 mod actions;
 mod assets;
 mod charts;
+mod confirm;
 mod editor;
 mod events;
 mod explain;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Hetzner, INSTALLATION_LABEL, LOCATION_LABEL, PROJECT_LABEL, Server};
 use crate::{
     model::{FailureCode::*, *},
-    provider::{Launch, Result, missing, own_group},
+    provider::{Launch, Result, missing},
 };
 
 const MAX_USER_DATA: usize = 32 * 1024;
@@ -79,7 +79,7 @@ impl Hetzner {
     }
 
     async fn describe(&self, launch: &Launch) -> Result<Value> {
-        let (settings, group) = (&self.settings, own_group(&launch.name, &self.installation)?);
+        let (settings, group) = (&self.settings, self.owner.group_of(&launch.name)?);
         let size = launch
             .machine
             .hetzner
@@ -92,7 +92,7 @@ impl Hetzner {
             "location": settings.location,
             "user_data": fit_user_data(&launch.user_data)?,
             "labels": {
-                INSTALLATION_LABEL: self.installation,
+                INSTALLATION_LABEL: self.owner.id,
                 LOCATION_LABEL: settings.location,
                 PROJECT_LABEL: self.project_id().await?,
                 GROUP_LABEL: group,
@@ -110,7 +110,7 @@ impl Hetzner {
         }
         server["firewalls"] = firewalls.into();
         if launch.placement == Placement::Spread {
-            let labels = json!({INSTALLATION_LABEL: self.installation});
+            let labels = json!({INSTALLATION_LABEL: self.owner.id});
             server["placement_group"] =
                 self.placement_group(&self.placement_group_name(&group), labels).await?["id"].take();
         }

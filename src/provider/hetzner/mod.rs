@@ -18,7 +18,7 @@ use tokio::sync::{Mutex, OnceCell, RwLock};
 use url::Url;
 
 use self::client::{Client, if_found};
-use super::{Launch, MachineTypes, Provider, Result, missing, not_ours, own_group, web::ApiToken};
+use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours, web::ApiToken};
 use crate::model::*;
 
 /// At 200 servers, listings this often take a fifth of the project's 3,600 requests an hour.
@@ -47,7 +47,7 @@ pub struct HetznerSettings {
 pub struct Hetzner {
     client: Client,
     settings: HetznerSettings,
-    installation: InstallationId,
+    owner: Owner,
     project: OnceCell<String>,
     /// The ids of the servers last seen. Never trusted for a change.
     known: Mutex<HashMap<VmName, u64>>,
@@ -85,7 +85,7 @@ impl Hetzner {
         Ok(Self {
             client: Client::new(&settings)?,
             settings,
-            installation,
+            owner: Owner::new(installation),
             project: OnceCell::new(),
             known: Mutex::default(),
             ids: Mutex::default(),
@@ -97,17 +97,18 @@ impl Hetzner {
         format!("Hetzner Cloud in {}", self.settings.location)
     }
 
-    fn is_ours(&self, server: &Server) -> bool {
-        server.name.group_in(&self.installation).is_some()
-            && server.labels.get(INSTALLATION_LABEL).is_some_and(|owner| owner == self.installation.as_str())
+    /// It has the mark of the installation that its name gives.
+    fn is_marked(&self, server: &Server) -> bool {
+        let mark = server.labels.get(INSTALLATION_LABEL);
+        self.owner.maker_of(&server.name).is_some_and(|maker| mark.is_some_and(|mark| mark == maker.as_str()))
     }
 
     /// The server of this name, if there is one. One that is not ours is an error.
     async fn find(&self, name: &VmName) -> Result<Option<Server>> {
-        own_group(name, &self.installation)?;
+        self.owner.group_of(name)?;
         let servers: Vec<Server> = self.client.list("servers", &[("name", name.as_str())]).await?;
         match servers.into_iter().find(|server| server.name == *name) {
-            Some(server) if !self.is_ours(&server) => Err(not_ours(name)),
+            Some(server) if !self.is_marked(&server) => Err(not_ours(name)),
             found => Ok(found),
         }
     }
@@ -129,8 +130,7 @@ impl Hetzner {
 
     /// Pages are no snapshot: a deletion during a listing shifts another server out of it.
     async fn servers(&self) -> Result<BTreeMap<VmName, Server>> {
-        let selector =
-            format!("{INSTALLATION_LABEL}={},{LOCATION_LABEL}={}", self.installation, self.settings.location);
+        let selector = format!("{LOCATION_LABEL}={}", self.settings.location);
         let filter = [("label_selector", selector.as_str()), ("sort", "id:asc")];
         let before = self.known.lock().await.clone();
         let mut all: Vec<Server> = self.client.list("servers", &filter).await?;
@@ -146,7 +146,7 @@ impl Hetzner {
                 servers.extend(server.map(|server| (server.name.clone(), server)));
             }
         }
-        servers.retain(|_, server| self.is_ours(server));
+        servers.retain(|_, server| self.is_marked(server));
         let mut known = self.known.lock().await;
         known.retain(|name, _| servers.contains_key(name) || !before.contains_key(name));
         known.extend(servers.iter().map(|(name, server)| (name.clone(), server.id)));
@@ -161,11 +161,7 @@ impl Provider for Hetzner {
         let machine = |(name, server): (VmName, Server)| {
             (name, Machine { power: server.power(), address: server.address() })
         };
-        Ok(Inventory {
-            identity,
-            machines: self.servers().await?.into_iter().map(machine).collect(),
-            ..Inventory::default()
-        })
+        Ok(self.owner.inventory(identity, self.servers().await?.into_iter().map(machine).collect()))
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
@@ -199,7 +195,11 @@ impl Provider for Hetzner {
             self.client.await_actions(&reply).await?;
         }
         self.known.lock().await.remove(name);
-        self.drop_empty_placement_group(&own_group(name, &self.installation)?).await
+        self.drop_empty_placement_group(&self.owner.group_of(name)?).await
+    }
+
+    fn adopt(&self, name: &VmName) {
+        self.owner.adopt(name);
     }
 
     async fn check_image(&self, image: &str) -> Result<()> {
@@ -208,7 +208,7 @@ impl Provider for Hetzner {
 
     /// Hetzner shows nothing of a guest.
     async fn guest_log(&self, name: &VmName) -> Result<String> {
-        own_group(name, &self.installation).map(|_| String::new())
+        self.owner.group_of(name).map(|_| String::new())
     }
 
     async fn dictated_id(&self, name: &VmName) -> Result<Option<String>> {

@@ -43,14 +43,14 @@ impl Hetzner {
     }
 
     pub(super) fn placement_group_name(&self, group: &GroupName) -> String {
-        format!("{group}-{}-{}", self.installation, self.settings.location)
+        format!("{group}-{}-{}", self.owner.id, self.settings.location)
     }
 
     pub(super) async fn drop_empty_placement_group(&self, group: &GroupName) -> Result<()> {
         // A launch that is about to use it holds this.
         let Ok(_alone) = self.spreading.try_write() else { return Ok(()) };
         let is_ours_and_empty = |found: &Value| {
-            found["labels"][INSTALLATION_LABEL] == self.installation.as_str() && found["servers"] == json!([])
+            found["labels"][INSTALLATION_LABEL] == self.owner.id.as_str() && found["servers"] == json!([])
         };
         if let Some(found) =
             self.named("placement_groups", &self.placement_group_name(group)).await?.filter(is_ours_and_empty)

@@ -19,9 +19,8 @@ impl Libvirt {
             storage_fault: self.storage_fault(&pool).await?,
             network_fault: self.network_fault().await?,
             free_memory: Some(self.free_memory(&domains).await?),
-            machines: self.machines(&domains).await?,
             // The host's own UUID changes at each start where there is no DMI; the pool's is stored.
-            identity: pool.uuid,
+            ..self.owner.inventory(pool.uuid, self.machines(&domains).await?)
         })
     }
 
@@ -29,11 +28,11 @@ impl Libvirt {
         parse::pool(&self.virsh.run(&["pool-dumpxml", "--pool", &self.settings.pool]).await?)
     }
 
-    /// The domains whose name could be ours.
+    /// The domains whose name could be any installation's.
     pub(super) async fn domain_stats(&self) -> Result<Vec<DomainStats>> {
         let mut domains =
             parse::domain_stats(&self.virsh.run(&["domstats", "--state", "--balloon", "--nowait"]).await?);
-        domains.retain(|domain| domain.name.group_in(&self.installation).is_some());
+        domains.retain(|domain| self.owner.maker_of(&domain.name).is_some());
         Ok(domains)
     }
 
@@ -70,7 +69,7 @@ impl Libvirt {
         let known = self.listed.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let mut machines = BTreeMap::new();
         for DomainStats { name, power, .. } in domains {
-            if !known.contains_key(name) && !self.has_our_mark(name).await? {
+            if !known.contains_key(name) && !self.is_marked(name).await? {
                 continue;
             }
             let address = match (power, known.get(name)) {
@@ -86,8 +85,8 @@ impl Libvirt {
         Ok(machines)
     }
 
-    async fn has_our_mark(&self, name: &VmName) -> Result<bool> {
-        match self.find(name).await {
+    async fn is_marked(&self, name: &VmName) -> Result<bool> {
+        match self.find_marked(name).await {
             Err(failure) if failure.code == FailureCode::NameTaken => Ok(false),
             found => Ok(found?.is_some()),
         }

@@ -98,7 +98,7 @@ impl Libvirt {
         let no_files = || FailureCode::StorageNotReady.because("the storage pool does not hold files");
         let xml = DomainXml {
             name: &launch.name,
-            installation: &self.installation,
+            installation: &self.owner.id,
             machine: &launch.machine,
             settings: &self.settings,
             folder: &self.pool().await?.folder.ok_or_else(no_files)?,

@@ -22,7 +22,7 @@ pub use survey::{Survey, survey};
 use tokio::sync::OnceCell;
 use virsh::Virsh;
 
-use super::{Launch, Provider, Result, not_ours};
+use super::{Launch, Owner, Provider, Result, not_ours};
 use crate::model::{Bytes, InstallationId, Inventory, VmName};
 
 #[derive(Clone, Debug)]
@@ -42,11 +42,11 @@ pub enum Attachment {
 pub struct Libvirt {
     virsh: Virsh,
     settings: LibvirtSettings,
-    installation: InstallationId,
+    owner: Owner,
     has_kvm: OnceCell<bool>,
     /// The memory of launches in flight; an entry dies with its launch.
     reserved: tokio::sync::Mutex<Vec<Weak<Bytes>>>,
-    /// Domains seen with our mark, and their addresses. It spares listings, and is never trusted for a delete.
+    /// Domains seen with a mark, and their addresses. It spares listings, and is never trusted for a delete.
     listed: Mutex<HashMap<VmName, Option<IpAddr>>>,
 }
 
@@ -62,7 +62,7 @@ impl Libvirt {
         Self {
             virsh: Virsh { uri: settings.uri.clone() },
             settings,
-            installation,
+            owner: Owner::new(installation),
             has_kvm: OnceCell::new(),
             reserved: Default::default(),
             listed: Default::default(),
@@ -77,13 +77,20 @@ impl Libvirt {
 
     /// The domain of this name, if there is one. One that is not ours is an error.
     async fn find(&self, name: &VmName) -> Result<Option<Owned>> {
-        super::own_group(name, &self.installation)?;
+        self.owner.group_of(name)?;
+        self.find_marked(name).await
+    }
+
+    /// As [`Self::find`], for a domain of whichever installation its name gives.
+    async fn find_marked(&self, name: &VmName) -> Result<Option<Owned>> {
         let domain = match self.virsh.run(&["dumpxml", "--domain", name.as_str()]).await {
             Ok(xml) => parse::domain(&xml)?,
             Err(failure) if self.virsh.has_domain(name).await? => return Err(failure),
             Err(_) => return Ok(None),
         };
-        let mark = domain.mark.filter(|mark| mark.installation == self.installation && mark.vm == *name);
+        let mark = domain.mark.filter(|mark| {
+            Some(&mark.installation) == self.owner.maker_of(name).as_ref() && mark.vm == *name
+        });
         let pool = mark.ok_or_else(|| not_ours(name))?.pool;
         Ok(Some(Owned { uuid: domain.uuid, is_active: domain.is_active, pool }))
     }
@@ -151,6 +158,10 @@ impl Provider for Libvirt {
                 .await?;
         }
         Ok(())
+    }
+
+    fn adopt(&self, name: &VmName) {
+        self.owner.adopt(name);
     }
 
     async fn check_image(&self, image: &str) -> Result<()> {

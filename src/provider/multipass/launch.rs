@@ -6,13 +6,13 @@ use super::{
 };
 use crate::{
     model::{FailureCode::*, Mount, VmName},
-    provider::{Launch, Result, own_group},
+    provider::{Launch, Result},
 };
 
 impl Multipass {
     pub(super) async fn create(&self, launch: &Launch) -> Result<()> {
         let name = &launch.name;
-        own_group(name, &self.installation)?;
+        self.owner.group_of(name)?;
         let sources = launch.mounts.iter().map(|mount| self.source_of(mount)).collect::<Result<Vec<_>>>()?;
         self.bring_up(launch).await?;
         let info = self.client.info(name).await?;
@@ -32,7 +32,7 @@ impl Multipass {
         // What our own `launch` said, if its instance may still have come up.
         let mut doubt = None;
         loop {
-            let instances = self.our_instances().await?;
+            let instances = self.named_instances().await?;
             match (instances.get(name), doubt.take()) {
                 (Some(State::Running), _) => return Ok(()),
                 (Some(State::Unknown), said) => return Err(UnknownState.because(unknown_state(name, said))),

@@ -17,7 +17,7 @@ use std::{
 use async_trait::async_trait;
 use client::{Client, State};
 
-use super::{Launch, Provider, Result, own_group};
+use super::{Launch, Owner, Provider, Result};
 use crate::model::{FailureCode, InstallationId, Inventory, Machine, Power, VmName};
 
 const JOIN_LOG: &str = "/var/log/nodeherd-join.log";
@@ -38,7 +38,7 @@ pub struct MultipassSettings {
 pub struct Multipass {
     client: Client,
     settings: MultipassSettings,
-    installation: InstallationId,
+    owner: Owner,
     /// As found at the launch. Listings leave addresses out, because asking for them can hang the daemon.
     addresses: Mutex<HashMap<VmName, IpAddr>>,
 }
@@ -53,7 +53,7 @@ impl Multipass {
         Self {
             client: Client { program: settings.program.clone() },
             settings,
-            installation,
+            owner: Owner::new(installation),
             addresses: Mutex::default(),
         }
     }
@@ -70,15 +70,16 @@ impl Multipass {
         self.addresses.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn our_instances(&self) -> Result<HashMap<VmName, State>> {
+    /// Those with any installation's name.
+    async fn named_instances(&self) -> Result<HashMap<VmName, State>> {
         let mut instances = self.client.list().await?;
-        instances.retain(|name, _| name.group_in(&self.installation).is_some());
+        instances.retain(|name, _| self.owner.maker_of(name).is_some());
         Ok(instances)
     }
 
     async fn state(&self, name: &VmName) -> Result<Option<State>> {
-        own_group(name, &self.installation)?;
-        Ok(self.our_instances().await?.remove(name))
+        self.owner.group_of(name)?;
+        Ok(self.named_instances().await?.remove(name))
     }
 
     fn boot_limit(&self) -> String {
@@ -97,7 +98,7 @@ impl Multipass {
 #[async_trait]
 impl Provider for Multipass {
     async fn list(&self) -> Result<Inventory> {
-        let instances = self.our_instances().await?;
+        let instances = self.named_instances().await?;
         let addresses = self.addresses();
         let machine = |(name, state): (VmName, State)| {
             let power = match state {
@@ -108,11 +109,7 @@ impl Provider for Multipass {
             };
             Some((name.clone(), Machine { power, address: addresses.get(&name).copied() }))
         };
-        Ok(Inventory {
-            identity: self.location(),
-            machines: instances.into_iter().filter_map(machine).collect(),
-            ..Inventory::default()
-        })
+        Ok(self.owner.inventory(self.location(), instances.into_iter().filter_map(machine).collect()))
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
@@ -161,6 +158,10 @@ impl Provider for Multipass {
         }
         self.addresses().remove(name);
         Ok(())
+    }
+
+    fn adopt(&self, name: &VmName) {
+        self.owner.adopt(name);
     }
 
     async fn check_image(&self, image: &str) -> Result<()> {

@@ -60,10 +60,8 @@ impl Proxmox {
             let others: Vec<_> =
                 others.iter().filter(|claim| claim.host == host.node).map(Arc::as_ref).collect();
             let claimed = others.iter().fold(Bytes(0), |sum, claim| sum + claim.memory);
-            let free = survey
-                .free_memory(host, &self.installation)
-                .unwrap_or(Bytes(u64::MAX))
-                .saturating_sub(claimed);
+            let free =
+                survey.free_memory(host, &self.owner).unwrap_or(Bytes(u64::MAX)).saturating_sub(claimed);
             if free < launch.machine.memory {
                 obstacles.push(format!("{} has {} of memory free", host.node, Bytes::from_mib(free.mib())));
             } else if launch.placement == Placement::Spread
@@ -115,9 +113,9 @@ impl Proxmox {
             .guests
             .values()
             .filter(|vm| vm.node == host.node)
-            .filter_map(|vm| vm.own_name(&self.installation));
+            .filter_map(|vm| vm.generated_name(&self.owner));
         let mut names = residents.chain(claims.iter().map(|claim| claim.name.clone()));
-        names.any(|other| other.group_in(&self.installation) == name.group_in(&self.installation))
+        names.any(|other| self.owner.group_of(&other).ok() == self.owner.group_of(name).ok())
     }
 
     async fn lacking_device(

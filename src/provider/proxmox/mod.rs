@@ -29,7 +29,7 @@ use self::{
     vm_config::{VmConfig, seed_volume},
 };
 use super::{
-    Launch, MachineTypes, Provider, Result, missing, not_ours, own_group,
+    Launch, MachineTypes, Owner, Provider, Result, missing, not_ours,
     web::{ApiToken, Trust},
 };
 use crate::model::{FailureCode::*, *};
@@ -58,9 +58,9 @@ pub struct ProxmoxSettings {
 pub struct Proxmox {
     client: Client,
     settings: ProxmoxSettings,
-    installation: InstallationId,
+    owner: Owner,
     claims: Mutex<Vec<Weak<hosts::Claim>>>,
-    /// VMs seen with our mark. It spares listings, and is never trusted for a change.
+    /// VMs seen with a mark. It spares listings, and is never trusted for a change.
     listed: Mutex<HashSet<(u64, VmName)>>,
 }
 
@@ -69,7 +69,7 @@ impl Proxmox {
         Ok(Self {
             client: Client::new(&settings)?,
             settings,
-            installation,
+            owner: Owner::new(installation),
             claims: Mutex::default(),
             listed: Mutex::default(),
         })
@@ -116,9 +116,9 @@ impl Proxmox {
 
     /// Our VMs of this name, a running one first. There are two only if a host died during a clone.
     async fn find<'s>(&self, survey: &'s Survey, name: &VmName) -> Result<Vec<&'s Resource>> {
-        own_group(name, &self.installation)?;
+        self.owner.group_of(name)?;
         let (mut ours, mut has_namesake) = (Vec::new(), false);
-        for vm in survey.guests.values().filter(|vm| vm.own_name(&self.installation).as_ref() == Some(name)) {
+        for vm in survey.guests.values().filter(|vm| vm.generated_name(&self.owner).as_ref() == Some(name)) {
             if !vm.is_live {
                 return Err(silent(vm));
             }
@@ -164,7 +164,7 @@ impl Proxmox {
         listed.retain(|(id, _)| survey.guests.contains_key(id));
         let mut machines = BTreeMap::new();
         for vm in survey.guests.values() {
-            let Some(name) = vm.own_name(&self.installation) else { continue };
+            let Some(name) = vm.generated_name(&self.owner) else { continue };
             let mut power = vm.power();
             if vm.is_live && !listed.contains(&(vm.vmid, name.clone())) {
                 match self.config(vm).await {
@@ -202,13 +202,12 @@ impl Provider for Proxmox {
     async fn list(&self) -> Result<Inventory> {
         let (identity, survey) = tokio::try_join!(self.identity(), self.survey())?;
         let hosts = self.usable_hosts(&survey);
-        let free = hosts.iter().flatten().map(|host| survey.free_memory(host, &self.installation));
+        let free = hosts.iter().flatten().map(|host| survey.free_memory(host, &self.owner));
         Ok(Inventory {
-            identity,
             free_memory: free.reduce(|a, b| Some(a? + b?)).flatten(),
-            machines: self.machines(&survey).await,
             network_fault: hosts.clone().err().filter(|fault| fault.code != StorageNotReady),
             storage_fault: hosts.err().filter(|fault| fault.code == StorageNotReady),
+            ..self.owner.inventory(identity, self.machines(&survey).await)
         })
     }
 
@@ -292,6 +291,10 @@ impl Provider for Proxmox {
             self.change(vm, name, Method::DELETE, "", &[("purge", "1")]).await?;
         }
         Ok(())
+    }
+
+    fn adopt(&self, name: &VmName) {
+        self.owner.adopt(name);
     }
 
     async fn check_image(&self, image: &str) -> Result<()> {

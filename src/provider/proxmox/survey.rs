@@ -6,7 +6,10 @@ use futures_util::{TryFutureExt, future::join_all};
 use serde::Deserialize;
 
 use super::{Proxmox, client::loose};
-use crate::{model::*, provider::Result};
+use crate::{
+    model::*,
+    provider::{Owner, Result},
+};
 
 /// A host that has just died still counts as online, and must not hold up the rest.
 const HOST_LIMIT: Duration = Duration::from_secs(10);
@@ -69,11 +72,11 @@ impl Resource {
         }
     }
 
-    /// The name, if it could be one of ours. A VM whose host is silent shows it as a tag.
-    pub fn own_name(&self, installation: &InstallationId) -> Option<VmName> {
+    /// The name, if it could be any installation's. A VM whose host is silent shows it as a tag.
+    pub fn generated_name(&self, owner: &Owner) -> Option<VmName> {
         let names = if self.is_live { &self.name } else { &self.tags };
-        let is_ours = |name: &VmName| name.group_in(installation).is_some() && !self.is_template();
-        names.split([';', ',', ' ']).map(VmName::from).find(is_ours)
+        let is_generated = |name: &VmName| owner.maker_of(name).is_some() && !self.is_template();
+        names.split([';', ',', ' ']).map(VmName::from).find(is_generated)
     }
 
     pub fn power(&self) -> Power {
@@ -101,11 +104,11 @@ impl Survey {
     }
 
     /// Net of what our VMs have yet to touch. Unknown without `Sys.Audit`.
-    pub fn free_memory(&self, host: &Resource, installation: &InstallationId) -> Option<Bytes> {
+    pub fn free_memory(&self, host: &Resource, owner: &Owner) -> Option<Bytes> {
         let ours = self
             .guests
             .values()
-            .filter(|vm| vm.node == host.node && vm.is_running() && vm.own_name(installation).is_some());
+            .filter(|vm| vm.node == host.node && vm.is_running() && vm.generated_name(owner).is_some());
         let untouched: u64 = ours.map(|vm| vm.maxmem.saturating_sub(vm.mem)).sum();
         (host.maxmem > 0).then(|| Bytes(host.maxmem.saturating_sub(host.mem + untouched)))
     }

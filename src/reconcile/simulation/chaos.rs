@@ -1,13 +1,18 @@
 //! What users and faults do.
 
+use std::time::Duration;
+
 use rand::{RngExt, seq::IteratorRandom};
 use serde_json::json;
 
 use super::{GROUPS, Simulation, ZONES, process::Process};
 use crate::{
+    clock,
     model::{FailureCode::*, *},
     service::{Request, Resize, VmAction},
 };
+
+const DEADLINE: Duration = Duration::from_secs(40);
 
 pub fn admin(force: bool) -> Request {
     Request { force, ..Request::by(Caller::internal("simulation", Role::Admin)) }
@@ -25,7 +30,10 @@ impl Simulation {
     pub async fn define(&mut self, name: &GroupName) {
         let rng = &mut self.rng;
         let (surge, unavailable) = [(1, 0), (2, 1), (0, 1)][rng.random_range(0..3)];
+        let deadline = rng.random_bool(0.5).then_some(DEADLINE);
+        self.world.get().tenants.deadlines.extend(deadline.map(|deadline| (name.clone(), deadline)));
         let definition = json!({
+            "drain": {"deadline": deadline.map(|deadline| format!("{}s", deadline.as_secs()))},
             "machineType": "small", "zones": ZONES, "minSize": rng.random_range(0..3), "maxSize": 4, "warmPool": rng.random_range(0..2),
             "maxSurge": surge, "maxUnavailable": unavailable, "image": format!("v{}", rng.random_range(0..2)),
             "zoneOrder": if rng.random() { "ordered" } else { "balanced" }, "labels": {"round": rng.random_range(0..2).to_string()},
@@ -35,12 +43,30 @@ impl Simulation {
         self.process.service.put_group(&admin(false), name, definition).await.ok();
     }
 
-    /// Many of these are refused, which is part of the test.
+    /// A lower target is a request for whichever VMs it takes, now or once they may go.
     pub async fn act_as_user(&mut self) {
+        let before = self.store.read().await.unwrap().all_groups().await.unwrap();
+        let was_active: Vec<_> = self.records.values().filter(|vm| vm.is_active()).cloned().collect();
+        self.make_request().await;
+        self.reread().await;
+        for group in self.store.read().await.unwrap().all_groups().await.unwrap() {
+            let is_lowered = before.iter().any(|was| was.name() == group.name() && was.target > group.target);
+            let members = || self.records.values().filter(|vm| vm.group == *group.name());
+            let has_surplus = members().filter(|vm| vm.is_active()).count() as u32 > group.target;
+            let is_taken = |vm: &&Vm| {
+                let is_picked = vm.is_leaving() && was_active.iter().any(|was| was.name == vm.name);
+                group.deleting || is_picked || (is_lowered && has_surplus)
+            };
+            self.world.get().tenants.asked_to_go.extend(members().filter(is_taken).map(|vm| vm.name.clone()));
+        }
+    }
+
+    /// Many of these are refused, which is part of the test.
+    async fn make_request(&mut self) {
         let (group, zone, vm) =
             (self.pick::<GroupName>(GROUPS), self.pick::<ZoneName>(ZONES), self.some_vm());
         let (choice, size, force) =
-            (self.rng.random_range(0..16), self.rng.random_range(0..5), self.rng.random_bool(0.15));
+            (self.rng.random_range(0..17), self.rng.random_range(0..5), self.rng.random_bool(0.15));
         let (service, calls) = (&self.process.service, self.world.get().provider_calls);
         let (plain, chosen) = (admin(false), admin(force));
         let modes = [ZoneMode::Open, ZoneMode::Open, ZoneMode::Open, ZoneMode::Cordoned, ZoneMode::Draining];
@@ -58,33 +84,64 @@ impl Simulation {
                 "set the zone's mode",
                 service.set_zone_mode(&plain, &zone, modes[size as usize]).await.map(drop),
             ),
+            15 => ("keep", service.keep_vm(&plain, &vm).await.map(drop)),
             _ if size < 2 => ("delete the group", service.delete_group(&plain, &group).await.map(drop)),
             _ => ("decrease", service.resize(&plain, &group, Resize::Decrease(-1)).await.map(drop)),
         };
         self.note(format_args!("{what} ({group}, {zone}, {vm}, {size}, force {force}): {result:?}"));
         assert_eq!(self.world.get().provider_calls, calls, "rule 7: a request called a provider");
+        if result.is_ok() && matches!(choice, 6 | 7 | 10) {
+            let tenants = &mut self.world.get().tenants;
+            tenants.asked_to_go.insert(vm.clone());
+            tenants.may_lose_volume.extend((force && what != "stop").then(|| vm.clone()));
+        }
         if result.is_ok() && (what == "forget" || (force && (6..=10).contains(&choice))) {
             self.world.get().forced.insert(vm.clone());
             self.forgotten.extend((what == "forget").then_some(vm));
         }
-        self.reread().await;
     }
 
-    pub fn crash(&mut self, max_nodes: Option<u64>) {
+    pub async fn crash(&mut self, max_nodes: Option<u64>) {
         self.note(format_args!("nodeherd crashes"));
         let old = std::mem::replace(&mut self.process, Process::start(&self.store, &self.world, max_nodes));
         old.calls.into_iter().for_each(|call| self.leave_running(call));
+        self.process.reconciler.recall_last_sight().await.unwrap();
+        // A freeze that no pass has taken in yet dies with the process.
+        self.world.get().tenants.frozen_for.clear();
     }
 
-    pub fn strike(&mut self) {
-        let (zone, vm, choice) = (self.pick::<ZoneName>(ZONES), self.some_vm(), self.rng.random_range(0..14));
+    /// The world goes on, and its sick guests recover, while nodeherd does not run.
+    fn freeze(&mut self, length: Duration) {
+        self.note(format_args!("nodeherd is frozen for {length:?}"));
+        self.process.reconciler.observed.update(crate::observed::View::stay_awake);
+        clock::VIRTUAL.set(Some(clock::now() + length));
+        self.process.reconciler.observed.update(crate::observed::View::now);
+        let world = &mut *self.world.get();
+        for name in world.guests.keys().cloned().collect::<Vec<_>>() {
+            world.guests.get_mut(&name).unwrap().is_sick = false;
+            world.live(&name);
+            if world.tenants.due_since.contains_key(&name) {
+                *world.tenants.frozen_for.entry(name).or_default() += length;
+            }
+        }
+    }
+
+    pub async fn strike(&mut self) {
+        let (zone, vm, choice) = (self.pick::<ZoneName>(ZONES), self.some_vm(), self.rng.random_range(0..16));
         if choice < 3 {
             let max_nodes = self.rng.random_bool(0.2).then_some(5);
-            return self.crash(max_nodes);
+            return self.crash(max_nodes).await;
         }
         if choice == 3 {
             let seconds = self.rng.random_range(-600..1800);
+            self.note(format_args!("the clock jumps by {seconds} s"));
+            let setback = Duration::from_secs(i64::min(seconds, 0).unsigned_abs());
+            self.world.get().tenants.due_since.values_mut().for_each(|since| *since -= setback);
             return self.advance(seconds * 1000);
+        }
+        if choice == 10 {
+            let length = Duration::from_secs(self.rng.random_range(5..300));
+            return self.freeze(length);
         }
         let world = &mut *self.world.get();
         let what = match choice {
@@ -115,6 +172,10 @@ impl Simulation {
                 world.guests.get_mut(&vm).into_iter().for_each(|guest| guest.is_sick = true);
                 world.suffer(&vm, &[NodeUnhealthy]);
                 "the guest falls sick"
+            }
+            11 => {
+                world.guests.values_mut().for_each(|guest| guest.is_sick = false);
+                "the sick guests recover"
             }
             _ => {
                 (world.is_cluster_down, world.down_zones) = Default::default();

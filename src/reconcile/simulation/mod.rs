@@ -5,6 +5,7 @@
 mod chaos;
 mod process;
 mod rules;
+mod tenants;
 mod world;
 
 use std::{
@@ -22,11 +23,13 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use self::{
     chaos::admin,
     process::{Call, Process},
+    tenants::PodKind,
     world::Shared,
 };
 use crate::{
     clock, entropy,
     model::*,
+    observed::View,
     plan::{Action, Outcome},
     service::VmAction,
     store::{Store, VmFilter},
@@ -77,6 +80,7 @@ impl Simulation {
 
     fn advance(&mut self, milliseconds: i64) {
         clock::VIRTUAL.set(Some(clock::now() + SignedDuration::from_millis(milliseconds)));
+        self.process.reconciler.observed.update(View::stay_awake);
     }
 
     async fn reread(&mut self) {
@@ -166,8 +170,21 @@ impl Simulation {
             }
             let serves =
                 self.records.get(&name).is_some_and(|vm| vm.phase == Phase::Ready) && world.takes_pods(&name);
-            if serves && self.rng.random_bool(0.3) {
-                world.pods.insert(name, self.rng.random_bool(fault_rate * 3.0));
+            let tenants = &mut world.tenants;
+            if serves && !tenants.pods.contains_key(&name) && self.rng.random_bool(0.3) {
+                let kind = match self.rng.random::<f64>() / fault_rate {
+                    ..3.0 => PodKind::Guarded,
+                    ..9.0 => PodKind::Job,
+                    _ => PodKind::Plain,
+                };
+                tenants.start_pod(&name, kind);
+            } else if self.rng.random_bool(0.05) {
+                tenants.end_pod(&name);
+            }
+            if serves && self.rng.random_bool(fault_rate / 2.0) {
+                tenants.bind_volume(&name);
+            } else if self.rng.random_bool(0.02) {
+                tenants.delete_volume(&name);
             }
         }
     }
@@ -175,7 +192,7 @@ impl Simulation {
     /// Ends all faults, does what a person would have to, and waits for the groups to come right.
     async fn settle(&mut self) {
         for _ in 0..CALM_ROUNDS {
-            self.world.get().pods.values_mut().for_each(|is_guarded| *is_guarded = false);
+            self.world.get().tenants.make_way();
             // A forgotten machine that comes back with its Node is only reported.
             self.forgotten
                 .iter()
@@ -212,7 +229,7 @@ impl Simulation {
                 self.act_as_user().await;
             }
             if self.rng.random_bool(fault_rate * 5.0) {
-                self.strike();
+                self.strike().await;
             }
             let pause = self.rng.random_range(0..8000);
             self.advance(pause);
@@ -220,7 +237,7 @@ impl Simulation {
 
         self.note(format_args!("the faults end"));
         if self.process.reconciler.catalog.policy.max_nodes.is_some() {
-            self.crash(None);
+            self.crash(None).await;
         }
         {
             let world = &mut *self.world.get();
@@ -231,6 +248,7 @@ impl Simulation {
             self.process.service.set_zone_mode(&admin(false), &zone.into(), ZoneMode::Open).await.unwrap();
         }
         self.settle().await;
+        self.world.get().tenants.asked_to_go.extend(self.records.keys().cloned());
         for group in GROUPS {
             self.process.service.delete_group(&admin(false), &group.into()).await.ok();
         }

@@ -17,7 +17,7 @@ use crate::{
     cluster::Change,
     config::Config,
     model::*,
-    observed::Observed,
+    observed::{Observed, View},
     plan::{Action, Outcome},
     reconcile::{Reconciler, ZoneLink},
     service::Service,
@@ -159,20 +159,23 @@ impl Simulation {
         }
     }
 
-    /// Delivers up to `count` changes of Nodes, or finds the cluster gone or back.
+    /// Delivers up to `count` changes of each watch, or finds the cluster gone or back.
     pub async fn watch(&mut self, count: usize) {
         let reconciler = &self.process.reconciler;
+        reconciler.observed.update(View::now);
         let (was_up, is_down) =
             (reconciler.observed.read().cluster.reach.is_up(), self.world.get().is_cluster_down);
         if was_up && !is_down {
             let mut world = self.world.get();
-            let count = count.min(world.watch.len());
-            return world.watch.drain(..count).for_each(|change| reconciler.take_node_change(change));
+            let (nodes, contents) = (count.min(world.watch.len()), count.min(world.tenants.watch.len()));
+            world.tenants.watch.drain(..contents).for_each(|change| reconciler.take_content_change(change));
+            return world.watch.drain(..nodes).for_each(|change| reconciler.take_node_change(change));
         }
         let reach = reconciler.probe(None).await.map_or_else(Reach::Down, |_| {
             let mut world = self.world.get();
             world.watch.clear();
             reconciler.take_node_change(Change::All(world.nodes.values().cloned().collect()));
+            world.tenants.list_anew().into_iter().for_each(|change| reconciler.take_content_change(change));
             Reach::Up
         });
         reconciler.set_cluster_reach(reach).await;

@@ -1,4 +1,4 @@
-//! The rules of docs/architecture.md that can be checked from outside. `world` checks rule 6.
+//! The rules of docs/architecture.md that can be checked from outside. `world` checks rule 6, and `tenants` 10 and 11.
 
 use super::{Simulation, process::Call};
 use crate::{
@@ -35,10 +35,13 @@ impl Simulation {
     }
 
     pub fn check_pass(&self, group: &Group, vms: &[Vm]) {
-        let (world, now) = (self.world.get(), clock::now());
+        let (mut world, now) = (self.world.get(), clock::now());
         let view = self.process.reconciler.observed.read();
         for vm in vms {
             let (name, before) = (&vm.name, self.records.get(&vm.name));
+            if vm.finishing_since.is_some() {
+                world.tenants.due_since.entry(name.clone()).or_insert(now);
+            }
             if let Some(Failure { code, .. }) =
                 vm.failure.as_ref().filter(|_| before.is_none_or(|before| before.failure.is_none()))
             {

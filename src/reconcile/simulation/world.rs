@@ -8,6 +8,7 @@ use std::{
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use super::tenants::{PodKind, Tenants, pod_on};
 use crate::{
     clock,
     cluster::{Change, Changes, Cluster, Updates, pods::Pod},
@@ -33,8 +34,7 @@ pub struct World {
     pub guests: BTreeMap<VmName, Guest>,
     pub nodes: BTreeMap<VmName, Node>,
     pub tokens: BTreeMap<VmName, Timestamp>,
-    /// Nodes with a pod, and whether a budget guards it.
-    pub pods: BTreeMap<VmName, bool>,
+    pub tenants: Tenants,
     pub watch: VecDeque<Change<Node>>,
     pub is_cluster_down: bool,
     pub down_zones: BTreeSet<ZoneName>,
@@ -67,14 +67,14 @@ impl World {
     }
 
     pub fn remove_node(&mut self, name: &VmName) {
-        self.pods.remove(name);
+        self.tenants.end_pod(name);
         self.watch.extend(self.nodes.remove(name).map(Change::Gone));
     }
 
     pub fn switch(&mut self, name: &VmName, on: bool) {
         let Some(guest) = self.guests.get_mut(name).filter(|guest| guest.is_on != on) else { return };
         (guest.is_on, guest.is_starting, guest.boots) = (on, on, guest.boots + 1);
-        self.pods.remove(name);
+        self.tenants.end_pod(name);
         self.suffer(name, &[VmStopped, NodeUnhealthy]);
     }
 
@@ -115,9 +115,14 @@ impl World {
                 .is_some_and(|node| node.ready.is_true() && !node.cordoned && node.taints.is_empty())
     }
 
+    /// The pods of a dead node hold nothing, and force skips every rule.
+    fn protects_pods(&self, name: &VmName) -> bool {
+        self.nodes.get(name).is_some_and(|node| node.ready.is_true()) && !self.forced.contains(name)
+    }
+
     fn check_drained(&self, name: &VmName, what: &str) {
         assert!(
-            !self.pods.contains_key(name) || self.forced.contains(name),
+            !(self.tenants.pods.contains_key(name) && self.protects_pods(name)),
             "rule 6: {name} was {what} with a pod on it"
         );
     }
@@ -205,8 +210,11 @@ impl Provider for Host {
     }
 
     async fn delete(&self, name: &VmName) -> Result<()> {
-        self.switch(name, false)?;
-        self.0.get().guests.remove(name);
+        if self.switch(name, false)? {
+            let mut world = self.0.get();
+            world.tenants.check_disk_may_go(name);
+            world.guests.remove(name);
+        }
         Ok(())
     }
 
@@ -266,23 +274,44 @@ impl Cluster for Shared {
         self.cluster().map(|mut world| world.edit_node(name, |node| edit.apply(node)))
     }
 
-    async fn drain(&self, name: &VmName, mode: DrainMode) -> Result<DrainProgress> {
+    async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
+        let world = self.cluster()?;
+        let pods = Vec::from_iter(world.tenants.pods.get(name).map(|kind| pod_on(name, *kind).into()));
+        Ok(world.nodes.get(name).cloned().map(|node| FreshNode { node, pods, attached_volumes: Vec::new() }))
+    }
+
+    async fn read_volumes(&self) -> Result<Arc<LocalVolumes>> {
+        self.cluster().map(|world| world.tenants.local_volumes().into())
+    }
+
+    async fn evict(
+        &self,
+        name: &VmName,
+        pods: &[FreshPod],
+        mode: DrainMode,
+        _: &str,
+    ) -> Result<DrainProgress> {
         let mut world = self.cluster()?;
-        world.edit_node(name, |node| node.cordoned = true);
         assert!(
             mode != DrainMode::Force || world.forced.contains(name),
             "rule 6: nobody asked to force {name}"
         );
-        if world.pods.get(name) == Some(&true) && mode != DrainMode::Force {
+        if world.tenants.pods.get(name) == Some(&PodKind::Guarded) && mode != DrainMode::Force {
             return Ok(DrainProgress {
                 blocked: vec!["a pod and its budget".into()],
                 ..DrainProgress::default()
             });
         }
-        Ok(DrainProgress {
-            leaving: Vec::from_iter(world.pods.remove(name).map(|_| "a pod".into())),
-            ..DrainProgress::default()
-        })
+        if world.protects_pods(name) {
+            world.tenants.check_pod_may_go(name);
+        }
+        world.tenants.end_pod(name);
+        let evicted: Vec<_> = pods.iter().map(|pod| pod.name.clone()).collect();
+        Ok(DrainProgress { leaving: evicted.clone(), evicted, ..DrainProgress::default() })
+    }
+
+    async fn drain(&self, _: &VmName, _: DrainMode) -> Result<DrainProgress> {
+        unreachable!("the reconciler picks the pods")
     }
 
     async fn delete_node(&self, name: &VmName) -> Result<()> {

@@ -1,6 +1,9 @@
 //! How times, sizes and states are put to people, on pages and on the command line.
 
+mod losses;
+
 use jiff::Timestamp;
+pub(crate) use losses::Losses;
 
 use crate::{
     autoscale::{Explanation, Outcome},

@@ -1,0 +1,36 @@
+//! Why each node stays: the autoscaler's reasons, and those of every removal that is held up.
+
+use std::collections::BTreeMap;
+
+use super::{Site, api::views::KeptNodeView};
+use crate::{autoscale::Report, service::Result};
+
+/// By name, each with whether it is about to go.
+pub(super) async fn list(site: &Site, report: &Report) -> Result<Vec<(KeptNodeView, bool)>> {
+    let mut all = BTreeMap::new();
+    for note in &report.nodes {
+        let mut node = KeptNodeView::from(note);
+        node.holds = report.holds.get(&note.vm).cloned().unwrap_or_default();
+        if let Some(hold) = node.holds.first() {
+            (node.reason, node.message) = (hold.reason.clone(), hold.message.clone());
+        }
+        all.insert(note.vm.clone(), (node, note.keep.is_unneeded()));
+    }
+    let held = site.service.held_vms().await?;
+    let utilizations = site.autoscaler.utilizations(held.iter().map(|(vm, _)| &vm.name)).await;
+    for ((vm, holds), utilization) in held.into_iter().zip(utilizations) {
+        // A scale-down that is held up is soon called off, and the autoscaler has said what it knows of it.
+        let Some(wait) = vm.wait.filter(|_| vm.reclaim.is_none()) else { continue };
+        let reason = holds.first().map_or(wait.reason.to_string(), |hold| hold.reason.clone());
+        let node = KeptNodeView {
+            name: vm.name.clone(),
+            group: vm.group,
+            utilization,
+            reason,
+            message: wait.message,
+            holds,
+        };
+        all.insert(vm.name, (node, false));
+    }
+    Ok(all.into_values().collect())
+}

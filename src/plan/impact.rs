@@ -1,0 +1,137 @@
+//! What is to become of a group's VMs as things stand. A dry run shows how a change alters that.
+
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{cheapest_to_lose, may_be_picked, replacement::no_other_zone};
+use crate::model::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+pub enum VmFate {
+    Remove,
+    Replace,
+    Stop,
+    Forget,
+}
+
+/// What a change does to one VM. Pods and claims are given as `namespace/name`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VmImpact {
+    pub name: VmName,
+    pub fate: VmFate,
+    /// Something holds it, so it goes on serving for now and nothing on it is touched.
+    pub stays: bool,
+    /// It happens once the group is resumed.
+    pub awaits_resume: bool,
+    /// False while the cluster is unreachable. The lists are empty then.
+    pub is_known: bool,
+    /// The pods that are told to go.
+    pub evicts: Vec<String>,
+    /// Those of them that run to completion, or are annotated not to be evicted.
+    pub interrupts: Vec<String>,
+    /// The claims whose data is destroyed with the VM.
+    pub destroys: Vec<String>,
+    pub holds: Vec<HoldView>,
+}
+
+/// Something that keeps a node from leaving now.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Hold)]
+pub struct HoldView {
+    /// Such as `LocalVolume`, `RunsToCompletion` or `Budget`.
+    pub reason: String,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+}
+
+impl HoldView {
+    pub(crate) fn of(hold: &Hold) -> Self {
+        Self {
+            reason: <&str>::from(hold).into(),
+            message: hold.to_string(),
+            pod: hold.pod().map(Into::into),
+            claim: if let Hold::LocalVolume(volume) = hold { Some(volume.claim.clone()) } else { None },
+        }
+    }
+}
+
+/// One entry for each VM that is leaving or stopping, or is due to.
+pub(crate) fn foresee<'v>(
+    group: &Group,
+    vms: &'v [Vm],
+    cluster: &ClusterState,
+    zones: &BTreeMap<ZoneName, ZoneState>,
+    fleet: &Fleet,
+    now: Timestamp,
+) -> Vec<(&'v Vm, VmImpact)> {
+    let surplus = surplus(group, vms, cluster, zones, now);
+    let is_known = cluster.reach.is_up();
+    let impact = |(index, vm): (usize, &'v Vm)| {
+        let mut occupants = cluster.occupants(&vm.name, Sighting::of(vm, zones));
+        let (fate, why) = match &vm.removal {
+            Some(Removal { stage: RemovalStage::DeleteNode, .. }) if vm.released_at.is_none() => {
+                (VmFate::Forget, Departure::Forced)
+            }
+            Some(_) if vm.was_launched() && !vm.holds_machine => return None,
+            Some(Removal { off_target: true, .. }) => (VmFate::Remove, vm.departure(occupants.life)),
+            Some(_) => (VmFate::Replace, vm.departure(occupants.life)),
+            None if group.deleting => (VmFate::Remove, Departure::Request),
+            None if surplus.contains(&index) => (VmFate::Remove, Departure::Resize),
+            None if vm.stop.is_some() && !vm.is_restarting => (VmFate::Stop, vm.departure(occupants.life)),
+            None if vm.is_outgoing() => (VmFate::Replace, vm.replacement_departure()),
+            None => return None,
+        };
+        if !is_known {
+            (occupants.pods, occupants.volumes, occupants.is_protected) = Default::default();
+        }
+        let answer = occupants.assess(why, &group.definition.drain, now);
+        let is_due = !vm.is_leaving() && fate != VmFate::Stop;
+        let no_zone =
+            no_other_zone(&group.definition, vm, fleet).filter(|_| is_due && fate == VmFate::Replace);
+        let no_zone =
+            no_zone.map(|message| HoldView { reason: "NoOtherZone".into(), message, pod: None, claim: None });
+        let stays = answer.has(Effect::Stays) || no_zone.is_some();
+        let unless_it_stays =
+            |names: Vec<&str>| names.into_iter().filter(|_| !stays).map(Into::into).collect();
+        let impact = VmImpact {
+            name: vm.name.clone(),
+            fate,
+            stays,
+            awaits_resume: is_due && group.paused,
+            is_known,
+            holds: no_zone.into_iter().chain(answer.holds.iter().map(HoldView::of)).collect(),
+            evicts: unless_it_stays(answer.evicts),
+            interrupts: unless_it_stays(answer.interrupts),
+            destroys: unless_it_stays(answer.loses.iter().map(|volume| volume.claim.as_str()).collect()),
+        };
+        Some((vm, impact))
+    };
+    vms.iter().enumerate().filter_map(impact).collect()
+}
+
+/// The VMs beyond the target that have not been picked yet: first those that may go, then those next in line.
+fn surplus(
+    group: &Group,
+    vms: &[Vm],
+    cluster: &ClusterState,
+    zones: &BTreeMap<ZoneName, ZoneState>,
+    now: Timestamp,
+) -> HashSet<usize> {
+    let definition = &group.definition;
+    // Outgoing VMs have the surge to themselves, and beyond that they go without a successor.
+    let surge = if group.target == 0 { 0 } else { group.surge().min(count(vms, Vm::is_outgoing)) };
+    let wanted = count(vms, Vm::is_active).saturating_sub(group.target + surge);
+    let may_go = |vm: &Vm| may_be_picked(definition, vm, cluster, zones, now);
+    let free = cheapest_to_lose(definition, vms, wanted, cluster, may_go);
+    let held = cheapest_to_lose(definition, vms, wanted - free.len() as u32, cluster, |vm| !may_go(vm));
+    free.into_iter().chain(held).collect()
+}

@@ -1,0 +1,67 @@
+//! Calling off the removal of a VM.
+
+use super::{
+    Error, Request, Result, Service,
+    change::{Change, Draft},
+    sizing::within_bounds,
+    upkeep::wrong_phase,
+};
+use crate::model::*;
+
+impl Service {
+    /// The node is uncordoned, and goes back into the target if it was taken out.
+    pub(crate) async fn keep_vm(&self, request: &Request, name: &VmName) -> Result<Vm> {
+        self.change(request, Role::Scaler, async |change| {
+            let (mut draft, index) = change.load_vm(name).await?;
+            let before = (draft.vms[index].clone(), draft.group.target);
+            change.keep(&mut draft, index).await?;
+            if (&draft.vms[index], draft.group.target) != (&before.0, before.1) {
+                change.record(
+                    change.event("RemovalCalledOff", "it is kept, as was asked").on_vm(&draft.vms[index]),
+                );
+            }
+            change.save(&mut draft).await?;
+            Ok(draft.vms.swap_remove(index))
+        })
+        .await
+    }
+}
+
+impl Change<'_> {
+    async fn keep(&mut self, draft: &mut Draft, index: usize) -> Result<()> {
+        let is_surplus = draft.vms[index].is_held()
+            && count(&draft.vms, |vm| vm.is_active() && vm.replace.is_none()) > draft.group.target;
+        let (group, vm) = (&mut draft.group, &mut draft.vms[index]);
+        let is_off_target = vm.removal.as_ref().map_or(is_surplus, |removal| removal.off_target);
+        let pause = group.definition.scale_down.after;
+        if vm.can_be_kept() {
+            vm.call_back(self.now);
+        } else if vm.is_leaving() {
+            return Err(wrong_phase(vm, "its removal is past its drain, or it never served"));
+        } else if vm.spare.is_some() || vm.phase == Phase::Stopping {
+            return Err(wrong_phase(vm, "it is not being removed; a start calls off a stop"));
+        } else if vm.reclaim.is_some() {
+            vm.reprieve(KEPT.into(), pause, self.now);
+        } else if vm.replace.is_none() && !is_surplus {
+            return Ok(());
+        }
+        vm.kept = Some(KeptFrom { edit: true, zone_drain: true, surplus: true });
+        (vm.replace, vm.reprieve) = (None, Some(Reprieve { until: self.now + pause, why: KEPT.into() }));
+        vm.wait.take_if(|_| matches!(vm.phase, Phase::Ready | Phase::Stopped));
+        if group.deleting {
+            if !self.request.caller.is(Role::Admin) {
+                return Err(Error::needs(Role::Admin, "calling off a group's deletion"));
+            }
+            group.deleting = false;
+            self.record(self.event("GroupKept", "its deletion is called off").on_group(group.name()));
+        }
+        if is_off_target {
+            let size = (group.target + 1).max(group.definition.min_size);
+            self.note_target(group, within_bounds(&group.definition, size.into())?);
+        }
+        // This also ends each exemption that has no cause.
+        self.mark_drift(draft).await
+    }
+}
+
+const KEPT: &str = "someone asked to keep it";

@@ -1,0 +1,33 @@
+//! What a change does to VMs, line by line.
+
+use crate::plan::VmImpact;
+
+#[derive(Default)]
+pub(crate) struct Losses {
+    pub vms: Vec<String>,
+    pub pods: Vec<String>,
+    pub claims: Vec<String>,
+    pub holds: Vec<String>,
+    /// Whether the cluster could be asked.
+    pub is_known: bool,
+}
+
+impl Losses {
+    pub fn of(impact: &[VmImpact]) -> Self {
+        let mut losses = Self { is_known: impact.iter().all(|vm| vm.is_known), ..Self::default() };
+        for VmImpact { name, stays, awaits_resume, evicts, interrupts, destroys, holds, .. } in impact {
+            losses.vms.push(match (stays, awaits_resume) {
+                (true, _) => format!("{name} (stays for now)"),
+                (_, true) => format!("{name} (once the group is resumed)"),
+                _ => name.to_string(),
+            });
+            losses.pods.extend(evicts.iter().map(|pod| match interrupts.contains(pod) {
+                true => format!("{pod} (its work is cut short)"),
+                false => pod.clone(),
+            }));
+            losses.claims.extend(destroys.iter().map(|claim| format!("{claim}, on {name}")));
+            losses.holds.extend(holds.iter().map(|hold| format!("{name}: {}", hold.message)));
+        }
+        losses
+    }
+}
