@@ -138,9 +138,13 @@ pub(super) fn bar(scene: &mut Scene, batches: &[Batch]) {
 /// Those that are made as a new one would be, newest first.
 fn newest_nodes(members: &[Member], group: &Group) -> Vec<NodeId> {
     let vm_of = |node: &NodeId| {
-        let (owner, vm) = members[*node].vm.filter(|_| members[*node].node.is_some())?;
-        let is_like_new =
-            matches!(vm.phase, Phase::Ready | Phase::NotReady) && vm.drift.is_none() && !vm.cordoned_by_stop;
+        let (member, (owner, vm)) = (&members[*node], members[*node].vm?);
+        // Pods that tolerate its startup taints can fill a node before it is Ready.
+        let has_shown_itself = match vm.phase {
+            Phase::Joining => !member.pods.is_empty(),
+            phase => matches!(phase, Phase::Ready | Phase::NotReady) && member.node.is_some(),
+        };
+        let is_like_new = has_shown_itself && vm.drift.is_none() && !vm.cordoned_by_stop;
         (owner.name() == group.name() && is_like_new).then_some(vm)
     };
     let mut nodes: Vec<_> = (0..members.len()).filter(|node| vm_of(node).is_some()).collect();

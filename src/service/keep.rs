@@ -1,7 +1,7 @@
 //! Calling off the removal of a VM.
 
 use super::{
-    Error, Request, Result, Service,
+    Request, Result, Service,
     change::{Change, Draft},
     sizing::within_bounds,
     upkeep::wrong_phase,
@@ -10,8 +10,10 @@ use crate::model::*;
 
 impl Service {
     /// The node is uncordoned, and goes back into the target if it was taken out.
+    ///
+    /// It can undo an admin's roll or drain, so it takes an admin.
     pub(crate) async fn keep_vm(&self, request: &Request, name: &VmName) -> Result<Vm> {
-        self.change(request, Role::Scaler, async |change| {
+        self.change(request, Role::Admin, async |change| {
             let (mut draft, index) = change.load_vm(name).await?;
             let before = (draft.vms[index].clone(), draft.group.target);
             change.keep(&mut draft, index).await?;
@@ -49,9 +51,6 @@ impl Change<'_> {
         (vm.replace, vm.reprieve) = (None, Some(Reprieve { until: self.now + pause, why: KEPT.into() }));
         vm.wait.take_if(|_| matches!(vm.phase, Phase::Ready | Phase::Stopped));
         if group.deleting {
-            if !self.request.caller.is(Role::Admin) {
-                return Err(Error::needs(Role::Admin, "calling off a group's deletion"));
-            }
             group.deleting = false;
             self.record(self.event("GroupKept", "its deletion is called off").on_group(group.name()));
         }

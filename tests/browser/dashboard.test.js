@@ -195,6 +195,26 @@ scenario("every form works without JavaScript, and says what it would evict", as
   await page.getByLabel("Token").waitFor();
 }, { tables: "", javaScriptEnabled: false });
 
+scenario("going back to the editor erases no other edit", async (page, herd) => {
+  await create(herd, "web", "quick", 0);
+  await signIn(page, `${herd.url}/groups/web/edit`);
+  await page.getByLabel("Maximum size").fill("7");
+  await page.getByLabel("Scaled by", { exact: true }).selectOption("clusterAutoscaler");
+  await follow(page, "Zones");
+  await herd.api("PATCH", "/node-groups/web", { maxSize: 5, zoneOrder: "ordered", labels: { tier: "web" } });
+  await page.goBack();
+  await press(page, "Save");
+  await sees(page, "Labels is now tier=web. That is kept.");
+  await sees(page, "Maximum size is now 5. Saving again overwrites that");
+  await checkAccessible(page);
+  await page.getByLabel("Pods that hold no node").fill("{ownerKind: InstanceManager}\n- labels: {app: agent}");
+  await press(page, "Save");
+  await page.waitForURL("**/groups/web");
+  const { maxSize, scaledBy, zoneOrder, labels, drain } = await herd.api("GET", "/node-groups/web");
+  assert.deepEqual([maxSize, scaledBy, zoneOrder, labels], [7, "clusterAutoscaler", "ordered", { tier: "web" }]);
+  assert.deepEqual(drain.ignore, [{ ownerKind: "InstanceManager" }, { labels: { app: "agent" } }]);
+}, { allowed: /status of 412/ });
+
 scenario("a viewer sees no controls, and loses the page with its token", async (page, herd) => {
   await create(herd, "web", "quick", 1);
   await signIn(page, herd.url, (await herd.api("POST", "/tokens", { name: "watcher", role: "viewer" })).token);

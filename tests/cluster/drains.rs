@@ -1,6 +1,6 @@
 use crate::{
-    herd, remove,
-    support::{lab::*, *},
+    herd, kept, remove, scaled,
+    support::{lab::*, lived_in::*, *},
 };
 
 /// One node, being drained, with a pod that its budget holds. Gives the VM's name.
@@ -78,4 +78,70 @@ fn a_drain_waits_for_volumes_to_detach() {
     assert_eq!(herd.machines(), [&*vm]);
     attach(json!(null));
     herd.vm_in_phase(&vm, "Deleted");
+}
+
+#[test]
+fn a_roll_that_a_budget_blocks_can_be_called_off() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    herd.create("stuck", scaled("1s", json!({"image": "old"})));
+    apply(sized("Deployment", "single", "stuck", "600m", json!({})));
+    apply(budget("single", 1));
+    let old = await_pods("single", 1).remove(0);
+    for is_kept_by_name in [false, true] {
+        herd.patch("stuck", json!({"image": "new"}));
+        herd.waiting(&old, "single-budget");
+        let machines = herd.machines();
+        throughout(3.0, "the replacement waits for the pod", || herd.machines() == machines);
+        until("the node to be listed", || names(&kept(&herd, "Budget")) == [&*old]);
+        match is_kept_by_name {
+            true => _ = herd.cli(&format!("keep {old}"), "").unwrap(),
+            false => _ = herd.patch("stuck", json!({"image": "old"})),
+        }
+        assert_eq!(names(&herd.settled("stuck", 1)), [&*old]);
+        until("the uncordon", || !is_cordoned(&old));
+    }
+    throughout(1.0, "it is not rolled again", || herd.machines() == [&*old]);
+    remove(&herd, "stuck");
+}
+
+#[test]
+fn a_pod_that_tolerates_the_cordon_is_evicted_once() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    herd.create("sticky", json!({}));
+    herd.resize("sticky", 1);
+    apply(sized(
+        "Deployment",
+        "sticky",
+        "sticky",
+        "100m",
+        json!({"spec": {"tolerations": [{"operator": "Exists"}]}}),
+    ));
+    let vm = await_pods("sticky", 1).remove(0);
+    herd.resize("sticky", 0);
+    until("the drain to end", || {
+        let made = objects("events --field-selector reason=SuccessfulCreate");
+        assert!(
+            made.iter().filter(|event| text(&event["message"]).contains("sticky")).count() <= 3,
+            "it loops"
+        );
+        herd.vm(&vm)["phase"] == "Deleted"
+    });
+}
+
+#[test]
+fn an_eviction_leaves_events_that_name_the_pod() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    herd.create("told", json!({}));
+    herd.resize("told", 1);
+    apply(workload("Deployment", "told", "told"));
+    let (vm, pod) = (await_pods("told", 1).remove(0), pod_names("told").remove(0));
+    herd.resize("told", 0);
+    herd.vm_in_phase(&vm, "Deleted");
+    let said_of = |name: &str, reason: &str| {
+        json!(objects(&format!("events -A --field-selector involvedObject.name={name},reason={reason}")))
+            .to_string()
+    };
+    assert!(said_of(&pod, "Evicted").contains("the node is being removed"));
+    assert!(said_of(&vm, "EvictedPods").contains(&pod));
+    assert_eq!(herd.events("Evicted")[0]["message"], format!("evicted default/{pod}"));
 }

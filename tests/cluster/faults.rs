@@ -63,3 +63,27 @@ fn the_api_server_accepts_the_manifests_as_restricted() {
     ));
     check("label namespace kube-system pod-security.kubernetes.io/warn-");
 }
+
+#[test]
+fn nodes_that_recover_while_it_is_frozen_are_kept() {
+    let herd = herd("", "[policy]\nmax_unhealthy_percent = 100");
+    herd.create("frozen", json!({"minSize": 6, "repair": {"after": "5s"}}));
+    let vms = herd.settled("frozen", 6);
+    vms.iter().for_each(|vm| herd.edit_machine(vm, json!({"fault": "ready"})));
+    until("the nodes to be sick", || herd.list("/vms?phase=NotReady").len() == vms.len());
+    herd.signal("STOP");
+    let frozen_at = std::time::Instant::now();
+    // The good news is at the end of a long queue.
+    (0..10).for_each(|round| _ = kubectl(&format!("annotate nodes --all --overwrite round={round}")));
+    for vm in &vms {
+        herd.edit_machine(vm, json!({"fault": null}));
+        let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+        kubectl(&format!("patch node {} --subresource=status -p {ready}", name(vm)));
+    }
+    std::thread::sleep(std::time::Duration::from_secs(7).saturating_sub(frozen_at.elapsed()));
+    herd.signal("CONT");
+    throughout(2.0, "no machine is replaced", || herd.machines() == names(&vms));
+    assert_eq!(names(&herd.settled("frozen", 6)), names(&vms));
+    assert!(herd.has_event("Frozen"));
+    remove(&herd, "frozen");
+}

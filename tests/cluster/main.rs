@@ -4,9 +4,12 @@ mod alertmanager;
 mod doctor;
 mod drains;
 mod faults;
+mod jobs;
 mod joins;
+mod local_volumes;
 mod overflow;
 mod pending_pods;
+mod runaways;
 mod scheduler;
 #[path = "../support/mod.rs"]
 mod support;
@@ -16,6 +19,17 @@ use support::*;
 
 fn herd(zone_a: &str, more: &str) -> Herd {
     Herd::start(&format!("{}{}{more}", lab::cluster(), sim_zone("a", zone_a)))
+}
+
+fn scaled(after: &str, more: Value) -> Value {
+    let mut definition = json!({"scaledBy": "pendingPods", "scaleDown": {"after": after}});
+    json_patch::merge(&mut definition, &more);
+    definition
+}
+
+/// Every entry of `kept-nodes` that has this reason.
+fn kept(herd: &Herd, reason: &str) -> Vec<Value> {
+    herd.list("/kept-nodes").into_iter().filter(|node| node["reason"] == reason).collect()
 }
 
 /// Deletes the group and checks that the cluster holds nothing of it.

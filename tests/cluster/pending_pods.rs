@@ -2,17 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::{remove, support::*};
+use crate::{
+    remove, scaled,
+    support::{lived_in::await_pods, *},
+};
 
 fn herd(zone_b: &str, more: &str) -> Herd {
     let zones = [sim_zone("a", "max_launches = 20"), sim_zone("b", zone_b)].concat();
     Herd::start(&format!("{}{zones}{more}", lab::cluster()))
-}
-
-fn scaled(after: &str, more: Value) -> Value {
-    let mut definition = json!({"scaledBy": "pendingPods", "scaleDown": {"after": after}});
-    json_patch::merge(&mut definition, &more);
-    definition
 }
 
 fn deployment(app: &str, replicas: usize, cpu: &str, more: &Value) -> Value {
@@ -29,24 +26,6 @@ fn deployment(app: &str, replicas: usize, cpu: &str, more: &Value) -> Value {
 
 fn deploy(app: &str, replicas: usize, cpu: &str, more: &Value) {
     lab::apply(deployment(app, replicas, cpu, more));
-}
-
-fn await_running(app: &str, count: usize) -> Vec<String> {
-    eventually(&format!("{count} pods of {app}"), || {
-        Some(lab::running_on(app)).filter(|nodes| nodes.len() == count)
-    })
-}
-
-fn events(herd: &Herd, reason: &str) -> Vec<Value> {
-    let (mut all, mut after) = (Vec::new(), Some(String::new()));
-    while let Some(cursor) = after {
-        let page = herd.get(&format!("/events?limit=1000&after={cursor}"));
-        all.extend(
-            page["items"].as_array().unwrap().iter().filter(|event| event["reason"] == reason).cloned(),
-        );
-        after = page["next"].as_str().map(String::from);
-    }
-    all
 }
 
 fn clear(herd: &Herd) {
@@ -77,10 +56,10 @@ fn a_burst_gets_its_nodes_at_once_and_gives_them_back() {
     assert!(herd.cli("get pending-pods", "").unwrap().contains("a node of group burst is on its way"));
     until("the pods' events", || lab::objects("events --field-selector reason=NodeOnItsWay").len() >= 12);
     lab::kubectl("taint nodes --all cni-");
-    await_running("web", 12);
+    await_pods("web", 12);
     lab::kubectl("delete deployment web");
     herd.settled("burst", 0);
-    assert_eq!(events(&herd, "Launching").len(), 4);
+    assert_eq!(herd.events("Launching").len(), 4);
     clear(&herd);
 }
 
@@ -91,7 +70,7 @@ fn a_failing_or_full_group_gives_way_to_the_next() {
         herd.create("first", scaled("10m", json!({"zones": ["b"]})));
         herd.create("second", scaled("10m", json!({})));
         deploy("web", 4, "800m", &Value::Null);
-        await_running("web", 4);
+        await_pods("web", 4);
         until("no spare VM", || herd.target("first") + herd.target("second") == 4);
         assert_eq!(herd.has_event("ProviderFailed"), trouble.contains("fail"));
         clear(&herd);
@@ -113,7 +92,7 @@ fn a_pod_too_big_for_the_real_node_launches_once() {
         herd.list("/pending-pods")[0]["message"],
         "group big: the pod needs 1500m of cpu, and 1000m is free"
     );
-    throughout(2.0, "one launch", || events(&herd, "Launching").len() == 1);
+    throughout(2.0, "one launch", || herd.events("Launching").len() == 1);
     clear(&herd);
 }
 
@@ -124,14 +103,14 @@ fn a_drain_that_cannot_finish_is_undone() {
     herd.resize("undo", 1);
     let node = name(&herd.settled("undo", 1)[0]);
     deploy("pair", 2, "100m", &Value::Null);
-    await_running("pair", 2);
+    await_pods("pair", 2);
     lab::apply(lab::budget("pair", 1));
     // The evicted pod gets no successor, so the budget holds the other.
     lab::kubectl("create quota full --hard pods=1");
     herd.create("other", json!({"minSize": 1}));
     herd.settled("other", 1);
     herd.patch("undo", json!({"scaleDown": {"when": "underused"}}));
-    let called_off = eventually("the drain to be called off", || events(&herd, "ScaleDownCalledOff").pop());
+    let called_off = eventually("the drain to be called off", || herd.events("ScaleDownCalledOff").pop());
     assert!(text(&called_off["message"]).contains("pair-budget"), "{called_off}");
     until("the uncordon", || lab::object(&format!("node {node}"))["spec"]["unschedulable"] != true);
     assert_eq!((lab::running_on("pair"), herd.target("undo")), (vec![node], 1));
@@ -146,7 +125,9 @@ fn a_group_is_made_for_a_pod_and_deleted_after_it() {
         "[autoscale.provision]\nmachine_types = ['small', 'large']\nzones = ['a']\nscale_down_after = '1s'",
     );
     deploy("wide", 1, "2", &Value::Null);
-    assert!(await_running("wide", 1)[0].starts_with("auto-large-"));
+    assert!(await_pods("wide", 1)[0].starts_with("auto-large-"));
+    let said = herd.cli("apply --prune --dry-run -f -", &group("mine", json!({})).to_string()).unwrap();
+    assert!(!said.contains("auto-large"), "{said}");
     lab::kubectl("delete deployment wide");
     until("the group to go", || herd.list("/node-groups").is_empty());
     assert_eq!(lab::traces("auto-"), [""; 0]);
@@ -171,7 +152,7 @@ fn no_pod_lands_on_a_warming_node() {
     );
 
     herd.patch("pool", json!({"maxSize": 8, "labels": {"since": "parking"}}));
-    await_running("eager", 8);
+    await_pods("eager", 8);
     herd.pooled("pool", 8, 6);
     assert_eq!(herd.vms("pool").iter().filter(|vm| vm["resumed"] == true).count(), 6);
     assert_eq!(lab::objects("nodes -l since=parking").len(), 8);
@@ -185,7 +166,7 @@ fn observing_changes_nothing() {
     deploy("web", 1, "500m", &Value::Null);
     until("the record", || herd.has_event("WouldScaleUp"));
     throughout(2.0, "no VM, one record", || {
-        herd.target("dry") == 0 && events(&herd, "WouldScaleUp").len() == 1
+        herd.target("dry") == 0 && herd.events("WouldScaleUp").len() == 1
     });
     clear(&herd);
 }
@@ -216,7 +197,7 @@ fn mixed_pods_are_placed_and_the_cluster_shrinks_within_budgets() {
         &scene::affinity("podAntiAffinity", "apart", "kubernetes.io/hostname"),
     );
     apps.iter().for_each(|(app, _, cpu, rules)| deploy(app, wanted[app], cpu, rules));
-    let used: HashSet<_> = wanted.iter().flat_map(|(app, count)| await_running(app, *count)).collect();
+    let used: HashSet<_> = wanted.iter().flat_map(|(app, count)| await_pods(app, *count)).collect();
     let peak = herd.target("mixed") as usize;
     assert_eq!(used, names(&herd.settled("mixed", peak)).into_iter().collect(), "no node stays empty");
 
@@ -245,8 +226,8 @@ fn mixed_pods_are_placed_and_the_cluster_shrinks_within_budgets() {
             break;
         }
     }
-    ["guarded", "huddle"].iter().for_each(|app| _ = await_running(app, wanted[app]));
+    ["guarded", "huddle"].iter().for_each(|app| _ = await_pods(app, wanted[app]));
     println!("{} pods on {peak} nodes; then {} pods on {size}", twentieth * 20, twentieth * 6);
-    assert!(size <= peak / 2 && events(&herd, "Launching").len() == peak, "from {peak} to {size}");
+    assert!(size <= peak / 2 && herd.events("Launching").len() == peak, "from {peak} to {size}");
     clear(&herd);
 }

@@ -3,10 +3,6 @@ use crate::{
     support::{lab::*, multipass::StandIn, *},
 };
 
-fn is_cordoned(vm: &str) -> bool {
-    object(&format!("node {vm}"))["spec"]["unschedulable"] == true
-}
-
 #[test]
 fn a_stop_cordons_and_a_start_uncordons() {
     let herd = herd("", "");

@@ -112,3 +112,23 @@ fn a_token_is_made_used_and_deleted() {
     herd.cli("token delete ci", "").unwrap();
     herd.request_as(secret.trim(), "GET", "/zones").reply().problem(401, "Unauthorized");
 }
+
+#[test]
+fn a_renamed_group_has_its_nodes_before_the_old_ones_go() {
+    let zones = [sim_zone("a", ""), sim_zone("slow", "boot_time = '1s'"), sim_zone("bad", "fail = 'join'")];
+    let herd = Herd::start(&format!("{SIMULATED}{}", zones.concat()));
+    herd.create("old", json!({"minSize": 2}));
+    herd.settled("old", 2);
+    let rename = |name, zone| {
+        herd.cli(
+            "apply --prune --wait -f -",
+            &group(name, json!({"minSize": 2, "zones": [zone]})).to_string(),
+        )
+    };
+    assert!(rename("broken", "bad").unwrap_err().contains("nothing was pruned"));
+    assert_eq!(herd.target("old"), 2);
+    rename("new", "slow").unwrap();
+    let deleted_at = time(&herd.events("GroupDeleting").pop().unwrap()["time"]);
+    assert!(herd.settled("new", 2).iter().all(|vm| time(&vm["phaseSince"]) <= deleted_at));
+    assert_eq!(names(&herd.list("/node-groups")), ["new"]);
+}

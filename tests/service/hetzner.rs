@@ -36,6 +36,8 @@ async fn it_conforms_through_lost_replies_and_throttling() {
         .for_each(|call| fake.before(call, |project| project.throttled = 3));
     let trace = |name: &str| fake.state().named(name).map(|server| server.to_string());
     conformance::check(&provider, "debian-12", |name| _ = fake.state().plant(name, json!({})), trace).await;
+    let other = Hetzner::new("hgfdcb".into(), settings(&fake.url)).unwrap();
+    conformance::check_adoption(&provider, &other, "debian-12").await;
     assert!(fake.all_faults_struck());
 }
 

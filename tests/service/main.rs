@@ -4,6 +4,7 @@ mod access;
 mod autoscaler;
 mod backups;
 mod cli;
+mod confirmations;
 mod dashboard;
 mod decisions;
 mod dependencies;
@@ -20,6 +21,7 @@ mod placement;
 mod protocol;
 mod providers;
 mod proxmox;
+mod recovery;
 mod restarts;
 mod sizes;
 #[path = "../support/mod.rs"]

@@ -62,6 +62,8 @@ async fn multipass_conforms() {
     let (stand_in, provider) = multipass(&["guest-hangs"]);
     let trace = |name: &str| stand_in.instance(name).map(|instance| instance.to_string());
     conformance::check(&provider, "24.04", |name| stand_in.plant(name, "Running"), trace).await;
+    conformance::check_adoption(&provider, &Multipass::new("hgfdcb".into(), settings(&stand_in)), "24.04")
+        .await;
     assert!(!stand_in.calls().contains("CRASH"));
 }
 

@@ -42,6 +42,8 @@ async fn old_and_new_releases_conform_through_lost_replies() {
             .for_each(|call| fake.lose_reply(call));
         let plant = |name: &str| fake.state().plant(100 + name.len() as u64, name);
         conformance::check(&provider, "debian", plant, |name| fake.state().trace(name)).await;
+        let other = Proxmox::new("hgfdcb".into(), settings(&fake.url)).unwrap();
+        conformance::check_adoption(&provider, &other, "debian").await;
         assert!(fake.all_faults_struck());
         assert_eq!(fake.state().load(), [2, 0], "only the planted VMs are left");
     }

@@ -173,3 +173,38 @@ fn upkeep_fields_are_checked() {
         json!({"enabled": true, "after": "10m"})
     );
 }
+
+#[test]
+fn a_stopped_vm_outlasts_a_zone_drain_that_has_nowhere_to_go() {
+    let herd = Herd::simulated("");
+    herd.create("web", json!({"minSize": 1}));
+    let vm = name(&herd.settled("web", 1)[0]);
+    herd.post(&format!("/vms/{vm}/stop"));
+    herd.vm_in_phase(&vm, "Stopped");
+    herd.post("/zones/a/drain");
+    herd.waiting(&vm, "no open zone");
+    throughout(1.0, "its disk stays", || herd.machines() == [&*vm]);
+    herd.patch("web", json!({"zones": ["a", "b"]}));
+    herd.vm_in_phase(&vm, "Deleted");
+}
+
+#[test]
+fn each_fault_in_the_drain_rules_is_named() {
+    let herd = Herd::simulated("");
+    let ignore = json!([{}, {"ownerKind": "instance-manager"}, {"namespace": "longhorn-*"}, {"kind": "Job"}]);
+    let drain = json!({"deadline": "soon", "localVolumes": "delete", "ignore": ignore});
+    let mut fields = herd.send("POST", "/node-groups", group("web", json!({"drain": drain}))).faults();
+    fields.sort();
+    assert_eq!(
+        fields.iter().map(|fault| fault.split(' ').next().unwrap()).collect::<Vec<_>>(),
+        [
+            "deadline",
+            "ignore[0]",
+            "ignore[1].ownerKind",
+            "ignore[2].namespace",
+            "ignore[3].kind",
+            "localVolumes"
+        ]
+        .map(|field| format!("drain.{field}"))
+    );
+}

@@ -142,3 +142,22 @@ fn only_a_fresh_true_signature_changes_anything() {
     assert_eq!(outcomes(signed(&key, 1, &body).header("Idempotency-Key", "fresh")), ["duplicate"]);
     assert_eq!(herd.list("/events?actor=signed-webhook&limit=1")[0]["reason"], "Webhook");
 }
+
+#[test]
+fn an_alert_that_grafana_drops_scales_nothing() {
+    let herd = Herd::simulated("[webhooks]\ncooldown = '0s'");
+    herd.create("web", json!({}));
+    let send = |status: &str, reason: Option<&str>| {
+        let mut alert = alert("QueueLong", "web", json!({"scale": "5", "scale_resolved": "0"}));
+        json_patch::merge(
+            &mut alert,
+            &json!({"status": status, "annotations": {"grafana_state_reason": reason}}),
+        );
+        outcomes(hook(&herd, "alertmanager", &json!({"alerts": [alert]})).bearer_auth(TOKEN)).remove(0)
+    };
+    assert_eq!(send("firing", None), "applied");
+    for reason in ["MissingSeries", "Updated", "Paused", "RuleDeleted", "NoData", "Error"] {
+        assert_eq!((send("resolved", Some(reason)), herd.target("web")), ("ignored".into(), 5), "{reason}");
+    }
+    assert_eq!((send("resolved", None), herd.target("web")), ("applied".into(), 0));
+}

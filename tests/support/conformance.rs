@@ -126,3 +126,18 @@ async fn leaves_others_alone(
         assert_eq!(trace(name.as_str()), Some(before));
     }
 }
+
+/// `ours` is of [`INSTALLATION`]. `theirs` is of another one, on the same host.
+pub async fn check_adoption(ours: &dyn Provider, theirs: &dyn Provider, image: &str) {
+    let launch = launch(image);
+    let name = &launch.name;
+    ours.launch(&launch).await.unwrap();
+    let seen = theirs.list().await.unwrap();
+    assert!(seen.foreign.contains_key(name) && !seen.machines.contains_key(name));
+    assert_eq!(theirs.delete(name).await.unwrap_err().code, FailureCode::NameTaken);
+    theirs.adopt(name);
+    theirs.power_off(name).await.unwrap();
+    assert_eq!(power(ours, name).await, Some(Power::Off));
+    theirs.delete(name).await.unwrap();
+    assert_eq!(power(ours, name).await, None);
+}

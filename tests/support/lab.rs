@@ -129,6 +129,10 @@ pub fn budget(app: &str, min_available: u32) -> Value {
            "spec": {"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}}})
 }
 
+pub fn is_cordoned(node: &str) -> bool {
+    object(&format!("node {node}"))["spec"]["unschedulable"] == true
+}
+
 /// The nodes on which pods of `app` are running.
 pub fn running_on(app: &str) -> Vec<String> {
     let pods = objects(&format!("pods -l app={app}"));

@@ -6,6 +6,7 @@ pub mod conformance;
 pub mod fake_api;
 pub mod hetzner;
 pub mod lab;
+pub mod lived_in;
 pub mod multipass;
 pub mod proxmox;
 pub mod scene;
@@ -305,6 +306,37 @@ impl Herd {
         let mut names: Vec<_> = files.filter_map(|file| name(file.unwrap())).collect();
         names.sort();
         names
+    }
+
+    /// Changes a simulated machine behind nodeherd's back.
+    pub fn edit_machine(&self, vm: &Value, patch: Value) {
+        let file = self.machine_file(vm);
+        let mut machine: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+        json_patch::merge(&mut machine, &patch);
+        fs::write(self.path("machine"), machine.to_string()).unwrap();
+        fs::rename(self.path("machine"), file).unwrap();
+    }
+
+    /// Waits until the VM's wait has these words, and gives the wait.
+    pub fn waiting(&self, vm: &str, words: &str) -> Value {
+        eventually(&format!("{vm} to wait for {words}"), || {
+            let mut vm = self.vm(vm);
+            assert_ne!(vm["phase"], "Deleted", "it did not wait for {words}");
+            Some(vm["wait"].take())
+                .filter(|wait| wait["message"].as_str().is_some_and(|it| it.contains(words)))
+        })
+    }
+
+    pub fn events(&self, reason: &str) -> Vec<Value> {
+        let (mut all, mut after) = (Vec::new(), Some(String::new()));
+        while let Some(cursor) = after {
+            let page = self.get(&format!("/events?limit=1000&after={cursor}"));
+            all.extend(
+                page["items"].as_array().unwrap().iter().filter(|event| event["reason"] == reason).cloned(),
+            );
+            after = page["next"].as_str().map(String::from);
+        }
+        all
     }
 
     pub fn machine_file(&self, vm: &Value) -> PathBuf {

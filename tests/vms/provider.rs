@@ -16,11 +16,8 @@ async fn libvirt_conforms() {
         try_run("virsh", &["create", "--paused", "/dev/stdin"], &empty_domain(name)).unwrap();
     };
     let trace = |name: &str| Some(traces(name).join(", ")).filter(|traces| !traces.is_empty());
-    conformance::check(
-        &Libvirt::new(conformance::INSTALLATION.into(), settings),
-        "empty.qcow2",
-        plant,
-        trace,
-    )
-    .await;
+    let [ours, theirs] =
+        [conformance::INSTALLATION, "hgfdcb"].map(|id| Libvirt::new(id.into(), settings.clone()));
+    conformance::check(&ours, "empty.qcow2", plant, trace).await;
+    conformance::check_adoption(&ours, &theirs, "empty.qcow2").await;
 }

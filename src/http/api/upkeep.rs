@@ -109,7 +109,7 @@ async fn forget_vm(site: Data<Site>, name: Path<VmName>, write: Removal) -> Resu
     act(&site, &name, &write, VmAction::Forget).await
 }
 
-/// Call off a VM's removal (scaler)
+/// Call off a VM's removal (admin)
 ///
 /// Until its drain is over. The node is uncordoned, and the target rises by one if it was lowered for it.
 #[utoipa::path(tag = "vms", params(WriteQuery, WriteHeaders), responses((status = 202, description = "Kept", body = VmView)))]
