@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::scene::{Member, Scene};
+use super::scene::{Member, Scene, is_young};
 use crate::{
     cluster::pods::{Pod, PodRole},
     fit::{Batch, NodeId, Predicate, Refusal, Resources, Shape, Simulation, Template},
@@ -76,6 +76,13 @@ pub(super) fn judge(scene: &mut Scene, batches: &[Batch], pods: &[Vec<Arc<Pod>>]
         }
         let (nodes, templates) = (newest_nodes(&scene.members, group), scene.templates.of(group, vms));
         let oldest: Vec<_> = pods.iter().map(|pods| &*pods[0]).collect();
+        // An agent comes with every node, so one that has settled without it shows that it is none.
+        let is_on_every_node = |agent: &Pod| {
+            nodes.iter().map(|node| &scene.members[*node]).all(|member| {
+                member.vm.is_some_and(|(_, vm)| vm.phase != Phase::Ready || is_young(vm, facts.now))
+                    || member.pods.iter().any(|pod| pod.traits.owner_kind == agent.traits.owner_kind)
+            })
+        };
         let findings: Vec<_> = nodes
             .iter()
             .map(|node| {
@@ -85,6 +92,7 @@ pub(super) fn judge(scene: &mut Scene, batches: &[Batch], pods: &[Vec<Arc<Pod>>]
                     *node,
                     &templates,
                     &oldest,
+                    &is_on_every_node,
                     facts.now,
                 )
             })
@@ -160,6 +168,7 @@ fn examine(
     node: NodeId,
     templates: &[Template],
     waiting: &[&Pod],
+    is_on_every_node: &impl Fn(&Pod) -> bool,
     now: Timestamp,
 ) -> Vec<Finding> {
     let template = member.vm.and_then(|(group, vm)| {
@@ -175,7 +184,8 @@ fn examine(
         let has_usual_owner =
             pod.traits.owner_kind.as_ref().is_some_and(|kind| KNOWN_CONTROLLERS.contains(&kind.as_str()));
         let is_agent = !has_usual_owner || group.definition.drain.ignores(&pod.traits);
-        pod.role != PodRole::Workload || (is_agent && !pod.traits.runs_to_completion && is_late(pod))
+        pod.role != PodRole::Workload
+            || (is_agent && !pod.traits.runs_to_completion && is_late(pod) && is_on_every_node(pod))
     };
     let (residents, workloads): (Vec<&Pod>, Vec<&Pod>) =
         member.pods.iter().map(|pod| &**pod).partition(|pod| comes_with_node(pod));

@@ -66,7 +66,7 @@ impl View {
                 host: Arc::new(Host::of(node)),
                 is_ready: node.ready.is_true(),
                 is_protected: node.is_protected,
-                volumes: cluster.contents.volumes.only_on(&node.name, Some(node), &cluster.nodes),
+                volumes: cluster.contents.volumes.only_on(&node.name, &[], Some(node), &cluster.nodes),
             });
             self.nodes = facts.collect();
             self.nodes.sort_unstable_by(|a, b| a.host.name.cmp(&b.host.name));

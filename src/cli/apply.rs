@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use serde_json::json;
 
 use super::{
     change,
@@ -83,6 +84,32 @@ async fn check(client: &Client, wanted: &[Wanted]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A new group starts at its `minSize`, which for one that is only renamed would leave its pods without nodes.
+async fn hand_over_target(
+    client: &Client,
+    old: &GroupView,
+    created: &[GroupView],
+    dry_run: bool,
+) -> anyhow::Result<()> {
+    let size = old.status.target_size;
+    let is_renamed = |new: &&GroupView| old.definition.changed_fields(&new.definition) == ["name"];
+    let Some(new) = created.iter().find(is_renamed).filter(|new| new.status.target_size < size) else {
+        return Ok(());
+    };
+    let name = new.definition.name.as_str();
+    if !dry_run {
+        client
+            .respond(client.request(Method::PUT, &["node-groups", name, "size"]).json(&json!({"size": size})))
+            .await?;
+    }
+    say(format!(
+        "group {name}: target {size}, taken over from {}{}",
+        old.definition.name,
+        dry_run_note(dry_run)
+    ));
+    Ok(())
+}
+
 pub async fn run(
     client: &Client,
     Arguments { files, dry_run, prune, wait }: Arguments,
@@ -97,7 +124,7 @@ pub async fn run(
     check(client, &wanted).await?;
     let existing: Vec<GroupView> = client.list("node-groups", &[], usize::MAX).await?;
     let (mut watcher, note) = (wait.start(client, dry_run).await?, dry_run_note(dry_run));
-    let mut touched = Vec::new();
+    let (mut touched, mut created) = (Vec::new(), Vec::new());
     for group in &wanted {
         let name = group.name();
         let applied = group
@@ -105,7 +132,10 @@ pub async fn run(
             .await
             .with_context(|| format!("group {name} and those after it were not applied"))?;
         match existing.iter().find(|old| old.definition.name.as_str() == name) {
-            None => say(format!("group {name}: created{note}")),
+            None => {
+                say(format!("group {name}: created{note}"));
+                created.push(applied);
+            }
             Some(old) if old.definition == applied.definition => say(format!("group {name}: unchanged")),
             Some(old) => say(format!(
                 "group {name}: changed {}{note}{}",
@@ -119,6 +149,9 @@ pub async fn run(
     let is_unwanted = |group: &&GroupView| {
         prune && !group.status.provisioned && !touched.contains(&group.definition.name.to_string())
     };
+    for old in existing.iter().filter(is_unwanted) {
+        hand_over_target(client, old, &created, dry_run).await.context("nothing was pruned")?;
+    }
     let unwanted: Vec<_> =
         existing.iter().filter(is_unwanted).map(|group| group.definition.name.to_string()).collect();
     if !unwanted.is_empty() && !dry_run {

@@ -9,7 +9,7 @@ use serde_saphyr::granit_parser::{Event, Parser};
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 
 /// These hold text, however much it may look like a number or a boolean.
-const TEXT_FIELDS: [&str; 9] = [
+const TEXT_FIELDS: [&str; 10] = [
     "name",
     "machineType",
     "zones",
@@ -19,6 +19,7 @@ const TEXT_FIELDS: [&str; 9] = [
     "kubeletArgs",
     "kubernetesVersion",
     "image",
+    "namespace",
 ];
 
 #[derive(Debug)]
@@ -139,7 +140,10 @@ fn walk(
     path: &str,
     lines: &mut HashMap<String, usize>,
 ) -> anyhow::Result<()> {
-    let top = path.split(['.', '[']).next().unwrap_or_default();
+    // The fields of a pod's pattern are read as a group's own are.
+    let own =
+        path.strip_prefix("drain.ignore[").and_then(|rest| rest.split_once("].")).map_or(path, |it| it.1);
+    let top = own.split(['.', '[']).next().unwrap_or_default();
     let is_map_of_text = matches!(top, "labels" | "kubeletArgs");
     match value {
         Value::Object(fields) => {
@@ -163,7 +167,7 @@ fn walk(
             }
         }
         // As in `node-role.kubernetes.io/worker:`.
-        Value::Null if top == "labels" && path != top => {
+        Value::Null if top == "labels" && own != top => {
             *value = source
                 .and_then(|source| source.text.clone())
                 .filter(|text| text != "~")
@@ -206,6 +210,9 @@ mod tests {
         let expected = json!({"name": "a", "maxSize": 3, "kubernetesVersion": "1.30", "repair": {"enabled": false},
             "taints": [{"key": "k", "value": "true"}], "labels": {"a": "007", "b": "no", "c": "1.10", "d": "1e3", "e": "", "on": "True"}});
         assert_eq!(bodies(written), [expected]);
+        let pattern = &bodies("drain: {ignore: [{namespace: 2024, labels: {a: 1.30, b: true, c: }}]}")[0];
+        let expected = json!({"namespace": "2024", "labels": {"a": "1.30", "b": "true", "c": ""}});
+        assert_eq!(pattern["drain"]["ignore"][0], expected);
     }
 
     #[test]

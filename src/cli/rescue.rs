@@ -1,5 +1,7 @@
 //! The commands that hold on to a machine: `keep` and `adopt`.
 
+use std::collections::BTreeMap;
+
 use anyhow::ensure;
 
 use super::{
@@ -8,7 +10,10 @@ use super::{
     dry_run_note,
     output::say,
 };
-use crate::http::api::views::{VmView, ZoneView};
+use crate::{
+    http::api::views::{VmView, ZoneView},
+    model::{ConditionStatus, RecordedEvent},
+};
 
 #[derive(clap::Subcommand)]
 #[non_exhaustive]
@@ -50,18 +55,42 @@ impl Rescue {
                 let client = connection.open()?;
                 let names = if own.all { strays(&client).await? } else { own.names };
                 ensure!(!names.is_empty(), "no zone has a machine with a Node and no record");
-                ask_for_each(&client, &names, ("adopt", "adopted"), own.dry_run).await
+                let result = ask_for_each(&client, &names, ("adopt", "adopted"), own.dry_run).await;
+                warn_of_cordons(&client, &names).await?;
+                result
             }
         }
     }
 }
 
+/// Those that have a Node. It says which zones and machines it leaves out.
 async fn strays(client: &Client) -> anyhow::Result<Vec<String>> {
     let zones: Vec<ZoneView> = client.list("zones", &[], usize::MAX).await?;
-    let machines = zones.into_iter().flat_map(|zone| zone.orphans.into_iter().chain(zone.foreign));
-    let names = machines.filter(|machine| machine.has_node).map(|machine| machine.name.to_string());
+    for zone in zones
+        .iter()
+        .filter(|zone| zone.conditions.get("Reachable").is_none_or(|it| it.status != ConditionStatus::True))
+    {
+        say(format!("zone {}: skipped, as it has not answered; try again later", zone.name));
+    }
     // Zones can share a host.
-    Ok(names.collect::<std::collections::BTreeSet<_>>().into_iter().collect())
+    let machines = zones.into_iter().flat_map(|zone| zone.orphans.into_iter().chain(zone.foreign));
+    let machines: BTreeMap<_, _> =
+        machines.map(|machine| (machine.name.to_string(), machine.has_node)).collect();
+    let (with_node, without): (Vec<_>, Vec<_>) = machines.into_iter().partition(|(_, has_node)| *has_node);
+    without
+        .iter()
+        .for_each(|(name, _)| say(format!("machine {name}: skipped, as no Node of it has been seen")));
+    Ok(with_node.into_iter().map(|(name, _)| name).collect())
+}
+
+async fn warn_of_cordons(client: &Client, names: &[String]) -> anyhow::Result<()> {
+    let events: Vec<RecordedEvent> = client.list("events", &[("type", "Warning")], names.len() * 2).await?;
+    for event in events.into_iter().map(|it| it.event).filter(|event| event.reason == "Adopted") {
+        if let Some(vm) = event.vm.filter(|vm| names.contains(&vm.to_string())) {
+            say(format!("vm {vm}: {}", event.message));
+        }
+    }
+    Ok(())
 }
 
 /// One refusal does not leave the other machines to their fate.

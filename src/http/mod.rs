@@ -6,8 +6,8 @@ pub mod guest;
 
 mod hooks;
 mod input;
-pub mod kept_nodes;
-mod limits;
+mod kept_nodes;
+pub mod limits;
 mod problem;
 mod trace;
 

@@ -78,6 +78,12 @@ fn read_pattern(faults: &mut Faults, path: &str, value: Value) -> Option<PodPatt
             let rule = "must be a kind as Kubernetes writes it, such as InstanceManager";
             fields.fault("ownerKind", FaultType::Invalid, rule);
         }
+        let direct = [("Deployment", "ReplicaSet"), ("CronJob", "Job")];
+        if let Some((kind, direct)) = direct.iter().find(|(kind, _)| owner_kind.as_deref() == Some(kind)) {
+            let rule =
+                format!("would match nothing, as the pods of a {kind} belong to a {direct}; use labels");
+            fields.fault("ownerKind", FaultType::Invalid, rule);
+        }
         let labels = fields.string_map("labels", |faults, path, key, value| {
             faults.check(path, check_label_key(key));
             faults.check(path, check_label_value(value).map_err(|rule| format!("the value {rule}")));

@@ -35,6 +35,9 @@ pub struct Group {
     /// The time out of sight of the cluster up to here has been added to its VMs' deadlines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadlines_moved_at: Option<Timestamp>,
+    /// How many VMs a lowered target has yet to take. Any other surplus leaves its pods to finish.
+    #[serde(default)]
+    pub removals_asked: u32,
     /// It was made for pending pods, and is deleted once it stays empty.
     #[serde(default)]
     pub provisioned: bool,
@@ -78,6 +81,7 @@ impl Group {
             residents: None,
             lessons: Lessons::default(),
             deadlines_moved_at: None,
+            removals_asked: 0,
             provisioned: false,
             usual_times: UsualTimes::default(),
             usual_resume: UsualTimes::default(),

@@ -44,8 +44,8 @@ pub(crate) enum Life {
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 pub(crate) enum Hold {
     #[error(
-        "claim {} has its data on this node alone, in volume {}; to let the node go, move the data and delete the claim, \
-         set drain.localVolumes to discard, or force the removal", .0.claim, .0.volume
+        "claim {} has its data in volume {}, which no other node in service can reach; to let the node go, move the data \
+         and delete the claim (and the volume, if it is retained), set drain.localVolumes to discard, or force the removal", .0.claim, .0.volume
     )]
     LocalVolume(LocalVolume),
     #[error(
@@ -228,7 +228,8 @@ impl Life {
 
 impl ClusterState {
     /// As the watches show them.
-    pub(crate) fn occupants(&self, name: &VmName, machine: Sighting) -> Occupants<'_> {
+    pub(crate) fn occupants(&self, vm: &Vm, machine: Sighting) -> Occupants<'_> {
+        let name = &vm.name;
         let (node, Contents { pods, volumes, budgets }) = (self.nodes.get(name), &self.contents);
         let pods =
             self.workloads_on(name).filter_map(|pod| Some((pod.name.as_str(), &**pods.get(&pod.name)?)));
@@ -236,7 +237,7 @@ impl ClusterState {
             life: Life::of(node, machine),
             is_protected: node.is_some_and(|node| node.is_protected),
             pods: pods.collect(),
-            volumes: volumes.only_on(name, node, &self.nodes),
+            volumes: volumes.only_on(name, &vm.seen_volumes, node, &self.nodes),
             budgets,
         }
     }
@@ -269,5 +270,56 @@ impl Vm {
     /// What its departure will be once its replacement is there.
     pub(crate) fn replacement_departure(&self) -> Departure {
         if self.replace == Some(Replace::Asked) { Departure::Request } else { Departure::Replacement }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Departure::*, Effect::*, *};
+
+    fn effects(pod: Option<PodTraits>, life: Life, rules: &DrainRules) -> [Option<Effect>; 5] {
+        let volume = LocalVolume { claim: "default/data".into(), volume: "pv".into() };
+        let occupants = Occupants {
+            life,
+            is_protected: false,
+            volumes: Vec::from_iter(pod.is_none().then_some(volume)),
+            pods: pod.iter().map(|pod| ("default/pod", pod)).collect(),
+            budgets: &Budgets::default(),
+        };
+        [ScaleDown, Replacement, Request, Repair, Forced]
+            .map(|why| occupants.assess(why, rules, Timestamp::UNIX_EPOCH).holds.first().map(Hold::effect))
+    }
+
+    #[test]
+    fn a_volume_holds_all_but_force_for_as_long_as_its_machine_exists() {
+        let rules = DrainRules::default();
+        for life in [Life::Ready, Life::NotReady, Life::Off] {
+            assert_eq!(
+                effects(None, life, &rules),
+                [Some(Stays), Some(Stays), Some(Stays), Some(Stays), None]
+            );
+        }
+        assert_eq!(effects(None, Life::Gone, &rules), [None; 5]);
+    }
+
+    #[test]
+    fn work_is_awaited_only_where_nobody_asked_for_the_node() {
+        let plain = PodTraits { owner_kind: Some(symbol("Job")), ..PodTraits::default() };
+        let job = PodTraits { runs_to_completion: true, ..plain.clone() };
+        let until = |second| PodTraits {
+            wish: Some(EvictionWish::NotBefore(Timestamp::from_second(second).unwrap())),
+            ..plain.clone()
+        };
+        let (rules, awaited) = (DrainRules::default(), [Some(AwaitsPod), Some(AwaitsPod), None, None, None]);
+        for (pod, expected) in [
+            (job.clone(), awaited),
+            (until(1), awaited),
+            (until(0), [None; 5]),
+            (PodTraits { wish: Some(EvictionWish::Safe), ..job.clone() }, [None; 5]),
+        ] {
+            assert_eq!(effects(Some(pod.clone()), Life::Ready, &rules), expected, "{pod:?}");
+        }
+        let ignore = vec![PodPattern { owner_kind: Some("Job".into()), ..PodPattern::default() }];
+        assert_eq!(effects(Some(job), Life::Ready, &DrainRules { ignore, ..rules }), [None; 5]);
     }
 }

@@ -101,6 +101,9 @@ pub struct Vm {
     pub met_pods: Option<Box<MetPods>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept: Option<KeptFrom>,
+    /// The local volumes that only a label ties to it. They are on its disk even when that label is gone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub seen_volumes: Vec<String>,
     /// Repair is stopping it, to start it again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_restarting: bool,
@@ -270,6 +273,7 @@ impl Vm {
             finishing_since: None,
             met_pods: None,
             kept: None,
+            seen_volumes: Vec::new(),
             is_restarting: false,
             wanted_zone: None,
             spare: None,

@@ -14,6 +14,10 @@ impl Pass<'_> {
             }
             return;
         }
+        if let Some(node) = self.node(vm) {
+            let ClusterState { contents, nodes, .. } = self.world.cluster;
+            vm.seen_volumes = contents.volumes.to_remember(vm, node, nodes);
+        }
         let trouble = match self.node(vm) {
             Some(node) if node.ready.is_true() => return self.stay_ready(vm, node),
             Some(node) => format!("the Node is not Ready: {}", node.ready.message),

@@ -76,7 +76,7 @@ pub(crate) fn foresee<'v>(
     let surplus = surplus(group, vms, cluster, zones, now);
     let is_known = cluster.reach.is_up();
     let impact = |(index, vm): (usize, &'v Vm)| {
-        let mut occupants = cluster.occupants(&vm.name, Sighting::of(vm, zones));
+        let mut occupants = cluster.occupants(vm, Sighting::of(vm, zones));
         let (fate, why) = match &vm.removal {
             Some(Removal { stage: RemovalStage::DeleteNode, .. }) if vm.released_at.is_none() => {
                 (VmFate::Forget, Departure::Forced)
@@ -85,11 +85,18 @@ pub(crate) fn foresee<'v>(
             Some(Removal { off_target: true, .. }) => (VmFate::Remove, vm.departure(occupants.life)),
             Some(_) => (VmFate::Replace, vm.departure(occupants.life)),
             None if group.deleting => (VmFate::Remove, Departure::Request),
-            None if surplus.contains(&index) => (VmFate::Remove, Departure::Resize),
+            None if surplus.contains(&index) && group.removals_asked > 0 => {
+                (VmFate::Remove, Departure::Resize)
+            }
+            None if surplus.contains(&index) => (VmFate::Remove, Departure::Replacement),
             None if vm.stop.is_some() && !vm.is_restarting => (VmFate::Stop, vm.departure(occupants.life)),
             None if vm.is_outgoing() => (VmFate::Replace, vm.replacement_departure()),
             None => return None,
         };
+        let deadline =
+            vm.finishing_since.zip(group.definition.drain.deadline).map(|(since, time)| since + time);
+        let is_overdue = why == Departure::Replacement && deadline.is_some_and(|deadline| deadline <= now);
+        let why = if is_overdue { Departure::Resize } else { why };
         if !is_known {
             (occupants.pods, occupants.volumes, occupants.is_protected) = Default::default();
         }

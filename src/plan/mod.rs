@@ -78,7 +78,8 @@ pub fn plan_group(
 ) -> Plan {
     mark_drift(&group.definition, vms, world.catalog, world.cluster, &fleet);
     deadlines::skip_blind_time(group, vms, world.cluster);
-    let mut pass = Pass::new(world, fleet, group);
+    let beyond_target = count(vms, Vm::is_active).saturating_sub(group.target);
+    let mut pass = Pass { beyond_target, ..Pass::new(world, fleet, group) };
     let is_kept = |vm: &&Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::KeptForDebugging);
     pass.kept = vms.iter().find(is_kept).map(|vm| vm.name.clone());
     let outcomes: BTreeMap<_, _> = outcomes.iter().map(|outcome| (&outcome.vm, outcome)).collect();

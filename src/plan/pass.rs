@@ -18,6 +18,8 @@ pub(super) struct Pass<'a> {
     pub kept: Option<VmName>,
     /// What the API server has just said of the Node of the VM in hand.
     pub fresh_node: Option<FreshLook>,
+    /// The active VMs beyond the target. The loss of one of those does not lower it.
+    pub beyond_target: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -37,6 +39,7 @@ impl<'a> Pass<'a> {
             plan: Plan::default(),
             kept: None,
             fresh_node: None,
+            beyond_target: 0,
         }
     }
 
@@ -84,7 +87,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn occupants(&self, vm: &Vm) -> Occupants<'a> {
-        self.world.cluster.occupants(&vm.name, self.sighting(vm))
+        self.world.cluster.occupants(vm, self.sighting(vm))
     }
 
     fn note_address(&self, vm: &mut Vm) {
@@ -212,9 +215,11 @@ impl<'a> Pass<'a> {
             self.group.backoff.insert(vm.zone.clone(), backoff);
             // The autoscaler decides anew, and may choose another group.
             let Definition { scaled_by, min_size, .. } = self.group.definition;
-            if vm.wanted_zone.is_some() && scaled_by == ScaledBy::PendingPods && self.group.target > min_size
-            {
-                self.lower_target();
+            let is_for_pods = vm.wanted_zone.is_some() && scaled_by == ScaledBy::PendingPods;
+            match self.beyond_target.checked_sub(1) {
+                Some(left) => self.beyond_target = left,
+                None if is_for_pods && self.group.target > min_size => _ = self.lower_target(),
+                None => {}
             }
         }
         vm.fail(failure, self.now);

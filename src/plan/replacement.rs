@@ -202,8 +202,12 @@ impl Pass<'_> {
     /// What keeps an outgoing VM from being drained, whatever is on it and however many others serve.
     fn objection(&self, vm: &Vm) -> Option<(WaitReason, String)> {
         let answers = self.world.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());
+        let miss = self.group.lessons.misses.first().filter(|_| vm.phase == Phase::Ready);
         match vm.replace {
             Some(Replace::Asked) => None,
+            _ if miss.is_some() => miss.map(|miss| {
+                (WaitReason::AwaitingReplacement, format!("{}, but it serves on: {}", cause(vm), miss.why))
+            }),
             Some(Replace::ZoneDrained) => no_other_zone(&self.group.definition, vm, &self.fleet)
                 .map(|why| (WaitReason::AwaitingReplacement, format!("{}, but {why}", cause(vm)))),
             _ if answers => None,

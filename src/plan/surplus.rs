@@ -15,7 +15,7 @@ pub(crate) fn may_be_picked(
     now: Timestamp,
 ) -> bool {
     let answer =
-        || cluster.occupants(&vm.name, Sighting::of(vm, zones)).assess(Departure::Resize, &group.drain, now);
+        || cluster.occupants(vm, Sighting::of(vm, zones)).assess(Departure::Resize, &group.drain, now);
     cluster.lets_go(vm) && !(vm.joined && answer().has(Effect::Stays))
 }
 
@@ -36,14 +36,12 @@ pub fn cheapest_to_lose(
             return u8::from(vm.phase != Phase::Pending);
         }
         // For the order alone, a pod that is protected for a while counts as protected.
-        let answer = cluster.occupants(&vm.name, Sighting::Unknown).assess(
-            Departure::Resize,
-            &group.drain,
-            Timestamp::MIN,
-        );
+        let answer =
+            cluster.occupants(vm, Sighting::Unknown).assess(Departure::Resize, &group.drain, Timestamp::MIN);
+        let is_kept = vm.kept.is_some_and(|kept| kept.surplus);
         match vm.phase {
-            _ if answer.has(Effect::Stays) => 8,
-            _ if vm.kept.is_some_and(|kept| kept.surplus) => 7,
+            _ if answer.has(Effect::Stays) => 8 + u8::from(is_kept),
+            _ if is_kept => 7,
             Phase::Ready
                 if !(answer.holds.is_empty() && answer.interrupts.is_empty() && answer.loses.is_empty()) =>
             {

@@ -26,8 +26,7 @@ pub fn sweep(
     for (name, machine) in unclaimed {
         let earlier = known.iter().find(|orphan| orphan.name == name);
         let mut orphan = look_at(name, &machine, earlier, cluster, now);
-        let occupants = cluster.occupants(&orphan.name, Sighting::Unknown);
-        let hold = occupants.assess(Departure::Repair, &DrainRules::default(), now).holds.pop();
+        let hold = cluster.contents.volumes.only_on(&orphan.name, &[], None, &cluster.nodes).pop();
         if cluster.reach.is_up() {
             let in_sight = cluster.blind.last_end() + grace;
             orphan.deadline = (!orphan.has_node && !is_paused && hold.is_none())
@@ -41,7 +40,7 @@ pub fn sweep(
                 _ if orphan.has_node => {
                     "it has a Node, so it is left alone; adopt it, or drain and delete the Node".to_owned()
                 }
-                Some(Hold::LocalVolume(LocalVolume { claim, .. })) => {
+                Some(LocalVolume { claim, .. }) => {
                     format!("it is left alone for as long as it has the data of claim {claim}")
                 }
                 _ if is_paused => "it is left alone until the sweep is resumed".into(),

@@ -55,6 +55,7 @@ impl Pass<'_> {
         let (before, group) = (self.group.target, &mut *self.group);
         (group.target, group.deferred) = (deferred.size.max(group.definition.min_size).min(before), None);
         group.generation += 1;
+        group.removals_asked += before - group.target;
         let message =
             format!("target changed from {before} to {}, now that the cool-down has ended", group.target);
         self.plan
@@ -100,16 +101,17 @@ impl Pass<'_> {
         let mut chosen =
             cheapest_to_lose(definition, vms, beyond_target(vms), cluster, |vm| is_staying(vm) && may_go(vm));
         // A replacement that has turned out not to be needed is surplus that nobody asked for.
-        let is_unasked = vms
-            .iter()
-            .any(|vm| is_staying(vm) && (vm.is_outgoing() || vm.kept.is_some_and(|kept| kept.surplus)));
-        self.remove_all(vms, &chosen, is_unasked);
+        let (asked, unasked) = chosen.split_at(chosen.len().min(self.group.removals_asked as usize));
+        self.group.removals_asked -= asked.len() as u32;
+        self.remove_all(vms, asked, false);
+        self.remove_all(vms, unasked, true);
         // Only what does not serve; the rest of a surge ends as the outgoing VMs do.
         let beyond_surge = count(vms, Vm::is_active).saturating_sub(self.room(vms, |vm| roll.replaces(vm)));
         chosen = cheapest_to_lose(&self.group.definition, vms, beyond_surge, cluster, Vm::is_on_its_way);
         self.remove_all(vms, &chosen, true);
 
         let left = beyond_target(vms);
+        self.group.removals_asked = self.group.removals_asked.min(left);
         for index in cheapest_to_lose(&self.group.definition, vms, left, cluster, is_staying) {
             let Some((reason, why)) = stay(&self.assess(&vms[index], Departure::Resize)) else { continue };
             let message = format!("the group has more VMs than its target, but {why}");

@@ -41,7 +41,6 @@ impl Reconciler {
                         humantime::format_duration(length)
                     );
                     self.note([Event::new(clock::now(), "Frozen", message).warning()]).await;
-                    self.zones.values().for_each(|zone| zone.hurry.notify_one());
                 }
                 Err(failure) = self.follow_cluster() => {
                     self.observed.update(View::now);
@@ -80,6 +79,8 @@ impl Reconciler {
         all_contents.into_iter().for_each(|listing| self.take_content_change(listing));
         let mut contents = select_all(contents);
         self.set_cluster_reach(Reach::Up).await;
+        // Whether a machine without a record has a Node is noted with each listing.
+        self.zones.values().for_each(|zone| zone.hurry.notify_one());
 
         let probes = async {
             loop {

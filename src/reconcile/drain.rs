@@ -60,8 +60,12 @@ impl Reconciler {
             return Err(FailureCode::ClusterUnreachable.because("the cluster was out of sight meanwhile"));
         }
         let node = fresh.as_ref().map(|fresh| &fresh.node);
-        let volumes =
-            volumes.unwrap_or(&view.cluster.contents.volumes).only_on(&vm.name, node, &view.cluster.nodes);
+        let volumes = volumes.unwrap_or(&view.cluster.contents.volumes).only_on(
+            &vm.name,
+            &vm.seen_volumes,
+            node,
+            &view.cluster.nodes,
+        );
         Ok(plan::next_round(vm, &group.drain, fresh.as_ref(), volumes, Sighting::of(vm, &view.zones), now))
     }
 
@@ -69,7 +73,7 @@ impl Reconciler {
     pub(super) async fn is_abandoned(&self, name: &VmName) -> Result<bool, Failure> {
         let volumes = self.cluster.read_volumes().await?;
         let node = self.cluster.read_node(name).await?;
-        Ok(node.is_none() && volumes.only_on(name, None, &self.observed.read().cluster.nodes).is_empty())
+        Ok(node.is_none() && volumes.only_on(name, &[], None, &self.observed.read().cluster.nodes).is_empty())
     }
 }
 

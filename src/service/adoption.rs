@@ -39,7 +39,17 @@ impl Service {
             };
             let target = within_bounds(definition, draft.group.target.max(serving + 1).into())?;
             change.note_target(&mut draft.group, target);
-            change.record(change.event("Adopted", "the machine had a Node and no record").on_vm(&vm));
+            let adopted = |message| change.event("Adopted", message).on_vm(&vm);
+            let event = match vm.phase {
+                Phase::Stopped => {
+                    adopted("the machine is off and its Node is cordoned, so it counts as stopped")
+                }
+                _ if node.cordoned => {
+                    adopted("its Node is cordoned, and stays so until you uncordon it").warning()
+                }
+                _ => adopted("the machine had a Node and no record"),
+            };
+            change.record(event);
             let mut record = change.tx.zone(&zone).await?;
             [&mut record.orphans, &mut record.foreign]
                 .into_iter()
@@ -100,6 +110,11 @@ impl Service {
         };
         (vm.build, vm.address) = (Some(build.into()), node.address);
         vm.enter_as_adopted(now);
+        let power = self.observed.read().zones[zone].inventory.machine(&vm.name).map(|machine| machine.power);
+        if node.cordoned && power == Some(Power::Off) {
+            vm.cordoned_by_stop = true;
+            vm.enter(Phase::Stopped, now);
+        }
         Ok(vm)
     }
 }

@@ -94,7 +94,7 @@ impl Service {
                 );
             }
             let view = self.observed.read();
-            let occupants = view.cluster.occupants(&vm.name, Sighting::of(&vm, &view.zones));
+            let occupants = view.cluster.occupants(&vm, Sighting::of(&vm, &view.zones));
             let why = match vm.phase {
                 Phase::NotReady => Departure::Repair,
                 Phase::Ready | Phase::Stopped if vm.is_outgoing() => vm.replacement_departure(),

@@ -33,6 +33,14 @@ impl Change<'_> {
     async fn keep(&mut self, draft: &mut Draft, index: usize) -> Result<()> {
         let is_surplus = draft.vms[index].is_held()
             && count(&draft.vms, |vm| vm.is_active() && vm.replace.is_none()) > draft.group.target;
+        let is_cordoned = self
+            .service
+            .observed
+            .read()
+            .cluster
+            .nodes
+            .get(&draft.vms[index].name)
+            .is_some_and(|it| it.cordoned);
         let (group, vm) = (&mut draft.group, &mut draft.vms[index]);
         let is_off_target = vm.removal.as_ref().map_or(is_surplus, |removal| removal.off_target);
         let pause = group.definition.scale_down.after;
@@ -45,6 +53,7 @@ impl Change<'_> {
         } else if vm.reclaim.is_some() {
             vm.reprieve(KEPT.into(), pause, self.now);
         } else if vm.replace.is_none() && !is_surplus {
+            vm.cordoned_by_stop |= is_cordoned && vm.phase == Phase::Ready;
             return Ok(());
         }
         vm.kept = Some(KeptFrom { edit: true, zone_drain: true, surplus: true });

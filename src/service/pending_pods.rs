@@ -102,6 +102,9 @@ impl Service {
                 let message = format!("no more nodes are launched for such pods, because {}", miss.why);
                 change.record(change.event("ScaleUpStopped", message).on_group(name).warning());
             }
+            if lessons.misses != group.lessons.misses {
+                change.touch_all_groups();
+            }
             Ok(change.tx.save_group(&Group { lessons, ..group }).await?)
         })
         .await
@@ -144,14 +147,16 @@ impl super::change::Change<'_> {
                 }
             }
             Order::Cancel(names) => {
-                let mut target = group.target;
+                let (mut target, mut active) = (group.target, count(&draft.vms, Vm::is_active));
                 for vm in
                     draft.vms.iter_mut().filter(|vm| vm.phase == Phase::Pending && names.contains(&vm.name))
                 {
                     if target > group.definition.min_size {
                         let why = vm.wait.as_ref().map_or(String::new(), |wait| wait.message.clone());
                         self.remove(vm, &format!("it cannot launch: {why}"));
-                        target -= 1;
+                        // One that stood in for a cordoned node has not raised the target.
+                        target -= u32::from(active <= target);
+                        active -= 1;
                     }
                     vm.wanted_zone = None;
                 }

@@ -102,6 +102,7 @@ impl Change<'_> {
         let overdue = if force { beyond(Vm::is_active).saturating_sub(surge) } else { 0 };
         let surplus = beyond(Vm::is_active).min(lowered_by).max(overdue);
         let surplus = surplus.max(beyond(|vm| vm.is_active() && vm.replace.is_none()));
+        let asked = draft.group.removals_asked.saturating_add(lowered_by).min(beyond(Vm::is_active));
         self.note_target(&mut draft.group, target);
         let chosen = {
             let (view, Group { definition, paused, .. }) = (self.service.observed.read(), &draft.group);
@@ -112,8 +113,12 @@ impl Change<'_> {
                 force || deleting || is_free(vm)
             })
         };
-        for index in chosen {
+        draft.group.removals_asked = asked.saturating_sub(chosen.len() as u32);
+        for (rank, index) in chosen.into_iter().enumerate() {
             self.remove(&mut draft.vms[index], "the group has more VMs than its target");
+            if rank as u32 >= asked && !force {
+                draft.vms[index].leave_pods_to_finish();
+            }
         }
         if force || deleting {
             draft.vms.iter_mut().filter(|vm| vm.is_leaving()).for_each(|vm| self.remove(vm, ""));

@@ -36,6 +36,8 @@ impl Service {
             draft.check_not_deleting()?;
             draft.vms.iter_mut().filter_map(|vm| vm.kept.as_mut()).for_each(|kept| kept.edit = false);
             draft.subject = Subject::Replacements;
+            // New nodes may be the cure.
+            draft.group.lessons.misses.clear();
             change.mark_drift(&mut draft).await?;
             let is_open =
                 |vm: &&mut Vm| (!vm.is_leaving() || vm.is_making_way()) && vm.replace != Some(Replace::Asked);

@@ -45,10 +45,11 @@ impl Tx {
         Ok(query.execute(&mut *self.sql).await.map(drop)?)
     }
 
-    /// The live VMs that something on their node keeps from leaving, by name.
+    /// The live VMs that are due to leave and cannot yet, by name.
     pub(crate) async fn held_vms(&mut self) -> Result<Vec<Vm>> {
         let sql = "SELECT doc FROM vms WHERE phase IN ('Ready', 'NotReady', 'Stopping', 'Stopped', 'Draining', 'Failed')
-                   AND waits_for IN ('DrainBlocked', 'PodNotEvictable', 'ScaleDownDisabled') ORDER BY name";
+                   AND waits_for IN ('DrainBlocked', 'PodNotEvictable', 'ScaleDownDisabled', 'AwaitingReplacement')
+                   ORDER BY name";
         Ok(unwrap_all(sqlx::query_scalar(sql).fetch_all(&mut *self.sql).await?))
     }
 

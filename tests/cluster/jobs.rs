@@ -54,7 +54,10 @@ fn a_roll_ends_at_the_deadline() {
     herd.waiting(&old, "default/endless");
     throughout(1.0, "without a deadline it waits", || running_on("endless") == [&*old]);
     assert!(is_cordoned(&old));
-    herd.patch("late", json!({"drain": {"deadline": "2s"}}));
+    let deadline = json!({"drain": {"deadline": "1s"}});
+    let tried = herd.send("PATCH", "/node-groups/late?dryRun=true", deadline.clone()).ok();
+    assert_eq!(tried["status"]["impact"][0]["interrupts"], json!(["default/endless"]));
+    herd.patch("late", deadline);
     herd.vm_in_phase(&old, "Deleted");
     assert!(text(&herd.events("Evicted")[0]["message"]).contains("default/endless"));
     remove(&herd, "late");
@@ -97,4 +100,39 @@ fn an_ignored_agent_keeps_no_idle_node() {
         json!({"drain": {"ignore": [{"namespace": "default", "ownerKind": "InstanceManager"}]}}),
     );
     herd.vm_in_phase(&vm, "Deleted");
+}
+
+#[test]
+fn calling_off_a_zones_drain_cuts_no_job_short() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", &sim_zone("b", "")));
+    herd.create("undone", json!({"minSize": 1, "zones": ["a", "b"], "zoneOrder": "ordered"}));
+    let old = runner("first", "undone");
+    herd.post("/zones/a/drain");
+    until("the cordon", || is_cordoned(&old));
+    let new = runner("second", "undone");
+    herd.post("/zones/a/uncordon");
+    throughout(3.0, "both work on", || running_on("first") == [&*old] && running_on("second") == [&*new]);
+    ["first", "second"].into_iter().for_each(finish);
+    herd.settled("undone", 1);
+    remove(&herd, "undone");
+}
+
+#[test]
+fn a_roll_whose_new_nodes_are_useless_halts_with_the_old_ones_serving() {
+    let _cluster = LivedIn::with_add_on(|node| {
+        if objects("nodes").len() > 1 {
+            kubectl(&format!("taint node {node} lab.local/broken:NoSchedule"));
+        }
+    });
+    let herd = herd("", "");
+    herd.create("halts", scaled("10m", json!({"startupTaints": gate(), "maxSize": 1})));
+    let old = runner("first", "halts");
+    herd.patch("halts", json!({"image": "new"}));
+    until("the cordon", || is_cordoned(&old));
+    assert_eq!(runner("second", "halts"), old);
+    herd.waiting(&old, "lab.local/broken");
+    herd.patch("halts", json!({"image": null}));
+    assert_eq!(names(&herd.settled("halts", 1)), [&*old]);
+    assert_eq!([running_on("first"), running_on("second")], [[&*old]; 2]);
+    remove(&herd, "halts");
 }

@@ -98,3 +98,34 @@ fn repair_restarts_a_machine_with_a_volume() {
     assert_eq!(names(&herd.settled("sick", 1)), [vm]);
     remove(&herd, "sick");
 }
+
+#[test]
+fn a_retained_volume_outlives_its_claim() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let vm = one_database(&herd, "retained", json!({}));
+    let volume = kubectl("get pv -o name");
+    kubectl(&format!("patch {volume} -p {}", json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})));
+    kubectl("delete statefulset/db pvc/data-db-0");
+    kubectl(&format!("wait --for jsonpath={{.status.phase}}=Released {volume}"));
+    herd.resize("retained", 0);
+    herd.waiting(&vm, "and the volume, if it is retained");
+    kubectl(&format!("delete {volume}"));
+    herd.vm_in_phase(&vm, "Deleted");
+}
+
+#[test]
+fn of_two_held_nodes_force_takes_the_one_that_was_not_kept() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    herd.create("pair", json!({}));
+    herd.resize("pair", 2);
+    let nodes = database("db", "pair", 2);
+    herd.resize("pair", 1);
+    let first = name(&eventually("a hold", || kept(&herd, "LocalVolume").pop()));
+    herd.post(&format!("/vms/{first}/keep"));
+    herd.resize("pair", 0);
+    nodes.iter().for_each(|vm| _ = herd.waiting(vm, "claim"));
+    herd.post(&format!("/vms/{first}/keep"));
+    herd.cli("scale pair 1 --force", "").unwrap();
+    assert_eq!(names(&herd.settled("pair", 1)), [first]);
+    remove(&herd, "pair");
+}

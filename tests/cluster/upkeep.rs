@@ -146,3 +146,26 @@ fn an_api_server_away_for_longer_than_every_deadline_costs_no_vm() {
     herd.request("DELETE", "/node-groups/late").reply().ok();
     remove(&herd, "outage");
 }
+
+#[test]
+fn adoption_leaves_no_cordon_unexplained() {
+    let mut herd = herd("", "");
+    herd.create("found", json!({"minSize": 2}));
+    let [cordoned, stopped] = <[_; 2]>::try_from(names(&herd.settled("found", 2))).unwrap();
+    kubectl(&format!("cordon {cordoned}"));
+    herd.post(&format!("/vms/{stopped}/stop"));
+    herd.vm_in_phase(&stopped, "Stopped");
+    herd.stop();
+    std::fs::remove_file(herd.path("data/nodeherd.db")).unwrap();
+    herd.run();
+    herd.create("found", json!({}));
+    until("both to be seen", || {
+        herd.cli("adopt --all --dry-run", "").is_ok_and(|it| !it.contains("skipped"))
+    });
+    assert!(herd.cli("adopt --all", "").unwrap().contains(&format!("{cordoned}: its Node is cordoned")));
+    assert_eq!(herd.vm(&stopped)["phase"], "Stopped");
+    herd.post(&format!("/vms/{stopped}/start"));
+    herd.post(&format!("/vms/{cordoned}/keep"));
+    until("both to serve", || !is_cordoned(&cordoned) && !is_cordoned(&stopped));
+    remove(&herd, "found");
+}

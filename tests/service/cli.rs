@@ -131,4 +131,9 @@ fn a_renamed_group_has_its_nodes_before_the_old_ones_go() {
     let deleted_at = time(&herd.events("GroupDeleting").pop().unwrap()["time"]);
     assert!(herd.settled("new", 2).iter().all(|vm| time(&vm["phaseSince"]) <= deleted_at));
     assert_eq!(names(&herd.list("/node-groups")), ["new"]);
+
+    herd.resize("new", 3);
+    assert!(rename("newer", "slow").unwrap().contains("group newer: target 3, taken over from new"));
+    let deleted_at = time(&herd.events("GroupDeleting")[0]["time"]);
+    assert!(herd.settled("newer", 3).iter().all(|vm| time(&vm["phaseSince"]) <= deleted_at));
 }

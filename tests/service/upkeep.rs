@@ -191,7 +191,7 @@ fn a_stopped_vm_outlasts_a_zone_drain_that_has_nowhere_to_go() {
 #[test]
 fn each_fault_in_the_drain_rules_is_named() {
     let herd = Herd::simulated("");
-    let ignore = json!([{}, {"ownerKind": "instance-manager"}, {"namespace": "longhorn-*"}, {"kind": "Job"}]);
+    let ignore = json!([{}, {"ownerKind": "instance-manager"}, {"namespace": "longhorn-*"}, {"kind": "Job"}, {"ownerKind": "CronJob"}]);
     let drain = json!({"deadline": "soon", "localVolumes": "delete", "ignore": ignore});
     let mut fields = herd.send("POST", "/node-groups", group("web", json!({"drain": drain}))).faults();
     fields.sort();
@@ -203,6 +203,7 @@ fn each_fault_in_the_drain_rules_is_named() {
             "ignore[1].ownerKind",
             "ignore[2].namespace",
             "ignore[3].kind",
+            "ignore[4].ownerKind",
             "localVolumes"
         ]
         .map(|field| format!("drain.{field}"))

@@ -91,6 +91,8 @@ fn provision(claim: &str, uid: &str, node: &str) {
     let source = if claim.ends_with("-0") { "hostPath" } else { "local" };
     volume["spec"][source] = json!({"path": format!("/var/lib/storage/{claim}")});
     volume["spec"]["claimRef"] = json!({"namespace": "default", "name": claim, "uid": uid});
+    volume["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
+    volume["metadata"]["annotations"] = json!({"pv.kubernetes.io/provisioned-by": "lab.local/local-path"});
     apply(volume);
 }
 

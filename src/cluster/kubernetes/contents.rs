@@ -10,7 +10,7 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{Kubernetes, UNFINISHED_PODS, convert, failure};
 use crate::{
     clock,
-    cluster::{Changes, ContentChange, ContentChanges, Result, pods},
+    cluster::{Changes, ContentChange, ContentChanges, Result, listing, pods},
     model::*,
 };
 
@@ -36,14 +36,22 @@ impl Kubernetes {
         self.watch(bound, |pod| convert::bound_pod(&pod))
     }
 
+    /// It begins with a consistent listing, in pages.
+    fn watch_volumes(&self) -> Changes<(String, Option<TiedVolume>)> {
+        self.watch(Config::default(), |volume| Some(convert::volume(volume)))
+    }
+
+    fn watch_claims(&self) -> Changes<(String, bool)> {
+        self.watch(Config::default(), |claim| Some(convert::claim(claim)))
+    }
+
     pub(super) fn content_watches(&self) -> Vec<ContentChanges> {
-        let all = Config::default;
         let budget = |budget: PodDisruptionBudget| Some((convert::key(&budget), Budget::of(&budget)));
         vec![
             self.watch_bound_pods().map_ok(ContentChange::Pods).boxed(),
-            self.watch(all(), |volume| Some(convert::volume(volume))).map_ok(ContentChange::Volumes).boxed(),
-            self.watch(all(), |claim| Some(convert::claim(claim))).map_ok(ContentChange::Claims).boxed(),
-            self.watch(all(), budget).map_ok(ContentChange::Budgets).boxed(),
+            self.watch_volumes().map_ok(ContentChange::Volumes).boxed(),
+            self.watch_claims().map_ok(ContentChange::Claims).boxed(),
+            self.watch(Config::default(), budget).map_ok(ContentChange::Budgets).boxed(),
         ]
     }
 
@@ -66,15 +74,11 @@ impl Kubernetes {
         if let Some((_, volumes)) = last.as_ref().filter(|(began_at, _)| *began_at > asked_at) {
             return Ok(volumes.clone());
         }
-        let (began_at, all) = (Instant::now(), ListParams::default());
-        let (volume_api, claim_api) = (Api::all(self.client.clone()), Api::all(self.client.clone()));
-        let (listed, claims) =
-            tokio::try_join!(volume_api.list(&all), claim_api.list(&all)).map_err(failure)?;
-        let mut volumes = LocalVolumes::default();
-        volumes.put_all(listed.into_iter().map(convert::volume));
-        let claims = claims.into_iter().map(convert::claim);
+        let (began_at, mut volumes) = (Instant::now(), LocalVolumes::default());
+        let (listed, claims) = tokio::try_join!(listing(self.watch_volumes()), listing(self.watch_claims()))?;
+        volumes.put_all(listed);
         volumes.ephemeral_claims =
-            claims.filter_map(|(name, is_ephemeral)| is_ephemeral.then_some(name)).collect();
+            claims.into_iter().filter_map(|(name, is_ephemeral)| is_ephemeral.then_some(name)).collect();
         Ok(last.insert((began_at, Arc::new(volumes))).1.clone())
     }
 }

@@ -92,7 +92,9 @@ fn tied_volume(volume: core::PersistentVolume) -> Option<TiedVolume> {
     let (spec, phase) = (volume.spec?, volume.status.and_then(|status| status.phase));
     // Without a UID, the volume is only set aside for a claim. A provisioner's has one before the phase follows.
     let claim = spec.claim_ref.filter(|claim| claim.uid.is_some())?;
-    if matches!(phase.as_deref(), Some("Released" | "Failed")) {
+    // `Retain` asks for the data to outlive its claim.
+    let is_retained = spec.persistent_volume_reclaim_policy.as_deref() == Some("Retain");
+    if matches!(phase.as_deref(), Some("Released" | "Failed")) && !is_retained {
         return None;
     }
     let term = |term: &core::NodeSelectorTerm| {

@@ -106,5 +106,7 @@ async fn remove(client: &Client, pod: &FreshPod, mode: DrainMode) -> Result<Fate
 /// The budget's name is in the causes, not in the message.
 fn refusal(status: &Status) -> String {
     let cause = status.details.as_ref().and_then(|details| details.causes.first());
-    cause.map_or(&status.message, |cause| &cause.message).clone()
+    cause.map_or(status.message.clone(), |cause| {
+        format!("{}; give its pods room elsewhere, relax the budget, or force the removal", cause.message)
+    })
 }
