@@ -6,7 +6,7 @@ use crate::{
 /// One story, because each boot costs a minute. Tests start in the order of their names, and this
 /// longest one must come first, or it ends the run with a core idle.
 #[test]
-fn a_group_is_stopped_started_rolled_and_mended() {
+fn long_a_group_is_stopped_started_rolled_and_mended() {
     let herd = Herd::start(&format!("{}[timeouts]\nconfirm = '2s'", libvirt_zone("")));
     herd.create("life", json!({"minSize": 1}));
     let first = name(&joined(&herd, "life"));

@@ -46,7 +46,7 @@ fn kill_9_leaks_nothing_and_a_foreign_domain_is_never_touched() {
 
 /// It runs apart from the others, which need libvirt.
 #[test]
-fn alone_a_restart_of_libvirtd_during_launches_leaks_nothing() {
+fn long_a_restart_of_libvirtd_during_launches_leaks_nothing() {
     virsh("vol-create-as default empty.qcow2 1G --format qcow2");
     let herd = Herd::start(&format!(
         "{}[timeouts]\nbackoff = '1s'\norphan_grace = '1s'",

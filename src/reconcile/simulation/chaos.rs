@@ -9,6 +9,7 @@ use super::{GROUPS, Simulation, ZONES, process::Process};
 use crate::{
     clock,
     model::{FailureCode::*, *},
+    observed::View,
     service::{Request, Resize, VmAction},
 };
 
@@ -111,11 +112,12 @@ impl Simulation {
     }
 
     /// The world goes on, and its sick guests recover, while nodeherd does not run.
-    fn freeze(&mut self, length: Duration) {
+    pub fn freeze(&mut self) {
+        let length = Duration::from_secs(self.rng.random_range(5..300));
         self.note(format_args!("nodeherd is frozen for {length:?}"));
-        self.process.reconciler.observed.update(crate::observed::View::stay_awake);
+        self.process.reconciler.observed.update(View::stay_awake);
         clock::VIRTUAL.set(Some(clock::now() + length));
-        self.process.reconciler.observed.update(crate::observed::View::now);
+        self.process.reconciler.observed.update(View::now);
         let world = &mut *self.world.get();
         for name in world.guests.keys().cloned().collect::<Vec<_>>() {
             world.guests.get_mut(&name).unwrap().is_sick = false;
@@ -139,9 +141,8 @@ impl Simulation {
             self.world.get().tenants.due_since.values_mut().for_each(|since| *since -= setback);
             return self.advance(seconds * 1000);
         }
-        if choice == 10 {
-            let length = Duration::from_secs(self.rng.random_range(5..300));
-            return self.freeze(length);
+        if choice == 10 || choice == 12 {
+            return self.freeze();
         }
         let world = &mut *self.world.get();
         let what = match choice {

@@ -39,6 +39,8 @@ const GROUPS: [&str; 2] = ["one", "two"];
 const ZONES: [&str; 2] = ["a", "b"];
 const ROUGH_ROUNDS: usize = 60;
 const CALM_ROUNDS: usize = 300;
+/// For so many of them, volumes and jobs stay, which is longer than every deadline of repair and drains.
+const HOLDING_ROUNDS: usize = 12;
 
 struct Simulation {
     rng: StdRng,
@@ -170,6 +172,7 @@ impl Simulation {
             }
             let serves =
                 self.records.get(&name).is_some_and(|vm| vm.phase == Phase::Ready) && world.takes_pods(&name);
+            let is_on = world.guests.get(&name).is_some_and(|guest| guest.is_on);
             let tenants = &mut world.tenants;
             if serves && !tenants.pods.contains_key(&name) && self.rng.random_bool(0.3) {
                 let kind = match self.rng.random::<f64>() / fault_rate {
@@ -181,7 +184,10 @@ impl Simulation {
             } else if self.rng.random_bool(0.05) {
                 tenants.end_pod(&name);
             }
-            if serves && self.rng.random_bool(fault_rate / 2.0) {
+            // A provisioner may be so slow that the node has begun to leave.
+            let is_late =
+                is_on && self.records.get(&name).is_some_and(|vm| vm.joined && vm.phase == Phase::Draining);
+            if (serves || is_late) && self.rng.random_bool(fault_rate) {
                 tenants.bind_volume(&name);
             } else if self.rng.random_bool(0.02) {
                 tenants.delete_volume(&name);
@@ -191,8 +197,10 @@ impl Simulation {
 
     /// Ends all faults, does what a person would have to, and waits for the groups to come right.
     async fn settle(&mut self) {
-        for _ in 0..CALM_ROUNDS {
-            self.world.get().tenants.make_way();
+        for round in 0..CALM_ROUNDS {
+            if round >= HOLDING_ROUNDS {
+                self.world.get().tenants.make_way();
+            }
             // A forgotten machine that comes back with its Node is only reported.
             self.forgotten
                 .iter()
@@ -230,6 +238,10 @@ impl Simulation {
             }
             if self.rng.random_bool(fault_rate * 5.0) {
                 self.strike().await;
+            }
+            // A freeze does most harm while a deadline runs.
+            if self.records.values().any(|vm| vm.finishing_since.is_some()) && self.rng.random_bool(0.2) {
+                self.freeze();
             }
             let pause = self.rng.random_range(0..8000);
             self.advance(pause);
