@@ -3,8 +3,7 @@ use crate::{
     support::{lab::*, *},
 };
 
-/// One story, because each boot costs a minute. Tests start in the order of their names, and this
-/// longest one must come first, or it ends the run with a core idle.
+/// One story, because each boot costs a minute.
 #[test]
 fn long_a_group_is_stopped_started_rolled_and_mended() {
     let herd = Herd::start(&format!("{}[timeouts]\nconfirm = '2s'", libvirt_zone("")));
