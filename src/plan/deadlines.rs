@@ -30,3 +30,22 @@ pub(super) fn skip_blind_time(group: &mut Group, vms: &mut [Vm], cluster: &Clust
 fn follows_the_clock(reason: WaitReason) -> bool {
     matches!(reason, WaitReason::BackingOff | WaitReason::FailureOnShow | WaitReason::KeptForDebugging)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_freeze_moves_a_drains_deadline_once() {
+        let at = |second| jiff::Timestamp::from_second(second).unwrap();
+        let (mut group, mut cluster) = (Group::new(Definition::default(), at(0)), ClusterState::default());
+        let mut vms =
+            [Vm { finishing_since: Some(at(10)), ..Vm::requested("a".into(), &group.definition, at(0)) }];
+        cluster.blind.begin(at(20));
+        cluster.blind.end(at(80));
+        for _ in 0..2 {
+            skip_blind_time(&mut group, &mut vms, &cluster);
+            assert_eq!(vms[0].finishing_since, Some(at(70)));
+        }
+    }
+}
