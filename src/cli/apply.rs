@@ -123,7 +123,7 @@ pub async fn run(
         .collect();
     check(client, &wanted).await?;
     let existing: Vec<GroupView> = client.list("node-groups", &[], usize::MAX).await?;
-    let (mut watcher, note) = (wait.start(client, dry_run).await?, dry_run_note(dry_run));
+    let (mut watcher, note) = (wait.start_for(client, dry_run, prune).await?, dry_run_note(dry_run));
     let (mut touched, mut created) = (Vec::new(), Vec::new());
     for group in &wanted {
         let name = group.name();

@@ -41,7 +41,20 @@ pub struct Watcher<'a> {
 impl Arguments {
     /// To be called before the change.
     pub async fn start<'a>(&self, client: &'a Client, dry_run: bool) -> anyhow::Result<Watcher<'a>> {
-        let failed: Vec<VmView> = client.list("vms", &[("phase", "Failed")], usize::MAX).await?;
+        self.start_for(client, dry_run, false).await
+    }
+
+    /// `must_wait` is for a command that waits even without `--wait`.
+    pub async fn start_for<'a>(
+        &self,
+        client: &'a Client,
+        dry_run: bool,
+        must_wait: bool,
+    ) -> anyhow::Result<Watcher<'a>> {
+        let failed: Vec<VmView> = match (self.wait || must_wait) && !dry_run {
+            true => client.list("vms", &[("phase", "Failed")], usize::MAX).await?,
+            false => Vec::new(),
+        };
         let failed_before = failed.into_iter().map(|vm| vm.name).collect();
         Ok(Watcher {
             client,

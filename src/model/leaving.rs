@@ -258,6 +258,11 @@ impl Vm {
         }
     }
 
+    /// When `drain.deadline` ends its wait for its pods.
+    pub(crate) fn finish_by(&self, group: &Group) -> Option<Timestamp> {
+        Some(self.finishing_since? + group.definition.drain.deadline?)
+    }
+
     /// Repair has given it up for a fault that can pass.
     pub(crate) fn may_recover(&self) -> bool {
         let is_repaired = |removal: &Removal| !removal.off_target && removal.mode != DrainMode::Force;

@@ -432,3 +432,9 @@ pub fn log_tail(log: &str) -> Option<Box<str>> {
 pub fn tail(text: &str, bytes: usize) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
 }
+
+/// The first `shown`, and how many more there are.
+pub(crate) fn first_lines(lines: &[String], shown: usize) -> Vec<String> {
+    let more = (lines.len() > shown).then(|| format!("and {} more", lines.len() - shown));
+    lines.iter().take(shown).cloned().chain(more).collect()
+}

@@ -61,14 +61,9 @@ impl Pass<'_> {
         false
     }
 
-    /// When `drain.deadline` ends the VM's wait for its pods.
-    pub(super) fn finish_by(&self, vm: &Vm) -> Option<jiff::Timestamp> {
-        Some(vm.finishing_since? + self.group.definition.drain.deadline?)
-    }
-
     /// Without a deadline, the wait is reported as overdue and goes on.
     pub(super) fn await_pods(&mut self, vm: &mut Vm, message: String) {
-        match self.finish_by(vm) {
+        match vm.finish_by(self.group) {
             Some(deadline) => _ = self.wait_until(vm, WaitReason::PodNotEvictable, message, deadline),
             None => self.stall(vm, WaitReason::PodNotEvictable, message),
         }
@@ -76,7 +71,7 @@ impl Pass<'_> {
 
     fn end_time_to_finish(&mut self, vm: &mut Vm) {
         let is_gentle = vm.is_leaving() && vm.drain_mode() == Some(DrainMode::SparePinned);
-        let deadline = self.finish_by(vm).filter(|_| is_gentle && self.world.cluster.reach.is_up());
+        let deadline = vm.finish_by(self.group).filter(|_| is_gentle && self.world.cluster.reach.is_up());
         if deadline.is_some_and(|deadline| self.has_come(deadline)) {
             self.warn(
                 vm,
@@ -172,10 +167,5 @@ impl Pass<'_> {
 }
 
 pub(super) fn first_few(items: &[String], separator: &str) -> String {
-    const SHOWN: usize = 5;
-    let shown = items[..items.len().min(SHOWN)].join(separator);
-    match items.len().saturating_sub(SHOWN) {
-        0 => shown,
-        more => format!("{shown}{separator}and {more} more"),
-    }
+    first_lines(items, 5).join(separator)
 }

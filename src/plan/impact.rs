@@ -9,9 +9,8 @@ use utoipa::ToSchema;
 use super::{cheapest_to_lose, may_be_picked, replacement::no_other_zone};
 use crate::model::*;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-#[strum(serialize_all = "camelCase")]
 pub enum VmFate {
     Remove,
     Replace,
@@ -93,9 +92,7 @@ pub(crate) fn foresee<'v>(
             None if vm.is_outgoing() => (VmFate::Replace, vm.replacement_departure()),
             None => return None,
         };
-        let deadline =
-            vm.finishing_since.zip(group.definition.drain.deadline).map(|(since, time)| since + time);
-        let is_overdue = why == Departure::Replacement && deadline.is_some_and(|deadline| deadline <= now);
+        let is_overdue = why == Departure::Replacement && vm.finish_by(group).is_some_and(|end| end <= now);
         let why = if is_overdue { Departure::Resize } else { why };
         if !is_known {
             (occupants.pods, occupants.volumes, occupants.is_protected) = Default::default();

@@ -54,7 +54,7 @@ impl Pass<'_> {
                     waits.insert(vm.name.clone(), (reason, format!("{}, but {why}", cause(vm))));
                     roll.held.insert(vm.name.clone());
                 } else if answer.has(Effect::AwaitsPod)
-                    && self.finish_by(vm).is_none_or(|end| !self.has_come(end))
+                    && vm.finish_by(self.group).is_none_or(|end| !self.has_come(end))
                 {
                     roll.busy.insert(vm.name.clone(), first_few(&answer.reasons(Effect::AwaitsPod), "; "));
                 }

@@ -15,8 +15,6 @@ use crate::{
     service::{Error, Impact, Request, Result},
 };
 
-const SHOWN: usize = 30;
-
 #[derive(Template)]
 #[template(path = "dashboard/confirm.html")]
 struct ConfirmPage<'a> {
@@ -35,12 +33,6 @@ pub struct Answer {
     /// The fingerprint of the impact that the visitor was shown.
     confirmed: Option<String>,
     pub size: Option<u32>,
-}
-
-/// The first few, and how many more there are.
-pub fn first_lines(lines: Vec<String>) -> Vec<String> {
-    let more = (lines.len() > SHOWN).then(|| format!("and {} more", lines.len() - SHOWN));
-    lines.into_iter().take(SHOWN).chain(more).collect()
 }
 
 async fn foresee(site: &Site, deed: &Deed, visitor: &Visitor, force: bool) -> Result<Impact> {
