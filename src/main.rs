@@ -1,12 +1,11 @@
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use nodeherd::{
-    app::{self, Mode},
+    app::{self, Mode, output::{self, FileSizeLimit}},
     cli,
     config::{Config, DEFAULT_LISTEN},
 };
-use tracing_subscriber::EnvFilter;
 
 const DEFAULT_CONFIG: &str = "nodeherd.toml";
 
@@ -78,28 +77,22 @@ async fn main() -> ExitCode {
     let Arguments { command, log_format } = Arguments::parse();
     let is_service = matches!(command, Command::Serve { .. } | Command::Demo { .. });
     let default_filter = if is_service { "warn,nodeherd=info,kube=off" } else { "off,nodeherd=error" };
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into()))
-        .with_target(false)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr);
-    if log_format == "json" {
-        logs.json().flatten_event(true).with_span_list(false).init()
-    } else {
-        logs.init()
-    }
+    let log = output::start_log(default_filter, log_format == "json");
     rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has used TLS yet");
-    match run(command).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if log_format == "json" => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
-        }
-        Err(error) => {
-            eprintln!("nodeherd: {error:#}");
-            ExitCode::FAILURE
-        }
+    let size_limit = FileSizeLimit::watch();
+    let Err(mut error) = run(command).await else { return ExitCode::SUCCESS };
+    if let Ok(mut limit) = size_limit
+        && limit.was_reached().await
+    {
+        error = error.context(FileSizeLimit::REACHED);
     }
+    if log_format == "json" {
+        tracing::error!("{error:#}");
+    } else {
+        drop(log);
+        output::remark(format!("nodeherd: {error:#}"));
+    }
+    ExitCode::FAILURE
 }
 
 async fn run(command: Command) -> anyhow::Result<()> {

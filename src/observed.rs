@@ -69,7 +69,8 @@ pub struct Observed(RwLock<View>);
 
 impl Observed {
     pub fn new(catalog: &Catalog) -> Self {
-        let zones = catalog.zones.keys().map(|name| (name.clone(), ZoneState::default())).collect();
+        let unseen = || ZoneState { awaits_sweep: true, ..ZoneState::default() };
+        let zones = catalog.zones.keys().map(|name| (name.clone(), unseen())).collect();
         Self(RwLock::new(View { zones, ..View::default() }))
     }
 

@@ -8,6 +8,8 @@ use rcgen::{
     KeyUsagePurpose,
 };
 
+use super::output::say;
+
 const VALIDITY: std::time::Duration = std::time::Duration::from_hours(10 * 365 * 24);
 
 fn params(name: &str, hosts: &[String]) -> anyhow::Result<CertificateParams> {
@@ -52,9 +54,9 @@ pub fn run(folder: &Path, hosts: &[String]) -> anyhow::Result<()> {
         file.and_then(|mut file| file.write_all(pem.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    println!(
+    say(format!(
         "Set grpc.certs_dir to {}, and give Cluster Autoscaler its ca.crt, client.crt and client.key.",
         folder.display()
-    );
+    ));
     Ok(())
 }

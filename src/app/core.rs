@@ -35,19 +35,12 @@ impl Core {
         token: Option<SecretHash>,
         mode: Mode,
     ) -> anyhow::Result<Self> {
+        let installation = data_dir.installation().await?;
+        let sample_pods = if mode == Mode::Demo { demo::SAMPLE_PODS } else { &[] };
+        let links = Links::open(&config, &installation.id, sample_pods).await?;
         let (store, catalog) = (data_dir.store.clone(), Arc::new(config.catalog));
         let observed = Arc::new(Observed::new(&catalog));
-        let bootstrap = Arc::new(Bootstrap::new(data_dir.installation().await?, config.bootstrap));
-        let sample_pods = if mode == Mode::Demo { demo::SAMPLE_PODS } else { &[] };
-        let links = Links::open(
-            &config.cluster,
-            config.sim_kubeconfig.as_deref(),
-            config.backends,
-            &catalog,
-            &bootstrap.installation().id,
-            sample_pods,
-        )
-        .await?;
+        let bootstrap = Arc::new(Bootstrap::new(installation, config.bootstrap));
         let guests = links.sim_guests(&observed);
         let (waker, wakes) = Waker::channel();
         let reconciler = Arc::new(Reconciler {

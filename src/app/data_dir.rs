@@ -49,6 +49,19 @@ pub(super) fn check_not_emptied(data_dir: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Whether a service runs on it.
+pub(super) fn is_in_use(path: &Path) -> bool {
+    File::open(path.join("lock")).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Saving a record would erase what this release does not know of it.
+pub(super) async fn check_readable(store: &Store) -> anyhow::Result<()> {
+    match store.read().await?.unknown_field().await? {
+        Some(field) => bail!("a later release has written `{field}`, which this one would erase; the data was left as it is"),
+        None => Ok(()),
+    }
+}
+
 impl DataDir {
     pub async fn open(path: &Path) -> anyhow::Result<Self> {
         let unusable = || format!("data_dir: cannot use {}", path.display());
@@ -57,16 +70,18 @@ impl DataDir {
         // SQLite would make it readable by all, and gives its other files this one's mode.
         open_private(&path.join(DATABASE)).with_context(unusable)?;
         let store = Store::open(&path.join(DATABASE)).await.with_context(unusable)?;
+        check_readable(&store).await.with_context(unusable)?;
+        Store::remove_unfinished_backups(path).with_context(unusable)?;
         Ok(Self { path: path.into(), store, _lock: lock })
     }
 
-    /// What the VMs of a service hold, without disturbing it.
-    pub async fn peek_fleet(path: &Path) -> anyhow::Result<Fleet> {
+    /// The database of a service, if it has one, without disturbing it.
+    pub async fn peek(path: &Path) -> anyhow::Result<Option<Store>> {
         let database = path.join(DATABASE);
-        if !database.exists() {
-            return Ok(Fleet::default());
+        match database.metadata().is_ok_and(|file| file.len() > 0) {
+            true => Ok(Some(Store::open_read_only(&database).await?)),
+            false => Ok(None),
         }
-        Ok(Store::open_read_only(&database).await?.read().await?.fleet().await?)
     }
 
     pub async fn installation(&self) -> anyhow::Result<Installation> {

@@ -1,12 +1,13 @@
 //! `nodeherd doctor`: checks a configuration against the real cluster and zones, and says how to fix each fault.
 
-use std::{fmt::Display, io::ErrorKind, path::Path, time::Duration};
+use std::{fmt::Display, io::ErrorKind, time::Duration};
 
 use anyhow::ensure;
 use tokio::net::{TcpListener, TcpStream};
 use url::Url;
 
-use super::{links::open_provider, tls};
+use super::{data_dir::{self, DataDir}, links::{Links, open_provider}, tls};
+use super::output::say;
 use crate::{
     cluster::{Cluster, kubernetes::Kubernetes},
     config::{Backend, ClusterSource, Config},
@@ -24,12 +25,16 @@ struct Report {
 
 impl Report {
     fn pass(&self, what: &str, found: impl Display) {
-        println!("ok    {what}: {found}");
+        say(format!("ok    {what}: {found}"));
     }
 
     fn fail(&mut self, what: &str, cause: impl Display, fix: &str) {
         self.faults += 1;
-        println!("FAIL  {what}: {cause}\n      Fix: {fix}");
+        say(format!("FAIL  {what}: {cause}\n      Fix: {fix}"));
+    }
+
+    fn check<T>(&mut self, what: &str, result: anyhow::Result<T>, fix: &str) -> Option<T> {
+        result.map_err(|error| self.fail(what, format!("{error:#}"), fix)).ok()
     }
 
     fn take<T>(&mut self, what: &str, result: Result<T, Failure>) -> Option<T> {
@@ -40,10 +45,11 @@ impl Report {
 pub async fn run(config: &Config) -> anyhow::Result<()> {
     let mut report = Report::default();
     check_files(&mut report, config);
+    check_listeners(&mut report, config);
     match &config.cluster {
         ClusterSource::Simulated => report.pass("cluster", "simulated"),
-        ClusterSource::Kubernetes(path, joining) => {
-            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, path.as_deref(), joining))
+        ClusterSource::Kubernetes(_, joining) => {
+            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, config, joining))
                 .await
                 .is_err()
             {
@@ -61,13 +67,14 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
     if let (Some(listen), Some(url)) = (&config.guest_listen, &config.bootstrap.guest_url) {
         check_guest_listener(&mut report, listen, url).await;
     }
+    check_stored_data(&mut report, config).await;
     ensure!(report.faults == 0, "faults found: {}", report.faults);
     Ok(())
 }
 
 fn check_files(report: &mut Report, config: &Config) {
     let nearest = config.data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(&config.data_dir);
-    match (tempfile::tempfile_in(nearest), super::data_dir::check_not_emptied(&config.data_dir)) {
+    match (tempfile::tempfile_in(nearest), data_dir::check_not_emptied(&config.data_dir)) {
         (Ok(_), Ok(())) => report.pass("data_dir", config.data_dir.display()),
         (_, Err(error)) => report.fail("data_dir", error.to_string(), "docs/operating.md has both ways."),
         (Err(error), _) => report.fail(
@@ -92,14 +99,52 @@ fn check_files(report: &mut Report, config: &Config) {
             }
         }
     }
-    match config.tls.as_ref().map(tls::server_config) {
-        Some(Err(error)) => report.fail("tls", format!("{error:#}"), "Give a PEM certificate and its key."),
-        Some(Ok(_)) => report.pass("tls", "the key goes with the certificate"),
-        None => {}
+    for (what, files) in [("tls", &config.tls), ("guest.tls", &config.guest_tls)] {
+        let Some(files) = files else { continue };
+        if report.check(what, tls::server_config(files), "Give a PEM certificate and its key.").is_some() {
+            report.pass(what, "the key goes with the certificate");
+        }
+    }
+    report.check("NODEHERD_TOKEN", super::environment_token(), "Correct it, or unset it.");
+}
+
+fn check_listeners(report: &mut Report, config: &Config) {
+    let grpc = config.grpc.as_ref().map(|grpc| &grpc.listen);
+    // Held together, so that two keys cannot name one port.
+    let mut listeners = Vec::new();
+    for (key, address) in [("listen", Some(&config.listen)), ("guest.listen", config.guest_listen.as_ref()), ("grpc.listen", grpc)] {
+        let Some(address) = address else { continue };
+        match std::net::TcpListener::bind(address) {
+            Ok(listener) => listeners.push(listener),
+            Err(error) if error.kind() == ErrorKind::AddrInUse && data_dir::is_in_use(&config.data_dir) => {}
+            Err(error) => report.fail(key, format!("cannot listen on {address}: {error}"), "Use an address of this host, and a free port."),
+        }
     }
 }
 
-async fn check_cluster(report: &mut Report, kubeconfig: Option<&Path>, joining: &Joining) -> Option<()> {
+/// What `serve` checks at its start, without disturbing one that runs.
+async fn check_stored_data(report: &mut Report, config: &Config) -> Option<()> {
+    let opened = async {
+        let Some(store) = DataDir::peek(&config.data_dir).await? else { return Ok(None) };
+        store.check_integrity().await?;
+        data_dir::check_readable(&store).await?;
+        let mut tx = store.read().await?;
+        let id = tx.installation().await?.map(|installation| installation.id).or(tx.backup_of().await?);
+        anyhow::Ok(id.map(|id| (store, id)))
+    };
+    let (store, installation) = report.check("database", opened.await, "See docs/operating.md.")??;
+    let links = match Links::open(config, &installation, &[]).await {
+        // It has been reported with the cluster or the zone.
+        Err(_) if report.faults > 0 => return None,
+        links => report.check("zones", links, "Correct the zone's table.")?,
+    };
+    let fit = crate::reconcile::check_configuration(&store, &config.catalog, &*links.cluster, &links.zones).await;
+    report.check("stored groups", fit, "Put it back in the configuration until no group or VM uses it.")?;
+    report.pass("stored groups", "the configuration has all that they use");
+    Some(())
+}
+
+async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) -> Option<()> {
     let unusable = |error| {
         report.fail(
             "cluster",
@@ -107,7 +152,10 @@ async fn check_cluster(report: &mut Report, kubeconfig: Option<&Path>, joining: 
             "Set `cluster.kubeconfig` to a file that kubectl can use.",
         )
     };
-    let cluster = Kubernetes::open(kubeconfig).await.map_err(unusable).ok()?.joined_by(joining.clone());
+    let cluster = Kubernetes::connect(&config.chosen_access()).map_err(unusable).ok()?.joined_by(joining.clone());
+    if let Some(path) = &config.sim_kubeconfig {
+        report.check("cluster.sim_kubeconfig", Kubernetes::open(Some(path)).await, "Give a file that kubectl can use.");
+    }
     let missing = report.take("cluster", cluster.missing_rights().await)?;
     if !missing.is_empty() {
         report.fail(
@@ -188,17 +236,10 @@ async fn check_zone(report: &mut Report, catalog: &Catalog, name: &ZoneName, bac
 
 /// Only this host's side can be tried; `--launch` does not use the listener.
 async fn check_guest_listener(report: &mut Report, listen: &str, url: &Url) {
-    let _listener = match TcpListener::bind(listen).await {
-        // A port in use is most likely the running service's.
-        Err(error) if error.kind() != ErrorKind::AddrInUse => {
-            return report.fail(
-                "guest.listen",
-                format!("cannot listen on {listen}: {error}"),
-                "Use this host's address on the VMs' network.",
-            );
-        }
-        listener => listener,
-    };
+    let listener = TcpListener::bind(listen).await;
+    if listener.as_ref().is_err_and(|error| error.kind() != ErrorKind::AddrInUse) {
+        return;
+    }
     let address =
         format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
     let fix = "Set `guest.url` to the address and port at which VMs reach `guest.listen`.";

@@ -10,13 +10,15 @@ use std::{
 use anyhow::Context;
 use toml::Value;
 
-use crate::provider::{libvirt, multipass};
+use super::output::say;
+use crate::{cluster::kubernetes::Access, provider::{libvirt, multipass}};
 
 const LOOK_LIMIT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 struct Findings {
-    kubeconfig: Option<PathBuf>,
+    kubeconfigs: Vec<PathBuf>,
+    context: Option<String>,
     ssh_keys: Vec<String>,
     libvirt: Option<libvirt::Survey>,
     has_multipass: bool,
@@ -28,20 +30,17 @@ pub async fn run(path: &Path, force: bool) -> anyhow::Result<()> {
     let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
     let advice = if path.exists() && !force { "; --force replaces it" } else { "" };
     written.with_context(|| format!("cannot write {}{advice}", path.display()))?;
-    println!(
+    say(format!(
         "{}\n\nWrote {1}. Next:\n  nodeherd doctor --config {1}\n  nodeherd serve --config {1}",
         notes.join("\n"),
         path.display()
-    );
+    ));
     Ok(())
 }
 
 async fn look() -> Findings {
     let home = std::env::home_dir().unwrap_or_default();
-    let kubeconfigs: Vec<PathBuf> = match std::env::var_os("KUBECONFIG").filter(|named| !named.is_empty()) {
-        Some(named) => std::env::split_paths(&named).collect(),
-        None => vec![home.join(".kube/config"), "/etc/kubernetes/admin.conf".into()],
-    };
+    let access = Access::of_environment(&[home.join(".kube/config"), "/etc/kubernetes/admin.conf".into()]);
     let keys =
         ["ed25519", "ecdsa", "rsa"].map(|kind| fs::read_to_string(home.join(format!(".ssh/id_{kind}.pub"))));
     let uri = std::env::var("LIBVIRT_DEFAULT_URI").unwrap_or("qemu:///system".into());
@@ -50,10 +49,8 @@ async fn look() -> Findings {
         tokio::time::timeout(LOOK_LIMIT, multipass::answers())
     );
     Findings {
-        kubeconfig: kubeconfigs
-            .into_iter()
-            .find(|path| path.is_file() && fs::File::open(path).is_ok())
-            .and_then(|path| path.canonicalize().ok()),
+        kubeconfigs: access.files.iter().filter_map(|path| std::path::absolute(path).ok()).collect(),
+        context: access.current_context(),
         ssh_keys: keys.into_iter().flatten().map(|key| key.trim().to_owned()).collect(),
         libvirt: libvirt.ok().and_then(Result::ok),
         has_multipass: multipass.unwrap_or(false),
@@ -65,15 +62,19 @@ fn render(found: &Findings) -> (String, Vec<String>) {
     let quoted = |text: &str| Value::from(text).to_string();
     let mut text = "# docs/configuration.md describes every key.\nlisten = \"127.0.0.1:8080\"\ndata_dir = \"nodeherd-data\"\n".to_owned();
     let mut notes = Vec::new();
-    match &found.kubeconfig {
-        Some(path) => {
-            text += &format!("\n[cluster]\nkubeconfig = {}\n", quoted(&path.display().to_string()));
-            notes.push(format!("Cluster: the current context of {}", path.display()));
-        }
-        None => {
-            text += "\n[cluster]\nsimulated = true   # For a real one: kubeconfig = \"PATH\"\n";
-            notes.push("Cluster: found no kubeconfig, so it is simulated. Set KUBECONFIG, or see docs/multipass.md to make one.".into());
-        }
+    let paths: Vec<_> = found.kubeconfigs.iter().map(|path| path.display().to_string()).collect();
+    if paths.is_empty() {
+        text += "\n[cluster]\nsimulated = true   # For a real one: kubeconfig = \"PATH\"\n";
+        notes.push("Cluster: found no kubeconfig, so it is simulated. Set KUBECONFIG, or see docs/multipass.md to make one.".into());
+    } else {
+        let files = if let [path] = &paths[..] { Value::from(path.clone()) } else { Value::from(paths.clone()) };
+        text += &format!("\n[cluster]\nkubeconfig = {files}\n");
+        // Named, so that `kubectl config use-context` does not move nodeherd to another cluster.
+        text.extend(found.context.iter().map(|context| format!("context = {}\n", quoted(context))));
+        notes.push(match &found.context {
+            Some(context) => format!("Cluster: context {context} of {}", paths.join(", ")),
+            None => format!("Cluster: no context is current in {}, so set cluster.context", paths.join(", ")),
+        });
     }
     if !found.ssh_keys.is_empty() {
         text += &format!("\n[bootstrap]\nssh_keys = {}\n", Value::from(found.ssh_keys.clone()));
@@ -81,7 +82,7 @@ fn render(found: &Findings) -> (String, Vec<String>) {
     }
     text += "\n[machine_types.small]\ncpus = 2\nmemory = \"4Gi\"\ndisk = \"20Gi\"\n";
 
-    let is_real = found.kubeconfig.is_some();
+    let is_real = !found.kubeconfigs.is_empty();
     if let Some(host) = found.libvirt.as_ref().filter(|_| is_real) {
         let (uri, pool, network) = (quoted(&host.uri), quoted(&host.pool), quoted(&host.network));
         let image = host.image.as_deref().unwrap_or("debian-12.qcow2");

@@ -1,13 +1,13 @@
 //! Opens the cluster and the zones that the configuration names.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Context;
 
 use crate::{
     cluster::{Cluster, SimKubelet, kubernetes::Kubernetes, sim::SimCluster},
-    config::{Backend, ClusterSource},
-    model::{Catalog, InstallationId, ZoneName},
+    config::{Backend, ClusterSource, Config},
+    model::{InstallationId, ZoneName},
     observed::Observed,
     provider::{
         Limited, Provider, hetzner::Hetzner, libvirt::Libvirt, multipass::Multipass, proxmox::Proxmox,
@@ -26,31 +26,28 @@ pub struct Links {
 
 impl Links {
     pub async fn open(
-        source: &ClusterSource,
-        sim_kubeconfig: Option<&Path>,
-        backends: BTreeMap<ZoneName, Backend>,
-        catalog: &Catalog,
+        config: &Config,
         installation: &InstallationId,
         sample_pods: &'static [&'static str],
     ) -> anyhow::Result<Self> {
         let (mut zones, mut sims) = (BTreeMap::new(), Vec::new());
-        for (name, backend) in backends {
+        for (name, backend) in config.backends.clone() {
             let Opened { provider, location, sim } = open_provider(&name, backend, installation)?;
             sims.extend(sim);
-            let limited = Limited::new(provider, &catalog.timeouts, &catalog.zones[&name]);
+            let limited = Limited::new(provider, &config.catalog.timeouts, &config.catalog.zones[&name]);
             zones.insert(name, ZoneLink::new(Box::new(limited), location));
         }
-        Ok(match source {
+        Ok(match &config.cluster {
             ClusterSource::Simulated => {
                 let machines = sims.iter().flat_map(|sim| sim.machines().borrow().clone().into_values());
                 let nodes = machines.filter(|machine| machine.registered).map(|machine| node_of(&machine));
                 let cluster = Arc::new(SimCluster::new(nodes, sample_pods));
                 Self { cluster: cluster.clone(), zones, kubelet: cluster, sims }
             }
-            ClusterSource::Kubernetes(kubeconfig, joining) => {
+            ClusterSource::Kubernetes(_, joining) => {
                 let cluster =
-                    Arc::new(Kubernetes::open(kubeconfig.as_deref()).await?.joined_by(joining.clone()));
-                let kubelet = match sim_kubeconfig {
+                    Arc::new(Kubernetes::connect(&config.chosen_access())?.joined_by(joining.clone()));
+                let kubelet = match &config.sim_kubeconfig {
                     Some(path) => {
                         Arc::new(Kubernetes::open(Some(path)).await.context("cluster.sim_kubeconfig")?)
                     }

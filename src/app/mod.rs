@@ -7,6 +7,7 @@ pub mod demo;
 pub mod doctor;
 pub mod init;
 mod links;
+pub mod output;
 pub mod restore;
 mod tls;
 pub mod trial;
@@ -39,7 +40,7 @@ pub enum Mode {
 
 /// Runs until SIGINT or SIGTERM.
 pub async fn run(mut config: Config, mode: Mode) -> anyhow::Result<()> {
-    let stop_signal = stop_signal()?;
+    let (stop_signal, size_limit) = (stop_signal()?, output::FileSizeLimit::watch()?);
     let environment_token = environment_token()?;
     let tls = config.tls.as_ref().map(tls::server_config).transpose()?;
     let guest_tls = config.guest_tls.as_ref().map(tls::server_config).transpose().context("[guest]")?;
@@ -91,12 +92,13 @@ pub async fn run(mut config: Config, mode: Mode) -> anyhow::Result<()> {
         )?);
     }
     core.spawn(stop_signal);
+    core.spawn(size_limit.report());
     announce(&service, &url, admin_token.as_deref(), mode).await;
     core.finish().await
 }
 
 /// Listens at once, so that a signal during the start is not lost.
-fn stop_signal() -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+pub(crate) fn stop_signal() -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {

@@ -4,7 +4,8 @@ use std::{fs, io, path::Path};
 
 use anyhow::{Context, ensure};
 
-use super::data_dir::{DATABASE, lock};
+use super::data_dir::{DATABASE, check_readable, lock};
+use super::output::say;
 use crate::{
     clock,
     model::*,
@@ -29,12 +30,10 @@ pub async fn run(data_dir: &Path, backup: &Path) -> anyhow::Result<()> {
                 fs::rename(data_dir.join(&name), aside.join(&name))?;
             }
         }
-        println!("The database that was there is now in {}.", aside.display());
+        say(format!("The database that was there is now in {}.", aside.display()));
     }
     copy.persist(data_dir.join(DATABASE))?;
-    println!(
-        "Restored. At the next start every group is paused and no machine is swept; docs/operating.md says how to go on."
-    );
+    say("Restored. At the next start every group is paused and no machine is swept; docs/operating.md says how to go on.");
     Ok(())
 }
 
@@ -47,9 +46,10 @@ async fn check(path: &Path) -> anyhow::Result<()> {
     let is_backup =
         async { store.check_integrity().await.ok().and(store.read().await.ok()?.backup_of().await.ok()?) }
             .await;
+    let is_readable = check_readable(&store).await;
     store.close().await;
     ensure!(is_backup.is_some(), not_one);
-    Ok(())
+    is_readable
 }
 
 /// The records may be far behind the machines, so nothing is done of nodeherd's own accord until a person has looked.

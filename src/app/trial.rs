@@ -10,6 +10,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{Mode, core::Core, data_dir::DataDir, stop_signal};
+use super::output::say;
 use crate::{
     config::{Backend, Config},
     model::*,
@@ -29,7 +30,10 @@ pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> a
     // The service hands out addresses from the low end.
     if let Some(pool) = &mut settings.addresses {
         let last = pool.range.clone().rfind(|address| *address != pool.gateway).unwrap_or(pool.gateway);
-        let is_taken = DataDir::peek_fleet(&config.data_dir).await?.static_addresses.contains(&last);
+        let is_taken = match DataDir::peek(&config.data_dir).await? {
+            Some(store) => store.read().await?.fleet().await?.static_addresses.contains(&last),
+            None => false,
+        };
         ensure!(!is_taken, "the trial needs {last}, the last address of zone {zone}, and a VM has it");
         pool.range = last..=last;
     }
@@ -72,7 +76,7 @@ pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> a
     };
     let (result, ended) = tokio::join!(trial, core.finish());
     ended.and(result)?;
-    println!("Zone {zone} works.");
+    say(format!("Zone {zone} works."));
     Ok(())
 }
 
@@ -83,7 +87,7 @@ struct Trial {
 }
 
 fn report(step: impl std::fmt::Display, seconds: f64) {
-    println!("ok    {:<14}{seconds:>7.1} s", step.to_string());
+    say(format!("ok    {:<14}{seconds:>7.1} s", step.to_string()));
 }
 
 impl Trial {
@@ -95,7 +99,7 @@ impl Trial {
             .iter()
             .min_by_key(|(_, machine)| (is_hetzner && machine.hetzner.is_none(), machine.memory))
             .context("no machine type")?;
-        println!("Launching a {machine_type} in zone {zone}. It is tainted, so no workload lands on it.");
+        say(format!("Launching a {machine_type} in zone {zone}. It is tainted, so no workload lands on it."));
         let definition = json!({
             "name": GROUP, "machineType": machine_type, "zones": [zone], "minSize": 1, "maxSize": 1, "image": image,
             "taints": [{"key": "nodeherd.io/doctor", "effect": "NoSchedule"}], "repair": {"enabled": false},

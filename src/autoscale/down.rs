@@ -37,6 +37,21 @@ pub struct Memory {
     moved: HashMap<SharedShape, Timestamp>,
     /// Until when each shape is not moved again.
     regretted: HashMap<SharedShape, Timestamp>,
+    paused_at: Option<Timestamp>,
+}
+
+impl Memory {
+    /// The time from `at` to the next decision counts toward no node's `scaleDown.after`.
+    pub(super) fn pause(&mut self, at: Timestamp) {
+        self.paused_at.get_or_insert(at);
+    }
+
+    fn resume(&mut self, now: Timestamp) {
+        let Some(paused_at) = self.paused_at.take().filter(|at| *at < now) else { return };
+        for since in self.unneeded_since.values_mut().chain(self.empty_since.values_mut()) {
+            *since = now.min(*since + now.duration_since(paused_at));
+        }
+    }
 }
 
 struct Candidate<'a> {
@@ -63,6 +78,7 @@ struct Round<'a, 's> {
 
 pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory, decision: &mut Decision) {
     let now = scene.facts.now;
+    memory.resume(now);
     memory.moved.retain(|_, until| *until > now);
     memory.regretted.retain(|_, until| *until > now);
     let blamed = demand.adding_for.iter().filter(|shape| memory.moved.contains_key(*shape));

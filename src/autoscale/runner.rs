@@ -54,6 +54,8 @@ struct Inputs {
     /// The store's version that `standing` is of.
     version: Option<u64>,
     memory: Memory,
+    /// When `view` was last known to be whole and current.
+    seen_at: jiff::Timestamp,
 }
 
 #[derive(Clone)]
@@ -131,18 +133,18 @@ impl Autoscaler {
     pub async fn run(self: Arc<Self>) -> anyhow::Result<()> {
         tokio::select! {
             () = self.wanted.notified() => {}
-            needed = self.until_needed() => needed?,
+            () = self.until_needed() => {}
         }
         let follow = async {
             loop {
                 let mut freezes = self.observed.read().watch_freezes();
-                // After a freeze, the pods that it knows and its counts of how long a node has been idle are void.
+                // After a freeze, the pods that it knows are void.
                 let failure = tokio::select! {
                     biased;
                     _ = freezes.changed() => None,
                     Err(why) = self.follow() => Some(why),
                 };
-                *self.inputs.lock().await = Inputs::default();
+                self.lose_sight().await;
                 let Some(why) = failure else { continue };
                 if !matches!(self.state.send_replace(State::Down(why.clone())), State::Down(before) if before == why)
                 {
@@ -157,15 +159,28 @@ impl Autoscaler {
         }
     }
 
-    async fn until_needed(&self) -> Result<()> {
+    async fn until_needed(&self) {
         let mut changes = self.service.watch_changes();
-        while self.service.catalog().autoscale.provision.is_none()
-            && !self.service.has_pending_pods_group().await?
-        {
-            sleep(LOOK_INTERVAL).await;
-            changes.changed().await.ok();
+        while self.service.catalog().autoscale.provision.is_none() {
+            match self.service.has_pending_pods_group().await {
+                Ok(true) => return,
+                Ok(false) => {
+                    sleep(LOOK_INTERVAL).await;
+                    changes.changed().await.ok();
+                }
+                Err(error) => {
+                    tracing::error!(%error, "cannot read the groups; trying again");
+                    sleep(RECONNECT_PAUSE).await;
+                }
+            }
         }
-        Ok(())
+    }
+
+    async fn lose_sight(&self) {
+        let mut inputs = self.inputs.lock().await;
+        let mut memory = std::mem::take(&mut inputs.memory);
+        memory.pause(inputs.seen_at);
+        *inputs = Inputs { memory, seen_at: inputs.seen_at, ..Inputs::default() };
     }
 
     /// An outage of the whole cluster has its own event.
@@ -207,15 +222,15 @@ impl Autoscaler {
                 continue;
             }
             look_at = started + LOOK_INTERVAL;
-            let reach = self.observed.update(|view| {
-                view.now();
-                view.cluster.reach.clone()
-            });
+            let (now, reach) = self.observed.update(|view| (view.now(), view.cluster.reach.clone()));
             if let Reach::Down(failure) = reach {
                 return Err(failure.message);
             }
-            let has_work = is_dirty || started >= due || self.has_news().await;
-            if !(has_work && reach.is_up() && listed.len() == Update::COUNT) {
+            if !(reach.is_up() && listed.len() == Update::COUNT) {
+                continue;
+            }
+            self.inputs.lock().await.seen_at = now;
+            if !(is_dirty || started >= due || self.has_news().await) {
                 continue;
             }
             let decision = self.with_facts(decide).await.map_err(|error| error.to_string())?;

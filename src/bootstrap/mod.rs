@@ -74,12 +74,18 @@ impl Settings {
     /// Of what stays with a VM in this zone for life. Where it got its packages and sent its reports does not.
     pub fn fingerprint(&self, zone: &ZoneSettings) -> String {
         let cloud_init = [&self.cloud_init, &zone.cloud_init].map(CloudConfig::as_json);
+        // Running VMs hold this hash; see `Revision`.
+        let node_card = match zone.node_card {
+            NodeCard::DefaultRoute => serde_json::json!("DefaultRoute"),
+            NodeCard::Own => serde_json::json!("Own"),
+            NodeCard::MacPrefix(prefix) => serde_json::json!({"MacPrefix": prefix}),
+        };
         fingerprint(&serde_json::json!([
             self.ssh_keys,
             cloud_init,
             self.env,
             self.pre_join,
-            zone.node_card,
+            node_card,
             zone.has_cloud_controller,
             self.method.to_string(),
             self.join_script

@@ -9,7 +9,7 @@ const SHORTEST_SECRET: usize = 6;
 
 static REWRITES: LazyLock<[(Regex, &str); 5]> = LazyLock::new(|| {
     [
-        (r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]", ""),
+        (r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u{202a}-\u{202e}\u{2066}-\u{2069}]", ""),
         (r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|\z)", "[redacted]"),
         (r"\b([a-z0-9]{6})\.[a-z0-9]{16}\b", "$1.[redacted]"),
         (r"://[^/\s]+@", "://[redacted]@"),

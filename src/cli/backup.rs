@@ -21,6 +21,15 @@ pub struct Arguments {
 
 pub async fn run(client: &Client, Arguments { file }: Arguments) -> anyhow::Result<()> {
     anyhow::ensure!(file != Path::new("-"), "a backup goes to a file, not to standard output");
+    // A signal's default would leave the draft behind.
+    let interrupted = crate::app::stop_signal()?;
+    tokio::select! {
+        done = download(client, &file) => done,
+        _ = interrupted => anyhow::bail!("interrupted; {} is as it was", file.display()),
+    }
+}
+
+async fn download(client: &Client, file: &Path) -> anyhow::Result<()> {
     let unwritable = || format!("cannot write {}", file.display());
     let folder = file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let mut draft = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
@@ -30,7 +39,7 @@ pub async fn run(client: &Client, Arguments { file }: Arguments) -> anyhow::Resu
         draft.write_all(&chunk).with_context(unwritable)?;
     }
     draft.as_file().sync_all().with_context(unwritable)?;
-    let bytes = draft.persist(&file).with_context(unwritable)?.metadata()?.len();
+    let bytes = draft.persist(file).with_context(unwritable)?.metadata()?.len();
     say(format!("wrote {} ({} KiB)", file.display(), bytes / 1024));
     Ok(())
 }

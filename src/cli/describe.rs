@@ -20,6 +20,10 @@ pub async fn run(client: &Client, subject: Subject) -> anyhow::Result<()> {
             describe_vm(&vm);
             ("vm", vm.name.to_string())
         }
+        Found::Stray(what) => {
+            say(what);
+            return Ok(());
+        }
     };
     say("");
     output::events(&client.list("events", &[(filter.0, &filter.1)], EVENTS_SHOWN).await?);

@@ -21,7 +21,7 @@ pub async fn run(client: &Client, Arguments { vm, follow }: Arguments) -> anyhow
         // The state first, so that the last look at the log comes after the join's end.
         let state: VmView = client.get(&["vms", &vm]).await?;
         let log = client.text(client.request(Method::GET, &["vms", &vm, "log"])).await?;
-        if write!(std::io::stdout(), "{}", unseen(&shown, &log))
+        if write!(std::io::stdout(), "{}", crate::model::printable(unseen(&shown, &log)))
             .and_then(|()| std::io::stdout().flush())
             .is_err()
             || !follow

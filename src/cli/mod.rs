@@ -10,6 +10,7 @@ mod get;
 mod logs;
 mod output;
 mod rescue;
+mod strays;
 mod token;
 mod wait;
 
@@ -143,25 +144,30 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 enum Found {
     Group(Box<GroupView>),
     Vm(Box<VmView>),
+    /// A machine without a record, in words.
+    Stray(String),
 }
 
 impl Subject {
     async fn find(&self, client: &Client) -> anyhow::Result<Found> {
         let (name, kind) = self.words.split_last().context("a name is needed")?;
-        match kind.first().map(|kind| Kind::from_str(kind, true)) {
-            Some(Ok(Kind::Groups)) => Ok(Found::Group(client.get(&["node-groups", name]).await?)),
-            Some(Ok(Kind::Vms)) => Ok(Found::Vm(client.get(&["vms", name]).await?)),
+        let wanted = match kind.first().map(|kind| Kind::from_str(kind, true)) {
+            Some(Ok(Kind::Groups)) => return Ok(Found::Group(client.get(&["node-groups", name]).await?)),
+            Some(Ok(Kind::Vms)) => "VM",
             Some(_) => bail!("`{}` is neither `group` nor `vm`; give one name at a time", kind[0]),
             None => match client.find(&["node-groups", name]).await? {
-                Some(group) => Ok(Found::Group(group)),
-                None => Ok(Found::Vm(
-                    client
-                        .find(&["vms", name])
-                        .await?
-                        .with_context(|| format!("there is no group or VM `{name}`"))?,
-                )),
+                Some(group) => return Ok(Found::Group(group)),
+                None => "group or VM",
             },
-        }
+        };
+        // An orphan can have a record that says Deleted.
+        let vm: Option<Box<VmView>> = client.find(&["vms", name]).await?;
+        let stray = match vm.as_ref().is_none_or(|vm| vm.phase == crate::model::Phase::Deleted) {
+            true => strays::describe(client, name).await?,
+            false => None,
+        };
+        let found = stray.map(Found::Stray).or(vm.map(Found::Vm));
+        found.with_context(|| format!("there is no {wanted} `{name}`{}", if kind.is_empty() { "" } else { " (VmNotFound)" }))
     }
 }
 
@@ -203,6 +209,7 @@ async fn delete(client: &Client, Delete { subject, terms }: Delete) -> anyhow::R
             say(format!("group {name}: deleting{note}{}", output::impact(&group.status.impact)));
             watcher.until_settled(&[name]).await
         }
+        Found::Stray(what) => bail!("nothing was deleted. {what}"),
         Found::Vm(vm) if vm.phase == crate::model::Phase::Deleted => {
             say(format!("vm {}: already deleted", vm.name));
             Ok(())

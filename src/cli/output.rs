@@ -4,8 +4,9 @@ use std::io::Write;
 
 use serde_json::Value;
 
+pub(crate) use crate::app::output::{remark, say};
 use crate::{
-    model::{Conditions, RecordedEvent},
+    model::{Conditions, RecordedEvent, printable},
     plan::{VmFate, VmImpact},
     words,
 };
@@ -17,15 +18,10 @@ pub enum Format {
     Yaml,
 }
 
-/// A reader that has had enough, such as `head`, is no error.
-pub fn say(text: impl std::fmt::Display) {
-    writeln!(std::io::stdout(), "{text}").ok();
-}
-
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     let mut aligned = tabwriter::TabWriter::new(Vec::new()).padding(3);
     for row in [header.map(String::from)].into_iter().chain(rows) {
-        writeln!(aligned, "{}", row.map(|cell| cell.replace(char::is_control, " ")).join("\t")).ok();
+        writeln!(aligned, "{}", row.map(|cell| printable(&cell.replace(char::is_control, " "))).join("\t")).ok();
     }
     String::from_utf8_lossy(&aligned.into_inner().unwrap_or_default())
         .lines()

@@ -45,10 +45,13 @@ pub async fn run(client: &Client, Arguments { action }: Arguments) -> anyhow::Re
                 .map_err(|_| {
                     anyhow::anyhow!("--expires-in is too long; leave it out for a token that never expires")
                 })?;
+            let groups = Some(groups).filter(|groups| !groups.is_empty());
             let request = client
                 .request(Method::POST, &["tokens"])
                 .json(&json!({"name": name, "role": role, "groups": groups, "expiresAt": expires_at}));
-            say(client.send::<NewToken>(request).await?.token);
+            let NewToken { token, warnings, .. } = client.send(request).await?;
+            warnings.iter().for_each(|warning| output::remark(format!("warning: {warning}")));
+            say(token);
         }
         Action::List { output: Format::Table } => {
             let tokens: Vec<Token> = client.list("tokens", &[], usize::MAX).await?;
@@ -65,9 +68,10 @@ pub async fn run(client: &Client, Arguments { action }: Arguments) -> anyhow::Re
                         )
                     }),
                     token.groups.iter().map(|group| group.as_str()).collect::<Vec<_>>().join(","),
+                    token.last_used_at.as_ref().map_or("-".into(), words::relative),
                 ]
             });
-            table(["NAME", "ROLE", "CREATED", "EXPIRES", "ONLY GROUPS"], rows);
+            table(["NAME", "ROLE", "CREATED", "EXPIRES", "ONLY GROUPS", "LAST USED"], rows);
         }
         Action::List { output } => {
             output::data(output, &client.list("tokens", &[], usize::MAX).await?, false)?

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{bail, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{client::Client, describe::explain, output::say};
+use super::{client::Client, describe::explain, output::{remark, say}};
 use crate::{clock, http::api::views::*, model::*, words};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -30,6 +30,7 @@ pub struct Watcher<'a> {
     /// Whether `--wait` was given.
     is_asked: bool,
     timeout: Duration,
+    started_at: jiff::Timestamp,
     /// These are not this change's doing.
     failed_before: HashSet<VmName>,
     display: MultiProgress,
@@ -60,6 +61,7 @@ impl Arguments {
             client,
             is_asked: self.wait && !dry_run,
             timeout: self.timeout,
+            started_at: clock::now(),
             failed_before,
             display: MultiProgress::new(),
             bars: BTreeMap::new(),
@@ -169,18 +171,20 @@ impl Watcher<'_> {
     fn show(&mut self, group: &str, vms: &[VmView], usual: &UsualTimes) -> anyhow::Result<()> {
         for vm in vms.iter().filter(|vm| !self.failed_before.contains(&vm.name)) {
             let is_held = vm.wait.as_ref().is_some_and(|wait| wait.reason != WaitReason::AwaitingReplacement);
-            if is_steady(vm) && !is_held && !self.last_said.contains_key(&vm.name) {
+            // One from a warm pool can be Ready before the first look.
+            let is_news = vm.phase_since >= self.started_at || self.last_said.contains_key(&vm.name);
+            if is_steady(vm) && !is_held && !is_news {
                 continue;
             }
             let doing = match (vm.steps.running(), &vm.wait) {
                 (Some(step), _) if vm.phase != Phase::Pending => words::step_title(&step).to_owned(),
-                (_, Some(wait)) if vm.phase != Phase::Failed => format!("{}: {}", vm.phase, wait.message),
+                (_, Some(wait)) if vm.phase != Phase::Failed => format!("{}: {}", vm.phase, one_line(&wait.message)),
                 _ => vm.phase.to_string(),
             };
             if self.last_said.insert(vm.name.clone(), doing.clone()).as_ref() != Some(&doing)
                 && self.display.is_hidden()
             {
-                eprintln!("{}: {doing}", vm.name);
+                remark(format!("{}: {doing}", vm.name));
             }
             if !is_steady(vm)
                 && !self.bars.contains_key(&vm.name)

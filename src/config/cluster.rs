@@ -6,19 +6,20 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Reader;
-use crate::model::{FaultType::*, *};
+use crate::{cluster::kubernetes::Access, model::{FaultType::*, *}};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClusterSource {
     Simulated,
-    /// Without a file: in-cluster, then `KUBECONFIG`.
+    /// With the first file of [`super::Config::access`]. Without one: in-cluster, then `KUBECONFIG`.
     Kubernetes(Option<PathBuf>, Joining),
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterTable {
-    kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<Files>,
+    context: Option<String>,
     pub sim_kubeconfig: Option<PathBuf>,
     simulated: bool,
     pub join: JoinMethod,
@@ -26,15 +27,33 @@ pub struct ClusterTable {
     pub join_script: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a path, or a list of paths")]
+enum Files {
+    One(PathBuf),
+    Many(Vec<PathBuf>),
+}
+
 impl Reader<'_> {
+    pub(super) fn access(&self, table: &ClusterTable) -> Access {
+        let files = match &table.kubeconfig {
+            Some(Files::One(path)) => std::slice::from_ref(path),
+            Some(Files::Many(paths)) => paths,
+            None => &[],
+        };
+        Access { files: files.iter().map(|path| self.path(path.clone())).collect(), context: table.context.clone() }
+    }
+
     pub(super) fn cluster(&mut self, table: &ClusterTable) -> ClusterSource {
         let method = table.join;
-        if table.simulated && table.kubeconfig.is_some() {
-            self.faults.add(
-                "cluster.kubeconfig",
-                Forbidden,
-                "a simulated cluster has none; remove one of the two keys",
-            );
+        for (key, is_set) in [("kubeconfig", table.kubeconfig.is_some()), ("context", table.context.is_some())] {
+            if table.simulated && is_set {
+                let rule = "a simulated cluster has none; remove one of the two keys";
+                self.faults.add(&format!("cluster.{key}"), Forbidden, rule);
+            }
+        }
+        if matches!(&table.kubeconfig, Some(Files::Many(paths)) if paths.is_empty()) {
+            self.faults.add("cluster.kubeconfig", Required, "needs at least one path");
         }
         match (
             method == JoinMethod::Script,
@@ -64,7 +83,7 @@ impl Reader<'_> {
         match table.simulated {
             true => ClusterSource::Simulated,
             false => ClusterSource::Kubernetes(
-                table.kubeconfig.clone().map(|path| self.path(path)),
+                self.access(table).files.into_iter().next(),
                 Joining { method, endpoint },
             ),
         }

@@ -40,6 +40,7 @@ pub struct Config {
     pub grpc: Option<Grpc>,
     pub signing_keys: Vec<SigningKey>,
     pub cluster: ClusterSource,
+    pub access: crate::cluster::kubernetes::Access,
     /// For the kubelets of simulated machines, which need rights that nodeherd does not.
     pub sim_kubeconfig: Option<PathBuf>,
     pub bootstrap: crate::bootstrap::Settings,
@@ -117,6 +118,17 @@ impl Config {
             .map_err(|faults| anyhow::anyhow!("{} is not a valid configuration:\n{faults}", path.display()))
     }
 
+    /// [`Self::access`], unless a caller has since put another file in [`Self::cluster`].
+    pub(crate) fn chosen_access(&self) -> crate::cluster::kubernetes::Access {
+        let mut access = self.access.clone();
+        if let ClusterSource::Kubernetes(path, _) = &self.cluster
+            && path.as_ref() != access.files.first()
+        {
+            access.files = path.iter().cloned().collect();
+        }
+        access
+    }
+
     /// Relative paths start at `folder`. The error has one line for each fault.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
         let mut reader = Reader { folder, faults: Faults::default() };
@@ -148,7 +160,7 @@ impl Reader<'_> {
         let webhook_cooldown = file.webhooks.cooldown.unwrap_or(DEFAULT_COOLDOWN);
         self.check_duration("webhooks.cooldown", webhook_cooldown, Duration::ZERO);
 
-        let cluster = self.cluster(&file.cluster);
+        let (cluster, access) = (self.cluster(&file.cluster), self.access(&file.cluster));
         let mut bootstrap = self.bootstrap(file.bootstrap, file.cluster.join, file.cluster.join_script);
         bootstrap.guest_url = file.guest.as_ref().and_then(|guest| self.guest_url(guest));
         let (mut zones, mut backends) = (BTreeMap::new(), BTreeMap::new());
@@ -181,6 +193,7 @@ impl Reader<'_> {
                 .collect(),
             sim_kubeconfig: file.cluster.sim_kubeconfig.map(|path| self.path(path)),
             cluster,
+            access,
             bootstrap,
             catalog: Catalog {
                 machine_types: file.machine_types,

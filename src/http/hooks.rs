@@ -40,23 +40,37 @@ fn basic_password(request: &HttpRequest) -> Option<String> {
 }
 
 /// A stranger's delivery is only logged, so that it cannot push real ones off the list.
-async fn receive(site: &Site, request: &HttpRequest, payload: Payload) -> Result<(Caller, Bytes)> {
-    let received =
-        identify(site, request, payload).await.and_then(|(caller, body)| match caller.is(Role::Scaler) {
-            true => Ok((caller, body)),
-            false => Err(Error::needs(Role::Scaler, "a webhook")),
-        });
-    received.inspect_err(|error| tracing::warn!(%error, from = ?request.peer_addr(), "refused a webhook"))
+async fn receive<T>(
+    site: &Site,
+    request: &HttpRequest,
+    payload: Payload,
+    read: impl FnOnce(Value) -> Result<T>,
+) -> Result<(Caller, T)> {
+    let sender = identify(site, request, payload).await.and_then(|(caller, body)| match caller.is(Role::Scaler) {
+        true => Ok((caller, body)),
+        false => Err(Error::needs(Role::Scaler, "a webhook")),
+    });
+    let (caller, body) =
+        sender.inspect_err(|error| tracing::warn!(%error, from = ?request.peer_addr(), "refused a webhook"))?;
+    let asked = match request.query_string() {
+        "" => body.and_then(|body| input::json_object(&body)).and_then(read),
+        // Such as `dryRun`, which a sender would trust and a hook does not have.
+        _ => Err(Error::Malformed("a webhook takes no query parameters".into())),
+    };
+    match asked {
+        Ok(asked) => Ok((caller, asked)),
+        Err(error) => Err(site.service.note_refusal(caller, error).await),
+    }
 }
 
-async fn identify(site: &Site, request: &HttpRequest, payload: Payload) -> Result<(Caller, Bytes)> {
+async fn identify(site: &Site, request: &HttpRequest, payload: Payload) -> Result<(Caller, Result<Bytes>)> {
     let header = |name| input::text_header(request, name);
     let token = input::bearer_token(request).map(String::from).or_else(|| basic_password(request));
-    let (caller, body) = match (token, header("webhook-signature")?) {
-        (Some(token), _) => (
-            super::limits::authenticate(request, &token).await?,
-            input::body(payload, input::MAX_BODY_BYTES).await?,
-        ),
+    match (token, header("webhook-signature")?) {
+        (Some(token), _) => {
+            let caller = super::limits::authenticate(request, &token).await?;
+            Ok((caller, input::body(payload, input::MAX_BODY_BYTES).await))
+        }
         (None, Some(signatures)) => {
             let body = input::body(payload, input::MAX_BODY_BYTES).await?;
             let (id, timestamp) =
@@ -64,14 +78,9 @@ async fn identify(site: &Site, request: &HttpRequest, payload: Payload) -> Resul
             Signed { id, timestamp, signatures, body: &body }
                 .verify(&site.signing_keys, clock::now())
                 .map_err(Error::BadSignature)?;
-            (Caller::internal("signed-webhook", Role::Scaler), body)
+            Ok((Caller::internal("signed-webhook", Role::Scaler), Ok(body)))
         }
-        (None, None) => return Err(Error::Unauthorized),
-    };
-    // Such as `dryRun`, which a sender would trust and a hook does not have.
-    match request.query_string() {
-        "" => Ok((caller, body)),
-        _ => Err(Error::Malformed("a webhook takes no query parameters".into())),
+        (None, None) => Err(Error::Unauthorized),
     }
 }
 
@@ -86,11 +95,11 @@ pub async fn alertmanager(
     request: HttpRequest,
     payload: Payload,
 ) -> Result<Json<Delivery>> {
-    let (caller, body) = receive(&site, &request, payload).await?;
-    let Value::Array(alerts) = input::json_object(&body)?["alerts"].take() else {
-        return Err(Error::invalid("alerts", "must be a list; a payload template must keep it"));
+    let read = |mut body: Value| match body["alerts"].take() {
+        Value::Array(alerts) => Ok(AlertMessage { alerts }),
+        _ => Err(Error::invalid("alerts", "must be a list; a payload template must keep it")),
     };
-    let message = AlertMessage { alerts };
+    let (caller, message) = receive(&site, &request, payload, read).await?;
     Ok(Json(site.service.take_alerts(caller, message.alerts).await?))
 }
 
@@ -101,8 +110,12 @@ pub async fn alertmanager(
     responses((status = 200, description = "What it did, or why it did nothing", body = Delivery)))]
 #[post("/hooks/scale")]
 pub async fn scale(site: Data<Site>, request: HttpRequest, payload: Payload) -> Result<Json<Delivery>> {
-    let (caller, body) = receive(&site, &request, payload).await?;
-    let asked = read_object(input::json_object(&body)?, |fields| {
+    let (caller, (group, wanted, id)) = receive(&site, &request, payload, |body| read_scale(&request, body)).await?;
+    Ok(Json(site.service.take_scale(caller, group, wanted, id).await?))
+}
+
+fn read_scale(request: &HttpRequest, body: Value) -> Result<(GroupName, Scale, Option<IdempotencyKey>)> {
+    let asked = read_object(body, |fields| {
         let (group, size, delta) =
             (fields.required("group"), fields.optional("size"), fields.optional("delta"));
         Some(ScaleRequest { group: group?, size, delta })
@@ -113,11 +126,7 @@ pub async fn scale(site: Data<Site>, request: HttpRequest, payload: Payload) -> 
         _ => return Err(Error::invalid("size", "give either `size` or `delta`")),
     };
     // The signed id comes first, or a replay could pass under a new key.
-    let id = input::delivery_id(&request, "webhook-id")?.or(input::delivery_id(&request, "Idempotency-Key")?);
+    let id = input::delivery_id(request, "webhook-id")?.or(input::delivery_id(request, "Idempotency-Key")?);
     let request_hash = hex::encode(Sha256::digest(format!("{} {wanted}", asked.group)));
-    Ok(Json(
-        site.service
-            .take_scale(caller, asked.group, wanted, id.map(|key| IdempotencyKey { key, request_hash }))
-            .await?,
-    ))
+    Ok((asked.group, wanted, id.map(|key| IdempotencyKey { key, request_hash })))
 }

@@ -32,11 +32,14 @@ pub struct Token {
     pub created_at: Timestamp,
     /// Null is never.
     pub expires_at: Option<Timestamp>,
+    /// To the minute. Null if no use is on record.
+    #[serde(default)]
+    pub last_used_at: Option<Timestamp>,
 }
 
 impl Token {
     pub fn new(name: impl Into<String>, role: Role, created_at: Timestamp) -> Self {
-        Self { name: name.into(), role, groups: Vec::new(), created_at, expires_at: None }
+        Self { name: name.into(), role, groups: Vec::new(), created_at, expires_at: None, last_used_at: None }
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {

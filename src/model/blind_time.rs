@@ -29,6 +29,11 @@ impl BlindTime {
         self.spells.retain(|spell| spell.end <= now);
     }
 
+    /// Since when the cluster has been out of sight, if it is.
+    pub(crate) fn since(&self) -> Option<Timestamp> {
+        self.since
+    }
+
     /// Since when the cluster has been in sight.
     pub(crate) fn last_end(&self) -> Timestamp {
         self.spells.last().map_or(Timestamp::UNIX_EPOCH, |spell| spell.end)

@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{GroupName, Vm, VmName, ZoneName};
+use super::{GroupName, Vm, VmName, ZoneName, clip};
+
+const MAX_MESSAGE_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 pub enum Severity {
@@ -44,7 +46,7 @@ impl Event {
             time,
             severity: Severity::Normal,
             reason: reason.to_string(),
-            message: message.into(),
+            message: clip(&message.into(), MAX_MESSAGE_BYTES),
             actor: SELF_ACTOR.into(),
             group: None,
             vm: None,

@@ -6,6 +6,8 @@ use serde::{Deserializer, Serialize, de, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+use super::clip;
+
 /// More than any list or map of a real definition holds.
 const MAX_ITEMS: usize = 256;
 
@@ -38,7 +40,10 @@ impl Faults {
     }
 
     pub fn add(&mut self, field: &str, kind: FaultType, detail: impl Into<String>) {
-        self.0.push(Fault { field: field.into(), kind, detail: detail.into() });
+        // Both may quote the input, whatever its size.
+        if self.0.len() < MAX_ITEMS {
+            self.0.push(Fault { field: clip(field, 400), kind, detail: clip(&detail.into(), 1000) });
+        }
     }
 
     /// The value, or a fault on `field`.

@@ -7,13 +7,23 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Catalog, Definition, KubernetesVersion, ProviderKind, ZoneName};
+use super::{Catalog, Definition, KubernetesVersion, MachineType, Mount, Placement, ProviderKind, ZoneName};
+
+/// Of the way in which [`Revision::current`] hashes. Running VMs hold these keys and hashes, so to reword a key or to
+/// change what goes into a hash takes a new version. To add a key does not.
+const VERSION: u32 = 1;
+
+fn first_version() -> u32 {
+    1
+}
 
 /// By the name that a user knows it under: a hash of each thing that only a new VM can take up.
 type Fingerprints = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Revision {
+    #[serde(default = "first_version")]
+    version: u32,
     group: ArcIntern<Fingerprints>,
     /// The configuration's and the cluster's share.
     surroundings: ArcIntern<Fingerprints>,
@@ -59,15 +69,22 @@ impl Revision {
         zone: &ZoneName,
         cluster: Option<KubernetesVersion>,
     ) -> Self {
+        // Each input is spelt out here, so that no change to a type's fields or their names reaches a hash.
+        let size = |it: &MachineType| json!([it.cpus, it.memory.to_string(), it.disk.to_string(), it.resources]);
+        let mount = |it: &Mount| json!({"hostPath": it.host_path, "guestPath": it.guest_path});
+        let placement = match group.placement {
+            Placement::Any => "any",
+            Placement::Spread => "spread",
+        };
         let machine = catalog.machine_types.get(&group.machine_type);
         let zone = catalog.zones.get(zone);
         let mut surroundings = fingerprints([
-            ("the machine type's size", json!(machine.map(|m| (m.cpus, m.memory, m.disk, &m.resources)))),
+            ("the machine type's size", json!(machine.map(size))),
             (
                 "the machine type's provider settings",
                 json!(machine.zip(zone).map(|(machine, zone)| match zone.provider {
-                    ProviderKind::Proxmox => json!(machine.proxmox),
-                    ProviderKind::Hetzner => json!(machine.hetzner),
+                    ProviderKind::Proxmox => json!(machine.proxmox.as_ref().map(|it| json!({"cpu": it.cpu, "pci": it.pci}))),
+                    ProviderKind::Hetzner => json!(machine.hetzner.as_ref().map(|it| json!({"server_type": it.server_type}))),
                     _ => Value::Null,
                 })),
             ),
@@ -83,15 +100,15 @@ impl Revision {
             ("kubernetesVersion", json!(group.kubernetes_version)),
             ("kubeletArgs", json!(group.kubelet_args)),
             ("cloudInit", json!(group.cloud_init)),
-            ("mounts", json!(group.mounts)),
-            ("placement", json!(group.placement)),
+            ("mounts", group.mounts.iter().map(mount).collect()),
+            ("placement", json!(placement)),
         ]);
-        Self { group: group.into(), surroundings: surroundings.into() }
+        Self { version: VERSION, group: group.into(), surroundings: surroundings.into() }
     }
 
-    /// Only what both know is compared, so a release that tracks something new replaces nothing.
+    /// Only what both know is compared, so a release that tracks something new, or hashes anew, replaces nothing.
     pub fn drift_to(&self, current: &Self) -> Option<Drift> {
-        if self == current {
+        if self == current || self.version != current.version {
             return None;
         }
         let differing = |old: &Fingerprints, new: &Fingerprints| -> Vec<String> {

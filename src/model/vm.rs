@@ -59,6 +59,8 @@ pub struct Vm {
     pub phase: Phase,
     pub phase_since: Timestamp,
     pub wait: Option<Wait>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_wait: Option<Box<PausedWait>>,
     pub conditions: Conditions,
     pub steps: Steps,
     pub failure: Option<Failure>,
@@ -119,6 +121,13 @@ pub struct Vm {
     /// Why the last outside call failed, while it is being tried again.
     pub call_error: Option<Failure>,
     pub retry_at: Option<Timestamp>,
+}
+
+/// The wait that an outage has interrupted. It goes on afterwards with the time that it had left.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PausedWait {
+    pub(crate) wait: Wait,
+    pub(crate) at: Timestamp,
 }
 
 /// What a VM was made from.
@@ -250,6 +259,7 @@ impl Vm {
             phase: Phase::Pending,
             phase_since: now,
             wait: None,
+            paused_wait: None,
             conditions: Conditions::default(),
             steps: Steps::requested(now),
             failure: None,
@@ -426,15 +436,4 @@ pub fn log_tail(log: &str) -> Option<Box<str>> {
     let log = tail(log.trim_end(), BYTES);
     let start = log.rmatch_indices('\n').nth(LINES - 1).map_or(0, |(index, _)| index + 1);
     (!log.is_empty()).then(|| log[start..].into())
-}
-
-/// At most the last `bytes` of `text`.
-pub fn tail(text: &str, bytes: usize) -> &str {
-    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
-}
-
-/// The first `shown`, and how many more there are.
-pub(crate) fn first_lines(lines: &[String], shown: usize) -> Vec<String> {
-    let more = (lines.len() > shown).then(|| format!("and {} more", lines.len() - shown));
-    lines.iter().take(shown).cloned().chain(more).collect()
 }

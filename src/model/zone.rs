@@ -117,6 +117,10 @@ pub struct ZoneState {
     /// When the listing that is under way began.
     pub listing_since: Timestamp,
     pub conditions: Conditions,
+    /// Its orphans are not on record yet, so any static address may be one of theirs.
+    pub awaits_sweep: bool,
+    /// Each is that of several running machines, and has been reported.
+    pub shared_addresses: Vec<IpAddr>,
 }
 
 impl ZoneState {
@@ -190,6 +194,9 @@ pub struct ZoneRecord {
     /// Machines of another installation that have not been adopted. None has a deadline.
     pub foreign: Vec<Orphan>,
     pub mode: ZoneMode,
+    /// The time out of sight of the cluster up to here has been added to its orphans' deadlines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadlines_moved_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]

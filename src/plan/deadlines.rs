@@ -1,5 +1,8 @@
 //! Keeps the time during which nodeherd could not see out of every deadline.
 
+use jiff::Timestamp;
+
+use super::World;
 use crate::model::*;
 
 pub(super) fn skip_blind_time(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState) {
@@ -7,8 +10,9 @@ pub(super) fn skip_blind_time(group: &mut Group, vms: &mut [Vm], cluster: &Clust
     if blind.last_end() <= moved_at {
         return;
     }
-    let mut has_moved = false;
-    let mut skip = |start: jiff::Timestamp| {
+    // A paused wait gets this time back when it resumes.
+    let mut has_moved = vms.iter().any(|vm| vm.paused_wait.is_some());
+    let mut skip = |start: Timestamp| {
         let time = blind.after(start.max(moved_at));
         has_moved |= time.is_positive();
         time
@@ -26,6 +30,43 @@ pub(super) fn skip_blind_time(group: &mut Group, vms: &mut [Vm], cluster: &Clust
     }
 }
 
+/// Sets the VM's wait aside, for one on the cluster or its zone to take its place.
+pub(super) fn pause(vm: &mut Vm, world: &World) {
+    let is_outage = |reason| matches!(reason, WaitReason::ClusterUnreachable | WaitReason::ZoneUnreachable);
+    if let Some(wait) = vm.wait.take_if(|wait| !is_outage(wait.reason) && !follows_the_clock(wait.reason)) {
+        let at = world.cluster.blind.since().unwrap_or(world.now).max(wait.since).min(world.now);
+        vm.paused_wait = Some(PausedWait { wait, at }.into());
+    }
+}
+
+pub(super) fn resume(vm: &mut Vm, world: &World) {
+    let Some(paused) = vm.paused_wait.take() else { return };
+    let is_over = match vm.wait.as_ref().map(|wait| wait.reason) {
+        Some(WaitReason::ClusterUnreachable) => world.cluster.reach.is_up(),
+        Some(WaitReason::ZoneUnreachable) => world.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up()),
+        // The VM has moved on to something else.
+        _ => return,
+    };
+    if !is_over {
+        vm.paused_wait = Some(paused);
+    } else if paused.wait.since >= vm.phase_since {
+        let deadline = paused.wait.deadline + world.now.duration_since(paused.at).max(Default::default());
+        vm.wait = Some(Wait { deadline, ..paused.wait });
+    }
+}
+
+/// No orphan gets more time than it would if it were found anew, which is until `latest`.
+pub(crate) fn postpone_orphans(zone: &mut ZoneRecord, cluster: &ClusterState, latest: Timestamp) {
+    let moved_at = zone.deadlines_moved_at.unwrap_or_default();
+    for orphan in &mut zone.orphans {
+        let lost = cluster.blind.after(orphan.since.max(moved_at));
+        if let Some(deadline) = orphan.deadline.as_mut().filter(|_| lost.is_positive()) {
+            *deadline = latest.min(*deadline + lost);
+            zone.deadlines_moved_at = Some(cluster.blind.last_end());
+        }
+    }
+}
+
 /// Waits whose end is no verdict on what nodeherd has seen.
 fn follows_the_clock(reason: WaitReason) -> bool {
     matches!(reason, WaitReason::BackingOff | WaitReason::FailureOnShow | WaitReason::KeptForDebugging)
@@ -37,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_freeze_moves_a_drains_deadline_once() {
-        let at = |second| jiff::Timestamp::from_second(second).unwrap();
+        let at = |second| Timestamp::from_second(second).unwrap();
         let (mut group, mut cluster) = (Group::new(Definition::default(), at(0)), ClusterState::default());
         let mut vms =
             [Vm { finishing_since: Some(at(10)), ..Vm::requested("a".into(), &group.definition, at(0)) }];

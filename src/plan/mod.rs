@@ -32,6 +32,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub use action::{Action, Outcome, Reply};
 pub use conditions::summarize;
+pub(crate) use deadlines::postpone_orphans;
 pub(crate) use drain_round::{Round, needs_last_look, next_round};
 pub use drift::mark_drift;
 pub(crate) use impact::foresee;
@@ -41,7 +42,7 @@ use pass::Pass;
 pub use room::{Pools, version_to_install, zone_room};
 pub use surplus::cheapest_to_lose;
 pub(crate) use surplus::may_be_picked;
-pub(crate) use sweep::note_foreign;
+pub(crate) use sweep::{note_foreign, shared_addresses};
 pub use sweep::{Sweep, sweep};
 
 use crate::model::*;
@@ -78,6 +79,7 @@ pub fn plan_group(
 ) -> Plan {
     mark_drift(&group.definition, vms, world.catalog, world.cluster, &fleet);
     deadlines::skip_blind_time(group, vms, world.cluster);
+    vms.iter_mut().for_each(|vm| deadlines::resume(vm, world));
     let beyond_target = count(vms, Vm::is_active).saturating_sub(group.target);
     let mut pass = Pass { beyond_target, ..Pass::new(world, fleet, group) };
     let is_kept = |vm: &&Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::KeptForDebugging);

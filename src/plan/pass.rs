@@ -96,7 +96,7 @@ impl<'a> Pass<'a> {
             self.node(vm).and_then(|node| node.address).or(listed.and_then(|m| m.address)).or(vm.address);
     }
 
-    /// Whether the cluster answers. If it does not, the VM waits, and its other deadlines start afresh later.
+    /// Whether the cluster answers. If it does not, the VM waits, and its deadline is paused.
     pub fn has_cluster(&mut self, vm: &mut Vm) -> bool {
         self.is_reachable(vm, &self.world.cluster.reach, WaitReason::ClusterUnreachable, "the cluster")
     }
@@ -109,6 +109,7 @@ impl<'a> Pass<'a> {
 
     fn is_reachable(&mut self, vm: &mut Vm, reach: &Reach, reason: WaitReason, what: &str) -> bool {
         if let Reach::Down(failure) = reach {
+            super::deadlines::pause(vm, self.world);
             self.stall(vm, reason, format!("{what} is unreachable: {}", failure.message));
         }
         reach.is_up()

@@ -50,6 +50,10 @@ impl<'a> Pass<'a> {
     pub(super) fn admit(&mut self, vms: &mut [Vm]) {
         let mut shares =
             shares(vms.iter().filter(|vm| vm.is_active() && !vm.is_outgoing() && vm.phase != Phase::Pending));
+        // A spare that this pass has put to work no longer gives way.
+        for address in vms.iter().filter(|vm| vm.spare.is_none()).filter_map(|vm| vm.static_address) {
+            self.fleet.spare_addresses.remove(&address);
+        }
         let mut allowance = launch_allowance(self.group, vms);
         let mut pending: Vec<&mut Vm> = vms.iter_mut().filter(|vm| vm.phase == Phase::Pending).collect();
         pending.sort_by_key(|vm| vm.created_at);
@@ -114,7 +118,8 @@ impl<'a> Pass<'a> {
         {
             return obstacle(WaitReason::PoolHoldsRoom, format!("a warm pool is making room in zone {name}"));
         }
-        if !self.world.zones.get(&name).is_some_and(|state| state.reach.is_up()) {
+        let is_known = |state: &ZoneState| state.reach.is_up() && !(state.awaits_sweep && zone.addresses.is_some());
+        if !self.world.zones.get(&name).is_some_and(is_known) {
             return obstacle(
                 WaitReason::LaunchQueued,
                 format!("waiting for the first answer from zone {name}"),

@@ -1,6 +1,6 @@
 //! What to do about marked machines that no VM record accounts for.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, net::IpAddr, time::Duration};
 
 use jiff::Timestamp;
 
@@ -23,14 +23,14 @@ pub fn sweep(
     now: Timestamp,
 ) -> Sweep {
     let mut sweep = Sweep::default();
+    let known: HashMap<_, _> = known.iter().map(|orphan| (&orphan.name, orphan)).collect();
     for (name, machine) in unclaimed {
-        let earlier = known.iter().find(|orphan| orphan.name == name);
+        let earlier = known.get(&name).copied();
         let mut orphan = look_at(name, &machine, earlier, cluster, now);
         let hold = cluster.contents.volumes.only_on(&orphan.name, &[], None, &cluster.nodes).pop();
         if cluster.reach.is_up() {
-            let in_sight = cluster.blind.last_end() + grace;
             orphan.deadline = (!orphan.has_node && !is_paused && hold.is_none())
-                .then(|| orphan.deadline.unwrap_or(now + grace).max(in_sight));
+                .then(|| orphan.deadline.unwrap_or(now + grace));
             if orphan.deadline.is_some_and(|deadline| now >= deadline) {
                 sweep.delete.push(orphan.name.clone());
             }
@@ -77,6 +77,32 @@ pub(crate) fn note_foreign(
         Event::new(now, "ForeignMachinesFound", message).warning()
     });
     (foreign, event)
+}
+
+/// The addresses that several running machines have, and an event for each that is not `known`.
+pub(crate) fn shared_addresses(
+    known: &[IpAddr],
+    inventory: &Inventory,
+    cluster: &ClusterState,
+    now: Timestamp,
+) -> (Vec<IpAddr>, Vec<Event>) {
+    let running = inventory.machines.iter().filter(|(_, machine)| machine.power == Power::Running);
+    let of_node = |name| cluster.nodes.get(name).filter(|node| node.ready.is_true())?.address;
+    let mut all: Vec<_> =
+        running.filter_map(|(name, machine)| Some((of_node(name).or(machine.address)?, name))).collect();
+    all.sort_unstable();
+    let shared = all.chunk_by(|a, b| a.0 == b.0).filter(|users| users.len() > 1);
+    let warn = |users: &[(IpAddr, &VmName)]| {
+        let names: Vec<_> = users.iter().map(|(_, name)| name.to_string()).collect();
+        let message = format!(
+            "{} have the same address, {}; check the network's DHCP server, and that the image has an empty /etc/machine-id",
+            super::drain::first_few(&names, ", "),
+            users[0].0
+        );
+        Event::new(now, "AddressShared", message).warning()
+    };
+    let events = shared.clone().filter(|users| !known.contains(&users[0].0)).map(warn).collect();
+    (shared.map(|users| users[0].0).collect(), events)
 }
 
 fn look_at(

@@ -5,7 +5,7 @@ use std::{
     fs, io,
     net::{IpAddr, Ipv4Addr},
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, LazyLock, Mutex, PoisonError, atomic::{AtomicU32, Ordering::Relaxed}},
     time::{Duration, SystemTime},
 };
 
@@ -227,6 +227,12 @@ impl Sim {
     }
 }
 
+/// One after another from the range set aside for benchmarks, which no real host has.
+fn made_up_address() -> Ipv4Addr {
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| rand::random_range(0..0x1ffff).into());
+    Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 1).to_bits() + NEXT.fetch_add(1, Relaxed) % 0x1fffe)
+}
+
 #[async_trait]
 impl Provider for Sim {
     async fn list(&self) -> Result<Inventory> {
@@ -246,16 +252,13 @@ impl Provider for Sim {
             );
         }
         let now = clock::now();
-        // From the range set aside for benchmarks, which no real host has.
-        let made_up =
-            Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 0).to_bits() + rand::random_range(1..0x1ffff));
         let machine = SimMachine {
             name: launch.name.clone(),
             installation: self.owner.id.clone(),
             zone: self.zone.clone(),
             machine: launch.machine.clone().into(),
             image: launch.image.clone(),
-            address: launch.static_address.as_ref().map_or(made_up, |(address, _)| *address).into(),
+            address: launch.static_address.as_ref().map_or_else(made_up_address, |(address, _)| *address).into(),
             registration: launch.registration.clone(),
             power: Power::Running,
             started_at: now,

@@ -54,10 +54,15 @@ impl Reconciler {
     }
 
     /// The time for which no process ran is blind time.
-    pub(super) async fn recall_last_sight(&self) -> crate::store::Result<()> {
-        let last_sight = self.store.read().await?.last_sight().await?;
-        self.observed.update(|view| view.cluster.blind.begin(last_sight.unwrap_or_else(clock::now)));
-        Ok(())
+    pub(super) async fn recall_last_sight(&self) {
+        let since = match async { self.store.read().await?.last_sight().await }.await {
+            Ok(last_sight) => last_sight.unwrap_or_else(clock::now),
+            Err(error) => {
+                tracing::error!(%error, "cannot read when the cluster was last seen, so every deadline starts anew");
+                jiff::Timestamp::UNIX_EPOCH
+            }
+        };
+        self.observed.update(|view| view.cluster.blind.begin(since));
     }
 
     pub(super) async fn watch_for_freezes(self: Arc<Self>) {

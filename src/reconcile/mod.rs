@@ -6,6 +6,7 @@ mod calls;
 mod cluster;
 mod drain;
 mod group;
+mod orphans;
 mod places;
 #[cfg(test)]
 mod simulation;
@@ -17,6 +18,7 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use places::check_configuration;
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::JoinSet,
@@ -34,6 +36,8 @@ use crate::{
 };
 
 const PRUNE_INTERVAL: Duration = Duration::from_mins(10);
+/// A group whose first wake was lost gets its loop within this time.
+const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Reconciler {
     pub store: Store,
@@ -66,7 +70,7 @@ impl Reconciler {
         wakes: mpsc::UnboundedReceiver<Wake>,
         history: Duration,
     ) -> anyhow::Result<()> {
-        self.recall_last_sight().await?;
+        self.recall_last_sight().await;
         let mut watchers = JoinSet::new();
         watchers.spawn(self.clone().watch_for_freezes());
         watchers.spawn(self.clone().watch_cluster());
@@ -85,9 +89,8 @@ impl Reconciler {
         self: Arc<Self>,
         mut wakes: mpsc::UnboundedReceiver<Wake>,
     ) -> anyhow::Result<()> {
-        for group in self.store.read().await?.all_groups().await? {
-            self.waker.wake(Wake::Group(group.definition.name));
-        }
+        let mut roll_call = tokio::time::interval(ROLL_CALL_INTERVAL);
+        roll_call.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut loops = JoinSet::new();
         let mut alarms: HashMap<GroupName, watch::Sender<()>> = HashMap::new();
         let waiting = watch::Sender::new(());
@@ -105,6 +108,10 @@ impl Reconciler {
                         alarms.entry(name).or_insert_with_key(start).send_replace(());
                     }
                 },
+                _ = roll_call.tick() => {
+                    let unattended = self.group_names().await.into_iter().filter(|name| !alarms.contains_key(name));
+                    unattended.for_each(|name| self.waker.wake(Wake::Group(name)));
+                }
                 Some(ended) = loops.join_next() => {
                     let (name, woken) = ended??;
                     // A group of the same name may have been created since the loop last looked.
@@ -117,11 +124,17 @@ impl Reconciler {
         }
     }
 
+    async fn group_names(&self) -> Vec<GroupName> {
+        let names = async { self.store.read().await?.group_names().await };
+        names.await.inspect_err(|error| tracing::error!(%error, "cannot read the groups; trying again")).unwrap_or_default()
+    }
+
     async fn prune(self: Arc<Self>, history: Duration) {
         loop {
             let pruned = async {
                 let mut tx = self.store.write().await?;
                 tx.prune(history, clock::now()).await?;
+                tx.forget_orphans_outside(&self.zones.keys().collect::<Vec<_>>()).await?;
                 tx.commit().await
             };
             if let Err(error) = pruned.await {

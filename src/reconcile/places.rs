@@ -1,9 +1,11 @@
 //! Makes sure that the cluster and each zone are still the ones that the VMs are in.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, ensure};
 
 use super::{Reconciler, ZoneLink, calls::on_cluster, cluster::PROBE_LIMIT};
-use crate::{model::*, store::StoreError};
+use crate::{cluster::Cluster, model::*, store::{Store, StoreError}};
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
@@ -21,42 +23,45 @@ fn check_same(what: &str, stored: Option<&Place>, found: &Place, vms: u64) -> Re
     }
 }
 
+/// Refuses a configuration that has dropped or moved something that VMs depend on. It writes nothing.
+pub(crate) async fn check_configuration(
+    store: &Store,
+    catalog: &Catalog,
+    cluster: &dyn Cluster,
+    zones: &BTreeMap<ZoneName, ZoneLink>,
+) -> anyhow::Result<()> {
+    let mut tx = store.read().await?;
+    let fleet = tx.fleet().await?;
+    for (name, usage) in fleet.zones.iter().filter(|(_, usage)| usage.held.nodes > 0) {
+        let vms = usage.held.nodes;
+        let link = zones.get(name).with_context(|| format!("zones.{name} is missing, but it still has VMs ({vms})"))?;
+        if let Some(was) = tx.zone(name).await?.place.filter(|place| place.location != link.location) {
+            let moved = || format!("zones.{name} has moved from {}, which still has VMs ({vms})", was.location);
+            let identity = link.provider.list().await.with_context(moved)?.identity;
+            check_same(&format!("zone {name}"), Some(&was), &Place { location: link.location.clone(), identity }, vms)?;
+        }
+    }
+    let (location, vms) = (cluster.location(), fleet.held().nodes);
+    if let Some(was) = tx.cluster_place().await?.filter(|place| place.location != location && vms > 0) {
+        let moved = || format!("the cluster has moved from {}, which VMs have joined", was.location);
+        let identity = on_cluster(PROBE_LIMIT, cluster.describe()).await.with_context(moved)?.identity;
+        check_same("the cluster", Some(&was), &Place { location, identity }, vms)?;
+    }
+    for group in tx.all_groups().await? {
+        let Definition { name, machine_type, .. } = &group.definition;
+        for zone in group.definition.zones.iter().filter(|zone| !zones.contains_key(zone)) {
+            tracing::warn!("node group {name} lists zone {zone}, which is not configured; take it out of the group");
+        }
+        let is_known = catalog.machine_types.contains_key(machine_type);
+        ensure!(is_known, "machine_types.{machine_type} is missing, but node group {name} uses it");
+    }
+    Ok(())
+}
+
 impl Reconciler {
     /// Refuses a configuration that has dropped or moved something that VMs depend on.
     pub async fn check_configuration(&self) -> anyhow::Result<()> {
-        let mut tx = self.store.read().await?;
-        let fleet = tx.fleet().await?;
-        for (name, usage) in fleet.zones.iter().filter(|(_, usage)| usage.held.nodes > 0) {
-            let vms = usage.held.nodes;
-            let link = self
-                .zones
-                .get(name)
-                .with_context(|| format!("zones.{name} is missing, but it still has VMs ({vms})"))?;
-            if let Some(was) = tx.zone(name).await?.place.filter(|place| place.location != link.location) {
-                let moved =
-                    || format!("zones.{name} has moved from {}, which still has VMs ({vms})", was.location);
-                let inventory = link.provider.list().await.with_context(moved)?;
-                self.accept_zone(name, link, &inventory.identity).await?;
-            }
-        }
-        let moved_cluster =
-            tx.cluster_place().await?.filter(|place| place.location != self.cluster.location());
-        if let Some(was) = moved_cluster.filter(|_| fleet.held().nodes > 0) {
-            let moved = || format!("the cluster has moved from {}, which VMs have joined", was.location);
-            let info = on_cluster(PROBE_LIMIT, self.cluster.describe()).await.with_context(moved)?;
-            self.accept_cluster(&info.identity).await?;
-        }
-        for group in tx.all_groups().await? {
-            let Definition { name, machine_type, zones, .. } = &group.definition;
-            for zone in zones.iter().filter(|zone| !self.zones.contains_key(zone)) {
-                tracing::warn!(
-                    "node group {name} lists zone {zone}, which is not configured; take it out of the group"
-                );
-            }
-            let is_known = self.catalog.machine_types.contains_key(machine_type);
-            ensure!(is_known, "machine_types.{machine_type} is missing, but node group {name} uses it");
-        }
-        Ok(())
+        check_configuration(&self.store, &self.catalog, &*self.cluster, &self.zones).await
     }
 
     pub(super) async fn accept_zone(

@@ -19,6 +19,11 @@ const LINK_LIFETIME: Duration = Duration::from_mins(15);
 /// By the hash of its code: the token that a link stands for, and when it expires.
 pub(super) type SignInLinks = Mutex<HashMap<SecretHash, (SecretHash, Timestamp)>>;
 
+const USE_PRECISION: Duration = Duration::from_mins(1);
+
+/// The tokens whose use was noted within that time, and when.
+pub(super) type NotedUses = Mutex<HashMap<SecretHash, Timestamp>>;
+
 pub fn new_secret() -> String {
     format!("nh_{}", hex::encode(rand::random::<[u8; 24]>()))
 }
@@ -41,7 +46,37 @@ impl Service {
         if token.has_expired(clock::now()) {
             return Err(Error::Unauthorized);
         }
+        if token.name != ENVIRONMENT_TOKEN {
+            self.note_use(&token_hash);
+        }
         Ok(Caller { token, token_hash })
+    }
+
+    /// In the background, so that a read neither waits for a write nor fails with one.
+    fn note_use(&self, token: &SecretHash) {
+        let (mut noted, now) = (self.noted_uses.lock().unwrap_or_else(PoisonError::into_inner), clock::now());
+        let is_recent = |at: &Timestamp| now.duration_since(*at).unsigned_abs() < USE_PRECISION;
+        if noted.get(token).is_some_and(is_recent) {
+            return;
+        }
+        noted.retain(|_, at| is_recent(at));
+        noted.insert(token.clone(), now);
+        let (store, token) = (self.store.clone(), token.clone());
+        let write = async move {
+            let mut tx = store.write().await?;
+            tx.note_token_use(&token, now).await?;
+            tx.commit().await
+        };
+        tokio::spawn(async { write.await.inspect_err(|error| tracing::warn!(%error, "cannot note a token's use")) });
+    }
+
+    /// A token may be made before its group, so this is no fault.
+    pub(crate) async fn token_warnings(&self, token: &Token) -> Result<Vec<String>> {
+        let known = self.store.read().await?.group_names().await?;
+        let warn = |name: &GroupName| {
+            format!("there is no node group `{name}` yet{}", did_you_mean(name.as_str(), known.iter().map(GroupName::as_str)))
+        };
+        Ok(token.groups.iter().filter(|name| !known.contains(name)).map(warn).collect())
     }
 
     /// Gives the token and, this once, its secret.

@@ -146,8 +146,8 @@ impl Service {
             tx.save_reply(&actor, key, &stored, now).await?;
         }
         tx.add_events(&events).await?;
-        tx.commit().await?;
-        wakes.into_iter().for_each(|wake| self.waker.wake(wake));
+        let waker = self.waker.clone();
+        tx.commit_then(move || wakes.into_iter().for_each(|wake| waker.wake(wake))).await?;
         Ok(reply)
     }
 }

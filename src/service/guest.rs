@@ -24,8 +24,7 @@ impl Service {
         vm.take_report(&report, clock::now());
         tx.save_vms(iter::once(&stored), slice::from_ref(&vm)).await?;
         tx.save_log(name, &report.log).await?;
-        tx.commit().await?;
-        self.waker.wake(Wake::Group(vm.group));
-        Ok(())
+        let waker = self.waker.clone();
+        Ok(tx.commit_then(move || waker.wake(Wake::Group(vm.group))).await?)
     }
 }

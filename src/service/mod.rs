@@ -50,6 +50,7 @@ pub struct Service {
     waker: Waker,
     environment_token: Option<SecretHash>,
     sign_in_links: access::SignInLinks,
+    noted_uses: access::NotedUses,
     instances: autoscaler::InstanceCache,
     last_probe: operation::LastProbe,
 }
@@ -71,6 +72,7 @@ impl Service {
             waker,
             environment_token,
             sign_in_links: Default::default(),
+            noted_uses: Default::default(),
             instances: Default::default(),
             last_probe: Default::default(),
         }

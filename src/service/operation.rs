@@ -80,11 +80,8 @@ impl Service {
         if !caller.is(Role::Admin) {
             return Err(Error::needs(Role::Admin, "a backup"));
         }
-        let unwritable =
-            |error| Error::DatabaseUnavailable(format!("no copy can be made in the data directory: {error}"));
-        let (file, path) = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?.into_parts();
-        self.store.back_up(&path).await?;
-        let size = file.metadata().map_err(unwritable)?.len();
+        let file = self.store.unnamed_backup(folder).await?;
+        let size = file.metadata().map_err(|error| Error::Internal(error.to_string()))?.len();
         Ok((file, size))
     }
 

@@ -1,5 +1,7 @@
 //! Scaling by webhook. Its senders repeat themselves and cannot read a refusal, so it clamps, waits and remembers.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use super::{Error, IdempotencyKey, Request, Result, Service, change::Change};
@@ -7,29 +9,51 @@ use crate::model::*;
 
 /// Of each delivery, those that did something come first.
 const RESULTS_KEPT: usize = 20;
+const MAX_ALERTS: usize = 10_000;
+/// After this long, a delivery lets other changes have their turn.
+const TURN: Duration = Duration::from_millis(20);
+
+/// A sender's text is stored and shown, so only so much of it is kept.
+fn result(alert: Option<String>, group: Option<&str>, (outcome, message): (HookOutcome, String)) -> HookResult {
+    HookResult { alert, group: group.map(|name| clip(name, 100).into()), outcome, message: clip(&message, 500) }
+}
+
+fn title(alert: &Alert) -> String {
+    format!("{} {}", clip(alert.name(), 100), alert.status)
+}
 
 impl Service {
     /// Each alert stands alone: one that is unreadable or refused is only reported.
     pub async fn take_alerts(&self, caller: Caller, alerts: Vec<Value>) -> Result<Delivery> {
-        self.change(&Request::by(caller), Role::Scaler, async |change| {
-            let mut results = Vec::new();
-            for alert in alerts {
-                let group = alert["labels"]["node_group"].as_str().map(GroupName::from);
-                results.push(match serde_path_to_error::deserialize::<_, Alert>(alert) {
-                    Ok(alert) => {
-                        let (outcome, message) = change.take_alert(&alert).await?;
-                        let name = format!("{} {}", tail(alert.name(), 100), alert.status);
-                        HookResult { alert: Some(name), group, outcome, message }
+        if alerts.len() > MAX_ALERTS {
+            let rule = format!("has {} entries, and the limit is {MAX_ALERTS}; set `max_alerts`", alerts.len());
+            return Err(self.note_refusal(caller, Error::invalid("alerts", rule)).await);
+        }
+        let (request, mut alerts, mut results) = (Request::by(caller), alerts.into_iter(), Vec::new());
+        loop {
+            let turn = self.change(&request, Role::Scaler, async |change| {
+                let started = Instant::now();
+                for alert in alerts.by_ref() {
+                    results.push(change.read_alert(alert).await?);
+                    if started.elapsed() > TURN {
+                        return Ok(None);
                     }
-                    Err(error) => {
-                        let message = format!("the alert cannot be read: {}", tail(&error.to_string(), 200));
-                        HookResult { alert: None, group, outcome: HookOutcome::Ignored, message }
-                    }
-                });
+                }
+                change.deliver(std::mem::take(&mut results)).await.map(Some)
+            });
+            if let Some(delivery) = turn.await? {
+                return Ok(delivery);
             }
-            change.deliver(results).await
-        })
-        .await
+        }
+    }
+
+    /// Records a delivery that could not be read, since its sender tells nobody. Gives the error back.
+    pub(crate) async fn note_refusal(&self, caller: Caller, error: Error) -> Error {
+        let refusal = result(None, None, (HookOutcome::Ignored, format!("it was refused: {error}")));
+        tracing::warn!(actor = caller.actor(), "a webhook did nothing, as {}", refusal.message);
+        let noted = self.change(&Request::by(caller), Role::Scaler, async |change| change.deliver(vec![refusal]).await).await;
+        noted.inspect_err(|error| tracing::error!(%error, "cannot record a delivery")).ok();
+        error
     }
 
     /// A refusal is recorded as a delivery too, and then returned.
@@ -62,12 +86,12 @@ impl Service {
                 if let Some((key, hash)) = id.filter(|_| scaled.is_ok()) {
                     change.tx.save_hook_memory(&key, &hash, change.now).await?;
                 }
-                let (outcome, message) = match scaled {
+                let done = match scaled {
                     Ok(done) => done,
                     Err(error @ (Error::Internal(_) | Error::DatabaseUnavailable(_))) => return Err(error),
                     Err(error) => (HookOutcome::Ignored, refusal.insert(error).to_string()),
                 };
-                change.deliver(vec![HookResult { alert: None, group: Some(group), outcome, message }]).await
+                change.deliver(vec![result(None, Some(group.as_str()), done)]).await
             })
             .await?;
         refusal.map_or(Ok(delivery), Err)
@@ -89,6 +113,14 @@ impl Change<'_> {
         Ok(delivery)
     }
 
+    async fn read_alert(&mut self, alert: Value) -> Result<HookResult> {
+        let group = alert["labels"]["node_group"].as_str().map(String::from);
+        Ok(match serde_path_to_error::deserialize::<_, Alert>(alert) {
+            Ok(alert) => result(Some(title(&alert)), group.as_deref(), self.take_alert(&alert).await?),
+            Err(error) => result(None, group.as_deref(), (HookOutcome::Ignored, format!("the alert cannot be read: {error}"))),
+        })
+    }
+
     async fn take_alert(&mut self, alert: &Alert) -> Result<(HookOutcome, String)> {
         let Some(group) = alert.group() else {
             return Ok((HookOutcome::Ignored, "it has no label `node_group`".into()));
@@ -103,7 +135,7 @@ impl Change<'_> {
                 Ok(decision) => decision,
                 Err(skip) => return Ok(skip),
             };
-        let cause = format!("alert {} {}", tail(alert.name(), 100), alert.status);
+        let cause = format!("alert {}", title(alert));
         let done = match scale {
             None => (
                 HookOutcome::Unchanged,

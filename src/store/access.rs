@@ -31,6 +31,11 @@ impl Tx {
         Ok(done.rows_affected() > 0)
     }
 
+    pub(crate) async fn note_token_use(&mut self, hash: &SecretHash, at: Timestamp) -> Result<()> {
+        let query = sqlx::query("UPDATE tokens SET doc = json_set(doc, '$.lastUsedAt', ?) WHERE hash = ?");
+        Ok(query.bind(at.to_string()).bind(&hash.0).execute(&mut *self.sql).await.map(drop)?)
+    }
+
     pub async fn delete_token(&mut self, name: &str) -> Result<Option<Token>> {
         let query = sqlx::query_scalar("DELETE FROM tokens WHERE name = ? RETURNING doc").bind(name);
         Ok(query.fetch_optional(&mut *self.sql).await?.map(|Json(token)| token))

@@ -19,6 +19,11 @@ impl Tx {
         self.groups("", u32::MAX).await
     }
 
+    pub(crate) async fn group_names(&mut self) -> Result<Vec<GroupName>> {
+        let query = sqlx::query_scalar("SELECT json_group_array(name) FROM node_groups");
+        Ok(query.fetch_one(&mut *self.sql).await.map(|Json(names)| names)?)
+    }
+
     pub async fn has_group_scaled_by(&mut self, scaled_by: crate::model::ScaledBy) -> Result<bool> {
         let sql = "SELECT EXISTS (SELECT 1 FROM node_groups WHERE doc ->> '$.definition.scaledBy' = ?)";
         Ok(sqlx::query_scalar(sql).bind(scaled_by.to_string()).fetch_one(&mut *self.sql).await?)

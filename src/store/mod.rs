@@ -3,6 +3,7 @@
 mod access;
 mod backup;
 mod events;
+mod format;
 mod groups;
 mod kept;
 mod places;
@@ -11,7 +12,7 @@ mod trends;
 mod vms;
 mod webhooks;
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 pub use access::StoredReply;
 pub use events::EventFilter;
@@ -23,7 +24,8 @@ use sqlx::{
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
     types::Json,
 };
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
+use tracing::Instrument;
 pub use trends::{Headcount, SizeSample};
 pub use vms::VmFilter;
 
@@ -74,6 +76,7 @@ pub struct Store {
     readers: SqlitePool,
     changes: watch::Sender<u64>,
     kept: Kept,
+    backups: Arc<Mutex<()>>,
 }
 
 /// A consistent view of the database. Dropping it undoes its changes.
@@ -110,7 +113,7 @@ impl Store {
     }
 
     fn new(writer: SqlitePool, readers: SqlitePool) -> Self {
-        Self { writer, readers, changes: watch::Sender::new(0), kept: Kept::default() }
+        Self { writer, readers, changes: watch::Sender::new(0), kept: Kept::default(), backups: Arc::default() }
     }
 
     async fn open_writer(options: SqliteConnectOptions) -> Result<SqlitePool> {
@@ -179,14 +182,28 @@ impl Store {
 
 impl Tx {
     pub async fn commit(self) -> Result<()> {
-        self.sql.commit().await?;
-        self.keeper.into_iter().for_each(Keeper::note_commit);
-        self.events.iter().for_each(events::log);
-        if self.is_news {
-            self.changes.send_modify(|version| *version += 1);
-        }
-        Ok(())
+        self.commit_then(|| ()).await
     }
+
+    /// SQLite finishes a commit that nobody awaits any more, so all that follows from it runs in a task of its own.
+    pub(crate) async fn commit_then(self, after: impl FnOnce() + Send + 'static) -> Result<()> {
+        let whole = async move {
+            self.sql.commit().await?;
+            self.keeper.into_iter().for_each(Keeper::note_commit);
+            self.events.iter().for_each(events::log);
+            if self.is_news {
+                self.changes.send_modify(|version| *version += 1);
+            }
+            after();
+            Ok(())
+        };
+        to_the_end(whole).await
+    }
+}
+
+/// Runs `work` even if whoever awaits it is dropped, as a handler is when its client resets the connection.
+async fn to_the_end<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(work.in_current_span()).await.map_err(|error| StoreError::Unavailable(error.to_string()))?
 }
 
 fn pool(size: u32) -> SqlitePoolOptions {

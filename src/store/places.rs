@@ -61,6 +61,13 @@ impl Tx {
         Ok(())
     }
 
+    /// Nothing lists the other zones any more, so their orphans would hold addresses for good.
+    pub(crate) async fn forget_orphans_outside(&mut self, zones: &[&ZoneName]) -> Result<()> {
+        let sql = "UPDATE zones SET doc = json_remove(doc, '$.orphans', '$.foreign')
+                   WHERE name NOT IN (SELECT value FROM json_each(?)) AND doc -> '$.orphans' IS NOT NULL";
+        Ok(sqlx::query(sql).bind(Json(zones)).execute(&mut *self.sql).await.map(drop)?)
+    }
+
     async fn setting<T: DeserializeOwned + Send + Unpin + 'static>(
         &mut self,
         key: &str,

@@ -1,5 +1,6 @@
 //! A real cluster, through its API server.
 
+mod access;
 mod checks;
 mod contents;
 mod convert;
@@ -12,15 +13,14 @@ mod tokens;
 
 use std::{fmt::Debug, path::Path, sync::Arc, time::Duration};
 
-use anyhow::Context;
+pub use access::Access;
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, future};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::{
-    Api, Client, Config, Resource,
+    Api, Client, Resource,
     api::{DeleteParams, Patch, PatchParams},
-    config::{KubeConfigOptions, Kubeconfig},
     runtime::watcher,
 };
 use serde::de::DeserializeOwned;
@@ -29,7 +29,7 @@ use serde_json::json;
 use super::{Change, Changes, Cluster, ContentChanges, Result, Updates, pods::Pod};
 use crate::{clock, model::*};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+const RESUME_PAUSE: Duration = Duration::from_millis(100);
 /// A new Node is written to by several controllers at once.
 const EDIT_TRIES: usize = 5;
 const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -44,30 +44,12 @@ pub struct Kubernetes {
 impl Kubernetes {
     /// Without a file: the pod's service account, then `KUBECONFIG`, then `~/.kube/config`.
     pub async fn open(kubeconfig: Option<&Path>) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions::default();
-        let mut config = match (kubeconfig, Config::incluster()) {
-            (Some(path), _) => {
-                // The parser's own error quotes the file, which holds keys.
-                let file = Kubeconfig::read_from(path).map_err(|error| match error {
-                    kube::config::KubeconfigError::Parse(_) => anyhow::anyhow!("{} is not a kubeconfig", path.display()),
-                    error => anyhow::anyhow!("{error}"),
-                });
-                Config::from_custom_kubeconfig(file.context("cluster.kubeconfig")?, &options).await?
-            }
-            (None, Ok(config)) => config,
-            (None, Err(_)) => Config::from_kubeconfig(&options).await.ok().context(
-                "found no cluster: set cluster.kubeconfig or KUBECONFIG, or `simulated = true` under [cluster]",
-            )?,
-        };
-        config.connect_timeout = Some(CONNECT_LIMIT);
-        // A refused eviction is an answer, not something to retry in silence.
-        config.default_retry = false;
-        Ok(Self {
-            server: config.cluster_url.to_string(),
-            client: Client::try_from(config)?,
-            joining: Joining::default(),
-            volume_listing: Default::default(),
-        })
+        Self::connect(&Access { files: kubeconfig.into_iter().map(Into::into).collect(), context: None })
+    }
+
+    pub(crate) fn connect(access: &Access) -> anyhow::Result<Self> {
+        let (server, client) = access.client()?;
+        Ok(Self { server, client, joining: Joining::default(), volume_listing: Default::default() })
     }
 
     pub fn joined_by(self, joining: Joining) -> Self {
@@ -101,6 +83,16 @@ impl Kubernetes {
             Err(error) => Some(Err(watch_failure(error))),
         };
         watcher(Api::all(self.client.clone()), config)
+            .filter(|event| {
+                // The watcher goes on from the last version that it saw, or says that it cannot.
+                let is_cut = matches!(event, Err(watcher::Error::WatchFailed(kube::Error::ReadEvents(_))));
+                async move {
+                    if is_cut {
+                        tokio::time::sleep(RESUME_PAUSE).await;
+                    }
+                    !is_cut
+                }
+            })
             .filter_map(move |event| future::ready(translate(event)))
             .boxed()
     }
@@ -250,6 +242,7 @@ fn failure(error: kube::Error) -> Failure {
         kube::Error::Api(status) if status.code == 401 => FailureCode::ClusterUnreachable
             .because("the API server does not accept the kubeconfig's credentials"),
         kube::Error::Api(status) => FailureCode::ClusterCallFailed.because(status.message),
+        kube::Error::Auth(error) => FailureCode::ClusterUnreachable.because(access::credentials_fault(&error)),
         error => {
             let cause = anyhow::Error::new(error);
             FailureCode::ClusterUnreachable

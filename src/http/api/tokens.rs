@@ -10,7 +10,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::{extract::*, views::*};
 use crate::{
     http::Site,
-    model::{GroupName, Role, Token, check_name},
+    model::{FaultType, GroupName, Role, Token, check_name},
     service::Result,
 };
 
@@ -23,7 +23,7 @@ pub fn routes(config: &mut ServiceConfig) {
 struct TokenRequest {
     name: String,
     role: Role,
-    /// The groups that a scaler may change. Without it, all.
+    /// The groups that a scaler may change. Without it, all. An empty list is refused.
     groups: Option<Vec<GroupName>>,
     /// Without it, never.
     expires_at: Option<jiff::Timestamp>,
@@ -43,10 +43,15 @@ async fn list_tokens(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<Lis
 async fn create_token(site: Data<Site>, write: Write) -> Result<HttpResponse> {
     let body = write.fields(|fields| {
         let (name, role) = (fields.required("name"), fields.required("role"));
+        let (is_limited, mut entries) = (fields.has("groups"), 0);
         let groups = fields.list("groups", |faults, path, value| {
+            entries += 1;
             let group: GroupName = faults.read(path, value)?;
             faults.check(path, check_name(group.as_str())).map(|()| group)
         });
+        if is_limited && entries == 0 && role == Some(Role::Scaler) {
+            fields.fault("groups", FaultType::Required, "needs at least one entry; leave it out for all groups");
+        }
         let expires_at = fields.optional("expiresAt");
         Some(TokenRequest { name: name?, role: role?, groups: Some(groups), expires_at })
     })?;
@@ -55,8 +60,9 @@ async fn create_token(site: Data<Site>, write: Write) -> Result<HttpResponse> {
         expires_at: body.expires_at,
         ..Token::new(body.name, body.role, crate::clock::now())
     };
+    let warnings = site.service.token_warnings(&token).await?;
     let (details, token) = site.service.create_token(&write.request, token).await?;
-    Ok(HttpResponse::Created().json(NewToken { details, token }))
+    Ok(HttpResponse::Created().json(NewToken { details, token, warnings }))
 }
 
 /// Delete a token, and end its sessions (admin)

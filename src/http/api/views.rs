@@ -274,6 +274,9 @@ pub struct NewToken {
     pub details: Token,
     /// The secret. It is shown this once.
     pub token: String,
+    /// Such as a group that does not exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -94,7 +94,15 @@ impl Client {
             matches!(failure.code, RateLimited | ProviderBusy)
                 || (failure.code == ZoneUnreachable && method == Method::GET)
         };
-        (|| self.send(method.clone(), path, query, body)).retry(backoff).when(is_passing).await
+        let attempt = || async {
+            match self.send(method.clone(), path, query, body).await {
+                Ok(response) => self.read(path, response).await.map(Ok),
+                // Whoever called tries again later; more tries here would only delay the news.
+                Err(error) if error.is_connect() => Ok(Err(web::unanswered(error))),
+                Err(error) => Err(web::unanswered(error)),
+            }
+        };
+        attempt.retry(backoff).when(is_passing).await?
     }
 
     /// The one object under `key` of the reply.
@@ -147,7 +155,7 @@ impl Client {
         path: &str,
         query: Query<'_>,
         body: Option<&Value>,
-    ) -> Result<Value> {
+    ) -> reqwest::Result<reqwest::Response> {
         if self.is_low.load(Ordering::Relaxed) {
             // By default half as fast as the limit refills.
             let _turn = self.turn.lock().await;
@@ -157,7 +165,10 @@ impl Client {
         if let Some(body) = body {
             request = request.json(body);
         }
-        let response = request.send().await.map_err(web::unanswered)?;
+        request.send().await
+    }
+
+    async fn read(&self, path: &str, response: reqwest::Response) -> Result<Value> {
         let header = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
         let figure = |name: &str| header(name).and_then(|text| text.parse::<u64>().ok());
         if let Some((left, limit)) = figure("RateLimit-Remaining").zip(figure("RateLimit-Limit")) {

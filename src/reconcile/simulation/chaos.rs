@@ -106,7 +106,7 @@ impl Simulation {
         self.note(format_args!("nodeherd crashes"));
         let old = std::mem::replace(&mut self.process, Process::start(&self.store, &self.world, max_nodes));
         old.calls.into_iter().for_each(|call| self.leave_running(call));
-        self.process.reconciler.recall_last_sight().await.unwrap();
+        self.process.reconciler.recall_last_sight().await;
         // A freeze that no pass has taken in yet dies with the process.
         self.world.get().tenants.frozen_for.clear();
     }

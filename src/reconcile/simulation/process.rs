@@ -147,7 +147,9 @@ impl Simulation {
             return self.note(format_args!("zone {zone} is listed"));
         };
         let before: Vec<_> = self.world.get().guests.keys().cloned().collect();
-        process.reconciler.take_listing(zone, listing).await;
+        for orphan in process.reconciler.take_listing(zone, listing).await {
+            process.reconciler.delete_orphan(zone, &orphan).await;
+        }
         self.note(format_args!("the listing of zone {zone} arrives"));
         let swept: Vec<_> =
             before.into_iter().filter(|name| !self.world.get().guests.contains_key(name)).collect();

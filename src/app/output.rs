@@ -1,0 +1,77 @@
+//! The log and the terminal. Neither may stop the program, nor be steered by text from outside.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::Duration,
+};
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_appender::non_blocking::NonBlockingBuilder;
+use tracing_subscriber::EnvFilter;
+
+use crate::model::{one_line, printable};
+
+/// Lines that may wait for a slow reader. Further ones are dropped.
+const BACKLOG: usize = 32_768;
+
+/// Gets one record with each write, and keeps it on one line.
+struct Records;
+
+impl Write for Records {
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        let line = one_line(String::from_utf8_lossy(record).trim_end()) + "\n";
+        io::stderr().write_all(line.as_bytes()).ok();
+        Ok(record.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Dropping the result writes out what is left.
+pub fn start_log(default_filter: &str, as_json: bool) -> impl Sized + use<> {
+    let (writer, flush) = NonBlockingBuilder::default().buffered_lines_limit(BACKLOG).finish(Records);
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into()))
+        .with_target(false)
+        .with_ansi(false)
+        .with_writer(writer);
+    if as_json { log.json().flatten_event(true).with_span_list(false).init() } else { log.init() }
+    flush
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+pub(crate) fn say(text: impl Display) {
+    writeln!(io::stdout(), "{}", printable(&text.to_string())).ok();
+}
+
+/// As [`say`], on standard error.
+pub fn remark(text: impl Display) {
+    writeln!(io::stderr(), "{}", printable(&text.to_string())).ok();
+}
+
+/// While this lives, a write past the limit on a file's size fails, where it would otherwise end the process.
+pub struct FileSizeLimit(Signal);
+
+impl FileSizeLimit {
+    pub const REACHED: &str = "a file has reached this process's size limit (`ulimit -f`, LimitFSIZE)";
+
+    pub fn watch() -> io::Result<Self> {
+        signal(SignalKind::from_raw(nix::libc::SIGXFSZ)).map(Self)
+    }
+
+    pub async fn was_reached(&mut self) -> bool {
+        tokio::time::timeout(Duration::from_millis(20), self.0.recv()).await.is_ok()
+    }
+
+    pub(super) async fn report(mut self) -> anyhow::Result<()> {
+        loop {
+            self.0.recv().await;
+            tracing::error!("{}", Self::REACHED);
+            // The file may be the log.
+            tokio::time::sleep(Duration::from_mins(1)).await;
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Keeps a record of the marked machines that no VM accounts for, and deletes those whose time is up.
+
+use std::collections::HashSet;
+
+use tokio::sync::watch;
+
+use super::{
+    Reconciler,
+    calls::{CLUSTER_CALL_LIMIT, on_cluster},
+};
+use crate::{clock, model::*, observed::View, plan, store, wake::Wake};
+
+type Machines = Vec<(VmName, Machine)>;
+
+impl Reconciler {
+    /// Gives the orphans whose time is up.
+    pub(super) async fn sweep(&self, name: &ZoneName) -> store::Result<Vec<VmName>> {
+        let mut tx = self.store.read().await?;
+        let (unclaimed, foreign) = self.unclaimed_machines(&mut tx, name).await?;
+        let (stored, is_paused) = (tx.zone(name).await?, tx.is_sweep_paused().await?);
+        drop(tx);
+        let (grace, now) = (self.catalog.timeouts.orphan_grace, self.observed.update(View::now));
+        let mut record = stored.clone();
+        let (sweep, (foreign, found), knows_nodes) = {
+            let cluster = &self.observed.read().cluster;
+            plan::postpone_orphans(&mut record, cluster, now + grace);
+            let sweep = plan::sweep(&record.orphans, unclaimed, cluster, grace, is_paused, now);
+            (sweep, plan::note_foreign(&record.foreign, foreign, cluster, now), cluster.reach.is_up())
+        };
+        (record.orphans, record.foreign) = (sweep.orphans, foreign);
+        let has_changed = record != stored;
+        if has_changed {
+            let mut tx = self.store.write().await?;
+            let ZoneRecord { place, mode, .. } = tx.zone(name).await?;
+            tx.save_zone(name, &ZoneRecord { place, mode, ..record }).await?;
+            let events = sweep.events.into_iter().chain(found).map(|event| event.on_zone(name));
+            tx.add_events(&events.collect::<Vec<_>>()).await?;
+            tx.commit().await?;
+        }
+        let end_wait = |view: &mut View| std::mem::take(&mut view.zones.entry(name.clone()).or_default().awaits_sweep);
+        if (knows_nodes && self.observed.update(end_wait)) || has_changed {
+            // A VM may be waiting for an address.
+            self.waker.wake(Wake::Waiting);
+        }
+        Ok(sweep.delete)
+    }
+
+    /// Ours, and those of other installations. `tx` began after the listing: a record is older than its machine.
+    async fn unclaimed_machines(&self, tx: &mut store::Tx, zone: &ZoneName) -> store::Result<(Machines, Machines)> {
+        let holders = tx.machine_holders().await?;
+        let (machines, listed_at) = {
+            let ZoneState { inventory, listed_at, .. } = &self.observed.read().zones[zone];
+            let all = inventory.machines.iter().chain(&inventory.foreign);
+            let unheld = all.filter(|(vm, _)| !holders.contains(vm));
+            (unheld.map(|(vm, machine)| (vm.clone(), machine.clone())).collect::<Vec<_>>(), *listed_at)
+        };
+        let (mut ours, mut foreign) = (Vec::new(), Vec::new());
+        for (name, machine) in machines {
+            let record = tx.vm(&name).await?;
+            // One that was deleted while the listing ran is no orphan; the next listing tells.
+            if record.as_ref().is_none_or(|vm| vm.released_at < Some(listed_at)) {
+                let address = machine.address.or(record.and_then(|vm| vm.address));
+                let is_ours = name.group_in(&self.bootstrap.installation().id).is_some();
+                if is_ours { &mut ours } else { &mut foreign }.push((name, Machine { address, ..machine }));
+            }
+        }
+        Ok((ours, foreign))
+    }
+
+    /// Tries each orphan of the latest sweep once, for as long as the sweeps go on naming it.
+    pub(super) async fn delete_orphans(&self, zone: &ZoneName, mut due: watch::Receiver<Vec<VmName>>) {
+        let mut deleted = HashSet::new();
+        while due.changed().await.is_ok() {
+            let orphans = due.borrow_and_update().clone();
+            deleted.retain(|name| orphans.contains(name));
+            for orphan in orphans {
+                // A listing that began before the delete still shows the machine, once.
+                let is_due = !deleted.remove(&orphan) && due.borrow().contains(&orphan);
+                if is_due && self.delete_orphan(zone, &orphan).await {
+                    deleted.insert(orphan);
+                }
+            }
+        }
+    }
+
+    /// Tells whether it was deleted.
+    pub(super) async fn delete_orphan(&self, zone: &ZoneName, orphan: &VmName) -> bool {
+        let deletion = async {
+            let is_abandoned = on_cluster(CLUSTER_CALL_LIMIT, self.is_abandoned(orphan)).await?;
+            if is_abandoned {
+                self.zones[zone].provider.delete(orphan).await?;
+            }
+            Ok::<_, Failure>(is_abandoned)
+        };
+        let warn = |failure: &Failure| tracing::warn!(%zone, %orphan, %failure, "cannot delete an orphan yet");
+        let is_deleted = deletion.await.inspect_err(warn).unwrap_or(false);
+        let message = format!("deleted machine {orphan}, which had our mark but no record");
+        self.note(is_deleted.then(|| Event::new(clock::now(), "OrphanDeleted", message).on_zone(zone).warning())).await;
+        is_deleted
+    }
+}

@@ -1,0 +1,27 @@
+//! Finds what a later release has written, before this one can erase it by saving the record.
+
+use futures_util::TryStreamExt;
+use serde::de::DeserializeOwned;
+
+use super::{Result, Tx};
+use crate::model::{Group, Token, Vm, ZoneRecord};
+
+impl Tx {
+    /// As `table.path`. Other records are never saved again.
+    pub(crate) async fn unknown_field(&mut self) -> Result<Option<String>> {
+        Ok((self.unknown_in::<Group>("node_groups", "SELECT doc FROM node_groups").await?)
+            .or(self.unknown_in::<Vm>("vms", "SELECT doc FROM vms WHERE phase != 'Deleted'").await?)
+            .or(self.unknown_in::<ZoneRecord>("zones", "SELECT doc FROM zones").await?)
+            .or(self.unknown_in::<Token>("tokens", "SELECT doc FROM tokens").await?))
+    }
+
+    async fn unknown_in<T: DeserializeOwned>(&mut self, table: &str, sql: &'static str) -> Result<Option<String>> {
+        let (mut docs, mut unknown) = (sqlx::query_scalar::<_, String>(sql).fetch(&mut *self.sql), None);
+        while let Some(doc) = docs.try_next().await? {
+            let note = |path: serde_ignored::Path| unknown = Some(format!("{table}.{path}").replace(".?", ""));
+            // A record that cannot be read at all is never saved either.
+            serde_ignored::deserialize::<_, _, T>(&mut serde_json::Deserializer::from_str(&doc), note).ok();
+        }
+        Ok(unknown)
+    }
+}
