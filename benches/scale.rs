@@ -34,11 +34,6 @@ fn resize_all(herd: &Herd, groups: usize, size: u32) -> f64 {
     asked.elapsed().as_secs_f64()
 }
 
-fn processor_seconds(herd: &Herd) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", herd.pid())).unwrap();
-    stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
-}
-
 /// The median and the 99th percentile in milliseconds, at `rate` requests a second.
 async fn drive(rate: u32, request: impl Fn(usize) -> reqwest::RequestBuilder) -> String {
     let connections = std::sync::Arc::new(tokio::sync::Semaphore::new(32));
@@ -61,7 +56,7 @@ async fn drive(rate: u32, request: impl Fn(usize) -> reqwest::RequestBuilder) ->
 
 fn load(herd: &Herd, groups: usize, write_rate: u32) {
     let (vms, api) = (names(&herd.list("/vms?limit=1000")), format!("{}/api/v1", herd.url));
-    let before = processor_seconds(herd);
+    let before = herd.processor_seconds();
     let (reads, writes) =
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
             let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
@@ -77,7 +72,7 @@ fn load(herd: &Herd, groups: usize, write_rate: u32) {
             };
             tokio::join!(drive(1000, read), drive(write_rate, write))
         });
-    let busy = (processor_seconds(herd) - before) / f64::from(LOAD_SECONDS);
+    let busy = (herd.processor_seconds() - before) / f64::from(LOAD_SECONDS);
     println!("  1000 reads a second: {reads}; {write_rate} writes: {writes}; {:.0}% of a core", busy * 100.0);
 }
 
@@ -87,9 +82,9 @@ fn fleet(groups: usize) {
     println!("  request to Ready: {:.1} s", resize_all(&herd, groups, 100));
     [25, 100].into_iter().for_each(|write_rate| load(&herd, groups, write_rate));
     println!("  resident: {} MiB, at most {} MiB", herd.memory_mib("VmRSS"), herd.memory_mib("VmHWM"));
-    let before = processor_seconds(&herd);
+    let before = herd.processor_seconds();
     std::thread::sleep(Duration::from_secs(IDLE_SECONDS));
-    println!("  idle: {:.2}% of a core", (processor_seconds(&herd) - before) / IDLE_SECONDS as f64 * 100.0);
+    println!("  idle: {:.2}% of a core", (herd.processor_seconds() - before) / IDLE_SECONDS as f64 * 100.0);
     herd.stop();
     let started = Instant::now();
     herd.run();

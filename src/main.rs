@@ -2,7 +2,10 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use nodeherd::{
-    app::{self, Mode, output::{self, FileSizeLimit}},
+    app::{
+        self, Mode,
+        output::{self, FileSizeLimit},
+    },
     cli,
     config::{Config, DEFAULT_LISTEN},
 };

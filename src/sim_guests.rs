@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use futures_util::{StreamExt, stream};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 
 use crate::{
@@ -19,6 +19,8 @@ use crate::{
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 const CALLS_AT_ONCE: usize = 16;
+/// A look goes through every machine, so it takes at most one part in this many of the time.
+const REST_FACTOR: u32 = 20;
 
 pub struct SimGuests {
     pub sim: Sim,
@@ -97,6 +99,7 @@ impl SimGuests {
             if renew {
                 leases_due = Instant::now() + self.kubelet.lease_interval();
             }
+            let looked_at = Instant::now();
             let (chores, next_boot) = {
                 let machines = changes.borrow_and_update();
                 let up: HashSet<_> =
@@ -106,6 +109,7 @@ impl SimGuests {
                     machines.values().map(|machine| machine.booted_at).filter(|at| *at > started).min();
                 (self.chores(&machines, &mut known, renew), next_boot)
             };
+            let rested_at = looked_at + looked_at.elapsed() * REST_FACTOR;
             // A chore that failed is tried again at the next look.
             let is_idle = chores.is_empty();
             stream::iter(chores).for_each_concurrent(CALLS_AT_ONCE, |chore| self.attempt(chore)).await;
@@ -122,6 +126,7 @@ impl SimGuests {
             () = sleep(until_boot.unwrap_or(Duration::MAX)) => {}
             () = cluster_change => {}
             }
+            sleep_until(rested_at).await;
         }
     }
 

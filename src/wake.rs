@@ -1,6 +1,6 @@
 //! Tells the reconciler that something may have changed. It carries no data: every pass looks for itself.
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use crate::model::GroupName;
 
@@ -13,16 +13,28 @@ pub enum Wake {
 }
 
 #[derive(Clone)]
-pub struct Waker(mpsc::UnboundedSender<Wake>);
+pub struct Waker {
+    wakes: mpsc::UnboundedSender<Wake>,
+    room: watch::Sender<()>,
+}
 
 impl Waker {
     pub fn channel() -> (Self, mpsc::UnboundedReceiver<Wake>) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        (Self(sender), receiver)
+        (Self { wakes: sender, room: watch::Sender::new(()) }, receiver)
     }
 
     pub fn wake(&self, wake: Wake) {
         // Fails only during shutdown, and the next start looks at everything.
-        self.0.send(wake).ok();
+        self.wakes.send(wake).ok();
+    }
+
+    /// Wakes the groups that wait for room in a zone, an address or the policy's totals.
+    pub(crate) fn note_room(&self) {
+        self.room.send_replace(());
+    }
+
+    pub(crate) fn watch_room(&self) -> watch::Receiver<()> {
+        self.room.subscribe()
     }
 }

@@ -51,13 +51,16 @@ pub(super) fn check_not_emptied(data_dir: &Path) -> anyhow::Result<()> {
 
 /// Whether a service runs on it.
 pub(super) fn is_in_use(path: &Path) -> bool {
-    File::open(path.join("lock")).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    File::open(path.join("lock"))
+        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// Saving a record would erase what this release does not know of it.
 pub(super) async fn check_readable(store: &Store) -> anyhow::Result<()> {
     match store.read().await?.unknown_field().await? {
-        Some(field) => bail!("a later release has written `{field}`, which this one would erase; the data was left as it is"),
+        Some(field) => bail!(
+            "a later release has written `{field}`, which this one would erase; the data was left as it is"
+        ),
         None => Ok(()),
     }
 }

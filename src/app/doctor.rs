@@ -6,8 +6,12 @@ use anyhow::ensure;
 use tokio::net::{TcpListener, TcpStream};
 use url::Url;
 
-use super::{data_dir::{self, DataDir}, links::{Links, open_provider}, tls};
 use super::output::say;
+use super::{
+    data_dir::{self, DataDir},
+    links::{Links, open_provider},
+    tls,
+};
 use crate::{
     cluster::{Cluster, kubernetes::Kubernetes},
     config::{Backend, ClusterSource, Config},
@@ -49,9 +53,7 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
     match &config.cluster {
         ClusterSource::Simulated => report.pass("cluster", "simulated"),
         ClusterSource::Kubernetes(_, joining) => {
-            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, config, joining))
-                .await
-                .is_err()
+            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, config, joining)).await.is_err()
             {
                 report.fail(
                     "cluster",
@@ -112,12 +114,20 @@ fn check_listeners(report: &mut Report, config: &Config) {
     let grpc = config.grpc.as_ref().map(|grpc| &grpc.listen);
     // Held together, so that two keys cannot name one port.
     let mut listeners = Vec::new();
-    for (key, address) in [("listen", Some(&config.listen)), ("guest.listen", config.guest_listen.as_ref()), ("grpc.listen", grpc)] {
+    for (key, address) in [
+        ("listen", Some(&config.listen)),
+        ("guest.listen", config.guest_listen.as_ref()),
+        ("grpc.listen", grpc),
+    ] {
         let Some(address) = address else { continue };
         match std::net::TcpListener::bind(address) {
             Ok(listener) => listeners.push(listener),
             Err(error) if error.kind() == ErrorKind::AddrInUse && data_dir::is_in_use(&config.data_dir) => {}
-            Err(error) => report.fail(key, format!("cannot listen on {address}: {error}"), "Use an address of this host, and a free port."),
+            Err(error) => report.fail(
+                key,
+                format!("cannot listen on {address}: {error}"),
+                "Use an address of this host, and a free port.",
+            ),
         }
     }
 }
@@ -138,7 +148,8 @@ async fn check_stored_data(report: &mut Report, config: &Config) -> Option<()> {
         Err(_) if report.faults > 0 => return None,
         links => report.check("zones", links, "Correct the zone's table.")?,
     };
-    let fit = crate::reconcile::check_configuration(&store, &config.catalog, &*links.cluster, &links.zones).await;
+    let fit =
+        crate::reconcile::check_configuration(&store, &config.catalog, &*links.cluster, &links.zones).await;
     report.check("stored groups", fit, "Put it back in the configuration until no group or VM uses it.")?;
     report.pass("stored groups", "the configuration has all that they use");
     Some(())
@@ -152,9 +163,14 @@ async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) 
             "Set `cluster.kubeconfig` to a file that kubectl can use.",
         )
     };
-    let cluster = Kubernetes::connect(&config.chosen_access()).map_err(unusable).ok()?.joined_by(joining.clone());
+    let cluster =
+        Kubernetes::connect(&config.chosen_access()).map_err(unusable).ok()?.joined_by(joining.clone());
     if let Some(path) = &config.sim_kubeconfig {
-        report.check("cluster.sim_kubeconfig", Kubernetes::open(Some(path)).await, "Give a file that kubectl can use.");
+        report.check(
+            "cluster.sim_kubeconfig",
+            Kubernetes::open(Some(path)).await,
+            "Give a file that kubectl can use.",
+        );
     }
     let missing = report.take("cluster", cluster.missing_rights().await)?;
     if !missing.is_empty() {

@@ -11,7 +11,10 @@ use anyhow::Context;
 use toml::Value;
 
 use super::output::say;
-use crate::{cluster::kubernetes::Access, provider::{libvirt, multipass}};
+use crate::{
+    cluster::kubernetes::Access,
+    provider::{libvirt, multipass},
+};
 
 const LOOK_LIMIT: Duration = Duration::from_secs(15);
 
@@ -67,7 +70,8 @@ fn render(found: &Findings) -> (String, Vec<String>) {
         text += "\n[cluster]\nsimulated = true   # For a real one: kubeconfig = \"PATH\"\n";
         notes.push("Cluster: found no kubeconfig, so it is simulated. Set KUBECONFIG, or see docs/multipass.md to make one.".into());
     } else {
-        let files = if let [path] = &paths[..] { Value::from(path.clone()) } else { Value::from(paths.clone()) };
+        let files =
+            if let [path] = &paths[..] { Value::from(path.clone()) } else { Value::from(paths.clone()) };
         text += &format!("\n[cluster]\nkubeconfig = {files}\n");
         // Named, so that `kubectl config use-context` does not move nodeherd to another cluster.
         text.extend(found.context.iter().map(|context| format!("context = {}\n", quoted(context))));

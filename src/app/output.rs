@@ -8,7 +8,7 @@ use std::{
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_appender::non_blocking::NonBlockingBuilder;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, fmt::writer::BoxMakeWriter};
 
 use crate::model::{one_line, printable};
 
@@ -32,13 +32,23 @@ impl Write for Records {
 
 /// Dropping the result writes out what is left.
 pub fn start_log(default_filter: &str, as_json: bool) -> impl Sized + use<> {
-    let (writer, flush) = NonBlockingBuilder::default().buffered_lines_limit(BACKLOG).finish(Records);
+    // A file has no reader to wait for, and so gets each line before a crash can lose it.
+    let (writer, flush) = if std::path::Path::new("/dev/stderr").is_file() {
+        (BoxMakeWriter::new(|| Records), None)
+    } else {
+        let (queue, flush) = NonBlockingBuilder::default().buffered_lines_limit(BACKLOG).finish(Records);
+        (BoxMakeWriter::new(queue), Some(flush))
+    };
     let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into()))
         .with_target(false)
         .with_ansi(false)
         .with_writer(writer);
-    if as_json { log.json().flatten_event(true).with_span_list(false).init() } else { log.init() }
+    if as_json {
+        log.json().flatten_event(true).with_span_list(false).init()
+    } else {
+        log.init()
+    }
     flush
 }
 

@@ -33,7 +33,9 @@ pub async fn run(data_dir: &Path, backup: &Path) -> anyhow::Result<()> {
         say(format!("The database that was there is now in {}.", aside.display()));
     }
     copy.persist(data_dir.join(DATABASE))?;
-    say("Restored. At the next start every group is paused and no machine is swept; docs/operating.md says how to go on.");
+    say(
+        "Restored. At the next start every group is paused and no machine is swept; docs/operating.md says how to go on.",
+    );
     Ok(())
 }
 

@@ -9,8 +9,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Mode, core::Core, data_dir::DataDir, stop_signal};
 use super::output::say;
+use super::{Mode, core::Core, data_dir::DataDir, stop_signal};
 use crate::{
     config::{Backend, Config},
     model::*,

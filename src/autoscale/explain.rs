@@ -5,11 +5,22 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Decision, Facts, Manifests, misses, scene::Scene, up};
+use super::{
+    Decision, Facts, Manifests, View,
+    arrivals::{Arrival, arrive},
+    manifests::Workload,
+    misses,
+    scene::Scene,
+    up,
+};
 use crate::{
-    fit::{Batch, Refusal, ShapeId, Simulation, Template},
+    cluster::pods::LOWEST_PRIORITY,
+    fit::{Batch, Placed, Refusal, ShapeId, Simulation, Template},
     model::*,
 };
+
+/// A refusal quotes the manifest, and there is one for each workload and group.
+const MAX_MESSAGE_BYTES: usize = 600;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
@@ -20,6 +31,12 @@ pub struct Explanation {
     pub unplaced: u32,
     /// Objects that hold no pods, as `Kind/name`.
     pub skipped: Vec<String>,
+    /// Custom resources from which an operator may make pods, as `Kind/name`. The plan leaves those pods out.
+    #[serde(default)]
+    pub uncounted: Vec<String>,
+    /// What the answer takes for granted.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -65,74 +82,135 @@ fn refusal_in_all(
     zones: &[Template],
     verbose: bool,
 ) -> Option<Refusal> {
-    nearest_miss(
-        zones.iter().map(|zone| simulation.refusal_on_new(shape, zone, verbose)).collect::<Option<_>>()?,
-    )
+    let refusals = zones.iter().map(|zone| simulation.refusal_on_new(shape, zone, verbose));
+    let mut refusal = nearest_miss(refusals.collect::<Option<_>>()?)?;
+    refusal.reasons.truncate(10);
+    let texts = [&mut refusal.message].into_iter().chain(&mut refusal.debug_info).chain(&mut refusal.reasons);
+    texts.for_each(|text| *text = clip(text, MAX_MESSAGE_BYTES));
+    Some(refusal)
 }
 
 pub fn explain(facts: Facts, manifests: Manifests, verbose: bool) -> Explanation {
-    let Manifests { workloads, claims, skipped } = manifests;
-    let mut surroundings = facts.view.surroundings.clone();
-    claims.into_iter().for_each(|(name, claim)| _ = surroundings.storage.claims.entry(name).or_insert(claim));
-    let mut scene = Scene::new(facts, &surroundings, |scaled_by| scaled_by != ScaledBy::Api);
+    explain_while(facts, facts.view.snapshot(), manifests, verbose, &|| true)
+}
+
+/// `view` takes the place of that of `facts`. Once the answer is no longer `wanted`, it is left unfinished.
+pub(super) fn explain_while(
+    facts: Facts,
+    mut view: View,
+    mut manifests: Manifests,
+    verbose: bool,
+    wanted: &dyn Fn() -> bool,
+) -> Explanation {
+    let is_new = |it: &Workload| !view.daemon_sets.contains_key(&format!("{}/{}", it.namespace(), it.name));
+    let new_daemons: Vec<_> = manifests.workloads.iter().map(|it| it.is_daemon_set() && is_new(it)).collect();
+    let arrivals = arrive(&mut manifests, &mut view);
+    let facts = Facts { view: &view, ..facts };
+    let mut scene = Scene::new(facts, &view.surroundings, |scaled_by| scaled_by != ScaledBy::Api);
+    for (arrival, _) in
+        arrivals.iter().zip(new_daemons).filter(|(it, is_new)| *is_new && it.why_left_out.is_none())
+    {
+        scene.add_daemon(&arrival.shape);
+    }
     let (pending, _) = up::gather(&scene, &mut Decision::default());
     misses::bar(&mut scene, &pending);
-    scene.packer.pack(&pending);
+    scene.packer.pack_while(&pending, wanted);
     let (nodes_before, added_before) = (scene.packer.simulation.node_count(), scene.packer.added.len());
 
-    let groups = facts.standing.groups.iter();
+    let verdicts = judge_groups(&mut scene, &arrivals, verbose, wanted);
+    let placed = place(&mut scene, &arrivals, wanted);
+    let Manifests { workloads, skipped, uncounted, mut notes, admission, .. } = manifests;
+    let mut judged = Vec::new();
+    for (((workload, groups), arrival), placed) in
+        workloads.into_iter().zip(verdicts).zip(&arrivals).zip(placed)
+    {
+        let homes = placed.iter().flat_map(|placed| &placed.nodes);
+        let unplaced = workload.pods - homes.clone().map(|(_, count)| count).sum::<u32>();
+        judged.push(WorkloadVerdict {
+            on_existing_nodes: homes.filter(|(node, _)| *node < nodes_before).map(|(_, count)| count).sum(),
+            why_unplaced: (unplaced > 0 && wanted())
+                .then(|| why_unplaced(&mut scene, arrival, &placed, &groups)),
+            name: workload.name,
+            kind: workload.kind,
+            pods: workload.pods,
+            unplaced,
+            groups,
+        });
+    }
+    if !admission.unread.is_empty() {
+        let unread = admission.unread.join(", ");
+        notes.push(format!(
+            "nodeherd may not list {unread}, so the cluster's are left out; apply deploy/rbac.yaml"
+        ));
+    }
+    let unplaced = judged.iter().map(|workload| workload.unplaced).sum();
+    Explanation { workloads: judged, plan: plan(&scene, added_before), unplaced, skipped, uncounted, notes }
+}
+
+fn judge_groups(
+    scene: &mut Scene,
+    arrivals: &[Arrival],
+    verbose: bool,
+    wanted: &dyn Fn() -> bool,
+) -> Vec<Vec<GroupVerdict>> {
+    let groups = scene.facts.standing.groups.iter();
     let groups: Vec<_> = groups.map(|(group, vms)| (group.name(), scene.templates.of(group, vms))).collect();
-    let mut verdicts = Vec::new();
-    for workload in &workloads {
-        let simulation = &mut scene.packer.simulation;
-        let shape = simulation.prepare(&workload.shape);
+    let simulation = &mut scene.packer.simulation;
+    let judge = |arrival: &Arrival| {
+        let shape = simulation.prepare(&arrival.shape);
         let verdict = |(group, zones): &(&GroupName, Vec<Template>)| {
             let refusal = refusal_in_all(simulation, shape, zones, verbose);
             GroupVerdict { group: (*group).clone(), fits: refusal.is_none(), refusal }
         };
-        verdicts.push(groups.iter().map(verdict).collect::<Vec<_>>());
-    }
+        groups.iter().map(verdict).collect()
+    };
+    arrivals.iter().take_while(|_| wanted()).map(judge).collect()
+}
 
-    let batches: Vec<_> =
-        workloads.iter().map(|it| Batch { shape: it.shape.clone(), count: it.pods }).collect();
-    misses::bar(&mut scene, &batches);
-    let placed = scene.packer.pack(&batches);
+/// By arrival, and then by batch. Pods that add no node come last, and take what room is left.
+fn place(scene: &mut Scene, arrivals: &[Arrival], wanted: &dyn Fn() -> bool) -> Vec<Vec<Placed>> {
+    let batches = |are_expendable: bool| -> Vec<Batch> {
+        arrivals
+            .iter()
+            .filter(|it| it.is_expendable == are_expendable)
+            .flat_map(|it| it.batches.clone())
+            .collect()
+    };
+    let (usual, expendable) = (batches(false), batches(true));
+    misses::bar(scene, &usual);
+    let mut usual = scene.packer.pack_while(&usual, wanted).into_iter();
+    let offers = std::mem::take(&mut scene.packer.offers);
+    let mut expendable = scene.packer.pack_while(&expendable, wanted).into_iter();
+    scene.packer.offers = offers;
+    let share = |it: &Arrival| {
+        if it.is_expendable { &mut expendable } else { &mut usual }.take(it.batches.len()).collect()
+    };
+    arrivals.iter().map(share).collect()
+}
+
+fn why_unplaced(scene: &mut Scene, arrival: &Arrival, placed: &[Placed], groups: &[GroupVerdict]) -> String {
+    let stuck = arrival.batches.iter().zip(placed).find(|(_, placed)| placed.left > 0).map(|(batch, _)| {
+        if arrival.is_expendable {
+            return format!("its priority is below {LOWEST_PRIORITY}, so it adds no node");
+        }
+        let is_unscaled = |verdict: &&GroupVerdict| {
+            verdict.fits && !scene.sources.iter().any(|source| *source.group.name() == verdict.group)
+        };
+        let unscaled = groups.iter().find(is_unscaled).filter(|_| batch.shape == arrival.shape);
+        let unscaled =
+            unscaled.map(|verdict| format!("group {} fits, but no autoscaler scales it; ", verdict.group));
+        unscaled.unwrap_or_default() + &up::why_unplaced(scene, &batch.shape).1
+    });
+    let causes: Vec<_> = arrival.why_left_out.clone().into_iter().chain(stuck).collect();
+    clip(&causes.join("; "), 4 * MAX_MESSAGE_BYTES)
+}
+
+fn plan(scene: &Scene, added_before: usize) -> Vec<PlanStep> {
     let mut added: BTreeMap<usize, u32> = BTreeMap::new();
     scene.packer.added[added_before..].iter().for_each(|node| *added.entry(node.offer).or_default() += 1);
     let step = |(offer, add): (usize, u32)| {
         let source = &scene.sources[offer];
         PlanStep { group: source.group.name().clone(), add, create: !source.exists }
     };
-    let plan = added.into_iter().map(step).collect();
-    let judged = workloads.into_iter().zip(verdicts).zip(&placed).map(|((workload, groups), placed)| {
-        WorkloadVerdict {
-            name: workload.name,
-            kind: workload.kind,
-            pods: workload.pods,
-            on_existing_nodes: placed
-                .nodes
-                .iter()
-                .filter(|(node, _)| *node < nodes_before)
-                .map(|(_, count)| count)
-                .sum(),
-            unplaced: placed.left,
-            why_unplaced: (placed.left > 0).then(|| {
-                let is_unscaled = |verdict: &&GroupVerdict| {
-                    verdict.fits && !scene.sources.iter().any(|source| *source.group.name() == verdict.group)
-                };
-                let unscaled = groups
-                    .iter()
-                    .find(is_unscaled)
-                    .map(|verdict| format!("group {} fits, but no autoscaler scales it; ", verdict.group));
-                unscaled.unwrap_or_default() + &up::why_unplaced(&mut scene, &workload.shape).1
-            }),
-            groups,
-        }
-    });
-    Explanation {
-        workloads: judged.collect(),
-        plan,
-        unplaced: placed.iter().map(|placed| placed.left).sum(),
-        skipped,
-    }
+    added.into_iter().map(step).collect()
 }

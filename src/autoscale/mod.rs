@@ -1,5 +1,7 @@
-//! Pending pods and idle nodes become calls to the service. Only `runner` and `notices` do I/O.
+//! Pending pods and idle nodes become calls to the service. Only `runner`, `asking` and `notices` do I/O.
 
+mod arrivals;
+mod asking;
 mod down;
 mod explain;
 mod keep;
@@ -11,7 +13,6 @@ mod offers;
 mod report;
 mod runner;
 mod scene;
-
 mod up;
 mod view;
 

@@ -16,8 +16,7 @@ use tokio::{
 };
 
 use super::{
-    Decision, Explanation, Facts, Memory, Report, View, decide, explain, keep::utilization, read_manifests,
-    view::NodeFacts,
+    Decision, Facts, Memory, Report, View, asking::Turns, decide, keep::utilization, view::NodeFacts,
 };
 use crate::{
     clock,
@@ -38,19 +37,20 @@ const IDLE_FACTOR: u32 = 10;
 const UPDATES_AT_ONCE: usize = 10_000;
 
 pub struct Autoscaler {
-    service: Arc<Service>,
+    pub(super) service: Arc<Service>,
     observed: Arc<Observed>,
     pub(super) cluster: Arc<dyn Cluster>,
     inputs: Arc<Mutex<Inputs>>,
     pub(super) state: watch::Sender<State>,
     /// Someone has asked. Until then, and without a group to scale, no pod is watched.
     wanted: Notify,
+    pub(super) turns: Turns,
 }
 
 #[derive(Default)]
 struct Inputs {
     view: View,
-    standing: Standing,
+    standing: Arc<Standing>,
     /// The store's version that `standing` is of.
     version: Option<u64>,
     memory: Memory,
@@ -74,6 +74,7 @@ impl Autoscaler {
             inputs: Arc::default(),
             state: watch::Sender::new(State::Loading),
             wanted: Notify::new(),
+            turns: Turns::default(),
         }
     }
 
@@ -98,21 +99,15 @@ impl Autoscaler {
         nodes.map(|name| view.node(name).map_or(0.0, of)).collect()
     }
 
-    pub async fn explain(&self, manifest: &[u8], verbose: bool) -> Result<Explanation> {
-        let manifests = read_manifests(manifest)?;
-        self.report().await?;
-        self.with_facts(move |facts, _| explain(facts, manifests, verbose)).await
-    }
-
     /// Runs `work` on fresh facts, off the threads that serve.
-    async fn with_facts<T: Send + 'static>(
+    pub(super) async fn with_facts<T: Send + 'static>(
         &self,
-        work: impl FnOnce(Facts, &mut Memory) -> T + Send + 'static,
+        work: impl FnOnce(Facts, &mut Memory, &Arc<Standing>) -> T + Send + 'static,
     ) -> Result<T> {
         let mut inputs = self.inputs.clone().lock_owned().await;
         let version = Some(*self.service.watch_changes().borrow());
         if inputs.version != version {
-            (inputs.standing, inputs.version) = (self.service.standing().await?, version);
+            (inputs.standing, inputs.version) = (self.service.standing().await?.into(), version);
         }
         let (service, observed) = (self.service.clone(), self.observed.clone());
         let run = move || {
@@ -124,7 +119,11 @@ impl Autoscaler {
                 (zones.collect::<BTreeMap<_, _>>(), seen.cluster.info.clone())
             };
             let (now, catalog) = (clock::now(), service.catalog());
-            work(Facts { now, catalog, view, standing, zones: &zones, cluster: cluster.as_ref() }, memory)
+            work(
+                Facts { now, catalog, view, standing, zones: &zones, cluster: cluster.as_ref() },
+                memory,
+                standing,
+            )
         };
         tokio::task::spawn_blocking(run).await.map_err(|error| Error::Internal(error.to_string()))
     }
@@ -233,7 +232,10 @@ impl Autoscaler {
             if !(is_dirty || started >= due || self.has_news().await) {
                 continue;
             }
-            let decision = self.with_facts(decide).await.map_err(|error| error.to_string())?;
+            let decision = self
+                .with_facts(|facts, memory, _| decide(facts, memory))
+                .await
+                .map_err(|error| error.to_string())?;
             let (took, ended) = (started.elapsed(), Instant::now());
             let wait = decision
                 .wake_at

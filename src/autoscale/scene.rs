@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::pods::{Pod, PodRole},
-    fit::{Host, HostTaint, NodeId, Packer, Simulation, Surroundings, Template},
+    fit::{Host, HostTaint, NodeId, Packer, SharedShape, Simulation, Surroundings, Template},
     model::*,
 };
 
@@ -109,6 +109,17 @@ impl<'a> Scene<'a> {
         }
         let Market { offers, sources, limits, .. } = market;
         Self { facts, packer: Packer::new(simulation, offers, limits), sources, members, templates }
+    }
+
+    /// Puts the pod of a new DaemonSet on each node that it accepts, unless the node's template has brought it.
+    pub fn add_daemon(&mut self, pod: &SharedShape) {
+        let simulation = &mut self.packer.simulation;
+        let shape = simulation.shape_id(pod);
+        for node in 0..self.members.len() {
+            if pod.accepts(simulation.host(node)) && !simulation.has_pod(shape, node) {
+                simulation.place(shape, node, 1);
+            }
+        }
     }
 
     /// The group of a node that is on its way or was added.

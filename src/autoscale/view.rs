@@ -29,6 +29,7 @@ pub struct View {
     pub(super) surroundings: Surroundings,
 }
 
+#[derive(Clone)]
 pub(super) struct NodeFacts {
     pub host: Arc<Host>,
     pub is_ready: bool,
@@ -46,6 +47,19 @@ fn apply_to<K: Eq + Hash, V>(map: &mut HashMap<K, V>, change: Change<(K, V)>) {
 }
 
 impl View {
+    /// A copy to decide from. It cannot be kept current.
+    pub(super) fn snapshot(&self) -> Self {
+        Self {
+            nodes: self.nodes.clone(),
+            on_node: self.on_node.clone(),
+            pending: self.pending.clone(),
+            like_daemons: self.like_daemons.clone(),
+            daemon_sets: self.daemon_sets.clone(),
+            surroundings: self.surroundings.clone(),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn pods_on(&self, node: &Symbol) -> &[Arc<Pod>] {
         self.on_node.get(node).map_or(&[], Vec::as_slice)
     }

@@ -142,3 +142,8 @@ fn a_guests_secret_is_only_its_own() {
             && !bootstrap.is_guest_secret(&"two".into(), &secret)
     );
 }
+
+#[test]
+fn a_guests_log_keeps_no_terminal_control() {
+    assert_eq!(redact::redact("a\u{1b}[2Jb\u{9b}2Jc\u{9d}d\u{202e}e", &[]), "abcde");
+}

@@ -2,9 +2,14 @@
 
 use std::{collections::HashMap, io::Read, path::Path};
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{bail, ensure};
 use serde_json::Value;
-use serde_saphyr::granit_parser::{Event, Parser};
+use serde_saphyr::{
+    NonFiniteFloatPolicy,
+    granit_parser::{Event, Parser},
+};
+
+use crate::model::yaml;
 
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 
@@ -72,15 +77,9 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
 /// A document is one group, a list of groups, or an object with such a list as `items`.
 pub fn read(text: &str) -> anyhow::Result<Vec<Document>> {
     let text = text.trim_start_matches('\u{feff}');
-    // A snippet in an error could show a secret.
-    let options = serde_saphyr::options! { with_snippet: false };
-    let values: Vec<Value> =
-        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
-            anyhow!(error.to_string().replace(
-                ", set DuplicateKeyPolicy in Options if acceptable",
-                " (is a `---` missing between two groups?)"
-            ))
-        })?;
+    let options = serde_saphyr::options! { non_finite_float_policy: NonFiniteFloatPolicy::AsString };
+    let values: Vec<Value> = yaml::documents(text, options).map_err(anyhow::Error::msg)?;
+    yaml::check_spaces(text, &values).map_err(anyhow::Error::msg)?;
     let sources = sources(text)?;
     let is_empty =
         |source: &&Source| source.text.as_deref().is_some_and(|text| ["", "~", "null"].contains(&text));

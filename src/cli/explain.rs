@@ -51,6 +51,13 @@ pub async fn run(client: &Client, Arguments { files, verbose, output }: Argument
     if !explanation.skipped.is_empty() {
         say(format!("Skipped, because they hold no pods: {}", explanation.skipped.join(", ")));
     }
+    explanation.notes.iter().for_each(|note| say(format!("Note: {note}.")));
+    if !explanation.uncounted.is_empty() {
+        say(format!(
+            "Left out, because nodeherd cannot tell which pods they make: {}",
+            explanation.uncounted.join(", ")
+        ));
+    }
     say(words::plan(&explanation));
     Ok(())
 }

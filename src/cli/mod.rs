@@ -167,7 +167,9 @@ impl Subject {
             false => None,
         };
         let found = stray.map(Found::Stray).or(vm.map(Found::Vm));
-        found.with_context(|| format!("there is no {wanted} `{name}`{}", if kind.is_empty() { "" } else { " (VmNotFound)" }))
+        found.with_context(|| {
+            format!("there is no {wanted} `{name}`{}", if kind.is_empty() { "" } else { " (VmNotFound)" })
+        })
     }
 }
 

@@ -21,7 +21,8 @@ pub enum Format {
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     let mut aligned = tabwriter::TabWriter::new(Vec::new()).padding(3);
     for row in [header.map(String::from)].into_iter().chain(rows) {
-        writeln!(aligned, "{}", row.map(|cell| printable(&cell.replace(char::is_control, " "))).join("\t")).ok();
+        writeln!(aligned, "{}", row.map(|cell| printable(&cell.replace(char::is_control, " "))).join("\t"))
+            .ok();
     }
     String::from_utf8_lossy(&aligned.into_inner().unwrap_or_default())
         .lines()

@@ -8,7 +8,11 @@ use std::{
 use anyhow::{bail, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{client::Client, describe::explain, output::{remark, say}};
+use super::{
+    client::Client,
+    describe::explain,
+    output::{remark, say},
+};
 use crate::{clock, http::api::views::*, model::*, words};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -178,7 +182,9 @@ impl Watcher<'_> {
             }
             let doing = match (vm.steps.running(), &vm.wait) {
                 (Some(step), _) if vm.phase != Phase::Pending => words::step_title(&step).to_owned(),
-                (_, Some(wait)) if vm.phase != Phase::Failed => format!("{}: {}", vm.phase, one_line(&wait.message)),
+                (_, Some(wait)) if vm.phase != Phase::Failed => {
+                    format!("{}: {}", vm.phase, one_line(&wait.message))
+                }
                 _ => vm.phase.to_string(),
             };
             if self.last_said.insert(vm.name.clone(), doing.clone()).as_ref() != Some(&doing)

@@ -130,6 +130,11 @@ pub trait Cluster: Send + Sync {
     /// Each kind starts with `All`. After an error, the stream is no longer to be believed.
     fn watch_scheduling(&self) -> Updates;
 
+    /// LimitRanges, RuntimeClasses and PriorityClasses, from the API server itself.
+    async fn read_admission(&self) -> Result<fit::Admission> {
+        Ok(fit::Admission::default())
+    }
+
     /// Leaves a Kubernetes event on the pod.
     async fn tell_pod(&self, pod: &Pod, reason: &str, message: &str) -> Result<()>;
 

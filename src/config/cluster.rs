@@ -6,7 +6,10 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Reader;
-use crate::{cluster::kubernetes::Access, model::{FaultType::*, *}};
+use crate::{
+    cluster::kubernetes::Access,
+    model::{FaultType::*, *},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClusterSource {
@@ -41,12 +44,17 @@ impl Reader<'_> {
             Some(Files::Many(paths)) => paths,
             None => &[],
         };
-        Access { files: files.iter().map(|path| self.path(path.clone())).collect(), context: table.context.clone() }
+        Access {
+            files: files.iter().map(|path| self.path(path.clone())).collect(),
+            context: table.context.clone(),
+        }
     }
 
     pub(super) fn cluster(&mut self, table: &ClusterTable) -> ClusterSource {
         let method = table.join;
-        for (key, is_set) in [("kubeconfig", table.kubeconfig.is_some()), ("context", table.context.is_some())] {
+        for (key, is_set) in
+            [("kubeconfig", table.kubeconfig.is_some()), ("context", table.context.is_some())]
+        {
             if table.simulated && is_set {
                 let rule = "a simulated cluster has none; remove one of the two keys";
                 self.faults.add(&format!("cluster.{key}"), Forbidden, rule);

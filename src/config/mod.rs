@@ -169,6 +169,12 @@ impl Reader<'_> {
         }
         for (name, table) in file.zones {
             let mut read = self.zone(&name, table, &data_dir, &cluster, &file.timeouts);
+            let own_key = format!("zones.{name}.cloud_init_file");
+            for (key, config) in
+                [("bootstrap.cloud_init_file", &bootstrap.cloud_init), (&own_key, &read.cloud_init)]
+            {
+                self.faults.check(key, config.check_provider(&name, read.zone.provider));
+            }
             let first_boot = read.backend.first_boot(read.cloud_init);
             read.zone.bootstrap_fingerprint = bootstrap.fingerprint(&first_boot);
             bootstrap.zones.insert(name.clone(), first_boot);

@@ -3,6 +3,7 @@
 //! Pods that the filters cannot tell apart share one interned [`Shape`], so work grows with the
 //! number of shapes and nodes rather than with the number of pods.
 
+mod admission;
 mod filters;
 mod host;
 mod labels;
@@ -18,6 +19,7 @@ mod simulation;
 mod storage;
 mod topology;
 
+pub use admission::Admission;
 pub use host::{Host, HostTaint};
 pub use labels::Selector;
 pub use offer::{LimitId, Limits, Offer, Site, Template};

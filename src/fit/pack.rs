@@ -96,6 +96,11 @@ impl<'a> Packer<'a> {
 
     /// Gives one result for each batch.
     pub fn pack(&mut self, batches: &[Batch]) -> Vec<Placed> {
+        self.pack_while(batches, &|| true)
+    }
+
+    /// Once it is no longer `wanted`, the rest is left unplaced.
+    pub(crate) fn pack_while(&mut self, batches: &[Batch], wanted: &dyn Fn() -> bool) -> Vec<Placed> {
         batches.iter().for_each(|batch| _ = self.simulation.shape_id(&batch.shape));
         // Pods that follow others come after them.
         let key = |index: &usize| {
@@ -109,8 +114,8 @@ impl<'a> Packer<'a> {
             for (position, (_, index)) in order.iter().enumerate() {
                 let shape = &waiting[position].shape;
                 let minds_others = !(shape.affinity.is_empty() && shape.spread.is_empty());
-                if !is_retry || minds_others {
-                    self.pack_first(&mut waiting[position..], &mut placed[*index].nodes);
+                if (!is_retry || minds_others) && wanted() {
+                    self.pack_first(&mut waiting[position..], &mut placed[*index].nodes, wanted);
                     placed[*index].left = waiting[position].count;
                 }
             }
@@ -118,13 +123,18 @@ impl<'a> Packer<'a> {
         placed
     }
 
-    fn pack_first(&mut self, waiting: &mut [Batch], homes: &mut Vec<(NodeId, u32)>) {
+    fn pack_first(
+        &mut self,
+        waiting: &mut [Batch],
+        homes: &mut Vec<(NodeId, u32)>,
+        wanted: &dyn Fn() -> bool,
+    ) {
         let shape = self.simulation.prepare(&waiting[0].shape);
         if self.simulation.refusal_everywhere(shape).is_some() {
             return;
         }
         let (mut search, mut ranking) = (Search::default(), None::<Ranking>);
-        while waiting[0].count > 0 {
+        while waiting[0].count > 0 && wanted() {
             let Some(node) = search.next(&self.simulation, shape) else {
                 ranking.take_if(|ranking| waiting[0].count < ranking.holds_from);
                 let ranking = ranking.get_or_insert_with(|| rank(&self.offers, waiting.iter()));

@@ -85,6 +85,10 @@ impl<'a> Simulation<'a> {
         &self.free[node]
     }
 
+    pub(crate) fn has_pod(&self, shape: ShapeId, node: NodeId) -> bool {
+        self.nodes[node].pods.iter().any(|(placed, _)| *placed == shape)
+    }
+
     pub fn shape(&self, id: ShapeId) -> &Shape {
         &self.shapes[id].shape
     }

@@ -33,6 +33,7 @@ pub struct Claim {
     selected_node: Option<Symbol>,
     is_deleted: bool,
     is_planned: bool,
+    is_per_pod: bool,
     terms: Terms,
     selector: Option<Selector>,
 }
@@ -73,6 +74,7 @@ impl Claim {
             selected_node: annotations.get("volume.kubernetes.io/selected-node").map(|node| symbol(node)),
             is_deleted: claim.metadata.deletion_timestamp.is_some(),
             is_planned: false,
+            is_per_pod: false,
             terms: Terms::new(size, spec.access_modes, spec.volume_mode),
             selector: spec.selector.and_then(|selector| Selector::read(&selector).ok()),
         }
@@ -81,6 +83,12 @@ impl Claim {
     /// For a claim that does not exist yet: a class that binds at once is taken to succeed.
     pub fn once_provisioned(self) -> Self {
         Self { is_planned: true, ..self }
+    }
+
+    /// For one that stands for a claim of each of many pods, which therefore do not compete for it.
+    pub(crate) fn for_each_pod(mut self) -> Self {
+        self.is_per_pod = true;
+        self
     }
 
     fn could_bind(&self, class: &str, volume: &Volume) -> bool {
@@ -182,8 +190,9 @@ impl Storage {
 
     /// The claims that only one pod may use at a time, with their namespace.
     pub(super) fn exclusive_claims(&self, pod: &Shape) -> Vec<(Symbol, Symbol)> {
-        let is_exclusive =
-            |claim: &Claim| claim.terms.access_modes.iter().any(|mode| mode == "ReadWriteOncePod");
+        let is_exclusive = |claim: &Claim| {
+            !claim.is_per_pod && claim.terms.access_modes.iter().any(|mode| mode == "ReadWriteOncePod")
+        };
         let names = pod.claims.iter().filter(|name| self.claim(pod, name).is_some_and(is_exclusive));
         names.map(|name| (pod.namespace.clone(), name.clone())).collect()
     }
@@ -230,11 +239,21 @@ impl Storage {
         Ok(())
     }
 
-    fn unbound_rule(&self, name: &Symbol, claim: &Claim) -> Result<VolumeRule, Refusal> {
-        let class = match &claim.class {
+    fn class_of(&self, claim: &Claim) -> Option<(&String, &StorageClass)> {
+        match &claim.class {
             Some(class) => self.classes.get_key_value(class),
             None => self.classes.iter().filter(|(_, class)| class.is_default).min_by_key(|(name, _)| *name),
-        };
+        }
+    }
+
+    /// How many such claims could bind, if their class makes no volumes.
+    pub(crate) fn volumes_for(&self, claim: &Claim) -> Option<u32> {
+        let (name, _) = self.class_of(claim).filter(|(_, class)| class.provisions.is_none())?;
+        Some(self.volumes.values().filter(|volume| claim.could_bind(name, volume)).count() as u32)
+    }
+
+    fn unbound_rule(&self, name: &Symbol, claim: &Claim) -> Result<VolumeRule, Refusal> {
+        let class = self.class_of(claim);
         let Some((class_name, class)) = class.filter(|(_, class)| class.waits_for_pod || claim.is_planned)
         else {
             let cause = if class.is_some() {

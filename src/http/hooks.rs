@@ -46,12 +46,13 @@ async fn receive<T>(
     payload: Payload,
     read: impl FnOnce(Value) -> Result<T>,
 ) -> Result<(Caller, T)> {
-    let sender = identify(site, request, payload).await.and_then(|(caller, body)| match caller.is(Role::Scaler) {
-        true => Ok((caller, body)),
-        false => Err(Error::needs(Role::Scaler, "a webhook")),
-    });
-    let (caller, body) =
-        sender.inspect_err(|error| tracing::warn!(%error, from = ?request.peer_addr(), "refused a webhook"))?;
+    let sender =
+        identify(site, request, payload).await.and_then(|(caller, body)| match caller.is(Role::Scaler) {
+            true => Ok((caller, body)),
+            false => Err(Error::needs(Role::Scaler, "a webhook")),
+        });
+    let (caller, body) = sender
+        .inspect_err(|error| tracing::warn!(%error, from = ?request.peer_addr(), "refused a webhook"))?;
     let asked = match request.query_string() {
         "" => body.and_then(|body| input::json_object(&body)).and_then(read),
         // Such as `dryRun`, which a sender would trust and a hook does not have.
@@ -110,7 +111,8 @@ pub async fn alertmanager(
     responses((status = 200, description = "What it did, or why it did nothing", body = Delivery)))]
 #[post("/hooks/scale")]
 pub async fn scale(site: Data<Site>, request: HttpRequest, payload: Payload) -> Result<Json<Delivery>> {
-    let (caller, (group, wanted, id)) = receive(&site, &request, payload, |body| read_scale(&request, body)).await?;
+    let (caller, (group, wanted, id)) =
+        receive(&site, &request, payload, |body| read_scale(&request, body)).await?;
     Ok(Json(site.service.take_scale(caller, group, wanted, id).await?))
 }
 

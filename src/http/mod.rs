@@ -3,7 +3,7 @@
 pub mod api;
 mod dashboard;
 pub mod guest;
-
+mod hang_up;
 mod hooks;
 mod input;
 mod kept_nodes;
@@ -64,6 +64,7 @@ pub fn serve(
             .default_service(web::to(api::no_route))
     });
     let server = server
+        .on_connect(hang_up::note_socket)
         .workers(WORKERS)
         .max_connections(limits::MAX_CONNECTIONS / WORKERS)
         .shutdown_timeout(SHUTDOWN_SECONDS)

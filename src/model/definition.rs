@@ -89,7 +89,7 @@ pub struct Definition {
     pub kubernetes_version: Option<KubernetesVersion>,
     /// An image or an alias of the zone. Null takes the zone's default.
     pub image: Option<String>,
-    /// Cloud-config or a `#!` script. Only admins can read it back.
+    /// Cloud-config, a `#!` script, a Jinja template or a MIME archive. Only admins can read it back.
     pub cloud_init: Option<String>,
     /// Only in Multipass zones.
     #[serde(default)]
@@ -168,10 +168,7 @@ impl Definition {
             let kubelet_args = fields.string_map("kubeletArgs", check_kubelet_arg);
             let kubernetes_version = read_version(fields);
             let image = read_image(fields, catalog, &zones);
-            let cloud_init = fields.optional::<String>("cloudInit");
-            if let Some(text) = &cloud_init {
-                fields.check("cloudInit", CloudConfig::parse(text));
-            }
+            let cloud_init = read_cloud_init(fields, catalog, &zones, current);
             let (min_size, max_size) = sizes?;
             let definition = Self {
                 name: name?,
@@ -330,6 +327,24 @@ fn read_image(fields: &mut Fields, catalog: &Catalog, zones: &[ZoneName]) -> Opt
     let image: String = fields.optional("image")?;
     fields.check("image", check_image(&image));
     Some(image)
+}
+
+fn read_cloud_init(
+    fields: &mut Fields,
+    catalog: &Catalog,
+    zones: &[ZoneName],
+    current: Option<&Definition>,
+) -> Option<String> {
+    let text: String = fields.optional("cloudInit")?;
+    let is_stored = current.is_some_and(|group| group.cloud_init.as_ref() == Some(&text));
+    let config = if is_stored { CloudConfig::parse(&text) } else { CloudConfig::parse_new(&text) };
+    let mut zones = zones.iter().filter_map(|name| catalog.zones.get_key_value(name));
+    fields.check(
+        "cloudInit",
+        config
+            .and_then(|config| zones.try_for_each(|(name, zone)| config.check_provider(name, zone.provider))),
+    );
+    Some(text)
 }
 
 pub fn check_image(image: &str) -> Result<(), String> {

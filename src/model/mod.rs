@@ -41,6 +41,7 @@ mod version;
 mod vm;
 mod warm;
 mod webhook;
+pub(crate) mod yaml;
 mod zone;
 
 pub use access::*;

@@ -70,7 +70,8 @@ impl Revision {
         cluster: Option<KubernetesVersion>,
     ) -> Self {
         // Each input is spelt out here, so that no change to a type's fields or their names reaches a hash.
-        let size = |it: &MachineType| json!([it.cpus, it.memory.to_string(), it.disk.to_string(), it.resources]);
+        let size =
+            |it: &MachineType| json!([it.cpus, it.memory.to_string(), it.disk.to_string(), it.resources]);
         let mount = |it: &Mount| json!({"hostPath": it.host_path, "guestPath": it.guest_path});
         let placement = match group.placement {
             Placement::Any => "any",
@@ -83,8 +84,10 @@ impl Revision {
             (
                 "the machine type's provider settings",
                 json!(machine.zip(zone).map(|(machine, zone)| match zone.provider {
-                    ProviderKind::Proxmox => json!(machine.proxmox.as_ref().map(|it| json!({"cpu": it.cpu, "pci": it.pci}))),
-                    ProviderKind::Hetzner => json!(machine.hetzner.as_ref().map(|it| json!({"server_type": it.server_type}))),
+                    ProviderKind::Proxmox =>
+                        json!(machine.proxmox.as_ref().map(|it| json!({"cpu": it.cpu, "pci": it.pci}))),
+                    ProviderKind::Hetzner =>
+                        json!(machine.hetzner.as_ref().map(|it| json!({"server_type": it.server_type}))),
                     _ => Value::Null,
                 })),
             ),

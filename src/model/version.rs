@@ -21,6 +21,11 @@ impl FromStr for KubernetesVersion {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        // As `kubectl get nodes` shows the first build of a release. Which build a node gets is not ours to store.
+        let (text, build) = text.split_once('+').unwrap_or((text, "k3s1"));
+        if !["k3s1", "rke2r1"].contains(&build) {
+            return Err("leave out the part from `+` on; a node gets the server's build of that version, or else its first".into());
+        }
         let parts: Result<Vec<u16>, _> =
             text.strip_prefix('v').unwrap_or(text).split('.').map(str::parse).collect();
         match parts.as_deref() {

@@ -89,4 +89,24 @@ mod tests {
             assert_eq!(vms[0].finishing_since, Some(at(70)));
         }
     }
+
+    #[test]
+    fn an_outage_pauses_an_orphans_grace() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let orphan = Orphan {
+            name: "a".into(),
+            since: at(0),
+            deadline: Some(at(300)),
+            has_node: false,
+            address: None,
+        };
+        let (mut zone, mut cluster) =
+            (ZoneRecord { orphans: vec![orphan], ..Default::default() }, ClusterState::default());
+        cluster.blind.begin(at(200));
+        cluster.blind.end(at(210));
+        for _ in 0..2 {
+            postpone_orphans(&mut zone, &cluster, at(510));
+            assert_eq!(zone.orphans[0].deadline, Some(at(310)));
+        }
+    }
 }

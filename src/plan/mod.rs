@@ -42,8 +42,8 @@ use pass::Pass;
 pub use room::{Pools, version_to_install, zone_room};
 pub use surplus::cheapest_to_lose;
 pub(crate) use surplus::may_be_picked;
-pub(crate) use sweep::{note_foreign, shared_addresses};
 pub use sweep::{Sweep, sweep};
+pub(crate) use sweep::{note_foreign, shared_addresses};
 
 use crate::model::*;
 

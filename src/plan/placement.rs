@@ -118,7 +118,8 @@ impl<'a> Pass<'a> {
         {
             return obstacle(WaitReason::PoolHoldsRoom, format!("a warm pool is making room in zone {name}"));
         }
-        let is_known = |state: &ZoneState| state.reach.is_up() && !(state.awaits_sweep && zone.addresses.is_some());
+        let is_known =
+            |state: &ZoneState| state.reach.is_up() && !(state.awaits_sweep && zone.addresses.is_some());
         if !self.world.zones.get(&name).is_some_and(is_known) {
             return obstacle(
                 WaitReason::LaunchQueued,

@@ -5,7 +5,10 @@ use std::{
     fs, io,
     net::{IpAddr, Ipv4Addr},
     path::PathBuf,
-    sync::{Arc, LazyLock, Mutex, PoisonError, atomic::{AtomicU32, Ordering::Relaxed}},
+    sync::{
+        Arc, LazyLock, Mutex, PoisonError,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -258,7 +261,11 @@ impl Provider for Sim {
             zone: self.zone.clone(),
             machine: launch.machine.clone().into(),
             image: launch.image.clone(),
-            address: launch.static_address.as_ref().map_or_else(made_up_address, |(address, _)| *address).into(),
+            address: launch
+                .static_address
+                .as_ref()
+                .map_or_else(made_up_address, |(address, _)| *address)
+                .into(),
             registration: launch.registration.clone(),
             power: Power::Running,
             started_at: now,

@@ -1,13 +1,18 @@
 //! The loop of one group: load, plan, commit, then start the calls.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     sync::watch,
     task::{JoinError, JoinSet},
 };
 
-use super::Reconciler;
+use super::{Reconciler, awaited::Awaited};
 use crate::{
     clock, metrics,
     model::*,
@@ -39,38 +44,54 @@ impl Reconciler {
         let mut calls: JoinSet<Outcome> = JoinSet::new();
         let mut busy = HashSet::new();
         let mut outcomes: Vec<Outcome> = Vec::new();
+        let (mut room, mut in_line) = (self.waker.watch_room(), BTreeSet::new());
         loop {
-            woken.mark_unchanged();
-            waiting.mark_unchanged();
+            [&mut woken, &mut waiting, &mut room].into_iter().for_each(watch::Receiver::mark_unchanged);
             while let Some(outcome) = calls.try_join_next() {
                 outcomes.push(outcome?);
             }
             outcomes.iter().for_each(|outcome| _ = busy.remove(&outcome.vm));
 
-            let (pause, is_waiting) = match self.pass(&name, &outcomes, &busy).await {
-                Ok(None) => return Ok((name, woken)),
+            let (pause, awaited) = match self.pass(&name, &outcomes, &busy).await {
+                Ok(None) => {
+                    self.offer_slots(&in_line);
+                    return Ok((name, woken));
+                }
                 Ok(Some(committed)) => {
                     outcomes.clear();
                     let until = committed.plan.wake_at.map(|at| at.duration_since(clock::now()));
                     let pause =
                         until.map_or(RESYNC, |until| until.try_into().unwrap_or(Duration::ZERO).min(RESYNC));
-                    let is_waiting =
-                        committed.plan.is_waiting || committed.vms.iter().any(|vm| vm.wait.is_some());
+                    let awaited = Awaited::after(&committed.plan, &committed.vms);
                     self.start_calls(committed, &mut calls, &mut busy);
-                    (pause, is_waiting)
+                    (pause, awaited)
                 }
                 Err(error) => {
                     tracing::error!(group = %name, %error, "cannot record a pass, so nothing is done");
-                    (AFTER_STORE_ERROR, false)
+                    (AFTER_STORE_ERROR, Awaited::default())
                 }
             };
+            // It may have left slots over, so whoever leaves a line wakes the next in it.
+            self.offer_slots(in_line.difference(&awaited.slots));
+            in_line = awaited.slots;
+            let zones = in_line.iter().filter_map(|zone| self.zones.get(zone));
+            let mut slots: FuturesUnordered<_> = zones.map(|zone| zone.free_slot.notified()).collect();
             tokio::select! {
                 _ = woken.changed() => {}
-                _ = waiting.changed(), if is_waiting => {}
+                _ = waiting.changed(), if awaited.news => {}
+                _ = room.changed(), if awaited.room => {}
+                Some(()) = slots.next() => {}
                 Some(outcome) = calls.join_next() => outcomes.push(outcome?),
                 () = tokio::time::sleep(pause) => {}
             }
         }
+    }
+
+    fn offer_slots<'a>(&self, zones: impl IntoIterator<Item = &'a ZoneName>) {
+        zones
+            .into_iter()
+            .filter_map(|zone| self.zones.get(zone))
+            .for_each(|zone| zone.free_slot.notify_one());
     }
 
     /// Reads, plans and writes in one transaction, so no caller's change can slip in between.
@@ -83,7 +104,10 @@ impl Reconciler {
         let mut tx = self.store.write().await?;
         let Some(stored_group) = tx.group(name).await? else { return Ok(None) };
         let stored_vms = tx.live_vms(name).await?;
-        let fleet = tx.fleet().await?;
+        // Only a warm pool asks who else waits, and counting them grows with the whole fleet.
+        let has_pool =
+            stored_group.definition.warm_pool > 0 || stored_vms.iter().any(|vm| vm.spare.is_some());
+        let fleet = if has_pool { tx.fleet().await? } else { tx.fleet_without_queues().await? };
 
         let (mut group, mut vms, now) =
             (stored_group.clone(), stored_vms.to_vec(), self.observed.update(View::now));
@@ -118,26 +142,31 @@ impl Reconciler {
         tx.commit().await?;
         stored_vms.iter().zip(&vms).for_each(|(before, after)| metrics::note_change(before, after));
 
+        self.wake_others(&stored_vms, &vms);
+        Ok((!is_gone).then_some(Committed { group, vms, plan }))
+    }
+
+    /// Other groups may be waiting for what these VMs have given up.
+    fn wake_others(&self, stored: &store::LiveVms, vms: &[Vm]) {
         let shared = |vm: &Vm| {
             (vm.phase == Phase::Launching, vm.holds_machine, vm.static_address.is_some(), vm.totals())
         };
-        if stored_vms
-            .iter()
-            .zip(&vms)
-            .any(|(before, after)| before.phase != Phase::Pending && shared(before) != shared(after))
-        {
-            // Another VM may be waiting for the launch slot, the room or the address.
-            self.waker.wake(Wake::Waiting);
+        let has_given_up =
+            |(before, after): &(&Vm, &Vm)| before.phase != Phase::Pending && shared(before) != shared(after);
+        let zones: BTreeSet<_> =
+            stored.iter().zip(vms).filter(has_given_up).map(|(before, _)| &before.zone).collect();
+        if !zones.is_empty() {
+            self.waker.note_room();
         }
+        self.offer_slots(zones);
         let awaits_pools = |vm: &&Vm| {
             vm.wait.as_ref().is_some_and(|wait| {
                 matches!(wait.reason, WaitReason::PoolHoldsQuota | WaitReason::PoolHoldsRoom)
             })
         };
-        if vms.iter().filter(awaits_pools).count() > stored_vms.iter().filter(awaits_pools).count() {
+        if vms.iter().filter(awaits_pools).count() > stored.iter().filter(awaits_pools).count() {
             self.waker.wake(Wake::All);
         }
-        Ok((!is_gone).then_some(Committed { group, vms, plan }))
     }
 
     /// The next start takes the time since the last record of sight as blind.

@@ -2,6 +2,7 @@
 //!
 //! One loop for each group, one for each zone and one for the cluster, so that none can hold up another.
 
+mod awaited;
 mod calls;
 mod cluster;
 mod drain;
@@ -55,11 +56,13 @@ pub struct ZoneLink {
     location: String,
     /// Someone waits for the next listing.
     hurry: Notify,
+    /// Wakes the group that has waited longest for a launch slot.
+    free_slot: Notify,
 }
 
 impl ZoneLink {
     pub fn new(provider: Box<dyn Provider>, location: String) -> Self {
-        Self { provider, location, hurry: Notify::new() }
+        Self { provider, location, hurry: Notify::new(), free_slot: Notify::new() }
     }
 }
 
@@ -126,7 +129,10 @@ impl Reconciler {
 
     async fn group_names(&self) -> Vec<GroupName> {
         let names = async { self.store.read().await?.group_names().await };
-        names.await.inspect_err(|error| tracing::error!(%error, "cannot read the groups; trying again")).unwrap_or_default()
+        names
+            .await
+            .inspect_err(|error| tracing::error!(%error, "cannot read the groups; trying again"))
+            .unwrap_or_default()
     }
 
     async fn prune(self: Arc<Self>, history: Duration) {

@@ -37,16 +37,23 @@ impl Reconciler {
             tx.add_events(&events.collect::<Vec<_>>()).await?;
             tx.commit().await?;
         }
-        let end_wait = |view: &mut View| std::mem::take(&mut view.zones.entry(name.clone()).or_default().awaits_sweep);
-        if (knows_nodes && self.observed.update(end_wait)) || has_changed {
-            // A VM may be waiting for an address.
-            self.waker.wake(Wake::Waiting);
+        let end_wait =
+            |view: &mut View| std::mem::take(&mut view.zones.entry(name.clone()).or_default().awaits_sweep);
+        // A VM may be waiting for this, or for an orphan's address.
+        if knows_nodes && self.observed.update(end_wait) {
+            self.waker.wake(Wake::All);
+        } else if has_changed {
+            self.waker.note_room();
         }
         Ok(sweep.delete)
     }
 
     /// Ours, and those of other installations. `tx` began after the listing: a record is older than its machine.
-    async fn unclaimed_machines(&self, tx: &mut store::Tx, zone: &ZoneName) -> store::Result<(Machines, Machines)> {
+    async fn unclaimed_machines(
+        &self,
+        tx: &mut store::Tx,
+        zone: &ZoneName,
+    ) -> store::Result<(Machines, Machines)> {
         let holders = tx.machine_holders().await?;
         let (machines, listed_at) = {
             let ZoneState { inventory, listed_at, .. } = &self.observed.read().zones[zone];
@@ -92,10 +99,14 @@ impl Reconciler {
             }
             Ok::<_, Failure>(is_abandoned)
         };
-        let warn = |failure: &Failure| tracing::warn!(%zone, %orphan, %failure, "cannot delete an orphan yet");
+        let warn =
+            |failure: &Failure| tracing::warn!(%zone, %orphan, %failure, "cannot delete an orphan yet");
         let is_deleted = deletion.await.inspect_err(warn).unwrap_or(false);
         let message = format!("deleted machine {orphan}, which had our mark but no record");
-        self.note(is_deleted.then(|| Event::new(clock::now(), "OrphanDeleted", message).on_zone(zone).warning())).await;
+        self.note(
+            is_deleted.then(|| Event::new(clock::now(), "OrphanDeleted", message).on_zone(zone).warning()),
+        )
+        .await;
         is_deleted
     }
 }

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 
 use super::{Reconciler, ZoneLink, calls::on_cluster, cluster::PROBE_LIMIT};
-use crate::{cluster::Cluster, model::*, store::{Store, StoreError}};
+use crate::{
+    cluster::Cluster,
+    model::*,
+    store::{Store, StoreError},
+};
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
@@ -34,11 +38,19 @@ pub(crate) async fn check_configuration(
     let fleet = tx.fleet().await?;
     for (name, usage) in fleet.zones.iter().filter(|(_, usage)| usage.held.nodes > 0) {
         let vms = usage.held.nodes;
-        let link = zones.get(name).with_context(|| format!("zones.{name} is missing, but it still has VMs ({vms})"))?;
+        let link = zones
+            .get(name)
+            .with_context(|| format!("zones.{name} is missing, but it still has VMs ({vms})"))?;
         if let Some(was) = tx.zone(name).await?.place.filter(|place| place.location != link.location) {
-            let moved = || format!("zones.{name} has moved from {}, which still has VMs ({vms})", was.location);
+            let moved =
+                || format!("zones.{name} has moved from {}, which still has VMs ({vms})", was.location);
             let identity = link.provider.list().await.with_context(moved)?.identity;
-            check_same(&format!("zone {name}"), Some(&was), &Place { location: link.location.clone(), identity }, vms)?;
+            check_same(
+                &format!("zone {name}"),
+                Some(&was),
+                &Place { location: link.location.clone(), identity },
+                vms,
+            )?;
         }
     }
     let (location, vms) = (cluster.location(), fleet.held().nodes);
@@ -50,7 +62,9 @@ pub(crate) async fn check_configuration(
     for group in tx.all_groups().await? {
         let Definition { name, machine_type, .. } = &group.definition;
         for zone in group.definition.zones.iter().filter(|zone| !zones.contains_key(zone)) {
-            tracing::warn!("node group {name} lists zone {zone}, which is not configured; take it out of the group");
+            tracing::warn!(
+                "node group {name} lists zone {zone}, which is not configured; take it out of the group"
+            );
         }
         let is_known = catalog.machine_types.contains_key(machine_type);
         ensure!(is_known, "machine_types.{machine_type} is missing, but node group {name} uses it");

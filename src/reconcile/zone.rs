@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Instant};
 use tokio::{sync::watch, time::sleep};
 
 use super::Reconciler;
-use crate::{clock, metrics, model::*, observed::View, plan, wake::Wake};
+use crate::{clock, metrics, model::*, plan, wake::Wake};
 
 /// With nobody waiting, a zone is listed this many times less often.
 const IDLE_FACTOR: u32 = 8;
@@ -48,7 +48,11 @@ impl Reconciler {
     }
 
     /// Gives the orphans whose time is up.
-    pub(super) async fn take_listing(&self, name: &ZoneName, listing: Result<Inventory, Failure>) -> Vec<VmName> {
+    pub(super) async fn take_listing(
+        &self,
+        name: &ZoneName,
+        listing: Result<Inventory, Failure>,
+    ) -> Vec<VmName> {
         let is_good = listing.is_ok();
         self.publish(name, listing).await;
         let swept = if is_good { self.sweep(name).await } else { Ok(Vec::new()) };
@@ -67,6 +71,8 @@ impl Reconciler {
             (changed, warnings, reach_before, state.reach.clone())
         });
         self.waker.wake(if reach == reach_before { Wake::Waiting } else { Wake::All });
+        // A caller's change can free a launch slot too.
+        self.zones[name].free_slot.notify_one();
         let groups: BTreeSet<_> = changed.iter().filter_map(|vm| Some(vm.origin()?.0)).collect();
         groups.into_iter().for_each(|group| self.waker.wake(Wake::Group(group)));
         let event = reach.change_from(&reach_before, "Zone", now);

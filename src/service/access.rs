@@ -67,14 +67,19 @@ impl Service {
             tx.note_token_use(&token, now).await?;
             tx.commit().await
         };
-        tokio::spawn(async { write.await.inspect_err(|error| tracing::warn!(%error, "cannot note a token's use")) });
+        tokio::spawn(async {
+            write.await.inspect_err(|error| tracing::warn!(%error, "cannot note a token's use"))
+        });
     }
 
     /// A token may be made before its group, so this is no fault.
     pub(crate) async fn token_warnings(&self, token: &Token) -> Result<Vec<String>> {
         let known = self.store.read().await?.group_names().await?;
         let warn = |name: &GroupName| {
-            format!("there is no node group `{name}` yet{}", did_you_mean(name.as_str(), known.iter().map(GroupName::as_str)))
+            format!(
+                "there is no node group `{name}` yet{}",
+                did_you_mean(name.as_str(), known.iter().map(GroupName::as_str))
+            )
         };
         Ok(token.groups.iter().filter(|name| !known.contains(name)).map(warn).collect())
     }

@@ -252,8 +252,12 @@ impl Change<'_> {
         Ok(draft.group.clone())
     }
 
+    /// To be held against the policy. If that has no totals, nothing is added up.
     pub async fn targeted_totals(&mut self) -> Result<Totals> {
-        let machine_types = &self.service.catalog.machine_types;
+        let Catalog { machine_types, policy, .. } = &*self.service.catalog;
+        if (policy.max_nodes, policy.max_cpus, policy.max_memory) == (None, None, None) {
+            return Ok(Totals::default());
+        }
         let targets = self.tx.targets().await?;
         Ok(targets
             .iter()

@@ -14,8 +14,17 @@ const MAX_ALERTS: usize = 10_000;
 const TURN: Duration = Duration::from_millis(20);
 
 /// A sender's text is stored and shown, so only so much of it is kept.
-fn result(alert: Option<String>, group: Option<&str>, (outcome, message): (HookOutcome, String)) -> HookResult {
-    HookResult { alert, group: group.map(|name| clip(name, 100).into()), outcome, message: clip(&message, 500) }
+fn result(
+    alert: Option<String>,
+    group: Option<&str>,
+    (outcome, message): (HookOutcome, String),
+) -> HookResult {
+    HookResult {
+        alert,
+        group: group.map(|name| clip(name, 100).into()),
+        outcome,
+        message: clip(&message, 500),
+    }
 }
 
 fn title(alert: &Alert) -> String {
@@ -26,7 +35,8 @@ impl Service {
     /// Each alert stands alone: one that is unreadable or refused is only reported.
     pub async fn take_alerts(&self, caller: Caller, alerts: Vec<Value>) -> Result<Delivery> {
         if alerts.len() > MAX_ALERTS {
-            let rule = format!("has {} entries, and the limit is {MAX_ALERTS}; set `max_alerts`", alerts.len());
+            let rule =
+                format!("has {} entries, and the limit is {MAX_ALERTS}; set `max_alerts`", alerts.len());
             return Err(self.note_refusal(caller, Error::invalid("alerts", rule)).await);
         }
         let (request, mut alerts, mut results) = (Request::by(caller), alerts.into_iter(), Vec::new());
@@ -50,8 +60,10 @@ impl Service {
     /// Records a delivery that could not be read, since its sender tells nobody. Gives the error back.
     pub(crate) async fn note_refusal(&self, caller: Caller, error: Error) -> Error {
         let refusal = result(None, None, (HookOutcome::Ignored, format!("it was refused: {error}")));
-        tracing::warn!(actor = caller.actor(), "a webhook did nothing, as {}", refusal.message);
-        let noted = self.change(&Request::by(caller), Role::Scaler, async |change| change.deliver(vec![refusal]).await).await;
+        tracing::warn!(actor = caller.actor(), error = clip(&error.to_string(), 500), "refused a webhook");
+        let noted = self
+            .change(&Request::by(caller), Role::Scaler, async |change| change.deliver(vec![refusal]).await)
+            .await;
         noted.inspect_err(|error| tracing::error!(%error, "cannot record a delivery")).ok();
         error
     }
@@ -117,7 +129,11 @@ impl Change<'_> {
         let group = alert["labels"]["node_group"].as_str().map(String::from);
         Ok(match serde_path_to_error::deserialize::<_, Alert>(alert) {
             Ok(alert) => result(Some(title(&alert)), group.as_deref(), self.take_alert(&alert).await?),
-            Err(error) => result(None, group.as_deref(), (HookOutcome::Ignored, format!("the alert cannot be read: {error}"))),
+            Err(error) => result(
+                None,
+                group.as_deref(),
+                (HookOutcome::Ignored, format!("the alert cannot be read: {error}")),
+            ),
         })
     }
 

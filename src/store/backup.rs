@@ -1,6 +1,11 @@
 //! Copies of the database.
 
-use std::{fs::{self, File, Permissions}, io::{self, Read}, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Read},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
 
 use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 
@@ -24,9 +29,13 @@ impl Store {
 
     /// As [`Self::back_up`], to a file in `folder` that has no name. One is made at a time.
     pub(crate) async fn unnamed_backup(&self, folder: &Path) -> Result<File> {
-        let unwritable = |error| StoreError::Unavailable(format!("no copy can be made in the data directory: {error}"));
+        let unwritable =
+            |error| StoreError::Unavailable(format!("no copy can be made in the data directory: {error}"));
         let (store, turn) = (self.clone(), self.backups.clone().lock_owned().await);
-        let drafts = tempfile::Builder::new().prefix(DRAFTS).permissions(Permissions::from_mode(0o700)).tempdir_in(folder);
+        let drafts = tempfile::Builder::new()
+            .prefix(DRAFTS)
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(folder);
         let drafts = drafts.map_err(unwritable)?;
         to_the_end(async move {
             let (_turn, path) = (turn, drafts.path().join("copy"));
@@ -40,10 +49,12 @@ impl Store {
     pub(crate) fn remove_unfinished_backups(folder: &Path) -> io::Result<()> {
         let is_database = |path: &Path| {
             let mut start = [0; 15];
-            File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"SQLite format 3"
+            File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+                && start == *b"SQLite format 3"
         };
         for entry in fs::read_dir(folder)? {
-            let (name, path) = entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))?;
+            let (name, path) =
+                entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))?;
             if name.starts_with(DRAFTS) && path.is_dir() {
                 fs::remove_dir_all(path)?;
             } else if name.strip_prefix(".tmp").is_some_and(|rest| rest.len() == 6) && is_database(&path) {

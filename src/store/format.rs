@@ -15,10 +15,15 @@ impl Tx {
             .or(self.unknown_in::<Token>("tokens", "SELECT doc FROM tokens").await?))
     }
 
-    async fn unknown_in<T: DeserializeOwned>(&mut self, table: &str, sql: &'static str) -> Result<Option<String>> {
+    async fn unknown_in<T: DeserializeOwned>(
+        &mut self,
+        table: &str,
+        sql: &'static str,
+    ) -> Result<Option<String>> {
         let (mut docs, mut unknown) = (sqlx::query_scalar::<_, String>(sql).fetch(&mut *self.sql), None);
         while let Some(doc) = docs.try_next().await? {
-            let note = |path: serde_ignored::Path| unknown = Some(format!("{table}.{path}").replace(".?", ""));
+            let note =
+                |path: serde_ignored::Path| unknown = Some(format!("{table}.{path}").replace(".?", ""));
             // A record that cannot be read at all is never saved either.
             serde_ignored::deserialize::<_, _, T>(&mut serde_json::Deserializer::from_str(&doc), note).ok();
         }

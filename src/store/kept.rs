@@ -48,15 +48,22 @@ enum Entry {
 struct State {
     groups: HashMap<GroupName, Entry>,
     writers: u64,
+    /// How many VMs may be added before it is worth counting them again.
+    slack: usize,
 }
 
 impl State {
     fn keep(&mut self, group: GroupName, vms: LiveVms) {
         self.groups.remove(&group);
         let weight = |entry: &Entry| if let Entry::Current(vms) = entry { vms.0.len() + 1 } else { 1 };
-        if self.groups.values().map(weight).sum::<usize>() + vms.0.len() > CAPACITY {
+        let added = vms.0.len() + 1;
+        if added > self.slack {
+            self.slack = CAPACITY.saturating_sub(self.groups.values().map(weight).sum());
+        }
+        if added > self.slack {
             self.groups.clear();
         }
+        self.slack = self.slack.saturating_sub(added);
         self.groups.insert(group, Entry::Current(vms));
     }
 }

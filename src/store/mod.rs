@@ -113,7 +113,13 @@ impl Store {
     }
 
     fn new(writer: SqlitePool, readers: SqlitePool) -> Self {
-        Self { writer, readers, changes: watch::Sender::new(0), kept: Kept::default(), backups: Arc::default() }
+        Self {
+            writer,
+            readers,
+            changes: watch::Sender::new(0),
+            kept: Kept::default(),
+            backups: Arc::default(),
+        }
     }
 
     async fn open_writer(options: SqliteConnectOptions) -> Result<SqlitePool> {

@@ -141,14 +141,7 @@ impl Tx {
     }
 
     pub async fn fleet(&mut self) -> Result<Fleet> {
-        let sql = "SELECT zone, phase, is_spare, nodes, cpus, memory FROM holdings WHERE nodes > 0";
-        let rows: Vec<(String, String, bool, u64, u64, u64)> =
-            sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
-        let mut fleet = Fleet::default();
-        for (zone, phase, is_spare, nodes, cpus, memory) in rows {
-            let add = if is_spare { Fleet::add_spares } else { Fleet::add };
-            add(&mut fleet, zone.into(), read_phase(&phase)?, Totals { nodes, cpus, memory: Bytes(memory) });
-        }
+        let mut fleet = self.fleet_without_queues().await?;
         let sql = "SELECT zone, waits_for, count(*) FROM vms INDEXED BY pending_vms
                    WHERE phase = 'Pending' AND waits_for IS NOT NULL GROUP BY zone, waits_for";
         let rows: Vec<(String, String, u64)> = sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
@@ -157,6 +150,19 @@ impl Tx {
                 .parse()
                 .into_iter()
                 .for_each(|reason| fleet.add_waiting(zone.as_str().into(), reason, vms));
+        }
+        Ok(fleet)
+    }
+
+    /// As [`Self::fleet`], without the counts of Pending VMs.
+    pub(crate) async fn fleet_without_queues(&mut self) -> Result<Fleet> {
+        let sql = "SELECT zone, phase, is_spare, nodes, cpus, memory FROM holdings WHERE nodes > 0";
+        let rows: Vec<(String, String, bool, u64, u64, u64)> =
+            sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
+        let mut fleet = Fleet::default();
+        for (zone, phase, is_spare, nodes, cpus, memory) in rows {
+            let add = if is_spare { Fleet::add_spares } else { Fleet::add };
+            add(&mut fleet, zone.into(), read_phase(&phase)?, Totals { nodes, cpus, memory: Bytes(memory) });
         }
         let sql = "SELECT static_address, is_spare FROM vms INDEXED BY taken_addresses WHERE static_address IS NOT NULL";
         let rows: Vec<(String, bool)> = sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;

@@ -87,3 +87,21 @@ fn nodes_that_recover_while_it_is_frozen_are_kept() {
     assert!(herd.has_event("Frozen"));
     remove(&herd, "frozen");
 }
+
+#[test]
+fn a_hung_delete_of_an_orphan_holds_up_no_listing() {
+    let stand_in = multipass::StandIn::new(&["hang delete"]);
+    let zone = stand_in.zone("a", "poll_interval = '20ms'");
+    let herd = Herd::start(&format!(
+        "{}{zone}[timeouts]\norphan_grace = '100ms'\nprovider_call = '1h'",
+        least_rights()
+    ));
+    let orphan = format!("web-{}-bcdfghjk", text(&herd.get("/cluster")["installation"]));
+    stand_in.plant(&orphan, "Stopped");
+    until("the delete to begin", || stand_in.calls().contains("delete"));
+    let listings = stand_in.calls().matches("list").count();
+    until("more listings", || stand_in.calls().matches("list").count() > listings + 2);
+    stand_in.set(&[]);
+    until("the orphan to go", || herd.has_event("OrphanDeleted"));
+    throughout(0.5, "it is reported once", || herd.events("OrphanDeleted").len() == 1);
+}

@@ -7,6 +7,7 @@ mod faults;
 mod jobs;
 mod joins;
 mod local_volumes;
+mod outages;
 mod overflow;
 mod pending_pods;
 mod runaways;

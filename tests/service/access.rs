@@ -141,3 +141,24 @@ fn tls_is_served_from_pem_files() {
     let signed_in = trusting.post(format!("{}/sign-in", herd.url)).form(&[("token", TOKEN)]).reply();
     assert!(herd.url.starts_with("https://") && signed_in.header("set-cookie").contains("Secure"));
 }
+
+#[test]
+fn a_token_says_what_it_covers_and_when_it_was_used() {
+    let herd = Herd::simulated("");
+    herd.create("workers", json!({}));
+    assert_eq!(
+        herd.send("POST", "/tokens", json!({"name": "ci", "role": "scaler", "groups": []})).faults(),
+        ["groups Required"]
+    );
+    herd.cli("token create all --role scaler", "").unwrap();
+    let made = herd
+        .send("POST", "/tokens", json!({"name": "ci", "role": "scaler", "groups": ["workers", "wokers"]}))
+        .ok();
+    assert_eq!(made["warnings"], json!(["there is no node group `wokers` yet; did you mean `workers`?"]));
+    let last_uses =
+        || herd.list("/tokens").iter().map(|token| token["lastUsedAt"].is_string()).collect::<Vec<_>>();
+    assert_eq!(last_uses(), [false, false]);
+    herd.request_as(&text(&made["token"]), "GET", "/zones").reply().ok();
+    until("the use to show", || last_uses() == [false, true]);
+    assert!(herd.cli("token list", "").unwrap().contains("LAST USED"));
+}

@@ -148,6 +148,46 @@ fn a_database_of_a_later_release_is_refused_untouched() {
     assert!(fs::read(herd.path("data/nodeherd.db")).unwrap() == before);
 }
 
+#[test]
+fn a_field_of_a_later_release_is_not_erased() {
+    for statement in [
+        "UPDATE node_groups SET doc = json_set(doc, '$.definition.later', 1)",
+        "UPDATE vms SET doc = json_set(doc, '$.build.later', 1)",
+    ] {
+        let mut herd = Herd::simulated("");
+        herd.create("web", json!({"minSize": 1}));
+        herd.settled("web", 1);
+        herd.stop();
+        herd.sql(statement);
+        for said in [herd.refused_start(), herd.cli("doctor", "").unwrap_err()] {
+            assert!(said.contains(".later`, which this one would erase"), "{said}");
+        }
+    }
+}
+
+#[test]
+fn an_interrupted_backup_leaves_no_copy() {
+    let mut herd = Herd::simulated("");
+    let files = |herd: &Herd| fs::read_dir(herd.path("data")).unwrap().count();
+    let before = files(&herd);
+    for index in 0..60 {
+        let stream = herd.begin("GET", "/backup", "");
+        std::thread::sleep(std::time::Duration::from_micros(index * 200));
+        reset_on_close(&stream);
+    }
+    herd.cli("backup whole.db", "").unwrap();
+    assert_eq!(files(&herd), before);
+
+    herd.kill();
+    fs::create_dir(herd.path("data/backup-in-progress-abcdef")).unwrap();
+    for left in ["data/backup-in-progress-abcdef/copy", "data/.tmpAbC123"] {
+        fs::copy(herd.path("whole.db"), herd.path(left)).unwrap();
+    }
+    fs::write(herd.path("data/.tmpNotOur"), "somebody's notes").unwrap();
+    herd.run();
+    assert_eq!(files(&herd), before + 1);
+}
+
 /// Each folder is the data directory of a release, with what that release's API said of it. None may ever change.
 #[test]
 fn the_data_of_every_release_opens_whole() {

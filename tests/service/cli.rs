@@ -137,3 +137,12 @@ fn a_renamed_group_has_its_nodes_before_the_old_ones_go() {
     let deleted_at = time(&herd.events("GroupDeleting")[0]["time"]);
     assert!(herd.settled("newer", 3).iter().all(|vm| time(&vm["phaseSince"]) <= deleted_at));
 }
+
+#[test]
+fn waiting_names_a_vm_that_resumes_at_once() {
+    let herd = Herd::start(&format!("{SIMULATED}{}", sim_zone("a", "resume_time = '0s'")));
+    herd.create("web", json!({"warmPool": 1}));
+    let spare = name(&herd.pooled("web", 0, 1)[0]);
+    let said = herd.command(&["scale", "web", "1", "--wait"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&said.stderr).contains(&format!("{spare}: Ready")), "{said:?}");
+}

@@ -34,10 +34,38 @@ fn on_a_bare_host_init_writes_a_configuration_that_serves() {
     herd.environment.extend(["HOME", "PATH", "KUBECONFIG"].map(|name| (name.into(), home.clone())));
     assert!(herd.cli("init", "").unwrap_err().contains("--force"));
     herd.cli("init --force", "").unwrap();
-    herd.cli("doctor", "").unwrap();
     let config = std::fs::read_to_string(herd.path("nodeherd.toml")).unwrap();
     std::fs::write(herd.path("nodeherd.toml"), config.replace(":8080", ":0")).unwrap();
+    herd.cli("doctor", "").unwrap();
     herd.run();
     herd.cli("apply -f - --wait", "{name: web, machineType: small, zones: [sim], minSize: 1, maxSize: 1}")
         .unwrap();
+}
+
+#[test]
+fn what_serve_refuses_doctor_refuses() {
+    let mut herd = Herd::simulated("");
+    herd.create("web", json!({"minSize": 1}));
+    herd.settled("web", 1);
+    assert!(herd.cli("doctor", "").unwrap().contains("ok    stored groups"));
+    herd.stop();
+    let good = std::fs::read_to_string(herd.path("nodeherd.toml")).unwrap();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    for (right, wrong, cause) in [
+        ("small =", "tiny =".into(), "machine_types.small is missing"),
+        ("zones.a]", "zones.c]".into(), "zones.a is missing"),
+        ("zones.a]", "zones.a]\ndir = 'elsewhere'".into(), "IdentityChanged"),
+        ("127.0.0.1:0", taken.local_addr().unwrap().to_string(), "cannot listen"),
+        (
+            "[cluster]",
+            "[guest]\nlisten = '127.0.0.1:0'\ntls = { cert_file = 'none', key_file = 'none' }\n[cluster]"
+                .into(),
+            "cert_file",
+        ),
+    ] {
+        std::fs::write(herd.path("nodeherd.toml"), good.replace(right, &wrong)).unwrap();
+        for said in [herd.refused_start(), herd.cli("doctor", "").unwrap_err()] {
+            assert!(said.contains(cause), "{said}");
+        }
+    }
 }

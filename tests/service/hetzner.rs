@@ -158,3 +158,14 @@ fn doctor_and_the_api_say_what_the_zone_cannot_do() {
         ["maxSize Forbidden", "warmPool Forbidden", "machineType Invalid"]
     );
 }
+
+#[test]
+fn an_api_that_takes_no_connection_is_reported_without_waiting_for_retries() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let herd = Herd::prepare(&format!(
+        "[timeouts]\nprovider_call = '5s'\n[cluster]\nkubeconfig = 'none'\n[zones.a]\nprovider = 'hetzner'\n\
+         url = 'http://127.0.0.1:{port}'\ntoken_env = 'HCLOUD_TOKEN'\nlocation = 'fsn1'\nimage = 'debian-12'\nnetwork = 'nodes'"
+    ));
+    let report = herd.cli("doctor", "").unwrap_err();
+    assert!(report.contains("FAIL  zone a") && report.contains("refused"), "{report}");
+}

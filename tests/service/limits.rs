@@ -1,18 +1,10 @@
 //! Each stated limit, tried on a process that has little memory and processor time.
 
-use std::process::Command;
-
 use crate::support::*;
 
 fn capped(more: &str) -> Herd {
     let herd = Herd::simulated(more);
-    assert!(
-        Command::new("prlimit")
-            .args(["--data=500000000", "--cpu=60", "--pid", &herd.pid().to_string()])
-            .status()
-            .unwrap()
-            .success()
-    );
+    herd.limit(&["--data=500000000", "--cpu=60"]);
     herd
 }
 
@@ -37,6 +29,96 @@ fn huge_deep_and_exploding_documents_are_refused() {
         herd.request("POST", path).body(" ".repeat(limit + 1)).reply().problem(413, "TooLarge");
     }
     assert!(herd.memory_mib("VmHWM") < 300, "{} MiB", herd.memory_mib("VmHWM"));
+}
+
+#[test]
+fn cloud_init_may_not_swell_through_its_aliases() {
+    let herd = capped("");
+    let swollen = |times| format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(times));
+    herd.create("fine", json!({"cloudInit": swollen(5)}));
+    for times in [15, 90] {
+        let reply = herd.send("POST", "/node-groups", group("web", json!({"cloudInit": swollen(times)})));
+        assert_eq!(reply.faults(), ["cloudInit Invalid"]);
+    }
+}
+
+#[test]
+fn an_explain_takes_memory_in_proportion_to_its_manifest() {
+    let herd = capped("");
+    (0..20).for_each(|index| _ = herd.create(&format!("g{index}"), json!({})));
+    let pod = |name: &str, resources: Value| json!({"kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [{"resources": resources}]}});
+    let unknown: Value = (0..10_000).map(|index| (format!("k{index}"), 1)).collect();
+    for name in ["x".repeat(100_000), "x".into()] {
+        let reply = herd.send("POST", "/explain", pod(&name, unknown.clone()));
+        assert!(reply.status == 422 && reply.text.len() < 100_000);
+    }
+    let mut choosy = pod("x", json!({}));
+    choosy["spec"]["nodeSelector"] = json!({"a": "x".repeat(1 << 20)});
+    let reply = herd.send("POST", "/explain", choosy);
+    assert!(reply.status == 200 && reply.text.len() < 100_000);
+    assert!(herd.memory_mib("VmHWM") < 200, "{} MiB", herd.memory_mib("VmHWM"));
+}
+
+#[test]
+fn a_heavy_explain_holds_up_no_scale_down_and_ends_with_its_client() {
+    let herd = Herd::simulated("");
+    herd.create("idle", json!({"scaledBy": "pendingPods", "maxSize": 50_000, "scaleDown": {"after": "1s"}}));
+    // Each pod needs a node of its own, and each workload tries the nodes of all before it.
+    let workload = |index: usize| {
+        let spec = json!({"containers": [{"ports": [{"containerPort": 80, "hostPort": 80}]}]});
+        json!({"kind": "Deployment", "spec": {"replicas": 49, "template": {"metadata": {"labels": {"app": format!("a{index}")}}, "spec": spec}}})
+    };
+    let mut apart = workload(0);
+    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {}});
+    apart["spec"]["template"]["spec"]["affinity"] =
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": vec![term; 200]}});
+    let manifest = json!((1..1000).map(workload).chain([apart]).collect::<Vec<_>>()).to_string();
+    let clients: Vec<_> = (0..12).map(|_| herd.begin("POST", "/explain", &manifest)).collect();
+    herd.resize("idle", 1);
+    until("a scale-down", || herd.has_event("ScaledDown"));
+    let last = clients.last().unwrap();
+    last.set_nonblocking(true).unwrap();
+    assert!(last.peek(&mut [0]).is_err(), "the explains should still be at work");
+
+    drop(clients);
+    let before = herd.processor_seconds();
+    herd.send("POST", "/explain", workload(0)).ok();
+    until("it to come to rest", || {
+        let busy = herd.processor_seconds();
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        herd.processor_seconds() - busy < 0.05
+    });
+    assert!(herd.processor_seconds() - before < 5.0, "it worked on for nobody");
+}
+
+#[test]
+fn a_flood_of_alerts_lets_other_changes_through() {
+    let herd = capped("");
+    ["web", "other"].iter().for_each(|name| _ = herd.create(name, json!({})));
+    let alert = |index: usize| {
+        json!({"status": "firing", "labels": {"node_group": "web", "n": index.to_string()},
+        "annotations": {"scale": "0"}, "startsAt": "2026-01-01T00:00:00Z"})
+    };
+    let hook = |alerts: Vec<Value>| {
+        herd.anonymous("POST", "/hooks/alertmanager")
+            .bearer_auth(TOKEN)
+            .json(&json!({"alerts": alerts}))
+            .reply()
+    };
+    std::thread::scope(|scope| {
+        let flood = scope.spawn(|| hook((0..2000).map(alert).collect()).ok());
+        until("its first alerts to act", || !herd.list("/events?group=web&limit=2")[1..].is_empty());
+        herd.resize("other", 1);
+        assert_eq!(flood.join().unwrap()["results"].as_array().unwrap().len(), 2000);
+    });
+    assert!(
+        herd.events("Resized")[0]["id"].as_i64() < herd.list("/events?group=web&limit=1")[0]["id"].as_i64()
+    );
+    assert_eq!(hook(vec![json!({}); 10_001]).faults(), ["alerts Invalid"]);
+
+    let mut huge = alert(0);
+    huge["labels"]["node_group"] = "x".repeat(1_000_000).into();
+    assert!(hook(vec![huge]).text.len() < 2000 && herd.page("/webhooks").len() < 100_000);
 }
 
 #[test]

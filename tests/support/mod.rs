@@ -13,7 +13,8 @@ pub mod scene;
 
 use std::{
     fs::{self, File},
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Write},
+    net::TcpStream,
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
     thread::sleep,
@@ -129,6 +130,10 @@ impl Herd {
 
     pub fn run_with(&mut self, args: &[&str]) {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
+        self.run_logging_to(args, log.into());
+    }
+
+    pub fn run_logging_to(&mut self, args: &[&str], log: Stdio) {
         let mut command = self.command(args);
         let child = self.child.insert(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
         let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines().map_while(Result::ok);
@@ -151,6 +156,28 @@ impl Herd {
 
     pub fn pid(&self) -> u32 {
         self.child.as_ref().unwrap().id()
+    }
+
+    /// Such as `--fsize=1000`.
+    pub fn limit(&self, limits: &[&str]) {
+        let mut prlimit = Command::new("prlimit");
+        assert!(prlimit.args(limits).args(["--pid", &self.pid().to_string()]).status().unwrap().success());
+    }
+
+    pub fn processor_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+    }
+
+    /// Sends a request to the API, and leaves the reply unread.
+    pub fn begin(&self, method: &str, path: &str, body: &str) -> TcpStream {
+        let mut stream = TcpStream::connect(self.url.trim_start_matches("http://")).unwrap();
+        let length = body.len();
+        let head = format!(
+            "{method} /api/v1{path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {length}"
+        );
+        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        stream
     }
 
     pub fn signal(&self, name: &str) {
@@ -353,6 +380,12 @@ impl Drop for Herd {
             eprintln!("nodeherd's log ends:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
         }
     }
+}
+
+/// Makes closing the connection a reset.
+pub fn reset_on_close(stream: &impl std::os::fd::AsFd) {
+    use nix::sys::socket::{setsockopt, sockopt::Linger};
+    setsockopt(stream, Linger, &nix::libc::linger { l_onoff: 1, l_linger: 0 }).unwrap();
 }
 
 pub trait Ask {

@@ -13,10 +13,16 @@ fn a_guest_that_cannot_reach_nodeherd_joins_with_a_static_address() {
             "addresses = { range = '192.168.122.120-192.168.122.125', prefix = 24, gateway = '192.168.122.1' }"
         ),
     ));
-    std::fs::write(herd.path("base.yaml"), "runcmd: ['printf base, >/run/layers']").unwrap();
+    // The file holds `base,`, packed with gzip.
+    let base = "write_files: [{path: /run/layers, encoding: gzip, content: !!binary H4sIAAAAAAACA0tKLE7VAQBeZq/aBQAAAA==}]\nruncmd: ['printf first, >>/run/layers']";
+    std::fs::write(herd.path("base.yaml"), base).unwrap();
+    let archive = "Content-Type: multipart/mixed; boundary=a\n\n\
+        --a\nContent-Type: text/x-shellscript\n\n#!/bin/sh\nprintf group, >>/run/layers\n\
+        --a\nContent-Type: text/jinja2\n\n## template: jinja\n#cloud-config\n\
+        write_files: [{path: /run/name, content: '{{ v1.local_hostname }}'}]\nruncmd: ['cat /run/name >>/run/layers']\n--a--\n";
     herd.run();
     let definition = json!({
-        "minSize": 1, "cloudInit": "runcmd: ['echo group >>/run/layers']", "kubeletArgs": {"max-pods": "42"},
+        "minSize": 1, "cloudInit": archive, "kubeletArgs": {"max-pods": "42"},
         "labels": {"tier": "web", "node-role.kubernetes.io/worker": ""},
         "taints": [{"key": "dedicated", "value": "web", "effect": "NoSchedule"}],
     });
@@ -25,7 +31,9 @@ fn a_guest_that_cannot_reach_nodeherd_joins_with_a_static_address() {
     assert_eq!(vm["address"], "192.168.122.120");
     let log = log(&herd, &vm);
     assert!(
-        log.contains("base,group") && log.contains("key is [redacted]") && !log.contains("hunter2"),
+        log.contains(&format!("base,first,group,{}", name(&vm)))
+            && log.contains("key is [redacted]")
+            && !log.contains("hunter2"),
         "{log}"
     );
 

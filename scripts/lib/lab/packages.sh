@@ -1,6 +1,7 @@
 # shellcheck shell=bash source-path=SCRIPTDIR
 # Installs the host's packages.
 source "${BASH_SOURCE[0]%/*}/common.sh"
+source "${BASH_SOURCE[0]%/*}/../apt.sh"
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
 
@@ -28,14 +29,5 @@ install_packages() {
     missing+=(--allow-downgrades qemu-utils/bookworm)
   fi
 
-  say "installing with apt-get: ${missing[*]}"
-  # One broken third-party source fails the update, though the install would work.
-  apt-get -qq update || say "apt-get update failed; trying the install anyway"
-  DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 -o Dpkg::Use-Pty=0 \
-    install --no-install-recommends "${missing[@]}"
-
-  # The package starts an etcd on the host, which nobody asked for.
-  if [[ " ${missing[*]} " == *" etcd-server "* && -d /run/systemd/system ]]; then
-    systemctl disable --now etcd.service
-  fi
+  apt_install "${missing[@]}"
 }

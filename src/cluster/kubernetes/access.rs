@@ -95,18 +95,27 @@ impl Access {
 /// kube's own loader is no use here: it refuses a `NO_PROXY` that kubectl takes, such as one that ends in a comma.
 fn configure(file: &Kubeconfig, context: Option<&str>) -> anyhow::Result<Config> {
     let names: Vec<_> = file.contexts.iter().map(|context| context.name.as_str()).collect();
-    let name = context.or(file.current_context.as_deref()).filter(|name| !name.is_empty()).with_context(|| {
-        format!("the kubeconfig has no current context; set cluster.context to one of: {}", names.join(", "))
-    })?;
+    let name =
+        context.or(file.current_context.as_deref()).filter(|name| !name.is_empty()).with_context(|| {
+            format!(
+                "the kubeconfig has no current context; set cluster.context to one of: {}",
+                names.join(", ")
+            )
+        })?;
     let context = file.contexts.iter().find(|it| it.name == name).and_then(|it| it.context.as_ref());
     let context = context.with_context(|| {
         let suggestion = did_you_mean(name, names.iter().copied());
-        format!("cluster.context: the kubeconfig has no context `{name}`, only: {}{suggestion}", names.join(", "))
+        format!(
+            "cluster.context: the kubeconfig has no context `{name}`, only: {}{suggestion}",
+            names.join(", ")
+        )
     })?;
-    let cluster = file.clusters.iter().find(|it| it.name == context.cluster).and_then(|it| it.cluster.as_ref());
+    let cluster =
+        file.clusters.iter().find(|it| it.name == context.cluster).and_then(|it| it.cluster.as_ref());
     let cluster = cluster.with_context(|| format!("the kubeconfig has no cluster `{}`", context.cluster))?;
     let server = cluster.server.as_ref().and_then(|server| server.parse::<Uri>().ok());
-    let server = server.with_context(|| format!("the `server` of cluster `{}` is no URL", context.cluster))?;
+    let server =
+        server.with_context(|| format!("the `server` of cluster `{}` is no URL", context.cluster))?;
     let user = file.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref());
 
     let mut config = Config::new(server);
@@ -128,23 +137,32 @@ fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
         (None, Some(path)) => std::fs::read(path).context(path.clone())?,
         (None, None) => return Ok(None),
     };
-    Ok(Some(CertificateDer::pem_slice_iter(&pem).map(|der| der.map(|der| der.to_vec())).collect::<Result<_, _>>()?))
+    Ok(Some(
+        CertificateDer::pem_slice_iter(&pem)
+            .map(|der| der.map(|der| der.to_vec()))
+            .collect::<Result<_, _>>()?,
+    ))
 }
 
 /// The kubeconfig's own proxy always holds. The environment's does not for loopback, nor for what `NO_PROXY` names.
 fn proxy(cluster: &Cluster, server: &Uri) -> anyhow::Result<Option<Uri>> {
     let variable = |name: &str| {
-        [name.into(), name.to_lowercase()].iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()))
+        [name.into(), name.to_lowercase()]
+            .iter()
+            .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()))
     };
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let is_loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     let own_port = format!(":{}", server.port_u16().unwrap_or(443));
     let exempt = variable("NO_PROXY").unwrap_or_default();
     // The matcher knows neither ports nor `*.`.
-    let exempt: Vec<_> =
-        exempt.split(',').map(|entry| entry.trim().trim_start_matches("*.").trim_end_matches(&own_port)).collect();
+    let exempt: Vec<_> = exempt
+        .split(',')
+        .map(|entry| entry.trim().trim_start_matches("*.").trim_end_matches(&own_port))
+        .collect();
     let from_environment = variable("HTTPS_PROXY").filter(|proxy| {
-        !is_loopback && Matcher::builder().https(proxy).no(exempt.join(",")).build().intercept(server).is_some()
+        !is_loopback
+            && Matcher::builder().https(proxy).no(exempt.join(",")).build().intercept(server).is_some()
     });
     let Some(url) = cluster.proxy_url.clone().filter(|url| !url.is_empty()).or(from_environment) else {
         return Ok(None);
@@ -158,7 +176,11 @@ pub(super) fn credentials_fault(error: &AuthError) -> String {
     match error {
         AuthError::AuthExecRun { out, .. } => {
             let said = String::from_utf8_lossy(&out.stderr);
-            format!("the kubeconfig's exec plugin failed with {}: {}", out.status, crate::model::tail(said.trim(), 500))
+            format!(
+                "the kubeconfig's exec plugin failed with {}: {}",
+                out.status,
+                crate::model::tail(said.trim(), 500)
+            )
         }
         AuthError::AuthExecParse(_) => "the kubeconfig's exec plugin printed no ExecCredential".into(),
         error => format!("cannot use the kubeconfig's credentials: {error}"),

@@ -14,7 +14,7 @@ use crate::{clock, cluster::Result, model::*};
 const SIGNING_LIMIT: Duration = Duration::from_secs(10);
 
 /// As in `deploy/rbac.yaml`: verbs, resource with its API group, namespace and name.
-const RIGHTS: [(&[&str], &str, &str, &str); 14] = [
+const RIGHTS: [(&[&str], &str, &str, &str); 17] = [
     (&["get", "list", "watch", "create", "patch", "delete"], "nodes", "", ""),
     (&["list", "watch", "delete"], "pods", "", ""),
     (&["create"], "pods/eviction", "", ""),
@@ -29,6 +29,9 @@ const RIGHTS: [(&[&str], &str, &str, &str); 14] = [
     (&["list", "watch"], "daemonsets.apps", "", ""),
     (&["list", "watch"], "poddisruptionbudgets.policy", "", ""),
     (&["create"], "events", "", ""),
+    (&["list"], "limitranges", "", ""),
+    (&["list"], "runtimeclasses.node.k8s.io", "", ""),
+    (&["list"], "priorityclasses.scheduling.k8s.io", "", ""),
 ];
 
 impl Kubernetes {

@@ -171,6 +171,10 @@ impl Cluster for Kubernetes {
         self.scheduling_updates()
     }
 
+    async fn read_admission(&self) -> Result<crate::fit::Admission> {
+        self.list_admission().await
+    }
+
     async fn tell_pod(&self, pod: &Pod, reason: &str, message: &str) -> Result<()> {
         self.post_event(events::Subject::Pod { name: &pod.name, uid: &pod.uid }, reason, message).await
     }
@@ -242,7 +246,9 @@ fn failure(error: kube::Error) -> Failure {
         kube::Error::Api(status) if status.code == 401 => FailureCode::ClusterUnreachable
             .because("the API server does not accept the kubeconfig's credentials"),
         kube::Error::Api(status) => FailureCode::ClusterCallFailed.because(status.message),
-        kube::Error::Auth(error) => FailureCode::ClusterUnreachable.because(access::credentials_fault(&error)),
+        kube::Error::Auth(error) => {
+            FailureCode::ClusterUnreachable.because(access::credentials_fault(&error))
+        }
         error => {
             let cause = anyhow::Error::new(error);
             FailureCode::ClusterUnreachable

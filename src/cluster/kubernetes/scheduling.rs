@@ -1,15 +1,16 @@
-//! Watches what scheduling depends on.
+//! Watches and reads what scheduling depends on.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{
-    apps::v1::DaemonSet, core::v1 as core, policy::v1::PodDisruptionBudget, storage::v1::StorageClass,
+    apps::v1::DaemonSet, core::v1 as core, node::v1::RuntimeClass, policy::v1::PodDisruptionBudget,
+    scheduling::v1::PriorityClass, storage::v1::StorageClass,
 };
-use kube::{ResourceExt, api::ObjectMeta, runtime::watcher::Config};
+use kube::{Api, ResourceExt, api::ObjectMeta, runtime::watcher::Config};
 
-use super::{Kubernetes, UNFINISHED_PODS, convert::key};
+use super::{Kubernetes, UNFINISHED_PODS, convert::key, failure, status_code};
 use crate::{
     cluster::{
-        Update, Updates,
+        Result, Update, Updates,
         pods::{Budget, Pod},
     },
     fit,
@@ -22,6 +23,40 @@ fn daemon_set(set: DaemonSet) -> Option<(String, fit::SharedShape)> {
 }
 
 impl Kubernetes {
+    pub(super) async fn list_admission(&self) -> Result<fit::Admission> {
+        let (ranges, runtimes, priorities) = tokio::try_join!(
+            self.list_if_allowed::<core::LimitRange>(),
+            self.list_if_allowed::<RuntimeClass>(),
+            self.list_if_allowed::<PriorityClass>()
+        )?;
+        let lists = [
+            ("limitranges", ranges.is_none()),
+            ("runtimeclasses", runtimes.is_none()),
+            ("priorityclasses", priorities.is_none()),
+        ];
+        let mut admission = fit::Admission {
+            unread: lists
+                .into_iter()
+                .filter_map(|(resource, is_unread)| is_unread.then_some(resource))
+                .collect(),
+            runtime_classes: runtimes.into_iter().flatten().map(|class| (key(&class), class)).collect(),
+            priority_classes: priorities.into_iter().flatten().map(|class| (key(&class), class)).collect(),
+            ..Default::default()
+        };
+        ranges.into_iter().flatten().for_each(|range| admission.add_limit_range(range));
+        Ok(admission)
+    }
+
+    async fn list_if_allowed<K>(&self) -> Result<Option<Vec<K>>>
+    where
+        K: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned + std::fmt::Debug,
+    {
+        match Api::<K>::all(self.client.clone()).list(&Default::default()).await {
+            Err(error) if status_code(&error) == Some(403) => Ok(None),
+            listed => listed.map(|list| Some(list.items)).map_err(failure),
+        }
+    }
+
     pub(super) fn scheduling_updates(&self) -> Updates {
         let all = Config::default;
         let namespace =

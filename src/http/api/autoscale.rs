@@ -1,7 +1,7 @@
 //! Why pods wait, why nodes stay, and what a workload would need.
 
 use actix_web::{
-    get, post,
+    HttpRequest, get, post,
     web::{Data, Json, Payload},
 };
 use serde::Deserialize;
@@ -11,7 +11,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::{extract::*, views::*};
 use crate::{
     autoscale::Explanation,
-    http::{Site, input, kept_nodes},
+    http::{Site, hang_up, input, kept_nodes},
     service::Result,
 };
 
@@ -34,9 +34,15 @@ struct ExplainQuery {
     request_body(content((Object = "application/json"), (String = "application/yaml"))),
     responses((status = 200, description = "A verdict for every group, and a plan", body = Explanation)))]
 #[post("/explain")]
-async fn explain(site: Data<Site>, read: Read<ExplainQuery>, payload: Payload) -> Result<Json<Explanation>> {
+async fn explain(
+    site: Data<Site>,
+    read: Read<ExplainQuery>,
+    request: HttpRequest,
+    payload: Payload,
+) -> Result<Json<Explanation>> {
     let manifest = input::body(payload, input::MAX_MANIFEST_BYTES).await?;
-    Ok(Json(site.autoscaler.explain(&manifest, read.query.verbose.unwrap_or(false)).await?))
+    let answer = site.autoscaler.explain(&manifest, read.query.verbose.unwrap_or(false));
+    hang_up::unless_gone(&request, answer).await.map(Json)
 }
 
 /// List pending pods, with what is being done for each

@@ -50,7 +50,11 @@ async fn create_token(site: Data<Site>, write: Write) -> Result<HttpResponse> {
             faults.check(path, check_name(group.as_str())).map(|()| group)
         });
         if is_limited && entries == 0 && role == Some(Role::Scaler) {
-            fields.fault("groups", FaultType::Required, "needs at least one entry; leave it out for all groups");
+            fields.fault(
+                "groups",
+                FaultType::Required,
+                "needs at least one entry; leave it out for all groups",
+            );
         }
         let expires_at = fields.optional("expiresAt");
         Some(TokenRequest { name: name?, role: role?, groups: Some(groups), expires_at })

@@ -161,3 +161,28 @@ fn an_orphan_keeps_its_nodes_address_where_the_host_gives_none() {
     let later = super::sweep(&first.orphans, unclaimed, &rig.cluster, grace, false, rig.now);
     assert_eq!(later.orphans[0].address, address);
 }
+
+#[test]
+fn outages_pause_a_deadline() {
+    for cluster_is_away in [true, false] {
+        let mut rig = Rig::ready(&["a"], 1);
+        rig.group.definition.repair.after = std::time::Duration::from_secs(25);
+        rig.cluster.nodes.values_mut().for_each(|node| node.ready = Verdict::fails("Sick", ""));
+        let mut rounds = 0;
+        while rounds < 10 && rig.calls_of(&Action::Drain(DrainMode::Evict)) == 0 {
+            rig.run(10);
+            if cluster_is_away {
+                rig.cluster.reach = down();
+                rig.cluster.blind.begin(rig.now);
+            } else {
+                rig.zones.values_mut().for_each(|zone| zone.reach = down());
+            }
+            rig.run(if rounds == 0 { 3600 } else { 20 });
+            rig.cluster.blind.end(rig.now);
+            rig.cluster.reach = Reach::Up;
+            rig.zones.values_mut().for_each(|zone| zone.reach = Reach::Up);
+            rounds += 1;
+        }
+        assert_eq!(rounds, 3);
+    }
+}

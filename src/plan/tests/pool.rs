@@ -88,3 +88,16 @@ fn parked_vms_count_as_nodes_and_hold_no_memory() {
     assert_eq!((rig.group.ready, rig.group.warm), (1, 3));
     assert!(rig.group.conditions.get("WarmPoolFilled").unwrap().message.contains("policy.max_nodes is 4"));
 }
+
+#[test]
+fn a_spare_that_has_gone_to_work_is_not_said_to_make_room() {
+    let mut rig = Rig::new(&["a"], 0);
+    let (only, gateway) = ([10, 0, 0, 2].into(), [10, 0, 0, 1].into());
+    let pool = AddressPool { range: only..=only, prefix: 24, gateway, dns: Vec::new() };
+    rig.catalog.zones.values_mut().for_each(|zone| zone.addresses = Some(pool.clone()));
+    rig.group.definition.warm_pool = 1;
+    rig.run(60);
+    rig.group.target = 2;
+    rig.tick();
+    assert_eq!(rig.waits(), [WaitReason::Resuming, WaitReason::NoZoneAvailable]);
+}

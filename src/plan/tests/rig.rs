@@ -95,6 +95,8 @@ impl Rig {
         for vm in self.vms.iter().filter(|vm| vm.holds_machine) {
             let add = if vm.spare.is_some() { Fleet::add_spares } else { Fleet::add };
             add(&mut fleet, vm.zone.clone(), vm.phase, vm.totals());
+            fleet.static_addresses.extend(vm.static_address);
+            fleet.spare_addresses.extend(vm.static_address.filter(|_| vm.spare.is_some()));
         }
         for vm in self.vms.iter().filter(|vm| vm.phase == Phase::Pending) {
             vm.wait.iter().for_each(|wait| fleet.add_waiting(vm.zone.clone(), wait.reason, 1));

@@ -1,0 +1,93 @@
+//! Runs callers' explains: one at a time, off the threads that serve, and beside the autoscaler's own decisions.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::sync::{Mutex, Semaphore};
+
+use super::{Autoscaler, Explanation, Facts, explain::explain_while, read_manifests};
+use crate::service::{Error, Result};
+
+/// Each holds its manifest in memory.
+const MAX_WAITING: usize = 16;
+/// Workloads times groups.
+const MAX_VERDICTS: usize = 100_000;
+const LISTING_LIMIT: Duration = Duration::from_secs(20);
+
+pub(super) struct Turns {
+    waiting: Semaphore,
+    running: Arc<Mutex<()>>,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { waiting: Semaphore::new(MAX_WAITING), running: Arc::default() }
+    }
+}
+
+/// Tells the work that its caller has gone.
+struct Caller(Arc<AtomicBool>);
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        self.0.store(false, Relaxed);
+    }
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Internal(error.to_string()))
+}
+
+impl Autoscaler {
+    /// Dropping it ends the work.
+    pub async fn explain(&self, manifest: &[u8], verbose: bool) -> Result<Explanation> {
+        let crowded =
+            |_| Error::TooManyRequests(format!("{MAX_WAITING} explains are waiting already; try again"));
+        let _place = self.turns.waiting.try_acquire().map_err(crowded)?;
+        // The turn goes with the work, which may outlast its caller.
+        let (turn, manifest) = (self.turns.running.clone().lock_owned().await, manifest.to_vec());
+        let (manifests, turn) = off_thread(move || (read_manifests(&manifest), turn)).await?;
+        let mut manifests = manifests?;
+
+        self.report().await?;
+        let listed = tokio::time::timeout(LISTING_LIMIT, self.cluster.read_admission()).await;
+        let listed = listed
+            .map_err(|_| "the API server gives no answer".into())
+            .and_then(|it| it.map_err(|failure| failure.message));
+        let from_file =
+            std::mem::replace(&mut manifests.admission, listed.map_err(Error::ClusterUnavailable)?);
+        manifests.admission.merge(from_file);
+
+        let copy = self.with_facts(|facts, _, standing| {
+            (facts.now, facts.view.snapshot(), standing.clone(), facts.zones.clone(), facts.cluster.cloned())
+        });
+        let (now, view, standing, zones, cluster) = copy.await?;
+        if manifests.workloads.len() * standing.groups.len() > MAX_VERDICTS {
+            let most = MAX_VERDICTS / standing.groups.len();
+            return Err(Error::invalid(
+                "items",
+                format!("with {} groups, the limit is {most} workloads", standing.groups.len()),
+            ));
+        }
+        let caller = Caller(Arc::new(true.into()));
+        let (service, is_wanted) = (self.service.clone(), caller.0.clone());
+        off_thread(move || {
+            let (_turn, catalog) = (turn, service.catalog());
+            let facts = Facts {
+                now,
+                catalog,
+                view: &Default::default(),
+                standing: &standing,
+                zones: &zones,
+                cluster: cluster.as_ref(),
+            };
+            explain_while(facts, view, manifests, verbose, &|| is_wanted.load(Relaxed))
+        })
+        .await
+    }
+}
