@@ -81,10 +81,12 @@ impl Reconciler {
             let orphans = due.borrow_and_update().clone();
             deleted.retain(|name| orphans.contains(name));
             for orphan in orphans {
-                // A listing that began before the delete still shows the machine, once.
-                let is_due = !deleted.remove(&orphan) && due.borrow().contains(&orphan);
-                if is_due && self.delete_orphan(zone, &orphan).await {
-                    deleted.insert(orphan);
+                let is_due = due.borrow().contains(&orphan);
+                // A listing that began before the delete still shows the machine.
+                if is_due && self.delete_orphan(zone, &orphan).await && deleted.insert(orphan.clone()) {
+                    let message = format!("deleted machine {orphan}, which had our mark but no record");
+                    self.note([Event::new(clock::now(), "OrphanDeleted", message).on_zone(zone).warning()])
+                        .await;
                 }
             }
         }
@@ -101,12 +103,6 @@ impl Reconciler {
         };
         let warn =
             |failure: &Failure| tracing::warn!(%zone, %orphan, %failure, "cannot delete an orphan yet");
-        let is_deleted = deletion.await.inspect_err(warn).unwrap_or(false);
-        let message = format!("deleted machine {orphan}, which had our mark but no record");
-        self.note(
-            is_deleted.then(|| Event::new(clock::now(), "OrphanDeleted", message).on_zone(zone).warning()),
-        )
-        .await;
-        is_deleted
+        deletion.await.inspect_err(warn).unwrap_or(false)
     }
 }

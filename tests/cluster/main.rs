@@ -1,5 +1,6 @@
 //! A real control plane, with simulated machines. Run by `scripts/test`.
 
+mod admission;
 mod alertmanager;
 mod doctor;
 mod drains;
