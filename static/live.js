@@ -7,6 +7,12 @@ const TICK_MS = 1_000;
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const offline = /** @type {HTMLElement} */ (document.getElementById("offline"));
+const stale = /** @type {HTMLElement} */ (document.getElementById("stale"));
+/**
+ * The controls that hold something of the user's.
+ * @type {WeakSet<EventTarget>}
+ */
+const typedIn = new WeakSet();
 
 /** @type {EventSource | undefined} */
 let source;
@@ -25,6 +31,7 @@ function disconnect() {
 function lose() {
   disconnect();
   offline.hidden = false;
+  stale.hidden = true;
   timer = setTimeout(connect, RETRY_MS);
   // If the session has ended, this is what leads to the sign-in page.
   refresh();
@@ -47,17 +54,44 @@ function connect() {
 
 /** @param {Node} node */
 function mayChange(node) {
-  if (node instanceof HTMLFormElement) return !("typed" in node.dataset) && !node.contains(document.activeElement);
   // Text that is being copied stays still.
   const selection = document.getSelection();
   return !(node instanceof HTMLPreElement && selection && !selection.isCollapsed && selection.containsNode(node, true));
 }
 
+/**
+ * @param {string} name
+ * @param {Element} element
+ */
+function mayChangeAttribute(name, element) {
+  return !["value", "checked", "selected"].includes(name) || !typedIn.has(element.closest("select") ?? element);
+}
+
+/** @param {Event} event */
+function noteTyping({ target }) {
+  const isUndone = target instanceof HTMLInputElement && target.type !== "checkbox" && target.value === target.defaultValue;
+  if (target) typedIn[isUndone ? "delete" : "add"](target);
+}
+
+/** @param {boolean} hasFailed */
+function noteRefresh(hasFailed) {
+  stale.hidden = !hasFailed || !offline.hidden;
+}
+
+/** @param {Event} event */
+function checkReply(event) {
+  const { detail } = /** @type {CustomEvent<{ shouldSwap: boolean, serverResponse: string }>} */ (event);
+  // A proxy may answer with a page of its own.
+  detail.shouldSwap &&= detail.serverResponse.includes('<main id="content"');
+  noteRefresh(!detail.shouldSwap);
+}
+
 if (main.hasAttribute("hx-get")) {
   Idiomorph.defaults.callbacks.beforeNodeMorphed = mayChange;
-  main.addEventListener("input", ({ target }) => {
-    if (target instanceof Element) target.closest("form")?.setAttribute("data-typed", "");
-  });
+  Idiomorph.defaults.callbacks.beforeAttributeUpdated = mayChangeAttribute;
+  main.addEventListener("input", noteTyping);
+  main.addEventListener("htmx:beforeSwap", checkReply);
+  for (const failure of ["htmx:sendError", "htmx:timeout"]) main.addEventListener(failure, () => noteRefresh(true));
   document.addEventListener("visibilitychange", connect);
   setInterval(() => offline.hidden && !document.hidden && main.querySelector("[data-ticks]") && refresh(), TICK_MS);
   // By then htmx is listening.

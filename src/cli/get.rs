@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     http::api::views::*,
-    model::{ConditionStatus, Conditions, Orphan, Phase},
+    model::{ConditionStatus, Conditions, Orphan, Phase, ZONES_CONFIGURED},
     words,
 };
 
@@ -89,10 +89,10 @@ fn typed<T: DeserializeOwned>(items: Vec<Value>) -> serde_json::Result<Vec<T>> {
     serde_json::from_value(items.into())
 }
 
-/// The first condition that does not hold.
+/// The first condition that does not hold, unless having no zone is the cause of it.
 fn state(conditions: &Conditions) -> String {
     let failing = conditions.0.iter().find(|condition| condition.status != ConditionStatus::True);
-    failing.map_or("OK".into(), |condition| {
+    conditions.get(ZONES_CONFIGURED).or(failing).map_or("OK".into(), |condition| {
         let subject = if condition.kind == "WarmPoolFilled" { "Warm pool " } else { "" };
         format!("{subject}{}: {}", condition.reason, condition.message)
     })

@@ -49,6 +49,7 @@ pub fn serve(
     tls: Option<rustls::ServerConfig>,
 ) -> std::io::Result<impl Future<Output = anyhow::Result<()>> + Send> {
     let (stop, site) = (site.stop.clone(), Data::new(site));
+    let answers = Data::new(dashboard::Answers::default());
     let server = HttpServer::new(move || {
         let headers = DefaultHeaders::new()
             .add(("X-Content-Type-Options", "nosniff"))
@@ -57,6 +58,7 @@ pub fn serve(
             .add(("Cache-Control", "no-store"));
         App::new()
             .app_data(site.clone())
+            .app_data(answers.clone())
             .wrap(headers)
             .wrap(from_fn(trace::request))
             .configure(api::routes)

@@ -16,7 +16,7 @@ pub struct ScaleDown {
     pub when: ScaleDownWhen,
     /// How long a node must be unneeded, and how long nothing is removed after a scale-up.
     #[serde(with = "humantime_serde")]
-    #[schema(value_type = String)]
+    #[schema(value_type = String, default = "10m")]
     pub after: Duration,
 }
 

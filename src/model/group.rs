@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 
+/// The condition that a group has only while none of its zones is in the configuration.
+pub(crate) const ZONES_CONFIGURED: &str = "ZonesConfigured";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     pub definition: Definition,
@@ -100,6 +103,29 @@ impl Group {
         self.conditions.get("Running").is_some_and(|running| running.reason == "Failed")
     }
 
+    /// Its pool is short, and the last VMs for it failed.
+    pub(crate) fn is_pool_failing(&self) -> bool {
+        self.conditions.get("WarmPoolFilled").is_some_and(|filled| filled.reason == "Failed")
+    }
+
+    /// The condition that says what is broken, if something is.
+    pub(crate) fn ailment(&self) -> Option<&Condition> {
+        let is_broken = |condition: &&Condition| ["Failed", "DeletionFailed"].contains(&&*condition.reason);
+        self.conditions.get(ZONES_CONFIGURED).or(self.conditions.0.iter().find(is_broken))
+    }
+
+    pub(crate) fn note_zones(&mut self, catalog: &Catalog, now: Timestamp) {
+        let zones = &self.definition.zones;
+        if self.deleting || zones.iter().any(|zone| catalog.zones.contains_key(zone)) {
+            return self.conditions.remove(ZONES_CONFIGURED);
+        }
+        let gone = zones.iter().map(ZoneName::as_str).collect::<Vec<_>>().join(", ");
+        let message = format!(
+            "no VM can launch, because the configuration has none of its zones ({gone}); give the group another"
+        );
+        self.conditions.set(ZONES_CONFIGURED, Verdict::fails("NoZone", message), now);
+    }
+
     pub fn usual_for(&self, vm: &Vm) -> &UsualTimes {
         if vm.is_resumed() { &self.usual_resume } else { &self.usual_times }
     }
@@ -148,8 +174,11 @@ impl Group {
         };
         let state = match self.last_failure(vms) {
             _ if self.paused => "the group is paused".into(),
-            _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && vm.replace.is_none()) => {
+            _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && !vm.is_stopped()) => {
                 "a roll replaces them".into()
+            }
+            _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && vm.replace.is_none()) => {
+                "a roll replaces them once they are started".into()
             }
             _ if self.replacing == 0 => "they are replaced once they are started".into(),
             Some((_, backoff)) => format!("the roll has halted, because new VMs fail with {}", backoff.code),

@@ -99,7 +99,7 @@ pub struct Repair {
     pub enabled: bool,
     /// How long a node may stay NotReady.
     #[serde(with = "humantime_serde")]
-    #[schema(value_type = String)]
+    #[schema(value_type = String, default = "10m")]
     pub after: Duration,
     /// How long the machine of a failed VM is kept for debugging; one at a time.
     #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]

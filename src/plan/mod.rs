@@ -101,5 +101,6 @@ pub fn plan_group(
     pass.keep_pool(vms, new_name);
     let plan = pass.plan;
     summarize(group, vms, world.cluster, world.now);
+    group.note_zones(world.catalog, world.now);
     plan
 }

@@ -7,6 +7,7 @@ use super::{
     Error, Request, Result, Service,
     change::{Change, Draft},
     review::Subject,
+    sizing::within_bounds,
 };
 use crate::model::*;
 
@@ -22,13 +23,24 @@ pub struct Edited {
 
 impl Service {
     pub async fn create_group(&self, request: &Request, body: Value) -> Result<Group> {
+        self.create_group_at(request, body, None).await
+    }
+
+    /// Without a `size`, the group starts at its minimum.
+    pub(crate) async fn create_group_at(
+        &self,
+        request: &Request,
+        body: Value,
+        size: Option<u32>,
+    ) -> Result<Group> {
         self.change(request, Role::Admin, async |change| {
             let definition = Definition::read(body, &self.catalog, None)?;
             if let Some(namesake) = change.tx.group(&definition.name).await? {
                 Draft::new(namesake).check_not_deleting()?;
                 return Err(Error::NodeGroupExists(definition.name));
             }
-            change.create(Group::new(definition, change.now)).await
+            let target = within_bounds(&definition, size.unwrap_or(definition.min_size).into())?;
+            change.create(Group { target, ..Group::new(definition, change.now) }).await
         })
         .await
     }
@@ -113,7 +125,7 @@ impl Change<'_> {
         if self.request.if_generation.is_some() {
             return Err(Error::Stale(format!("there is no node group `{}` to match", definition.name)));
         }
-        let message = format!("created with a target of {}", definition.min_size);
+        let message = format!("created with a target of {}", group.target);
         self.record(self.event("GroupCreated", message).on_group(&definition.name));
         self.save(&mut Draft::new(group)).await
     }
@@ -134,6 +146,7 @@ impl Change<'_> {
                 draft.subject = Subject::Replacements;
             }
             draft.group.definition = definition;
+            draft.group.note_zones(&self.service.catalog, self.now);
             // Whoever edits it means to keep it.
             draft.group.provisioned = false;
             // The edit may be the cure.

@@ -19,25 +19,27 @@ pub struct Trouble {
 }
 
 impl Service {
-    /// Failures first, and then the most widespread.
+    /// Failures first, and then the most widespread. Those of one zone are kept apart from another's.
     pub async fn troubles(&self, groups: &[Group]) -> Result<Vec<Trouble>> {
         let mut tx = self.store.read().await?;
-        let is_short =
-            |name: &GroupName| groups.iter().any(|group| group.name() == name && group.is_failing());
-        let mut troubles: BTreeMap<String, Trouble> = BTreeMap::new();
-        for count in tx.trouble_counts(clock::now() - RECENT).await? {
-            let vms = if is_short(&count.group) { count.vms } else { count.live };
-            if vms == 0 || !groups.iter().any(|group| *group.name() == count.group) {
+        let groups: BTreeMap<_, _> = groups.iter().map(|group| (group.name(), group)).collect();
+        let mut troubles: BTreeMap<(String, ZoneName), Trouble> = BTreeMap::new();
+        for count in tx.trouble_counts_by_zone(clock::now() - RECENT).await? {
+            let Some(group) = groups.get(&count.group) else { continue };
+            let vms = if group.is_failing() || group.is_pool_failing() { count.vms } else { count.live };
+            if vms == 0 {
                 continue;
             }
-            if let Some(known) = troubles.get_mut(&count.trouble) {
+            // A VM that waits may not have a zone yet.
+            let is_wait = count.trouble.parse::<WaitReason>().is_ok() && count.trouble != "ZoneUnreachable";
+            let key = (count.trouble.clone(), if is_wait { ZoneName::default() } else { count.zone });
+            if let Some(known) = troubles.get_mut(&key) {
                 known.vms += vms;
                 known.groups.push(count.group);
+                known.groups.dedup();
             } else if let Some(example) = tx.vm(&count.newest).await? {
-                troubles.insert(
-                    count.trouble.clone(),
-                    Trouble { name: count.trouble, vms, groups: vec![count.group], example },
-                );
+                troubles
+                    .insert(key, Trouble { name: count.trouble, vms, groups: vec![count.group], example });
             }
         }
         let mut troubles: Vec<_> = troubles.into_values().collect();
@@ -114,6 +116,12 @@ impl Service {
     pub async fn vms_in_group(&self, group: &GroupName, only_out_of_date: bool) -> Result<Vec<VmName>> {
         self.group(group).await?;
         Ok(self.store.read().await?.live_names(group, only_out_of_date).await?)
+    }
+
+    /// A roll passes over the VMs that are stopped.
+    pub(crate) async fn has_vms_to_roll(&self, group: &Group) -> Result<bool> {
+        let is_behind = group.out_of_date > 0 && group.replacing == 0;
+        Ok(is_behind && self.store.read().await?.runs_out_of_date(group.name()).await?)
     }
 
     pub async fn vms_in_zone(&self, zone: &ZoneName) -> Result<Vec<VmName>> {

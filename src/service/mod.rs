@@ -11,6 +11,7 @@ mod groups;
 mod guest;
 mod insights;
 mod keep;
+mod offers;
 mod operation;
 mod pending_pods;
 mod reads;
@@ -18,6 +19,7 @@ mod review;
 mod sizing;
 mod upkeep;
 mod webhooks;
+mod zone_joins;
 
 use std::sync::Arc;
 
@@ -27,11 +29,13 @@ pub use change::{Generations, IdempotencyKey, Request};
 pub use error::{Error, Result};
 pub use groups::Edited;
 pub use insights::Trouble;
+pub(crate) use offers::Offers;
 pub use pending_pods::{Order, Standing};
 pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
 pub(crate) use review::Impact;
 pub use sizing::Resize;
 pub use upkeep::VmAction;
+pub(crate) use zone_joins::JOINS_SUCCEED;
 
 pub use crate::store::{EventFilter, Headcount, SizeSample, VmFilter};
 use crate::{

@@ -2,7 +2,7 @@
 
 use tokio::sync::watch;
 
-use super::{Error, EventFilter, Result, Service, VmFilter};
+use super::{Error, EventFilter, Result, Service, VmFilter, zone_joins};
 use crate::{clock, model::*};
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,16 @@ pub struct Page<T> {
 impl Paging {
     pub fn first(limit: u32) -> Self {
         Self { after: String::new(), limit }
+    }
+
+    /// For a list that has the newest first: the id that all of the page's items are below.
+    fn below(&self) -> Result<i64> {
+        match self.after.as_str() {
+            "" => Ok(i64::MAX),
+            cursor => {
+                cursor.parse().map_err(|_| Error::Malformed("`after` is not the `next` of a page".into()))
+            }
+        }
     }
 
     /// Makes a page of `items`, which run past the limit if there is more.
@@ -82,14 +92,27 @@ impl Service {
 
     /// Newest first.
     pub async fn events(&self, filter: &EventFilter, paging: &Paging) -> Result<Page<RecordedEvent>> {
-        let before = match paging.after.as_str() {
-            "" => i64::MAX,
-            cursor => {
-                cursor.parse().map_err(|_| Error::Malformed("`after` is not the `next` of a page".into()))?
-            }
-        };
-        let events = self.store.read().await?.events_before(before, filter, paging.limit + 1).await?;
+        let events =
+            self.store.read().await?.events_before(paging.below()?, filter, paging.limit + 1).await?;
         Ok(paging.cut(events, |event| event.id.to_string()))
+    }
+
+    /// As [`Self::events`], but a name that no event has in full is taken as a part of one.
+    pub(crate) async fn search_events(
+        &self,
+        filter: &EventFilter,
+        paging: &Paging,
+    ) -> Result<Page<RecordedEvent>> {
+        let events =
+            self.store.read().await?.search_events(paging.below()?, filter, paging.limit + 1).await?;
+        Ok(paging.cut(events, |event| event.id.to_string()))
+    }
+
+    /// Newest first.
+    pub(crate) async fn delivery_page(&self, paging: &Paging) -> Result<Page<Delivery>> {
+        let rows = self.store.read().await?.deliveries_before(paging.below()?, paging.limit + 1).await?;
+        let Page { items, next } = paging.cut(rows, |(id, _)| id.to_string());
+        Ok(Page { items: items.into_iter().map(|(_, delivery)| delivery).collect(), next })
     }
 
     /// Oldest first.
@@ -125,15 +148,18 @@ impl Service {
     async fn zone_summaries(&self, is_wanted: impl Fn(&ZoneName) -> bool) -> Result<Vec<ZoneSummary>> {
         let mut tx = self.store.read().await?;
         let fleet = tx.fleet().await?;
-        let mut zones = Vec::new();
+        let (mut zones, mut failing) = (Vec::new(), zone_joins::failing(&mut tx).await?);
         for (name, settings) in self.catalog.zones.iter().filter(|(name, _)| is_wanted(name)) {
             let ZoneRecord { orphans, foreign, mode, .. } = tx.zone(name).await?;
             let view = self.observed.read();
             let state = &view.zones[name];
+            let mut conditions = state.conditions.clone();
+            // Whoever has closed the zone has dealt with it.
+            conditions.0.extend(failing.remove(name).filter(|_| mode == ZoneMode::Open));
             zones.push(ZoneSummary {
                 name: name.clone(),
                 settings: settings.clone(),
-                conditions: state.conditions.clone(),
+                conditions,
                 mode,
                 usage: fleet.usage(name),
                 free_memory: state.inventory.free_memory,
@@ -142,6 +168,10 @@ impl Service {
             });
         }
         Ok(zones)
+    }
+
+    pub(crate) fn installation_id(&self) -> &InstallationId {
+        &self.bootstrap.installation().id
     }
 
     pub async fn cluster(&self) -> Result<ClusterSummary> {
@@ -160,7 +190,7 @@ impl Service {
             };
             view.cluster.conditions.set("Sweeping", sweeping, clock::now());
             ClusterSummary {
-                installation: self.bootstrap.installation().id.clone(),
+                installation: self.installation_id().clone(),
                 info: view.cluster.info.clone(),
                 nodes: view.cluster.nodes.len(),
                 conditions: view.cluster.conditions.clone(),

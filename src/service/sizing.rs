@@ -81,6 +81,26 @@ fn new_target(group: &Group, vms: &[Vm], resize: Resize) -> Result<u32> {
     within_bounds(&group.definition, size)
 }
 
+/// The target once the named VMs are deleted.
+pub(super) fn target_without(group: &Group, vms: &[Vm], is_named: impl Fn(&Vm) -> bool) -> Result<u32> {
+    let active = count(vms, |vm| is_named(vm) && vm.is_active());
+    let failed = count(vms, |vm| {
+        is_named(vm) && vm.spare.is_none() && vm.removal.as_ref().is_some_and(|removal| !removal.off_target)
+    });
+    // A failed VM takes its replacement with it, but only one that has not joined and is above the minimum.
+    let nodes_left = count(vms, |vm| !is_named(vm) && vm.is_active() && vm.joined);
+    // The target has been lowered already for VMs that are surplus.
+    let surplus = count(vms, |vm| vm.is_active() && vm.replace.is_none()).saturating_sub(group.target);
+    let without_active = group.target.saturating_sub(active.saturating_sub(surplus));
+    let target = without_active
+        .saturating_sub(failed)
+        .max(nodes_left.max(group.definition.min_size).min(without_active));
+    if target < group.target {
+        within_bounds(&group.definition, i128::from(target))?;
+    }
+    Ok(target)
+}
+
 pub(super) fn within_bounds(definition: &Definition, size: i128) -> Result<u32> {
     if size < i128::from(definition.min_size) {
         return Err(Error::MinSizeReached { size, min: definition.min_size });
@@ -165,24 +185,7 @@ impl Change<'_> {
     /// Asking again for a VM that is on its way out does not lower the target again.
     fn take_off_target(&mut self, draft: &mut Draft, names: &HashSet<VmName>) -> Result<()> {
         let is_named = |vm: &Vm| names.contains(&vm.name);
-        let active = count(&draft.vms, |vm| is_named(vm) && vm.is_active());
-        let failed = count(&draft.vms, |vm| {
-            is_named(vm)
-                && vm.spare.is_none()
-                && vm.removal.as_ref().is_some_and(|removal| !removal.off_target)
-        });
-        // A failed VM takes its replacement with it, but only one that has not joined and is above the minimum.
-        let nodes_left = count(&draft.vms, |vm| !is_named(vm) && vm.is_active() && vm.joined);
-        // The target has been lowered already for VMs that are surplus.
-        let surplus =
-            count(&draft.vms, |vm| vm.is_active() && vm.replace.is_none()).saturating_sub(draft.group.target);
-        let without_active = draft.group.target.saturating_sub(active.saturating_sub(surplus));
-        let target = without_active
-            .saturating_sub(failed)
-            .max(nodes_left.max(draft.group.definition.min_size).min(without_active));
-        if target < draft.group.target {
-            within_bounds(&draft.group.definition, i128::from(target))?;
-        }
+        let target = target_without(&draft.group, &draft.vms, is_named)?;
         for vm in draft.vms.iter_mut().filter(|vm| is_named(vm)) {
             self.remove(vm, "its deletion was asked for");
             vm.removal.iter_mut().for_each(|removal| removal.off_target = true);

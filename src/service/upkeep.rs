@@ -63,17 +63,9 @@ impl Service {
         let role = if action == VmAction::Forget { Role::Admin } else { Role::Scaler };
         self.change(request, role, async |change| {
             let (mut draft, index) = change.load_vm(name).await?;
-            let (vm, now) = (&mut draft.vms[index], change.now);
+            let vm = &mut draft.vms[index];
             let before = vm.clone();
-            let (reason, message) = match action {
-                VmAction::Stop | VmAction::Start if vm.spare.is_some() => {
-                    return Err(wrong_phase(vm, "it is of the warm pool, which only a scale-up takes from"));
-                }
-                VmAction::Stop => stop(vm, request.force, now)?,
-                VmAction::Start => start(vm, now)?,
-                VmAction::Replace => replace(vm, request.force, now)?,
-                VmAction::Forget => self.forget(vm, request.force, now)?,
-            };
+            let (reason, message) = self.apply(action, vm, request.force, change.now)?;
             if *vm != before {
                 let forced = if request.force { ", by force" } else { "" };
                 change.record(change.event(reason, format!("{message}{forced}")).on_vm(vm));
@@ -82,6 +74,25 @@ impl Service {
             Ok(draft.vms.swap_remove(index))
         })
         .await
+    }
+
+    /// Changes only the record that it is given, so it can be tried on a copy.
+    pub(super) fn apply(
+        &self,
+        action: VmAction,
+        vm: &mut Vm,
+        force: bool,
+        now: jiff::Timestamp,
+    ) -> Result<Done> {
+        match action {
+            VmAction::Stop | VmAction::Start if vm.spare.is_some() => {
+                Err(wrong_phase(vm, "it is of the warm pool, which only a scale-up takes from"))
+            }
+            VmAction::Stop => stop(vm, force, now),
+            VmAction::Start => start(vm, now),
+            VmAction::Replace => replace(vm, force, now),
+            VmAction::Forget => self.forget(vm, force, now),
+        }
     }
 
     fn forget(&self, vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {

@@ -50,7 +50,23 @@ impl Tx {
         filter: &EventFilter,
         limit: u32,
     ) -> Result<Vec<RecordedEvent>> {
-        self.events("<", "DESC", id, filter, limit).await
+        self.events("<", "DESC", id, filter, limit, false).await
+    }
+
+    /// As [`Self::events_before`], but a name that no event has in full is taken as a part of one.
+    pub(crate) async fn search_events(
+        &mut self,
+        id: i64,
+        filter: &EventFilter,
+        limit: u32,
+    ) -> Result<Vec<RecordedEvent>> {
+        self.events("<", "DESC", id, filter, limit, true).await
+    }
+
+    async fn has_event_with(&mut self, column: &'static str, value: &str) -> Result<bool> {
+        let mut query = QueryBuilder::new("SELECT EXISTS (SELECT 1 FROM events WHERE ");
+        query.push(column).push(" = ").push_bind(value).push(")");
+        Ok(query.build_query_scalar().fetch_one(&mut *self.sql).await?)
     }
 
     /// Oldest first.
@@ -60,7 +76,7 @@ impl Tx {
         filter: &EventFilter,
         limit: u32,
     ) -> Result<Vec<RecordedEvent>> {
-        self.events(">", "ASC", id, filter, limit).await
+        self.events(">", "ASC", id, filter, limit, false).await
     }
 
     async fn events(
@@ -70,6 +86,7 @@ impl Tx {
         id: i64,
         filter: &EventFilter,
         limit: u32,
+        takes_parts: bool,
     ) -> Result<Vec<RecordedEvent>> {
         let mut query = QueryBuilder::new("SELECT id, doc FROM events WHERE id ");
         query.push(comparison).push_bind(id);
@@ -80,7 +97,10 @@ impl Tx {
             ("severity", filter.severity.map(|severity| severity.to_string())),
             ("actor", filter.actor.clone()),
         ] {
-            if let Some(wanted) = wanted {
+            let Some(wanted) = wanted else { continue };
+            if takes_parts && !self.has_event_with(column, &wanted).await? {
+                query.push(" AND instr(lower(").push(column).push("), lower(").push_bind(wanted).push("))");
+            } else {
                 query.push(" AND ").push(column).push(" = ").push_bind(wanted);
             }
         }

@@ -47,6 +47,13 @@ impl Tx {
         Ok(())
     }
 
+    /// Newest first, each with its id.
+    pub(crate) async fn deliveries_before(&mut self, id: i64, limit: u32) -> Result<Vec<(i64, Delivery)>> {
+        let query = sqlx::query_as("SELECT id, doc FROM deliveries WHERE id < ? ORDER BY id DESC LIMIT ?");
+        let rows = query.bind(id).bind(limit).fetch_all(&mut *self.sql).await?;
+        Ok(rows.into_iter().map(|(id, Json(delivery))| (id, delivery)).collect())
+    }
+
     /// Newest first.
     pub async fn deliveries(&mut self, limit: u32) -> Result<Vec<Delivery>> {
         let query = sqlx::query_scalar("SELECT doc FROM deliveries ORDER BY id DESC LIMIT ?").bind(limit);

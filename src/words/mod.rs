@@ -104,10 +104,12 @@ pub fn capacity(zone: &ZoneSummary) -> Option<Bytes> {
 pub fn group_state(group: &Group) -> (&'static str, &'static str) {
     let reason = |kind| group.conditions.get(kind).map_or("", |condition| condition.reason.as_str());
     match (reason("Running"), reason("DesiredReplicas")) {
+        _ if group.conditions.get(ZONES_CONFIGURED).is_some() => ("bad", "No zone"),
         ("Failed", _) => ("bad", "Failing"),
         ("DeletionFailed", _) => ("bad", "Removal failing"),
         ("Deleting", _) => ("busy", "Deleting"),
         _ if group.paused => ("idle", "Paused"),
+        _ if group.is_pool_failing() => ("bad", "Warm pool failing"),
         ("Updating", _) => ("busy", "Rolling"),
         (_, "ScalingUp") => ("busy", "Scaling up"),
         (_, "ScalingDown") => ("busy", "Scaling down"),
@@ -122,6 +124,7 @@ pub fn zone_state(zone: &ZoneSummary) -> (&'static str, String) {
         Some(condition) if condition.status == ConditionStatus::False => {
             ("bad", condition.reason.to_string())
         }
+        _ if zone.mode == ZoneMode::Draining && zone.usage.held.nodes == 0 => ("idle", "Drained".into()),
         _ if zone.mode != ZoneMode::Open => ("warn", zone.mode.to_string()),
         None if !zone.conditions.0.is_empty() => ("good", "Healthy".into()),
         _ => ("idle", "Connecting".into()),

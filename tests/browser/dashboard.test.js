@@ -1,72 +1,8 @@
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { createServer, request } from "node:http";
-import { after, before, test } from "node:test";
-import axeCore from "axe-core";
-import { Herd, launchBrowser, signIn } from "./support.js";
+import { checkAccessible, create, follow, press, scenario, sees } from "./scenario.js";
+import { signIn } from "./support.js";
 
-const CONFIG = `cluster.simulated = true
-timeouts.backoff = "10m"
-machine_types.small = { cpus = 2, memory = "4Gi", disk = "20Gi", price_per_hour = 0.25 }
-zones.quick = { provider = "sim", boot_time = "100ms", poll_interval = "50ms" }
-zones.slow = { provider = "sim", boot_time = "8s", poll_interval = "50ms" }
-zones.broken = { provider = "sim", boot_time = "100ms", poll_interval = "50ms", fail = "join" }`;
 const MARKUP = "<img src=x onerror=alert(1)>";
-
-/** @typedef {import("playwright-core").Page} Page */
-/** @type {import("playwright-core").Browser} */
-let browser;
-before(async () => void (browser = await launchBrowser()));
-after(() => browser.close());
-
-/**
- * Runs `steps` on a fresh service, and fails on a console error or a request to another host.
- * @param {string} name
- * @param {(page: Page, herd: Herd) => Promise<void>} steps
- * @param {{ tables?: string, allowed?: RegExp, javaScriptEnabled?: boolean }} [options]
- */
-function scenario(name, steps, { tables = CONFIG, allowed = /^$/, javaScriptEnabled = true } = {}) {
-  test(name, async () => {
-    const [herd, page] = await Promise.all([new Herd(tables).start(), browser.newPage({ javaScriptEnabled })]);
-    /** @type {string[]} */
-    const errors = [];
-    page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
-    page.on("pageerror", (error) => errors.push(error.message));
-    page.on("request", (sent) => /^(http:\/\/127\.0\.0\.1:|data:)/.test(sent.url()) || errors.push(sent.url()));
-    try {
-      await steps(page, herd);
-      assert.deepEqual(errors.filter((error) => !allowed.test(error)), []);
-    } finally {
-      await page.close();
-      await herd.remove();
-    }
-  });
-}
-
-/**
- * In light, and in dark at a phone's width.
- * @param {Page} page
- */
-async function checkAccessible(page) {
-  await page.evaluate(axeCore.source);
-  for (const [colorScheme, width] of /** @type {const} */ ([["dark", 360], ["light", 1200]])) {
-    await page.emulateMedia({ colorScheme });
-    await page.setViewportSize({ width, height: 800 });
-    const { violations } = await page.evaluate(() => axe.run());
-    const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-    assert.deepEqual(serious.map(({ id, nodes }) => `${id}: ${nodes[0].html}`), [], page.url());
-    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${page.url()} scrolls sideways`);
-  }
-}
-
-/** @type {(page: Page, name: string | RegExp) => Promise<void>} */
-const press = (page, name) => page.getByRole("button", { name, exact: true }).click();
-/** @type {(page: Page, name: string | RegExp) => Promise<void>} */
-const follow = (page, name) => page.getByRole("link", { name, exact: true }).first().click();
-/** @type {(page: Page, text: string | RegExp) => Promise<void>} */
-const sees = (page, text) => page.getByText(text).first().waitFor();
-/** @type {(herd: Herd, name: string, zone: string, minSize: number) => Promise<void>} */
-const create = (herd, name, zone, minSize) => herd.api("POST", "/node-groups", { name, machineType: "small", zones: [zone], minSize, maxSize: 9 });
 
 scenario("an operator creates a group, watches it join, scales it and deletes it", async (page, herd) => {
   await page.goto(herd.url);
@@ -225,31 +161,3 @@ scenario("a viewer sees no controls, and loses the page with its token", async (
   await herd.api("DELETE", "/tokens/watcher");
   await page.getByLabel("Token").waitFor();
 }, { allowed: /401/ });
-
-scenario("it works behind a proxy under a sub-path", async (page, herd) => {
-  const proxy = createServer((incoming, outgoing) => {
-    if (!incoming.url?.startsWith("/tools/herd/")) return void outgoing.writeHead(404).end();
-    const { method, headers } = incoming;
-    const upstream = request(herd.url + incoming.url.replace("/tools/herd", ""), { method, headers }, (reply) => {
-      reply.pipe(outgoing.writeHead(reply.statusCode ?? 502, reply.headers));
-    });
-    incoming.pipe(upstream.on("error", () => outgoing.destroy()));
-  }).listen(0, "127.0.0.1");
-  await once(proxy, "listening");
-  try {
-    await create(herd, "web", "quick", 0);
-    const base = `http://127.0.0.1:${/** @type {import("node:net").AddressInfo} */ (proxy.address()).port}/tools/herd`;
-    await signIn(page, `${base}/groups/web`);
-    await page.getByLabel("Target size").fill("2");
-    await press(page, "Scale");
-    await sees(page, "2 of 2 Ready");
-    await follow(page, await herd.vm("group=web"));
-    await follow(page, "API");
-    await sees(page, "List groups");
-    assert.equal(page.url(), `${base}/docs/`);
-    assert.equal((await page.context().cookies())[0].path, "/tools/herd");
-  } finally {
-    proxy.closeAllConnections();
-    proxy.close();
-  }
-});

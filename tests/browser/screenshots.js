@@ -44,6 +44,7 @@ try {
     await shoot("confirm", `${demo.url}/groups/ci/delete`);
     await fetch(`${demo.url}/hooks/scale`, { method: "POST", headers: { Authorization: `Bearer ${TOKEN}` }, body: '{"group": "ci", "size": 99}' });
     await shoot("webhooks", `${demo.url}/webhooks`);
+    await demo.api("POST", "/zones/rack2/drain");
     await shoot("zones", `${demo.url}/zones`);
     await shoot("events", `${demo.url}/events?vm=${ready}`);
     await page.goto(`${demo.url}/groups/ci/edit`);
@@ -51,6 +52,11 @@ try {
     await page.getByLabel("Taints", { exact: true }).fill("gpu=yes:NoSchedul");
     await page.getByRole("button", { name: "Save" }).click();
     await shoot("editor");
+    await shoot("new-group", `${demo.url}/new-group`);
+    await shoot("error", `${demo.url}/groups/gone`);
+    await page.goto(`${demo.url}/docs/`);
+    await page.getByText("Scale a group (scaler)").click();
+    await shoot("reference");
   } else {
     await sleep(1000);
     await page.screenshot({ path: fileURLToPath(new URL("../../docs/dashboard.png", import.meta.url)) });

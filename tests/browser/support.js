@@ -1,7 +1,7 @@
 // Starts the real binary and a real Chromium.
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -73,13 +73,35 @@ export class Herd {
    * @returns {Promise<string>} The first one's name.
    */
   async vm(query, count = 1) {
-    for (let tries = 0; tries < 1200; tries++) {
+    return until(query, async () => {
       const { items } = await this.api("GET", `/vms?${query}`);
-      if (items.length >= count) return items[0].name;
-      await sleep(50);
-    }
-    throw new Error(`gave up waiting for ${query}`);
+      return items.length >= count && items[0].name;
+    });
   }
+
+  /**
+   * Puts a file in the place of a simulated zone's folder, so that the zone is out of reach.
+   * @param {string} zone
+   */
+  hideZone(zone) {
+    const folder = join(this.folder, "data", "sim", zone);
+    renameSync(folder, `${folder}-hidden`);
+    writeFileSync(folder, "");
+  }
+}
+
+/**
+ * @template T
+ * @param {string} what
+ * @param {() => Promise<T | false>} look
+ */
+export async function until(what, look) {
+  for (let tries = 0; tries < 1200; tries++) {
+    const found = await look();
+    if (found) return found;
+    await sleep(50);
+  }
+  throw new Error(`gave up waiting for ${what}`);
 }
 
 /**

@@ -10,6 +10,7 @@ mod joins;
 mod local_volumes;
 mod outages;
 mod overflow;
+mod pages;
 mod pending_pods;
 mod runaways;
 mod scheduler;

@@ -2,20 +2,8 @@
 
 use crate::support::*;
 
-fn hidden<'a>(page: &'a str, field: &str) -> Option<&'a str> {
-    page.split(&format!("type=\"hidden\" name=\"{field}\" value=\"")).nth(1)?.split('"').next()
-}
-
-/// Sends the hidden fields of `page`, and `more`.
-fn submit(herd: &Herd, path: &str, page: &str, more: &[(&str, &str)]) -> Reply {
-    let fields = ["csrf", "confirmed", "from", "size"].into_iter();
-    let form: Vec<_> =
-        fields.filter_map(|field| Some((field, hidden(page, field)?))).chain(more.to_vec()).collect();
-    herd.anonymous("POST", path).bearer_auth(TOKEN).form(&form).reply()
-}
-
 fn ask_to_scale(herd: &Herd, size: &str) -> String {
-    submit(herd, "/groups/web/scale", &herd.page("/groups/web"), &[("size", size)]).text
+    herd.submit("/groups/web/scale", &herd.page("/groups/web"), &[("size", size)]).text
 }
 
 fn web(size: u32, more: Value) -> Herd {
@@ -32,10 +20,10 @@ fn a_group_that_has_grown_is_not_deleted_on_the_old_word() {
     let page = herd.page("/groups/web/delete");
     herd.resize("web", 3);
     herd.settled("web", 3);
-    let again = submit(&herd, "/groups/web/delete", &page, &[]);
+    let again = herd.submit("/groups/web/delete", &page, &[]);
     assert!(again.text.contains("has changed") && again.text.contains("VMs: 3"), "{}", again.text);
     assert_eq!(herd.target("web"), 3);
-    assert_eq!(submit(&herd, "/groups/web/delete", &again.text, &[]).status, 303);
+    assert_eq!(herd.submit("/groups/web/delete", &again.text, &[]).status, 303);
     until("the group to go", || herd.list("/node-groups").is_empty());
 }
 
@@ -44,7 +32,7 @@ fn a_scale_down_never_raises_the_target() {
     let herd = web(4, json!({}));
     let page = ask_to_scale(&herd, "3");
     herd.resize("web", 1);
-    let again = submit(&herd, "/groups/web/scale", &page, &[]).text;
+    let again = herd.submit("/groups/web/scale", &page, &[]).text;
     assert_eq!(herd.target("web"), 1);
     assert!(again.contains("from 1 to 3") && !again.contains("Scale down"), "{again}");
 }
@@ -55,10 +43,10 @@ fn a_paused_group_shows_what_goes_at_its_resumption() {
     herd.post("/node-groups/web/pause");
     let page = ask_to_scale(&herd, "1");
     assert!(page.contains("VMs: 2") && page.contains("once the group is resumed"), "{page}");
-    assert_eq!(submit(&herd, "/groups/web/scale", &page, &[]).status, 303);
-    let page = submit(&herd, "/groups/web/resume", &herd.page("/groups/web"), &[]).text;
+    assert_eq!(herd.submit("/groups/web/scale", &page, &[]).status, 303);
+    let page = herd.submit("/groups/web/resume", &herd.page("/groups/web"), &[]).text;
     assert!(page.contains("VMs: 2"), "{page}");
-    assert_eq!(submit(&herd, "/groups/web/resume", &page, &[]).status, 303);
+    assert_eq!(herd.submit("/groups/web/resume", &page, &[]).status, 303);
     assert!(!page.contains(&name(&herd.settled("web", 1)[0])));
 }
 

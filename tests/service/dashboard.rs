@@ -77,3 +77,47 @@ fn markup_in_a_request_stays_text() {
     assert_eq!(reply.status, 404);
     assert!(reply.text.contains("&#60;script&#62;"), "{}", reply.text);
 }
+
+#[test]
+fn only_its_own_page_signs_out_without_the_csrf_token() {
+    let herd = Herd::simulated("");
+    let session = cookie(&herd.anonymous("POST", "/sign-in").form(&[("token", TOKEN)]).reply());
+    // As an earlier release named it.
+    let session = format!("nodeherd_session={}", session.split_once('=').unwrap().1);
+    let send = |method, path| herd.anonymous(method, path).header("Cookie", &session);
+    assert_eq!(send("POST", "/sign-out").reply().status, 403);
+    for (header, value) in [("Sec-Fetch-Site", "same-site"), ("Origin", "http://127.0.0.1:1")] {
+        assert_eq!(send("POST", "/sign-out").header(header, value).reply().status, 403);
+    }
+    assert_eq!(send("GET", "/").reply().status, 200);
+    assert_eq!(send("POST", "/sign-out").header("Origin", &herd.url).reply().status, 303);
+    assert_eq!(send("GET", "/").reply().status, 303);
+}
+
+#[test]
+fn the_explain_form_takes_as_much_as_the_api() {
+    let herd = Herd::simulated("");
+    let page = herd.page("/explain");
+    let ask = |bytes: usize| {
+        let pod = "{apiVersion: v1, kind: Pod, metadata: {name: big}, spec: {containers: [{name: a}]}}\n#";
+        let manifest = format!("{pod}{}", "a&".repeat((bytes - pod.len()).div_ceil(2)));
+        let form = [("csrf", csrf(&page)), ("manifest", &manifest[..bytes])];
+        herd.anonymous("POST", "/explain").bearer_auth(TOKEN).form(&form).reply().status
+    };
+    assert_eq!([ask(8 << 20), ask((8 << 20) + 1)], [200, 413]);
+}
+
+#[test]
+fn the_command_line_calls_no_broken_zone_and_no_zoneless_group_ok() {
+    let mut herd = Herd::simulated(&sim_zone("c", "fail = 'join'"));
+    herd.create("lost", json!({"zones": ["b"]}));
+    herd.create("pool", json!({"zones": ["c"], "warmPool": 1}));
+    herd.failed_vm("pool");
+    assert!(herd.cli("get zones", "").unwrap().contains("JoinsFailing: its latest VM, of group pool"));
+    herd.stop();
+    herd.configure(&format!("{SIMULATED}{}", sim_zone("c", "")));
+    herd.run();
+    until("the group to say so", || herd.cli("get groups lost", "").unwrap().contains("NoZone"));
+    let mended = herd.patch("lost", json!({"zones": ["c"]}));
+    assert!(condition(&mended["status"]["conditions"], "ZonesConfigured").is_null());
+}

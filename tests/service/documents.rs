@@ -47,3 +47,84 @@ fn every_code_is_in_the_docs() {
 fn the_example_configuration_is_valid() {
     assert_eq!(Config::parse(&read("examples/nodeherd.toml"), Path::new("/")).err(), None);
 }
+
+#[test]
+fn the_demo_takes_every_example_request() {
+    let mut herd = Herd::prepare("");
+    herd.run_with(&["demo", "--listen", "127.0.0.1:0"]);
+    until("the sample groups", || herd.list("/vms?group=gpu").len() == 1);
+    let document = herd.anonymous("GET", "/openapi.json").reply().ok();
+    let mut without_example = Vec::new();
+    for (path, operations) in document["paths"].as_object().unwrap() {
+        for (method, operation) in operations.as_object().unwrap() {
+            let name = operation["parameters"][0]["example"].as_str().unwrap_or_default();
+            for (kind, content) in operation["requestBody"]["content"].as_object().into_iter().flatten() {
+                let Some(example) = content.get("example") else {
+                    without_example.push(path);
+                    continue;
+                };
+                let body = example.as_str().map_or(example.to_string(), String::from);
+                let request = herd.anonymous(&method.to_uppercase(), &path.replace("{name}", name));
+                let reply = request.bearer_auth(TOKEN).header("Content-Type", kind).body(body).reply();
+                assert!(
+                    reply.status < 300 && reply.json["results"][0]["outcome"] != "ignored",
+                    "{path}: {}",
+                    reply.text
+                );
+            }
+        }
+    }
+    // It needs the name of a VM, and those are random.
+    assert_eq!(without_example, ["/api/v1/node-groups/{name}/delete-nodes"]);
+    herd.stop();
+}
+
+/// Each default and example at or below `value`, with the pointer to the schema that has it.
+fn suggestions(pointer: &str, value: &Value) -> Vec<(String, Value)> {
+    let inner = |(key, value): (&String, &Value)| match key.as_str() {
+        "default" | "example" => vec![(pointer.into(), value.clone())],
+        "examples" => {
+            value.as_array().unwrap().iter().map(|example| (pointer.into(), example.clone())).collect()
+        }
+        _ => suggestions(&format!("{pointer}/{key}"), value),
+    };
+    match value {
+        Value::Object(fields) => fields.iter().flat_map(inner).collect(),
+        Value::Array(items) => items.iter().flat_map(|item| suggestions(pointer, item)).collect(),
+        _ => Vec::new(),
+    }
+}
+
+#[test]
+fn every_default_and_example_of_a_field_is_accepted() {
+    let herd = Herd::simulated("");
+    let document = herd.anonymous("GET", "/openapi.json").reply().ok();
+    let create = |more| herd.send("POST", "/node-groups?dryRun=true", group("web", more)).ok();
+    let all = suggestions("", &document["components"]["schemas"]);
+    assert!(all.len() > 10);
+    for (pointer, value) in all {
+        let more = match pointer.split('/').collect::<Vec<_>>()[1..] {
+            ["Definition" | "DefinitionReplacement", _, field] => json!({field: value}),
+            ["Repair", _, field] => json!({"repair": {field: value}}),
+            ["ScaleDown", _, field] => json!({"scaleDown": {field: value}}),
+            ["DrainRules", _, field] => json!({"drain": {field: value}}),
+            ["PodPattern", _, field] => {
+                json!({"drain": {"ignore": [{"namespace": "a", "ownerKind": "Agent", field: value}]}})
+            }
+            // Only the configuration takes one.
+            ["Bytes"] => {
+                serde_json::from_value::<nodeherd::model::Bytes>(value).unwrap();
+                continue;
+            }
+            _ => panic!("say here where {pointer} is sent"),
+        };
+        create(more);
+    }
+    let defaults = create(json!({}));
+    for (schema, field) in [("Repair", "repair"), ("ScaleDown", "scaleDown")] {
+        assert_eq!(
+            document["components"]["schemas"][schema]["properties"]["after"]["default"],
+            defaults[field]["after"]
+        );
+    }
+}

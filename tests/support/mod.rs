@@ -4,6 +4,7 @@
 pub mod autoscaler;
 pub mod conformance;
 pub mod fake_api;
+mod forms;
 pub mod hetzner;
 pub mod lab;
 pub mod lived_in;

@@ -2,6 +2,7 @@
 
 mod autoscale;
 mod events;
+mod examples;
 mod extract;
 mod groups;
 mod openapi;
@@ -16,7 +17,6 @@ mod vms;
 use actix_web::{HttpRequest, HttpResponse, dev::ResourceDef, web};
 pub use openapi::DOCUMENT;
 use utoipa_actix_web::service_config::ServiceConfig;
-use utoipa_swagger_ui::SwaggerUi;
 
 use super::hooks;
 use crate::service::{Error, Result};
@@ -41,11 +41,7 @@ fn documented_routes(config: &mut ServiceConfig) {
 
 pub(super) fn routes(config: &mut web::ServiceConfig) {
     documented_routes(&mut ServiceConfig::new(config));
-    let viewer = utoipa_swagger_ui::Config::new(["../openapi.json"]).use_base_layout().validator_url("none");
-    config
-        .route("/openapi.json", web::get().to(async || HttpResponse::Ok().json(&*DOCUMENT)))
-        .service(web::redirect("/docs", "docs/"))
-        .service(SwaggerUi::new("/docs/{_:.*}").config(viewer));
+    config.route("/openapi.json", web::get().to(async || HttpResponse::Ok().json(&*DOCUMENT)));
 }
 
 pub(super) async fn no_route(request: HttpRequest) -> Result<HttpResponse> {

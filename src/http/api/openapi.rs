@@ -22,8 +22,11 @@ pub static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
         for (method, operation) in operations.as_object_mut().into_iter().flatten() {
             complete(path, method != "get", operation);
+            super::examples::add(path, method, operation);
         }
     }
+    // Beside this document, which is the top of the site under any path of a proxy.
+    document["servers"] = json!([{"url": "."}]);
     let components = &mut document["components"];
     components["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
     add_definition_variants(&mut components["schemas"]);

@@ -13,7 +13,11 @@ macro_rules! asset {
     };
 }
 
-const ASSETS: [(&str, &str, &str); 6] = [
+const ASSETS: [(&str, &str, &str); 10] = [
+    asset!("zone-order.js", "text/javascript; charset=utf-8"),
+    asset!("once.js", "text/javascript; charset=utf-8"),
+    asset!("reference.js", "text/javascript; charset=utf-8"),
+    asset!("reference.css", "text/css; charset=utf-8"),
     asset!("draft.js", "text/javascript; charset=utf-8"),
     asset!("live.js", "text/javascript; charset=utf-8"),
     asset!("idiomorph-ext.min.js", "text/javascript; charset=utf-8"),

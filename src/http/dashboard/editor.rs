@@ -9,7 +9,8 @@ use actix_web::{
 use askama::Template;
 
 use super::{
-    form::{Entries, Field, Kind, OtherEdit, SECTIONS},
+    faults,
+    form::{Entries, Field, Kind, OtherEdit, SECTIONS, STARTING_SIZE, ZONE_SEQUENCE},
     frame::{Frame, render, render_with},
     visitor::{Posted, Visitor},
     words,
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     http::Site,
     model::*,
-    service::{Error, Generations, Impact, Request, Result},
+    service::{Error, Generations, IdempotencyKey, Impact, Request, Result},
 };
 
 pub fn routes(config: &mut ServiceConfig) {
@@ -39,14 +40,21 @@ struct EditorPage<'a> {
 }
 
 impl<'a> EditorPage<'a> {
-    fn new(site: &'a Site, visitor: Visitor, current: Option<Definition>, entries: Entries) -> Result<Self> {
+    fn new(
+        site: &'a Site,
+        visitor: Visitor,
+        current: Option<Definition>,
+        mut entries: Entries,
+    ) -> Result<Self> {
         visitor.needs(Role::Admin)?;
+        let kept_zones = current.as_ref().map(|current| &current.zones[..]).unwrap_or_default();
+        entries.order_zones(kept_zones);
         Ok(Self {
             frame: visitor.frame,
             catalog: site.service.catalog(),
+            faults: faults::of_entries(&entries, kept_zones),
             current,
             entries,
-            faults: Vec::new(),
             refusal: None,
             other_edits: Vec::new(),
             preview: None,
@@ -57,15 +65,36 @@ impl<'a> EditorPage<'a> {
         self.current.as_ref().map(|current| Entries::of(current).version()).unwrap_or_default()
     }
 
-    fn faults_of(&self, field: &Field) -> Vec<String> {
-        let word = |fault: &Fault| {
-            if fault.field == field.key {
-                fault.detail.clone()
-            } else {
-                format!("{}: {}", fault.field, fault.detail)
-            }
+    /// Tells this form from another that is filled in alike.
+    fn nonce(&self) -> String {
+        hex::encode(rand::random::<[u8; 16]>())
+    }
+
+    /// The fields of a section, and those that go with them.
+    fn shown(&self, fields: &'static [Field]) -> Vec<&'static Field> {
+        let has_a_choice = self.catalog.zones.len() > 1;
+        let companion = |field: &Field| match field.key {
+            "maxSize" if self.current.is_none() => Some(&STARTING_SIZE),
+            "zoneOrder" if has_a_choice => Some(&ZONE_SEQUENCE),
+            _ => None,
         };
-        self.faults.iter().filter(|fault| field.owns(fault)).map(word).collect()
+        fields.iter().flat_map(|field| [Some(field), companion(field)]).flatten().collect()
+    }
+
+    fn faulty_fields(&self) -> Vec<&'static Field> {
+        let all = SECTIONS.iter().flat_map(|(_, fields)| self.shown(fields));
+        all.filter(|field| self.faults.iter().any(|fault| field.owns(fault))).collect()
+    }
+
+    /// Those that no field would show.
+    fn other_faults(&self) -> Vec<&Fault> {
+        let fields = self.faulty_fields();
+        self.faults.iter().filter(|fault| !fields.iter().any(|field| field.owns(fault))).collect()
+    }
+
+    fn faults_of(&self, field: &Field) -> Vec<String> {
+        let own = self.faults.iter().filter(|fault| field.owns(fault));
+        own.map(|fault| faults::in_words(field, fault, &self.entries)).collect()
     }
 
     /// Each with whether the group has it already; those come first and keep their order.
@@ -88,14 +117,23 @@ impl<'a> EditorPage<'a> {
     /// Shows the form again with what was typed.
     fn refuse(mut self, error: Error) -> Result<HttpResponse> {
         let status = error.status_code();
-        match error {
-            Error::Invalid(faults) => self.faults = faults.0,
-            Error::NodeGroupExists(_) => {
-                self.faults = Faults::one("name", FaultType::Invalid, error.to_string()).0
+        let size_fault = |detail| Faults::one(STARTING_SIZE.key, FaultType::Invalid, detail);
+        let Faults(mut found) = match error {
+            Error::Invalid(faults) => faults,
+            Error::NodeGroupExists(_) => Faults::one("name", FaultType::Invalid, error.to_string()),
+            Error::SizeTooLarge { max, .. } => size_fault(format!("must be at most maxSize, which is {max}")),
+            Error::MinSizeReached { min, .. } => {
+                size_fault(format!("must be at least minSize, which is {min}"))
             }
             Error::Internal(_) => return Err(error),
-            error => self.refusal = Some(error.to_string()),
-        }
+            error => {
+                self.refusal = Some(error.to_string());
+                Faults::default()
+            }
+        };
+        // Where the form has found a fault itself, the service only says it again.
+        found.retain(|fault| self.faults.iter().all(|known| known.field != fault.field));
+        self.faults.extend(found);
         render_with(status, &self)
     }
 }
@@ -120,10 +158,18 @@ async fn show_new(site: Data<Site>, visitor: Visitor) -> Result<HttpResponse> {
 
 #[post("/new-group")]
 async fn create(site: Data<Site>, posted: Posted<Entries>) -> Result<HttpResponse> {
-    let (request, body) =
-        (posted.visitor.request(), posted.form.applied_to(&starting_point(site.service.catalog())));
+    let request = posted.visitor.request();
     let page = EditorPage::new(&site, posted.visitor, None, posted.form)?;
-    match site.service.create_group(&request, body).await {
+    let body = page.entries.applied_to(&starting_point(site.service.catalog()));
+    let (size, nonce) =
+        (page.entries.first(STARTING_SIZE.key).trim().parse().ok(), page.entries.first("nonce"));
+    // A double click sends the form twice, and both times lead to the new group.
+    let sent = fingerprint(&serde_json::json!([nonce, body, size]));
+    let key = IdempotencyKey { key: format!("form-{sent}"), request_hash: sent };
+    let dry_run = !page.faults.is_empty();
+    let request = Request { dry_run, idempotency: (!nonce.is_empty()).then_some(key), ..request };
+    match site.service.create_group_at(&request, body, size).await {
+        Ok(_) if dry_run => render_with(StatusCode::UNPROCESSABLE_ENTITY, &page),
         Ok(group) => Ok(page.frame.redirect(&format!("groups/{}", group.name()))),
         Err(error) => page.refuse(error),
     }
@@ -138,16 +184,18 @@ async fn show_edit(site: Data<Site>, name: Path<GroupName>, visitor: Visitor) ->
 
 #[post("/groups/{name}/edit")]
 async fn save(site: Data<Site>, name: Path<GroupName>, posted: Posted<Entries>) -> Result<HttpResponse> {
-    let Posted { visitor, form: mut entries } = posted;
+    let Posted { visitor, form: entries } = posted;
     let Group { definition: current, generation, .. } = site.service.group(&name).await?;
-    let (other_edits, body) = (entries.catch_up(&current), entries.applied_to(&current));
     let request = Request { if_generation: Some(Generations::OneOf(vec![generation])), ..visitor.request() };
     let dry_run = visitor.dry_run().reviewed();
-    let mut page = EditorPage { other_edits, ..EditorPage::new(&site, visitor, Some(current), entries)? };
+    let mut page = EditorPage::new(&site, visitor, Some(current.clone()), entries)?;
+    page.other_edits = page.entries.catch_up(&current);
+    let body = page.entries.applied_to(&current);
     if !page.other_edits.is_empty() {
         return render_with(StatusCode::PRECONDITION_FAILED, &page);
     }
     let definition = match site.service.put_group(&dry_run, &name, body.clone()).await {
+        Ok(_) if !page.faults.is_empty() => return render_with(StatusCode::UNPROCESSABLE_ENTITY, &page),
         Ok((edited, _)) => edited.group.definition,
         Err(error) => return page.refuse(error),
     };
@@ -160,8 +208,11 @@ async fn save(site: Data<Site>, name: Path<GroupName>, posted: Posted<Entries>) 
         page.preview = Some((impact, version));
         return render_with(StatusCode::OK, &page);
     }
+    let done = page.frame.redirect(&format!("groups/{name}"));
     match site.service.put_group(&request, &name, body).await {
-        Ok(_) => Ok(page.frame.redirect(&format!("groups/{name}"))),
+        Ok(_) => Ok(done),
+        // The first of two clicks has saved it.
+        Err(Error::Stale(_)) if site.service.group(&name).await?.definition == definition => Ok(done),
         Err(Error::Stale(_)) => page.refuse(Error::Stale(
             "Nothing was saved, because the group changed just then. Save again.".into(),
         )),

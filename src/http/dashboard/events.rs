@@ -53,7 +53,7 @@ pub async fn show(site: Data<Site>, request: HttpRequest, visitor: Visitor) -> R
         severity: (!query.warnings.is_empty()).then_some(Severity::Warning),
     };
     let events =
-        site.service.events(&filter, &Paging { after: query.after.clone(), limit: PER_PAGE }).await?;
+        site.service.search_events(&filter, &Paging { after: query.after.clone(), limit: PER_PAGE }).await?;
     render(&EventsPage {
         frame: visitor.frame,
         query,

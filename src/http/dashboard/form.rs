@@ -1,8 +1,8 @@
-//! A group's definition as a form, and back. The service does all of the checking.
+//! A group's definition as a form, and back.
 
 use serde_json::{Map, Value, json};
 
-use crate::model::{Definition, Fault, fingerprint};
+use crate::model::{Definition, Fault, ZoneName, fingerprint};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -42,13 +42,22 @@ const SCALERS: &[(&str, &str)] = &[
 const REMOVALS: &[(&str, &str)] =
     &[("underused", "Empty and underused nodes"), ("empty", "Empty nodes"), ("never", "No nodes")];
 
+/// These two say how to apply a definition, and are no part of one.
+pub const STARTING_SIZE: Field = field("size", "Starting size", Kind::Number, "Empty starts at the minimum.");
+pub const ZONE_SEQUENCE: Field = field(
+    "zoneSequence",
+    "Order of the new zones",
+    Kind::Text,
+    "Their names, with commas. It cannot be changed later.",
+);
+
 pub const SECTIONS: [(&str, &[Field]); 6] = [
     (
         "Size and place",
         &[
             field("name", "Name", Kind::Text, "Lower-case letters, digits and dashes."),
             field("machineType", "Machine type", Kind::MachineType, ""),
-            field("minSize", "Minimum size", Kind::Number, "A new group starts here."),
+            field("minSize", "Minimum size", Kind::Number, ""),
             field("maxSize", "Maximum size", Kind::Number, ""),
             field(
                 "warmPool",
@@ -147,7 +156,7 @@ pub const SECTIONS: [(&str, &[Field]); 6] = [
     ),
 ];
 
-fn fields() -> impl Iterator<Item = &'static Field> {
+pub fn fields() -> impl Iterator<Item = &'static Field> {
     SECTIONS.iter().flat_map(|(_, fields)| *fields)
 }
 
@@ -204,7 +213,7 @@ impl Field {
 
     fn value_of(&self, entries: &Entries) -> Value {
         let text = entries.first(self.key).replace("\r\n", "\n");
-        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+        let lines = entries.lines(self.key);
         let split = |line: &str, at: char| {
             line.split_once(at)
                 .map_or((line.to_owned(), String::new()), |(a, b)| (a.trim().into(), b.trim().into()))
@@ -260,6 +269,29 @@ impl Entries {
         self.all(key).next().unwrap_or_default()
     }
 
+    /// Those that are not blank, which are the items of a list.
+    pub fn lines<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.first(key).lines().map(str::trim).filter(|line| !line.is_empty())
+    }
+
+    pub fn zone_sequence(&self) -> Vec<&str> {
+        let names = self.first(ZONE_SEQUENCE.key).split(|c: char| c == ',' || c.is_whitespace());
+        names.filter(|name| !name.is_empty()).collect()
+    }
+
+    /// A browser sends the ticked zones in the page's order. This gives them the one that was asked for.
+    pub fn order_zones(&mut self, kept: &[ZoneName]) {
+        let (sequence, mut zones) =
+            (self.zone_sequence(), self.all("zones").map(String::from).collect::<Vec<_>>());
+        zones.sort_by_key(|zone| match sequence.iter().position(|named| named == zone) {
+            Some(place) => place + 1,
+            None if kept.iter().any(|kept| kept.as_str() == zone) => 0,
+            None => usize::MAX,
+        });
+        self.0.retain(|(key, _)| key != "zones");
+        self.0.extend(zones.into_iter().map(|zone| ("zones".into(), zone)));
+    }
+
     /// What each field holds, in short. A form carries that of the definition which it was filled from.
     pub fn version(&self) -> String {
         fields().map(|field| field.digest(self)).collect::<Vec<_>>().join(".")
@@ -269,6 +301,10 @@ impl Entries {
     pub fn catch_up(&mut self, current: &Definition) -> Vec<OtherEdit> {
         let (version, saved) = (self.first("version").to_owned(), Self::of(current));
         let mut edits = Vec::new();
+        // So it is when a form is sent twice.
+        if self.version() == saved.version() {
+            return edits;
+        }
         for (field, was) in fields().zip(version.split('.').chain(std::iter::repeat(""))) {
             if field.digest(&saved) == was {
                 continue;

@@ -1,22 +1,19 @@
-//! What every page has around its content, and the pages for errors.
+//! What every page has around its content.
 
 use actix_web::{
-    HttpRequest, HttpResponse, ResponseError,
-    body::{BoxBody, MessageBody},
-    dev::{ServiceRequest, ServiceResponse},
+    HttpRequest, HttpResponse,
     http::{StatusCode, header},
-    middleware::Next,
 };
 use askama::Template;
 
 use super::assets;
 use crate::{
-    http::{input, problem::Problem},
+    http::input,
     model::{Role, Token},
     service::{Error, Result},
 };
 
-const CONTENT_POLICY: &str =
+pub const CONTENT_POLICY: &str =
     "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
 #[derive(Clone)]
@@ -67,49 +64,4 @@ pub fn render_with(status: StatusCode, page: &impl Template) -> Result<HttpRespo
         .content_type("text/html; charset=utf-8")
         .insert_header((header::CONTENT_SECURITY_POLICY, CONTENT_POLICY))
         .body(html))
-}
-
-#[derive(Template)]
-#[template(path = "dashboard/error.html")]
-struct ErrorPage {
-    frame: Frame,
-    problem: Problem,
-}
-
-/// Lets handlers fail as the API's do. Without a session, the way leads to the sign-in page and back.
-pub async fn errors_as_pages(
-    request: ServiceRequest,
-    next: Next<impl MessageBody + 'static>,
-) -> actix_web::Result<ServiceResponse<BoxBody>> {
-    let response = next.call(request).await?;
-    let request = response.request();
-    let frame = Frame::anonymous(request);
-    let page = match response.response().error().and_then(|error| error.as_error::<Error>()) {
-        None | Some(Error::MethodNotAllowed(_)) => None,
-        Some(_) if ["/api/", "/hooks/"].iter().any(|start| request.path().starts_with(start)) => None,
-        // A page that refreshes itself must not get the sign-in form as its content.
-        Some(Error::Unauthorized) if request.headers().contains_key("HX-Request") => {
-            Some(HttpResponse::NoContent().insert_header(("HX-Refresh", "true")).finish())
-        }
-        // The group that the page shows has been deleted.
-        Some(Error::NodeGroupNotFound(_)) if request.headers().contains_key("HX-Request") => {
-            Some(HttpResponse::NoContent().insert_header(("HX-Redirect", frame.root)).finish())
-        }
-        Some(Error::Unauthorized) => {
-            let here = request
-                .uri()
-                .path_and_query()
-                .filter(|_| request.method().is_safe())
-                .map_or("/", |here| here.as_str());
-            let next: String = url::form_urlencoded::byte_serialize(here.as_bytes()).collect();
-            Some(frame.redirect(&format!("sign-in?next={next}")))
-        }
-        Some(error) => {
-            Some(render_with(error.status_code(), &ErrorPage { frame, problem: Problem::of(error) })?)
-        }
-    };
-    Ok(match page {
-        Some(page) => response.into_response(page),
-        None => response.map_into_boxed_body(),
-    })
 }

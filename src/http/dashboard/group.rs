@@ -48,6 +48,7 @@ struct GroupPage {
     group: Group,
     machine: Option<MachineType>,
     troubles: Vec<Trouble>,
+    has_vms_to_roll: bool,
     chart: SizeChart,
     headcounts: Vec<Headcount>,
     vms: Page<Vm>,
@@ -100,7 +101,7 @@ pub async fn show(
         group: Some(name.clone()),
         phase: query.phase.parse().ok(),
         zone: given(&query.zone),
-        name_part: given(&query.find),
+        name_part: given(&query.find.to_lowercase()),
         provider_id: None,
     };
     let events = EventFilter { group: Some(name.clone()), ..EventFilter::default() };
@@ -108,6 +109,7 @@ pub async fn show(
         frame: visitor.frame,
         machine: service.catalog().machine_types.get(&group.definition.machine_type).cloned(),
         troubles: service.troubles(std::slice::from_ref(&group)).await?,
+        has_vms_to_roll: service.has_vms_to_roll(&group).await?,
         chart: SizeChart::new(&service.size_history(&name, since, CHART_POINTS).await?, since, now),
         headcounts: service.headcounts(&name).await?,
         vms: service.vms(&filter, &Paging { after: query.after.clone(), limit: VMS_PER_PAGE }).await?,

@@ -1,17 +1,22 @@
 //! The dashboard, rendered on the server. All of its links are relative, so it works under any path of a proxy.
 
 mod actions;
+mod answers;
 mod assets;
 mod charts;
 mod confirm;
 mod editor;
+mod errors;
 mod events;
 mod explain;
+mod faults;
 mod form;
 mod frame;
 mod group;
 mod live;
 mod overview;
+mod reference;
+mod session;
 mod sign_in;
 mod visitor;
 mod vm;
@@ -20,12 +25,13 @@ mod zones;
 
 use actix_web::{middleware::from_fn, web};
 
+pub(super) use self::answers::Answers;
 use crate::words;
 
 pub(super) fn routes(config: &mut web::ServiceConfig) {
-    config.service(assets::asset).service(live::changes).service(
+    config.configure(reference::routes).service(assets::asset).service(live::changes).service(
         web::scope("")
-            .wrap(from_fn(frame::errors_as_pages))
+            .wrap(from_fn(errors::as_pages))
             .configure(sign_in::routes)
             .configure(editor::routes)
             .configure(actions::routes)

@@ -1,3 +1,5 @@
+use std::collections::HashSet;
+
 use actix_web::{HttpResponse, get, web::Data};
 use askama::Template;
 
@@ -9,7 +11,7 @@ use super::{
 use crate::{
     http::Site,
     model::*,
-    service::{ClusterSummary, Paging, Result, Trouble, ZoneSummary},
+    service::{ClusterSummary, JOINS_SUCCEED, Paging, Result, Trouble, ZoneSummary},
 };
 
 const JOINS_SHOWN: u32 = 8;
@@ -22,8 +24,7 @@ struct OverviewPage {
     cluster: ClusterSummary,
     groups: Vec<Group>,
     zones: Vec<ZoneSummary>,
-    /// What is wrong with the cluster or a zone, by where.
-    outages: Vec<(String, Condition)>,
+    outages: Vec<Outage>,
     troubles: Vec<Trouble>,
     joins: Vec<Vm>,
 }
@@ -58,15 +59,43 @@ impl OverviewPage {
     }
 }
 
-fn outages(cluster: &ClusterSummary, zones: &[ZoneSummary]) -> Vec<(String, Condition)> {
-    let in_cluster = cluster.conditions.0.iter().filter(|condition| condition.reason != "BelowTarget");
-    let in_zones = zones.iter().flat_map(|zone| {
-        zone.conditions.0.iter().map(|condition| (format!("Zone {}", zone.name), condition))
-    });
-    let all = in_cluster.map(|condition| ("Cluster".to_owned(), condition)).chain(in_zones);
-    all.filter(|(_, condition)| condition.status == ConditionStatus::False)
-        .map(|(place, condition)| (place, condition.clone()))
-        .collect()
+/// Something wrong that is no VM's own.
+struct Outage {
+    place: String,
+    page: String,
+    condition: Condition,
+}
+
+/// Leaves out what `troubles` say already.
+fn outages(
+    cluster: &ClusterSummary,
+    zones: &[ZoneSummary],
+    groups: &[Group],
+    troubles: &[Trouble],
+) -> Vec<Outage> {
+    let mut all = Vec::new();
+    let mut add = |place: String, page: String, condition: &Condition| {
+        if condition.status == ConditionStatus::False {
+            all.push(Outage { place, page, condition: condition.clone() });
+        }
+    };
+    for condition in cluster.conditions.0.iter().filter(|condition| condition.reason != "BelowTarget") {
+        add("Cluster".into(), "zones#cluster".into(), condition);
+    }
+    for ZoneSummary { name, conditions, .. } in zones {
+        let is_named = troubles.iter().any(|it| it.example.failure.is_some() && it.example.zone == *name);
+        for condition in conditions.0.iter().filter(|condition| !is_named || condition.kind != JOINS_SUCCEED)
+        {
+            add(format!("Zone {name}"), format!("zones#zone-{name}"), condition);
+        }
+    }
+    let named: HashSet<_> = troubles.iter().flat_map(|trouble| &trouble.groups).collect();
+    for group in groups.iter().filter(|group| !named.contains(group.name())) {
+        if let Some(condition) = group.ailment() {
+            add(format!("Group {}", group.name()), format!("groups/{}", group.name()), condition);
+        }
+    }
+    all
 }
 
 #[get("/")]
@@ -74,10 +103,11 @@ pub async fn show(site: Data<Site>, visitor: Visitor) -> Result<HttpResponse> {
     let (service, all) = (&site.service, Paging::first(MAX_ROWS));
     let (cluster, groups, zones) =
         (service.cluster().await?, service.groups(&all).await?.items, service.zones(&all).await?.items);
+    let troubles = service.troubles(&groups).await?;
     render(&OverviewPage {
         frame: visitor.frame,
-        outages: outages(&cluster, &zones),
-        troubles: service.troubles(&groups).await?,
+        outages: outages(&cluster, &zones, &groups, &troubles),
+        troubles,
         joins: service.joins_in_flight(JOINS_SHOWN).await?,
         cluster,
         groups,

@@ -1,9 +1,7 @@
 //! Trades a token or a single-use link for a session cookie.
 
 use actix_web::{
-    HttpRequest, HttpResponse,
-    cookie::{Cookie, SameSite, time},
-    get,
+    HttpRequest, HttpResponse, get,
     http::StatusCode,
     post,
     web::{Data, Payload, ServiceConfig},
@@ -13,7 +11,8 @@ use serde::Deserialize;
 
 use super::{
     frame::{Frame, render, render_with},
-    visitor::{NoFields, Posted, SESSION_COOKIE},
+    session::{self, with_cookie},
+    visitor::{NoFields, Posted},
 };
 use crate::{
     http::{Site, input, limits},
@@ -84,26 +83,27 @@ async fn enter(
     with_cookie(request, frame.redirect(next.unwrap_or_default()), &secret, SESSION_LIFETIME.as_secs())
 }
 
-#[post("/sign-out")]
-async fn sign_out(site: Data<Site>, request: HttpRequest, posted: Posted<NoFields>) -> Result<HttpResponse> {
-    if let Some(cookie) = request.cookie(SESSION_COOKIE) {
-        site.service.close_session(cookie.value()).await?;
+/// Whether the browser vouches for it. Over plain HTTP, it sends only `Origin`.
+fn is_from_own_page(request: &HttpRequest) -> Result<bool> {
+    if let Some(from) = input::text_header(request, "Sec-Fetch-Site")? {
+        return Ok(from == "same-origin");
     }
-    with_cookie(&request, posted.visitor.frame.redirect("sign-in"), "", 0)
+    let origin = input::text_header(request, "Origin")?.and_then(|origin| origin.split_once("://"));
+    Ok(origin.is_some_and(|(_, host)| host == request.connection_info().host()))
 }
 
-/// Without a path, the cookie covers the folder of this page, which is the site's top behind any proxy.
-fn with_cookie(
-    request: &HttpRequest,
-    mut response: HttpResponse,
-    secret: &str,
-    seconds: u64,
+/// A page from before a sign-in in another tab has an old CSRF token, and must still be able to sign out.
+#[post("/sign-out")]
+async fn sign_out(
+    site: Data<Site>,
+    request: HttpRequest,
+    posted: Result<Posted<NoFields>>,
 ) -> Result<HttpResponse> {
-    let cookie = Cookie::build(SESSION_COOKIE, secret)
-        .http_only(true)
-        .same_site(SameSite::Lax)
-        .secure(input::site(request).uses_tls || request.connection_info().scheme() == "https")
-        .max_age(time::Duration::seconds(seconds.cast_signed()));
-    response.add_cookie(&cookie.finish()).map_err(|error| Error::Internal(error.to_string()))?;
-    Ok(response)
+    if !is_from_own_page(&request)? {
+        posted?;
+    }
+    for secret in session::secrets(&request) {
+        site.service.close_session(&secret).await?;
+    }
+    with_cookie(&request, Frame::anonymous(&request).redirect("sign-in"), "", 0)
 }

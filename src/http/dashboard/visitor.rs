@@ -5,14 +5,12 @@ use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, de::DeserializeOwned};
 use subtle::ConstantTimeEq;
 
-use super::frame::Frame;
+use super::{frame::Frame, session};
 use crate::{
     http::{input, limits},
     model::{Caller, Role, SecretHash},
     service::{Error, Request, Result},
 };
-
-pub const SESSION_COOKIE: &str = "nodeherd_session";
 
 pub struct Visitor {
     pub caller: Caller,
@@ -20,12 +18,12 @@ pub struct Visitor {
 }
 
 impl Visitor {
-    async fn of(request: &HttpRequest) -> Result<Self> {
+    pub async fn of(request: &HttpRequest) -> Result<Self> {
         let service = &input::site(request).service;
-        let cookie = request.cookie(SESSION_COOKIE);
-        let (caller, secret) = match (input::bearer_token(request), &cookie) {
+        let cookie = session::secrets(request);
+        let (caller, secret) = match (input::bearer_token(request), cookie.first()) {
             (Some(token), _) => (limits::authenticate(request, token).await?, token),
-            (None, Some(cookie)) => (service.resume_session(cookie.value()).await?, cookie.value()),
+            (None, Some(secret)) => (service.resume_session(secret).await?, secret.as_str()),
             (None, None) => return Err(Error::Unauthorized),
         };
         let csrf = SecretHash::of(&format!("csrf/{secret}")).0;
@@ -60,7 +58,7 @@ impl FromRequest for Visitor {
 }
 
 /// A form that came from one of this visitor's pages.
-pub struct Posted<F> {
+pub struct Posted<F, const MAX_BYTES: usize = { input::MAX_BODY_BYTES }> {
     pub visitor: Visitor,
     pub form: F,
 }
@@ -74,7 +72,7 @@ struct Proof {
     csrf: String,
 }
 
-impl<F: DeserializeOwned> FromRequest for Posted<F> {
+impl<F: DeserializeOwned, const MAX_BYTES: usize> FromRequest for Posted<F, MAX_BYTES> {
     type Error = Error;
     type Future = LocalBoxFuture<'static, Result<Self>>;
 
@@ -84,11 +82,12 @@ impl<F: DeserializeOwned> FromRequest for Posted<F> {
         Box::pin(async move {
             let visitor = Visitor::of(&request).await?;
             let payload = payload.map_err(|error| Error::Internal(error.to_string()))?;
-            let body = input::body(payload, input::MAX_BODY_BYTES).await?;
+            let body = input::body(payload, MAX_BYTES).await?;
             let Proof { csrf } = input::url_encoded(&body)?;
             if !bool::from(csrf.as_bytes().ct_eq(visitor.frame.csrf.as_bytes())) {
                 return Err(Error::Forbidden(
-                    "this form is from another site or an ended session; reload its page".into(),
+                    "this form is from another site or an earlier sign-in; open its page and send it again"
+                        .into(),
                 ));
             }
             Ok(Self { visitor, form: input::url_encoded(&body)? })

@@ -14,7 +14,7 @@ use crate::{
     clock,
     http::Site,
     model::*,
-    service::{EventFilter, Paging, Result},
+    service::{EventFilter, Offers, Paging, Result},
 };
 
 const EVENTS_SHOWN: u32 = 20;
@@ -27,7 +27,7 @@ struct VmPage {
     usual: UsualTimes,
     bars: Vec<Bar>,
     pods: Option<Vec<Workload>>,
-    zone_answers: bool,
+    offers: Offers,
     log: String,
     events: Vec<RecordedEvent>,
 }
@@ -43,7 +43,7 @@ pub async fn show(site: Data<Site>, name: Path<VmName>, visitor: Visitor) -> Res
         frame: visitor.frame,
         bars: waterfall(&vm.steps, &usual, clock::now()),
         pods: service.pods_on([&vm.name]),
-        zone_answers: service.zone_answers(&vm.zone),
+        offers: service.offers(&visitor.caller, &vm).await?,
         log: service.vm_log(&name).await?,
         events: service.events(&events, &Paging::first(EVENTS_SHOWN)).await?.items,
         usual,

@@ -1,5 +1,6 @@
 use actix_web::{HttpRequest, HttpResponse, get, web::Data};
 use askama::Template;
+use serde::Deserialize;
 
 use super::{
     frame::{Frame, render},
@@ -9,16 +10,23 @@ use super::{
 use crate::{
     http::{Site, input},
     model::Delivery,
-    service::Result,
+    service::{Page, Paging, Result},
 };
 
-const SHOWN: u32 = 50;
+const PER_PAGE: u32 = 50;
+
+#[derive(Deserialize)]
+struct Query {
+    #[serde(default)]
+    after: String,
+}
 
 #[derive(Template)]
 #[template(path = "dashboard/webhooks.html")]
 struct WebhooksPage {
     frame: Frame,
-    deliveries: Vec<Delivery>,
+    deliveries: Page<Delivery>,
+    is_first_page: bool,
     /// As the visitor reached the site; a sender needs more than a relative link.
     url: String,
 }
@@ -29,5 +37,8 @@ pub async fn show(site: Data<Site>, request: HttpRequest, visitor: Visitor) -> R
         input::text_header(&request, "X-Forwarded-Prefix")?.unwrap_or_default().trim_end_matches('/');
     let connection = request.connection_info().clone();
     let url = format!("{}://{}{prefix}", connection.scheme(), connection.host());
-    render(&WebhooksPage { frame: visitor.frame, deliveries: site.service.deliveries(SHOWN).await?, url })
+    let Query { after } = input::url_encoded(request.query_string().as_bytes())?;
+    let is_first_page = after.is_empty();
+    let deliveries = site.service.delivery_page(&Paging { after, limit: PER_PAGE }).await?;
+    render(&WebhooksPage { frame: visitor.frame, deliveries, is_first_page, url })
 }

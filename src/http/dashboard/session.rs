@@ -1,0 +1,41 @@
+//! The cookie that holds a session's secret.
+
+use actix_web::{
+    HttpRequest, HttpResponse,
+    cookie::{Cookie, SameSite, time},
+};
+
+use crate::{
+    http::input,
+    service::{Error, Result},
+};
+
+/// Sessions that earlier releases opened have this name alone.
+const STEM: &str = "nodeherd_session";
+
+/// Browsers share cookies among all ports of a host, so each installation has a name of its own.
+fn name(request: &HttpRequest) -> String {
+    format!("{STEM}_{}", input::site(request).service.installation_id())
+}
+
+/// The one that counts comes first.
+pub fn secrets(request: &HttpRequest) -> Vec<String> {
+    let cookies = [request.cookie(&name(request)), request.cookie(STEM)];
+    cookies.iter().flatten().map(|cookie| cookie.value().to_owned()).collect()
+}
+
+/// Without a path, the cookie covers the folder of this page, which is the site's top behind any proxy.
+pub fn with_cookie(
+    request: &HttpRequest,
+    mut response: HttpResponse,
+    secret: &str,
+    seconds: u64,
+) -> Result<HttpResponse> {
+    let cookie = Cookie::build(name(request), secret)
+        .http_only(true)
+        .same_site(SameSite::Lax)
+        .secure(input::site(request).uses_tls || request.connection_info().scheme() == "https")
+        .max_age(time::Duration::seconds(seconds.cast_signed()));
+    response.add_cookie(&cookie.finish()).map_err(|error| Error::Internal(error.to_string()))?;
+    Ok(response)
+}

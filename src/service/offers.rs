@@ -1,0 +1,72 @@
+//! What a caller can do to a VM now. Each rule is tried on a copy, so nothing is offered that is refused or does nothing.
+
+use super::{Result, Service, VmAction, sizing::target_without};
+use crate::{clock, model::*};
+
+#[derive(Default)]
+pub(crate) struct Offers {
+    pub start: bool,
+    pub keep: bool,
+    pub stop: bool,
+    pub replace: bool,
+    pub forget: bool,
+    pub delete: bool,
+    /// Why it cannot be deleted.
+    pub is_at_minimum: bool,
+}
+
+/// What a person would see change.
+fn course(vm: &Vm) -> impl PartialEq + use<> {
+    let is_kept = is_waiting_for(vm, WaitReason::KeptForDebugging) && !vm.skips_keeping;
+    (vm.phase, vm.replace, vm.drain_mode(), vm.holds_machine, is_off_target(vm), is_kept)
+}
+
+fn is_off_target(vm: &Vm) -> bool {
+    vm.removal.as_ref().is_some_and(|removal| removal.off_target)
+}
+
+fn is_waiting_for(vm: &Vm, reason: WaitReason) -> bool {
+    vm.wait.as_ref().is_some_and(|wait| wait.reason == reason)
+}
+
+impl Service {
+    pub(crate) async fn offers(&self, caller: &Caller, vm: &Vm) -> Result<Offers> {
+        if vm.phase == Phase::Deleted || !caller.is(Role::Scaler) || !caller.token.covers(&vm.group) {
+            return Ok(Offers::default());
+        }
+        let (is_admin, now) = (caller.is(Role::Admin), clock::now());
+        // Asking again is how an admin forces what is held up.
+        let force = is_admin && (vm.is_held() || vm.drain_mode().is_some());
+        let changes = |action, force| {
+            let mut copy = vm.clone();
+            self.apply(action, &mut copy, force, now).is_ok() && course(&copy) != course(vm)
+        };
+        let mut deleted = vm.clone();
+        deleted.remove(force, now);
+        let is_at_minimum = self.is_needed_for_minimum(vm).await?;
+        Ok(Offers {
+            // A start does nothing for a sick node whose machine is on.
+            start: changes(VmAction::Start, false)
+                && (vm.phase != Phase::NotReady || is_waiting_for(vm, WaitReason::SwitchedOff)),
+            keep: is_admin && vm.is_due_to_leave(),
+            stop: changes(VmAction::Stop, force),
+            // No VM takes the place of one that has left the target.
+            replace: !is_off_target(vm) && changes(VmAction::Replace, force),
+            forget: is_admin && vm.holds_machine && changes(VmAction::Forget, true),
+            delete: !is_at_minimum && (!is_off_target(vm) || course(&deleted) != course(vm)),
+            is_at_minimum,
+        })
+    }
+
+    async fn is_needed_for_minimum(&self, vm: &Vm) -> Result<bool> {
+        let mut tx = self.store.read().await?;
+        // Only then is it worth reading all of the group's VMs.
+        let is_smallest = |group: &Group| group.target <= group.definition.min_size;
+        let Some(group) = tx.group(&vm.group).await?.filter(is_smallest) else { return Ok(false) };
+        let vms = match self.store.kept_vms(&vm.group) {
+            Some(kept) => kept,
+            None => tx.live_vms(&vm.group).await?,
+        };
+        Ok(target_without(&group, &vms.to_vec(), |other| other.name == vm.name).is_err())
+    }
+}
