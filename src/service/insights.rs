@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
+use strum::IntoEnumIterator;
 
 use super::{Headcount, Result, Service, SizeSample, VmFilter};
 use crate::{clock, model::*, plan::HoldView};
@@ -19,7 +20,7 @@ pub struct Trouble {
 }
 
 impl Service {
-    /// Failures first, and then the most widespread. Those of one zone are kept apart from another's.
+    /// Failures first, and then the most widespread. One zone's failures are kept apart from another's.
     pub async fn troubles(&self, groups: &[Group]) -> Result<Vec<Trouble>> {
         let mut tx = self.store.read().await?;
         let groups: BTreeMap<_, _> = groups.iter().map(|group| (group.name(), group)).collect();
@@ -31,8 +32,8 @@ impl Service {
                 continue;
             }
             // A VM that waits may not have a zone yet.
-            let is_wait = count.trouble.parse::<WaitReason>().is_ok() && count.trouble != "ZoneUnreachable";
-            let key = (count.trouble.clone(), if is_wait { ZoneName::default() } else { count.zone });
+            let is_failure = FailureCode::iter().any(|code| code.to_string() == count.trouble);
+            let key = (count.trouble.clone(), if is_failure { count.zone } else { ZoneName::default() });
             if let Some(known) = troubles.get_mut(&key) {
                 known.vms += vms;
                 known.groups.push(count.group);

@@ -70,6 +70,12 @@ scenario("two instances on one host keep their sessions, and any tab signs out",
     // This page does not refresh itself, so its CSRF token stays.
     await signIn(page, `${herd.url}/new-group`);
     await signIn(tab, `${herd.url}/sign-in`);
+    await page.getByLabel("Labels").fill("tier=web");
+    await press(page, "Create group");
+    await follow(page, "Back to the form");
+    await sees(page, "What you had typed is back");
+    assert.equal(await page.getByLabel("Labels").inputValue(), "tier=web");
+    await signIn(tab, `${herd.url}/sign-in`);
     await signIn(tab, other.url);
     await press(page, "Sign out");
     await page.getByLabel("Token").waitFor();
@@ -79,7 +85,7 @@ scenario("two instances on one host keep their sessions, and any tab signs out",
   } finally {
     await other.remove();
   }
-});
+}, { allowed: /status of 403/ });
 
 scenario("it works behind nginx under a sub-path", (page, herd) =>
   behindNginx(herd.url, async (base) => {

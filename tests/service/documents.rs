@@ -57,14 +57,13 @@ fn the_demo_takes_every_example_request() {
     let mut without_example = Vec::new();
     for (path, operations) in document["paths"].as_object().unwrap() {
         for (method, operation) in operations.as_object().unwrap() {
-            let name = operation["parameters"][0]["example"].as_str().unwrap_or_default();
             for (kind, content) in operation["requestBody"]["content"].as_object().into_iter().flatten() {
                 let Some(example) = content.get("example") else {
                     without_example.push(path);
                     continue;
                 };
                 let body = example.as_str().map_or(example.to_string(), String::from);
-                let request = herd.anonymous(&method.to_uppercase(), &path.replace("{name}", name));
+                let request = herd.anonymous(&method.to_uppercase(), &path.replace("{name}", "web"));
                 let reply = request.bearer_auth(TOKEN).header("Content-Type", kind).body(body).reply();
                 assert!(
                     reply.status < 300 && reply.json["results"][0]["outcome"] != "ignored",

@@ -1,4 +1,4 @@
-//! What the reference offers to send. `nodeherd demo` takes each as it stands.
+//! What the reference offers to send. `nodeherd demo` takes each as it stands, for its group `web`.
 
 use serde_json::{Value, json};
 
@@ -9,12 +9,6 @@ pub(super) fn add(path: &str, method: &str, operation: &mut Value) {
             content["example"] =
                 if kind.ends_with("yaml") { format!("{body:#}").into() } else { body.clone() };
         }
-    }
-    if path.starts_with("/api/v1/node-groups/{name}") {
-        let parameters = operation["parameters"].as_array_mut().into_iter().flatten();
-        parameters
-            .filter(|parameter| parameter["in"] == "path")
-            .for_each(|name| name["example"] = "web".into());
     }
 }
 
