@@ -51,13 +51,7 @@ pub async fn run(client: &Client, Arguments { files, verbose, output }: Argument
     if !explanation.skipped.is_empty() {
         say(format!("Skipped, because they hold no pods: {}", explanation.skipped.join(", ")));
     }
-    explanation.notes.iter().for_each(|note| say(format!("Note: {note}.")));
-    if !explanation.uncounted.is_empty() {
-        say(format!(
-            "Left out, because nodeherd cannot tell which pods they make: {}",
-            explanation.uncounted.join(", ")
-        ));
-    }
+    words::caveats(&explanation).iter().for_each(say);
     say(words::plan(&explanation));
     Ok(())
 }

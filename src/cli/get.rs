@@ -66,10 +66,10 @@ pub async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<()> {
         return output::data(output, &items, name.is_some() || kind == Kind::Cluster);
     }
     if items.is_empty() {
-        eprintln!(
+        output::remark(format!(
             "There are none.{}",
             if kind == Kind::Groups { " Create one with `nodeherd apply -f FILE`." } else { "" }
-        );
+        ));
         return Ok(());
     }
     match kind {

@@ -143,7 +143,7 @@ impl Watcher<'_> {
             return Ok(None);
         }
         let is_open = |condition: &&Condition| {
-            !["ModelUpdated", "WarmPoolFilled"].contains(&condition.kind.as_str())
+            !["ModelUpdated", "WarmPoolFilled", ZONES_CONFIGURED].contains(&condition.kind.as_str())
                 && condition.status != ConditionStatus::True
         };
         let open = status.conditions.0.iter().rfind(is_open).map(|condition| condition.message.clone());

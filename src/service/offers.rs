@@ -44,11 +44,13 @@ impl Service {
         let mut deleted = vm.clone();
         deleted.remove(force, now);
         let is_at_minimum = self.is_needed_for_minimum(vm).await?;
+        let has_room =
+            self.group(&vm.group).await.is_ok_and(|group| group.target < group.definition.max_size);
         Ok(Offers {
             // A start does nothing for a sick node whose machine is on.
             start: changes(VmAction::Start, false)
                 && (vm.phase != Phase::NotReady || is_waiting_for(vm, WaitReason::SwitchedOff)),
-            keep: is_admin && vm.is_due_to_leave(),
+            keep: is_admin && vm.is_due_to_leave() && (has_room || !is_off_target(vm)),
             stop: changes(VmAction::Stop, force),
             // No VM takes the place of one that has left the target.
             replace: !is_off_target(vm) && changes(VmAction::Replace, force),

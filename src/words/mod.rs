@@ -87,6 +87,14 @@ pub fn plan(explanation: &Explanation) -> String {
     }
 }
 
+/// What the plan leaves out or takes for granted, as sentences.
+pub(crate) fn caveats(Explanation { uncounted, notes, .. }: &Explanation) -> Vec<String> {
+    let left_out = (!uncounted.is_empty()).then(|| {
+        format!("Left out, because nodeherd cannot tell which pods they make: {}", uncounted.join(", "))
+    });
+    notes.iter().map(|note| format!("Note: {note}.")).chain(left_out).collect()
+}
+
 /// To a tenth of a gibibyte, where an exact figure would be hard to read.
 pub fn memory(bytes: &Bytes) -> String {
     format!("{} GiB", (bytes.mib() as f64 / 102.4).round() / 10.0)

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     autoscale::{Explanation, Report},
-    http::{Site, api::views::KeptNodeView, input, kept_nodes},
+    http::{Site, api::views::KeptNodeView, hang_up, input, kept_nodes},
     service::{Error, Result},
 };
 
@@ -81,7 +81,7 @@ pub async fn ask(
     if manifest.len() > input::MAX_MANIFEST_BYTES {
         return Err(Error::TooLarge(input::MAX_MANIFEST_BYTES));
     }
-    let outcome = site.autoscaler.explain(manifest.as_bytes(), true).await;
+    let outcome = hang_up::unless_gone(&request, site.autoscaler.explain(manifest.as_bytes(), true)).await;
     let answer = Answer { manifest, outcome };
     // A script has no Back button, and may follow no redirect.
     if input::bearer_token(&request).is_some() {
