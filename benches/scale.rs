@@ -112,8 +112,41 @@ fn lifetimes() {
     }
 }
 
+/// Processor seconds from the first request until every VM is Ready, in a zone with the default settings.
+fn cost(groups: usize, size: u32) -> f64 {
+    let herd = Herd::start(&format!("{SIMULATED}\n[zones.a]\nprovider = 'sim'"));
+    let before = herd.processor_seconds();
+    (0..groups)
+        .for_each(|index| _ = herd.create(&format!("g{index}"), json!({"minSize": size, "maxSize": size})));
+    // In this order, so that no VM slips through. A listing of all groups would itself cost more with each group.
+    let is_empty = |phase: &&str| herd.list(&format!("/vms?limit=1&phase={phase}")).is_empty();
+    let last = format!("/node-groups/g{}", groups - 1);
+    until("every VM", || {
+        ["Pending", "Launching", "Booting", "Joining"].iter().all(is_empty)
+            && herd.get(&last)["status"]["ready"] == size
+    });
+    herd.processor_seconds() - before
+}
+
+fn growth() {
+    let median = |(groups, size): (usize, u32)| {
+        let mut runs = [(); 3].map(|()| cost(groups, size));
+        runs.sort_by(f64::total_cmp);
+        runs[1]
+    };
+    for sizes in [[(1, 500), (1, 5000)], [(5, 100), (50, 100)], [(100, 1), (1000, 1)], [(100, 5), (1000, 5)]]
+    {
+        let [small, large] = sizes.map(median);
+        println!(
+            "(groups, VMs in each) {sizes:?}: {small:.2} s and {large:.2} s, {:.1} times",
+            large / small
+        );
+    }
+}
+
 fn main() {
     match std::env::args().nth(1).as_deref() {
+        Some("growth") => growth(),
         Some("lifetimes") => lifetimes(),
         _ => [10, 100].into_iter().for_each(fleet),
     }

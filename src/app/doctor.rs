@@ -150,8 +150,13 @@ async fn check_stored_data(report: &mut Report, config: &Config) -> Option<()> {
     };
     let fit =
         crate::reconcile::check_configuration(&store, &config.catalog, &*links.cluster, &links.zones).await;
-    report.check("stored groups", fit, "Put it back in the configuration until no group or VM uses it.")?;
-    report.pass("stored groups", "the configuration has all that they use");
+    let warnings = report.check(
+        "stored groups",
+        fit,
+        "Put it back in the configuration until no group or VM uses it.",
+    )?;
+    warnings.iter().for_each(|warning| say(format!("warn  stored groups: {warning}")));
+    report.pass("stored groups", "none keeps nodeherd from starting");
     Some(())
 }
 
@@ -160,7 +165,7 @@ async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) 
         report.fail(
             "cluster",
             format!("{error:#}"),
-            "Set `cluster.kubeconfig` to a file that kubectl can use.",
+            "Set `cluster.kubeconfig` and `cluster.context` to what kubectl can use.",
         )
     };
     let cluster =

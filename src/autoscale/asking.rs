@@ -10,7 +10,7 @@ use std::{
 
 use tokio::sync::{Mutex, Semaphore};
 
-use super::{Autoscaler, Explanation, Facts, explain::explain_while, read_manifests};
+use super::{Autoscaler, Explanation, Facts, explain::explain_while, manifests::read_manifests_in};
 use crate::service::{Error, Result};
 
 /// Each holds its manifest in memory.
@@ -46,12 +46,22 @@ async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static
 impl Autoscaler {
     /// Dropping it ends the work.
     pub async fn explain(&self, manifest: &[u8], verbose: bool) -> Result<Explanation> {
+        self.explain_in("default".into(), manifest, verbose).await
+    }
+
+    /// `namespace` is for the objects that name none.
+    pub(crate) async fn explain_in(
+        &self,
+        namespace: String,
+        manifest: &[u8],
+        verbose: bool,
+    ) -> Result<Explanation> {
         let crowded =
             |_| Error::TooManyRequests(format!("{MAX_WAITING} explains are waiting already; try again"));
         let _place = self.turns.waiting.try_acquire().map_err(crowded)?;
         // The turn goes with the work, which may outlast its caller.
         let (turn, manifest) = (self.turns.running.clone().lock_owned().await, manifest.to_vec());
-        let (manifests, turn) = off_thread(move || (read_manifests(&manifest), turn)).await?;
+        let (manifests, turn) = off_thread(move || (read_manifests_in(&manifest, &namespace), turn)).await?;
         let mut manifests = manifests?;
 
         self.report().await?;

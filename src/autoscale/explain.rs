@@ -1,6 +1,6 @@
 //! For workloads that are not in the cluster yet: which groups fit, and how many nodes would be added.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 use super::{
     Decision, Facts, Manifests, View,
     arrivals::{Arrival, arrive},
-    manifests::Workload,
     misses,
+    offers::Templates,
     scene::Scene,
     up,
 };
@@ -102,13 +102,12 @@ pub(super) fn explain_while(
     verbose: bool,
     wanted: &dyn Fn() -> bool,
 ) -> Explanation {
-    let is_new = |it: &Workload| !view.daemon_sets.contains_key(&format!("{}/{}", it.namespace(), it.name));
-    let new_daemons: Vec<_> = manifests.workloads.iter().map(|it| it.is_daemon_set() && is_new(it)).collect();
-    let arrivals = arrive(&mut manifests, &mut view);
+    let running: HashSet<_> = view.daemon_sets.keys().cloned().collect();
+    let arrivals = arrive(&mut manifests, &mut view, wanted);
     let facts = Facts { view: &view, ..facts };
     let mut scene = Scene::new(facts, &view.surroundings, |scaled_by| scaled_by != ScaledBy::Api);
-    for (arrival, _) in
-        arrivals.iter().zip(new_daemons).filter(|(it, is_new)| *is_new && it.why_left_out.is_none())
+    for arrival in
+        arrivals.iter().filter(|it| it.daemon_set.as_ref().is_some_and(|name| !running.contains(name)))
     {
         scene.add_daemon(&arrival.shape);
     }
@@ -153,16 +152,21 @@ fn judge_groups(
     verbose: bool,
     wanted: &dyn Fn() -> bool,
 ) -> Vec<Vec<GroupVerdict>> {
-    let groups = scene.facts.standing.groups.iter();
-    let groups: Vec<_> = groups.map(|(group, vms)| (group.name(), scene.templates.of(group, vms))).collect();
-    let simulation = &mut scene.packer.simulation;
+    let standing = scene.facts.standing;
+    let new_nodes = |templates: &Templates| -> Vec<_> {
+        standing.groups.iter().map(|(group, vms)| (group.name(), templates.of(group, vms))).collect()
+    };
+    let (usual, simulation) = (new_nodes(&scene.templates), &mut scene.packer.simulation);
     let judge = |arrival: &Arrival| {
         let shape = simulation.prepare(&arrival.shape);
         let verdict = |(group, zones): &(&GroupName, Vec<Template>)| {
             let refusal = refusal_in_all(simulation, shape, zones, verbose);
             GroupVerdict { group: (*group).clone(), fits: refusal.is_none(), refusal }
         };
-        groups.iter().map(verdict).collect()
+        // A DaemonSet is not in its own way.
+        let own =
+            arrival.daemon_set.as_ref().map(|name| new_nodes(&scene.templates.without_daemon_set(name)));
+        own.as_ref().unwrap_or(&usual).iter().map(verdict).collect()
     };
     arrivals.iter().take_while(|_| wanted()).map(judge).collect()
 }

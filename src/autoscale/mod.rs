@@ -19,6 +19,7 @@ mod view;
 use std::collections::BTreeMap;
 
 pub use down::Memory;
+pub(crate) use explain::WorkloadVerdict;
 pub use explain::{Explanation, GroupVerdict, explain};
 use jiff::Timestamp;
 pub use keep::Keep;

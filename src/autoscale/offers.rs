@@ -17,6 +17,7 @@ pub(super) struct Source<'a> {
 }
 
 /// The pods that come with every node that they accept.
+#[derive(Clone)]
 pub(super) struct Templates<'a> {
     facts: Facts<'a>,
     daemon_sets: Vec<(&'a String, &'a SharedShape)>,
@@ -51,6 +52,12 @@ impl<'a> Templates<'a> {
             .filter(|(group, _)| group.definition.scaled_by == ScaledBy::PendingPods);
         let lessons = scaled.map(|(group, vms)| (group.name(), learn(facts, group, vms))).collect();
         Self { facts, daemon_sets, lessons, like_daemons }
+    }
+
+    pub fn without_daemon_set(&self, name: &str) -> Self {
+        let mut rest = self.clone();
+        rest.daemon_sets.retain(|(other, _)| *other != name);
+        rest
     }
 
     pub fn lessons(&self, group: &Group) -> Option<&Lessons> {

@@ -60,6 +60,13 @@ impl View {
         }
     }
 
+    /// With how many pods on nodes have each.
+    pub(super) fn running_shapes(&self) -> std::collections::HashMap<SharedShape, u32> {
+        let mut shapes = std::collections::HashMap::new();
+        self.on_node.values().flatten().for_each(|pod| *shapes.entry(pod.shape.clone()).or_default() += 1);
+        shapes
+    }
+
     pub(super) fn pods_on(&self, node: &Symbol) -> &[Arc<Pod>] {
         self.on_node.get(node).map_or(&[], Vec::as_slice)
     }

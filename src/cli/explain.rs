@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     autoscale::{Explanation, GroupVerdict},
+    model::first_lines,
     words,
 };
 
@@ -17,6 +18,9 @@ pub struct Arguments {
     /// A Kubernetes manifest, or - for standard input. Can be repeated.
     #[arg(long = "file", short, required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// For the objects that name none.
+    #[arg(long, short)]
+    namespace: Option<String>,
     /// Also show what each refusing node has.
     #[arg(long, short)]
     verbose: bool,
@@ -24,23 +28,25 @@ pub struct Arguments {
     output: Format,
 }
 
-pub async fn run(client: &Client, Arguments { files, verbose, output }: Arguments) -> anyhow::Result<()> {
+pub async fn run(
+    client: &Client,
+    Arguments { files, namespace, verbose, output }: Arguments,
+) -> anyhow::Result<()> {
     let read = |path: &PathBuf| read_text(path).with_context(|| path.display().to_string());
     let texts = files.iter().map(read).collect::<anyhow::Result<Vec<_>>>()?;
     let manifest =
         texts.iter().map(|text| text.trim_start_matches('\u{feff}')).collect::<Vec<_>>().join("\n---\n");
-    let request = client.request(Method::POST, &["explain"]).query(&[("verbose", verbose)]);
+    let request = client
+        .request(Method::POST, &["explain"])
+        .query(&[("verbose", verbose)])
+        .query(&[("namespace", namespace)]);
     let explanation: Explanation =
         client.send(request.header("Content-Type", "application/yaml").body(manifest)).await?;
     if output != Format::Table {
         return output::data(output, &[serde_json::json!(explanation)], true);
     }
     for workload in &explanation.workloads {
-        let pods = words::counted(workload.pods, "pod");
-        say(format!(
-            "{} {}: {pods}, {} on existing nodes",
-            workload.kind, workload.name, workload.on_existing_nodes
-        ));
+        say(format!("{} {}: {}", workload.kind, workload.name, words::extent(workload)));
         output::table(["GROUP", "VERDICT", "WHY"], workload.groups.iter().map(row));
         workload
             .why_unplaced
@@ -49,7 +55,10 @@ pub async fn run(client: &Client, Arguments { files, verbose, output }: Argument
         say("");
     }
     if !explanation.skipped.is_empty() {
-        say(format!("Skipped, because they hold no pods: {}", explanation.skipped.join(", ")));
+        say(format!(
+            "Skipped, because they hold no pods: {}",
+            first_lines(&explanation.skipped, 10).join(", ")
+        ));
     }
     words::caveats(&explanation).iter().for_each(say);
     say(words::plan(&explanation));

@@ -7,6 +7,7 @@ use k8s_openapi::{
     apimachinery::pkg::api::resource::Quantity,
 };
 
+use super::read::is_sidecar;
 use crate::model::quantity;
 
 type Quantities = BTreeMap<String, Quantity>;
@@ -115,9 +116,9 @@ fn set_defaults(item: &core::LimitRangeItem, resources: &mut core::ResourceRequi
     fill(&mut resources.requests, &[&item.default_request, &item.default, &item.max, &item.min]);
 }
 
-/// What the container requests of a resource, and its limit.
-fn amounts(container: &core::Container, resource: &str) -> [Option<f64>; 2] {
-    let Some(resources) = &container.resources else { return [None; 2] };
+/// What is requested of a resource, and its limit.
+fn amounts(resources: &Option<core::ResourceRequirements>, resource: &str) -> [Option<f64>; 2] {
+    let Some(resources) = resources else { return [None; 2] };
     [&resources.requests, &resources.limits].map(|amounts| quantity(&amounts.as_ref()?.get(resource)?.0))
 }
 
@@ -128,7 +129,8 @@ fn exceeds(amount: f64, bound: f64) -> bool {
 
 fn check_request_within_limit(container: &core::Container) -> Result<(), String> {
     for (resource, limit) in container.resources.iter().flat_map(|resources| &resources.limits).flatten() {
-        if matches!(amounts(container, resource), [Some(request), Some(limit)] if exceeds(request, limit)) {
+        if matches!(amounts(&container.resources, resource), [Some(request), Some(limit)] if exceeds(request, limit))
+        {
             return Err(format!(
                 "container {} requests more {resource} than its limit of {}",
                 container.name, limit.0
@@ -138,16 +140,26 @@ fn check_request_within_limit(container: &core::Container) -> Result<(), String>
     Ok(())
 }
 
+/// The pod's own figure, or else the most that its containers hold at one time. `side` is as in [`amounts`].
+fn total(spec: &core::PodSpec, resource: &str, side: usize) -> Option<f64> {
+    let of = |container: &core::Container| amounts(&container.resources, resource)[side];
+    let (sidecars, first): (Vec<_>, Vec<_>) =
+        spec.init_containers.iter().flatten().partition(|it| is_sidecar(it));
+    let running = spec.containers.iter().chain(sidecars).filter_map(of).reduce(|a, b| a + b);
+    amounts(&spec.resources, resource)[side].or(first
+        .into_iter()
+        .filter_map(of)
+        .chain(running)
+        .reduce(f64::max))
+}
+
 fn check_range(item: &core::LimitRangeItem, spec: &core::PodSpec) -> Result<(), String> {
     let users = |resource: &str| -> Vec<(String, [Option<f64>; 2])> {
-        let sum = |side: usize| {
-            spec.containers.iter().filter_map(|it| amounts(it, resource)[side]).reduce(|a, b| a + b)
-        };
         match item.type_.as_str() {
-            "Container" => {
-                containers(spec).map(|it| (format!("container {}", it.name), amounts(it, resource))).collect()
-            }
-            "Pod" => vec![("the pod".into(), [sum(0), sum(1)])],
+            "Container" => containers(spec)
+                .map(|it| (format!("container {}", it.name), amounts(&it.resources, resource)))
+                .collect(),
+            "Pod" => vec![("the pod".into(), [0, 1].map(|side| total(spec, resource, side)))],
             _ => Vec::new(),
         }
     };

@@ -101,7 +101,7 @@ fn wanted(resources: &Option<core::ResourceRequirements>) -> Option<&Quantities>
     resources.as_ref()?.requests.as_ref()
 }
 
-fn is_sidecar(container: &core::Container) -> bool {
+pub(super) fn is_sidecar(container: &core::Container) -> bool {
     container.restart_policy.as_deref() == Some("Always")
 }
 

@@ -188,6 +188,14 @@ impl Storage {
         self.claims.get(&format!("{}/{name}", pod.namespace))
     }
 
+    /// A claim of the pod that one node can mount, and that no node has yet. The filters let it serve any number.
+    pub(crate) fn unplaced_claim_for_one_node<'a>(&self, pod: &'a Shape) -> Option<&'a Symbol> {
+        let is_such = |claim: &Claim| {
+            !claim.is_per_pod && claim.volume.is_none() && claim.terms.access_modes == ["ReadWriteOnce"]
+        };
+        pod.claims.iter().find(|name| self.claim(pod, name).is_some_and(is_such))
+    }
+
     /// The claims that only one pod may use at a time, with their namespace.
     pub(super) fn exclusive_claims(&self, pod: &Shape) -> Vec<(Symbol, Symbol)> {
         let is_exclusive = |claim: &Claim| {
@@ -246,20 +254,23 @@ impl Storage {
         }
     }
 
-    /// How many such claims could bind, if their class makes no volumes.
-    pub(crate) fn volumes_for(&self, claim: &Claim) -> Option<u32> {
-        let (name, _) = self.class_of(claim).filter(|(_, class)| class.provisions.is_none())?;
-        Some(self.volumes.values().filter(|volume| claim.could_bind(name, volume)).count() as u32)
+    /// The volumes that such a claim could bind, smallest first, if its class makes none.
+    pub(crate) fn volumes_for(&self, claim: &Claim) -> Option<Vec<&String>> {
+        let (class, _) = self.class_of(claim).filter(|(_, class)| class.provisions.is_none())?;
+        let mut free: Vec<_> =
+            self.volumes.iter().filter(|(_, volume)| claim.could_bind(class, volume)).collect();
+        free.sort_by(|a, b| a.1.terms.bytes.total_cmp(&b.1.terms.bytes).then(a.0.cmp(b.0)));
+        Some(free.into_iter().map(|(name, _)| name).collect())
     }
 
     fn unbound_rule(&self, name: &Symbol, claim: &Claim) -> Result<VolumeRule, Refusal> {
         let class = self.class_of(claim);
         let Some((class_name, class)) = class.filter(|(_, class)| class.waits_for_pod || claim.is_planned)
         else {
-            let cause = if class.is_some() {
-                "its class does not wait for a pod"
-            } else {
-                "there is no storage class for it"
+            let cause = match (class, claim.class.as_deref().unwrap_or_default()) {
+                (Some(_), _) => "its class does not wait for a pod".into(),
+                (None, "") => "there is no storage class for it".into(),
+                (None, name) => format!("there is no storage class {name}"),
             };
             let message = format!("claim {name} has no volume yet, and {cause}");
             let reason = "pod has unbound immediate PersistentVolumeClaims";

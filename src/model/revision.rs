@@ -10,7 +10,8 @@ use sha2::{Digest, Sha256};
 use super::{Catalog, Definition, KubernetesVersion, MachineType, Mount, Placement, ProviderKind, ZoneName};
 
 /// Of the way in which [`Revision::current`] hashes. Running VMs hold these keys and hashes, so to reword a key or to
-/// change what goes into a hash takes a new version. To add a key does not.
+/// change what goes into a hash takes a new version. To add a key does not. A VM of an older version is no longer
+/// seen to be out of date, so a new version comes with a migration that hashes the up-to-date VMs anew.
 const VERSION: u32 = 1;
 
 fn first_version() -> u32 {

@@ -10,6 +10,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     sync::watch,
     task::{JoinError, JoinSet},
+    time::Instant,
 };
 
 use super::{Reconciler, awaited::Awaited};
@@ -25,6 +26,9 @@ use crate::{
 /// Covers a wake that was lost.
 const RESYNC: Duration = Duration::from_secs(60);
 const AFTER_STORE_ERROR: Duration = Duration::from_secs(2);
+/// A pass goes through all of a group's VMs, so a large group gathers news for this long between two.
+const REST_PER_VM: Duration = Duration::from_micros(40);
+const TIMER_STEP: Duration = Duration::from_millis(1);
 
 /// A pass that has been committed.
 pub(super) struct Committed {
@@ -52,7 +56,7 @@ impl Reconciler {
             }
             outcomes.iter().for_each(|outcome| _ = busy.remove(&outcome.vm));
 
-            let (pause, awaited) = match self.pass(&name, &outcomes, &busy).await {
+            let (pause, rest, awaited) = match self.pass(&name, &outcomes, &busy).await {
                 Ok(None) => {
                     self.offer_slots(&in_line);
                     return Ok((name, woken));
@@ -63,14 +67,16 @@ impl Reconciler {
                     let pause =
                         until.map_or(RESYNC, |until| until.try_into().unwrap_or(Duration::ZERO).min(RESYNC));
                     let awaited = Awaited::after(&committed.plan, &committed.vms);
+                    let rest = REST_PER_VM * committed.vms.len() as u32;
                     self.start_calls(committed, &mut calls, &mut busy);
-                    (pause, awaited)
+                    (pause, rest, awaited)
                 }
                 Err(error) => {
                     tracing::error!(group = %name, %error, "cannot record a pass, so nothing is done");
-                    (AFTER_STORE_ERROR, Awaited::default())
+                    (AFTER_STORE_ERROR, Duration::ZERO, Awaited::default())
                 }
             };
+            let rested_at = Instant::now() + rest;
             // It may have left slots over, so whoever leaves a line wakes the next in it.
             self.offer_slots(in_line.difference(&awaited.slots));
             in_line = awaited.slots;
@@ -83,6 +89,13 @@ impl Reconciler {
                 Some(()) = slots.next() => {}
                 Some(outcome) = calls.join_next() => outcomes.push(outcome?),
                 () = tokio::time::sleep(pause) => {}
+            }
+            // Unless every call has answered, more news is likely to follow.
+            while rested_at > Instant::now() + TIMER_STEP && (outcomes.is_empty() || !calls.is_empty()) {
+                tokio::select! {
+                    Some(outcome) = calls.join_next() => outcomes.push(outcome?),
+                    () = tokio::time::sleep_until(rested_at) => {}
+                }
             }
         }
     }

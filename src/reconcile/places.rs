@@ -28,12 +28,14 @@ fn check_same(what: &str, stored: Option<&Place>, found: &Place, vms: u64) -> Re
 }
 
 /// Refuses a configuration that has dropped or moved something that VMs depend on. It writes nothing.
+///
+/// Gives warnings of what it lets pass.
 pub(crate) async fn check_configuration(
     store: &Store,
     catalog: &Catalog,
     cluster: &dyn Cluster,
     zones: &BTreeMap<ZoneName, ZoneLink>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Vec<String>> {
     let mut tx = store.read().await?;
     let fleet = tx.fleet().await?;
     for (name, usage) in fleet.zones.iter().filter(|(_, usage)| usage.held.nodes > 0) {
@@ -59,23 +61,26 @@ pub(crate) async fn check_configuration(
         let identity = on_cluster(PROBE_LIMIT, cluster.describe()).await.with_context(moved)?.identity;
         check_same("the cluster", Some(&was), &Place { location, identity }, vms)?;
     }
+    let mut warnings = Vec::new();
     for group in tx.all_groups().await? {
         let Definition { name, machine_type, .. } = &group.definition;
         for zone in group.definition.zones.iter().filter(|zone| !zones.contains_key(zone)) {
-            tracing::warn!(
+            warnings.push(format!(
                 "node group {name} lists zone {zone}, which is not configured; take it out of the group"
-            );
+            ));
         }
         let is_known = catalog.machine_types.contains_key(machine_type);
         ensure!(is_known, "machine_types.{machine_type} is missing, but node group {name} uses it");
     }
-    Ok(())
+    Ok(warnings)
 }
 
 impl Reconciler {
     /// Refuses a configuration that has dropped or moved something that VMs depend on.
     pub async fn check_configuration(&self) -> anyhow::Result<()> {
-        check_configuration(&self.store, &self.catalog, &*self.cluster, &self.zones).await
+        let warnings = check_configuration(&self.store, &self.catalog, &*self.cluster, &self.zones).await?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(())
     }
 
     pub(super) async fn accept_zone(

@@ -91,7 +91,10 @@ pub(super) fn target_without(group: &Group, vms: &[Vm], is_named: impl Fn(&Vm) -
     let nodes_left = count(vms, |vm| !is_named(vm) && vm.is_active() && vm.joined);
     // The target has been lowered already for VMs that are surplus.
     let surplus = count(vms, |vm| vm.is_active() && vm.replace.is_none()).saturating_sub(group.target);
-    let without_active = group.target.saturating_sub(active.saturating_sub(surplus));
+    // It was never raised for a replacement that is on its way. Lowering it would take the old node too.
+    let coming = count(vms, |vm| is_named(vm) && vm.is_active() && vm.is_on_its_way());
+    let surge = coming.min(count(vms, Vm::is_active).saturating_sub(group.target));
+    let without_active = group.target.saturating_sub(active.saturating_sub(surplus.max(surge)));
     let target = without_active
         .saturating_sub(failed)
         .max(nodes_left.max(group.definition.min_size).min(without_active));

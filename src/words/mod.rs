@@ -6,7 +6,7 @@ use jiff::Timestamp;
 pub(crate) use losses::Losses;
 
 use crate::{
-    autoscale::{Explanation, Outcome},
+    autoscale::{Explanation, Outcome, WorkloadVerdict},
     clock,
     fit::RefusalType,
     model::*,
@@ -84,6 +84,13 @@ pub fn plan(explanation: &Explanation) -> String {
     match explanation.unplaced {
         0 => added,
         pods => format!("{added} {} would stay pending.", counted(pods, "pod")),
+    }
+}
+
+pub(crate) fn extent(workload: &WorkloadVerdict) -> String {
+    match workload.kind.as_str() {
+        "DaemonSet" => "a pod on each node that it fits".into(),
+        _ => format!("{}, {} on existing nodes", counted(workload.pods, "pod"), workload.on_existing_nodes),
     }
 }
 

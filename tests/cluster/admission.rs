@@ -9,7 +9,7 @@ fn explain_admits_a_pod_as_the_api_server_does() {
     herd.create("admit", scaled("1h", json!({"machineType": "large"})));
     kubectl("create namespace admit");
     kubectl("create priorityclass admit-low --value=-100");
-    let limits = json!([{"type": "Container", "max": {"cpu": "3"}, "min": {"memory": "10Mi"}}]);
+    let limits = json!([{"type": "Container", "max": {"cpu": "3"}, "default": {"memory": "100Mi"}, "min": {"memory": "10Mi"}}, {"type": "Pod", "max": {"memory": "1Gi"}}]);
     apply(
         json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "sizes", "namespace": "admit"}, "spec": {"limits": limits}}),
     );
@@ -21,6 +21,10 @@ fn explain_admits_a_pod_as_the_api_server_does() {
         |resources: Value| json!({"containers": [{"name": "main", "image": "a", "resources": resources}]});
     for (spec, why) in [
         (json!({}), ""),
+        (
+            json!({"initContainers": [{"name": "init", "image": "a", "resources": {"limits": {"memory": "2Gi"}}}]}),
+            "would refuse",
+        ),
         (json!({"runtimeClassName": "admit-vm"}), "5000m"),
         (json!({"priorityClassName": "admit-low"}), "adds no node"),
         (json!({"priorityClassName": "none"}), "would refuse"),
@@ -37,6 +41,14 @@ fn explain_admits_a_pod_as_the_api_server_does() {
         let real = try_run("kubectl", &["create", "--dry-run=server", "-f", "-"], &pod.to_string());
         assert_eq!(real.is_err(), why == "would refuse", "{spec}: {real:?}");
     }
+    apply(workload("Deployment", "admit", "admit"));
+    until("its pod", || running_on("admit").len() == 1);
+    until("a note that it runs", || {
+        herd.send("POST", "/explain", workload("Deployment", "admit", "admit"))
+            .text
+            .contains("run already (1)")
+    });
+    kubectl("delete deployment admit");
     kubectl("delete priorityclass/admit-low runtimeclass/admit-vm");
     remove(&herd, "admit");
 }

@@ -28,6 +28,7 @@ fn a_proxy_is_used_unless_no_proxy_names_the_server() {
         ("0.0.0.0", "", ",localhost, .svc,<local>,", true),
         ("0.0.0.0", "", "localhost,0.0.0.0/8,", false),
         ("0.0.0.0", "", &format!("0.0.0.0:{port}"), false),
+        ("0.0.0.0", "", "*", false),
         ("127.0.0.1", "", "", false),
         ("127.0.0.1", &from_file, "*", true),
     ] {
@@ -73,8 +74,9 @@ fn init_keeps_every_file_and_the_context() {
         "current-context: other\ncontexts: [{name: other, context: {cluster: c, user: u}}]",
     )
     .unwrap();
+    fs::write(herd.path("blank"), "current-context: ''").unwrap();
     let home = herd.dir.path().display().to_string();
-    let files = format!("{home}/first:{home}/missing:{home}/kubeconfig");
+    let files = format!("{home}/blank:{home}/first:{home}/missing:{home}/kubeconfig");
     herd.environment.extend([
         ("HOME".into(), home.clone()),
         ("PATH".into(), home),

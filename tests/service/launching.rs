@@ -101,3 +101,21 @@ fn an_unreachable_zone_loses_nothing() {
     assert!(before.iter().all(|name| names(&after).contains(name)));
     assert_eq!(after.iter().filter(|vm| vm["zone"] == "b").count(), 3);
 }
+
+/// Each pass of a group sends one statement that reads the zones' holdings, and SQLite's driver logs it.
+#[test]
+fn groups_that_queue_for_a_launch_slot_sleep_until_their_turn() {
+    let passes = |groups: usize| {
+        let zone = "[zones.a]\nprovider = 'sim'\nboot_time = '0s'\nmax_launches = 1\npoll_interval = '1h'";
+        let mut herd = Herd::prepare(&format!("{SIMULATED}{zone}"));
+        herd.environment.push(("RUST_LOG".into(), "sqlx::query=debug".into()));
+        herd.run();
+        herd.post("/zones/a/cordon");
+        (0..groups).for_each(|index| _ = herd.create(&format!("g{index}"), json!({"minSize": 1})));
+        herd.post("/zones/a/uncordon");
+        until("every VM", || herd.list("/vms?phase=Ready").len() == groups);
+        herd.log().matches("FROM holdings").count()
+    };
+    let (few, many) = (passes(6), passes(60));
+    assert!(few >= 6 && many <= 12 * few, "{few} and {many} passes");
+}

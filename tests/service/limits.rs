@@ -52,6 +52,11 @@ fn an_explain_takes_memory_in_proportion_to_its_manifest() {
         let reply = herd.send("POST", "/explain", pod(&name, unknown.clone()));
         assert!(reply.status == 422 && reply.text.len() < 100_000);
     }
+    let amounts: Value = (0..1000).map(|index| (format!("a/r{index}"), 1)).collect();
+    let range =
+        json!({"kind": "LimitRange", "spec": {"limits": [{"type": "Container", "default": amounts}]}});
+    let crowd = json!({"kind": "Pod", "spec": {"containers": vec![json!({}); 1000]}});
+    assert_eq!(herd.send("POST", "/explain", json!([range, crowd])).status, 422);
     let mut choosy = pod("x", json!({}));
     choosy["spec"]["nodeSelector"] = json!({"a": "x".repeat(1 << 20)});
     let reply = herd.send("POST", "/explain", choosy);

@@ -74,6 +74,7 @@ fn a_key_at_the_wrong_depth_is_named() {
         (workload("Deployment", "strategy: {replicas: 3}", ""), "spec.strategy.replicas"),
         (workload("Deployment", "replica: 3", ""), "spec.replica"),
         (workload("Job", "replicas: 3", ""), "spec.replicas"),
+        ("kind: JobSet\nspec: {replicatedJobs: [{parallelism: 5, template: {spec: {template: {spec: {containers: [{}]}}}}}]}".into(), "spec.replicatedJobs[0].parallelism"),
     ] {
         assert_eq!(explain(&herd, &manifest).faults(), [format!("{field} Invalid")]);
     }
@@ -89,7 +90,7 @@ fn an_operators_pods_are_counted_or_said_to_be_unknown() {
     let manifest = json!([
         custom("AutoscalingRunnerSet", json!({"minRunners": 5, "template": pod})),
         custom("JobSet", json!({"replicatedJobs": [jobs]})),
-        custom("Function", json!({"template": pod})),
+        custom("Function", json!({"template": pod, "nodeSelector": {"a": "b"}})),
         custom("Prometheus", json!({"replicas": 2})),
         custom("ServiceMonitor", json!({})),
     ]);
@@ -99,6 +100,10 @@ fn an_operators_pods_are_counted_or_said_to_be_unknown() {
         (&answer["uncounted"], &answer["skipped"]),
         (&json!(["Prometheus/a"]), &json!(["ServiceMonitor/a"]))
     );
+    let page = herd.submit("/explain", &herd.page("/explain"), &[("manifest", &manifest.to_string())]).text;
+    assert!(page.contains("they make: Prometheus/a") && page.contains("spec.nodeSelector of Function/a"));
+    let refused = explain(&herd, &workload("DaemonSet", "", "priorityClassName: none")).ok();
+    assert!(text(&refused["notes"][0]).contains("there is no PriorityClass none"));
     let said = herd.cli("explain -f -", &manifest.to_string()).unwrap();
     assert!(
         said.contains("cannot tell how many pods Function/a") && said.contains("they make: Prometheus/a"),
@@ -121,7 +126,12 @@ fn each_replica_has_its_own_claim_of_the_files_class() {
     let lost = "---\nkind: PersistentVolumeClaim\nmetadata: {name: data-web-1}\nspec: {volumeName: gone}\n";
     for (before, unplaced, why) in [
         (class("csi.example.org"), 0, ""),
-        (class("kubernetes.io/no-provisioner") + volume, 2, "only 1 are free"),
+        (class("kubernetes.io/no-provisioner") + volume, 2, "serve only 1 more"),
+        (
+            class("kubernetes.io/no-provisioner") + volume + &set.replace("name: web", "name: db"),
+            5,
+            "serve only 1 more",
+        ),
         (class("csi.example.org") + lost, 1, "claim data-web-1 is bound to volume gone"),
     ] {
         let answer = explain(&herd, &(before + &set)).ok();
@@ -151,7 +161,7 @@ fn the_files_other_objects_shape_its_pods() {
         (format!("{runtime}scheduling: {{nodeSelector: {{vm: a}}}}\n"), "runtimeClassName: vm", 0, "vm=a"),
         (String::new(), "runtimeClassName: vm", 0, "there is no RuntimeClass vm"),
         (
-            "kind: PriorityClass\nmetadata: {name: low}\nvalue: -100\n".into(),
+            "kind: PriorityClass\nmetadata: {name: low}\nvalue: -1e+06\n".into(),
             "priorityClassName: low",
             0,
             "adds no node",
@@ -163,4 +173,36 @@ fn the_files_other_objects_shape_its_pods() {
         assert_eq!(answer["plan"][0]["add"].as_u64().unwrap_or(0), nodes, "{pod}: {answer}");
         assert!(answer["workloads"].to_string().contains(why), "{answer}");
     }
+}
+
+#[test]
+fn nothing_counts_twice() {
+    let herd = herd();
+    let agent = "kind: DaemonSet\nspec: {template: {spec: {containers: [{ports: [{containerPort: 9, hostPort: 9}]}]}}}";
+    assert_eq!(explain(&herd, agent).ok()["workloads"][0]["groups"][0]["fits"], true);
+    let owned = "---\nkind: Pod\nmetadata: {ownerReferences: [{kind: Deployment, name: web}]}\nspec: {containers: [{}]}\n";
+    let manifest =
+        workload("Deployment", "replicas: 2", "") + owned + &workload("Deployment", "replicas: 3", "");
+    let answer = explain(&herd, &manifest).ok();
+    assert_eq!(
+        (answer["workloads"].as_array().unwrap().len(), &answer["workloads"][0]["pods"]),
+        (1, &json!(3))
+    );
+}
+
+#[test]
+fn what_the_plan_takes_for_granted_is_noted() {
+    let herd = herd();
+    let claim = "kind: PersistentVolumeClaim\nmetadata: {name: data}\nspec: {accessModes: [ReadWriteOnce]}\n";
+    let volume = "volumes: [{name: a, persistentVolumeClaim: {claimName: data}}]";
+    for (manifest, note) in [
+        (workload("Job", "suspend: true", ""), "Job/web is suspended"),
+        (claim.to_owned() + &workload("Deployment", "replicas: 2", volume), "share claim data"),
+    ] {
+        assert!(text(&explain(&herd, &manifest).ok()["notes"][0]).contains(note));
+    }
+    let range = "kind: LimitRange\nmetadata: {namespace: shop}\nspec: {limits: [{type: Container, default: {cpu: 9}}]}\n";
+    let manifest = range.to_owned() + &workload("Deployment", "", "");
+    let is_too_big = |words| herd.cli(words, &manifest).unwrap().contains("9000m");
+    assert_eq!(["explain -f -", "explain -n shop -f -"].map(is_too_big), [false, true]);
 }

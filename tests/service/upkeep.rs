@@ -209,3 +209,17 @@ fn each_fault_in_the_drain_rules_is_named() {
         .map(|field| format!("drain.{field}"))
     );
 }
+
+#[test]
+fn deleting_a_replacement_on_its_way_keeps_the_target_and_the_old_node() {
+    let herd = Herd::simulated("");
+    herd.create("web", json!({}));
+    herd.resize("web", 2);
+    let old = names(&herd.settled("web", 2));
+    herd.post("/zones/a/drain");
+    let waiting = name(&eventually("a replacement", || herd.list("/vms?phase=Pending").pop()));
+    herd.request("DELETE", &format!("/vms/{waiting}")).reply().ok();
+    throughout(1.0, "both nodes stay", || {
+        herd.target("web") == 2 && names(&herd.list("/vms?phase=Ready")) == old
+    });
+}

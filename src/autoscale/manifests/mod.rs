@@ -4,7 +4,7 @@ mod kinds;
 mod slips;
 mod workloads;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use k8s_openapi::api::core::v1 as core;
 use serde::de::DeserializeOwned;
@@ -22,6 +22,8 @@ const MAX_WORKLOADS: usize = 1000;
 const MAX_PODS: u64 = 150_000;
 /// In one object that is read. A large Deployment has about 2,000.
 const MAX_VALUES: usize = 20_000;
+/// Of resource names and LimitRange items in all, and of one pod's containers and claims. Admission multiplies them.
+const MAX_FACTOR: usize = 100;
 const MAX_NAME_BYTES: usize = 253;
 
 #[derive(Default)]
@@ -40,16 +42,24 @@ pub struct Manifests {
 }
 
 pub fn read_manifests(body: &[u8]) -> Result<Manifests> {
-    let mut reader = Reader::default();
+    read_manifests_in(body, "default")
+}
+
+/// `namespace` is for the objects that name none.
+pub(super) fn read_manifests_in(body: &[u8], namespace: &str) -> Result<Manifests> {
+    let mut reader = Reader { namespace: namespace.into(), ..Reader::default() };
     for document in documents(body).map_err(Error::Malformed)? {
         reader.object(document, "");
     }
+    // Past the limit, not all were read, so this is asked before any is dropped.
+    let is_too_many = reader.manifests.workloads.len() > MAX_WORKLOADS;
+    reader.drop_repeats();
     reader.apply_autoscalers();
     let Reader { manifests, mut faults, .. } = reader;
     if faults.0.is_empty() && manifests.workloads.is_empty() && manifests.uncounted.is_empty() {
         faults.add("kind", Required, "the manifest holds no Pod and no workload with a pod template");
     }
-    if manifests.workloads.len() > MAX_WORKLOADS {
+    if is_too_many {
         faults.add("items", Invalid, format!("the limit is {MAX_WORKLOADS} workloads"));
     }
     if manifests.workloads.iter().map(|workload| u64::from(workload.pods)).sum::<u64>() > MAX_PODS {
@@ -94,8 +104,13 @@ struct Reader {
     faults: Faults,
     /// The object being read.
     subject: Subject,
-    /// The `minReplicas` of each HorizontalPodAutoscaler, by what it scales.
-    least_replicas: HashMap<Subject, u32>,
+    namespace: String,
+    /// Every object so far.
+    seen: HashSet<Subject>,
+    /// The bounds of each HorizontalPodAutoscaler, by what it scales.
+    bounds: HashMap<Subject, (u32, u32)>,
+    resource_names: HashSet<String>,
+    limit_range_items: usize,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -103,6 +118,16 @@ struct Subject {
     kind: String,
     namespace: String,
     name: String,
+}
+
+impl Subject {
+    fn of(reference: &Value, namespace: String) -> Option<Self> {
+        Some(Self {
+            kind: reference["kind"].as_str()?.into(),
+            namespace,
+            name: reference["name"].as_str()?.into(),
+        })
+    }
 }
 
 impl std::fmt::Display for Subject {
@@ -145,9 +170,10 @@ impl Reader {
         }
         let text = |key: &str| object["metadata"][key].as_str().filter(|text| !text.is_empty());
         let (name, namespace) = (text("name").or(text("generateName")), text("namespace"));
-        let [name, namespace] = [name.unwrap_or("unnamed"), namespace.unwrap_or("default")]
+        let [name, namespace] = [name.unwrap_or("unnamed"), namespace.unwrap_or(&self.namespace)]
             .map(|it| one_line(&clip(it, MAX_NAME_BYTES)));
         self.subject = Subject { kind: kind.clone(), namespace, name };
+        self.seen.insert(self.subject.clone());
         match kinds::pods_of(&kind, &object) {
             kinds::Pods::Unknown => self.manifests.uncounted.push(self.subject.to_string()),
             kinds::Pods::From(sources) => self.workloads(object, &sources),
@@ -182,7 +208,9 @@ impl Reader {
                 self.manifests.surroundings.namespaces.insert(fit::symbol(&name), LabelSet::of([&labels]));
             }
             "LimitRange" => {
-                let range = self.whole(object)?;
+                let range: core::LimitRange = self.whole(object)?;
+                self.limit_range_items += range.spec.as_ref().map_or(0, |spec| spec.limits.len());
+                self.check_factor("/spec/limits", self.limit_range_items, "LimitRange items in all")?;
                 self.manifests.admission.add_limit_range(range);
             }
             "RuntimeClass" => {
@@ -194,12 +222,11 @@ impl Reader {
                 self.manifests.admission.priority_classes.insert(name, class);
             }
             "HorizontalPodAutoscaler" => {
-                let (spec, named) = (&object["spec"], |key: &str| {
-                    object["spec"]["scaleTargetRef"][key].as_str().map(String::from)
-                });
-                let least = self.typed::<Option<u32>>("/spec/minReplicas", spec["minReplicas"].clone())??;
-                self.least_replicas
-                    .insert(Subject { kind: named("kind")?, namespace, name: named("name")? }, least);
+                let mut bound = |key: &str| {
+                    self.typed::<Option<u32>>(&format!("/spec/{key}"), object["spec"][key].clone())
+                };
+                let bounds = (bound("minReplicas")?.unwrap_or(1), bound("maxReplicas")?.unwrap_or(u32::MAX));
+                self.bounds.insert(Subject::of(&object["spec"]["scaleTargetRef"], namespace)?, bounds);
             }
             _ => {}
         }
@@ -214,7 +241,7 @@ impl Reader {
             "name": self.subject.name, "namespace": self.subject.namespace,
             "labels": metadata["labels"], "annotations": metadata["annotations"],
         });
-        self.tidy("", &mut object);
+        self.tidy("", &mut object)?;
         self.typed("", object)
     }
 
@@ -235,9 +262,21 @@ impl Reader {
         (self.faults.0.len() == faults && faults < 100).then_some(())
     }
 
-    fn tidy(&mut self, place: &str, value: &mut Value) {
+    fn check_factor(&mut self, place: &str, count: usize, what: &str) -> Option<()> {
+        if count > MAX_FACTOR {
+            self.fault(place, format!("the limit is {MAX_FACTOR} {what}"));
+        }
+        (count <= MAX_FACTOR).then_some(())
+    }
+
+    fn tidy(&mut self, place: &str, value: &mut Value) -> Option<()> {
         self.check_quantities(place, value, false);
-        slips::settle_nulls(value, false);
+        slips::settle_scalars(value, false);
+        self.check_factor(
+            &format!("{place}/spec"),
+            self.resource_names.len(),
+            "different resource names in all",
+        )
     }
 
     fn typed<T: DeserializeOwned>(&mut self, place: &str, value: Value) -> Option<T> {

@@ -58,7 +58,7 @@ fn below(place: &str, key: &str) -> String {
 }
 
 impl Reader {
-    /// For the part of a built-in workload that lies around its pod's spec.
+    /// For the part of a workload that lies around its pod's spec.
     pub(super) fn check_depths(&mut self, place: &str, value: &Value, source: &Source, kind: &str) {
         for (key, value) in value.as_object().into_iter().flatten().filter(|(_, value)| !is_empty(value)) {
             let here = below(place, key);
@@ -72,7 +72,7 @@ impl Reader {
             if is_right || is_label || OPAQUE.contains(&key.as_str()) {
                 continue;
             }
-            if key == "replicas" && place.ends_with("/spec") && kind.ends_with("Job") {
+            if key == "replicas" && place.ends_with("/spec") && kind.contains("Job") {
                 self.fault(&here, "a Job has none; did you mean `parallelism`?");
             } else if known_keys().any(|known| known == key) {
                 self.fault(&here, MISPLACED);
@@ -80,6 +80,21 @@ impl Reader {
                 self.fault(&here, format!("unknown field; did you mean `{known}`?"));
             } else {
                 self.check_depths(&here, value, source, kind);
+            }
+        }
+    }
+
+    /// Its operator may put these on the pod, or they may be slips.
+    pub(super) fn note_rules_outside_template(&mut self, object: &Value) {
+        for place in ["/spec", "/spec/template"] {
+            let is_set =
+                |key: &&str| object.pointer(&below(place, key)).is_some_and(|value| !is_empty(value));
+            for key in WEIGHED.into_iter().filter(is_set) {
+                let field = super::field_name(&below(place, key));
+                self.manifests.notes.push(format!(
+                    "{field} of {} is outside its pod's spec, and is not counted",
+                    self.subject
+                ));
             }
         }
     }
@@ -130,6 +145,7 @@ impl Reader {
                 self.check_quantities(&here, value, OF_AMOUNTS.contains(&key.as_str()));
                 continue;
             }
+            self.resource_names.insert(key.clone());
             let text = match &*value {
                 // Kubernetes keeps the resource, with none of it.
                 Value::Null => "0".into(),
@@ -147,20 +163,24 @@ impl Reader {
     }
 }
 
-/// To Kubernetes, a null field is not set, and a null label is empty.
-pub(super) fn settle_nulls(value: &mut Value, holds_text: bool) {
+/// To Kubernetes, a null field is not set, a null label is empty, and Helm's `1e+06` is a whole number.
+pub(super) fn settle_scalars(value: &mut Value, holds_text: bool) {
     match value {
         Value::Array(items) => {
             items.retain(|item| !item.is_null());
-            items.iter_mut().for_each(|item| settle_nulls(item, false));
+            items.iter_mut().for_each(|item| settle_scalars(item, false));
         }
         Value::Object(fields) => fields.retain(|key, value| {
             if holds_text && value.is_null() {
                 *value = "".into();
             }
-            settle_nulls(value, matches!(key.as_str(), "labels" | "matchLabels" | "nodeSelector"));
+            settle_scalars(value, matches!(key.as_str(), "labels" | "matchLabels" | "nodeSelector"));
             !value.is_null()
         }),
+        Value::Number(number) => {
+            let whole = number.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 1e15);
+            whole.into_iter().for_each(|whole| *value = (whole as i64).into());
+        }
         _ => {}
     }
 }

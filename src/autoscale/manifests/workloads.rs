@@ -1,5 +1,7 @@
 //! From an object with pod templates to the pods that its controller would make.
 
+use std::collections::HashSet;
+
 use k8s_openapi::api::core::v1 as core;
 use serde_json::{Value, json};
 
@@ -22,11 +24,17 @@ pub struct Workload {
     /// One claim of each is made for each pod. A StatefulSet adds `-ORDINAL` to these names.
     pub(crate) own_claims: Vec<(String, Claim)>,
     pub(crate) first_ordinal: u32,
+    is_named: bool,
+    owner: Option<Subject>,
 }
 
 impl Workload {
     pub(crate) fn namespace(&self) -> &str {
         self.pod.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    fn subject(&self) -> Subject {
+        Subject { kind: self.kind.clone(), namespace: self.namespace().into(), name: self.name.clone() }
     }
 
     pub(crate) fn is_daemon_set(&self) -> bool {
@@ -45,18 +53,25 @@ impl Reader {
         }
         let kind = self.subject.kind.clone();
         for source in sources {
-            if kinds::is_built_in(&kind, &object) {
-                self.check_depths("", &object, source, &kind);
-            } else if source.counts.iter().flatten().all(|place| object.pointer(place).is_none())
-                && kind != "JobSet"
+            if let Some(job) =
+                source.template.strip_suffix("/template/spec/template").filter(|_| kind == "JobSet")
             {
-                self.manifests
-                    .notes
-                    .push(format!("cannot tell how many pods {} makes, so it counts as one", self.subject));
+                self.check_depths(job, object.pointer(job).unwrap_or(&Value::Null), source, &kind);
+            } else if kinds::is_built_in(&kind, &object) {
+                self.check_depths("", &object, source, &kind);
+            } else {
+                self.note_rules_outside_template(&object);
+                if source.counts.iter().flatten().all(|place| object.pointer(place).is_none()) {
+                    self.manifests.notes.push(format!(
+                        "cannot tell how many pods {} makes, so it counts as one",
+                        self.subject
+                    ));
+                }
             }
             if self.manifests.workloads.len() <= MAX_WORKLOADS
                 && let Some(workload) = self.workload(&object, source)
             {
+                self.note_delays(&object, source);
                 self.manifests.workloads.push(workload);
             }
         }
@@ -70,6 +85,7 @@ impl Reader {
         // A DaemonSet adds no node.
         let pods = if kind == "DaemonSet" { 0 } else { self.count(object, source)? };
         let own_claims = self.own_claims(&mut spec, object, &name);
+        self.check_factor("/spec/volumeClaimTemplates", own_claims.len(), "claims for each pod")?;
         let metadata = kube::api::ObjectMeta {
             labels,
             namespace: Some(namespace),
@@ -87,6 +103,8 @@ impl Reader {
             pod,
             own_claims,
             first_ordinal,
+            is_named: object["metadata"]["name"].is_string(),
+            owner: Subject::of(&object["metadata"]["ownerReferences"][0], self.subject.namespace.clone()),
         })
     }
 
@@ -117,10 +135,12 @@ impl Reader {
             self.faults.add(&field, Required, format!("in {}: is required", self.subject));
             return None;
         }
-        self.tidy(place, &mut written);
+        self.tidy(place, &mut written)?;
         let read: core::PodTemplateSpec = self.typed(place, written.clone())?;
         let mut spec = read.spec?;
         self.check_known(&format!("{place}/spec"), &written["spec"], &json!(spec), false);
+        let containers = spec.containers.len() + spec.init_containers.as_ref().map_or(0, Vec::len);
+        self.check_factor(&format!("{place}/spec/containers"), containers, "containers")?;
         fit::admit_template(&mut spec);
         // They can be most of a template, and no filter reads them.
         for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
@@ -163,20 +183,44 @@ impl Reader {
             .collect()
     }
 
-    /// A chart that has a HorizontalPodAutoscaler often leaves `replicas` out.
+    /// `kubectl get all` lists a Deployment with its ReplicaSet and its pods, and two files may hold the same object.
+    pub(super) fn drop_repeats(&mut self) {
+        let (workloads, mut later) = (&mut self.manifests.workloads, HashSet::new());
+        workloads.reverse();
+        workloads.retain(|workload| {
+            let is_owned = workload.owner.as_ref().is_some_and(|owner| self.seen.contains(owner));
+            !is_owned && (!workload.is_named || later.insert(workload.subject()))
+        });
+        workloads.reverse();
+    }
+
+    /// A chart that has a HorizontalPodAutoscaler often leaves `replicas` out. At 0 replicas, one is off.
     pub(super) fn apply_autoscalers(&mut self) {
-        for workload in &mut self.manifests.workloads {
-            let subject = Subject {
-                kind: workload.kind.clone(),
-                namespace: workload.namespace().into(),
-                name: workload.name.clone(),
-            };
-            if let Some(least) = self.least_replicas.get(&subject).filter(|least| **least > workload.pods) {
-                workload.pods = *least;
-                self.manifests
-                    .notes
-                    .push(format!("{subject} counts as {least} pods, the minReplicas of its autoscaler"));
+        for workload in self.manifests.workloads.iter_mut().filter(|workload| workload.pods > 0) {
+            let subject = workload.subject();
+            let pods = self
+                .bounds
+                .get(&subject)
+                .map_or(workload.pods, |(least, most)| workload.pods.max(*least).min(*most));
+            if std::mem::replace(&mut workload.pods, pods) != pods {
+                self.manifests.notes.push(format!(
+                    "the replicas of {subject} count as {pods}, within its autoscaler's bounds"
+                ));
             }
+        }
+    }
+
+    fn note_delays(&mut self, object: &Value, source: &Source) {
+        let hook = object["metadata"]["annotations"]["helm.sh/hook"].as_str().unwrap_or_default();
+        let gates = object.pointer(&format!("{}/spec/schedulingGates/0", source.template));
+        for (holds, state) in [
+            (object["spec"]["suspend"] == true, "is suspended"),
+            (gates.is_some(), "has a scheduling gate"),
+            (hook.starts_with("test"), "runs only in `helm test`"),
+        ] {
+            self.manifests
+                .notes
+                .extend(holds.then(|| format!("{} {state}, and counts as if it ran now", self.subject)));
         }
     }
 }

@@ -31,18 +31,20 @@ pub struct Access {
 }
 
 impl Access {
-    /// The readable files of `KUBECONFIG`, or else the first of the usual ones.
+    /// The files of `KUBECONFIG` that exist, or else the first readable one of the usual ones.
     pub(crate) fn of_environment(usual: &[PathBuf]) -> Self {
         let is_readable = |path: &PathBuf| path.is_file() && std::fs::File::open(path).is_ok();
         let files = match std::env::var_os("KUBECONFIG").filter(|named| !named.is_empty()) {
-            Some(named) => std::env::split_paths(&named).filter(is_readable).collect(),
+            Some(named) => {
+                std::env::split_paths(&named).filter(|path| path.exists() && !path.is_dir()).collect()
+            }
             None => usual.iter().find(|path| is_readable(path)).into_iter().cloned().collect(),
         };
         Self { files, context: None }
     }
 
     pub(crate) fn current_context(&self) -> Option<String> {
-        self.merged().ok()?.current_context.filter(|name| !name.is_empty())
+        self.merged().ok()?.current_context
     }
 
     /// With the API server's address.
@@ -83,9 +85,13 @@ impl Access {
     fn merged(&self) -> anyhow::Result<Kubeconfig> {
         // The parser's own error quotes the file, which holds keys.
         let read = |path: &Path| {
-            Kubeconfig::read_from(path).map_err(|error| match error {
+            let file = Kubeconfig::read_from(path).map_err(|error| match error {
                 KubeconfigError::Parse(_) => anyhow!("{} is not a kubeconfig", path.display()),
                 error => anyhow!("{error}"),
+            })?;
+            anyhow::Ok(Kubeconfig {
+                current_context: file.current_context.filter(|name| !name.is_empty()),
+                ..file
             })
         };
         self.files.iter().try_fold(Kubeconfig::default(), |merged, path| Ok(merged.merge(read(path)?)?))
@@ -155,13 +161,13 @@ fn proxy(cluster: &Cluster, server: &Uri) -> anyhow::Result<Option<Uri>> {
     let is_loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     let own_port = format!(":{}", server.port_u16().unwrap_or(443));
     let exempt = variable("NO_PROXY").unwrap_or_default();
-    // The matcher knows neither ports nor `*.`.
+    // The matcher knows no ports, and `*` only for names.
     let exempt: Vec<_> = exempt
         .split(',')
         .map(|entry| entry.trim().trim_start_matches("*.").trim_end_matches(&own_port))
         .collect();
     let from_environment = variable("HTTPS_PROXY").filter(|proxy| {
-        !is_loopback
+        !(is_loopback || exempt.contains(&"*"))
             && Matcher::builder().https(proxy).no(exempt.join(",")).build().intercept(server).is_some()
     });
     let Some(url) = cluster.proxy_url.clone().filter(|url| !url.is_empty()).or(from_environment) else {

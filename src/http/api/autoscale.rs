@@ -25,6 +25,8 @@ pub fn routes(config: &mut ServiceConfig) {
 struct ExplainQuery {
     /// Add `debugInfo` to each refusal.
     verbose: Option<bool>,
+    /// For the objects that name none. Default `default`.
+    namespace: Option<String>,
 }
 
 /// Say which groups a workload fits, and how many nodes it would add
@@ -41,7 +43,8 @@ async fn explain(
     payload: Payload,
 ) -> Result<Json<Explanation>> {
     let manifest = input::body(payload, input::MAX_MANIFEST_BYTES).await?;
-    let answer = site.autoscaler.explain(&manifest, read.query.verbose.unwrap_or(false));
+    let namespace = read.query.namespace.filter(|name| !name.is_empty()).unwrap_or("default".into());
+    let answer = site.autoscaler.explain_in(namespace, &manifest, read.query.verbose.unwrap_or(false));
     hang_up::unless_gone(&request, answer).await.map(Json)
 }
 

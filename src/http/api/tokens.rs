@@ -53,7 +53,7 @@ async fn create_token(site: Data<Site>, write: Write) -> Result<HttpResponse> {
             fields.fault(
                 "groups",
                 FaultType::Required,
-                "needs at least one entry; leave it out for all groups",
+                "needs at least one entry; for all groups leave it out, as this release's CLI does",
             );
         }
         let expires_at = fields.optional("expiresAt");

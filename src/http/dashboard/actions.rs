@@ -84,6 +84,10 @@ impl Deed {
         !matches!(self, Self::Resume(_) | Self::Roll(_) | Self::Drain(_))
     }
 
+    pub fn keeps_disks(&self) -> bool {
+        matches!(self, Self::Stop(_))
+    }
+
     /// Its page must open even if only force can do it.
     pub fn may_need_force(&self) -> bool {
         matches!(self, Self::Forget(_))

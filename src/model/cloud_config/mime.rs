@@ -32,14 +32,20 @@ impl Part {
     fn new(declared: &str, text: &str) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let start = text.trim_start();
-        let first_line = start.lines().next().unwrap_or_default().to_lowercase().replace(' ', "");
+        // Any other spelling is a comment.
+        let engine = start
+            .lines()
+            .next()
+            .and_then(|line| line.strip_prefix("## template:").or(line.strip_prefix("##template:")));
+        let (is_template, is_jinja) =
+            (engine.is_some(), engine.is_some_and(|name| name.trim().eq_ignore_ascii_case("jinja")));
         let refused = ["#include", "#part-handler", "#cloud-config-archive", "#cloud-config-jsonp"];
         let kind = match PASSED_ON.into_iter().find(|kind| *kind == declared) {
             Some(kind) => kind,
-            None if first_line.starts_with("##template:jinja") => TEMPLATE,
-            None if first_line.starts_with("#cloud-boothook") => BOOTHOOK,
-            None if first_line.starts_with("#!") => SCRIPT,
-            None if first_line.starts_with("##template:") => {
+            None if is_jinja => TEMPLATE,
+            None if start.starts_with("#cloud-boothook") => BOOTHOOK,
+            None if start.starts_with("#!") => SCRIPT,
+            None if is_template => {
                 return Err("is a template of another kind than jinja".into());
             }
             None if let Some(header) = refused.iter().find(|header| start.starts_with(**header)) => {
@@ -61,7 +67,7 @@ impl Part {
         let text = match kind {
             CLOUD_CONFIG => text,
             // cloud-init knows the header in only one spelling.
-            TEMPLATE if first_line.starts_with("##template:") => {
+            TEMPLATE if is_jinja => {
                 format!("## template: jinja\n{}", start.split_once('\n').unwrap_or_default().1)
             }
             _ => start.into(),

@@ -71,6 +71,9 @@ impl CloudConfig {
         match (documents.next(), documents.next()) {
             (None, _) => Ok(Self::default()),
             (Some(Value::Object(keys)), None) => Self::from_keys(keys),
+            (Some(Value::String(text)), None) if text.starts_with("H4sI") => {
+                Err("is packed with gzip and base64; give it plain, in Terraform with `gzip = false` and `base64_encode = false`".into())
+            }
             (Some(_), None) => {
                 Err("must be a YAML mapping, such as `packages: [htop]`, or a `#!` script".into())
             }
@@ -192,6 +195,9 @@ mod tests {
             clean
         );
         assert_eq!(parsed("#cloud-config\n# nothing yet\n"), json!({}));
+        for comment in ["# !!! managed by Ansible !!!", "## Template: web nodes"] {
+            assert_eq!(parsed(&format!("{comment}\na: 1")), json!({"a": 1}));
+        }
     }
 
     #[test]
