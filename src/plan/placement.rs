@@ -57,11 +57,22 @@ impl<'a> Pass<'a> {
         let mut allowance = launch_allowance(self.group, vms);
         let mut pending: Vec<&mut Vm> = vms.iter_mut().filter(|vm| vm.phase == Phase::Pending).collect();
         pending.sort_by_key(|vm| vm.created_at);
+        // With one zone, the line that one VM stands in is that of all after it, and there may be thousands.
+        let mut line: Option<Obstacle> = None;
         for vm in pending {
             if !self.has_cluster(vm) {
                 continue;
             }
-            match self.check_group(allowance).and_then(|()| self.try_launch(vm, &mut shares)) {
+            let Definition { zones, machine_type, .. } = &self.group.definition;
+            let is_alike = *zones == std::slice::from_ref(&vm.zone) && vm.machine_type == *machine_type;
+            let verdict = match line.clone().filter(|_| is_alike) {
+                Some(same) => Err(same),
+                None => self.check_group(allowance).and_then(|()| self.try_launch(vm, &mut shares)),
+            };
+            if line.is_none() {
+                line = verdict.clone().err().filter(|why| why.reason == WaitReason::LaunchQueued);
+            }
+            match verdict {
                 Ok(()) => {
                     allowance -= 1;
                     self.advance_join(vm);

@@ -28,6 +28,8 @@ const RESYNC: Duration = Duration::from_secs(60);
 const AFTER_STORE_ERROR: Duration = Duration::from_secs(2);
 /// A pass goes through all of a group's VMs, so a large group gathers news for this long between two.
 const REST_PER_VM: Duration = Duration::from_micros(40);
+/// Calls that began together are taken in together, so that their launch slots go on to one group and not to many.
+const REST_PER_CALL: Duration = Duration::from_millis(2);
 const TIMER_STEP: Duration = Duration::from_millis(1);
 
 /// A pass that has been committed.
@@ -69,6 +71,7 @@ impl Reconciler {
                     let awaited = Awaited::after(&committed.plan, &committed.vms);
                     let rest = REST_PER_VM * committed.vms.len() as u32;
                     self.start_calls(committed, &mut calls, &mut busy);
+                    let rest = rest.max(REST_PER_CALL * calls.len().min(100) as u32);
                     (pause, rest, awaited)
                 }
                 Err(error) => {

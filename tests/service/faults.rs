@@ -1,24 +1,27 @@
 //! The service goes on with its job when a client, its log or a read of its database fails.
 
-use std::{fs, process::Stdio, time::Duration};
+use std::{fs, process::Stdio, time::Instant};
 
 use crate::support::*;
 
 #[test]
 fn a_group_gets_its_vm_though_its_client_resets_the_connection() {
     let herd = Herd::simulated("");
-    for index in 0..150 {
+    // The resets are spread over the time that a request takes here.
+    let started = Instant::now();
+    (0..5).for_each(|index| _ = herd.create(&format!("first{index}"), json!({"minSize": 1})));
+    let step = started.elapsed() / 5 / 20;
+    for index in 0..200 {
         let stream = herd.begin(
             "POST",
             "/node-groups",
             &group(&format!("g{index}"), json!({"minSize": 1})).to_string(),
         );
-        std::thread::sleep(Duration::from_micros(index * 100));
+        std::thread::sleep(step * (index % 40));
         reset_on_close(&stream);
     }
     until("a VM for each stored group", || {
-        let groups = herd.list("/node-groups?limit=1000");
-        !groups.is_empty() && groups.iter().all(|group| group["status"]["ready"] == 1)
+        herd.list("/node-groups?limit=1000").iter().all(|group| group["status"]["ready"] == 1)
     });
 }
 

@@ -55,9 +55,6 @@ fn the_hashes_of_format_1_stay() {
         revision(&plain, "proxmox"),
         revision(&plain, "hetzner")
     ]);
-    if let Ok(path) = std::env::var("PIN") {
-        std::fs::write(path, format!("{now:#}\n")).unwrap();
-    }
     let released: serde_json::Value = serde_json::from_str(include_str!("revisions.json")).unwrap();
     assert_eq!(now, released);
 }

@@ -48,7 +48,7 @@ fn a_guest_that_cannot_reach_nodeherd_joins_with_a_static_address() {
 }
 
 #[test]
-fn a_stock_image_installs_its_packages_and_reports_over_tls() {
+fn long_a_stock_image_installs_its_packages_and_reports_over_tls() {
     // With no registry and no CNI DaemonSet in the lab, `pre_join` stands in for both.
     let bootstrap = r#"
 [bootstrap]

@@ -30,7 +30,7 @@ fn rewritten_user_data_joins_a_vm_after_its_mounts() {
 
 /// The lab's control plane takes the place of the one that the script's first VM would make.
 #[test]
-fn the_quickstart_joins_a_node_and_removes_it_all() {
+fn long_the_quickstart_joins_a_node_and_removes_it_all() {
     let (stand_in, state) = (StandIn::new(&["libvirt"]), tempfile::tempdir().unwrap());
     let home = stand_in.dir.path().join("files/home/ubuntu/.kube");
     fs::create_dir_all(&home).unwrap();
