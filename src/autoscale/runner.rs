@@ -125,7 +125,7 @@ impl Autoscaler {
                 standing,
             )
         };
-        tokio::task::spawn_blocking(run).await.map_err(|error| Error::Internal(error.to_string()))
+        super::asking::off_thread(run).await
     }
 
     /// Runs until dropped.

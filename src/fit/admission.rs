@@ -2,15 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{
-    api::{core::v1 as core, node::v1::RuntimeClass, scheduling::v1::PriorityClass},
-    apimachinery::pkg::api::resource::Quantity,
-};
+use k8s_openapi::api::{core::v1 as core, node::v1::RuntimeClass, scheduling::v1::PriorityClass};
 
-use super::read::is_sidecar;
+use super::read::{Quantities, is_sidecar};
 use crate::model::quantity;
-
-type Quantities = BTreeMap<String, Quantity>;
 
 /// Every cluster has them.
 const SYSTEM_PRIORITIES: [&str; 2] = ["system-cluster-critical", "system-node-critical"];

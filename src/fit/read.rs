@@ -16,7 +16,7 @@ use super::{
 };
 use crate::model::{TaintEffect, quantity};
 
-type Quantities = std::collections::BTreeMap<String, Quantity>;
+pub(super) type Quantities = std::collections::BTreeMap<String, Quantity>;
 
 /// What cannot be read or is not simulated ends up in [`Shape::unmodelled`].
 pub fn shape_of(pod: &core::Pod) -> Shape {

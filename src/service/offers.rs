@@ -43,9 +43,7 @@ impl Service {
         };
         let mut deleted = vm.clone();
         deleted.remove(force, now);
-        let is_at_minimum = self.is_needed_for_minimum(vm).await?;
-        let has_room =
-            self.group(&vm.group).await.is_ok_and(|group| group.target < group.definition.max_size);
+        let (is_at_minimum, has_room) = self.bounds_around(vm).await?;
         Ok(Offers {
             // A start does nothing for a sick node whose machine is on.
             start: changes(VmAction::Start, false)
@@ -60,15 +58,19 @@ impl Service {
         })
     }
 
-    async fn is_needed_for_minimum(&self, vm: &Vm) -> Result<bool> {
+    /// Whether the VM's group needs it for its minimum, and whether the group can grow.
+    async fn bounds_around(&self, vm: &Vm) -> Result<(bool, bool)> {
         let mut tx = self.store.read().await?;
-        // Only then is it worth reading all of the group's VMs.
-        let is_smallest = |group: &Group| group.target <= group.definition.min_size;
-        let Some(group) = tx.group(&vm.group).await?.filter(is_smallest) else { return Ok(false) };
+        let Some(group) = tx.group(&vm.group).await? else { return Ok((false, false)) };
+        let has_room = group.target < group.definition.max_size;
+        // Only at the minimum is it worth reading all of the group's VMs.
+        if group.target > group.definition.min_size {
+            return Ok((false, has_room));
+        }
         let vms = match self.store.kept_vms(&vm.group) {
             Some(kept) => kept,
             None => tx.live_vms(&vm.group).await?,
         };
-        Ok(target_without(&group, &vms.to_vec(), |other| other.name == vm.name).is_err())
+        Ok((target_without(&group, &vms.to_vec(), |other| other.name == vm.name).is_err(), has_room))
     }
 }

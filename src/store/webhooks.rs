@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::types::Json;
 
-use super::{Result, Tx, unwrap_all};
+use super::{Result, Tx};
 use crate::model::Delivery;
 
 const DELIVERIES_KEPT: u32 = 200;
@@ -56,7 +56,6 @@ impl Tx {
 
     /// Newest first.
     pub async fn deliveries(&mut self, limit: u32) -> Result<Vec<Delivery>> {
-        let query = sqlx::query_scalar("SELECT doc FROM deliveries ORDER BY id DESC LIMIT ?").bind(limit);
-        Ok(unwrap_all(query.fetch_all(&mut *self.sql).await?))
+        Ok(self.deliveries_before(i64::MAX, limit).await?.into_iter().map(|(_, delivery)| delivery).collect())
     }
 }

@@ -24,6 +24,7 @@ const MAX_PODS: u64 = 150_000;
 const MAX_VALUES: usize = 20_000;
 /// Of resource names and LimitRange items in all, and of one pod's containers and claims. Admission multiplies them.
 const MAX_FACTOR: usize = 100;
+const MAX_FAULTS: usize = 100;
 const MAX_NAME_BYTES: usize = 253;
 
 #[derive(Default)]
@@ -65,7 +66,7 @@ pub(super) fn read_manifests_in(body: &[u8], namespace: &str) -> Result<Manifest
     if manifests.workloads.iter().map(|workload| u64::from(workload.pods)).sum::<u64>() > MAX_PODS {
         faults.add("spec.replicas", Invalid, format!("the limit is {MAX_PODS} pods in all"));
     }
-    faults.0.truncate(100);
+    faults.0.truncate(MAX_FAULTS);
     if faults.0.is_empty() { Ok(manifests) } else { Err(faults.into()) }
 }
 
@@ -259,7 +260,7 @@ impl Reader {
             self.fault("/spec", format!("the limit is {MAX_VALUES} values in one object"));
         }
         // After a hundred, the answer is a refusal whatever else is read.
-        (self.faults.0.len() == faults && faults < 100).then_some(())
+        (self.faults.0.len() == faults && faults < MAX_FAULTS).then_some(())
     }
 
     fn check_factor(&mut self, place: &str, count: usize, what: &str) -> Option<()> {
