@@ -67,15 +67,20 @@ impl Conditions {
     /// The transition time moves only when the status does.
     pub fn set(&mut self, kind: &str, verdict: Verdict, now: Timestamp) {
         let Verdict { status, reason, message } = verdict;
-        let mut new = Condition { kind: kind.into(), status, reason, message, last_transition_time: now };
         match self.0.iter_mut().find(|condition| condition.kind == kind) {
             Some(old) => {
-                if old.status == status {
-                    new.last_transition_time = old.last_transition_time;
+                if old.status != status {
+                    old.last_transition_time = now;
                 }
-                *old = new;
+                (old.status, old.reason, old.message) = (status, reason, message);
             }
-            None => self.0.push(new),
+            None => self.0.push(Condition {
+                kind: kind.into(),
+                status,
+                reason,
+                message,
+                last_transition_time: now,
+            }),
         }
     }
 }

@@ -17,7 +17,6 @@ pub fn summarize(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState, now:
 }
 
 fn vm_running(vm: &Vm) -> Verdict {
-    let waiting = vm.wait.as_ref().map(|wait| wait.message.clone()).unwrap_or_default();
     let never_booted = vm.steps.started_at(StepName::Boot).is_none() && !vm.joined && !vm.is_resumed();
     let reason = match (vm.phase, &vm.failure) {
         _ if vm.is_leaving() && vm.call_error.is_some() => "DeletionFailed",
@@ -40,7 +39,7 @@ fn vm_running(vm: &Vm) -> Verdict {
             return Verdict::holds("Running");
         }
     };
-    Verdict::fails(reason, waiting)
+    Verdict::fails(reason, vm.wait.as_ref().map_or("", |wait| &wait.message))
 }
 
 fn model_updated(vm: &Vm) -> Verdict {

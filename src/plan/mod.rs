@@ -28,7 +28,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub use action::{Action, Outcome, Reply};
 pub use conditions::summarize;
@@ -84,14 +84,19 @@ pub fn plan_group(
     let mut pass = Pass { beyond_target, ..Pass::new(world, fleet, group) };
     let is_kept = |vm: &&Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::KeptForDebugging);
     pass.kept = vms.iter().find(is_kept).map(|vm| vm.name.clone());
-    let outcomes: BTreeMap<_, _> = outcomes.iter().map(|outcome| (&outcome.vm, outcome)).collect();
+    let outcomes: HashMap<_, _> = outcomes.iter().map(|outcome| (&outcome.vm, outcome)).collect();
     for vm in vms.iter_mut() {
         pass.fresh_node = None;
+        let held_slot = vm.phase == Phase::Launching && !vm.is_spare();
         if let Some(outcome) = outcomes.get(&vm.name) {
             pass.record(vm, outcome);
         }
         pass.advance(vm);
+        if held_slot && vm.phase != Phase::Launching {
+            *pass.freed_slots.entry(vm.zone.clone()).or_default() += 1;
+        }
     }
+    pass.leave_slots_to_others(vms);
     let stored = vms.len();
     pass.keep_target(vms, new_name);
     pass.take_spares(vms);

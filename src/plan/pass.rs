@@ -1,6 +1,6 @@
 //! The state of one planning pass, and the moves that every phase uses.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
@@ -20,6 +20,8 @@ pub(super) struct Pass<'a> {
     pub fresh_node: Option<FreshLook>,
     /// The active VMs beyond the target. The loss of one of those does not lower it.
     pub beyond_target: u32,
+    /// The launch slots that this pass has freed, by zone. `fleet` still counts them as taken.
+    pub freed_slots: BTreeMap<ZoneName, u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -40,6 +42,7 @@ impl<'a> Pass<'a> {
             kept: None,
             fresh_node: None,
             beyond_target: 0,
+            freed_slots: BTreeMap::new(),
         }
     }
 

@@ -94,6 +94,15 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// A slot that has just been freed is used again at once, but only if the whole line for it is this group's.
+    pub(super) fn leave_slots_to_others(&mut self, vms: &[Vm]) {
+        self.freed_slots.retain(|zone, _| {
+            let is_queued = |wait: &Wait| wait.reason == WaitReason::LaunchQueued;
+            let own = count(vms, |vm| vm.wait.as_ref().is_some_and(is_queued) && vm.zone == *zone);
+            own > 0 && self.fleet.usage(zone).queued == u64::from(own)
+        });
+    }
+
     fn check_group(&self, allowance: u32) -> Result<(), Obstacle> {
         if self.group.paused {
             return obstacle(WaitReason::GroupPaused, "the group is paused");
@@ -142,7 +151,8 @@ impl<'a> Pass<'a> {
         let launching = if vm.is_spare() {
             usage.spares_launching
         } else {
-            usage.launching.nodes - usage.spares_launching
+            let freed = self.freed_slots.get(&name).copied().unwrap_or_default();
+            (usage.launching.nodes - usage.spares_launching).saturating_sub(freed)
         };
         if launching >= u64::from(zone.max_launches) {
             let limit = zone.max_launches;

@@ -1,7 +1,8 @@
 //! The loop of one group: load, plan, commit, then start the calls.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
+    mem::take,
     sync::Arc,
     time::Duration,
 };
@@ -19,7 +20,7 @@ use crate::{
     model::*,
     observed::{FROZEN_AFTER, View},
     plan::{self, Outcome, Plan, Reply, World},
-    store,
+    store::{self, WorkingCopy},
     wake::Wake,
 };
 
@@ -30,12 +31,13 @@ const AFTER_STORE_ERROR: Duration = Duration::from_secs(2);
 const REST_PER_VM: Duration = Duration::from_micros(40);
 /// Calls that began together are taken in together, so that their launch slots go on to one group and not to many.
 const REST_PER_CALL: Duration = Duration::from_millis(2);
+const LARGE_GROUP: usize = 256;
 const TIMER_STEP: Duration = Duration::from_millis(1);
 
 /// A pass that has been committed.
 pub(super) struct Committed {
     pub group: Group,
-    pub vms: Vec<Vm>,
+    pub copy: WorkingCopy,
     pub plan: Plan,
 }
 
@@ -51,6 +53,7 @@ impl Reconciler {
         let mut busy = HashSet::new();
         let mut outcomes: Vec<Outcome> = Vec::new();
         let (mut room, mut in_line) = (self.waker.watch_room(), BTreeSet::new());
+        let mut copy = WorkingCopy::default();
         loop {
             [&mut woken, &mut waiting, &mut room].into_iter().for_each(watch::Receiver::mark_unchanged);
             while let Some(outcome) = calls.try_join_next() {
@@ -58,7 +61,7 @@ impl Reconciler {
             }
             outcomes.iter().for_each(|outcome| _ = busy.remove(&outcome.vm));
 
-            let (pause, rest, awaited) = match self.pass(&name, &outcomes, &busy).await {
+            let (pause, rest, awaited) = match self.pass(&name, take(&mut copy), &outcomes, &busy).await {
                 Ok(None) => {
                     self.offer_slots(&in_line);
                     return Ok((name, woken));
@@ -68,9 +71,13 @@ impl Reconciler {
                     let until = committed.plan.wake_at.map(|at| at.duration_since(clock::now()));
                     let pause =
                         until.map_or(RESYNC, |until| until.try_into().unwrap_or(Duration::ZERO).min(RESYNC));
-                    let awaited = Awaited::after(&committed.plan, &committed.vms);
-                    let rest = REST_PER_VM * committed.vms.len() as u32;
-                    self.start_calls(committed, &mut calls, &mut busy);
+                    let awaited = Awaited::after(&committed.plan, &committed.copy.vms);
+                    let rest = REST_PER_VM * committed.copy.vms.len() as u32;
+                    let used = self.start_calls(committed, &mut calls, &mut busy);
+                    // An idle group would only double its memory.
+                    if !calls.is_empty() {
+                        copy = used;
+                    }
                     let rest = rest.max(REST_PER_CALL * calls.len().min(100) as u32);
                     (pause, rest, awaited)
                 }
@@ -114,29 +121,34 @@ impl Reconciler {
     pub(super) async fn pass(
         &self,
         name: &GroupName,
+        mut copy: WorkingCopy,
         outcomes: &[Outcome],
         busy: &HashSet<VmName>,
     ) -> store::Result<Option<Committed>> {
         let mut tx = self.store.write().await?;
         let Some(stored_group) = tx.group(name).await? else { return Ok(None) };
         let stored_vms = tx.live_vms(name).await?;
-        // Only a warm pool asks who else waits, and counting them grows with the whole fleet.
+        // Counting who else waits grows with the whole fleet. A warm pool must know, and a large group saves passes by it.
         let has_pool =
             stored_group.definition.warm_pool > 0 || stored_vms.iter().any(|vm| vm.spare.is_some());
-        let fleet = if has_pool { tx.fleet().await? } else { tx.fleet_without_queues().await? };
+        let fleet = if has_pool || stored_vms.iter().len() > LARGE_GROUP {
+            tx.fleet().await?
+        } else {
+            tx.fleet_without_queues().await?
+        };
 
-        let (mut group, mut vms, now) =
-            (stored_group.clone(), stored_vms.to_vec(), self.observed.update(View::now));
+        copy.refresh(&stored_vms);
+        let (mut group, vms, now) = (stored_group.clone(), &mut copy.vms, self.observed.update(View::now));
         let mut plan = {
             let view = self.observed.read();
             let world =
                 World { now, catalog: &self.catalog, cluster: &view.cluster, zones: &view.zones, busy };
             let mut new_name =
                 || VmName::generate(name, &self.bootstrap.installation().id, crate::entropy::draw());
-            plan::plan_group(&world, fleet, &mut group, &mut vms, outcomes, &mut new_name)
+            plan::plan_group(&world, fleet, &mut group, vms, outcomes, &mut new_name)
         };
 
-        tx.save_vms(stored_vms.iter(), &vms).await?;
+        tx.save_vms(stored_vms.iter(), vms).await?;
         for outcome in outcomes {
             if let Ok(Reply::Log(report)) = &outcome.result {
                 tx.save_log(&outcome.vm, &report.log).await?;
@@ -156,10 +168,10 @@ impl Reconciler {
             tx.save_last_sight(now).await?;
         }
         tx.commit().await?;
-        stored_vms.iter().zip(&vms).for_each(|(before, after)| metrics::note_change(before, after));
+        stored_vms.iter().zip(&*vms).for_each(|(before, after)| metrics::note_change(before, after));
 
-        self.wake_others(&stored_vms, &vms);
-        Ok((!is_gone).then_some(Committed { group, vms, plan }))
+        self.wake_others(&stored_vms, vms);
+        Ok((!is_gone).then_some(Committed { group, copy, plan }))
     }
 
     /// Other groups may be waiting for what these VMs have given up.
@@ -202,22 +214,23 @@ impl Reconciler {
         committed: Committed,
         calls: &mut JoinSet<Outcome>,
         busy: &mut HashSet<VmName>,
-    ) {
-        let Committed { group, vms, plan } = committed;
+    ) -> WorkingCopy {
+        let Committed { group, copy, plan } = committed;
         plan.watched_zones
             .iter()
             .filter_map(|zone| self.zones.get(zone))
             .for_each(|zone| zone.hurry.notify_one());
         let definition = Arc::new(group.definition);
-        let mut actions = plan.actions;
-        for vm in vms {
+        let mut actions = HashMap::<_, _>::from_iter(plan.actions);
+        for vm in &copy.vms {
             let Some(action) = actions.remove(&vm.name) else { continue };
             busy.insert(vm.name.clone());
-            let (reconciler, definition) = (self.clone(), definition.clone());
+            let (reconciler, definition, vm) = (self.clone(), definition.clone(), vm.clone());
             calls.spawn(async move {
                 let result = reconciler.call(&definition, &vm, &action).await;
                 Outcome { vm: vm.name, action, result }
             });
         }
+        copy
     }
 }

@@ -38,6 +38,28 @@ impl LiveVms {
     }
 }
 
+/// A group's VMs to work on. Copying them is much of a pass, so only those that have changed are copied again.
+#[derive(Default)]
+pub(crate) struct WorkingCopy {
+    source: LiveVms,
+    /// Whoever changes one must save it, or drop the whole copy.
+    pub vms: Vec<Vm>,
+}
+
+impl WorkingCopy {
+    pub fn refresh(&mut self, source: &LiveVms) {
+        self.vms.truncate(source.0.len().min(self.source.0.len()));
+        for (copy, (now, then)) in self.vms.iter_mut().zip(source.0.iter().zip(self.source.0.iter())) {
+            if !Arc::ptr_eq(now, then) {
+                copy.clone_from(now);
+            }
+        }
+        self.vms.extend(source.iter().skip(self.vms.len()).cloned());
+        self.source = source.clone();
+        debug_assert!(self.vms.iter().eq(source.iter()), "a VM was changed and not saved");
+    }
+}
+
 enum Entry {
     Current(LiveVms),
     /// By the writer of this number, which may never commit.
@@ -184,5 +206,21 @@ mod tests {
         next.note_commit();
         slow.note_commit();
         assert_eq!(web(&kept), None);
+    }
+
+    #[test]
+    fn a_working_copy_follows_changes_additions_and_removals() {
+        let (kept, mut copy) = (with_b_and_c(), WorkingCopy::default());
+        let steps =
+            [("c", Phase::NotReady), ("a", Phase::Pending), ("d", Phase::Ready), ("b", Phase::Deleted)];
+        for (name, phase) in steps {
+            let mut writer = kept.keeper();
+            writer.note_write(&vm(name, phase));
+            writer.note_commit();
+            copy.refresh(&kept.get(&"web".into()).unwrap());
+            assert_eq!(Some(&copy.vms), web(&kept).as_ref());
+            // As a pass adds a new VM: at the end, not where its name belongs.
+            copy.vms.push(vm("a", Phase::Launching));
+        }
     }
 }

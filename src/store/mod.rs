@@ -17,6 +17,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 pub use access::StoredReply;
 pub use events::EventFilter;
 pub use kept::LiveVms;
+pub(crate) use kept::WorkingCopy;
 use kept::{Keeper, Kept};
 use sqlx::{
     Sqlite, SqlitePool, Transaction,

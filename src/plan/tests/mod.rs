@@ -30,6 +30,16 @@ fn launches_run_in_parallel_up_to_the_zones_limit() {
 }
 
 #[test]
+fn a_freed_launch_slot_is_used_again_at_once_unless_another_group_waits() {
+    for (others_queued, launching) in [(0, 2), (1, 0)] {
+        let mut rig = Rig::new(&["a"], 10);
+        rig.others_queued = others_queued;
+        rig.run(3);
+        assert_eq!((rig.in_phase(Phase::Booting), rig.in_phase(Phase::Launching)), (2, launching));
+    }
+}
+
+#[test]
 fn the_pause_between_failed_launches_doubles_up_to_its_cap() {
     let mut rig = Rig::new(&["a"], 1);
     rig.launch_fault = Some(FailureCode::ProviderFailed);

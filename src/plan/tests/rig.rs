@@ -31,6 +31,8 @@ pub struct Rig {
     pub launch_fault: Option<FailureCode>,
     /// Of deleting a join token.
     pub token_fault: Option<FailureCode>,
+    /// Other groups' VMs in line for zone a.
+    pub others_queued: u64,
     outcomes: Vec<Outcome>,
     names_given: u128,
 }
@@ -71,6 +73,7 @@ impl Rig {
             certificate_ends: None,
             launch_fault: None,
             token_fault: None,
+            others_queued: 0,
             outcomes: vec![],
             names_given: 0,
         }
@@ -101,6 +104,7 @@ impl Rig {
         for vm in self.vms.iter().filter(|vm| vm.phase == Phase::Pending) {
             vm.wait.iter().for_each(|wait| fleet.add_waiting(vm.zone.clone(), wait.reason, 1));
         }
+        fleet.add_waiting("a".into(), WaitReason::LaunchQueued, self.others_queued);
         let busy = HashSet::new();
         let world = World {
             now: self.now,

@@ -48,6 +48,7 @@ pub struct Process {
     pub replies: Vec<Outcome>,
     arrived: Vec<Outcome>,
     busy: HashSet<VmName>,
+    copies: BTreeMap<GroupName, crate::store::WorkingCopy>,
     pub listings: BTreeMap<ZoneName, Result<Inventory, Failure>>,
     accepted: BTreeMap<ZoneName, Option<String>>,
     pub wake_at: BTreeMap<GroupName, Option<Timestamp>>,
@@ -85,6 +86,7 @@ impl Process {
             replies: Vec::new(),
             arrived: Vec::new(),
             busy: HashSet::new(),
+            copies: BTreeMap::new(),
             listings: BTreeMap::new(),
             accepted: BTreeMap::new(),
             wake_at: BTreeMap::new(),
@@ -102,13 +104,15 @@ impl Simulation {
         let is_its = |outcome: &mut Outcome| outcome.vm.group_in(&"bcdfgh".into()).as_ref() == Some(name);
         let outcomes: Vec<_> = process.arrived.extract_if(.., is_its).collect();
         outcomes.iter().for_each(|outcome| _ = process.busy.remove(&outcome.vm));
-        let Some(committed) = process.reconciler.pass(name, &outcomes, &process.busy).await.unwrap() else {
+        let copy = process.copies.remove(name).unwrap_or_default();
+        let Some(committed) = process.reconciler.pass(name, copy, &outcomes, &process.busy).await.unwrap()
+        else {
             process.wake_at.remove(name);
             self.groups.remove(name);
             return self.records.retain(|_, vm| vm.group != *name);
         };
         process.wake_at.insert(name.clone(), committed.plan.wake_at);
-        for vm in &committed.vms {
+        for vm in &committed.copy.vms {
             let Some(action) = committed.plan.actions.get(&vm.name) else { continue };
             assert!(process.busy.insert(vm.name.clone()), "{} has two calls in flight", vm.name);
             process.calls.push(Call {
@@ -120,11 +124,11 @@ impl Simulation {
         committed.plan.events.iter().for_each(|event| {
             self.note(format_args!("  {:?} {}: {}", event.vm, event.reason, event.message))
         });
-        self.check_pass(&committed.group, &committed.vms);
+        self.check_pass(&committed.group, &committed.copy.vms);
         self.records.retain(|_, vm| vm.group != *name);
-        self.records.extend(
-            committed.vms.into_iter().filter(|vm| vm.phase != Phase::Deleted).map(|vm| (vm.name.clone(), vm)),
-        );
+        let live = committed.copy.vms.iter().filter(|vm| vm.phase != Phase::Deleted);
+        self.records.extend(live.map(|vm| (vm.name.clone(), vm.clone())));
+        self.process.copies.insert(name.clone(), committed.copy);
         self.groups.insert(name.clone(), committed.group);
     }
 
