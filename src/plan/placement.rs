@@ -96,10 +96,16 @@ impl<'a> Pass<'a> {
 
     /// A slot that has just been freed is used again at once, but only if the whole line for it is this group's.
     pub(super) fn leave_slots_to_others(&mut self, vms: &[Vm]) {
+        let World { catalog, zones, .. } = self.world;
+        let machine = catalog.machine_types.get(&self.group.definition.machine_type);
         self.freed_slots.retain(|zone, _| {
+            // The memory of the finished launches still counts as promised, which must not make the zone look full.
+            let room =
+                machine.and_then(|it| zone_room(zone, it, catalog, zones, &self.fleet, Pools::Stay).ok());
+            let has_room = room.is_some_and(|room| room > u64::from(catalog.zones[zone].max_launches));
             let is_queued = |wait: &Wait| wait.reason == WaitReason::LaunchQueued;
             let own = count(vms, |vm| vm.wait.as_ref().is_some_and(is_queued) && vm.zone == *zone);
-            own > 0 && self.fleet.usage(zone).queued == u64::from(own)
+            has_room && own > 0 && self.fleet.usage(zone).queued == u64::from(own)
         });
     }
 

@@ -40,6 +40,15 @@ fn a_freed_launch_slot_is_used_again_at_once_unless_another_group_waits() {
 }
 
 #[test]
+fn launches_that_have_just_finished_do_not_make_a_zone_look_full() {
+    let mut rig = Rig::new(&["a"], 10);
+    rig.zones.get_mut(&"a".into()).unwrap().inventory.free_memory = Some(Bytes(3 << 30));
+    rig.run(3);
+    assert_eq!(rig.in_phase(Phase::Booting), 2);
+    assert!(!rig.waits().contains(&WaitReason::NoZoneAvailable));
+}
+
+#[test]
 fn the_pause_between_failed_launches_doubles_up_to_its_cap() {
     let mut rig = Rig::new(&["a"], 1);
     rig.launch_fault = Some(FailureCode::ProviderFailed);
