@@ -1,26 +1,28 @@
 //! Cloud-style Kubernetes node groups on your own hardware. `docs/architecture.md` is the map.
 
+#![warn(clippy::wildcard_imports)]
+
+pub mod api;
 pub mod app;
 pub mod autoscale;
 pub mod bootstrap;
 pub mod cli;
-pub mod clock;
 pub mod cluster;
+mod compat;
 pub mod config;
-mod entropy;
+mod display;
 pub mod fit;
-#[cfg(test)]
-mod fuzz;
 pub mod grpc;
 pub mod http;
-pub mod metrics;
 pub mod model;
-pub mod observed;
 pub mod plan;
 pub mod provider;
 pub mod reconcile;
 pub mod service;
-pub mod sim_guests;
+mod sim;
 pub mod store;
-pub mod wake;
-pub mod words;
+mod system;
+mod telemetry;
+
+#[doc(hidden)]
+pub use compat::root::*;

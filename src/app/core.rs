@@ -6,17 +6,16 @@ use anyhow::Context;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Mode, SHUTDOWN_GRACE, data_dir::DataDir, demo, links::Links};
+use super::{Mode, SHUTDOWN_GRACE, data_dir::DataDir, links::Links};
 use crate::{
     autoscale::Autoscaler,
     bootstrap::Bootstrap,
     config::Config,
     model::SecretHash,
-    observed::Observed,
-    reconcile::Reconciler,
+    reconcile::{Reconciler, observed::Observed, wake::Waker},
     service::Service,
+    sim::demo,
     store::{Store, StoreError},
-    wake::Waker,
 };
 
 pub struct Core {

@@ -1,17 +1,26 @@
 //! The data directory: its lock, its database and the first admin token.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
-    io::{self, Write},
+    fs::{
+        DirBuilder, File, OpenOptions, TryLockError, {self},
+    },
+    io::{
+        Write, {self},
+    },
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, bail, ensure};
 
-use crate::{clock, model::*, service::new_secret, store::Store};
+use crate::{
+    model::{Installation, InstallationId, Role, SecretHash, Token, spell},
+    service::new_secret,
+    store::Store,
+    system::clock,
+};
 
-pub(super) const DATABASE: &str = "nodeherd.db";
+pub(crate) const DATABASE: &str = "nodeherd.db";
 const TOKEN_FILE: &str = "admin-token";
 
 pub struct DataDir {
@@ -25,7 +34,7 @@ fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().create(true).truncate(false).write(true).mode(0o600).open(path)
 }
 
-pub(super) fn lock(path: &Path) -> anyhow::Result<File> {
+pub(crate) fn lock(path: &Path) -> anyhow::Result<File> {
     let unusable = || format!("data_dir: cannot use {}", path.display());
     DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable)?;
     let lock = open_private(&path.join("lock")).with_context(unusable)?;
@@ -38,7 +47,7 @@ pub(super) fn lock(path: &Path) -> anyhow::Result<File> {
 }
 
 /// A database is never empty once it has been opened, so an empty one has lost its records.
-pub(super) fn check_not_emptied(data_dir: &Path) -> anyhow::Result<()> {
+pub(crate) fn check_not_emptied(data_dir: &Path) -> anyhow::Result<()> {
     let database = data_dir.join(DATABASE);
     ensure!(
         !database.metadata().is_ok_and(|file| file.len() == 0),
@@ -50,13 +59,13 @@ pub(super) fn check_not_emptied(data_dir: &Path) -> anyhow::Result<()> {
 }
 
 /// Whether a service runs on it.
-pub(super) fn is_in_use(path: &Path) -> bool {
+pub(crate) fn is_in_use(path: &Path) -> bool {
     File::open(path.join("lock"))
         .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// Saving a record would erase what this release does not know of it.
-pub(super) async fn check_readable(store: &Store) -> anyhow::Result<()> {
+pub(crate) async fn check_readable(store: &Store) -> anyhow::Result<()> {
     match store.read().await?.unknown_field().await? {
         Some(field) => bail!(
             "a later release has written `{field}`, which this one would erase; the data was left as it is"
@@ -93,7 +102,7 @@ impl DataDir {
             return Ok(installation);
         }
         let id = match tx.backup_of().await? {
-            Some(id) => super::restore::hold_everything(&mut tx).await.map(|()| id)?,
+            Some(id) => crate::service::pause_after_restore(&mut tx).await.map(|()| id)?,
             None => {
                 let id = InstallationId::generate(rand::random());
                 tracing::warn!(

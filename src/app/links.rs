@@ -5,16 +5,19 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::Context;
 
 use crate::{
-    cluster::{Cluster, SimKubelet, kubernetes::Kubernetes, sim::SimCluster},
+    cluster::{Cluster, kubernetes::Kubernetes},
     config::{Backend, ClusterSource, Config},
     model::{InstallationId, ZoneName},
-    observed::Observed,
     provider::{
         Limited, Provider, hetzner::Hetzner, libvirt::Libvirt, multipass::Multipass, proxmox::Proxmox,
-        sim::Sim,
     },
-    reconcile::ZoneLink,
-    sim_guests::{SimGuests, node_of},
+    reconcile::{ZoneLink, observed::Observed},
+    sim::{
+        cluster::SimCluster,
+        guests::{SimGuests, node_of},
+        kubelet::SimKubelet,
+        zone::Sim,
+    },
 };
 
 pub struct Links {

@@ -1,16 +1,9 @@
 //! Wires the parts together and owns every task. When one task ends, all do.
 
-pub mod certs;
-mod core;
-mod data_dir;
-pub mod demo;
-pub mod doctor;
-pub mod init;
-mod links;
-pub mod output;
-pub mod restore;
-mod tls;
-pub mod trial;
+pub(crate) mod core;
+pub(crate) mod data_dir;
+pub(crate) mod links;
+pub(crate) mod tls;
 
 use std::{
     io::{IsTerminal, Write},
@@ -23,11 +16,17 @@ use data_dir::DataDir;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::core::Core;
+#[doc(hidden)]
+pub use crate::compat::app::*;
 use crate::{
     config::Config,
-    http::{self, Site},
+    http::{
+        Site, {self},
+    },
     model::SecretHash,
     service::Service,
+    sim,
+    system::file_size::FileSizeLimit,
 };
 
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
@@ -40,7 +39,7 @@ pub enum Mode {
 
 /// Runs until SIGINT or SIGTERM.
 pub async fn run(mut config: Config, mode: Mode) -> anyhow::Result<()> {
-    let (stop_signal, size_limit) = (stop_signal()?, output::FileSizeLimit::watch()?);
+    let (stop_signal, size_limit) = (stop_signal()?, FileSizeLimit::watch()?);
     let environment_token = environment_token()?;
     let tls = config.tls.as_ref().map(tls::server_config).transpose()?;
     let guest_tls = config.guest_tls.as_ref().map(tls::server_config).transpose().context("[guest]")?;
@@ -59,7 +58,7 @@ pub async fn run(mut config: Config, mode: Mode) -> anyhow::Result<()> {
     let mut core = Core::start(config, data_dir, token_hash, mode).await?;
     let service = core.service.clone();
     if mode == Mode::Demo {
-        demo::create_groups(&service).await?;
+        sim::demo::create_groups(&service).await?;
     }
     let admin_token = match environment_token {
         Some(token) => Some(token),
@@ -110,7 +109,7 @@ pub(crate) fn stop_signal() -> anyhow::Result<impl Future<Output = anyhow::Resul
     })
 }
 
-fn environment_token() -> anyhow::Result<Option<String>> {
+pub(crate) fn environment_token() -> anyhow::Result<Option<String>> {
     let Some(token) = std::env::var_os("NODEHERD_TOKEN") else { return Ok(None) };
     let token = token.to_str().ok_or_else(|| anyhow!("NODEHERD_TOKEN is not text"))?.trim();
     ensure!(token.chars().all(|c| c.is_ascii_graphic()), "NODEHERD_TOKEN must be ASCII, without spaces");

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cluster::pods::Pod,
     fit::{Mover, NodeId, SharedShape},
-    model::*,
+    model::{Allocatable, DrainRules, Group, GroupName, Hold, Reclaim, ReclaimStage, ScaledBy, Vm, VmName},
     plan::HoldView,
     service::Order,
 };

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cluster::pods::LOWEST_PRIORITY,
     fit::{Batch, Placed, Refusal, ShapeId, Simulation, Template},
-    model::*,
+    model::{GroupName, ScaledBy, clip},
 };
 
 /// A refusal quotes the manifest, and there is one for each workload and group.

@@ -8,7 +8,9 @@ use super::{Facts, scene::Member, view::NodeFacts};
 use crate::{
     cluster::pods::{Eviction, Pod, PodRole},
     fit::Resources,
-    model::*,
+    model::{
+        Departure, DrainRules, Group, Hold, Life, Occupants, Phase, SCALE_DOWN_DISABLED, ScaleDownWhen, Vm,
+    },
 };
 
 const UNDERUSED_BELOW: f64 = 0.5;

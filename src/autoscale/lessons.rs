@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::{Facts, scene::is_young, view::NodeFacts};
 use crate::{
     fit::{Resources, Shape, SharedShape},
-    model::*,
+    model::{DaemonLoad, Group, Labels, Learned, Lessons, Marks, Phase, Vm, ZoneName, is_place_label},
 };
 
 /// Of each zone's newest nodes, so many are looked at.

@@ -9,7 +9,7 @@ use super::scene::{Member, Scene, is_young};
 use crate::{
     cluster::pods::{Pod, PodRole},
     fit::{Batch, NodeId, Predicate, Refusal, Resources, Shape, Simulation, Template},
-    model::*,
+    model::{Group, KNOWN_CONTROLLERS, Miss, Phase, ScaledBy, StepName, Vm, fingerprint},
 };
 
 /// Of a group's newest nodes, so many are looked at.

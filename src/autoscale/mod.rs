@@ -29,7 +29,7 @@ pub use runner::Autoscaler;
 pub use view::View;
 
 use crate::{
-    model::*,
+    model::{Catalog, ClusterInfo, GroupName, Lessons, ScaledBy, ZoneName, ZoneState},
     service::{Order, Standing},
 };
 

@@ -6,7 +6,10 @@ use super::{Facts, lessons::learn};
 use crate::{
     cluster::pods::PodRole,
     fit::{Host, LimitId, Limits, Offer, Resources, SharedShape, Site, Template, symbol},
-    model::*,
+    model::{
+        Allocatable, Backoff, Catalog, Definition, Group, GroupName, LabelSet, Learned, Lessons, MachineType,
+        MachineTypeName, Marks, Miss, Phase, ScaledBy, Totals, Vm, Wait, WaitReason, ZoneName, count,
+    },
     plan,
 };
 

@@ -19,11 +19,11 @@ use super::{
     Decision, Facts, Memory, Report, View, asking::Turns, decide, keep::utilization, view::NodeFacts,
 };
 use crate::{
-    clock,
     cluster::{Change, Cluster, Update},
-    model::*,
-    observed::Observed,
+    model::{DrainRules, Event, Group, Reach, ScaledBy, VmName},
+    reconcile::observed::Observed,
     service::{Error, Order, Result, Service, Standing},
+    system::clock,
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -308,7 +308,8 @@ fn would(order: &Order, now: jiff::Timestamp) -> Option<Event> {
 }
 
 fn is_listing(update: &Update) -> bool {
-    use {Change::All, Update::*};
+    use Change::All;
+    use Update::*;
     matches!(
         update,
         Pods(All(_))

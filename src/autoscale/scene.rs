@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cluster::pods::{Pod, PodRole},
     fit::{Host, HostTaint, NodeId, Packer, SharedShape, Simulation, Surroundings, Template},
-    model::*,
+    model::{Group, GroupName, LabelSet, Phase, ReclaimStage, ScaledBy, Vm, ZoneName},
 };
 
 /// For this long after a node is Ready, its DaemonSet pods may be yet to come and its first taints yet to go.

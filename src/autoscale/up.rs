@@ -8,7 +8,7 @@ use super::{Decision, Outcome, PendingPods, misses, offers::is_stuck, scene::Sce
 use crate::{
     cluster::pods::{LOWEST_PRIORITY, Pod, PodRole, PodState},
     fit::{Batch, NodeId, Placed, Predicate, RefusalType, SharedShape},
-    model::*,
+    model::{GroupName, ScaledBy, ZoneName},
     service::Order,
 };
 

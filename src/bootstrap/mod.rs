@@ -14,7 +14,10 @@ use subtle::ConstantTimeEq;
 use url::Url;
 
 use self::request::JoinRequest;
-use crate::model::*;
+use crate::model::{
+    Build, CloudConfig, Definition, GuestReport, Installation, JoinMethod, JoinTarget, JoinToken, Vm, VmName,
+    ZoneName, fingerprint,
+};
 
 /// `{minor}` stands for a release such as `1.34`.
 pub fn default_packages_url(method: JoinMethod) -> &'static str {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::*;
+use crate::model::{JoinTarget, KubernetesVersion, Registration, Taint, VmName};
 
 pub struct JoinRequest<'a> {
     pub name: &'a VmName,

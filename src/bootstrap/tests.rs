@@ -2,6 +2,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
 use super::*;
+use crate::model::{Bytes, MachineType, Revision, StepName};
 
 fn bootstrap(settings: Settings) -> Bootstrap {
     Bootstrap::new(Installation::new("bcdfgh".into(), [7; 32]), settings)
@@ -89,7 +90,7 @@ fn a_shell_reads_any_value_back_unchanged() {
 
 #[test]
 fn each_known_cause_gets_its_code() {
-    use FailureCode::*;
+    use crate::model::FailureCode::*;
     let identity = "error execution phase preflight: couldn't validate the identity of the API Server:";
     for (output, code) in [
         (format!("{identity} could not find a JWS signature in the cluster-info ConfigMap"), TokenNotSigned),

@@ -6,12 +6,14 @@ use serde_json::json;
 use super::{
     change,
     client::{Client, Method, Refusal},
-    documents::{self, Document},
+    documents::{
+        Document, {self},
+    },
     dry_run_note,
     output::{impact, say},
     wait,
 };
-use crate::{http::api::views::GroupView, model::check_name};
+use crate::{api::GroupView, model::check_name};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -8,7 +8,7 @@ use reqwest::{Certificate, RequestBuilder};
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 
-use crate::{http::api::views::List, model::Fault};
+use crate::{api::List, model::Fault};
 
 const CALL_LIMIT: Duration = Duration::from_secs(60);
 

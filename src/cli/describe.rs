@@ -1,10 +1,19 @@
 use super::{
     Found, Subject,
     client::Client,
-    get::{self, or_dash},
-    output::{self, say, table},
+    get::{
+        or_dash, {self},
+    },
+    output::{
+        say, table, {self},
+    },
 };
-use crate::{clock, http::api::views::*, model::Failure, words};
+use crate::{
+    api::{GroupStatus, GroupView, VmView},
+    display,
+    model::Failure,
+    system::clock,
+};
 
 const VMS_SHOWN: usize = 50;
 const EVENTS_SHOWN: usize = 15;
@@ -41,7 +50,7 @@ fn describe_group(group: &GroupView, vms: &[VmView]) -> anyhow::Result<()> {
         say(format!(
             "A webhook's scale-down to {} takes effect {}.\n",
             deferred.size,
-            words::relative(&deferred.at)
+            display::relative(&deferred.at)
         ));
     }
     output::conditions(conditions);
@@ -54,21 +63,20 @@ fn describe_group(group: &GroupView, vms: &[VmView]) -> anyhow::Result<()> {
 }
 
 fn describe_vm(vm: &VmView) {
-    let facts = [
-        ("Phase:", format!("{} ({})", vm.phase, words::relative(&vm.phase_since))),
-        ("Group:", vm.group.to_string()),
-        ("Machine:", format!("{} in zone {}", vm.machine_type, vm.zone)),
-        ("Address:", or_dash(vm.address)),
-        ("Provider ID:", vm.provider_id.clone()),
-        (
-            "Waiting:",
-            or_dash(
-                vm.wait
-                    .as_ref()
-                    .map(|wait| format!("{} (deadline {})", wait.message, words::relative(&wait.deadline))),
+    let facts =
+        [
+            ("Phase:", format!("{} ({})", vm.phase, display::relative(&vm.phase_since))),
+            ("Group:", vm.group.to_string()),
+            ("Machine:", format!("{} in zone {}", vm.machine_type, vm.zone)),
+            ("Address:", or_dash(vm.address)),
+            ("Provider ID:", vm.provider_id.clone()),
+            (
+                "Waiting:",
+                or_dash(vm.wait.as_ref().map(|wait| {
+                    format!("{} (deadline {})", wait.message, display::relative(&wait.deadline))
+                })),
             ),
-        ),
-    ];
+        ];
     table(["Name:", vm.name.as_str()], facts.map(|(label, value)| [label.into(), value]));
     if let Some(failure) = &vm.failure {
         say(format!("\n{}", explain(failure)));
@@ -78,7 +86,7 @@ fn describe_vm(vm: &VmView) {
         [
             step.name.to_string(),
             step.state.to_string(),
-            or_dash(step.seconds(clock::now()).map(words::seconds)),
+            or_dash(step.seconds(clock::now()).map(display::seconds)),
         ]
     });
     table(["STEP", "STATE", "TOOK"], rows);

@@ -199,7 +199,10 @@ mod tests {
 
     #[test]
     fn damaged_files_cause_no_panic() {
-        crate::fuzz::fuzz("# é\nname: a\nlabels: &a {v: 1.30}\n---\nitems:\n- name: b\n  labels: *a\n", read);
+        crate::sim::fuzz::fuzz(
+            "# é\nname: a\nlabels: &a {v: 1.30}\n---\nitems:\n- name: b\n  labels: *a\n",
+            read,
+        );
     }
 
     #[test]

@@ -5,12 +5,14 @@ use anyhow::Context;
 use super::{
     client::{Client, Method},
     documents::read_text,
-    output::{self, Format, say},
+    output::{
+        Format, say, {self},
+    },
 };
 use crate::{
     autoscale::{Explanation, GroupVerdict},
+    display,
     model::first_lines,
-    words,
 };
 
 #[derive(clap::Args)]
@@ -46,7 +48,7 @@ pub async fn run(
         return output::data(output, &[serde_json::json!(explanation)], true);
     }
     for workload in &explanation.workloads {
-        say(format!("{} {}: {}", workload.kind, workload.name, words::extent(workload)));
+        say(format!("{} {}: {}", workload.kind, workload.name, display::extent(workload)));
         output::table(["GROUP", "VERDICT", "WHY"], workload.groups.iter().map(row));
         workload
             .why_unplaced
@@ -60,8 +62,8 @@ pub async fn run(
             first_lines(&explanation.skipped, 10).join(", ")
         ));
     }
-    words::caveats(&explanation).iter().for_each(say);
-    say(words::plan(&explanation));
+    display::caveats(&explanation).iter().for_each(say);
+    say(display::plan(&explanation));
     Ok(())
 }
 

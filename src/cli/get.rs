@@ -5,12 +5,14 @@ use serde_json::Value;
 use super::{
     Kind,
     client::Client,
-    output::{self, Format, say, table},
+    output::{
+        Format, say, table, {self},
+    },
 };
 use crate::{
-    http::api::views::*,
+    api::{ClusterView, GroupView, KeptNodeView, MachineTypeView, PendingPodView, VmView, ZoneView},
+    display,
     model::{ConditionStatus, Conditions, Orphan, Phase, ZONES_CONFIGURED},
-    words,
 };
 
 #[derive(clap::Args)]
@@ -126,13 +128,13 @@ pub fn vms(vms: &[VmView]) {
             .as_ref()
             .map(ToString::to_string)
             .or(vm.wait.as_ref().map(|wait| wait.message.clone()))
-            .or(words::time_to_ready(vm.seconds_to_ready, vm.resumed).filter(|_| vm.phase == Phase::Ready));
+            .or(display::time_to_ready(vm.seconds_to_ready, vm.resumed).filter(|_| vm.phase == Phase::Ready));
         [
             vm.name.to_string(),
             format!("{}{}", vm.phase, if vm.in_pool && vm.phase != Phase::Warm { " (pool)" } else { "" }),
             vm.zone.to_string(),
             or_dash(vm.address),
-            words::relative(&vm.phase_since),
+            display::relative(&vm.phase_since),
             now.unwrap_or_default(),
         ]
     });
@@ -142,7 +144,7 @@ pub fn vms(vms: &[VmView]) {
 fn zones(zones: &[ZoneView]) {
     let strays = |machines: &[Orphan], kind| match machines.len() {
         0 => String::new(),
-        count => format!("; {}", words::counted(count, kind)),
+        count => format!("; {}", display::counted(count, kind)),
     };
     let rows = zones.iter().map(|zone| {
         [
@@ -150,7 +152,7 @@ fn zones(zones: &[ZoneView]) {
             zone.provider.to_string(),
             zone.mode.to_string(),
             zone.vms.to_string(),
-            words::memory(&zone.memory),
+            display::memory(&zone.memory),
             state(&zone.conditions)
                 + &strays(&zone.orphans, "orphan")
                 + &strays(&zone.foreign, "foreign machine"),
@@ -177,7 +179,7 @@ fn cluster(cluster: &ClusterView) {
         "Kubernetes {} at {}, with {}\n",
         or_dash(cluster.version.as_ref()),
         or_dash(cluster.endpoint.as_ref()),
-        words::counted(cluster.nodes, "Node")
+        display::counted(cluster.nodes, "Node")
     ));
     output::conditions(&cluster.conditions);
 }
@@ -191,7 +193,7 @@ fn pending_pods(pods: Vec<PendingPodView>) {
 
 fn kept_nodes(nodes: Vec<KeptNodeView>) {
     let row = |node: KeptNodeView| {
-        [node.name.to_string(), words::percent(node.utilization), node.reason, node.message]
+        [node.name.to_string(), display::percent(node.utilization), node.reason, node.message]
     };
     table(["NODE", "REQUESTED", "REASON", "WHY"], nodes.into_iter().map(row));
 }

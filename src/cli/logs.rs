@@ -3,7 +3,7 @@ use std::{io::Write, time::Duration};
 use anyhow::bail;
 
 use super::client::{Client, Method};
-use crate::{http::api::views::VmView, model::Phase};
+use crate::{api::VmView, model::Phase};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 

@@ -1,28 +1,36 @@
-//! The commands that are clients of the HTTP API.
+//! Every command. `program` lists them all; those of [`Command`] and [`Rescue`] are clients of the HTTP API.
 
 mod apply;
 mod backup;
+pub(crate) mod certs;
 mod client;
+pub(crate) mod demo;
 mod describe;
+pub(crate) mod doctor;
 mod documents;
 mod explain;
 mod get;
+pub(crate) mod init;
 mod logs;
-mod output;
+pub(crate) mod output;
+mod program;
 mod rescue;
+pub(crate) mod restore;
 mod strays;
 mod token;
+pub(crate) mod trial;
 mod wait;
 
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand, ValueEnum};
 use client::{Client, Connection, Method};
 use output::say;
+pub use program::main;
 pub use rescue::Rescue;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::http::api::views::{GroupView, VmView};
+use crate::api::{GroupView, VmView};
 
 #[derive(Subcommand)]
 pub enum Command {

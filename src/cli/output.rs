@@ -1,14 +1,13 @@
 //! Tables for people, JSON and YAML for scripts.
 
-use std::io::Write;
+use std::{fmt::Display, io, io::Write};
 
 use serde_json::Value;
 
-pub(crate) use crate::app::output::{remark, say};
 use crate::{
+    display,
     model::{Conditions, RecordedEvent, printable},
     plan::{VmFate, VmImpact},
-    words,
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -16,6 +15,16 @@ pub enum Format {
     Table,
     Json,
     Yaml,
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+pub(crate) fn say(text: impl Display) {
+    writeln!(io::stdout(), "{}", printable(&text.to_string())).ok();
+}
+
+/// As [`say`], on standard error.
+pub fn remark(text: impl Display) {
+    writeln!(io::stderr(), "{}", printable(&text.to_string())).ok();
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
@@ -61,7 +70,7 @@ pub fn events(events: &[RecordedEvent]) {
         ];
         let subject = subjects.into_iter().flatten().next().unwrap_or_default();
         [
-            words::relative(&event.time),
+            display::relative(&event.time),
             event.severity.to_string(),
             event.reason.clone(),
             subject,
@@ -80,7 +89,7 @@ pub fn impact(foreseen: &Option<Vec<VmImpact>>) -> String {
         let more = (items.len() > SHOWN).then(|| format!("{} more", items.len() - SHOWN));
         items.iter().take(SHOWN).chain(&more).map(|item| format!("\n  {verb} {item}")).collect::<String>()
     };
-    let losses = words::Losses::of(vms);
+    let losses = display::Losses::of(vms);
     let with_fate = |fate: VmFate| {
         let named = vms.iter().zip(&losses.vms).filter(|(vm, _)| vm.fate == fate);
         named.map(|(_, line)| line.clone()).collect::<Vec<_>>()

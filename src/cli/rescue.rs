@@ -11,7 +11,7 @@ use super::{
     output::say,
 };
 use crate::{
-    http::api::views::{VmView, ZoneView},
+    api::{VmView, ZoneView},
     model::{ConditionStatus, RecordedEvent},
 };
 

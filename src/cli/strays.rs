@@ -1,7 +1,7 @@
 //! Says what a machine without a record is, to whoever asks for it as a VM.
 
 use super::client::Client;
-use crate::{http::api::views::ZoneView, model::Orphan, words};
+use crate::{api::ZoneView, display, model::Orphan};
 
 /// `None` if no zone has such a machine.
 pub async fn describe(client: &Client, name: &str) -> anyhow::Result<Option<String>> {
@@ -12,11 +12,11 @@ pub async fn describe(client: &Client, name: &str) -> anyhow::Result<Option<Stri
         let what = if is_foreign { "a machine of another installation" } else { "an orphan: it has our mark but no record" };
         let fate = match machine.deadline {
             _ if machine.has_node => format!("It has a Node, so it is left alone. After `nodeherd adopt {name}` it is a VM, which you can keep or delete."),
-            Some(deadline) => format!("It has no Node, and is deleted {}.", words::relative(&deadline)),
+            Some(deadline) => format!("It has no Node, and is deleted {}.", display::relative(&deadline)),
             None if is_foreign => "It has no Node in this cluster, and is never touched.".into(),
             None => "It has no Node, and is left alone while the sweep is off or it holds a local volume.".into(),
         };
         let address = machine.address.map(|address| format!(" at {address}")).unwrap_or_default();
-        Some(format!("{name} is {what}. It was found {} in zone {}{address}.\n{fate}", words::relative(&machine.since), zone.name))
+        Some(format!("{name} is {what}. It was found {} in zone {}{address}.\n{fate}", display::relative(&machine.since), zone.name))
     }))
 }

@@ -2,9 +2,15 @@ use serde_json::{Value, json};
 
 use super::{
     client::{Client, Method},
-    output::{self, Format, say, table},
+    output::{
+        Format, say, table, {self},
+    },
 };
-use crate::{http::api::views::*, model::Token, words};
+use crate::{
+    api::{NewToken, SignInLink},
+    display,
+    model::Token,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,7 +46,7 @@ pub async fn run(client: &Client, Arguments { action }: Arguments) -> anyhow::Re
     match action {
         Action::Create { name, role, groups, expires_in } => {
             let expires_at = expires_in
-                .map(|lifetime| crate::clock::now().checked_add(lifetime))
+                .map(|lifetime| crate::system::clock::now().checked_add(lifetime))
                 .transpose()
                 .map_err(|_| {
                     anyhow::anyhow!("--expires-in is too long; leave it out for a token that never expires")
@@ -59,16 +65,16 @@ pub async fn run(client: &Client, Arguments { action }: Arguments) -> anyhow::Re
                 [
                     token.name,
                     token.role.to_string(),
-                    words::relative(&token.created_at),
+                    display::relative(&token.created_at),
                     token.expires_at.map_or("never".into(), |at| {
                         format!(
                             "{}{}",
-                            if at <= crate::clock::now() { "expired " } else { "" },
-                            words::relative(&at)
+                            if at <= crate::system::clock::now() { "expired " } else { "" },
+                            display::relative(&at)
                         )
                     }),
                     token.groups.iter().map(|group| group.as_str()).collect::<Vec<_>>().join(","),
-                    token.last_used_at.as_ref().map_or("-".into(), words::relative),
+                    token.last_used_at.as_ref().map_or("-".into(), display::relative),
                 ]
             });
             table(["NAME", "ROLE", "CREATED", "EXPIRES", "ONLY GROUPS", "LAST USED"], rows);

@@ -13,7 +13,15 @@ use super::{
     describe::explain,
     output::{remark, say},
 };
-use crate::{clock, http::api::views::*, model::*, words};
+use crate::{
+    api::{GroupView, VmView},
+    display,
+    model::{
+        Condition, ConditionStatus, Phase, UsualTimes, VmName, WaitReason, ZONES_CONFIGURED, one_line,
+        parse_duration,
+    },
+    system::clock,
+};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_BARS: usize = 20;
@@ -181,7 +189,7 @@ impl Watcher<'_> {
                 continue;
             }
             let doing = match (vm.steps.running(), &vm.wait) {
-                (Some(step), _) if vm.phase != Phase::Pending => words::step_title(&step).to_owned(),
+                (Some(step), _) if vm.phase != Phase::Pending => display::step_title(&step).to_owned(),
                 (_, Some(wait)) if vm.phase != Phase::Failed => {
                     format!("{}: {}", vm.phase, one_line(&wait.message))
                 }

@@ -2,17 +2,23 @@
 
 pub mod kubernetes;
 pub mod pods;
-pub mod sim;
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use jiff::Timestamp;
-use tokio::sync::watch;
 
 use self::pods::{Budget, Pod};
-use crate::{fit, model::*};
+#[doc(hidden)]
+pub use crate::compat::cluster::*;
+use crate::{
+    fit,
+    model::{
+        BoundPod, Budgets, ClusterInfo, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod,
+        JoinToken, LocalVolumes, Node, NodeEdit, Registration, TiedVolume, VmName, Workload,
+    },
+};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -151,23 +157,4 @@ pub trait Cluster: Send + Sync {
     async fn drain(&self, name: &VmName, mode: DrainMode) -> Result<DrainProgress>;
 
     async fn delete_node(&self, name: &VmName) -> Result<()>;
-}
-
-/// What the kubelet of a simulated machine does to the cluster.
-#[async_trait]
-pub trait SimKubelet: Send + Sync {
-    async fn register(&self, node: &Node, machine: &MachineType) -> Result<()>;
-
-    async fn report_ready(&self, name: &VmName, ready: &Verdict, boot_id: &str) -> Result<()>;
-
-    async fn report_quiesced(&self, name: &VmName) -> Result<()>;
-
-    async fn renew_lease(&self, name: &VmName) -> Result<()>;
-
-    fn lease_interval(&self) -> std::time::Duration {
-        std::time::Duration::from_secs(10)
-    }
-
-    /// Starts and ends, in name only, the pods bound to `nodes`. Returns only on an error.
-    async fn run_pods(&self, nodes: watch::Receiver<HashSet<VmName>>) -> Failure;
 }

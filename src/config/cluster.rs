@@ -8,7 +8,7 @@ use url::Url;
 use super::Reader;
 use crate::{
     cluster::kubernetes::Access,
-    model::{FaultType::*, *},
+    model::{FaultType::*, JoinMethod, Joining},
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -21,7 +21,10 @@ use serde::Deserialize;
 use url::Url;
 pub use zone::Backend;
 
-use crate::model::{FaultType::*, *};
+use crate::model::{
+    Autoscale, Bytes, Catalog, Definition, Fault, FaultType::*, Faults, MachineType, MachineTypeName, Policy,
+    SigningKey, Timeouts, ZoneName, check_label_key, check_label_value,
+};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
 const DEFAULT_DATA_DIR: &str = "/var/lib/nodeherd";

@@ -12,14 +12,19 @@ use serde::Deserialize;
 use super::{ClusterSource, Reader, remote::Texts};
 use crate::{
     bootstrap::{NodeCard, ZoneSettings},
-    model::{FaultType::*, *},
+    model::{
+        AddressPool, Bytes, CloudConfig, FaultType::*, HETZNER_SCHEME, ProviderKind, Timeouts, Zone,
+        ZoneName, check_image,
+    },
     provider::{
-        hetzner::{self, HetznerSettings},
+        hetzner::{
+            HetznerSettings, {self},
+        },
         libvirt::{Attachment, LibvirtSettings},
         multipass::MultipassSettings,
         proxmox::ProxmoxSettings,
-        sim::{SimFault, SimSettings},
     },
+    sim::zone::{SimFault, SimSettings},
 };
 
 /// How to reach a zone.

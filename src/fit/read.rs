@@ -11,7 +11,7 @@ use k8s_openapi::{
 use super::{
     LabelSet, Resources, Selector, Shape,
     labels::{Operator, Requirement},
-    shape::*,
+    shape::{HostPort, NodeTerm, PodSelector, PodTerm, Spread, Toleration},
     symbol,
 };
 use crate::model::{TaintEffect, quantity};

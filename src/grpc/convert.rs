@@ -2,8 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::wire::{self, InstanceState};
-use crate::{model::*, service::Instance};
+use super::wire::{
+    InstanceState, {self},
+};
+use crate::{
+    model::{
+        Allocatable, Catalog, Definition, FailureCode, Group, MachineType, Marks, Phase, Taint, WaitReason,
+    },
+    service::Instance,
+};
 
 const OUT_OF_RESOURCES: i32 = 1;
 const OTHER_ERROR: i32 = 99;

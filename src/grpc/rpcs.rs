@@ -4,10 +4,21 @@ use actix_web::ResponseError;
 use prost::Message;
 use tonic::{Code, Request, Response, Status};
 
-use super::{convert, prices, wire::*};
+use super::{
+    convert, prices,
+    wire::{
+        DeltaRequest, ExternalGrpcNode, GroupRequest, NodeGroupDeleteNodesRequest, NodeGroupForNodeRequest,
+        NodeGroupForNodeResponse, NodeGroupNodesResponse, NodeGroupTargetSizeResponse,
+        NodeGroupTemplateNodeInfoResponse, NodeGroupsResponse, Nothing, Pod, PriceResponse,
+        PricingNodePriceRequest, PricingPodPriceRequest, cloud_provider_server,
+    },
+};
 use crate::{
+    grpc::wire::{GetAvailableGpuTypesResponse, GpuLabelResponse},
     model::{GPU_LABEL, INSTANCE_TYPE_LABEL},
-    service::{self, Error, Resize, Service},
+    service::{
+        Error, Resize, Service, {self},
+    },
 };
 
 pub struct Rpcs {

@@ -11,9 +11,9 @@ use utoipa::ToSchema;
 
 use super::{Site, input};
 use crate::{
-    clock,
-    model::*,
+    model::{Alert, Caller, Delivery, GroupName, Role, Scale, Signed, read_object},
     service::{Error, IdempotencyKey, Result},
+    system::clock,
 };
 
 #[derive(ToSchema)]

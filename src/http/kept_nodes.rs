@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Site, api::views::KeptNodeView};
-use crate::{autoscale::Report, service::Result};
+use super::Site;
+use crate::{api::KeptNodeView, autoscale::Report, service::Result};
 
 /// By name, each with whether it is about to go.
 pub(super) async fn list(site: &Site, report: &Report) -> Result<Vec<(KeptNodeView, bool)>> {

@@ -1,7 +1,7 @@
 //! The HTTP servers. A handler parses, makes one call to the service, and converts.
 
 pub mod api;
-mod dashboard;
+pub(crate) mod dashboard;
 pub mod guest;
 mod hang_up;
 mod hooks;
@@ -16,7 +16,9 @@ use std::{net::TcpListener, sync::Arc};
 use actix_web::{
     App, HttpServer,
     middleware::{DefaultHeaders, from_fn},
-    web::{self, Data},
+    web::{
+        Data, {self},
+    },
 };
 use tokio_util::sync::CancellationToken;
 

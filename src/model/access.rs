@@ -28,7 +28,7 @@ pub struct Token {
     pub role: Role,
     /// The groups that a scaler may change. Empty means all.
     #[serde(default)]
-    pub groups: Vec<super::GroupName>,
+    pub groups: Vec<crate::model::GroupName>,
     pub created_at: Timestamp,
     /// Null is never.
     pub expires_at: Option<Timestamp>,
@@ -46,7 +46,7 @@ impl Token {
         self.expires_at.is_some_and(|at| at <= now)
     }
 
-    pub fn covers(&self, group: &super::GroupName) -> bool {
+    pub fn covers(&self, group: &crate::model::GroupName) -> bool {
         self.groups.is_empty() || self.groups.contains(group)
     }
 }

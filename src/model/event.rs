@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{GroupName, Vm, VmName, ZoneName, clip};
+use crate::model::{GroupName, Vm, VmName, ZoneName, clip};
 
 const MAX_MESSAGE_BYTES: usize = 4096;
 

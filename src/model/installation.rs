@@ -4,7 +4,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use super::{InstallationId, VmName, spell};
+use crate::model::{InstallationId, VmName, spell};
 
 /// Secrets are derived rather than stored, so a launch that is repeated after a crash hands out the same ones.
 #[derive(Clone, Serialize, Deserialize)]

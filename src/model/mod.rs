@@ -1,86 +1,100 @@
 //! What nodeherd knows about: groups, VMs, zones, the cluster and their rules. No I/O.
 
 mod access;
-mod allocatable;
-mod autoscaling;
-mod blind_time;
-mod bytes;
 mod catalog;
-mod cloud_config;
 mod cluster;
 mod condition;
-mod contents;
-mod definition;
-mod drain_rules;
-mod duration;
 mod event;
-mod failure;
-mod fields;
-mod fleet;
 mod group;
 mod installation;
-mod join;
-mod labels;
-mod leaving;
-mod lessons;
-mod local_volumes;
-mod mounts;
 mod names;
-mod placement;
-mod provider_id;
-mod revision;
-pub(crate) mod selector;
 mod signature;
-mod steps;
-mod symbols;
 mod text;
-mod timing;
-mod transitions;
-mod upkeep;
-mod version;
+mod validate;
 mod vm;
-mod warm;
-mod webhook;
-pub(crate) mod yaml;
-mod zone;
 
-pub use access::*;
-pub use allocatable::*;
-pub use autoscaling::*;
-pub(crate) use blind_time::*;
-pub use bytes::*;
-pub use catalog::*;
-pub use cloud_config::*;
-pub use cluster::*;
-pub use condition::*;
-pub use contents::*;
-pub use definition::*;
-pub use drain_rules::*;
-pub use duration::*;
-pub use event::*;
-pub use failure::*;
-pub use fields::*;
-pub use fleet::*;
-pub use group::*;
-pub use installation::*;
-pub use join::*;
-pub use labels::*;
-pub(crate) use leaving::*;
-pub(crate) use lessons::*;
-pub use local_volumes::*;
-pub use mounts::*;
-pub use names::*;
-pub use placement::*;
-pub use provider_id::*;
-pub use revision::*;
-pub use signature::*;
-pub use steps::*;
-pub use symbols::*;
-pub use text::*;
-pub use timing::*;
-pub use upkeep::*;
-pub use version::*;
-pub use vm::*;
-pub use warm::*;
-pub use webhook::*;
-pub use zone::*;
+pub use self::{
+    access::{Caller, ENVIRONMENT_TOKEN, Role, SecretHash, Token},
+    catalog::{
+        allocatable::{Allocatable, Learned, quantity},
+        bytes::Bytes,
+        fleet::{Fleet, NodeHealth, Totals, ZoneUsage},
+        join::{JoinMethod, JoinTarget, Joining},
+        settings::{
+            AddressPool, Arch, Catalog, HetznerSize, MachineType, Policy, ProxmoxSize, Timeouts, Zone,
+        },
+        zone_state::{Inventory, Machine, Orphan, Place, Power, Reach, ZoneMode, ZoneRecord, ZoneState},
+    },
+    cluster::{
+        contents::{BoundPod, Budget, Contents, FreshNode, FreshPod, MetPods, PodTraits},
+        labels::{
+            ARCH_LABEL, GPU_LABEL, GROUP_LABEL, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Labels, Taint,
+            TaintEffect, ZONE_LABEL, check_label_key, check_label_value, kubelet_may_set,
+        },
+        local_volumes::{LocalVolumes, TiedVolume},
+        state::{
+            ClusterInfo, ClusterState, DrainMode, DrainProgress, Node, NodeEdit, PINNED_BECAUSE,
+            Registration, SAFE_TO_EVICT, SCALE_DOWN_DISABLED, Workload,
+        },
+        symbols::{LabelSet, Symbol, symbol},
+        version::KubernetesVersion,
+    },
+    condition::{Condition, ConditionStatus, Conditions, Verdict, Wait, WaitReason},
+    event::{Event, PENDING_PODS_ACTOR, RecordedEvent, SELF_ACTOR, Severity},
+    group::{
+        autoscaling::{Autoscale, Provision, Reclaim, ReclaimStage, Reprieve, ScaleDown, ScaleDownWhen},
+        cloud_config::{CloudConfig, MAX_CLOUD_INIT_BYTES},
+        definition::{Definition, MAX_GROUP_SIZE, ScaledBy, check_image},
+        drain_rules::{DrainRules, LocalVolumePolicy, PodPattern},
+        mounts::Mount,
+        placement::{Placement, ZoneOrder},
+        record::{Backoff, Group, count},
+        timing::UsualTimes,
+        upkeep::{Portion, Repair},
+        webhook::{Alert, AlertStatus, Deferred, Delivery, Episode, HookOutcome, HookResult, Scale, Skip},
+    },
+    installation::{Installation, JoinToken},
+    names::{
+        GroupName, InstallationId, MAX_GROUP_NAME, MachineTypeName, VmName, ZoneName, check_name, spell,
+    },
+    signature::{Signed, SigningKey},
+    text::tail,
+    validate::{
+        duration::{deserialize_duration, parse_duration},
+        fields::{
+            Fault, FaultType, Faults, Fields, deserialize_text, did_you_mean, in_plain_words, read_object,
+        },
+    },
+    vm::{
+        failure::{Failure, FailureClass, FailureCode},
+        provider_id::{HETZNER_SCHEME, ProviderKind, check_provider_id, provider_id},
+        record::{
+            Build, KeptFrom, Marks, PausedWait, Phase, Removal, RemovalStage, Starter, Stop, StopStage,
+            TokenLease, Vm, log_tail,
+        },
+        revision::{Drift, Replace, Revision, fingerprint},
+        steps::{GuestReport, Step, StepName, StepState, Steps},
+        warm::{MAX_WARM_POOL, PARKED_ANNOTATION, PARKING, Quiesced, Spare, SpareStage, WARM_TAINT},
+    },
+};
+pub(crate) use self::{
+    catalog::zone_state::Sighting,
+    cluster::{
+        blind_time::BlindTime,
+        contents::{Budgets, DO_NOT_DISRUPT, EvictionWish},
+        local_volumes::{LocalVolume, is_place_label},
+        selector,
+    },
+    group::{
+        autoscaling::read_scale_down,
+        drain_rules::read_drain_rules,
+        lessons::{DaemonLoad, Lessons, Miss},
+        mounts::read_mounts,
+        record::ZONES_CONFIGURED,
+        upkeep::{read_duration, read_repair, read_roll_limits},
+    },
+    names::is_dns_label,
+    text::{clip, first_lines, one_line, printable},
+    validate::yaml,
+    vm::leaving::{Assessment, Departure, Effect, Hold, KNOWN_CONTROLLERS, Life, Occupants},
+};

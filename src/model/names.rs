@@ -123,7 +123,7 @@ pub fn check_name(name: &str) -> Result<(), String> {
     Err("must be lower-case letters, digits and dashes, start with a letter and not end with a dash".into())
 }
 
-pub(super) fn is_dns_label(label: &str) -> bool {
+pub(crate) fn is_dns_label(label: &str) -> bool {
     !label.is_empty()
         && !label.starts_with('-')
         && !label.ends_with('-')

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::model::*;
+use crate::model::{ClusterState, Drift, Group, Phase, Reach, StepName, Verdict, Vm, WaitReason};
 
 pub fn summarize(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState, now: Timestamp) {
     for vm in vms.iter_mut() {

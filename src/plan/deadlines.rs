@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::World;
-use crate::model::*;
+use crate::model::{ClusterState, Group, PausedWait, Vm, Wait, WaitReason, ZoneRecord};
 
 pub(super) fn skip_blind_time(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState) {
     let (blind, moved_at) = (&cluster.blind, group.deadlines_moved_at.unwrap_or_default());
@@ -75,6 +75,7 @@ fn follows_the_clock(reason: WaitReason) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Definition, Orphan};
 
     #[test]
     fn a_freeze_moves_a_drains_deadline_once() {

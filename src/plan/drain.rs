@@ -4,7 +4,10 @@ use super::{
     Action,
     pass::{FreshLook, Pass},
 };
-use crate::model::*;
+use crate::model::{
+    DrainMode, DrainProgress, Effect, Life, Phase, ReclaimStage, RemovalStage, SpareStage, Starter,
+    StopStage, Vm, WaitReason, first_lines,
+};
 
 impl Pass<'_> {
     /// Tells whether the drain is over.

@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 
 use super::Action;
-use crate::model::*;
+use crate::model::{
+    Budgets, Departure, DrainProgress, DrainRules, Effect, FreshNode, FreshPod, Life, LocalVolume, MetPods,
+    Occupants, Sighting, Vm,
+};
 
 #[derive(Debug, Default)]
 pub(crate) struct Round {

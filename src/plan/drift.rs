@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::*;
+use crate::model::{Catalog, ClusterState, Definition, Fleet, KeptFrom, Replace, Revision, Vm, ZoneMode};
 
 pub fn mark_drift(
     group: &Definition,

@@ -1,7 +1,10 @@
 //! Watches over VMs that have been Ready, and repairs them.
 
 use super::{Action, pass::Pass};
-use crate::model::*;
+use crate::model::{
+    ClusterState, Departure, DrainMode, Effect, FailureCode, Node, Phase, Repair, Sighting, Starter, Vm,
+    WaitReason,
+};
 
 /// A machine that keeps going off is left to be replaced.
 const MAX_RESTARTS: u32 = 3;

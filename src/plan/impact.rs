@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{cheapest_to_lose, may_be_picked, replacement::no_other_zone};
-use crate::model::*;
+use crate::model::{
+    ClusterState, Departure, Effect, Fleet, Group, Hold, Removal, RemovalStage, Sighting, Vm, VmName,
+    ZoneName, ZoneState, count,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

@@ -1,7 +1,10 @@
 //! From the start of a launch to a Ready node.
 
 use super::{Action, pass::Pass};
-use crate::model::*;
+use crate::model::{
+    ARCH_LABEL, Failure, FailureCode, Learned, Marks, Node, NodeEdit, Phase, Reach, Sighting, StepName,
+    StepState, Taint, Vm, WARM_TAINT, WaitReason,
+};
 
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 

@@ -45,7 +45,9 @@ pub(crate) use surplus::may_be_picked;
 pub use sweep::{Sweep, sweep};
 pub(crate) use sweep::{note_foreign, shared_addresses};
 
-use crate::model::*;
+use crate::model::{
+    Catalog, ClusterState, Event, Fleet, Group, Phase, Vm, VmName, WaitReason, ZoneName, ZoneState, count,
+};
 
 /// Everything outside the group that a pass may look at.
 pub struct World<'a> {

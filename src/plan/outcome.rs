@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::{Action, Outcome, Reply, pass::Pass};
-use crate::model::*;
+use crate::model::{
+    Failure, FailureCode, NodeEdit, Phase, Reach, RemovalStage, SpareStage, Starter, StepName, StopStage, Vm,
+};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 /// Between the rounds of a drain, and for the watch to show an edit.

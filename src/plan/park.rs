@@ -4,8 +4,9 @@
 
 use super::{Action, pass::Pass};
 use crate::model::{
+    Failure, FailureCode,
     FailureCode::{ParkFailed, ResumeFailed},
-    *,
+    Node, Phase, Quiesced, Sighting, Spare, SpareStage, Vm, WaitReason,
 };
 
 impl Pass<'_> {

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 
 use super::{Action, Plan, World};
-use crate::model::*;
+use crate::model::{
+    Assessment, Backoff, Definition, Departure, Event, Failure, Fleet, Group, Node, Occupants, Phase, Reach,
+    ScaledBy, Sighting, StepName, Timeouts, Vm, VmName, Wait, WaitReason, ZoneName,
+};
 
 pub(super) struct Pass<'a> {
     pub world: &'a World<'a>,

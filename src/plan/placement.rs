@@ -10,7 +10,10 @@ use super::{
     room::{Pools, free_address, version_to_install, zone_room},
     target::launch_allowance,
 };
-use crate::model::*;
+use crate::model::{
+    Build, Definition, Fleet, MachineType, Phase, Revision, ScaledBy, StepName, TokenLease, Totals, Vm, Wait,
+    WaitReason, Zone, ZoneName, ZoneState, count,
+};
 
 /// Why a VM cannot launch yet.
 #[derive(Clone)]

@@ -3,7 +3,9 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{pass::Pass, room::memory_room, target::launch_allowance};
-use crate::model::*;
+use crate::model::{
+    Backoff, Build, FailureCode, Phase, Spare, Totals, Verdict, Vm, VmName, ZoneMode, ZoneName, count,
+};
 
 const FILLED: &str = "WarmPoolFilled";
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Action, pass::Pass};
-use crate::model::*;
+use crate::model::{Node, NodeEdit, Phase, Sighting, Starter, StopStage, Vm, WaitReason};
 
 /// Longer than Kubernetes goes on calling a silent Node Ready.
 const READY_GOES_STALE: Duration = Duration::from_secs(60);

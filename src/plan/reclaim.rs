@@ -1,7 +1,10 @@
 //! Carries out the autoscaler's scale-down of a node, or calls it off.
 
 use super::{Action, pass::Pass};
-use crate::model::{ReclaimStage::*, *};
+use crate::model::{
+    Definition, NodeEdit, Reclaim, ReclaimStage, ReclaimStage::*, ScaleDownWhen, ScaledBy, Vm, Wait,
+    WaitReason,
+};
 
 impl Pass<'_> {
     pub(super) fn advance_reclaim(&mut self, vm: &mut Vm) {

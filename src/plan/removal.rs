@@ -1,7 +1,9 @@
 //! From the decision to remove a VM until nothing of it is left.
 
 use super::{Action, pass::Pass};
-use crate::model::{RemovalStage::*, *};
+use crate::model::{
+    NodeEdit, Phase, Removal, RemovalStage, RemovalStage::*, Sighting, StepName, Vm, WaitReason,
+};
 
 impl Pass<'_> {
     pub(super) fn advance_removal(&mut self, vm: &mut Vm) {

@@ -8,7 +8,10 @@ use super::{
     pass::Pass,
     target::{Waits, stay},
 };
-use crate::model::*;
+use crate::model::{
+    Definition, Effect, Fleet, NodeEdit, Phase, Replace, ScaleDownWhen, ScaledBy, Vm, VmName, WaitReason,
+    ZoneMode, ZoneName, count,
+};
 
 /// What holds the group's outgoing VMs.
 #[derive(Default)]

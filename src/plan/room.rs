@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
-use crate::model::*;
+use crate::model::{
+    AddressPool, Bytes, Catalog, ClusterInfo, Definition, Fleet, KubernetesVersion, MachineType, Reach, Zone,
+    ZoneMode, ZoneName, ZoneState, ZoneUsage,
+};
 
 /// What becomes of the room that warm pools hold.
 #[derive(Clone, Copy, PartialEq, Eq)]

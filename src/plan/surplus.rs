@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
 
-use crate::model::*;
+use crate::model::{ClusterState, Definition, Departure, Effect, Phase, Sighting, Vm, ZoneName, ZoneState};
 
 /// Whether a lower target may take the VM without force.
 pub(crate) fn may_be_picked(

@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::IpAddr, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::model::*;
+use crate::model::{ClusterState, Event, Inventory, LocalVolume, Machine, Orphan, Power, VmName};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Sweep {

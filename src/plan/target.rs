@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 
 use super::{cheapest_to_lose, drain::first_few, may_be_picked, pass::Pass, replacement::Roll};
-use crate::model::*;
+use crate::model::{
+    Assessment, Definition, Departure, Effect, Event, Group, Hold, Phase, ScaledBy, Vm, VmName, WaitReason,
+    count,
+};
 
 /// Keeps one pass short when a target jumps by thousands; the next pass follows at once.
 const MAX_REQUESTS_PER_PASS: u32 = 1000;

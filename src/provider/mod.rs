@@ -9,16 +9,20 @@ mod owner;
 mod process;
 pub mod proxmox;
 mod seed;
-pub mod sim;
 pub mod web;
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use async_trait::async_trait;
 pub use limited::Limited;
-use owner::Owner;
+pub(crate) use owner::Owner;
 
-use crate::model::*;
+#[doc(hidden)]
+pub use crate::compat::provider::*;
+use crate::model::{
+    AddressPool, Failure, FailureCode, Inventory, MachineType, MachineTypeName, Mount, Placement,
+    Registration, VmName,
+};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -86,10 +90,10 @@ pub trait Provider: Send + Sync {
     }
 }
 
-fn not_ours(name: &VmName) -> Failure {
+pub(crate) fn not_ours(name: &VmName) -> Failure {
     FailureCode::NameTaken.because(format!("machine {name} does not have this installation's mark"))
 }
 
-fn missing(name: &VmName) -> Failure {
+pub(crate) fn missing(name: &VmName) -> Failure {
     FailureCode::VmVanished.because(format!("there is no machine {name}"))
 }

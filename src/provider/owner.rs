@@ -9,7 +9,7 @@ use super::{Result, not_ours};
 use crate::model::{GroupName, InstallationId, Inventory, Machine, VmName};
 
 #[derive(Clone)]
-pub(super) struct Owner {
+pub(crate) struct Owner {
     pub id: InstallationId,
     adopted: Arc<Mutex<HashSet<VmName>>>,
 }

@@ -1,7 +1,9 @@
 //! Runs a provider's command-line client.
 
 use std::{
-    io::{self, Seek, Write},
+    io::{
+        Seek, Write, {self},
+    },
     path::Path,
     process::{Output, Stdio},
 };

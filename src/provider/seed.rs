@@ -1,6 +1,8 @@
 //! The NoCloud seed: a small disk from which cloud-init reads a VM's first-boot settings.
 
-use std::io::{self, Cursor, Write};
+use std::io::{
+    Cursor, Write, {self},
+};
 
 use serde_json::{Value, json};
 

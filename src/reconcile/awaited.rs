@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::{model::*, plan::Plan};
+use crate::{
+    model::{Phase, Vm, WaitReason, ZoneName},
+    plan::Plan,
+};
 
 #[derive(Debug, Default)]
 pub(super) struct Awaited {

@@ -4,10 +4,12 @@ use std::time::{Duration, Instant};
 
 use super::Reconciler;
 use crate::{
-    metrics,
-    model::*,
-    plan::{self, Action, Reply},
+    model::{Definition, Failure, FailureCode, Registration, Vm},
+    plan::{
+        Action, Reply, {self},
+    },
     provider::{Launch, Provider},
+    telemetry::metrics,
 };
 
 pub(super) const CLUSTER_CALL_LIMIT: Duration = Duration::from_secs(30);

@@ -6,11 +6,10 @@ use futures_util::{Stream, StreamExt, future::try_join_all, stream::select_all};
 
 use super::{Reconciler, calls::on_cluster};
 use crate::{
-    clock,
     cluster::{Change, ContentChange},
-    model::*,
-    observed::View,
-    wake::Wake,
+    model::{BoundPod, ClusterState, Contents, Event, Failure, FailureCode, Node, Reach, VmName},
+    reconcile::{observed::View, wake::Wake},
+    system::clock,
 };
 
 /// A watch on a dead connection is only silent, so the API server is also asked.

@@ -2,9 +2,14 @@
 
 use super::Reconciler;
 use crate::{
-    model::*,
-    observed::View,
-    plan::{self, Action, Round},
+    model::{
+        Definition, DrainMode, DrainProgress, Failure, FailureCode, LocalVolumes, NodeEdit, Removal,
+        Sighting, Vm, VmName,
+    },
+    plan::{
+        Action, Round, {self},
+    },
+    reconcile::observed::View,
 };
 
 impl Reconciler {

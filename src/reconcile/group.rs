@@ -16,12 +16,19 @@ use tokio::{
 
 use super::{Reconciler, awaited::Awaited};
 use crate::{
-    clock, metrics,
-    model::*,
-    observed::{FROZEN_AFTER, View},
-    plan::{self, Outcome, Plan, Reply, World},
-    store::{self, WorkingCopy},
-    wake::Wake,
+    model::{Event, Group, GroupName, Phase, Vm, VmName, WaitReason, ZoneName},
+    plan::{
+        Outcome, Plan, Reply, World, {self},
+    },
+    reconcile::{
+        observed::{FROZEN_AFTER, View},
+        wake::Wake,
+    },
+    store::{
+        WorkingCopy, {self},
+    },
+    system::clock,
+    telemetry::metrics,
 };
 
 /// Covers a wake that was lost.
@@ -144,7 +151,7 @@ impl Reconciler {
             let world =
                 World { now, catalog: &self.catalog, cluster: &view.cluster, zones: &view.zones, busy };
             let mut new_name =
-                || VmName::generate(name, &self.bootstrap.installation().id, crate::entropy::draw());
+                || VmName::generate(name, &self.bootstrap.installation().id, crate::system::entropy::draw());
             plan::plan_group(&world, fleet, &mut group, vms, outcomes, &mut new_name)
         };
 

@@ -7,10 +7,12 @@ mod calls;
 mod cluster;
 mod drain;
 mod group;
+pub(crate) mod observed;
 mod orphans;
 mod places;
 #[cfg(test)]
 mod simulation;
+pub(crate) mod wake;
 mod zone;
 
 use std::{
@@ -27,13 +29,15 @@ use tokio::{
 
 use crate::{
     bootstrap::Bootstrap,
-    clock,
     cluster::Cluster,
     model::{Catalog, GroupName, ZoneName},
-    observed::Observed,
     provider::Provider,
+    reconcile::{
+        observed::Observed,
+        wake::{Wake, Waker},
+    },
     store::Store,
-    wake::{Wake, Waker},
+    system::clock,
 };
 
 const PRUNE_INTERVAL: Duration = Duration::from_mins(10);

@@ -8,7 +8,13 @@ use super::{
     Reconciler,
     calls::{CLUSTER_CALL_LIMIT, on_cluster},
 };
-use crate::{clock, model::*, observed::View, plan, store, wake::Wake};
+use crate::{
+    model::{Event, Failure, Machine, VmName, ZoneName, ZoneRecord, ZoneState},
+    plan,
+    reconcile::{observed::View, wake::Wake},
+    store,
+    system::clock,
+};
 
 type Machines = Vec<(VmName, Machine)>;
 

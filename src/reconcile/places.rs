@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use super::{Reconciler, ZoneLink, calls::on_cluster, cluster::PROBE_LIMIT};
 use crate::{
     cluster::Cluster,
-    model::*,
+    model::{Catalog, Definition, Failure, FailureCode, Place, ZoneName, ZoneRecord},
     store::{Store, StoreError},
 };
 

@@ -5,7 +5,13 @@ use std::{collections::BTreeSet, sync::Arc, time::Instant};
 use tokio::{sync::watch, time::sleep};
 
 use super::Reconciler;
-use crate::{clock, metrics, model::*, plan, wake::Wake};
+use crate::{
+    model::{Failure, Inventory, VmName, ZoneName},
+    plan,
+    reconcile::wake::Wake,
+    system::clock,
+    telemetry::metrics,
+};
 
 /// With nobody waiting, a zone is listed this many times less often.
 const IDLE_FACTOR: u32 = 8;

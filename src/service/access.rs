@@ -9,7 +9,10 @@ use std::{
 use jiff::Timestamp;
 
 use super::{Error, Page, Paging, Request, Result, Service};
-use crate::{clock, model::*};
+use crate::{
+    model::{Caller, ENVIRONMENT_TOKEN, GroupName, Role, SecretHash, Token, check_name, did_you_mean},
+    system::clock,
+};
 
 pub const SESSION_LIFETIME: Duration = Duration::from_hours(12);
 

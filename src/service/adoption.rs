@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 
 use super::{Error, Request, Result, Service, change::Change, sizing::within_bounds};
-use crate::model::*;
+use crate::model::{
+    Build, Definition, INSTANCE_TYPE_LABEL, MachineTypeName, Node, Phase, Power, Revision, Role, Sighting,
+    Vm, VmName, ZONE_LABEL, ZoneName, count,
+};
 
 impl Service {
     /// It joins the group that its name gives, and counts as up to date.

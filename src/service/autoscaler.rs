@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Error, Request, Result, Service};
-use crate::model::*;
+use crate::model::{Caller, Group, GroupName, Phase, Role, ScaledBy, Vm, Wait, WaitReason};
 
 /// By group: the store's version, and the instances at that version. The autoscaler asks every few seconds.
 pub(super) type InstanceCache = Mutex<HashMap<GroupName, (u64, Arc<[Instance]>)>>;

@@ -10,11 +10,10 @@ use super::{
     review::{Impact, Review, Subject},
 };
 use crate::{
-    model::*,
-    observed::View,
+    model::{Caller, Catalog, Event, Group, GroupName, Role, ScaledBy, Totals, Vm},
     plan,
+    reconcile::{observed::View, wake::Wake},
     store::{LiveVms, StoredReply, Tx},
-    wake::Wake,
 };
 
 /// Who asks for a change, and on what terms.

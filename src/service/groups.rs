@@ -9,7 +9,7 @@ use super::{
     review::Subject,
     sizing::within_bounds,
 };
-use crate::model::*;
+use crate::model::{Definition, FaultType, Faults, Group, GroupName, Revision, Role, ScaledBy, VmName};
 
 /// A group after a change that can make VMs go.
 #[derive(Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::{iter, slice};
 
 use super::{Error, Result, Service};
-use crate::{clock, model::VmName, wake::Wake};
+use crate::{model::VmName, reconcile::wake::Wake, system::clock};
 
 impl Service {
     pub fn is_guest(&self, vm: &VmName, secret: &str) -> bool {

@@ -6,7 +6,11 @@ use jiff::Timestamp;
 use strum::IntoEnumIterator;
 
 use super::{Headcount, Result, Service, SizeSample, VmFilter};
-use crate::{clock, model::*, plan::HoldView};
+use crate::{
+    model::{Departure, FailureCode, Group, GroupName, Phase, Sighting, Vm, VmName, Workload, ZoneName},
+    plan::HoldView,
+    system::clock,
+};
 
 /// How long the failure of a deleted VM still explains why its group is short of nodes.
 const RECENT: Duration = Duration::from_hours(1);

@@ -6,7 +6,7 @@ use super::{
     sizing::within_bounds,
     upkeep::wrong_phase,
 };
-use crate::model::*;
+use crate::model::{KeptFrom, Phase, Reprieve, Role, Vm, VmName, count};
 
 impl Service {
     /// The node is uncordoned, and goes back into the target if it was taken out.

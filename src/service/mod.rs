@@ -15,6 +15,7 @@ mod offers;
 mod operation;
 mod pending_pods;
 mod reads;
+mod restored;
 mod review;
 mod sizing;
 mod upkeep;
@@ -32,6 +33,7 @@ pub use insights::Trouble;
 pub(crate) use offers::Offers;
 pub use pending_pods::{Order, Standing};
 pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
+pub(crate) use restored::pause_after_restore;
 pub(crate) use review::Impact;
 pub use sizing::Resize;
 pub use upkeep::VmAction;
@@ -41,9 +43,8 @@ pub use crate::store::{EventFilter, Headcount, SizeSample, VmFilter};
 use crate::{
     bootstrap::Bootstrap,
     model::{Catalog, SecretHash},
-    observed::Observed,
+    reconcile::{observed::Observed, wake::Waker},
     store::Store,
-    wake::Waker,
 };
 
 pub struct Service {

@@ -1,7 +1,10 @@
 //! What a caller can do to a VM now. Each rule is tried on a copy, so nothing is offered that is refused or does nothing.
 
 use super::{Result, Service, VmAction, sizing::target_without};
-use crate::{clock, model::*};
+use crate::{
+    model::{Caller, Phase, Role, Vm, WaitReason},
+    system::clock,
+};
 
 #[derive(Default)]
 pub(crate) struct Offers {

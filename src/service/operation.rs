@@ -5,7 +5,11 @@ use std::{fs::File, path::Path, time::Duration};
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{Error, Paging, Request, Result, Service};
-use crate::{clock, metrics::Gauges, model::*};
+use crate::{
+    model::{Caller, Role},
+    system::clock,
+    telemetry::metrics::Gauges,
+};
 
 /// Anyone may ask whether nodeherd is ready, so they must not be able to keep its disk busy.
 const PROBE_KEPT: Duration = Duration::from_secs(1);

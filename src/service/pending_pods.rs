@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{Error, Request, Result, Service, VmFilter};
-use crate::model::*;
+use crate::model::{
+    Caller, Definition, Event, Fleet, Group, GroupName, Learned, Lessons, Miss, PENDING_PODS_ACTOR, Phase,
+    Reclaim, ReclaimStage, Role, ScaledBy, Vm, VmName, ZoneName, count,
+};
 
 /// The groups and their VMs, from one transaction.
 #[derive(Debug, Default)]

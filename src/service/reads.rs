@@ -3,7 +3,14 @@
 use tokio::sync::watch;
 
 use super::{Error, EventFilter, Result, Service, VmFilter, zone_joins};
-use crate::{clock, model::*};
+use crate::{
+    model::{
+        Bytes, ClusterInfo, Conditions, Delivery, Group, GroupName, InstallationId, MachineType,
+        MachineTypeName, Orphan, RecordedEvent, Verdict, Vm, VmName, Zone, ZoneMode, ZoneName, ZoneRecord,
+        ZoneUsage,
+    },
+    system::clock,
+};
 
 #[derive(Clone, Debug)]
 pub struct Paging {

@@ -12,8 +12,10 @@ use super::{
     change::{Change, Draft},
 };
 use crate::{
-    model::*,
-    plan::{self, VmFate, VmImpact},
+    model::{Vm, VmName, fingerprint},
+    plan::{
+        VmFate, VmImpact, {self},
+    },
 };
 
 #[derive(Clone, Debug, Default)]

@@ -7,7 +7,12 @@ use super::{
     change::{Change, Draft},
     review::Subject,
 };
-use crate::{model::*, plan};
+use crate::{
+    model::{
+        Definition, DrainMode, Group, GroupName, Phase, Role, Vm, VmName, ZoneName, check_provider_id, count,
+    },
+    plan,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Resize {
@@ -157,8 +162,11 @@ impl Change<'_> {
     }
 
     pub(super) fn request_vm(&self, group: &Definition, zone: &ZoneName) -> Vm {
-        let name =
-            VmName::generate(&group.name, &self.service.bootstrap.installation().id, crate::entropy::draw());
+        let name = VmName::generate(
+            &group.name,
+            &self.service.bootstrap.installation().id,
+            crate::system::entropy::draw(),
+        );
         let mut vm = Vm::requested(name, group, self.now);
         vm.assign(group, zone, &self.service.catalog);
         vm

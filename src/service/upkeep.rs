@@ -1,7 +1,9 @@
 //! Looking after groups, VMs and zones. None of this changes a target.
 
 use super::{Edited, Error, Request, Result, Service, change::Change, review::Subject};
-use crate::model::*;
+use crate::model::{
+    Group, GroupName, Phase, Replace, Role, Starter, Vm, VmName, ZoneMode, ZoneName, ZoneRecord, count,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VmAction {

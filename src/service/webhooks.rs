@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{Error, IdempotencyKey, Request, Result, Service, change::Change};
-use crate::model::*;
+use crate::model::{
+    Alert, Caller, Deferred, Definition, Delivery, Group, GroupName, HookOutcome, HookResult, Role, Scale,
+    ScaledBy, Totals, clip, fingerprint,
+};
 
 /// Of each delivery, those that did something come first.
 const RESULTS_KEPT: usize = 20;

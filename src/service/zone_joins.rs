@@ -3,7 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::Result;
-use crate::{clock, model::*, store::Tx};
+use crate::{
+    model::{Backoff, Condition, ConditionStatus, Definition, FailureCode, Group, ZoneName},
+    store::Tx,
+    system::clock,
+};
 
 /// The condition that a zone has only while its latest join has failed.
 pub(crate) const JOINS_SUCCEED: &str = "JoinsSucceed";

@@ -1,8 +1,12 @@
 //! Copies of the database.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, Read},
+    fs::{
+        File, Permissions, {self},
+    },
+    io::{
+        Read, {self},
+    },
     os::unix::fs::PermissionsExt,
     path::Path,
 };

@@ -45,7 +45,7 @@ impl Tx {
             .execute(&mut *self.sql)
             .await?;
         self.is_news = true;
-        self.sample_size(group, crate::clock::now()).await
+        self.sample_size(group, crate::system::clock::now()).await
     }
 
     pub async fn delete_group(&mut self, name: &GroupName) -> Result<()> {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Result, Tx, unwrap_all};
-use crate::model::*;
+use crate::model::{FailureCode, Group, GroupName, Phase, VmName, ZoneName};
 
 /// How many live VMs are in one phase in one zone.
 #[derive(Clone, Debug)]

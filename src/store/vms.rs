@@ -3,7 +3,7 @@ use std::collections::HashSet;
 use sqlx::{QueryBuilder, types::Json};
 
 use super::{LiveVms, Result, Tx, trends::read_phase, unwrap_all};
-use crate::model::*;
+use crate::model::{Bytes, Fleet, GroupName, Phase, Totals, Vm, VmName, ZoneName, ZoneRecord};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VmFilter {

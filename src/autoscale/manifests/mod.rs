@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 pub use workloads::Workload;
 
 use crate::{
-    fit::{self, Admission, Claim, LabelSet, Surroundings},
+    fit::{
+        Admission, Claim, LabelSet, Surroundings, {self},
+    },
     model::{FaultType::*, Faults, clip, in_plain_words, one_line, yaml},
     service::{Error, Result},
 };

@@ -7,10 +7,14 @@ use serde_json::{Value, json};
 
 use super::{
     MAX_WORKLOADS, Reader, Subject, field_name,
-    kinds::{self, Source},
+    kinds::{
+        Source, {self},
+    },
 };
 use crate::{
-    fit::{self, Claim, SharedShape},
+    fit::{
+        Claim, SharedShape, {self},
+    },
     model::{FaultType::Required, clip, one_line},
 };
 

@@ -9,7 +9,11 @@ use k8s_openapi::api::{
 use kube::{Api, api::PostParams};
 
 use super::{Kubernetes, failure, tokens};
-use crate::{clock, cluster::Result, model::*};
+use crate::{
+    cluster::Result,
+    model::{FailureCode, Installation, InstallationId, VmName},
+    system::clock,
+};
 
 const SIGNING_LIMIT: Duration = Duration::from_secs(10);
 

@@ -9,9 +9,9 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Kubernetes, UNFINISHED_PODS, convert, failure};
 use crate::{
-    clock,
     cluster::{Changes, ContentChange, ContentChanges, Result, listing, pods},
-    model::*,
+    model::{BoundPod, Budget, FreshNode, FreshPod, LocalVolumes, TiedVolume, VmName},
+    system::clock,
 };
 
 /// Past its grace period by this many seconds, a pod has been killed. Only a finalizer or a dead kubelet keeps it listed.

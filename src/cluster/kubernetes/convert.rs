@@ -6,8 +6,9 @@ use kube::ResourceExt;
 use crate::{
     cluster::pods::{PodRole, role, traits},
     model::{
+        Allocatable, BoundPod, ConditionStatus, DO_NOT_DISRUPT, EvictionWish, LabelSet, Node,
+        PARKED_ANNOTATION, Quiesced, SCALE_DOWN_DISABLED, Taint, TiedVolume, Verdict, Workload, quantity,
         selector::{Requirement, Selector},
-        *,
     },
 };
 

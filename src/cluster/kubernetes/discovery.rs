@@ -8,7 +8,10 @@ use url::Url;
 use x509_cert::{Certificate, der::Encode};
 
 use super::failure;
-use crate::{cluster::Result, model::*};
+use crate::{
+    cluster::Result,
+    model::{ClusterInfo, FailureCode, JoinMethod, JoinTarget, Joining},
+};
 
 pub async fn describe(client: &Client, joining: &Joining) -> Result<ClusterInfo> {
     let (namespaces, public) =

@@ -10,7 +10,10 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{Kubernetes, events::Subject, failure, status_code};
-use crate::{cluster::Result, model::*};
+use crate::{
+    cluster::Result,
+    model::{DrainMode, DrainProgress, EvictionWish, FreshNode, FreshPod, PINNED_BECAUSE, VmName},
+};
 
 const EVICTIONS_AT_ONCE: usize = 8;
 

@@ -7,7 +7,7 @@ use kube::{
 };
 
 use super::{Kubernetes, if_found};
-use crate::{clock, cluster::Result, model::VmName};
+use crate::{cluster::Result, model::VmName, system::clock};
 
 pub(super) enum Subject<'a> {
     /// `name` is `namespace/name`.

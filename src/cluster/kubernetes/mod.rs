@@ -8,7 +8,6 @@ mod discovery;
 mod drain;
 mod events;
 mod scheduling;
-mod sim_kubelet;
 mod tokens;
 
 use std::{fmt::Debug, path::Path, sync::Arc, time::Duration};
@@ -27,15 +26,21 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{Change, Changes, Cluster, ContentChanges, Result, Updates, pods::Pod};
-use crate::{clock, model::*};
+use crate::{
+    model::{
+        ClusterInfo, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod, JoinToken, Joining,
+        LocalVolumes, Node, NodeEdit, Registration, Verdict, VmName, Workload,
+    },
+    system::clock,
+};
 
 const RESUME_PAUSE: Duration = Duration::from_millis(100);
 /// A new Node is written to by several controllers at once.
 const EDIT_TRIES: usize = 5;
-const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
+pub(crate) const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 pub struct Kubernetes {
-    client: Client,
+    pub(crate) client: Client,
     server: String,
     joining: Joining,
     volume_listing: contents::VolumeListing,
@@ -56,7 +61,7 @@ impl Kubernetes {
         Self { joining, ..self }
     }
 
-    fn nodes(&self) -> Api<core::Node> {
+    pub(crate) fn nodes(&self) -> Api<core::Node> {
         Api::all(self.client.clone())
     }
 
@@ -98,7 +103,7 @@ impl Kubernetes {
     }
 
     /// Tells whether it is new.
-    async fn post_node(&self, node: serde_json::Value) -> Result<bool> {
+    pub(crate) async fn post_node(&self, node: serde_json::Value) -> Result<bool> {
         let node =
             serde_json::from_value(node).map_err(|error| FailureCode::Internal.because(error.to_string()))?;
         match self.nodes().create(&Default::default(), &node).await {
@@ -218,27 +223,27 @@ impl Cluster for Kubernetes {
     }
 }
 
-fn ready_condition(ready: &Verdict) -> serde_json::Value {
+pub(crate) fn ready_condition(ready: &Verdict) -> serde_json::Value {
     let now = format!("{:.0}", clock::now());
     json!({"type": "Ready", "status": ready.status, "reason": ready.reason, "message": ready.message,
            "lastHeartbeatTime": now, "lastTransitionTime": now})
 }
 
-fn status_code(error: &kube::Error) -> Option<u16> {
+pub(crate) fn status_code(error: &kube::Error) -> Option<u16> {
     match error {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
     }
 }
 
-fn if_found<T>(result: kube::Result<T>) -> Result<Option<T>> {
+pub(crate) fn if_found<T>(result: kube::Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if status_code(&error) == Some(404) => Ok(None),
         result => result.map(Some).map_err(failure),
     }
 }
 
-fn failure(error: kube::Error) -> Failure {
+pub(crate) fn failure(error: kube::Error) -> Failure {
     match error {
         kube::Error::Api(status) if status.code == 403 => {
             FailureCode::ClusterForbidden.because(status.message)
@@ -257,7 +262,7 @@ fn failure(error: kube::Error) -> Failure {
     }
 }
 
-fn watch_failure(error: watcher::Error) -> Failure {
+pub(crate) fn watch_failure(error: watcher::Error) -> Failure {
     use watcher::Error::*;
     match error {
         InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => failure(error),

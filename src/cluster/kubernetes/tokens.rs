@@ -8,7 +8,10 @@ use kube::{
 };
 
 use super::{failure, if_found, status_code};
-use crate::{cluster::Result, model::*};
+use crate::{
+    cluster::Result,
+    model::{JoinMethod, JoinToken, VmName},
+};
 
 /// Tells our token from another that has the same six-character id.
 const VM_LABEL: &str = "nodeherd.io/vm";

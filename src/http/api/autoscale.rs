@@ -8,8 +8,9 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{extract::*, views::*};
+use super::extract::{PageQuery, Read};
 use crate::{
+    api::{KeptNodeView, List, PendingPodView},
     autoscale::Explanation,
     http::{Site, hang_up, input, kept_nodes},
     service::Result,

@@ -12,8 +12,9 @@ use tokio::sync::watch;
 use utoipa::IntoParams;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{extract::*, views::List};
+use super::extract::{PageQuery, Read};
 use crate::{
+    api::List,
     http::{Site, input},
     model::{Caller, GroupName, RecordedEvent, Severity, VmName, ZoneName},
     service::{Error, EventFilter, Paging, Result},

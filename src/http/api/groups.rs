@@ -8,8 +8,9 @@ use actix_web::{
 };
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{extract::*, views::*};
+use super::extract::{PageQuery, Read, Removal, RemovalQuery, Write, WriteHeaders, WriteQuery};
 use crate::{
+    api::{GroupView, List, impact_of},
     http::Site,
     model::{Definition, Group, GroupName},
     service::{Edited, Request, Result},

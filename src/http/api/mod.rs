@@ -11,7 +11,6 @@ mod places;
 mod sizing;
 mod tokens;
 mod upkeep;
-pub mod views;
 mod vms;
 
 use actix_web::{HttpRequest, HttpResponse, dev::ResourceDef, web};
@@ -19,6 +18,8 @@ pub use openapi::DOCUMENT;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::hooks;
+#[doc(hidden)]
+pub use crate::compat::http_api::*;
 use crate::service::{Error, Result};
 
 /// One registration gives both the route and its place in the document.

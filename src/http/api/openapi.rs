@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa_actix_web::AppExt;
 
-use crate::http::problem::{self, Problem};
+use crate::http::problem::{
+    Problem, {self},
+};
 
 #[derive(OpenApi)]
 #[openapi(

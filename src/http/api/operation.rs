@@ -3,11 +3,11 @@
 use actix_web::{HttpResponse, body::SizedStream, get, post, web::Data};
 use tokio_util::io::ReaderStream;
 
-use super::extract::*;
+use super::extract::{Read, Write, WriteQuery};
 use crate::{
     http::Site,
-    metrics,
     service::{Error, Result},
+    telemetry::metrics,
 };
 
 /// Whether the process answers

@@ -6,8 +6,12 @@ use actix_web::{
 };
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{extract::*, views::*};
-use crate::{http::Site, service::Result};
+use super::extract::{PageQuery, Read};
+use crate::{
+    api::{ClusterView, List, MachineTypeView, ZoneView},
+    http::Site,
+    service::Result,
+};
 
 pub fn routes(config: &mut ServiceConfig) {
     config.service(get_cluster).service(list_zones).service(list_machine_types);

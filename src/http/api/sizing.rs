@@ -10,11 +10,11 @@ use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::{
-    extract::*,
+    extract::{Removal, RemovalQuery, Write, WriteHeaders, WriteQuery},
     groups::{edit_reply, reply},
-    views::GroupView,
 };
 use crate::{
+    api::GroupView,
     http::Site,
     model::GroupName,
     service::{Request, Resize, Result},

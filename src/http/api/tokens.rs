@@ -7,8 +7,9 @@ use actix_web::{
 use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{extract::*, views::*};
+use super::extract::{PageQuery, Read, Write, WriteQuery};
 use crate::{
+    api::{List, NewToken, SignInLink},
     http::Site,
     model::{FaultType, GroupName, Role, Token, check_name},
     service::Result,
@@ -62,7 +63,7 @@ async fn create_token(site: Data<Site>, write: Write) -> Result<HttpResponse> {
     let token = Token {
         groups: body.groups.unwrap_or_default(),
         expires_at: body.expires_at,
-        ..Token::new(body.name, body.role, crate::clock::now())
+        ..Token::new(body.name, body.role, crate::system::clock::now())
     };
     let warnings = site.service.token_warnings(&token).await?;
     let (details, token) = site.service.create_token(&write.request, token).await?;

@@ -10,11 +10,11 @@ use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::{
-    extract::*,
+    extract::{Removal, RemovalQuery, Write, WriteHeaders, WriteQuery},
     groups::{edit_reply, reply},
-    views::*,
 };
 use crate::{
+    api::{GroupView, VmView, ZoneView, impact_of},
     http::Site,
     model::{GroupName, VmName, ZoneMode, ZoneName},
     service::{Result, VmAction},

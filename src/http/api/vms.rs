@@ -8,8 +8,9 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::{extract::*, views::*};
+use super::extract::{PageQuery, Read, Removal, RemovalQuery, WriteHeaders};
 use crate::{
+    api::{List, VmView},
     http::Site,
     model::{GroupName, Phase, VmName, ZoneName},
     service::{Result, VmFilter},

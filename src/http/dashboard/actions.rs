@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     http::Site,
-    model::*,
+    model::{GroupName, VmName, ZoneMode, ZoneName},
     service::{Error, Impact, Request, Resize, Result, Service, VmAction},
 };
 

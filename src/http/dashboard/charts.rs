@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 
-use crate::{model::*, service::SizeSample};
+use crate::{
+    model::{Step, StepState, Steps, UsualTimes},
+    service::SizeSample,
+};
 
 /// Target and Ready nodes over time, in a box of 100 by 100.
 pub struct SizeChart {

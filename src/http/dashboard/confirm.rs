@@ -8,9 +8,9 @@ use super::{
     actions::Deed,
     frame::{Frame, render_with},
     visitor::{Posted, Visitor},
-    words,
 };
 use crate::{
+    display,
     http::Site,
     service::{Error, Impact, Request, Result},
 };

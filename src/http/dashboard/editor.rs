@@ -13,11 +13,11 @@ use super::{
     form::{Entries, Field, Kind, OtherEdit, SECTIONS, STARTING_SIZE, ZONE_SEQUENCE},
     frame::{Frame, render, render_with},
     visitor::{Posted, Visitor},
-    words,
 };
 use crate::{
-    http::Site,
-    model::*,
+    display,
+    http::{Site, dashboard::markup},
+    model::{Catalog, Definition, Fault, FaultType, Faults, Group, GroupName, Role, ZoneName, fingerprint},
     service::{Error, Generations, IdempotencyKey, Impact, Request, Result},
 };
 

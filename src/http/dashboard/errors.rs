@@ -12,9 +12,11 @@ use askama::Template;
 use super::{
     frame::{Frame, render_with},
     visitor::Visitor,
-    words,
 };
-use crate::{http::problem::Problem, service::Error};
+use crate::{
+    http::{dashboard::markup, problem::Problem},
+    service::Error,
+};
 
 #[derive(Template)]
 #[template(path = "dashboard/error.html")]

@@ -4,11 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     frame::{Frame, render},
+    markup::{Tone, given},
     visitor::Visitor,
-    words::{self, Tone, given},
 };
 use crate::{
-    http::{Site, input},
+    display,
+    http::{Site, dashboard::markup, input},
     model::{RecordedEvent, Severity},
     service::{EventFilter, Page, Paging, Result},
 };
@@ -38,7 +39,7 @@ struct EventsPage {
 
 impl EventsPage {
     fn link_after(&self, cursor: &str) -> String {
-        words::query_string(&Query { after: cursor.into(), ..self.query.clone() })
+        markup::query_string(&Query { after: cursor.into(), ..self.query.clone() })
     }
 }
 
@@ -58,6 +59,6 @@ pub async fn show(site: Data<Site>, request: HttpRequest, visitor: Visitor) -> R
         frame: visitor.frame,
         query,
         events,
-        history: words::seconds(site.history.as_secs_f64()),
+        history: display::seconds(site.history.as_secs_f64()),
     })
 }

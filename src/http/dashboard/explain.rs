@@ -7,12 +7,14 @@ use serde::Deserialize;
 use super::{
     answers::{Answer, Answers},
     frame::{Frame, render_with},
+    markup::Tone,
     visitor::{Posted, Visitor},
-    words::{self, Tone},
 };
 use crate::{
+    api::KeptNodeView,
     autoscale::{Explanation, Report},
-    http::{Site, api::views::KeptNodeView, hang_up, input, kept_nodes},
+    display,
+    http::{Site, dashboard::markup, hang_up, input, kept_nodes},
     service::{Error, Result},
 };
 

@@ -11,14 +11,15 @@ use strum::IntoEnumIterator;
 use super::{
     charts::SizeChart,
     frame::{Frame, render},
+    markup::{Tone, given},
     visitor::Visitor,
-    words::{self, Tone, given},
 };
 use crate::{
-    clock,
-    http::{Site, input},
-    model::*,
+    display,
+    http::{Site, dashboard::markup, input},
+    model::{Group, GroupName, MachineType, Phase, RecordedEvent, ScaledBy, Vm, ZoneName},
     service::{EventFilter, Headcount, Page, Paging, Result, Trouble, VmFilter},
+    system::clock,
 };
 
 const VMS_PER_PAGE: u32 = 25;
@@ -57,7 +58,7 @@ struct GroupPage {
 
 impl GroupPage {
     fn link_after(&self, cursor: &str) -> String {
-        words::query_string(&Query { after: cursor.into(), ..self.query.clone() })
+        markup::query_string(&Query { after: cursor.into(), ..self.query.clone() })
     }
 
     fn in_zone(&self, zone: &ZoneName) -> Vec<&Headcount> {

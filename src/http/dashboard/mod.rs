@@ -14,6 +14,7 @@ mod form;
 mod frame;
 mod group;
 mod live;
+pub(crate) mod markup;
 mod overview;
 mod reference;
 mod session;
@@ -26,7 +27,6 @@ mod zones;
 use actix_web::{middleware::from_fn, web};
 
 pub(super) use self::answers::Answers;
-use crate::words;
 
 pub(super) fn routes(config: &mut web::ServiceConfig) {
     config.configure(reference::routes).service(assets::asset).service(live::changes).service(

@@ -6,11 +6,11 @@ use askama::Template;
 use super::{
     frame::{Frame, render},
     visitor::Visitor,
-    words,
 };
 use crate::{
-    http::Site,
-    model::*,
+    display,
+    http::{Site, dashboard::markup},
+    model::{Condition, ConditionStatus, Group, UsualTimes, Vm},
     service::{ClusterSummary, JOINS_SUCCEED, Paging, Result, Trouble, ZoneSummary},
 };
 
@@ -47,7 +47,7 @@ impl OverviewPage {
     }
 
     fn is_changing(&self) -> bool {
-        self.groups.iter().any(|group| words::group_state(group).0 == "busy")
+        self.groups.iter().any(|group| display::group_state(group).0 == "busy")
     }
 
     fn usual_times(&self, vm: &Vm) -> UsualTimes {

@@ -3,7 +3,9 @@
 use actix_web::{
     HttpRequest, HttpResponse,
     http::header,
-    web::{self, ServiceConfig},
+    web::{
+        ServiceConfig, {self},
+    },
 };
 use askama::Template;
 use utoipa_swagger_ui::{Config, SwaggerUi};

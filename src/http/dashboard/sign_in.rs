@@ -11,7 +11,9 @@ use serde::Deserialize;
 
 use super::{
     frame::{Frame, render, render_with},
-    session::{self, with_cookie},
+    session::{
+        with_cookie, {self},
+    },
     visitor::{NoFields, Posted},
 };
 use crate::{

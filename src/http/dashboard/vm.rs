@@ -7,14 +7,15 @@ use askama::Template;
 use super::{
     charts::{Bar, waterfall},
     frame::{Frame, render},
+    markup::Tone,
     visitor::Visitor,
-    words::{self, Tone},
 };
 use crate::{
-    clock,
-    http::Site,
-    model::*,
+    display,
+    http::{Site, dashboard::markup},
+    model::{RecordedEvent, UsualTimes, Vm, VmName, Workload},
     service::{EventFilter, Offers, Paging, Result},
+    system::clock,
 };
 
 const EVENTS_SHOWN: u32 = 20;

@@ -4,11 +4,12 @@ use serde::Deserialize;
 
 use super::{
     frame::{Frame, render},
+    markup::Tone,
     visitor::Visitor,
-    words::{self, Tone},
 };
 use crate::{
-    http::{Site, input},
+    display,
+    http::{Site, dashboard::markup, input},
     model::Delivery,
     service::{Page, Paging, Result},
 };

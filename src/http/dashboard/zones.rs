@@ -3,11 +3,12 @@ use askama::Template;
 
 use super::{
     frame::{Frame, render},
+    markup::Tone,
     visitor::Visitor,
-    words::{self, Tone},
 };
 use crate::{
-    http::Site,
+    display,
+    http::{Site, dashboard::markup},
     model::{Vm, ZoneMode},
     service::{ClusterSummary, Paging, Result, Service, ZoneSummary},
 };

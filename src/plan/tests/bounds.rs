@@ -6,7 +6,10 @@ use proptest::{
 };
 
 use super::{down, rig::Rig};
-use crate::{model::*, plan::Action};
+use crate::{
+    model::{Definition, FailureCode, Node, Phase, Portion, Power, Reach, Starter, Vm, ZoneMode, count},
+    plan::Action,
+};
 
 const MAX_SIZE: u32 = 8;
 

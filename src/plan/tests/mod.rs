@@ -6,7 +6,9 @@ mod upkeep;
 use rig::Rig;
 
 use super::Action;
-use crate::model::*;
+use crate::model::{
+    Bytes, ClusterState, DrainMode, FailureCode, Machine, Phase, Power, Reach, Verdict, WaitReason, Workload,
+};
 
 fn down() -> Reach {
     Reach::Down(FailureCode::ZoneUnreachable.because("as the test asked"))

@@ -1,7 +1,10 @@
 use std::time::Duration;
 
 use super::rig::Rig;
-use crate::{model::*, plan::Action};
+use crate::{
+    model::{AddressPool, Bytes, FailureCode, Phase, Vm, WaitReason, count},
+    plan::Action,
+};
 
 fn with_pool(size: u32) -> Rig {
     let mut rig = Rig::new(&["a"], 0);

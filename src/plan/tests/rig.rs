@@ -8,7 +8,15 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::{config::Config, model::*, plan::*};
+use crate::{
+    config::Config,
+    model::{
+        Catalog, ClusterInfo, ClusterState, Definition, DrainMode, DrainProgress, Event, FailureCode, Fleet,
+        Group, GuestReport, JoinTarget, Machine, Node, PARKING, Phase, Power, Quiesced, Reach, Verdict, Vm,
+        VmName, WaitReason, ZoneMode, ZoneName, ZoneState, count,
+    },
+    plan::*,
+};
 
 pub struct Rig {
     pub now: Timestamp,

@@ -1,5 +1,11 @@
 use super::rig::Rig;
-use crate::{model::*, plan::Action};
+use crate::{
+    model::{
+        Condition, ConditionStatus, FailureCode, NodeEdit, Phase, Power, Replace, Starter, Verdict,
+        WaitReason,
+    },
+    plan::Action,
+};
 
 fn model(rig: &Rig) -> &Condition {
     rig.group.conditions.get("ModelUpdated").unwrap()

@@ -17,7 +17,9 @@ use crate::{
     model::{Failure, FailureCode::*},
     provider::{
         Result,
-        web::{self, Trust},
+        web::{
+            Trust, {self},
+        },
     },
 };
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Hetzner, INSTALLATION_LABEL, LOCATION_LABEL, PROJECT_LABEL, Server};
 use crate::{
-    model::{FailureCode::*, *},
+    model::{Failure, FailureCode::*, GROUP_LABEL, Placement, Power, VmName},
     provider::{Launch, Result, missing},
 };
 

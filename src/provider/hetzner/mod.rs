@@ -19,7 +19,7 @@ use url::Url;
 
 use self::client::{Client, if_found};
 use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours, web::ApiToken};
-use crate::model::*;
+use crate::model::{Failure, HETZNER_SCHEME, InstallationId, Inventory, Labels, Machine, Power, VmName};
 
 /// At 200 servers, listings this often take a fifth of the project's 3,600 requests an hour.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(20);

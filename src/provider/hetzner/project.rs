@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Hetzner, INSTALLATION_LABEL, PROJECT_LABEL, Server, client::if_found};
 use crate::{
-    model::{FailureCode::*, *},
+    model::{Bytes, Failure, FailureCode::*, GroupName, HetznerSize, MachineType, spell},
     provider::{MachineTypes, Result},
 };
 

@@ -7,7 +7,10 @@ use std::{
 };
 
 use super::{Attachment, Libvirt, parse, parse::DomainStats};
-use crate::{model::*, provider::Result};
+use crate::{
+    model::{Bytes, Failure, FailureCode, Inventory, Machine, Power, VmName},
+    provider::Result,
+};
 
 /// Left for the host itself and for QEMU's own overhead.
 const HOST_RESERVE: Bytes = Bytes::from_mib(256);

@@ -180,9 +180,9 @@ mod tests {
     #[test]
     fn damaged_output_causes_no_panic() {
         let stats = "Domain: 'a'\n  state.state=1\n  balloon.maximum=1048576\n  balloon.rss=524288\nfree   :   100 KiB\ncached :   7 KiB\n vnet0 52:54:00:00:00:01 ipv4 10.0.0.2/24";
-        crate::fuzz::fuzz(stats, |text| (domain_stats(text), available_memory(text), address(text)));
+        crate::sim::fuzz::fuzz(stats, |text| (domain_stats(text), available_memory(text), address(text)));
         let xml = "<volume><uuid>1</uuid><capacity unit='bytes'>12</capacity><target><path>/a</path><format type='qcow2'/></target></volume>";
-        crate::fuzz::fuzz(xml, |text| {
+        crate::sim::fuzz::fuzz(xml, |text| {
             (domain(text), pool(text), image(text), capabilities(text), network_address(text))
         });
     }

@@ -16,7 +16,9 @@ use super::ProxmoxSettings;
 use crate::{
     model::{
         Failure,
-        FailureCode::{self, *},
+        FailureCode::{
+            *, {self},
+        },
     },
     provider::{Result, web},
 };

@@ -11,7 +11,7 @@ use super::{
     vm_config::{VmConfig, option},
 };
 use crate::{
-    model::{FailureCode::*, *},
+    model::{Bytes, FailureCode::*, Placement, VmName},
     provider::{Launch, Result},
 };
 

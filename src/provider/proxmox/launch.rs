@@ -13,7 +13,7 @@ use super::{
     vm_config::{mark, seed_file},
 };
 use crate::{
-    model::{FailureCode::*, *},
+    model::{Failure, FailureCode::*, VmName},
     provider::{Launch, Result, seed},
 };
 

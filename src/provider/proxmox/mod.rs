@@ -32,7 +32,7 @@ use super::{
     Launch, MachineTypes, Owner, Provider, Result, missing, not_ours,
     web::{ApiToken, Trust},
 };
-use crate::model::{FailureCode::*, *};
+use crate::model::{Failure, FailureCode::*, InstallationId, Inventory, Machine, Power, VmName};
 
 /// So many of a name's first ids are watched for a clone that cannot be told by name.
 const LIKELY_IDS: usize = 8;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Proxmox, client::loose};
 use crate::{
-    model::*,
+    model::{Bytes, FailureCode, Power, VmName},
     provider::{Owner, Result},
 };
 

@@ -6,7 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::ProxmoxSettings;
-use crate::{model::*, provider::Launch};
+use crate::{
+    model::{Bytes, VmName},
+    provider::Launch,
+};
 
 /// It has the id, because a copy of the VM gets its description too.
 pub fn mark(name: &VmName, vmid: u64) -> String {

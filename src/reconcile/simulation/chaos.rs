@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::{GROUPS, Simulation, ZONES, process::Process};
 use crate::{
-    clock,
-    model::{FailureCode::*, *},
-    observed::View,
+    model::{Caller, FailureCode::*, GroupName, Role, Vm, VmName, ZoneMode, ZoneName},
+    reconcile::observed::View,
     service::{Request, Resize, VmAction},
+    system::clock,
 };
 
 const DEADLINE: Duration = Duration::from_secs(40);

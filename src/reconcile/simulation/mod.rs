@@ -27,12 +27,12 @@ use self::{
     world::Shared,
 };
 use crate::{
-    clock, entropy,
-    model::*,
-    observed::View,
+    model::{FailureCode, Group, GroupName, Phase, Vm, VmName, WaitReason, ZoneMode, ZoneName},
     plan::{Action, Outcome},
+    reconcile::observed::View,
     service::VmAction,
     store::{Store, VmFilter},
+    system::{clock, entropy},
 };
 
 const GROUPS: [&str; 2] = ["one", "two"];

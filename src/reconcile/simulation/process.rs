@@ -16,13 +16,15 @@ use crate::{
     bootstrap::Bootstrap,
     cluster::Change,
     config::Config,
-    model::*,
-    observed::{Observed, View},
+    model::{Definition, Failure, GroupName, Installation, Inventory, Phase, Reach, Vm, VmName, ZoneName},
     plan::{Action, Outcome},
-    reconcile::{Reconciler, ZoneLink},
+    reconcile::{
+        Reconciler, ZoneLink,
+        observed::{Observed, View},
+        wake::Waker,
+    },
     service::Service,
     store::Store,
-    wake::Waker,
 };
 
 const CONFIG: &str = "

@@ -2,9 +2,9 @@
 
 use super::{Simulation, process::Call};
 use crate::{
-    clock,
-    model::{FailureCode::*, *},
+    model::{Failure, FailureCode::*, Group, NodeHealth, Phase, Policy, Reach, Vm, VmName},
     plan::Action,
+    system::clock,
 };
 
 impl Simulation {

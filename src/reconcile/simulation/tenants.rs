@@ -8,12 +8,13 @@ use std::{
 use jiff::Timestamp;
 
 use crate::{
-    clock,
     cluster::{Change, ContentChange},
     model::{
+        BoundPod, GroupName, HOSTNAME_LABEL, LocalVolumes, PodTraits, TiedVolume, VmName, Workload,
         selector::{Operator, Requirement, Selector},
-        *,
+        symbol,
     },
+    system::clock,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -10,10 +10,14 @@ use jiff::Timestamp;
 
 use super::tenants::{PodKind, Tenants, pod_on};
 use crate::{
-    clock,
     cluster::{Change, Changes, Cluster, Updates, pods::Pod},
-    model::{FailureCode::*, *},
+    model::{
+        ClusterInfo, DrainMode, DrainProgress, FailureCode, FailureCode::*, FreshNode, FreshPod, Inventory,
+        JoinTarget, JoinToken, KubernetesVersion, LocalVolumes, Machine, Node, NodeEdit, PARKING, Power,
+        Quiesced, Registration, Verdict, VmName, Workload, ZoneName,
+    },
     provider::{Launch, Provider, Result},
+    system::clock,
 };
 
 pub struct Guest {

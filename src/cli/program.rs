@@ -1,0 +1,122 @@
+//! The command line as a whole: which commands there are, and how a failure is reported.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use super::{certs, demo, doctor, init, output, restore, trial};
+use crate::{
+    app::{self, Mode},
+    config::{Config, DEFAULT_LISTEN},
+    system::file_size::FileSizeLimit,
+    telemetry::log::start_log,
+};
+
+const DEFAULT_CONFIG: &str = "nodeherd.toml";
+
+/// Cloud-style Kubernetes node groups on your own hardware.
+#[derive(Parser)]
+#[command(version)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[arg(long, global = true, env = "NODEHERD_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"], help_heading = "Logging")]
+    log_format: String,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the service.
+    Serve {
+        #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+        config: PathBuf,
+    },
+    /// Run the service on simulated zones and a simulated cluster, with sample groups.
+    Demo {
+        #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
+        listen: String,
+    },
+    /// Write a starting configuration from what is on this host.
+    Init {
+        #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+        config: PathBuf,
+        /// Replace the file if it exists.
+        #[arg(long)]
+        force: bool,
+    },
+    /// Check a configuration against the real zones and cluster.
+    Doctor {
+        #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+        config: PathBuf,
+        /// Instead, take one VM through its life in this zone: launch, join, stop, start and delete.
+        #[arg(long, value_name = "ZONE")]
+        launch: Option<String>,
+        /// The image for that VM, if not the zone's default.
+        #[arg(long, requires = "launch")]
+        image: Option<String>,
+    },
+    /// Put a backup in the database's place, while the service is stopped.
+    Restore {
+        file: PathBuf,
+        #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+        config: PathBuf,
+    },
+    /// Make the certificates for Cluster Autoscaler's mutual TLS.
+    Certs {
+        #[arg(long, value_name = "FOLDER", default_value = "certs")]
+        dir: PathBuf,
+        /// A name or address at which the autoscaler reaches nodeherd. Can be repeated.
+        #[arg(long = "host", value_name = "HOST", required = true)]
+        hosts: Vec<String>,
+    },
+    #[command(flatten)]
+    Client(super::Command),
+    #[command(flatten)]
+    Rescue(super::Rescue),
+    /// Print a completion script for a shell.
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Runs the command on the process's command line.
+pub async fn main() -> ExitCode {
+    let Arguments { command, log_format } = Arguments::parse();
+    let is_service = matches!(command, Command::Serve { .. } | Command::Demo { .. });
+    let default_filter = if is_service { "warn,nodeherd=info,kube=off" } else { "off,nodeherd=error" };
+    let log = start_log(default_filter, log_format == "json");
+    rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has used TLS yet");
+    let size_limit = FileSizeLimit::watch();
+    let Err(mut error) = run(command).await else { return ExitCode::SUCCESS };
+    if let Ok(mut limit) = size_limit
+        && limit.was_reached().await
+    {
+        error = error.context(FileSizeLimit::REACHED);
+    }
+    if log_format == "json" {
+        tracing::error!("{error:#}");
+    } else {
+        drop(log);
+        output::remark(format!("nodeherd: {error:#}"));
+    }
+    ExitCode::FAILURE
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Serve { config } => app::run(Config::load(&config)?, Mode::Serve).await,
+        Command::Demo { listen } => demo::run(listen).await,
+        Command::Init { config, force } => init::run(&config, force).await,
+        Command::Doctor { config, launch: None, .. } => doctor::run(&Config::load(&config)?).await,
+        Command::Doctor { config, launch: Some(zone), image } => {
+            trial::run(Config::load(&config)?, zone.into(), image).await
+        }
+        Command::Restore { file, config } => restore::run(&Config::load(&config)?.data_dir, &file).await,
+        Command::Certs { dir, hosts } => certs::run(&dir, &hosts),
+        Command::Client(command) => super::run(command).await,
+        Command::Rescue(command) => command.run().await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "nodeherd", &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! What groups can draw on: machine types, zones and limits, and how much of them is in use.
+
+pub(super) mod allocatable;
+pub(super) mod bytes;
+pub(super) mod fleet;
+pub(super) mod join;
+pub(super) mod settings;
+pub(super) mod zone_state;

@@ -1,0 +1,145 @@
+//! What runs on the nodes, as far as it bears on whether they may leave.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use internment::ArcIntern;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{LabelSet, LocalVolumes, Node, Symbol, Workload, selector::Selector};
+
+pub(crate) const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+/// What decides whether a pod may be evicted. The pods of one workload share it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodTraits {
+    pub(crate) namespace: Symbol,
+    pub(crate) labels: LabelSet,
+    /// Of its controller.
+    pub(crate) owner_kind: Option<Symbol>,
+    pub(crate) wish: Option<EvictionWish>,
+    pub(crate) runs_to_completion: bool,
+    /// It has an `emptyDir` on disk or a `hostPath`, which it has not called disposable.
+    pub(crate) has_local_files: bool,
+    pub(crate) is_terminating: bool,
+    /// Its priority is too low to keep a node.
+    pub(crate) is_expendable: bool,
+    /// When it was made, if it is in `kube-system`.
+    pub(crate) system_pod_since: Option<Timestamp>,
+}
+
+/// What a pod's annotations say of evicting it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum EvictionWish {
+    Safe,
+    Never { annotation: &'static str },
+    NotBefore(Timestamp),
+}
+
+/// A pod that a drain would evict.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BoundPod {
+    pub(crate) workload: Workload,
+    pub(crate) traits: ArcIntern<PodTraits>,
+}
+
+impl From<Workload> for BoundPod {
+    /// For a cluster that tells no more of its pods than that.
+    fn from(workload: Workload) -> Self {
+        let namespace = workload.name.split('/').next().unwrap_or_default();
+        let traits = PodTraits {
+            namespace: crate::model::symbol(namespace),
+            owner_kind: Some(crate::model::symbol("ReplicaSet")),
+            wish: workload
+                .is_pinned
+                .then_some(EvictionWish::Never { annotation: crate::model::SAFE_TO_EVICT }),
+            ..PodTraits::default()
+        };
+        Self { workload, traits: traits.into() }
+    }
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Budget {
+    pub(crate) namespace: Symbol,
+    pub(crate) selector: Option<Selector>,
+    /// How many pods may go now.
+    pub allowed: i32,
+}
+
+impl Budget {
+    pub(crate) fn selects(&self, namespace: &Symbol, labels: &LabelSet) -> bool {
+        self.namespace == *namespace
+            && self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+}
+
+/// By namespace, then by `namespace/name`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Budgets(HashMap<Symbol, BTreeMap<String, Budget>>);
+
+impl Budgets {
+    pub fn put(&mut self, name: String, budget: Budget) {
+        self.0.entry(budget.namespace.clone()).or_default().insert(name, budget);
+    }
+
+    pub fn remove(&mut self, name: &str, budget: &Budget) {
+        if self.0.get_mut(&budget.namespace).is_some_and(|all| all.remove(name).is_some() && all.is_empty()) {
+            self.0.remove(&budget.namespace);
+        }
+    }
+
+    pub fn covering<'a>(&'a self, pod: &'a PodTraits) -> impl Iterator<Item = (&'a String, &'a Budget)> {
+        let in_namespace = self.0.get(&pod.namespace).into_iter().flatten();
+        in_namespace.filter(|(_, budget)| budget.selects(&pod.namespace, &pod.labels))
+    }
+}
+
+/// All that the watches show of the nodes' contents, beside the names of their pods.
+#[derive(Clone, Debug, Default)]
+pub struct Contents {
+    /// By `namespace/name`.
+    pub(crate) pods: HashMap<String, ArcIntern<PodTraits>>,
+    pub(crate) volumes: LocalVolumes,
+    pub(crate) budgets: Budgets,
+}
+
+/// A Node and its pods, as the API server has just given them.
+#[derive(Clone, Debug)]
+pub struct FreshNode {
+    pub(crate) node: Node,
+    pub(crate) pods: Vec<FreshPod>,
+    pub(crate) attached_volumes: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct FreshPod {
+    /// `namespace/name`.
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    /// Of its controller.
+    pub(crate) owner_uid: Option<String>,
+    pub(crate) traits: ArcIntern<PodTraits>,
+}
+
+impl From<BoundPod> for FreshPod {
+    fn from(BoundPod { workload, traits }: BoundPod) -> Self {
+        Self { uid: workload.name.clone(), name: workload.name, owner_uid: None, traits }
+    }
+}
+
+/// What a drain has met, by UID. It tells a pod that has come back despite the cordon from one that has yet to go.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MetPods {
+    pub(crate) pods: BTreeSet<String>,
+    /// The controllers of the pods that were told to go.
+    pub(crate) owners: BTreeSet<String>,
+}
+
+impl MetPods {
+    pub(crate) fn has_come_back(&self, pod: &FreshPod) -> bool {
+        !self.pods.contains(&pod.uid)
+            && pod.owner_uid.as_ref().is_some_and(|owner| self.owners.contains(owner))
+    }
+}

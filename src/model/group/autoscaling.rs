@@ -1,0 +1,104 @@
+//! Settings and records of scaling from pending pods.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use crate::model::{Fields, MachineTypeName, ZoneName, read_duration};
+
+/// Which nodes a `pendingPods` group gives up.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct ScaleDown {
+    pub when: ScaleDownWhen,
+    /// How long a node must be unneeded, and how long nothing is removed after a scale-up.
+    #[serde(with = "humantime_serde")]
+    #[schema(value_type = String, default = "10m")]
+    pub after: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+pub enum ScaleDownWhen {
+    Underused,
+    Empty,
+    Never,
+}
+
+impl Default for ScaleDown {
+    fn default() -> Self {
+        Self { when: ScaleDownWhen::Underused, after: Duration::from_mins(10) }
+    }
+}
+
+pub(crate) fn read_scale_down(fields: &mut Fields) -> ScaleDown {
+    let default = ScaleDown::default();
+    let read = |fields: &mut Fields| {
+        Some(ScaleDown {
+            when: fields.optional("when").unwrap_or(default.when),
+            after: read_duration(fields, "after").unwrap_or(default.after),
+        })
+    };
+    fields.object("scaleDown", read).unwrap_or(default)
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Autoscale {
+    /// Record what would be done, and do nothing.
+    pub observe_only: bool,
+    pub provision: Option<Provision>,
+}
+
+/// The groups that may be created for pods that fit no other.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Provision {
+    pub machine_types: Vec<MachineTypeName>,
+    pub zones: Vec<ZoneName>,
+    #[serde(default = "Provision::default_max_size")]
+    pub max_size: u32,
+    #[serde(default, deserialize_with = "crate::model::deserialize_duration")]
+    pub scale_down_after: Option<Duration>,
+}
+
+impl Provision {
+    fn default_max_size() -> u32 {
+        10
+    }
+
+    /// As a caller would send it.
+    pub fn definition(&self, machine_type: &MachineTypeName) -> Value {
+        let name = format!("auto-{}", machine_type.as_str().to_lowercase().replace(['.', '_'], "-"));
+        let after = self.scale_down_after.map(|after| humantime::format_duration(after).to_string());
+        json!({"name": name, "machineType": machine_type, "zones": self.zones, "maxSize": self.max_size,
+            "scaledBy": "pendingPods", "scaleDown": {"after": after}})
+    }
+}
+
+/// A scale-down that can still be called off. Until it ends, the VM counts in the target.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reclaim {
+    pub stage: ReclaimStage,
+    pub since: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ReclaimStage {
+    Cordon,
+    /// No new pod can come, so the autoscaler looks again.
+    Cordoned,
+    Drain,
+    Drained,
+}
+
+/// After a scale-down was called off, another is not tried for a while.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reprieve {
+    pub until: Timestamp,
+    pub why: String,
+}

@@ -1,0 +1,13 @@
+//! A node group: what an operator declares, and the record of how it is doing.
+
+pub(super) mod autoscaling;
+pub(super) mod cloud_config;
+pub(super) mod definition;
+pub(super) mod drain_rules;
+pub(super) mod lessons;
+pub(super) mod mounts;
+pub(super) mod placement;
+pub(super) mod record;
+pub(super) mod timing;
+pub(super) mod upkeep;
+pub(super) mod webhook;

@@ -1,0 +1,274 @@
+//! A node group: its definition, its target and how it is doing.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Catalog, Condition, Conditions, Deferred, Definition, FailureCode, GroupName, Learned, Lessons, Phase,
+    UsualTimes, Verdict, Vm, WaitReason, ZoneName,
+};
+
+/// The condition that a group has only while none of its zones is in the configuration.
+pub(crate) const ZONES_CONFIGURED: &str = "ZonesConfigured";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub definition: Definition,
+    pub target: u32,
+    /// Grows with every change that a caller makes; `If-Match` compares it.
+    pub generation: u64,
+    pub created_at: Timestamp,
+    pub deleting: bool,
+    /// nodeherd launches, picks and repairs nothing of its own accord.
+    pub paused: bool,
+    pub backoff: BTreeMap<ZoneName, Backoff>,
+    /// It has had its target of Ready nodes at least once.
+    pub established: bool,
+    pub ready: u32,
+    pub out_of_date: u32,
+    /// VMs that are due to be replaced, or are leaving for that reason.
+    pub replacing: u32,
+    pub scaled_up_at: Option<Timestamp>,
+    pub deferred: Option<Deferred>,
+    pub learned: Option<Learned>,
+    /// What pods take that come with each node but are no DaemonSet's.
+    #[serde(default)]
+    pub residents: Option<Learned>,
+    #[serde(default)]
+    pub lessons: Lessons,
+    /// The time out of sight of the cluster up to here has been added to its VMs' deadlines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadlines_moved_at: Option<Timestamp>,
+    /// How many VMs a lowered target has yet to take. Any other surplus leaves its pods to finish.
+    #[serde(default)]
+    pub removals_asked: u32,
+    /// It was made for pending pods, and is deleted once it stays empty.
+    #[serde(default)]
+    pub provisioned: bool,
+    pub usual_times: UsualTimes,
+    pub usual_resume: UsualTimes,
+    /// Parked VMs.
+    pub warm: u32,
+    /// VMs of the pool have been failing. It is apart from `backoff`, which would delay wanted VMs.
+    pub pool_backoff: Option<Backoff>,
+    pub conditions: Conditions,
+}
+
+/// Launches of one group in one zone have been failing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backoff {
+    /// Failed rounds in a row. VMs that were on their way together count as one.
+    pub rounds: u32,
+    pub since: Timestamp,
+    pub until: Timestamp,
+    pub code: FailureCode,
+    pub message: String,
+}
+
+impl Group {
+    pub fn new(definition: Definition, now: Timestamp) -> Self {
+        Self {
+            target: definition.min_size,
+            definition,
+            generation: 0,
+            created_at: now,
+            deleting: false,
+            backoff: BTreeMap::new(),
+            established: false,
+            ready: 0,
+            out_of_date: 0,
+            replacing: 0,
+            paused: false,
+            scaled_up_at: None,
+            deferred: None,
+            learned: None,
+            residents: None,
+            lessons: Lessons::default(),
+            deadlines_moved_at: None,
+            removals_asked: 0,
+            provisioned: false,
+            usual_times: UsualTimes::default(),
+            usual_resume: UsualTimes::default(),
+            warm: 0,
+            pool_backoff: None,
+            conditions: Conditions::default(),
+        }
+    }
+
+    pub fn name(&self) -> &GroupName {
+        &self.definition.name
+    }
+
+    /// Its nodes are unhealthy, or it wants VMs and its last ones failed.
+    pub fn is_failing(&self) -> bool {
+        self.conditions.get("Running").is_some_and(|running| running.reason == "Failed")
+    }
+
+    /// Its pool is short, and the last VMs for it failed.
+    pub(crate) fn is_pool_failing(&self) -> bool {
+        self.conditions.get("WarmPoolFilled").is_some_and(|filled| filled.reason == "Failed")
+    }
+
+    /// The condition that says what is broken, if something is.
+    pub(crate) fn ailment(&self) -> Option<&Condition> {
+        let is_broken = |condition: &&Condition| ["Failed", "DeletionFailed"].contains(&&*condition.reason);
+        self.conditions.get(ZONES_CONFIGURED).or(self.conditions.0.iter().find(is_broken))
+    }
+
+    pub(crate) fn note_zones(&mut self, catalog: &Catalog, now: Timestamp) {
+        let zones = &self.definition.zones;
+        if self.deleting || zones.iter().any(|zone| catalog.zones.contains_key(zone)) {
+            return self.conditions.remove(ZONES_CONFIGURED);
+        }
+        let gone = zones.iter().map(ZoneName::as_str).collect::<Vec<_>>().join(", ");
+        let message = format!(
+            "no VM can launch, because the configuration has none of its zones ({gone}); give the group another"
+        );
+        self.conditions.set(ZONES_CONFIGURED, Verdict::fails("NoZone", message), now);
+    }
+
+    pub fn usual_for(&self, vm: &Vm) -> &UsualTimes {
+        if vm.is_resumed() { &self.usual_resume } else { &self.usual_times }
+    }
+
+    pub fn surge(&self) -> u32 {
+        self.definition.max_surge.rounded_up(self.target)
+    }
+
+    /// As in a Deployment, percentages that both round to nothing leave room for one.
+    pub fn unavailable(&self) -> u32 {
+        self.definition.max_unavailable.rounded_down(self.target).max(u32::from(self.surge() == 0))
+    }
+
+    /// How many VMs the autoscaler may add. Past `maxSize`, they stand in for cordoned ones, within the surge.
+    pub(crate) fn room_to_grow(&self, vms: &[Vm]) -> u32 {
+        let cordoned = count(vms, |vm| vm.is_active() && vm.finishing_since.is_some());
+        let beyond_target = count(vms, Vm::is_active).saturating_sub(self.target);
+        self.definition.max_size.saturating_sub(self.target)
+            + self.surge().min(cordoned).saturating_sub(beyond_target)
+    }
+
+    /// Brings `ready` and the conditions in line with the group's VMs.
+    pub fn summarize(&mut self, vms: &[Vm], now: Timestamp) {
+        self.ready = count(vms, |vm| vm.phase == Phase::Ready);
+        self.warm = count(vms, |vm| vm.phase == Phase::Warm);
+        self.out_of_date = count(vms, |vm| vm.is_active() && vm.drift.is_some());
+        self.replacing = count(vms, |vm| {
+            vm.is_outgoing()
+                || (vm.is_leaving() && vm.spare.is_none() && vm.replace.is_some() && vm.holds_machine)
+        });
+        self.established |= self.ready >= self.target;
+        self.conditions.set("Running", self.running(vms), now);
+        self.conditions.set("DesiredReplicas", self.desired_replicas(vms), now);
+        self.conditions.set("ModelUpdated", self.model_updated(vms), now);
+    }
+
+    fn model_updated(&self, vms: &[Vm]) -> Verdict {
+        let is_old = |vm: &Vm| {
+            vm.spare.is_none()
+                && vm.drift.is_some()
+                && vm.holds_machine
+                && (vm.is_active() || vm.replace.is_some())
+        };
+        let Some(drift) = vms.iter().filter(|vm| is_old(vm)).find_map(|vm| vm.drift.as_ref()) else {
+            return Verdict::holds("UpToDate");
+        };
+        let state = match self.last_failure(vms) {
+            _ if self.paused => "the group is paused".into(),
+            _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && !vm.is_stopped()) => {
+                "a roll replaces them".into()
+            }
+            _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && vm.replace.is_none()) => {
+                "a roll replaces them once they are started".into()
+            }
+            _ if self.replacing == 0 => "they are replaced once they are started".into(),
+            Some((_, backoff)) => format!("the roll has halted, because new VMs fail with {}", backoff.code),
+            None => format!(
+                "they are being replaced{}",
+                first_wait(vms, |vm| vm.replace.is_some() || vm.phase == Phase::Pending)
+            ),
+        };
+        let (old, changed) = (count(vms, is_old), drift.changed.join(", "));
+        Verdict::fails("ModelOutOfDate", format!("VMs from before a change of {changed}: {old}; {state}"))
+    }
+
+    /// The newest failure, while VMs that may meet it too are on their way.
+    fn last_failure(&self, vms: &[Vm]) -> Option<(&ZoneName, &Backoff)> {
+        self.backoff
+            .iter()
+            .max_by_key(|(_, backoff)| backoff.since)
+            .filter(|_| vms.iter().any(|vm| (vm.is_active() && vm.is_on_its_way()) || vm.holds_place))
+    }
+
+    fn running(&self, vms: &[Vm]) -> Verdict {
+        let stuck =
+            vms.iter().filter(|vm| vm.removal.is_some()).find_map(|vm| Some((vm, vm.call_error.as_ref()?)));
+        if let Some((vm, error)) = stuck {
+            return Verdict::fails("DeletionFailed", format!("{}: {error}", vm.name));
+        }
+        if self.deleting {
+            let left = count(vms, |vm| vm.phase != Phase::Deleted);
+            return Verdict::fails("Deleting", format!("VMs left: {left}{}", first_wait(vms, |_| true)));
+        }
+        if let Some((zone, backoff)) = self.last_failure(vms) {
+            return Verdict::fails("Failed", format!("{} in zone {zone}: {}", backoff.code, backoff.message));
+        }
+        if !self.established {
+            return Verdict::fails("Creating", self.progress());
+        }
+        let unhealthy = count(vms, |vm| vm.phase == Phase::NotReady);
+        if unhealthy > 0 {
+            return Verdict::fails(
+                "Failed",
+                format!("unhealthy nodes: {unhealthy}{}", first_wait(vms, |vm| vm.phase == Phase::NotReady)),
+            );
+        }
+        if self.replacing > 0 {
+            let waits = first_wait(vms, |vm| vm.replace.is_some() || vm.phase == Phase::Pending);
+            return Verdict::fails("Updating", format!("VMs left to replace: {}{waits}", self.replacing));
+        }
+        Verdict::holds("Running")
+    }
+
+    fn desired_replicas(&self, vms: &[Vm]) -> Verdict {
+        let is_leaving =
+            |vm: &Vm| vm.spare.is_none() && matches!(vm.phase, Phase::Draining | Phase::Deleting);
+        let leaving = count(vms, is_leaving);
+        if count(vms, |vm| vm.is_active() && !vm.is_on_its_way() && vm.phase != Phase::Starting) < self.target
+        {
+            Verdict::fails("ScalingUp", self.progress() + &first_wait(vms, |vm| vm.phase == Phase::Pending))
+        } else if leaving > 0 {
+            Verdict::fails(
+                "ScalingDown",
+                format!("VMs being removed: {leaving}{}", first_wait(vms, is_leaving)),
+            )
+        } else if count(vms, |vm| vm.is_active() && !vm.is_outgoing()) > self.target {
+            Verdict::fails("ScalingDown", self.progress() + &first_wait(vms, Vm::is_active))
+        } else {
+            Verdict::holds("AtTarget")
+        }
+    }
+
+    fn progress(&self) -> String {
+        format!(
+            "{} of {} nodes are Ready{}",
+            self.ready,
+            self.target,
+            if self.paused { "; the group is paused" } else { "" }
+        )
+    }
+}
+
+pub fn count(vms: &[Vm], matches: impl Fn(&Vm) -> bool) -> u32 {
+    vms.iter().filter(|vm| matches(vm)).count() as u32
+}
+
+/// The wait most worth knowing of: a blocked drain if there is one.
+fn first_wait(vms: &[Vm], matches: impl Fn(&Vm) -> bool) -> String {
+    let waits = vms.iter().filter(|vm| matches(vm)).filter_map(|vm| Some((&vm.name, vm.wait.as_ref()?)));
+    let telling = waits.filter(|(_, wait)| wait.reason != WaitReason::AwaitingReplacement);
+    let first = telling.min_by_key(|(_, wait)| wait.reason != WaitReason::DrainBlocked);
+    first.map(|(name, wait)| format!("; {name}: {}", wait.message)).unwrap_or_default()
+}

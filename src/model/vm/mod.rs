@@ -1,0 +1,10 @@
+//! One VM: its record, the transitions between its states, and what holds its node.
+
+pub(super) mod failure;
+pub(super) mod leaving;
+pub(super) mod provider_id;
+pub(super) mod record;
+pub(super) mod revision;
+pub(super) mod steps;
+pub(super) mod transitions;
+pub(super) mod warm;

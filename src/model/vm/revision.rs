@@ -1,0 +1,131 @@
+//! What a VM was made from, so that it can be told when and why the VM is out of date.
+
+use std::collections::BTreeMap;
+
+use internment::ArcIntern;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::model::{
+    Catalog, Definition, KubernetesVersion, MachineType, Mount, Placement, ProviderKind, ZoneName,
+};
+
+/// Of the way in which [`Revision::current`] hashes. Running VMs hold these keys and hashes, so to reword a key or to
+/// change what goes into a hash takes a new version. To add a key does not. A VM of an older version is no longer
+/// seen to be out of date, so a new version comes with a migration that hashes the up-to-date VMs anew.
+const VERSION: u32 = 1;
+
+fn first_version() -> u32 {
+    1
+}
+
+/// By the name that a user knows it under: a hash of each thing that only a new VM can take up.
+type Fingerprints = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Revision {
+    #[serde(default = "first_version")]
+    version: u32,
+    group: ArcIntern<Fingerprints>,
+    /// The configuration's and the cluster's share.
+    surroundings: ArcIntern<Fingerprints>,
+}
+
+/// What differs between a VM and one that would be launched now.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Drift {
+    /// The group was edited, so the VM is replaced without a `/roll`.
+    pub is_edit: bool,
+    pub changed: Vec<String>,
+}
+
+/// Why a VM is to make way for a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+pub enum Replace {
+    #[strum(to_string = "the group was edited")]
+    Edited,
+    /// Holds only while the VM is out of date, so that undoing the change ends the roll.
+    #[strum(to_string = "it is out of date, and a roll was asked for")]
+    Rolled,
+    #[strum(to_string = "a roll of all VMs was asked for")]
+    RolledAll,
+    #[strum(to_string = "its replacement was asked for")]
+    Asked,
+    #[strum(to_string = "its zone is being drained")]
+    ZoneDrained,
+}
+
+pub fn fingerprint(value: &Value) -> String {
+    hex::encode(&Sha256::digest(value.to_string())[..8])
+}
+
+fn fingerprints<const N: usize>(values: [(&str, Value); N]) -> Fingerprints {
+    values.into_iter().map(|(name, value)| (name.to_owned(), fingerprint(&value))).collect()
+}
+
+impl Revision {
+    /// Of a VM launched now in `zone`. Without the cluster's version, that is left out.
+    pub fn current(
+        group: &Definition,
+        catalog: &Catalog,
+        zone: &ZoneName,
+        cluster: Option<KubernetesVersion>,
+    ) -> Self {
+        // Each input is spelt out here, so that no change to a type's fields or their names reaches a hash.
+        let size =
+            |it: &MachineType| json!([it.cpus, it.memory.to_string(), it.disk.to_string(), it.resources]);
+        let mount = |it: &Mount| json!({"hostPath": it.host_path, "guestPath": it.guest_path});
+        let placement = match group.placement {
+            Placement::Any => "any",
+            Placement::Spread => "spread",
+        };
+        let machine = catalog.machine_types.get(&group.machine_type);
+        let zone = catalog.zones.get(zone);
+        let mut surroundings = fingerprints([
+            ("the machine type's size", json!(machine.map(size))),
+            (
+                "the machine type's provider settings",
+                json!(machine.zip(zone).map(|(machine, zone)| match zone.provider {
+                    ProviderKind::Proxmox =>
+                        json!(machine.proxmox.as_ref().map(|it| json!({"cpu": it.cpu, "pci": it.pci}))),
+                    ProviderKind::Hetzner =>
+                        json!(machine.hetzner.as_ref().map(|it| json!({"server_type": it.server_type}))),
+                    _ => Value::Null,
+                })),
+            ),
+            ("the zone's image", json!(zone.map(|zone| zone.resolve_image(group.image.as_ref())))),
+            ("the bootstrap settings", json!(zone.map(|zone| &zone.bootstrap_fingerprint))),
+        ]);
+        if group.kubernetes_version.is_none() {
+            surroundings.extend(cluster.map(|version| ("the cluster's version".into(), version.to_string())));
+        }
+        let group = fingerprints([
+            ("machineType", json!(group.machine_type)),
+            ("image", json!(group.image)),
+            ("kubernetesVersion", json!(group.kubernetes_version)),
+            ("kubeletArgs", json!(group.kubelet_args)),
+            ("cloudInit", json!(group.cloud_init)),
+            ("mounts", group.mounts.iter().map(mount).collect()),
+            ("placement", json!(placement)),
+        ]);
+        Self { version: VERSION, group: group.into(), surroundings: surroundings.into() }
+    }
+
+    /// Only what both know is compared, so a release that tracks something new, or hashes anew, replaces nothing.
+    pub fn drift_to(&self, current: &Self) -> Option<Drift> {
+        if self == current || self.version != current.version {
+            return None;
+        }
+        let differing = |old: &Fingerprints, new: &Fingerprints| -> Vec<String> {
+            old.iter()
+                .filter(|(name, hash)| new.get(*name).is_some_and(|now| now != *hash))
+                .map(|(name, _)| name.clone())
+                .collect()
+        };
+        let edited = differing(&self.group, &current.group);
+        let is_edit = !edited.is_empty();
+        let changed = if is_edit { edited } else { differing(&self.surroundings, &current.surroundings) };
+        (!changed.is_empty()).then_some(Drift { is_edit, changed })
+    }
+}

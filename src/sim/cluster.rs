@@ -1,0 +1,256 @@
+//! A cluster in memory that holds only the Nodes of simulated machines.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+use tokio::sync::{mpsc, watch};
+
+use crate::{
+    cluster::{
+        Change, Changes, Cluster, Result, Update, Updates,
+        pods::{Eviction, Pod, PodRole, PodState},
+    },
+    fit::{Resources, Shape, symbol},
+    model::{
+        BoundPod, Bytes, ClusterInfo, DrainMode, DrainProgress, Failure, FreshNode, JoinTarget, JoinToken,
+        KubernetesVersion, MachineType, Node, NodeEdit, Quiesced, Registration, Verdict, VmName, WARM_TAINT,
+        Workload, tail,
+    },
+    sim::kubelet::SimKubelet,
+};
+
+const VERSION: KubernetesVersion = KubernetesVersion { minor: 34, patch: Some(0) };
+
+pub struct SimCluster {
+    state: Mutex<State>,
+    /// Each Node gets a pod of each of these names.
+    sample_pods: &'static [&'static str],
+}
+
+#[derive(Default)]
+struct State {
+    nodes: BTreeMap<VmName, Node>,
+    workloads: BTreeMap<VmName, Vec<Workload>>,
+    node_watchers: Watchers<Node>,
+    workload_watchers: Watchers<Workload>,
+}
+
+struct Watchers<T>(Vec<mpsc::UnboundedSender<Change<T>>>);
+
+impl<T> Default for Watchers<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Clone + Send + 'static> Watchers<T> {
+    fn add(&mut self, all: Vec<T>) -> Changes<T> {
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        self.0.push(sender);
+        stream::iter([Change::All(all)])
+            .chain(stream::poll_fn(move |cx| receiver.poll_recv(cx)))
+            .map(Ok)
+            .boxed()
+    }
+
+    fn tell(&mut self, change: &Change<T>) {
+        self.0.retain(|watcher| watcher.send(change.clone()).is_ok());
+    }
+}
+
+impl SimCluster {
+    pub fn new(nodes: impl IntoIterator<Item = Node>, sample_pods: &'static [&'static str]) -> Self {
+        let cluster = Self { state: Mutex::default(), sample_pods };
+        nodes.into_iter().for_each(|node| cluster.add_node(node));
+        cluster
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn add_node(&self, node: Node) {
+        let mut state = self.state();
+        if state.nodes.contains_key(&node.name) {
+            return;
+        }
+        let suffix = tail(node.name.as_str(), 5);
+        for app in
+            self.sample_pods.iter().filter(|_| !node.taints.iter().any(|taint| taint.key == WARM_TAINT))
+        {
+            let pod = Workload {
+                name: format!("default/{app}-{suffix}"),
+                node: node.name.clone(),
+                is_pinned: false,
+            };
+            state.workload_watchers.tell(&Change::Put(pod.clone()));
+            state.workloads.entry(node.name.clone()).or_default().push(pod);
+        }
+        state.node_watchers.tell(&Change::Put(node.clone()));
+        state.nodes.insert(node.name.clone(), node);
+    }
+
+    fn change_node(&self, name: &VmName, change: impl FnOnce(&mut Node)) {
+        let state = &mut *self.state();
+        if let Some(node) = state.nodes.get_mut(name) {
+            change(node);
+            state.node_watchers.tell(&Change::Put(node.clone()));
+        }
+    }
+
+    /// Gives the names of the pods that were there.
+    fn end_pods(&self, node: &VmName) -> Vec<String> {
+        let mut state = self.state();
+        let pods = state.workloads.remove(node).unwrap_or_default();
+        pods.iter().for_each(|pod| state.workload_watchers.tell(&Change::Gone(pod.clone())));
+        pods.into_iter().map(|pod| pod.name).collect()
+    }
+}
+
+fn sample_pod(workload: Workload) -> Pod {
+    let requests = Resources::of([("pods", 1.0), ("cpu", 0.25), ("memory", Bytes::from_mib(256).0 as f64)]);
+    Pod {
+        traits: BoundPod::from(workload.clone()).traits,
+        daemon_set: None,
+        name: workload.name.into(),
+        uid: Box::default(),
+        shape: Shape::plain("default", requests).into(),
+        state: PodState::Bound(symbol(workload.node.as_str())),
+        role: PodRole::Workload,
+        created_at: Timestamp::UNIX_EPOCH,
+        is_expendable: false,
+        eviction: Eviction::Allowed,
+    }
+}
+
+#[async_trait]
+impl Cluster for SimCluster {
+    fn location(&self) -> String {
+        "simulated".into()
+    }
+
+    async fn describe(&self) -> Result<ClusterInfo> {
+        let join = JoinTarget { endpoint: "simulated.invalid:6443".into(), ..JoinTarget::default() };
+        Ok(ClusterInfo { identity: self.location(), version: VERSION, join: Ok(join) })
+    }
+
+    fn watch_nodes(&self) -> Changes<Node> {
+        let state = &mut *self.state();
+        state.node_watchers.add(state.nodes.values().cloned().collect())
+    }
+
+    fn watch_workloads(&self) -> Changes<Workload> {
+        let state = &mut *self.state();
+        state.workload_watchers.add(state.workloads.values().flatten().cloned().collect())
+    }
+
+    async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
+        let state = self.state();
+        let pods =
+            state.workloads.get(name).into_iter().flatten().map(|pod| BoundPod::from(pod.clone()).into());
+        let node = state.nodes.get(name).cloned();
+        Ok(node.map(|node| FreshNode { node, pods: pods.collect(), attached_volumes: Vec::new() }))
+    }
+
+    fn watch_scheduling(&self) -> Updates {
+        use Update::*;
+        fn none<T>() -> Change<T> {
+            Change::All(Vec::new())
+        }
+        let rest = [
+            DaemonSets(none()),
+            Budgets(none()),
+            Namespaces(none()),
+            Claims(none()),
+            Volumes(none()),
+            Classes(none()),
+        ];
+        let pods = self.watch_workloads().map(|change| Ok(Pods(change?.map(sample_pod))));
+        stream::iter(rest.map(Ok)).chain(pods).boxed()
+    }
+
+    // No pod here is ever pending.
+    async fn tell_pod(&self, _: &Pod, _: &str, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    // Simulated machines join without a token.
+    async fn create_token(&self, _: &VmName, _: &JoinToken, _: Timestamp) -> Result<()> {
+        Ok(())
+    }
+
+    async fn delete_token(&self, _: &VmName, _: &JoinToken) -> Result<()> {
+        Ok(())
+    }
+
+    async fn create_node(&self, name: &VmName, registration: &Registration) -> Result<()> {
+        self.add_node(Node::awaiting_kubelet(name, registration));
+        Ok(())
+    }
+
+    async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()> {
+        self.change_node(name, |node| edit.apply(node));
+        Ok(())
+    }
+
+    async fn drain(&self, name: &VmName, _: DrainMode) -> Result<DrainProgress> {
+        self.change_node(name, |node| node.cordoned = true);
+        let evicted = self.end_pods(name);
+        Ok(DrainProgress { leaving: evicted.clone(), evicted, ..DrainProgress::default() })
+    }
+
+    async fn delete_node(&self, name: &VmName) -> Result<()> {
+        self.end_pods(name);
+        let mut state = self.state();
+        if let Some(node) = state.nodes.remove(name) {
+            state.node_watchers.tell(&Change::Gone(node));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl SimKubelet for SimCluster {
+    async fn register(&self, node: &Node, _: &MachineType) -> Result<()> {
+        self.add_node(node.clone());
+        self.change_node(&node.name, |known| {
+            *known = Node {
+                labels: known.labels.clone(),
+                taints: known.taints.clone(),
+                cordoned: known.cordoned,
+                quiesced: known.quiesced,
+                ..node.clone()
+            }
+        });
+        Ok(())
+    }
+
+    async fn report_quiesced(&self, name: &VmName) -> Result<()> {
+        self.change_node(name, |node| node.quiesced = Some(Quiesced::default()));
+        Ok(())
+    }
+
+    async fn report_ready(&self, name: &VmName, ready: &Verdict, boot_id: &str) -> Result<()> {
+        self.change_node(name, |node| (node.ready, node.boot_id) = (ready.clone(), boot_id.into()));
+        Ok(())
+    }
+
+    // Nothing here marks a silent Node as lost.
+    async fn renew_lease(&self, _: &VmName) -> Result<()> {
+        Ok(())
+    }
+
+    fn lease_interval(&self) -> std::time::Duration {
+        std::time::Duration::from_hours(24)
+    }
+
+    // The sample pods come and go with their Node.
+    async fn run_pods(&self, _: watch::Receiver<HashSet<VmName>>) -> Failure {
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,34 @@
+//! The demo's zones, groups and pods.
+
+use serde_json::json;
+
+use crate::{
+    model::{Caller, Role},
+    service::{Request, Resize, Service},
+};
+
+pub const CONFIG: &str = include_str!("demo.toml");
+pub const SAMPLE_PODS: &[&str] = &["web", "cache"];
+
+pub async fn create_groups(service: &Service) -> anyhow::Result<()> {
+    let request = Request::by(Caller::internal("demo", Role::Admin));
+    let gpu_taint = json!({"key": "gpu", "value": "yes", "effect": "NoSchedule"});
+    for (size, definition) in [
+        (
+            4,
+            json!({"name": "web", "machineType": "small", "zones": ["rack1", "rack2"], "minSize": 2, "maxSize": 20, "warmPool": 2}),
+        ),
+        (
+            2,
+            json!({"name": "ci", "machineType": "large", "zones": ["rack2"], "maxSize": 8, "scaledBy": "pendingPods", "minSize": 1, "labels": {"role": "ci"}}),
+        ),
+        (
+            1,
+            json!({"name": "gpu", "machineType": "gpu", "zones": ["basement"], "maxSize": 2, "taints": [gpu_taint]}),
+        ),
+    ] {
+        let group = service.create_group(&request, definition).await?;
+        service.resize(&request, group.name(), Resize::To(size)).await?;
+    }
+    Ok(())
+}
