@@ -22,3 +22,12 @@ need_browser_tools() {
   [[ tests/browser/node_modules/.package-lock.json -nt tests/browser/package-lock.json ]] ||
     npm ci --prefix tests/browser --no-audit --no-fund >&2
 }
+
+# need_cargo_tool NAME VERSION: puts it on PATH. conda-forge's build saves minutes of compiling.
+need_cargo_tool() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/nodeherd/$1-$2
+  PATH=$prefix/bin:$PATH
+  [[ -x $prefix/bin/$1 ]] ||
+    { command -v micromamba >/dev/null && micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$1=$2"; } ||
+    cargo install --locked --root "$prefix" --version "$2" "$1"
+}

@@ -78,6 +78,8 @@ enum Command {
 }
 
 /// Runs the command on the process's command line.
+// The runtime starts here and not in the binary, which would compile every future a second time.
+#[tokio::main]
 pub async fn main() -> ExitCode {
     let Arguments { command, log_format } = Arguments::parse();
     let is_service = matches!(command, Command::Serve { .. } | Command::Demo { .. });

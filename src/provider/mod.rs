@@ -1,7 +1,6 @@
 //! The places that run VMs: one trait, and one module for each back end.
 
 pub mod hetzner;
-mod iso;
 pub mod libvirt;
 mod limited;
 pub mod multipass;

@@ -1,35 +1,50 @@
 //! The NoCloud seed: a small disk from which cloud-init reads a VM's first-boot settings.
 
-use std::io::{
-    Cursor, Write, {self},
-};
+use std::io::Cursor;
 
+use hadris_iso::{
+    joliet::JolietLevel,
+    read::PathSeparator,
+    write::{
+        InputEntry, InputTree, IsoImageWriter,
+        options::{CreationFeatures, IsoFormatOptions},
+    },
+};
 use serde_json::{Value, json};
 
-use super::Launch;
+use super::{Launch, Result};
+use crate::model::FailureCode;
 
-/// Room for the file system itself and the two small files.
-const SPARE_BYTES: usize = 128 * 1024;
+const SECTOR: usize = 2048;
+/// Drives read ahead, and fail at an early end.
+const PADDING: usize = 150 * SECTOR;
 
-/// A FAT image labelled `CIDATA`, for a machine whose network card has the address `mac`.
-pub fn image(launch: &Launch, mac: &str) -> io::Result<Vec<u8>> {
-    let mut disk = Cursor::new(vec![0; (launch.user_data.len() + SPARE_BYTES).next_multiple_of(256 * 1024)]);
-    fatfs::format_volume(&mut disk, fatfs::FormatVolumeOptions::new().volume_label(*b"CIDATA     "))?;
-    disk.set_position(0);
-    let volume = fatfs::FileSystem::new(&mut disk, fatfs::FsOptions::new())?;
-    for (name, content) in files(launch, mac) {
-        volume.root_dir().create_file(name)?.write_all(content.as_bytes())?;
-    }
-    volume.unmount()?;
-    Ok(disk.into_inner())
+/// An ISO 9660 image labelled `CIDATA`, for a machine whose network card has the address `mac`. cloud-init finds it
+/// in a CD drive and on a disk alike.
+pub fn image(launch: &Launch, mac: &str) -> Result<Vec<u8>> {
+    let files = files(launch, mac).map(|(name, content)| InputEntry::file(name, content.into_bytes()));
+    let options = IsoFormatOptions {
+        volume_name: "CIDATA".into(),
+        system_id: None,
+        volume_set_id: None,
+        publisher_id: None,
+        preparer_id: None,
+        application_id: None,
+        sector_size: SECTOR,
+        // Plain ISO 9660 names have neither a dash nor a small letter.
+        features: CreationFeatures::joliet(JolietLevel::Level3),
+        path_separator: PathSeparator::ForwardSlash,
+        strict_charset: false,
+    };
+    let tree = InputTree::new(PathSeparator::ForwardSlash, files.into());
+    let written = IsoImageWriter::create(Cursor::new(Vec::new()), tree, options);
+    let mut image = written
+        .map_err(|error| FailureCode::Internal.because(format!("cannot make the cloud-init seed: {error}")))?
+        .into_inner();
+    image.resize(image.len().next_multiple_of(SECTOR) + PADDING, 0);
+    Ok(image)
 }
 
-/// As [`image`], for a CD drive.
-pub fn cd_image(launch: &Launch, mac: &str) -> Vec<u8> {
-    super::iso::image("cidata", &files(launch, mac))
-}
-
-/// In order of name.
 fn files(launch: &Launch, mac: &str) -> [(&'static str, String); 3] {
     [
         ("meta-data", json!({"instance-id": launch.name, "local-hostname": launch.name}).to_string()),

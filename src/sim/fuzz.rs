@@ -2,7 +2,11 @@
 
 use std::path::Path;
 
-use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use proptest::{
+    prelude::*,
+    sample::{Index, select},
+    test_runner::{self, RngSeed, TestRunner},
+};
 
 use crate::{
     autoscale::read_manifests,
@@ -44,22 +48,34 @@ const SPLICES: [&str; 30] = [
     "<",
 ];
 
-/// `FUZZ_CASES` runs more.
+/// The sample, with up to three short stretches replaced by one of [`SPLICES`] or by another stretch of itself.
+fn damaged(sample: &str) -> impl Strategy<Value = String> {
+    let stretch = || (any::<Index>(), 0..8usize);
+    let damage = (stretch(), prop::option::weighted(0.8, select(&SPLICES)), stretch());
+    prop::collection::vec(damage, 1..4).prop_map(|damages| {
+        damages.into_iter().fold(sample.to_owned(), |mut text, (hole, splice, source)| {
+            let [hole, source] = [hole, source].map(|(start, length)| {
+                let start = start.index(text.len() + 1);
+                text.floor_char_boundary(start)..text.floor_char_boundary(start + length)
+            });
+            let splice = splice.unwrap_or(&text[source]).to_owned();
+            text.replace_range(hole, &splice);
+            text
+        })
+    })
+}
+
+/// `PROPTEST_CASES` runs more.
 pub fn fuzz<T>(sample: &str, parse: impl Fn(&str) -> T) {
-    let cases = std::env::var("FUZZ_CASES").map_or(500, |cases| cases.parse().unwrap());
-    for seed in 0..cases {
-        let (mut rng, mut text) = (StdRng::seed_from_u64(seed), sample.to_owned());
-        for _ in 0..rng.random_range(1..4) {
-            let [start, from] = [(); 2].map(|()| text.floor_char_boundary(rng.random_range(0..=text.len())));
-            let [end, to] = [start, from].map(|at| text.floor_char_boundary(at + rng.random_range(0..8)));
-            let splice =
-                if rng.random_bool(0.8) { SPLICES.choose(&mut rng).unwrap() } else { &text[from..to] }
-                    .to_owned();
-            text.replace_range(start..end, &splice);
-        }
-        let survived = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(parse(&text))));
-        assert!(survived.is_ok(), "it panicked on {text:?}");
-    }
+    let config =
+        test_runner::Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() };
+    let survives = |text: String| {
+        parse(&text);
+        Ok(())
+    };
+    TestRunner::new(test_runner::Config { cases: config.cases * 2, ..config })
+        .run(&damaged(sample), survives)
+        .unwrap();
 }
 
 const CONFIG: &str = "history = '7d'

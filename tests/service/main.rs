@@ -7,7 +7,6 @@ mod cli;
 mod confirmations;
 mod dashboard;
 mod decisions;
-mod dependencies;
 mod doctor;
 mod documents;
 mod explain;

@@ -125,7 +125,7 @@ impl Libvirt {
 
     async fn make_volumes(&self, launch: &Launch, volumes: &Volumes, image: &parse::Image) -> Result<()> {
         let pool = self.settings.pool.as_str();
-        let seed = seed::image(launch, &launch.name.mac_address()).map_err(internal)?;
+        let seed = seed::image(launch, &launch.name.mac_address())?;
         let overlay =
             ["--format", "qcow2", "--backing-vol", &image.path, "--backing-vol-format", &image.format];
         let raw = ["--format", "raw"];

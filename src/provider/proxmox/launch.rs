@@ -120,7 +120,7 @@ impl Proxmox {
                 DiskTooSmall.because(format!("the template's disk has {size}, more than {}", machine.disk))
             );
         }
-        let image = seed::cd_image(launch, &config.card(settings, name).1);
+        let image = seed::image(launch, &config.card(settings, name).1)?;
         self.client.upload_iso(&self.seed_storage_path(&vm.node), &seed_file(name), &image).await?;
 
         let edit = config.edit(settings, launch);
