@@ -80,3 +80,44 @@ pub mod provider {
         pub use crate::sim::zone::{Sim, SimFault, SimMachine, SimMachines, SimSettings};
     }
 }
+
+pub mod model {
+    use crate::model::did_you_mean;
+
+    pub const HETZNER_SCHEME: &str = crate::provider::hetzner::ID_SCHEME;
+
+    /// Rewords what serde says that it expected.
+    pub fn in_plain_words(message: &str) -> String {
+        let Some((found, expected)) = message.rsplit_once("expected ") else { return message.into() };
+        // As in "unknown variant `x`, expected one of `y`, `z`".
+        if let Some(given) = found.strip_prefix("unknown ").and_then(|rest| rest.split('`').nth(1)) {
+            let suggestion = did_you_mean(given, expected.split('`').skip(1).step_by(2));
+            let found = found.replace("variant", "value");
+            return if suggestion.is_empty() {
+                format!("{found}expected {expected}")
+            } else {
+                found.trim_end_matches(", ").to_owned() + &suggestion
+            };
+        }
+        let expected = match expected {
+            "u8" => "a whole number from 0 to 255, without quotes",
+            "u16" | "u32" | "u64" | "i64" if found.contains("string") => "a whole number, without quotes",
+            "u32" | "u64" => "a whole number, 0 or more",
+            "i64" => "a whole number",
+            "u16" => "a whole number up to 65535",
+            "f64" => "a number, without quotes",
+            "a string" if found.contains("map") => "text; in YAML, start it with `|`",
+            "a string" => "text; put it in quotes",
+            "a sequence" => "a list",
+            other => other,
+        };
+        format!("{found}expected {expected}")
+    }
+}
+
+impl crate::model::JoinMethod {
+    #[doc(hidden)]
+    pub fn is_rancher(self) -> bool {
+        matches!(self, Self::K3s | Self::Rke2)
+    }
+}

@@ -14,6 +14,8 @@ mod display;
 pub mod fit;
 pub mod grpc;
 pub mod http;
+#[cfg(test)]
+mod manual;
 pub mod model;
 pub mod plan;
 pub mod provider;

@@ -6,11 +6,9 @@ use anyhow::Context;
 
 use crate::{
     cluster::{Cluster, kubernetes::Kubernetes},
-    config::{Backend, ClusterSource, Config},
+    config::{ClusterSource, Config},
     model::{InstallationId, ZoneName},
-    provider::{
-        Limited, Provider, hetzner::Hetzner, libvirt::Libvirt, multipass::Multipass, proxmox::Proxmox,
-    },
+    provider::{Limited, registry::Opened},
     reconcile::{ZoneLink, observed::Observed},
     sim::{
         cluster::SimCluster,
@@ -35,7 +33,7 @@ impl Links {
     ) -> anyhow::Result<Self> {
         let (mut zones, mut sims) = (BTreeMap::new(), Vec::new());
         for (name, backend) in config.backends.clone() {
-            let Opened { provider, location, sim } = open_provider(&name, backend, installation)?;
+            let Opened { provider, location, sim } = backend.open(&name, installation.clone())?;
             sims.extend(sim);
             let limited = Limited::new(provider, &config.catalog.timeouts, &config.catalog.zones[&name]);
             zones.insert(name, ZoneLink::new(Box::new(limited), location));
@@ -70,43 +68,4 @@ impl Links {
         };
         self.sims.iter().map(guests).collect()
     }
-}
-
-pub struct Opened {
-    pub provider: Arc<dyn Provider>,
-    /// Where the configuration points.
-    pub location: String,
-    sim: Option<Sim>,
-}
-
-pub fn open_provider(
-    name: &ZoneName,
-    backend: Backend,
-    installation: &InstallationId,
-) -> anyhow::Result<Opened> {
-    Ok(match backend {
-        Backend::Libvirt(settings) => {
-            let libvirt = Libvirt::new(installation.clone(), settings);
-            Opened { location: libvirt.location(), provider: Arc::new(libvirt), sim: None }
-        }
-        Backend::Multipass(settings) => {
-            let multipass = Multipass::new(installation.clone(), settings);
-            Opened { location: multipass.location(), provider: Arc::new(multipass), sim: None }
-        }
-        Backend::Proxmox(settings) => {
-            let proxmox =
-                Proxmox::new(installation.clone(), settings).with_context(|| format!("zones.{name}"))?;
-            Opened { location: proxmox.location(), provider: Arc::new(proxmox), sim: None }
-        }
-        Backend::Hetzner(settings) => {
-            let hetzner =
-                Hetzner::new(installation.clone(), settings).with_context(|| format!("zones.{name}"))?;
-            Opened { location: hetzner.location(), provider: Arc::new(hetzner), sim: None }
-        }
-        Backend::Sim(settings) => {
-            let sim = Sim::open(name.clone(), installation.clone(), settings)
-                .with_context(|| format!("zones.{name}.dir"))?;
-            Opened { location: sim.location(), provider: Arc::new(sim.clone()), sim: Some(sim) }
-        }
-    })
 }

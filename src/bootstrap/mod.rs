@@ -5,7 +5,9 @@ mod kubeadm;
 mod progress;
 mod rancher;
 mod redact;
+pub(crate) mod registry;
 mod request;
+mod script;
 
 use std::collections::BTreeMap;
 
@@ -13,7 +15,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use url::Url;
 
-use self::request::JoinRequest;
+use self::{registry::Traits, request::JoinRequest};
 use crate::model::{
     Build, CloudConfig, Definition, GuestReport, Installation, JoinMethod, JoinTarget, JoinToken, Vm, VmName,
     ZoneName, fingerprint,
@@ -21,11 +23,7 @@ use crate::model::{
 
 /// `{minor}` stands for a release such as `1.34`.
 pub fn default_packages_url(method: JoinMethod) -> &'static str {
-    match method {
-        JoinMethod::Kubeadm | JoinMethod::Script => "https://pkgs.k8s.io/core:/stable:/v{minor}/deb/",
-        JoinMethod::K3s => "https://get.k3s.io",
-        JoinMethod::Rke2 => "https://get.rke2.io",
-    }
+    method.traits().packages_url
 }
 
 /// cloud-init runs this folder's scripts in order of name, so the join comes after the user's `runcmd`,
@@ -127,16 +125,8 @@ impl Bootstrap {
         config.merge(CloudConfig::parse(group.cloud_init.as_deref().unwrap_or_default())?);
 
         let request = self.request(vm, build, group, &zone, target);
-        let (file, join, steps) = match self.settings.method {
-            JoinMethod::Kubeadm => {
-                ("join.yaml", kubeadm::join_configuration(&request), include_str!("kubeadm.sh"))
-            }
-            JoinMethod::Script => ("join.env", assignments(request.variables()), include_str!("script.sh")),
-            method => {
-                ("join.yaml", rancher::agent_configuration(method, &request), include_str!("rancher.sh"))
-            }
-        };
-        config.write_file(&format!("/etc/nodeherd/{file}"), "0600", &join);
+        let Traits { file: (file, content), steps, .. } = self.settings.method.traits();
+        config.write_file(&format!("/etc/nodeherd/{file}"), "0600", &content(&request));
         config.write_file("/etc/nodeherd/method", "0600", steps);
         config.write_file("/etc/nodeherd/settings", "0600", &self.script_settings(&request, build, &zone));
         config.write_file("/etc/nodeherd/environment", "0600", &assignments(&self.settings.env));
@@ -187,9 +177,8 @@ impl Bootstrap {
         let (JoinRequest { name, version, target, .. }, method) = (request, self.settings.method);
         let mounts: Vec<_> = build.mounts.iter().map(|mount| mount.guest_path.as_str()).collect();
         let guest_url = self.settings.guest_url.as_ref().map(|url| url.as_str().trim_end_matches('/'));
-        let api_server = match target.endpoint.rsplit_once(':') {
-            // RKE2's agents join at a port of their own.
-            Some((host, _)) if method == JoinMethod::Rke2 => format!("{host}:6443"),
+        let api_server = match (target.endpoint.rsplit_once(':'), method.traits().api_server_port) {
+            (Some((host, _)), Some(port)) => format!("{host}:{port}"),
             _ => target.endpoint.clone(),
         };
         let node_mac = match zone.node_card {
@@ -208,7 +197,7 @@ impl Bootstrap {
             ("node_mac", node_mac),
             ("method", method.to_string()),
             ("version", version.to_string()),
-            ("release", rancher::release(method, request).unwrap_or_default()),
+            ("release", (method.traits().release)(request).unwrap_or_default()),
             (
                 "repository",
                 self.settings.packages_url.replace("{minor}", &version.without_patch().to_string()),

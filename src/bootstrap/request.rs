@@ -23,22 +23,6 @@ impl JoinRequest<'_> {
     pub fn taints(&self) -> Vec<String> {
         self.registration.taints.iter().map(Taint::to_string).collect()
     }
-
-    /// For the user's own join script.
-    pub fn variables(&self) -> [(&'static str, String); 9] {
-        let flags: Vec<_> = pairs(&self.kubelet_args).iter().map(|pair| format!("--{pair}")).collect();
-        [
-            ("NODEHERD_NAME", self.name.to_string()),
-            ("NODEHERD_PROVIDER_ID", self.registration.provider_id.clone()),
-            ("NODEHERD_LABELS", self.labels().join(",")),
-            ("NODEHERD_TAINTS", self.taints().join(",")),
-            ("NODEHERD_KUBELET_ARGS", flags.join(" ")),
-            ("NODEHERD_VERSION", self.version.to_string()),
-            ("NODEHERD_ENDPOINT", self.target.endpoint.clone()),
-            ("NODEHERD_JOIN_TOKEN", self.token.clone()),
-            ("NODEHERD_CA_PINS", self.target.ca_pins.join(",")),
-        ]
-    }
 }
 
 pub fn pairs(map: &BTreeMap<String, String>) -> Vec<String> {

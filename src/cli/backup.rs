@@ -15,7 +15,7 @@ const DOWNLOAD_LIMIT: Duration = Duration::from_hours(1);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// It is replaced only once the whole backup has arrived.
+    /// The file to write. An existing one is replaced only once the whole backup has arrived.
     file: PathBuf,
 }
 

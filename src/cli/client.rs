@@ -15,6 +15,7 @@ const CALL_LIMIT: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection (the token is read from NODEHERD_TOKEN)")]
 pub struct Connection {
+    /// Where the service listens.
     #[arg(long, global = true, env = "NODEHERD_URL", default_value = "http://127.0.0.1:8080")]
     url: String,
     /// A PEM file with the CA to trust, in place of the system's.

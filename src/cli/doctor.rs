@@ -11,13 +11,13 @@ use crate::{
         data_dir::{
             DataDir, {self},
         },
-        links::{Links, open_provider},
+        links::Links,
         tls,
     },
     cli::output::say,
     cluster::{Cluster, kubernetes::Kubernetes},
     config::{Backend, ClusterSource, Config},
-    model::{Catalog, Failure, FailureCode, InstallationId, JoinMethod, Joining, ProviderKind, ZoneName},
+    model::{Catalog, Failure, FailureCode, InstallationId, Joining, ProviderKind, ZoneName},
     provider::{Limited, Provider},
 };
 
@@ -208,7 +208,7 @@ async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) 
     } else {
         report.pass("cluster", format!("Kubernetes {}; VMs join at {}", info.version, target.endpoint));
     }
-    if joining.method != JoinMethod::Kubeadm {
+    if !joining.method.traits().needs_signed_tokens {
         return Some(());
     }
     report.take("token signing", cluster.check_token_signing().await)?;
@@ -223,8 +223,7 @@ async fn check_zone(report: &mut Report, catalog: &Catalog, name: &ZoneName, bac
         return None;
     }
     let unopened = |error| report.fail(&what, format!("{error:#}"), "Correct the zone's table.");
-    let opened =
-        open_provider(name, backend, &InstallationId::generate(rand::random())).map_err(unopened).ok()?;
+    let opened = backend.open(name, InstallationId::generate(rand::random())).map_err(unopened).ok()?;
     let provider = Limited::new(opened.provider, &catalog.timeouts, zone);
     for fault in report.take(&what, provider.diagnose(&catalog.machine_types).await)? {
         report.fail(&what, &fault.message, &fault.hint);

@@ -20,12 +20,13 @@ pub struct Arguments {
     /// A Kubernetes manifest, or - for standard input. Can be repeated.
     #[arg(long = "file", short, required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// For the objects that name none.
+    /// The namespace of the objects that name none.
     #[arg(long, short)]
     namespace: Option<String>,
-    /// Also show what each refusing node has.
+    /// Also show the labels, taints or free resources of each node that refuses a pod.
     #[arg(long, short)]
     verbose: bool,
+    /// The form of the output.
     #[arg(long, short, value_enum, default_value = "table")]
     output: Format,
 }

@@ -17,8 +17,10 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// What to list.
     #[arg(default_value = "groups", ignore_case = true)]
     kind: Kind,
+    /// Only the group or the VM of this name.
     name: Option<String>,
     /// Only the VMs or events of this group.
     #[arg(long, short)]
@@ -29,6 +31,7 @@ pub struct Arguments {
     /// At most this many. Default: all, or the last 50 events.
     #[arg(long)]
     limit: Option<usize>,
+    /// The form of the output.
     #[arg(long, short, default_value = "table")]
     output: Format,
 }

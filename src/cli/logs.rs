@@ -9,8 +9,9 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The VM's name.
     vm: String,
-    /// Go on until the join has ended, and fail if it does.
+    /// Keep printing until the join has ended. If the join fails, so does this command.
     #[arg(long, short)]
     follow: bool,
 }

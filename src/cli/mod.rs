@@ -13,7 +13,7 @@ mod get;
 pub(crate) mod init;
 mod logs;
 pub(crate) mod output;
-mod program;
+pub(crate) mod program;
 mod rescue;
 pub(crate) mod restore;
 mod strays;
@@ -42,7 +42,7 @@ pub enum Command {
     Describe(With<Subject>),
     /// Set a group's target size.
     Scale(With<Scale>),
-    /// Delete a group, or a VM and with it one of its group's target.
+    /// Delete a group or a VM. Deleting a VM lowers its group's target size by one.
     Delete(With<Delete>),
     /// Print a VM's join log.
     Logs(With<logs::Arguments>),
@@ -89,8 +89,9 @@ pub struct Subject {
 
 #[derive(Args)]
 pub struct Scale {
+    /// The group's name.
     group: String,
-    /// Such as 3, +2 or -1.
+    /// The new target size, such as 3, or a change such as +2 or -1.
     #[arg(allow_negative_numbers = true)]
     size: String,
     #[command(flatten)]
@@ -110,7 +111,7 @@ struct Terms {
     /// Say what would happen, and change nothing.
     #[arg(long)]
     dry_run: bool,
-    /// Skip whatever blocks a drain.
+    /// Skip whatever blocks a drain, such as a PodDisruptionBudget or a local volume. It needs an admin's token.
     #[arg(long)]
     force: bool,
     #[command(flatten)]

@@ -6,7 +6,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::{certs, demo, doctor, init, output, restore, trial};
 use crate::{
-    app::{self, Mode},
+    app::{
+        Mode, {self},
+    },
     config::{Config, DEFAULT_LISTEN},
     system::file_size::FileSizeLimit,
     telemetry::log::start_log,
@@ -17,9 +19,10 @@ const DEFAULT_CONFIG: &str = "nodeherd.toml";
 /// Cloud-style Kubernetes node groups on your own hardware.
 #[derive(Parser)]
 #[command(version)]
-pub(super) struct Arguments {
+pub(crate) struct Arguments {
     #[command(subcommand)]
     command: Command,
+    /// How the log on standard error is written.
     #[arg(long, global = true, env = "NODEHERD_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"], help_heading = "Logging")]
     log_format: String,
 }
@@ -28,16 +31,19 @@ pub(super) struct Arguments {
 enum Command {
     /// Run the service.
     Serve {
+        /// The configuration file.
         #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
         config: PathBuf,
     },
-    /// Run the service on simulated zones and a simulated cluster, with sample groups.
+    /// Run the service on simulated zones and a simulated cluster, with sample groups. It needs no configuration.
     Demo {
+        /// The address of the API and the dashboard.
         #[arg(long, value_name = "ADDR", default_value = DEFAULT_LISTEN)]
         listen: String,
     },
     /// Write a starting configuration from what is on this host.
     Init {
+        /// The configuration file.
         #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
         config: PathBuf,
         /// Replace the file if it exists.
@@ -46,6 +52,7 @@ enum Command {
     },
     /// Check a configuration against the real zones and cluster.
     Doctor {
+        /// The configuration file.
         #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
         config: PathBuf,
         /// Instead, take one VM through its life in this zone: launch, join, stop, start and delete.
@@ -57,12 +64,15 @@ enum Command {
     },
     /// Put a backup in the database's place, while the service is stopped.
     Restore {
+        /// A file from `nodeherd backup`.
         file: PathBuf,
+        /// The configuration file.
         #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
         config: PathBuf,
     },
-    /// Make the certificates for Cluster Autoscaler's mutual TLS.
+    /// Make the certificates for Cluster Autoscaler's mutual TLS. It needs no configuration.
     Certs {
+        /// Where to write them.
         #[arg(long, value_name = "FOLDER", default_value = "certs")]
         dir: PathBuf,
         /// A name or address at which the autoscaler reaches nodeherd. Can be repeated.
@@ -74,7 +84,10 @@ enum Command {
     #[command(flatten)]
     Rescue(super::Rescue),
     /// Print a completion script for a shell.
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell.
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command on the process's command line.

@@ -26,6 +26,7 @@ pub enum Rescue {
 
 #[derive(clap::Args)]
 pub struct Keep {
+    /// The VMs to keep.
     #[arg(required = true, value_name = "VM")]
     names: Vec<String>,
     /// Say what would happen, and change nothing.
@@ -35,6 +36,7 @@ pub struct Keep {
 
 #[derive(clap::Args)]
 pub struct Adopt {
+    /// The machines to take back.
     #[arg(required_unless_present = "all", conflicts_with = "all", value_name = "MACHINE")]
     names: Vec<String>,
     /// Every orphan and foreign machine that has a Node in this cluster.

@@ -20,9 +20,11 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Print a new token's secret, this once.
+    /// Make a token and print its secret. The secret cannot be shown again.
     Create {
+        /// The token's name, which events show.
         name: String,
+        /// What the token may do.
         #[arg(long, value_parser = ["viewer", "scaler", "admin"])]
         role: String,
         /// Let a scaler change only this group. Can be repeated.
@@ -32,12 +34,17 @@ enum Action {
         #[arg(long, value_name = "DURATION", value_parser = crate::model::parse_duration)]
         expires_in: Option<std::time::Duration>,
     },
+    /// List the tokens, without their secrets.
     List {
+        /// The form of the output.
         #[arg(long, short, default_value = "table")]
         output: Format,
     },
     /// Delete a token, and end its sessions.
-    Delete { name: String },
+    Delete {
+        /// The token's name.
+        name: String,
+    },
     /// Print a link that signs you in to the dashboard once.
     Link,
 }

@@ -13,10 +13,7 @@ use crate::{
     app::{Mode, core::Core, data_dir::DataDir, stop_signal},
     cli::output::say,
     config::{Backend, Config},
-    model::{
-        Caller, GroupName, Phase, ProviderKind, Role, StepName, StepState, Vm, VmName, Wait, WaitReason,
-        ZoneName,
-    },
+    model::{Caller, GroupName, Phase, Role, StepName, StepState, Vm, VmName, Wait, WaitReason, ZoneName},
     service::{Error, Paging, Request, Service, VmAction, VmFilter},
 };
 
@@ -97,10 +94,10 @@ impl Trial {
     async fn live(&self, zone: &ZoneName, image: Option<String>) -> anyhow::Result<()> {
         self.remove().await?;
         let machine_types = &self.service.catalog().machine_types;
-        let is_hetzner = self.service.catalog().zones[zone].provider == ProviderKind::Hetzner;
+        let provider = self.service.catalog().zones[zone].provider;
         let (machine_type, _) = machine_types
             .iter()
-            .min_by_key(|(_, machine)| (is_hetzner && machine.hetzner.is_none(), machine.memory))
+            .min_by_key(|(_, machine)| (provider.missing_size_key(machine).is_some(), machine.memory))
             .context("no machine type")?;
         say(format!("Launching a {machine_type} in zone {zone}. It is tainted, so no workload lands on it."));
         let definition = json!({

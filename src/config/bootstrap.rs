@@ -12,16 +12,25 @@ use crate::{
 };
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFields, serde::Serialize))]
 #[serde(default, deny_unknown_fields)]
 pub struct BootstrapTable {
+    /// Public keys for the image's default user.
     ssh_keys: Vec<String>,
+    /// A file of cloud-init user data. It is [merged](node-groups.md#cloud-init) with the zone's and the group's.
     cloud_init_file: Option<PathBuf>,
+    /// Environment variables for the join script and containerd, such as a proxy. Progress reports bypass the proxy.
+    /// Each value of six characters or more is removed from join logs. Of a proxy's URL, only the credentials are
+    /// removed.
     env: BTreeMap<String, String>,
+    /// A script that runs just before the join, once the node's programs are installed.
     pre_join: Option<String>,
+    /// The apt repository for kubelet and kubeadm. With k3s or RKE2, it is the URL of the installer. Default:
+    /// `https://pkgs.k8s.io/core:/stable:/v{minor}/deb/`, `https://get.k3s.io` or `https://get.rke2.io`
     packages_url: Option<String>,
 }
 
-impl Reader<'_> {
+impl Reader {
     pub(super) fn bootstrap(
         &mut self,
         table: BootstrapTable,

@@ -19,25 +19,38 @@ pub enum ClusterSource {
 }
 
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFields, serde::Serialize))]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterTable {
+    /// A kubeconfig file, or a list of files that are merged as kubectl merges them. It needs [these
+    /// rights](your-cluster.md#the-cluster). Default: the pod's service account, then `KUBECONFIG`, then
+    /// `~/.kube/config`
     kubeconfig: Option<Files>,
+    /// The kubeconfig's context. `init` writes it down, so that `kubectl config use-context` does not move nodeherd to
+    /// another cluster. Default: the current one
     context: Option<String>,
+    /// The kubeconfig with which `sim` machines act as kubelets. They need an admin's rights. Default: `kubeconfig`
     pub sim_kubeconfig: Option<PathBuf>,
+    /// Use a cluster in memory. Only `sim` zones can join it.
     simulated: bool,
+    /// How VMs join: `kubeadm`, [`k3s` or `rke2`](providers.md#k3s-and-rke2), or
+    /// [`script`](providers.md#your-own-script).
     pub join: JoinMethod,
+    /// The host and port at which VMs join. k3s and RKE2 need it. Default: the server in `kube-public/cluster-info`
     endpoint: Option<String>,
+    /// The commands that join a VM, for `join = "script"`.
     pub join_script: Option<String>,
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(untagged, expecting = "expected a path, or a list of paths")]
 enum Files {
     One(PathBuf),
     Many(Vec<PathBuf>),
 }
 
-impl Reader<'_> {
+impl Reader {
     pub(super) fn access(&self, table: &ClusterTable) -> Access {
         let files = match &table.kubeconfig {
             Some(Files::One(path)) => std::slice::from_ref(path),
@@ -64,7 +77,7 @@ impl Reader<'_> {
             self.faults.add("cluster.kubeconfig", Required, "needs at least one path");
         }
         match (
-            method == JoinMethod::Script,
+            method.traits().runs_own_script,
             table.join_script.as_ref().filter(|script| !script.trim().is_empty()),
         ) {
             (true, None) => self.faults.add(
@@ -77,7 +90,7 @@ impl Reader<'_> {
             }
             _ => {}
         }
-        if method.is_rancher() && table.endpoint.is_none() {
+        if method.traits().needs_endpoint && table.endpoint.is_none() {
             self.faults.add(
                 "cluster.endpoint",
                 Required,
@@ -103,7 +116,7 @@ fn endpoint(text: &str, method: JoinMethod) -> Result<String, String> {
     // A scheme without a default port, so that a written 443 is kept.
     let url = Url::parse(&format!("join://{}", text.trim().trim_start_matches("https://"))).ok();
     let url = url.filter(|url| url.username().is_empty() && matches!(url.path(), "" | "/"));
-    let default_port = if method == JoinMethod::Rke2 { 9345 } else { 6443 };
+    let default_port = method.traits().port;
     url.and_then(|url| Some(format!("{}:{}", url.host_str()?, url.port().unwrap_or(default_port))))
         .ok_or("must be a host with an optional port, such as \"10.0.0.10:6443\"".into())
 }

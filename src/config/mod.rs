@@ -1,12 +1,12 @@
 //! Reads and checks the configuration file. `docs/configuration.md` describes every key.
 
-mod bootstrap;
-mod cluster;
-mod remote;
+pub(crate) mod bootstrap;
+pub(crate) mod cluster;
+pub(crate) mod file;
 mod report;
 #[cfg(test)]
 mod tests;
-mod zone;
+pub(crate) mod zone;
 
 use std::{
     collections::BTreeMap,
@@ -17,19 +17,21 @@ use std::{
 
 use anyhow::Context;
 pub use cluster::ClusterSource;
-use serde::Deserialize;
+use file::{File, GuestTable};
+pub use file::{Grpc, Tls};
 use url::Url;
-pub use zone::Backend;
+pub(crate) use zone::ZoneReader;
 
-use crate::model::{
-    Autoscale, Bytes, Catalog, Definition, Fault, FaultType::*, Faults, MachineType, MachineTypeName, Policy,
-    SigningKey, Timeouts, ZoneName, check_label_key, check_label_value,
+pub use crate::provider::registry::Backend;
+use crate::{
+    bootstrap::ZoneSettings,
+    model::{
+        Bytes, Catalog, DecodeError, Definition, Fault, FaultType::*, Faults, MachineType, MachineTypeName,
+        ProviderKind, SigningKey, ZoneName, check_label_key, check_label_value, decode,
+    },
 };
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
-const DEFAULT_DATA_DIR: &str = "/var/lib/nodeherd";
-const DEFAULT_HISTORY: Duration = Duration::from_hours(7 * 24);
-const DEFAULT_COOLDOWN: Duration = Duration::from_mins(1);
 /// Keeps every sum of durations far inside the calendar.
 const LONGEST_DURATION: Duration = Duration::from_hours(10 * 366 * 24);
 
@@ -51,59 +53,9 @@ pub struct Config {
     pub backends: BTreeMap<ZoneName, Backend>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tls {
-    pub cert_file: PathBuf,
-    pub key_file: PathBuf,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct File {
-    listen: Option<String>,
-    data_dir: Option<PathBuf>,
-    #[serde(deserialize_with = "crate::model::deserialize_duration")]
-    history: Option<Duration>,
-    tls: Option<Tls>,
-    cluster: cluster::ClusterTable,
-    bootstrap: bootstrap::BootstrapTable,
-    guest: Option<GuestTable>,
-    grpc: Option<Grpc>,
-    webhooks: WebhooksTable,
-    autoscale: Autoscale,
-    policy: Policy,
-    timeouts: Timeouts,
-    machine_types: BTreeMap<MachineTypeName, MachineType>,
-    zones: BTreeMap<ZoneName, zone::ZoneTable>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct GuestTable {
-    listen: String,
-    url: Option<Url>,
-    tls: Option<Tls>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Grpc {
-    pub listen: String,
-    pub certs_dir: Option<PathBuf>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct WebhooksTable {
-    #[serde(deserialize_with = "crate::model::deserialize_duration")]
-    cooldown: Option<Duration>,
-    secret_files: Vec<PathBuf>,
-}
-
 /// Collects every fault of a file, and finds the files that it names.
-struct Reader<'a> {
-    folder: &'a Path,
+struct Reader {
+    folder: PathBuf,
     faults: Faults,
 }
 
@@ -134,8 +86,9 @@ impl Config {
 
     /// Relative paths start at `folder`. The error has one line for each fault.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
-        let mut reader = Reader { folder, faults: Faults::default() };
-        let config = reader.config(report::deserialize(text)?);
+        let mut reader = Reader { folder: folder.into(), faults: Faults::default() };
+        let config = decode(&report::parse(text)?).and_then(|file| reader.config(file));
+        let config = config.map_err(|error| report::describe(error, text))?;
         reader.check_provision(&config.catalog);
         match reader.faults.0.is_empty() {
             true => Ok(config),
@@ -144,10 +97,10 @@ impl Config {
     }
 }
 
-impl Reader<'_> {
-    fn config(&mut self, file: File) -> Config {
-        let data_dir = self.path(file.data_dir.unwrap_or(DEFAULT_DATA_DIR.into()));
-        let history = file.history.unwrap_or(DEFAULT_HISTORY);
+impl Reader {
+    fn config(&mut self, file: File) -> Result<Config, DecodeError> {
+        let data_dir = self.path(file.data_dir);
+        let history = file.history;
         self.check_duration("history", history, Duration::from_secs(1));
         for (name, limit) in file.timeouts.by_name() {
             self.check_duration(&format!("timeouts.{name}"), limit, Duration::from_millis(1));
@@ -160,7 +113,7 @@ impl Reader<'_> {
         }
         self.check_machine_types(&file.machine_types);
 
-        let webhook_cooldown = file.webhooks.cooldown.unwrap_or(DEFAULT_COOLDOWN);
+        let webhook_cooldown = file.webhooks.cooldown;
         self.check_duration("webhooks.cooldown", webhook_cooldown, Duration::ZERO);
 
         let (cluster, access) = (self.cluster(&file.cluster), self.access(&file.cluster));
@@ -171,21 +124,22 @@ impl Reader<'_> {
             self.faults.add("zones", Required, "add at least one, such as [zones.rack1]");
         }
         for (name, table) in file.zones {
-            let mut read = self.zone(&name, table, &data_dir, &cluster, &file.timeouts);
+            let read = self.zone(&name, table, &data_dir, &cluster, &file.timeouts);
+            let mut read = read.map_err(|error| error.under(format_args!(".zones.{name}")))?;
             let own_key = format!("zones.{name}.cloud_init_file");
             for (key, config) in
                 [("bootstrap.cloud_init_file", &bootstrap.cloud_init), (&own_key, &read.cloud_init)]
             {
                 self.faults.check(key, config.check_provider(&name, read.zone.provider));
             }
-            let first_boot = read.backend.first_boot(read.cloud_init);
+            let first_boot = ZoneSettings { cloud_init: read.cloud_init, ..read.backend.first_boot() };
             read.zone.bootstrap_fingerprint = bootstrap.fingerprint(&first_boot);
             bootstrap.zones.insert(name.clone(), first_boot);
             backends.insert(name.clone(), read.backend);
             zones.insert(name, read.zone);
         }
-        Config {
-            listen: file.listen.unwrap_or(DEFAULT_LISTEN.into()),
+        Ok(Config {
+            listen: file.listen,
             data_dir,
             history,
             tls: file.tls.map(|tls| self.tls(tls)),
@@ -213,7 +167,7 @@ impl Reader<'_> {
                 autoscale: file.autoscale,
             },
             backends,
-        }
+        })
     }
 
     /// Each group that could be made must be one that a caller could make.
@@ -283,19 +237,13 @@ impl Reader<'_> {
                     machine.resources.keys().all(|name| name.contains('/') && check_label_key(name).is_ok()),
                     "names must read like \"nvidia.com/gpu\"",
                 ),
-                (
-                    "proxmox",
-                    machine
-                        .proxmox
-                        .iter()
-                        .flat_map(|size| size.cpu.iter().chain(&size.pci))
-                        .all(|name| remote::is_identifier(name)),
-                    "`cpu` and each of `pci` must be a plain name",
-                ),
             ] {
                 if !is_fine {
                     self.faults.add(&format!("{key}.{field}"), Invalid, rule);
                 }
+            }
+            for provider in ProviderKind::ALL {
+                self.faults.check(&format!("{key}.{provider}"), provider.check_machine_settings(machine));
             }
         }
     }

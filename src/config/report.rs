@@ -1,26 +1,46 @@
 //! Puts a line and a key on each fault. The file's own text is never quoted, because it may hold secrets.
 
-use serde::de::DeserializeOwned;
+use serde_json::Value;
 use toml::de::DeTable;
 
-use crate::model::{Fault, Faults, in_plain_words};
+use crate::model::{DecodeCause, DecodeError, Fault, FaultType, Faults};
 
-pub fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    let place = |error: &toml::de::Error| {
-        format!("line {}", error.span().map_or(1, |span| line_at(text, span.start)))
+pub fn parse(text: &str) -> Result<Value, String> {
+    let table: toml::Table = toml::from_str(text).map_err(|error| {
+        format!("line {}: {}", error.span().map_or(1, |span| line_at(text, span.start)), error.message())
+    })?;
+    to_json(table.into()).map_err(|error| describe(error, text))
+}
+
+/// serde would turn `nan` and `inf` into null, which counts as absent.
+fn to_json(value: toml::Value) -> Result<Value, DecodeError> {
+    let refuse = |why: &str| Err(DecodeCause::Refused(why.into()).into());
+    match value {
+        toml::Value::Float(number) if !number.is_finite() => refuse("must be a finite number"),
+        toml::Value::Datetime(_) => refuse("is a date; put it in quotes"),
+        toml::Value::Array(items) => items.into_iter().map(to_json).collect(),
+        toml::Value::Table(table) => table
+            .into_iter()
+            .map(|(key, value)| {
+                let value = to_json(value).map_err(|error| error.under(format_args!(".{key}")))?;
+                Ok((key, value))
+            })
+            .collect(),
+        scalar => Ok(serde_json::json!(scalar)),
+    }
+}
+
+pub fn describe(DecodeError { path, cause }: DecodeError, text: &str) -> String {
+    let key = path.trim_start_matches('.');
+    let detail = match cause {
+        DecodeCause::WrongType { expected, .. } | DecodeCause::OutOfRange { expected, .. }
+            if key.starts_with("bootstrap") =>
+        {
+            format!("expected {expected}")
+        }
+        cause => cause.to_string(),
     };
-    let document =
-        toml::Deserializer::parse(text).map_err(|error| format!("{}: {}", place(&error), error.message()))?;
-    serde_path_to_error::deserialize(document).map_err(|error| {
-        let (key, message) = (error.path().to_string(), error.inner().message());
-        let message = match message.rsplit_once(", expected ") {
-            Some((_, expected)) if key.starts_with("bootstrap") && message.starts_with("invalid") => {
-                format!("expected {expected}")
-            }
-            _ => message.replace("unknown field", "unknown key").replace("missing field", "missing key"),
-        };
-        format!("{}: {key}: {}", place(error.inner()), in_plain_words(&message))
-    })
+    locate(&Faults::one(key, FaultType::Invalid, detail), text)
 }
 
 pub fn locate(faults: &Faults, text: &str) -> String {

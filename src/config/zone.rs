@@ -1,4 +1,4 @@
-//! The `[zones.NAME]` tables.
+//! The `[zones.NAME]` tables: the keys that every zone has. Each provider reads its own.
 
 use std::{
     collections::BTreeMap,
@@ -8,251 +8,183 @@ use std::{
 };
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use super::{ClusterSource, Reader, remote::Texts};
-use crate::{
-    bootstrap::{NodeCard, ZoneSettings},
-    model::{
-        AddressPool, Bytes, CloudConfig, FaultType::*, HETZNER_SCHEME, ProviderKind, Timeouts, Zone,
-        ZoneName, check_image,
-    },
-    provider::{
-        hetzner::{
-            HetznerSettings, {self},
-        },
-        libvirt::{Attachment, LibvirtSettings},
-        multipass::MultipassSettings,
-        proxmox::ProxmoxSettings,
-    },
-    sim::zone::{SimFault, SimSettings},
+use super::{Backend, ClusterSource, Reader};
+use crate::model::{
+    AddressPool, Bytes, CloudConfig, DecodeCause, DecodeError, FaultType, FaultType::*, ProviderKind,
+    Timeouts, Zone, ZoneName, check_image, decode, keys_of,
 };
 
-/// How to reach a zone.
-#[derive(Clone, Debug)]
-pub enum Backend {
-    Libvirt(LibvirtSettings),
-    Multipass(MultipassSettings),
-    Proxmox(ProxmoxSettings),
-    Hetzner(HetznerSettings),
-    Sim(SimSettings),
-}
-
-impl Backend {
-    pub(super) fn first_boot(&self, cloud_init: CloudConfig) -> ZoneSettings {
-        let mut zone = ZoneSettings { cloud_init, ..ZoneSettings::default() };
-        match self {
-            Self::Multipass(settings) => {
-                zone.joins_detached = true;
-                if settings.network.is_some() {
-                    zone.node_card = NodeCard::Own;
-                }
-            }
-            Self::Hetzner(settings) => {
-                (zone.id_prefix, zone.has_cloud_controller) =
-                    (Some(HETZNER_SCHEME), settings.cloud_controller);
-                if settings.network.is_some() {
-                    zone.node_card = NodeCard::MacPrefix(hetzner::PRIVATE_MAC_PREFIX);
-                }
-            }
-            Self::Libvirt(_) | Self::Proxmox(_) | Self::Sim(_) => {}
-        }
-        zone
-    }
-}
-
-/// The keys of all providers in one table, so that an unknown key is reported with its line.
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFields, serde::Serialize))]
 #[serde(deny_unknown_fields)]
-pub struct ZoneTable {
+pub(crate) struct ZoneTable {
+    /// What runs the zone's VMs. Each provider adds keys of its own, in the sections below.
     provider: ProviderKind,
+    /// The image for groups that name none.
     image: Option<String>,
+    /// Other names for images, such as `{ gpu = "debian-12-cuda.qcow2" }`. With them, one `image` of a group can stand
+    /// for a different image in each zone.
     #[serde(default)]
     images: BTreeMap<String, String>,
+    /// Static addresses for the VMs, [where the provider supports them](providers.md#what-each-provider-can-do). Default: DHCP
     addresses: Option<AddressTable>,
+    /// A file of cloud-init user data for every VM in the zone.
     cloud_init_file: Option<PathBuf>,
+    /// How many VMs may launch at one time. Starts have a separate limit of the same size, and so has the parking of warm
+    /// VMs. Launches for warm pools have one too, except on Multipass. Default: by provider
     max_launches: Option<u32>,
+    /// The most memory that nodeherd's VMs may hold in this zone. On libvirt and Proxmox, the hosts' free memory is a
+    /// limit too. Multipass does not check its host's memory, so set it there.
     max_memory: Option<Bytes>,
+    /// How often the zone's machines are listed while a VM is changing. Otherwise they are listed an eighth as often.
+    /// Default: by provider
     #[serde(default, deserialize_with = "crate::model::deserialize_duration")]
     poll_interval: Option<Duration>,
-
-    uri: Option<String>,
-    pub pool: Option<String>,
-    pub network: Option<String>,
-    pub bridge: Option<String>,
-    pub url: Option<Texts>,
-    pub token_file: Option<PathBuf>,
-    pub token_env: Option<String>,
-    pub ca_file: Option<PathBuf>,
-    pub fingerprint: Option<Texts>,
-    pub hosts: Option<Texts>,
-    pub storage: Option<String>,
-    pub seed_storage: Option<String>,
-    pub vlan: Option<u16>,
-    pub vmids: Option<String>,
-    pub location: Option<String>,
-    pub firewalls: Option<Texts>,
-    pub ssh_keys: Option<Texts>,
-    pub public_ipv4: Option<bool>,
-    pub cloud_controller: Option<bool>,
-    console_log: Option<bool>,
-
-    program: Option<PathBuf>,
-    mount_roots: Option<Vec<PathBuf>>,
-
-    dir: Option<PathBuf>,
-    #[serde(default, deserialize_with = "crate::model::deserialize_duration")]
-    boot_time: Option<Duration>,
-    #[serde(default, deserialize_with = "crate::model::deserialize_duration")]
-    resume_time: Option<Duration>,
-    fail: Option<SimFault>,
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFields, serde::Serialize))]
 #[serde(deny_unknown_fields)]
-struct AddressTable {
+pub(crate) struct AddressTable {
+    /// The first and the last address, such as `"10.0.40.100-10.0.40.150"`.
     range: String,
+    /// The length of the network's prefix, such as `24`.
     prefix: u8,
+    /// The default route.
     gateway: Ipv4Addr,
+    /// A list of name servers.
     #[serde(default)]
     dns: Vec<Ipv4Addr>,
 }
 
-pub struct ReadZone {
+pub(super) struct ReadZone {
     pub zone: Zone,
     pub backend: Backend,
     pub cloud_init: CloudConfig,
 }
 
-impl ZoneTable {
-    /// The keys that its provider did not take.
-    fn leftovers(&self) -> impl Iterator<Item = &'static str> {
-        macro_rules! are_set { ($($key:ident)*) => { [$((stringify!($key), self.$key.is_some())),*] }; }
-        let keys = are_set!(
-                    addresses uri pool network bridge console_log program mount_roots resume_time dir boot_time fail
-                    url token_file token_env ca_file fingerprint hosts storage seed_storage vlan vmids
-                    location firewalls ssh_keys public_ipv4 cloud_controller
-        );
-        keys.into_iter().filter(|(_, is_set)| *is_set).map(|(key, _)| key)
+/// What a provider gets for reading its keys of one zone.
+pub(crate) struct ZoneReader<'a> {
+    pub name: &'a ZoneName,
+    /// What the keys that every zone has came to.
+    pub common: Zone,
+    pub data_dir: &'a Path,
+    pub timeouts: &'a Timeouts,
+    file: &'a mut Reader,
+}
+
+impl ZoneReader<'_> {
+    fn full_key(&self, key: &str) -> String {
+        format!("zones.{}.{key}", self.name)
+    }
+
+    pub fn fault(&mut self, key: &str, kind: FaultType, detail: impl Into<String>) {
+        self.file.faults.add(&self.full_key(key), kind, detail);
+    }
+
+    pub fn fault_of_whole(&mut self, kind: FaultType, detail: impl Into<String>) {
+        self.file.faults.add(&format!("zones.{}", self.name), kind, detail);
+    }
+
+    pub fn check<T>(&mut self, key: &str, result: Result<T, String>) -> Option<T> {
+        self.file.faults.check(&self.full_key(key), result)
+    }
+
+    pub fn check_duration(&mut self, key: &str, duration: Duration, shortest: Duration) {
+        self.file.check_duration(&self.full_key(key), duration, shortest);
+    }
+
+    /// Where a path in the file points.
+    pub fn path(&self, path: PathBuf) -> PathBuf {
+        self.file.path(path)
+    }
+
+    fn refuse(&mut self, key: &str) {
+        self.fault(key, Forbidden, format!("a {} zone has no such key", self.common.provider));
+    }
+
+    fn check_common_keys(&mut self) {
+        let Zone { image, image_aliases, max_launches, poll_interval, .. } = self.common.clone();
+        if let Some(image) = image {
+            self.check("image", check_image(&image));
+        }
+        for (alias, image) in image_aliases {
+            self.check(&format!("images.{alias}"), check_image(&image));
+        }
+        if max_launches == 0 {
+            self.fault("max_launches", Invalid, "must be at least 1");
+        }
+        self.check_duration("poll_interval", poll_interval, Duration::from_millis(10));
     }
 }
 
-impl Reader<'_> {
+/// A zone's table, sorted by who reads each key.
+struct SortedKeys {
+    common: ZoneTable,
+    of_provider: Value,
+    of_other_providers: Vec<String>,
+}
+
+fn sort_keys(table: Map<String, Value>) -> Result<SortedKeys, DecodeError> {
+    let common_keys = keys_of::<ZoneTable>();
+    let (common, rest): (Map<_, _>, Map<_, _>) =
+        table.into_iter().partition(|(key, _)| common_keys.contains(&key.as_str()));
+    let is_anyones = |key: &str| ProviderKind::ALL.iter().any(|provider| provider.keys().contains(&key));
+    let common = decode::<ZoneTable>(&common.into());
+    let own_keys = common.as_ref().map(|common| common.provider.keys()).unwrap_or_default();
+    // This goes first, because a misspelt `provider` is missing too.
+    if let Some(key) = rest.keys().find(|key| !is_anyones(key)) {
+        let cause = DecodeCause::UnknownKey(key.clone(), [common_keys, own_keys].concat());
+        return Err(DecodeError { path: format!(".{key}"), cause });
+    }
+    let (own, others): (Map<_, _>, Map<_, _>) =
+        rest.into_iter().partition(|(key, _)| own_keys.contains(&key.as_str()));
+    Ok(SortedKeys {
+        common: common?,
+        of_provider: own.into(),
+        of_other_providers: others.keys().cloned().collect(),
+    })
+}
+
+impl Reader {
     pub(super) fn zone(
         &mut self,
         name: &ZoneName,
-        mut table: ZoneTable,
+        table: Map<String, Value>,
         data_dir: &Path,
         cluster: &ClusterSource,
         timeouts: &Timeouts,
-    ) -> ReadZone {
-        let key = format!("zones.{name}");
-        self.check_label(&key, name.as_str());
-        let provider = table.provider;
-        if *cluster == ClusterSource::Simulated && provider != ProviderKind::Sim {
-            self.faults.add(
-                &format!("{key}.provider"),
-                Forbidden,
-                "only `sim` machines can join a simulated cluster",
-            );
-        }
-        let addresses =
-            table.addresses.take_if(|_| !matches!(provider, ProviderKind::Multipass | ProviderKind::Hetzner));
-        let (max_launches, poll_interval) = match provider {
-            ProviderKind::Libvirt => (4, Duration::from_secs(2)),
-            ProviderKind::Multipass => (1, Duration::from_secs(3)),
-            ProviderKind::Proxmox => (3, Duration::from_secs(3)),
-            ProviderKind::Hetzner => (10, hetzner::POLL_INTERVAL),
-            ProviderKind::Sim => (100, Duration::from_millis(500)),
-        };
-        let max_launches = table.max_launches.unwrap_or(max_launches);
-        let poll_interval = table.poll_interval.unwrap_or(poll_interval);
-        let backend = match provider {
-            ProviderKind::Libvirt => self.libvirt(&key, &mut table),
-            ProviderKind::Multipass => Backend::Multipass(MultipassSettings {
-                program: table.program.take().map_or("multipass".into(), |program| self.program(program)),
-                network: table.network.take(),
-                mount_roots: table
-                    .mount_roots
-                    .take()
-                    .into_iter()
-                    .flatten()
-                    .map(|root| self.path(root))
-                    .collect(),
-                is_serial: max_launches == 1,
-                poll_interval,
-                // Leaves time for a second look and the mounts within the launch's own deadline.
-                boot_limit: timeouts.launch * 4 / 5,
-            }),
-            ProviderKind::Proxmox => Backend::Proxmox(self.proxmox(&key, &mut table, poll_interval)),
-            ProviderKind::Hetzner => Backend::Hetzner(self.hetzner(&key, &mut table, poll_interval)),
-            ProviderKind::Sim => self.sim(&key, &mut table, data_dir.join("sim").join(name.as_str())),
-        };
-        for leftover in table.leftovers() {
-            self.faults.add(
-                &format!("{key}.{leftover}"),
-                Forbidden,
-                format!("a {provider} zone has no such key"),
-            );
-        }
-
-        let zone = Zone {
+    ) -> Result<ReadZone, DecodeError> {
+        let SortedKeys { common: table, of_provider, of_other_providers } = sort_keys(table)?;
+        self.check_label(&format!("zones.{name}"), name.as_str());
+        let (provider, can) = (table.provider, table.provider.capabilities());
+        let common = Zone {
             provider,
             image: table.image,
             image_aliases: table.images,
-            addresses: addresses
-                .and_then(|table| self.faults.check(&format!("{key}.addresses"), address_pool(table))),
-            mount_roots: if let Backend::Multipass(settings) = &backend {
-                settings.mount_roots.clone()
-            } else {
-                Vec::new()
-            },
+            addresses: None,
+            mount_roots: Vec::new(),
             bootstrap_fingerprint: String::new(),
-            max_launches,
+            max_launches: table.max_launches.unwrap_or(can.default_max_launches),
             max_memory: table.max_memory,
-            poll_interval,
+            poll_interval: table.poll_interval.unwrap_or(can.default_poll_interval),
         };
-        if let Some(image) = &zone.image {
-            self.faults.check(&format!("{key}.image"), check_image(image));
+        let mut zone = ZoneReader { name, common, data_dir, timeouts, file: self };
+        if *cluster == ClusterSource::Simulated && provider != ProviderKind::Sim {
+            zone.fault("provider", Forbidden, "only `sim` machines can join a simulated cluster");
         }
-        for (alias, image) in &zone.image_aliases {
-            self.faults.check(&format!("{key}.images.{alias}"), check_image(image));
+        let backend = provider.read(&of_provider, &mut zone)?;
+        match table.addresses {
+            Some(_) if !can.static_addresses => zone.refuse("addresses"),
+            Some(addresses) => zone.common.addresses = zone.check("addresses", address_pool(addresses)),
+            None => {}
         }
-        if zone.max_launches == 0 {
-            self.faults.add(&format!("{key}.max_launches"), Invalid, "must be at least 1");
-        }
-        self.check_duration(&format!("{key}.poll_interval"), zone.poll_interval, Duration::from_millis(10));
-        ReadZone {
-            zone,
-            backend,
-            cloud_init: self.cloud_init(&format!("{key}.cloud_init_file"), table.cloud_init_file),
-        }
-    }
-
-    /// A bare name is looked up on `PATH`.
-    fn program(&self, program: PathBuf) -> PathBuf {
-        if program.components().count() == 1 { program } else { self.path(program) }
-    }
-
-    fn libvirt(&mut self, key: &str, table: &mut ZoneTable) -> Backend {
-        if table.network.is_some() && table.bridge.is_some() {
-            self.faults.add(&format!("{key}.bridge"), Forbidden, "set either `network` or `bridge`");
-        }
-        let network = Attachment::Network(table.network.take().unwrap_or("default".into()));
-        Backend::Libvirt(LibvirtSettings {
-            uri: table.uri.take().unwrap_or("qemu:///system".into()),
-            pool: table.pool.take().unwrap_or("default".into()),
-            attachment: table.bridge.take().map_or(network, Attachment::Bridge),
-            console_log: table.console_log.take().unwrap_or(true),
-        })
-    }
-
-    fn sim(&mut self, key: &str, table: &mut ZoneTable, default_dir: PathBuf) -> Backend {
-        let boot_time = table.boot_time.take().unwrap_or(Duration::from_secs(2));
-        self.check_duration(&format!("{key}.boot_time"), boot_time, Duration::ZERO);
-        let resume_time = table.resume_time.take().unwrap_or(Duration::from_millis(100));
-        self.check_duration(&format!("{key}.resume_time"), resume_time, Duration::ZERO);
-        let dir = table.dir.take().map_or(default_dir, |dir| self.path(dir));
-        Backend::Sim(SimSettings { dir, boot_time, resume_time, fail: table.fail.take() })
+        of_other_providers.iter().for_each(|key| zone.refuse(key));
+        zone.check_common_keys();
+        let (key, zone) = (zone.full_key("cloud_init_file"), zone.common);
+        Ok(ReadZone { zone, backend, cloud_init: self.cloud_init(&key, table.cloud_init_file) })
     }
 }
 

@@ -19,10 +19,9 @@ pub use self::{
         allocatable::{Allocatable, Learned, quantity},
         bytes::Bytes,
         fleet::{Fleet, NodeHealth, Totals, ZoneUsage},
-        join::{JoinMethod, JoinTarget, Joining},
-        settings::{
-            AddressPool, Arch, Catalog, HetznerSize, MachineType, Policy, ProxmoxSize, Timeouts, Zone,
-        },
+        join::{JoinTarget, Joining},
+        limits::{Policy, Timeouts},
+        settings::{AddressPool, Arch, Catalog, HetznerSize, MachineType, ProxmoxSize, Zone},
         zone_state::{Inventory, Machine, Orphan, Place, Power, Reach, ZoneMode, ZoneRecord, ZoneState},
     },
     cluster::{
@@ -44,7 +43,7 @@ pub use self::{
     group::{
         autoscaling::{Autoscale, Provision, Reclaim, ReclaimStage, Reprieve, ScaleDown, ScaleDownWhen},
         cloud_config::{CloudConfig, MAX_CLOUD_INIT_BYTES},
-        definition::{Definition, MAX_GROUP_SIZE, ScaledBy, check_image},
+        definition::{Definition, ScaledBy},
         drain_rules::{DrainRules, LocalVolumePolicy, PodPattern},
         mounts::Mount,
         placement::{Placement, ZoneOrder},
@@ -60,14 +59,14 @@ pub use self::{
     signature::{Signed, SigningKey},
     text::tail,
     validate::{
+        definition::check_image,
         duration::{deserialize_duration, parse_duration},
-        fields::{
-            Fault, FaultType, Faults, Fields, deserialize_text, did_you_mean, in_plain_words, read_object,
-        },
+        fields::{Fault, FaultType, Faults, Fields, deserialize_text, did_you_mean, read_object},
+        sizes::MAX_GROUP_SIZE,
     },
     vm::{
         failure::{Failure, FailureClass, FailureCode},
-        provider_id::{HETZNER_SCHEME, ProviderKind, check_provider_id, provider_id},
+        provider_id::{check_provider_id, provider_id},
         record::{
             Build, KeptFrom, Marks, PausedWait, Phase, Removal, RemovalStage, Starter, Stop, StopStage,
             TokenLease, Vm, log_tail,
@@ -78,7 +77,10 @@ pub use self::{
     },
 };
 pub(crate) use self::{
-    catalog::zone_state::Sighting,
+    catalog::{
+        capabilities::{Capabilities, Sizes, Spread},
+        zone_state::Sighting,
+    },
     cluster::{
         blind_time::BlindTime,
         contents::{Budgets, DO_NOT_DISRUPT, EvictionWish},
@@ -95,6 +97,13 @@ pub(crate) use self::{
     },
     names::is_dns_label,
     text::{clip, first_lines, one_line, printable},
-    validate::yaml,
+    validate::{
+        decode::{DecodeCause, DecodeError, decode, keys_of},
+        yaml,
+    },
     vm::leaving::{Assessment, Departure, Effect, Hold, KNOWN_CONTROLLERS, Life, Occupants},
 };
+#[doc(hidden)]
+pub use crate::compat::model::*;
+// Each is made by the list that registers its values.
+pub use crate::{bootstrap::registry::JoinMethod, provider::registry::ProviderKind};

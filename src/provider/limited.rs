@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
 
 use super::{Launch, MachineTypes, Provider, Result};
-use crate::model::{Failure, FailureCode, Inventory, ProviderKind, Timeouts, VmName, Zone};
+use crate::model::{Failure, FailureCode, Inventory, Timeouts, VmName, Zone};
 
 /// sshd starts dropping connections at ten.
 const CALLS_AT_ONCE: usize = 8;
@@ -27,8 +27,7 @@ pub struct Limited {
 impl Limited {
     pub fn new(provider: Arc<dyn Provider>, timeouts: &Timeouts, zone: &Zone) -> Self {
         let at_once = zone.max_launches as usize;
-        // Spares launch beside wanted VMs, but Multipass gives two that boot together one address.
-        let lanes = if zone.provider == ProviderKind::Multipass { 1 } else { 2 };
+        let lanes = if zone.provider.capabilities().separate_pool_launches { 2 } else { 1 };
         Self {
             provider,
             call_limit: timeouts.provider_call,

@@ -1,4 +1,4 @@
-//! The places that run VMs: one trait, and one module for each back end.
+//! The places that run VMs: one trait, one folder for each back end, and `registry.rs`, which lists them.
 
 pub mod hetzner;
 pub mod libvirt;
@@ -7,8 +7,10 @@ pub mod multipass;
 mod owner;
 mod process;
 pub mod proxmox;
+pub(crate) mod registry;
 mod seed;
 pub mod web;
+mod web_settings;
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 

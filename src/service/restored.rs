@@ -2,7 +2,9 @@
 
 use crate::{
     model::{Event, Group, Phase, Vm},
-    store::{self, Tx},
+    store::{
+        Tx, {self},
+    },
     system::clock,
 };
 

@@ -5,7 +5,9 @@ use std::path::Path;
 use proptest::{
     prelude::*,
     sample::{Index, select},
-    test_runner::{self, RngSeed, TestRunner},
+    test_runner::{
+        RngSeed, TestRunner, {self},
+    },
 };
 
 use crate::{

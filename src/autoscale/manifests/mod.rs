@@ -15,7 +15,7 @@ use crate::{
     fit::{
         Admission, Claim, LabelSet, Surroundings, {self},
     },
-    model::{FaultType::*, Faults, clip, in_plain_words, one_line, yaml},
+    model::{DecodeError, FaultType::*, Faults, clip, decode, one_line, yaml},
     service::{Error, Result},
 };
 
@@ -283,11 +283,11 @@ impl Reader {
     }
 
     fn typed<T: DeserializeOwned>(&mut self, place: &str, value: Value) -> Option<T> {
-        let refuse = |error: serde_path_to_error::Error<serde_json::Error>| {
-            let field = format!("{}.{}", field_name(place), error.path());
-            let detail = format!("in {}: {}", self.subject, in_plain_words(&error.inner().to_string()));
+        let refuse = |error: DecodeError| {
+            let field = format!("{}{}", field_name(place), error.path);
+            let detail = format!("in {}: {error}", self.subject);
             self.faults.add(field.trim_matches('.'), Invalid, detail);
         };
-        serde_path_to_error::deserialize(value).map_err(refuse).ok()
+        decode(&value).map_err(refuse).ok()
     }
 }

@@ -1,30 +1,6 @@
 //! How a VM joins the cluster.
 
-use serde::Deserialize;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum JoinMethod {
-    #[default]
-    Kubeadm,
-    K3s,
-    Rke2,
-    /// The user's own command.
-    Script,
-}
-
-impl JoinMethod {
-    pub fn is_rancher(self) -> bool {
-        matches!(self, Self::K3s | Self::Rke2)
-    }
-
-    /// The group to which the cluster grants a joining node's rights.
-    pub fn token_group(self) -> String {
-        let program = if self.is_rancher() { self } else { Self::Kubeadm };
-        format!("system:bootstrappers:{program}:default-node-token")
-    }
-}
+use crate::model::JoinMethod;
 
 /// What the configuration says about joining.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -2,7 +2,9 @@
 
 pub(super) mod allocatable;
 pub(super) mod bytes;
+pub(super) mod capabilities;
 pub(super) mod fleet;
 pub(super) mod join;
+pub(super) mod limits;
 pub(super) mod settings;
 pub(super) mod zone_state;

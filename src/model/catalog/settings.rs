@@ -1,10 +1,10 @@
-//! What the configuration offers to groups: machine types, zones, limits and deadlines.
+//! What the configuration offers to groups: machine types and zones.
 
 use std::{collections::BTreeMap, net::Ipv4Addr, ops::RangeInclusive, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Bytes, MachineTypeName, NodeHealth, ProviderKind, Totals, ZoneName};
+use crate::model::{Bytes, MachineTypeName, Policy, ProviderKind, Timeouts, ZoneName};
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -18,23 +18,32 @@ pub struct Catalog {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFields))]
 #[serde(deny_unknown_fields)]
 pub struct MachineType {
+    /// The number of virtual CPUs.
     pub cpus: u32,
+    /// The memory, such as `"4Gi"`.
     pub memory: Bytes,
+    /// The size of the root disk.
     pub disk: Bytes,
-    /// Extended resources that a Node must show before its VM counts as Ready.
+    /// Extended resources, such as `{ "nvidia.com/gpu" = 1 }`. A VM counts as Ready only once its Node shows them.
     #[serde(default)]
     pub resources: BTreeMap<String, u64>,
+    /// The price, in any currency. Autoscalers use it to choose between groups.
     #[serde(default)]
     pub price_per_hour: Option<f64>,
-    /// What autoscalers are told before the group has had a node.
+    /// `"amd64"` or `"arm64"`. Autoscalers are told this of a new node.
     #[serde(default)]
     pub arch: Option<Arch>,
+    /// What autoscalers are told that a new node has for pods, such as `{ cpu = "1900m", memory = "3700Mi", pods = 110
+    /// }`. It takes `ephemeral-storage` too. These are Kubernetes quantities, in which `4G` is not `4Gi`.
     #[serde(default)]
     pub allocatable: crate::model::Allocatable,
+    /// What the machine type is on [Proxmox](proxmox.md).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proxmox: Option<ProxmoxSize>,
+    /// What the machine type is on [Hetzner](hetzner.md). A group in a Hetzner zone needs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hetzner: Option<HetznerSize>,
 }
@@ -49,17 +58,20 @@ impl std::hash::Hash for MachineType {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFields))]
 #[serde(default, deny_unknown_fields)]
 pub struct ProxmoxSize {
-    /// The CPU model. Without one, the template's.
+    /// The CPU model. Default: the template's, or else `x86-64-v2-AES`
     pub cpu: Option<String>,
-    /// PCI resource mappings, one for each device.
+    /// The names of PCI resource mappings, one for each device.
     pub pci: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFields))]
 #[serde(deny_unknown_fields)]
 pub struct HetznerSize {
+    /// The server type, such as `cpx22`.
     pub server_type: String,
 }
 
@@ -108,104 +120,4 @@ pub struct AddressPool {
     pub prefix: u8,
     pub gateway: Ipv4Addr,
     pub dns: Vec<Ipv4Addr>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Policy {
-    pub allow_scale_to_zero: bool,
-    pub max_nodes: Option<u64>,
-    pub max_cpus: Option<u64>,
-    pub max_memory: Option<Bytes>,
-    /// Repair pauses when more than this share of all nodes is unhealthy.
-    pub max_unhealthy_percent: u8,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            allow_scale_to_zero: true,
-            max_nodes: None,
-            max_cpus: None,
-            max_memory: None,
-            max_unhealthy_percent: 40,
-        }
-    }
-}
-
-/// One or two bad nodes are ordinary wear, however small the cluster.
-const ALWAYS_REPAIRED: u64 = 2;
-
-impl Policy {
-    /// The first limit that growing from `before` to `after` would pass. Shrinking is always allowed.
-    pub fn limit_passed(&self, before: Totals, after: Totals) -> Option<String> {
-        fn passed<T: Ord + std::fmt::Display>(
-            key: &str,
-            limit: Option<T>,
-            before: T,
-            after: T,
-        ) -> Option<String> {
-            let limit = limit.filter(|limit| after > *limit && after > before)?;
-            Some(format!("policy.{key} is {limit}, and all groups together would need {after}"))
-        }
-        passed("max_nodes", self.max_nodes, before.nodes, after.nodes)
-            .or_else(|| passed("max_cpus", self.max_cpus, before.cpus, after.cpus))
-            .or_else(|| passed("max_memory", self.max_memory, before.memory, after.memory))
-    }
-
-    /// Why repair is paused, if so much is failing that the cause is probably not in the nodes.
-    pub fn repair_pause(&self, nodes: NodeHealth) -> Option<String> {
-        let NodeHealth { joined, unhealthy } = nodes;
-        let percent = self.max_unhealthy_percent;
-        (unhealthy > ALWAYS_REPAIRED && unhealthy * 100 > joined * u64::from(percent)).then(|| {
-            format!("repair is paused: {unhealthy} of {joined} nodes are unhealthy, more than {percent}%")
-        })
-    }
-}
-
-macro_rules! timeouts {
-    ($($(#[$doc:meta])* $name:ident = $seconds:expr;)*) => {
-        #[derive(Clone, Debug, Deserialize)]
-        #[serde(default, deny_unknown_fields)]
-        pub struct Timeouts {
-            $($(#[$doc])* #[serde(deserialize_with = "crate::model::deserialize_duration")] pub $name: Duration,)*
-        }
-
-        impl Default for Timeouts {
-            fn default() -> Self {
-                Self { $($name: Duration::from_secs($seconds),)* }
-            }
-        }
-
-        impl Timeouts {
-            pub fn by_name(&self) -> Vec<(&'static str, Duration)> {
-                vec![$((stringify!($name), self.$name),)*]
-            }
-        }
-    };
-}
-
-timeouts! {
-    /// Any provider call but a launch.
-    provider_call = 60;
-    /// A wait that only the outside world can end; passing it is reported, and nothing else.
-    stalled = 15 * 60;
-    launch = 10 * 60;
-    boot = 15 * 60;
-    join = 15 * 60;
-    node_ready = 10 * 60;
-    /// From taking a parked VM to its kubelet's first report.
-    resume = 3 * 60;
-    /// A VM that has been parked this long is replaced.
-    warm_age = 7 * 24 * 60 * 60;
-    forced_drain = 30;
-    /// A scale-down that is still blocked by then is called off.
-    scale_down = 2 * 60;
-    volume_detach = 2 * 60;
-    shutdown = 60;
-    backoff = 10;
-    max_backoff = 10 * 60;
-    /// How long a node must be unhealthy before anything is done about it.
-    confirm = 10;
-    orphan_grace = 5 * 60;
 }

@@ -47,21 +47,28 @@ pub(crate) fn read_scale_down(fields: &mut Fields) -> ScaleDown {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFields, serde::Serialize))]
 #[serde(default, deny_unknown_fields)]
 pub struct Autoscale {
-    /// Record what would be done, and do nothing.
+    /// Record as events what the autoscaler would do, and do nothing.
     pub observe_only: bool,
+    /// With this table, nodeherd [makes a group](pending-pods.md#making-groups-as-needed) for a pod that fits no other.
     pub provision: Option<Provision>,
 }
 
 /// The groups that may be created for pods that fit no other.
 #[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFields, serde::Serialize))]
 #[serde(deny_unknown_fields)]
 pub struct Provision {
+    /// The machine types of such groups. The cheapest that the pod fits is taken.
     pub machine_types: Vec<MachineTypeName>,
+    /// Their zones.
     pub zones: Vec<ZoneName>,
+    /// The `maxSize` of each.
     #[serde(default = "Provision::default_max_size")]
     pub max_size: u32,
+    /// Their `scaleDown.after`. Such a group is deleted once it has been empty for this long. Default: `10m`
     #[serde(default, deserialize_with = "crate::model::deserialize_duration")]
     pub scale_down_after: Option<Duration>,
 }

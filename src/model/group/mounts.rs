@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::{Catalog, FaultType::*, Fields, ProviderKind, ZoneName};
+use crate::model::{Catalog, FaultType::*, Fields, ZoneName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -16,7 +16,7 @@ pub struct Mount {
 
 pub(crate) fn read_mounts(fields: &mut Fields, catalog: &Catalog, zones: &[ZoneName]) -> Vec<Mount> {
     let zones: Vec<_> = zones.iter().filter_map(|name| catalog.zones.get_key_value(name)).collect();
-    let unable = zones.iter().find(|(_, zone)| zone.provider != ProviderKind::Multipass);
+    let unable = zones.iter().find(|(_, zone)| !zone.provider.capabilities().mounts);
     let mut guest_paths = Vec::new();
     let mounts = fields.list("mounts", |faults, path, value| {
         faults.object(path, value, |fields| {

@@ -6,7 +6,7 @@ use serde::{Deserializer, Serialize, de, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::model::clip;
+use crate::model::{clip, decode};
 
 /// More than any list or map of a real definition holds.
 const MAX_ITEMS: usize = 256;
@@ -52,7 +52,7 @@ impl Faults {
     }
 
     pub fn read<T: DeserializeOwned>(&mut self, field: &str, value: Value) -> Option<T> {
-        self.check(field, T::deserialize(value).map_err(|error| in_plain_words(&error.to_string())))
+        self.check(field, decode(&value).map_err(|error| error.to_string()))
     }
 
     /// Reads `value` as an object. Fields that `read` leaves are unknown, and so faults.
@@ -211,34 +211,6 @@ where
     }
 
     deserializer.deserialize_str(Text(expected, PhantomData))
-}
-
-/// Rewords what serde says that it expected.
-pub fn in_plain_words(message: &str) -> String {
-    let Some((found, expected)) = message.rsplit_once("expected ") else { return message.into() };
-    // As in "unknown variant `x`, expected one of `y`, `z`".
-    if let Some(given) = found.strip_prefix("unknown ").and_then(|rest| rest.split('`').nth(1)) {
-        let suggestion = did_you_mean(given, expected.split('`').skip(1).step_by(2));
-        let found = found.replace("variant", "value");
-        return if suggestion.is_empty() {
-            format!("{found}expected {expected}")
-        } else {
-            found.trim_end_matches(", ").to_owned() + &suggestion
-        };
-    }
-    let expected = match expected {
-        "u8" => "a whole number from 0 to 255, without quotes",
-        "u16" | "u32" | "u64" | "i64" if found.contains("string") => "a whole number, without quotes",
-        "u32" | "u64" => "a whole number, 0 or more",
-        "i64" => "a whole number",
-        "u16" => "a whole number up to 65535",
-        "f64" => "a number, without quotes",
-        "a string" if found.contains("map") => "text; in YAML, start it with `|`",
-        "a string" => "text; put it in quotes",
-        "a sequence" => "a list",
-        other => other,
-    };
-    format!("{found}expected {expected}")
 }
 
 /// `; did you mean ...?`, or nothing if no candidate is close.

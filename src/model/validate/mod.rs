@@ -1,5 +1,9 @@
 //! Reads what people send, and finds every fault in it.
 
+pub(super) mod decode;
+pub(super) mod definition;
 pub(super) mod duration;
 pub(super) mod fields;
+pub(super) mod providers;
+pub(super) mod sizes;
 pub(crate) mod yaml;

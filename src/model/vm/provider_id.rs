@@ -1,44 +1,8 @@
 //! Provider IDs: `PROVIDER://GROUP/object?type=node&name=VM`.
 
-use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::model::{GroupName, VmName};
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    utoipa::ToSchema,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantNames,
-)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum ProviderKind {
-    Libvirt,
-    Multipass,
-    Proxmox,
-    Hetzner,
-    Sim,
-}
-
-impl ProviderKind {
-    /// A machine's provider ID is known only after its launch.
-    pub fn dictates_ids(self) -> bool {
-        self == Self::Hetzner
-    }
-}
-
-/// The scheme that Hetzner's cloud controller dictates.
-pub const HETZNER_SCHEME: &str = "hcloud://";
+use crate::model::{GroupName, ProviderKind, VmName};
 
 pub fn provider_id(provider: ProviderKind, group: &GroupName, vm: &VmName) -> String {
     format!("{provider}://{group}/object?type=node&name={vm}")
@@ -46,9 +10,8 @@ pub fn provider_id(provider: ProviderKind, group: &GroupName, vm: &VmName) -> St
 
 /// Says what is wrong with the form of an ID. IDs are looked up, never parsed, to find their VM.
 pub fn check_provider_id(id: &str, providers: &[ProviderKind]) -> Result<(), String> {
-    if let Some(server) =
-        id.strip_prefix(HETZNER_SCHEME).filter(|_| providers.contains(&ProviderKind::Hetzner))
-    {
+    let dictated = |provider: &ProviderKind| id.strip_prefix(provider.capabilities().dictated_id_scheme?);
+    if let Some(server) = providers.iter().find_map(dictated) {
         return server
             .parse::<u64>()
             .map(drop)

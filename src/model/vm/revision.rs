@@ -7,9 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::model::{
-    Catalog, Definition, KubernetesVersion, MachineType, Mount, Placement, ProviderKind, ZoneName,
-};
+use crate::model::{Catalog, Definition, KubernetesVersion, MachineType, Mount, Placement, ZoneName};
 
 /// Of the way in which [`Revision::current`] hashes. Running VMs hold these keys and hashes, so to reword a key or to
 /// change what goes into a hash takes a new version. To add a key does not. A VM of an older version is no longer
@@ -86,13 +84,7 @@ impl Revision {
             ("the machine type's size", json!(machine.map(size))),
             (
                 "the machine type's provider settings",
-                json!(machine.zip(zone).map(|(machine, zone)| match zone.provider {
-                    ProviderKind::Proxmox =>
-                        json!(machine.proxmox.as_ref().map(|it| json!({"cpu": it.cpu, "pci": it.pci}))),
-                    ProviderKind::Hetzner =>
-                        json!(machine.hetzner.as_ref().map(|it| json!({"server_type": it.server_type}))),
-                    _ => Value::Null,
-                })),
+                json!(machine.zip(zone).map(|(machine, zone)| zone.provider.machine_settings(machine))),
             ),
             ("the zone's image", json!(zone.map(|zone| zone.resolve_image(group.image.as_ref())))),
             ("the bootstrap settings", json!(zone.map(|zone| &zone.bootstrap_fingerprint))),

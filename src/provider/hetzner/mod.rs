@@ -3,6 +3,7 @@
 mod client;
 mod launch;
 mod project;
+mod settings;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -14,35 +15,23 @@ use async_trait::async_trait;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
+pub use settings::HetznerSettings;
 use tokio::sync::{Mutex, OnceCell, RwLock};
-use url::Url;
 
 use self::client::{Client, if_found};
-use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours, web::ApiToken};
+use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours};
 use crate::model::{Failure, HETZNER_SCHEME, InstallationId, Inventory, Labels, Machine, Power, VmName};
 
 /// At 200 servers, listings this often take a fifth of the project's 3,600 requests an hour.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(20);
+/// Hetzner's cloud controller dictates it.
+pub(crate) const ID_SCHEME: &str = "hcloud://";
 /// Of the cards on private networks.
 pub const PRIVATE_MAC_PREFIX: &str = "86:00:00";
 
 const INSTALLATION_LABEL: &str = "nodeherd.io/installation";
 const LOCATION_LABEL: &str = "nodeherd.io/location";
 const PROJECT_LABEL: &str = "nodeherd.io/project";
-
-#[derive(Clone, Debug)]
-pub struct HetznerSettings {
-    pub url: Url,
-    pub token: ApiToken,
-    pub location: String,
-    pub network: Option<String>,
-    pub firewalls: Vec<String>,
-    pub ssh_keys: Vec<String>,
-    pub public_ipv4: bool,
-    pub cloud_controller: bool,
-    /// The unit of all waits.
-    pub pause: Duration,
-}
 
 pub struct Hetzner {
     client: Client,

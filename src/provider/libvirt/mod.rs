@@ -7,6 +7,7 @@ mod domain;
 mod inventory;
 mod launch;
 mod parse;
+mod settings;
 mod survey;
 mod virsh;
 
@@ -18,26 +19,13 @@ use std::{
 
 use async_trait::async_trait;
 use domain::Volumes;
+pub use settings::{Attachment, LibvirtSettings};
 pub use survey::{Survey, survey};
 use tokio::sync::OnceCell;
 use virsh::Virsh;
 
 use super::{Launch, Owner, Provider, Result, not_ours};
 use crate::model::{Bytes, InstallationId, Inventory, VmName};
-
-#[derive(Clone, Debug)]
-pub struct LibvirtSettings {
-    pub uri: String,
-    pub pool: String,
-    pub attachment: Attachment,
-    pub console_log: bool,
-}
-
-#[derive(Clone, Debug)]
-pub enum Attachment {
-    Network(String),
-    Bridge(String),
-}
 
 pub struct Libvirt {
     virsh: Virsh,

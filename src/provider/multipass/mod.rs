@@ -5,35 +5,22 @@
 
 mod client;
 mod launch;
+mod settings;
 
 use std::{
     collections::HashMap,
     net::IpAddr,
-    path::PathBuf,
     sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
 };
 
 use async_trait::async_trait;
 use client::{Client, State};
+pub use settings::MultipassSettings;
 
 use super::{Launch, Owner, Provider, Result};
 use crate::model::{FailureCode, InstallationId, Inventory, Machine, Power, VmName};
 
 const JOIN_LOG: &str = "/var/log/nodeherd-join.log";
-
-#[derive(Clone, Debug)]
-pub struct MultipassSettings {
-    pub program: PathBuf,
-    /// The host's network that a second card is bridged to.
-    pub network: Option<String>,
-    pub mount_roots: Vec<PathBuf>,
-    /// One launch at a time.
-    pub is_serial: bool,
-    pub poll_interval: Duration,
-    /// How long the daemon may wait for a guest.
-    pub boot_limit: Duration,
-}
 
 pub struct Multipass {
     client: Client,

@@ -7,53 +7,31 @@ mod client;
 mod hosts;
 mod launch;
 mod privileges;
+mod settings;
 mod survey;
 mod vm_config;
 
 use std::{
     collections::{BTreeMap, HashSet},
-    ops::RangeInclusive,
     sync::Weak,
-    time::Duration,
 };
 
 use async_trait::async_trait;
 use reqwest::Method;
 use serde_json::Value;
+pub use settings::ProxmoxSettings;
 use tokio::sync::Mutex;
-use url::Url;
 
 use self::{
     client::{Client, Params, segment},
     survey::{Resource, Survey},
     vm_config::{VmConfig, seed_volume},
 };
-use super::{
-    Launch, MachineTypes, Owner, Provider, Result, missing, not_ours,
-    web::{ApiToken, Trust},
-};
+use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours};
 use crate::model::{Failure, FailureCode::*, InstallationId, Inventory, Machine, Power, VmName};
 
 /// So many of a name's first ids are watched for a clone that cannot be told by name.
 const LIKELY_IDS: usize = 8;
-
-#[derive(Clone, Debug)]
-pub struct ProxmoxSettings {
-    pub urls: Vec<Url>,
-    pub token: ApiToken,
-    pub trust: Trust,
-    /// Empty means all.
-    pub hosts: Vec<String>,
-    /// For full clones. Without it, clones are linked where they can be.
-    pub storage: Option<String>,
-    pub seed_storage: String,
-    pub bridge: Option<String>,
-    pub vlan: Option<u16>,
-    pub pool: Option<String>,
-    pub vmids: RangeInclusive<u32>,
-    /// Between two looks at a task.
-    pub pause: Duration,
-}
 
 pub struct Proxmox {
     client: Client,

@@ -8,7 +8,7 @@ use scalars::{flow_yaml, read_yaml};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::model::{ProviderKind, ZoneName};
+use crate::model::{Capabilities, ProviderKind, ZoneName};
 
 pub const MAX_CLOUD_INIT_BYTES: usize = 256 * 1024;
 const MAX_EXPANDED_BYTES: usize = 4 * MAX_CLOUD_INIT_BYTES;
@@ -81,11 +81,11 @@ impl CloudConfig {
         }
     }
 
-    /// Multipass takes nothing but one cloud-config.
     pub(crate) fn check_provider(&self, zone: &ZoneName, provider: ProviderKind) -> Result<(), String> {
-        match self.passed_on.first().filter(|_| provider == ProviderKind::Multipass) {
+        let Capabilities { title, mime_user_data, .. } = provider.capabilities();
+        match self.passed_on.first().filter(|_| !mime_user_data) {
             Some(part) => Err(format!(
-                "has a `{}` part, and Multipass, in zone `{zone}`, passes on only cloud-config and scripts",
+                "has a `{}` part, and {title}, in zone `{zone}`, passes on only cloud-config and scripts",
                 part.kind
             )),
             None => Ok(()),

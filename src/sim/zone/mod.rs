@@ -1,5 +1,7 @@
 //! Machines that exist only as files: one `NAME.json` each, outside the database, so that they outlive a crash.
 
+mod settings;
+
 use std::{
     collections::{BTreeMap, HashMap},
     fs, io,
@@ -9,13 +11,14 @@ use std::{
         Arc, LazyLock, Mutex, PoisonError,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use async_trait::async_trait;
 use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+pub use settings::{SimFault, SimSettings};
 use tokio::sync::watch;
 
 use crate::{
@@ -29,24 +32,6 @@ use crate::{
 
 /// Tells this folder from another, or from an empty one made in its place.
 const IDENTITY_FILE: &str = ".identity";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SimFault {
-    Launch,
-    Join,
-    Ready,
-    Resume,
-}
-
-#[derive(Clone, Debug)]
-pub struct SimSettings {
-    pub dir: PathBuf,
-    pub boot_time: Duration,
-    /// From a start to the kubelet being back.
-    pub resume_time: Duration,
-    pub fail: Option<SimFault>,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

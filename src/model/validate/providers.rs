@@ -1,0 +1,56 @@
+//! Refuses a definition that asks for what the provider of one of its zones cannot do.
+
+use crate::model::{
+    Capabilities, Catalog, Definition, FaultType::*, Fields, MAX_GROUP_SIZE, Placement, Spread, ZoneName,
+};
+
+impl Definition {
+    pub(super) fn check_providers(&self, fields: &mut Fields, catalog: &Catalog) {
+        let zones = || self.zones.iter().filter_map(|name| Some((name, catalog.zones.get(name)?.provider)));
+        if self.placement == Placement::Spread {
+            self.check_spread(fields, zones().map(|(zone, provider)| (zone, provider.capabilities().spread)));
+        }
+        let without_pool = zones().find_map(|(zone, provider)| {
+            let Capabilities { title, warm_pool, .. } = provider.capabilities();
+            Some(format!("zone `{zone}` is on {title}, which {}", warm_pool.err()?))
+        });
+        if let Some(rule) = without_pool.filter(|_| self.warm_pool > 0) {
+            fields.fault("warmPool", Forbidden, rule);
+        }
+        let name = &self.machine_type;
+        let without_size = zones().find_map(|(zone, provider)| {
+            let key = provider.missing_size_key(catalog.machine_types.get(name)?)?;
+            Some(format!("zone `{zone}` needs `{key}` in the configuration's [machine_types.{name}]"))
+        });
+        if let Some(rule) = without_size {
+            fields.fault("machineType", Invalid, rule);
+        }
+    }
+
+    fn check_spread<'a>(
+        &self,
+        fields: &mut Fields,
+        mut zones: impl Iterator<Item = (&'a ZoneName, Spread)> + Clone,
+    ) {
+        if let Some((zone, _)) = zones.clone().find(|(_, spread)| *spread == Spread::OneHost) {
+            fields.fault(
+                "placement",
+                Forbidden,
+                format!("zone `{zone}` is one host, so it cannot spread VMs"),
+            );
+        }
+        let most = self
+            .max_size
+            .saturating_add(self.warm_pool)
+            .saturating_add(self.max_surge.rounded_up(self.max_size.min(MAX_GROUP_SIZE)));
+        let too_many = zones.find_map(|(zone, spread)| match spread {
+            Spread::UpTo(limit) if most > limit => Some(format!(
+                "zone `{zone}` spreads at most {limit} VMs, and maxSize, maxSurge and warmPool come to {most}"
+            )),
+            _ => None,
+        });
+        if let Some(rule) = too_many {
+            fields.fault("maxSize", Forbidden, rule);
+        }
+    }
+}
