@@ -61,6 +61,14 @@ pub mod app {
     }
 }
 
+pub mod autoscale {
+    pub use crate::autoscale::UnremovableReason as Keep;
+}
+
+pub mod service {
+    pub use crate::service::GroupsSnapshot as Standing;
+}
+
 pub mod cluster {
     pub use crate::sim::kubelet::SimKubelet;
 
@@ -82,6 +90,7 @@ pub mod provider {
 }
 
 pub mod model {
+    pub use crate::model::ScaleDownPause as Reprieve;
     use crate::model::did_you_mean;
 
     pub const HETZNER_SCHEME: &str = crate::provider::hetzner::ID_SCHEME;
@@ -119,5 +128,31 @@ impl crate::model::JoinMethod {
     #[doc(hidden)]
     pub fn is_rancher(self) -> bool {
         matches!(self, Self::K3s | Self::Rke2)
+    }
+}
+
+impl crate::model::Vm {
+    #[doc(hidden)]
+    pub fn enter(&mut self, phase: crate::model::Phase, now: jiff::Timestamp) {
+        self.set_phase(phase, now);
+    }
+
+    #[doc(hidden)]
+    pub fn reprieve(&mut self, why: String, pause: std::time::Duration, now: jiff::Timestamp) {
+        self.call_off_scale_down(why, pause, now);
+    }
+}
+
+impl crate::service::Service {
+    #[doc(hidden)]
+    pub async fn standing(&self) -> crate::service::Result<service::Standing> {
+        self.groups_snapshot().await
+    }
+}
+
+impl crate::store::Store {
+    #[doc(hidden)]
+    pub fn kept_vms(&self, group: &crate::model::GroupName) -> Option<crate::store::LiveVms> {
+        self.cached_vms(group)
     }
 }

@@ -6,9 +6,9 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::{
-    Decision, Keep, NodeNote,
-    keep::{Reason, Rules, must_move, utilization},
-    scene::Scene,
+    Decision, NodeNote, UnremovableReason,
+    snapshot::ClusterSnapshot,
+    unremovable::{Reason, Rules, must_move, utilization},
     up::Demand,
 };
 use crate::{
@@ -64,7 +64,7 @@ struct Candidate<'a> {
 }
 
 struct Round<'a, 's> {
-    scene: &'s mut Scene<'a>,
+    snapshot: &'s mut ClusterSnapshot<'a>,
     memory: &'s mut Memory,
     decision: &'s mut Decision,
     mover: Mover,
@@ -76,8 +76,13 @@ struct Round<'a, 's> {
     rehearsals: u32,
 }
 
-pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory, decision: &mut Decision) {
-    let now = scene.facts.now;
+pub(super) fn scale_down(
+    snapshot: &mut ClusterSnapshot,
+    demand: &Demand,
+    memory: &mut Memory,
+    decision: &mut Decision,
+) {
+    let now = snapshot.facts.now;
     memory.resume(now);
     memory.moved.retain(|_, until| *until > now);
     memory.regretted.retain(|_, until| *until > now);
@@ -85,9 +90,9 @@ pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory
     memory.regretted.extend(blamed.map(|shape| (shape.clone(), now + REGRET)));
 
     let since = std::mem::take(&mut memory.unneeded_since);
-    let (rules, mut candidates, mut targets) = (Rules::new(scene.facts), Vec::new(), Vec::new());
+    let (rules, mut candidates, mut targets) = (Rules::new(snapshot.facts), Vec::new(), Vec::new());
     let no_rules = DrainRules::default();
-    for (id, member) in scene.members.iter().enumerate() {
+    for (id, member) in snapshot.members.iter().enumerate() {
         let Some(node) = member.node else { continue };
         let drain = member.vm.map_or(&no_rules, |(group, _)| &group.definition.drain);
         let used = utilization(node, member.pods, drain);
@@ -104,7 +109,7 @@ pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory
         let mut candidate =
             Candidate { node: id, group, vm, pods: Vec::new(), utilization: used, since: now };
         match rules.check(member, node, group, vm, used).and(if is_awaited {
-            Err(Keep::Awaited.into())
+            Err(UnremovableReason::Awaited.into())
         } else {
             Ok(())
         }) {
@@ -116,7 +121,7 @@ pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory
                 candidates.push(candidate);
             }
         }
-        vm.reprieve.iter().for_each(|reprieve| _ = decision.has_come(reprieve.until, now));
+        vm.reprieve.iter().for_each(|reprieve| _ = decision.due_or_requeue(reprieve.until, now));
     }
     // The fullest nodes of the first zones take the pods.
     // The order of the candidates must last, or none would stay unneeded.
@@ -128,7 +133,7 @@ pub(super) fn scale_down(scene: &mut Scene, demand: &Demand, memory: &mut Memory
     candidates.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
 
     let mut round = Round {
-        scene,
+        snapshot,
         memory,
         decision,
         mover: Mover::new(targets.into_iter().map(|(.., node)| node).collect()),
@@ -166,7 +171,7 @@ fn conclude(Candidate { group, vm, utilization, .. }: &Candidate, reason: Reason
 impl<'a> Round<'a, '_> {
     /// A drain may be held up for long, and its pods must still find room afterwards.
     fn reserve_for_drains(&mut self) {
-        for (node, member) in self.scene.members.iter().enumerate() {
+        for (node, member) in self.snapshot.members.iter().enumerate() {
             let Some((group, _)) = member.vm.filter(|(_, vm)| vm.is_leaving() && vm.drain_mode().is_some())
             else {
                 continue;
@@ -174,40 +179,43 @@ impl<'a> Round<'a, '_> {
             let will_move =
                 |pod: &Pod| must_move(pod, &group.definition.drain) && !pod.traits.runs_to_completion;
             for pod in member.pods.iter().filter(|pod| will_move(pod)) {
-                let moved = self.mover.vacate(&mut self.scene.packer.simulation, node, &[&pod.shape]);
+                let moved = self.mover.vacate(&mut self.snapshot.packer.simulation, node, &[&pod.shape]);
                 self.takers.extend(moved.unwrap_or_default());
             }
         }
     }
 
     /// An error says why the node is needed.
-    fn try_without(&mut self, candidate: &Candidate<'a>) -> Result<Keep, Keep> {
+    fn try_without(&mut self, candidate: &Candidate<'a>) -> Result<UnremovableReason, UnremovableReason> {
         let Candidate { node, group, vm, ref pods, .. } = *candidate;
-        let (now, name) = (self.scene.facts.now, |index: usize| pods[index].name.clone());
+        let (now, name) = (self.snapshot.facts.now, |index: usize| pods[index].name.clone());
         if self.spent.get(group.name()).unwrap_or(&0) + group.definition.min_size >= group.target {
-            return Err(Keep::Minimum);
+            return Err(UnremovableReason::Minimum);
         }
         if self.takers.contains(&node) {
-            return Err(Keep::TakesPods);
+            return Err(UnremovableReason::TakesPods);
         }
         if let Some(index) = pods.iter().position(|pod| self.memory.regretted.contains_key(&pod.shape)) {
-            return Err(Keep::MoveRegretted(name(index)));
+            return Err(UnremovableReason::MoveRegretted(name(index)));
         }
         let delay = self.delay(candidate);
         let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
-        let simulation = &mut self.scene.packer.simulation;
+        let simulation = &mut self.snapshot.packer.simulation;
         let is_rehearsed = delay.is_none() && !pods.is_empty() && vm.drain_mode().is_none();
         let doubt = is_rehearsed.then(|| self.mover.rehearse(simulation, node, &shapes).err()).flatten();
         self.rehearsals += u32::from(is_rehearsed);
         if let Some(index) = doubt {
             return Err(if pods.len() == 1 {
-                Keep::NoRoom(name(index))
+                UnremovableReason::NoRoom(name(index))
             } else {
-                Keep::TightFit(name(index))
+                UnremovableReason::TightFit(name(index))
             });
         }
-        self.takers
-            .extend(self.mover.vacate(simulation, node, &shapes).map_err(|index| Keep::NoRoom(name(index)))?);
+        self.takers.extend(
+            self.mover
+                .vacate(simulation, node, &shapes)
+                .map_err(|index| UnremovableReason::NoRoom(name(index)))?,
+        );
         *self.spent.entry(group.name()).or_default() += 1;
         if let Some(delay) = delay {
             return Ok(delay);
@@ -226,7 +234,7 @@ impl<'a> Round<'a, '_> {
                 self.decision.order(group.name(), Order::Cordon { vm: vm.name.clone(), why });
             }
             Some(Reclaim { stage: ReclaimStage::Cordoned, since })
-                if self.decision.has_come(since + SETTLE, now) =>
+                if self.decision.due_or_requeue(since + SETTLE, now) =>
             {
                 self.decision.order(group.name(), Order::Drain(vm.name.clone()));
             }
@@ -235,28 +243,34 @@ impl<'a> Round<'a, '_> {
         if vm.reclaim.is_some() {
             self.memory.moved.extend(shapes.into_iter().map(|shape| (shape.clone(), now + BLAME)));
         }
-        Ok(if self.scene.facts.catalog.autoscale.observe_only { Keep::Observed } else { Keep::Leaving })
+        Ok(if self.snapshot.facts.catalog.autoscale.observe_only {
+            UnremovableReason::Observed
+        } else {
+            UnremovableReason::Leaving
+        })
     }
 
     /// Why the node does not go yet, should it be unneeded.
-    fn delay(&mut self, Candidate { group, vm, pods, since, .. }: &Candidate) -> Option<Keep> {
-        let (now, after) = (self.scene.facts.now, group.definition.scale_down.after);
+    fn delay(&mut self, Candidate { group, vm, pods, since, .. }: &Candidate) -> Option<UnremovableReason> {
+        let (now, after) = (self.snapshot.facts.now, group.definition.scale_down.after);
         let (due, cool) = (*since + after, group.scaled_up_at.map_or(now, |at| at + after));
         let is_busy = self.leaving >= EMPTY_AT_ONCE
             || (!pods.is_empty() && (self.is_draining || self.rehearsals >= REHEARSALS));
         match vm.reclaim {
             Some(_) => None,
-            None if cool > due && !self.decision.has_come(cool, now) => Some(Keep::CoolingDown(cool)),
-            None if !self.decision.has_come(due, now) => Some(Keep::Unneeded(due)),
+            None if cool > due && !self.decision.due_or_requeue(cool, now) => {
+                Some(UnremovableReason::CoolingDown(cool))
+            }
+            None if !self.decision.due_or_requeue(due, now) => Some(UnremovableReason::Unneeded(due)),
             None => is_busy.then(|| {
-                self.decision.has_come(now + SETTLE, now);
-                Keep::Queued
+                self.decision.due_or_requeue(now + SETTLE, now);
+                UnremovableReason::Queued
             }),
         }
     }
 
     fn delete_empty_groups(&mut self, demand: &Demand) {
-        let (facts, before) = (self.scene.facts, std::mem::take(&mut self.memory.empty_since));
+        let (facts, before) = (self.snapshot.facts, std::mem::take(&mut self.memory.empty_since));
         for (group, vms) in &facts.standing.groups {
             let is_idle =
                 group.target == 0 && vms.is_empty() && !self.decision.orders.contains_key(group.name());
@@ -270,7 +284,7 @@ impl<'a> Round<'a, '_> {
                     &machine.resources,
                 )
             });
-            let templates = self.scene.templates.of(group, vms);
+            let templates = self.snapshot.templates.of(group, vms);
             let would_ask = |pod: &SharedShape| {
                 blank.as_ref().is_some_and(|room| room.holds(&pod.requests))
                     && templates.iter().any(|template| pod.accepts(&template.host))
@@ -280,7 +294,7 @@ impl<'a> Round<'a, '_> {
             }
             let since = before.get(group.name()).copied().unwrap_or(facts.now);
             self.memory.empty_since.insert(group.name().clone(), since);
-            if self.decision.has_come(since + group.definition.scale_down.after, facts.now) {
+            if self.decision.due_or_requeue(since + group.definition.scale_down.after, facts.now) {
                 self.decision.order(group.name(), Order::DeleteGroup);
             }
         }

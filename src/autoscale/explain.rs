@@ -10,7 +10,7 @@ use super::{
     arrivals::{Arrival, arrive},
     misses,
     offers::Templates,
-    scene::Scene,
+    snapshot::ClusterSnapshot,
     up,
 };
 use crate::{
@@ -105,19 +105,20 @@ pub(super) fn explain_while(
     let running: HashSet<_> = view.daemon_sets.keys().cloned().collect();
     let arrivals = arrive(&mut manifests, &mut view, wanted);
     let facts = Facts { view: &view, ..facts };
-    let mut scene = Scene::new(facts, &view.surroundings, |scaled_by| scaled_by != ScaledBy::Api);
+    let mut snapshot =
+        ClusterSnapshot::new(facts, &view.surroundings, |scaled_by| scaled_by != ScaledBy::Api);
     for arrival in
         arrivals.iter().filter(|it| it.daemon_set.as_ref().is_some_and(|name| !running.contains(name)))
     {
-        scene.add_daemon(&arrival.shape);
+        snapshot.add_daemon(&arrival.shape);
     }
-    let (pending, _) = up::gather(&scene, &mut Decision::default());
-    misses::bar(&mut scene, &pending);
-    scene.packer.pack_while(&pending, wanted);
-    let (nodes_before, added_before) = (scene.packer.simulation.node_count(), scene.packer.added.len());
+    let (pending, _) = up::gather(&snapshot, &mut Decision::default());
+    misses::bar(&mut snapshot, &pending);
+    snapshot.packer.pack_while(&pending, wanted);
+    let (nodes_before, added_before) = (snapshot.packer.simulation.node_count(), snapshot.packer.added.len());
 
-    let verdicts = judge_groups(&mut scene, &arrivals, verbose, wanted);
-    let placed = place(&mut scene, &arrivals, wanted);
+    let verdicts = judge_groups(&mut snapshot, &arrivals, verbose, wanted);
+    let placed = place(&mut snapshot, &arrivals, wanted);
     let Manifests { workloads, skipped, uncounted, mut notes, admission, .. } = manifests;
     let mut judged = Vec::new();
     for (((workload, groups), arrival), placed) in
@@ -128,7 +129,7 @@ pub(super) fn explain_while(
         judged.push(WorkloadVerdict {
             on_existing_nodes: homes.filter(|(node, _)| *node < nodes_before).map(|(_, count)| count).sum(),
             why_unplaced: (unplaced > 0 && wanted())
-                .then(|| why_unplaced(&mut scene, arrival, &placed, &groups)),
+                .then(|| why_unplaced(&mut snapshot, arrival, &placed, &groups)),
             name: workload.name,
             kind: workload.kind,
             pods: workload.pods,
@@ -143,20 +144,27 @@ pub(super) fn explain_while(
         ));
     }
     let unplaced = judged.iter().map(|workload| workload.unplaced).sum();
-    Explanation { workloads: judged, plan: plan(&scene, added_before), unplaced, skipped, uncounted, notes }
+    Explanation {
+        workloads: judged,
+        plan: plan(&snapshot, added_before),
+        unplaced,
+        skipped,
+        uncounted,
+        notes,
+    }
 }
 
 fn judge_groups(
-    scene: &mut Scene,
+    snapshot: &mut ClusterSnapshot,
     arrivals: &[Arrival],
     verbose: bool,
     wanted: &dyn Fn() -> bool,
 ) -> Vec<Vec<GroupVerdict>> {
-    let standing = scene.facts.standing;
+    let standing = snapshot.facts.standing;
     let new_nodes = |templates: &Templates| -> Vec<_> {
         standing.groups.iter().map(|(group, vms)| (group.name(), templates.of(group, vms))).collect()
     };
-    let (usual, simulation) = (new_nodes(&scene.templates), &mut scene.packer.simulation);
+    let (usual, simulation) = (new_nodes(&snapshot.templates), &mut snapshot.packer.simulation);
     let judge = |arrival: &Arrival| {
         let shape = simulation.prepare(&arrival.shape);
         let verdict = |(group, zones): &(&GroupName, Vec<Template>)| {
@@ -165,14 +173,18 @@ fn judge_groups(
         };
         // A DaemonSet is not in its own way.
         let own =
-            arrival.daemon_set.as_ref().map(|name| new_nodes(&scene.templates.without_daemon_set(name)));
+            arrival.daemon_set.as_ref().map(|name| new_nodes(&snapshot.templates.without_daemon_set(name)));
         own.as_ref().unwrap_or(&usual).iter().map(verdict).collect()
     };
     arrivals.iter().take_while(|_| wanted()).map(judge).collect()
 }
 
 /// By arrival, and then by batch. Pods that add no node come last, and take what room is left.
-fn place(scene: &mut Scene, arrivals: &[Arrival], wanted: &dyn Fn() -> bool) -> Vec<Vec<Placed>> {
+fn place(
+    snapshot: &mut ClusterSnapshot,
+    arrivals: &[Arrival],
+    wanted: &dyn Fn() -> bool,
+) -> Vec<Vec<Placed>> {
     let batches = |are_expendable: bool| -> Vec<Batch> {
         arrivals
             .iter()
@@ -181,39 +193,44 @@ fn place(scene: &mut Scene, arrivals: &[Arrival], wanted: &dyn Fn() -> bool) -> 
             .collect()
     };
     let (usual, expendable) = (batches(false), batches(true));
-    misses::bar(scene, &usual);
-    let mut usual = scene.packer.pack_while(&usual, wanted).into_iter();
-    let offers = std::mem::take(&mut scene.packer.offers);
-    let mut expendable = scene.packer.pack_while(&expendable, wanted).into_iter();
-    scene.packer.offers = offers;
+    misses::bar(snapshot, &usual);
+    let mut usual = snapshot.packer.pack_while(&usual, wanted).into_iter();
+    let offers = std::mem::take(&mut snapshot.packer.offers);
+    let mut expendable = snapshot.packer.pack_while(&expendable, wanted).into_iter();
+    snapshot.packer.offers = offers;
     let share = |it: &Arrival| {
         if it.is_expendable { &mut expendable } else { &mut usual }.take(it.batches.len()).collect()
     };
     arrivals.iter().map(share).collect()
 }
 
-fn why_unplaced(scene: &mut Scene, arrival: &Arrival, placed: &[Placed], groups: &[GroupVerdict]) -> String {
+fn why_unplaced(
+    snapshot: &mut ClusterSnapshot,
+    arrival: &Arrival,
+    placed: &[Placed],
+    groups: &[GroupVerdict],
+) -> String {
     let stuck = arrival.batches.iter().zip(placed).find(|(_, placed)| placed.left > 0).map(|(batch, _)| {
         if arrival.is_expendable {
             return format!("its priority is below {LOWEST_PRIORITY}, so it adds no node");
         }
         let is_unscaled = |verdict: &&GroupVerdict| {
-            verdict.fits && !scene.sources.iter().any(|source| *source.group.name() == verdict.group)
+            verdict.fits && !snapshot.sources.iter().any(|source| *source.group.name() == verdict.group)
         };
         let unscaled = groups.iter().find(is_unscaled).filter(|_| batch.shape == arrival.shape);
         let unscaled =
             unscaled.map(|verdict| format!("group {} fits, but no autoscaler scales it; ", verdict.group));
-        unscaled.unwrap_or_default() + &up::why_unplaced(scene, &batch.shape).1
+        unscaled.unwrap_or_default() + &up::why_unplaced(snapshot, &batch.shape).1
     });
     let causes: Vec<_> = arrival.why_left_out.clone().into_iter().chain(stuck).collect();
     clip(&causes.join("; "), 4 * MAX_MESSAGE_BYTES)
 }
 
-fn plan(scene: &Scene, added_before: usize) -> Vec<PlanStep> {
+fn plan(snapshot: &ClusterSnapshot, added_before: usize) -> Vec<PlanStep> {
     let mut added: BTreeMap<usize, u32> = BTreeMap::new();
-    scene.packer.added[added_before..].iter().for_each(|node| *added.entry(node.offer).or_default() += 1);
+    snapshot.packer.added[added_before..].iter().for_each(|node| *added.entry(node.offer).or_default() += 1);
     let step = |(offer, add): (usize, u32)| {
-        let source = &scene.sources[offer];
+        let source = &snapshot.sources[offer];
         PlanStep { group: source.group.name().clone(), add, create: !source.exists }
     };
     added.into_iter().map(step).collect()

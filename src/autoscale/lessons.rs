@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Facts, scene::is_young, view::NodeFacts};
+use super::{Facts, snapshot::is_young, view::NodeFacts};
 use crate::{
     fit::{Resources, Shape, SharedShape},
     model::{DaemonLoad, Group, Labels, Learned, Lessons, Marks, Phase, Vm, ZoneName, is_place_label},

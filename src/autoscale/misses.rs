@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::scene::{Member, Scene, is_young};
+use super::snapshot::{ClusterSnapshot, Member, is_young};
 use crate::{
     cluster::pods::{Pod, PodRole},
     fit::{Batch, NodeId, Predicate, Refusal, Resources, Shape, Simulation, Template},
@@ -62,23 +62,23 @@ fn requested_at(vm: &Vm) -> Timestamp {
 }
 
 /// Brings each group's misses up to date. `pods` has the pods of each batch, oldest first.
-pub(super) fn judge(scene: &mut Scene, batches: &[Batch], pods: &[Vec<Arc<Pod>>]) {
-    let facts = scene.facts;
+pub(super) fn judge(snapshot: &mut ClusterSnapshot, batches: &[Batch], pods: &[Vec<Arc<Pod>>]) {
+    let facts = snapshot.facts;
     for (group, vms) in
         facts.standing.groups.iter().filter(|(it, _)| it.definition.scaled_by == ScaledBy::PendingPods)
     {
-        let mut misses = scene.templates.lessons(group).map(|it| it.misses.clone()).unwrap_or_default();
+        let mut misses = snapshot.templates.lessons(group).map(|it| it.misses.clone()).unwrap_or_default();
         if batches.is_empty() && misses.is_empty() {
             continue;
         }
         for miss in misses.iter_mut().filter(|miss| !vms.iter().any(|vm| vm.name == miss.node)) {
             miss.retry_at.get_or_insert(facts.now + RETRY_AFTER);
         }
-        let (nodes, templates) = (newest_nodes(&scene.members, group), scene.templates.of(group, vms));
+        let (nodes, templates) = (newest_nodes(&snapshot.members, group), snapshot.templates.of(group, vms));
         let oldest: Vec<_> = pods.iter().map(|pods| &*pods[0]).collect();
         // An agent comes with every node, so one that has settled without it shows that it is none.
         let is_on_every_node = |agent: &Pod| {
-            nodes.iter().map(|node| &scene.members[*node]).all(|member| {
+            nodes.iter().map(|node| &snapshot.members[*node]).all(|member| {
                 member.vm.is_some_and(|(_, vm)| vm.phase != Phase::Ready || is_young(vm, facts.now))
                     || member.pods.iter().any(|pod| pod.traits.owner_kind == agent.traits.owner_kind)
             })
@@ -87,8 +87,8 @@ pub(super) fn judge(scene: &mut Scene, batches: &[Batch], pods: &[Vec<Arc<Pod>>]
             .iter()
             .map(|node| {
                 examine(
-                    &mut scene.packer.simulation,
-                    &scene.members[*node],
+                    &mut snapshot.packer.simulation,
+                    &snapshot.members[*node],
                     *node,
                     &templates,
                     &oldest,
@@ -99,7 +99,10 @@ pub(super) fn judge(scene: &mut Scene, batches: &[Batch], pods: &[Vec<Arc<Pod>>]
             .collect();
         for (index, pod) in oldest.iter().enumerate() {
             let by_node = || {
-                nodes.iter().zip(&findings).map(|(node, findings)| (&scene.members[*node], &findings[index]))
+                nodes
+                    .iter()
+                    .zip(&findings)
+                    .map(|(node, findings)| (&snapshot.members[*node], &findings[index]))
             };
             let strong =
                 by_node().find_map(|(_, it)| if let Finding::Strong(miss) = it { Some(miss) } else { None });
@@ -118,16 +121,16 @@ pub(super) fn judge(scene: &mut Scene, batches: &[Batch], pods: &[Vec<Arc<Pod>>]
             }
         }
         misses.retain(|miss| {
-            miss.retry_at.is_none_or(|at| facts.now < at) && !miss.is_refuted_by(&scene.members, &nodes)
+            miss.retry_at.is_none_or(|at| facts.now < at) && !miss.is_refuted_by(&snapshot.members, &nodes)
         });
-        scene.templates.set_misses(group, misses);
+        snapshot.templates.set_misses(group, misses);
     }
 }
 
 /// Keeps the packer from adding nodes of a group for the pods that its misses cover.
-pub(super) fn bar(scene: &mut Scene, batches: &[Batch]) {
-    for (source, offer) in scene.sources.iter().zip(&scene.packer.offers) {
-        let misses = scene.templates.lessons(&source.group).map_or(&[][..], |lessons| &lessons.misses);
+pub(super) fn bar(snapshot: &mut ClusterSnapshot, batches: &[Batch]) {
+    for (source, offer) in snapshot.sources.iter().zip(&snapshot.packer.offers) {
+        let misses = snapshot.templates.lessons(&source.group).map_or(&[][..], |lessons| &lessons.misses);
         for Batch { shape, .. } in batches {
             let Some(miss) = misses.iter().find(|miss| miss.covers(shape)) else { continue };
             let end = match miss.retry_at {
@@ -138,7 +141,7 @@ pub(super) fn bar(scene: &mut Scene, batches: &[Batch]) {
             offer
                 .sites
                 .iter()
-                .for_each(|site| scene.packer.simulation.bar(shape, &site.template, why.clone()));
+                .for_each(|site| snapshot.packer.simulation.bar(shape, &site.template, why.clone()));
         }
     }
 }

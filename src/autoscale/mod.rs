@@ -4,7 +4,6 @@ mod arrivals;
 mod asking;
 mod down;
 mod explain;
-mod keep;
 mod lessons;
 mod manifests;
 mod misses;
@@ -12,7 +11,8 @@ mod notices;
 mod offers;
 mod report;
 mod runner;
-mod scene;
+mod snapshot;
+mod unremovable;
 mod up;
 mod view;
 
@@ -22,15 +22,17 @@ pub use down::Memory;
 pub(crate) use explain::WorkloadVerdict;
 pub use explain::{Explanation, GroupVerdict, explain};
 use jiff::Timestamp;
-pub use keep::Keep;
 pub use manifests::{Manifests, read_manifests};
 pub use report::{NodeNote, Outcome, PendingPods, Report};
 pub use runner::Autoscaler;
+pub use unremovable::UnremovableReason;
 pub use view::View;
 
+#[doc(hidden)]
+pub use crate::compat::autoscale::*;
 use crate::{
     model::{Catalog, ClusterInfo, GroupName, Lessons, ScaledBy, ZoneName, ZoneState},
-    service::{Order, Standing},
+    service::{GroupsSnapshot, Order},
 };
 
 /// Everything that a decision may look at.
@@ -39,7 +41,7 @@ pub struct Facts<'a> {
     pub now: Timestamp,
     pub catalog: &'a Catalog,
     pub view: &'a View,
-    pub standing: &'a Standing,
+    pub standing: &'a GroupsSnapshot,
     pub zones: &'a BTreeMap<ZoneName, ZoneState>,
     pub cluster: Option<&'a ClusterInfo>,
 }
@@ -60,7 +62,7 @@ impl Decision {
     }
 
     /// Whether `time` has come. If not, there is another decision when it does.
-    fn has_come(&mut self, time: Timestamp, now: Timestamp) -> bool {
+    fn due_or_requeue(&mut self, time: Timestamp, now: Timestamp) -> bool {
         if time > now {
             self.wake_at = Some(self.wake_at.map_or(time, |earliest| earliest.min(time)));
         }
@@ -70,9 +72,10 @@ impl Decision {
 
 pub fn decide(facts: Facts, memory: &mut Memory) -> Decision {
     let mut decision = Decision::default();
-    let mut scene =
-        scene::Scene::new(facts, &facts.view.surroundings, |scaled_by| scaled_by == ScaledBy::PendingPods);
-    let demand = up::scale_up(&mut scene, &mut decision);
-    down::scale_down(&mut scene, &demand, memory, &mut decision);
+    let mut snapshot = snapshot::ClusterSnapshot::new(facts, &facts.view.surroundings, |scaled_by| {
+        scaled_by == ScaledBy::PendingPods
+    });
+    let demand = up::scale_up(&mut snapshot, &mut decision);
+    down::scale_down(&mut snapshot, &demand, memory, &mut decision);
     decision
 }

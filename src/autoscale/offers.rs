@@ -105,7 +105,7 @@ impl<'a> Templates<'a> {
         }
         // On a young node they may be yet to come.
         let before = stored.as_ref().map(|stored| Resources::offered(&stored.allocatable, &BTreeMap::new()));
-        let is_settled = !super::scene::is_young(vm, self.facts.now);
+        let is_settled = !super::snapshot::is_young(vm, self.facts.now);
         match before {
             Some(before) if !is_settled && !taken.holds(&before) => stored,
             None if taken == Resources::default() => None,
@@ -157,7 +157,7 @@ impl<'a> Templates<'a> {
 }
 
 /// Collects offers that share the policy's totals.
-pub(super) struct Market<'a> {
+pub(super) struct ScaleUpOptions<'a> {
     facts: Facts<'a>,
     pub offers: Vec<Offer>,
     pub sources: Vec<Source<'a>>,
@@ -168,7 +168,7 @@ pub(super) struct Market<'a> {
     queued: BTreeMap<&'a ZoneName, u64>,
 }
 
-impl<'a> Market<'a> {
+impl<'a> ScaleUpOptions<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
         let Catalog { policy, machine_types, .. } = facts.catalog;
         let size =

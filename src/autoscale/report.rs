@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::Keep;
+use super::UnremovableReason;
 use crate::{
     cluster::pods::Pod,
     model::{GroupName, VmName},
@@ -59,5 +59,5 @@ pub struct NodeNote {
     pub group: GroupName,
     /// Requests over allocatable, without DaemonSet and static pods.
     pub utilization: f64,
-    pub keep: Keep,
+    pub keep: UnremovableReason,
 }

@@ -16,13 +16,13 @@ use tokio::{
 };
 
 use super::{
-    Decision, Facts, Memory, Report, View, asking::Turns, decide, keep::utilization, view::NodeFacts,
+    Decision, Facts, Memory, Report, View, asking::Turns, decide, unremovable::utilization, view::NodeFacts,
 };
 use crate::{
     cluster::{Change, Cluster, Update},
-    model::{DrainRules, Event, Group, Reach, ScaledBy, VmName},
+    model::{DrainRules, Event, EventReason, Group, Reach, ScaledBy, VmName},
     reconcile::observed::Observed,
-    service::{Error, Order, Result, Service, Standing},
+    service::{Error, GroupsSnapshot, Order, Result, Service},
     system::clock,
 };
 
@@ -50,7 +50,7 @@ pub struct Autoscaler {
 #[derive(Default)]
 struct Inputs {
     view: View,
-    standing: Arc<Standing>,
+    standing: Arc<GroupsSnapshot>,
     /// The store's version that `standing` is of.
     version: Option<u64>,
     memory: Memory,
@@ -102,12 +102,12 @@ impl Autoscaler {
     /// Runs `work` on fresh facts, off the threads that serve.
     pub(super) async fn with_facts<T: Send + 'static>(
         &self,
-        work: impl FnOnce(Facts, &mut Memory, &Arc<Standing>) -> T + Send + 'static,
+        work: impl FnOnce(Facts, &mut Memory, &Arc<GroupsSnapshot>) -> T + Send + 'static,
     ) -> Result<T> {
         let mut inputs = self.inputs.clone().lock_owned().await;
         let version = Some(*self.service.watch_changes().borrow());
         if inputs.version != version {
-            (inputs.standing, inputs.version) = (self.service.standing().await?.into(), version);
+            (inputs.standing, inputs.version) = (self.service.groups_snapshot().await?.into(), version);
         }
         let (service, observed) = (self.service.clone(), self.observed.clone());
         let run = move || {
@@ -185,7 +185,7 @@ impl Autoscaler {
     /// An outage of the whole cluster has its own event.
     async fn note_halt(&self, why: &str) {
         let is_ours_alone = self.observed.read().cluster.reach.is_up();
-        let event = Event::new(clock::now(), "AutoscalingHalted", why).warning();
+        let event = Event::new(clock::now(), EventReason::AutoscalingHalted, why).warning();
         if is_ours_alone && let Err(error) = self.service.note(&[event]).await {
             tracing::error!(%error, "cannot record an event");
         }
@@ -272,8 +272,11 @@ impl Autoscaler {
                     orders.iter().filter_map(|order| would(order, now)).map(|event| event.on_group(group)),
                 );
             } else if let Err(error) = self.service.carry_out(group, orders).await {
-                events
-                    .push(Event::new(now, "AutoscalingRefused", error.to_string()).on_group(group).warning());
+                events.push(
+                    Event::new(now, EventReason::AutoscalingRefused, error.to_string())
+                        .on_group(group)
+                        .warning(),
+                );
             }
         }
         let went_through = settings.observe_only || events.is_empty();
@@ -298,11 +301,11 @@ impl Autoscaler {
 
 fn would(order: &Order, now: jiff::Timestamp) -> Option<Event> {
     match order {
-        Order::Add { why, .. } => Some(Event::new(now, "WouldScaleUp", why)),
+        Order::Add { why, .. } => Some(Event::new(now, EventReason::WouldScaleUp, why)),
         Order::Cordon { vm, why } => {
-            Some(Event { vm: Some(vm.clone()), ..Event::new(now, "WouldScaleDown", why) })
+            Some(Event { vm: Some(vm.clone()), ..Event::new(now, EventReason::WouldScaleDown, why) })
         }
-        Order::DeleteGroup => Some(Event::new(now, "WouldDeleteGroup", "it has stayed empty")),
+        Order::DeleteGroup => Some(Event::new(now, EventReason::WouldDeleteGroup, "it has stayed empty")),
         _ => None,
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Decision, Outcome, PendingPods, misses, offers::is_stuck, scene::Scene};
+use super::{Decision, Outcome, PendingPods, misses, offers::is_stuck, snapshot::ClusterSnapshot};
 use crate::{
     cluster::pods::{LOWEST_PRIORITY, Pod, PodRole, PodState},
     fit::{Batch, NodeId, Placed, Predicate, RefusalType, SharedShape},
@@ -28,7 +28,7 @@ pub(super) struct Demand {
 
 type Pods = Vec<Arc<Pod>>;
 
-fn why_ignored(pod: &Pod, scene: &Scene, decision: &mut Decision) -> Option<String> {
+fn why_ignored(pod: &Pod, snapshot: &ClusterSnapshot, decision: &mut Decision) -> Option<String> {
     Some(match &pod.state {
         _ if pod.role != PodRole::Workload => {
             "it counts as a DaemonSet's pod, which a new node does not help".into()
@@ -38,7 +38,7 @@ fn why_ignored(pod: &Pod, scene: &Scene, decision: &mut Decision) -> Option<Stri
             format!("the scheduler is making room for it on {node}")
         }
         _ if pod.is_expendable => format!("its priority is below {LOWEST_PRIORITY}"),
-        PodState::Waiting { from, .. } if !decision.has_come(*from, scene.facts.now) => {
+        PodState::Waiting { from, .. } if !decision.due_or_requeue(*from, snapshot.facts.now) => {
             format!("its pod-scale-up-delay ends at {from:.0}")
         }
         PodState::Waiting { .. } => return None,
@@ -46,11 +46,11 @@ fn why_ignored(pod: &Pod, scene: &Scene, decision: &mut Decision) -> Option<Stri
 }
 
 /// Once the scheduler has refused one pod of a shape, those that it has yet to try count too.
-pub(super) fn gather(scene: &Scene, decision: &mut Decision) -> (Vec<Batch>, Vec<Pods>) {
+pub(super) fn gather(snapshot: &ClusterSnapshot, decision: &mut Decision) -> (Vec<Batch>, Vec<Pods>) {
     let (mut places, mut shapes) = (HashMap::<&SharedShape, usize>::default(), Vec::<(Pods, bool)>::new());
     let mut ignored: BTreeMap<String, Pods> = BTreeMap::new();
-    for pod in scene.facts.view.pending.values() {
-        if let Some(why) = why_ignored(pod, scene, decision) {
+    for pod in snapshot.facts.view.pending.values() {
+        if let Some(why) = why_ignored(pod, snapshot, decision) {
             ignored.entry(why).or_default().push(pod.clone());
             continue;
         }
@@ -79,18 +79,18 @@ pub(super) fn gather(scene: &Scene, decision: &mut Decision) -> (Vec<Batch>, Vec
     refused.into_iter().map(batch).unzip()
 }
 
-pub(super) fn scale_up(scene: &mut Scene, decision: &mut Decision) -> Demand {
-    let (batches, pods) = gather(scene, decision);
-    misses::judge(scene, &batches, &pods);
-    misses::bar(scene, &batches);
-    let placed = scene.packer.pack(&batches);
+pub(super) fn scale_up(snapshot: &mut ClusterSnapshot, decision: &mut Decision) -> Demand {
+    let (batches, pods) = gather(snapshot, decision);
+    misses::judge(snapshot, &batches, &pods);
+    misses::bar(snapshot, &batches);
+    let placed = snapshot.packer.pack(&batches);
     let mut demand = Demand::default();
     // By offer: how many pods it is asked to take, and one of them.
     let mut causes: BTreeMap<usize, (u32, Arc<Pod>)> = BTreeMap::new();
     for ((batch, pods), placed) in batches.iter().zip(pods).zip(&placed) {
         demand.reserved.extend(placed.nodes.iter().map(|(node, _)| node));
-        for (node, count) in placed.nodes.iter().filter(|(node, _)| *node >= scene.members.len()) {
-            let offer = scene.packer.added[node - scene.members.len()].offer;
+        for (node, count) in placed.nodes.iter().filter(|(node, _)| *node >= snapshot.members.len()) {
+            let offer = snapshot.packer.added[node - snapshot.members.len()].offer;
             causes.entry(offer).or_insert_with(|| (0, pods[0].clone())).0 += count;
             if demand.adding_for.last() != Some(&batch.shape) {
                 demand.adding_for.push(batch.shape.clone());
@@ -98,22 +98,22 @@ pub(super) fn scale_up(scene: &mut Scene, decision: &mut Decision) -> Demand {
         }
         if placed.left > 0 {
             demand.unplaced.push(batch.shape.clone());
-            decision.has_come(scene.facts.now + RETRY_PAUSE, scene.facts.now);
+            decision.due_or_requeue(snapshot.facts.now + RETRY_PAUSE, snapshot.facts.now);
         }
-        answer(scene, pods, placed, decision);
+        answer(snapshot, pods, placed, decision);
     }
     decision.report.pending.sort_by_key(|answer| answer.outcome);
     for (offer, (count, example)) in causes {
-        order_nodes(scene, offer, count, &example, decision);
+        order_nodes(snapshot, offer, count, &example, decision);
     }
-    tidy_groups(scene, decision);
+    tidy_groups(snapshot, decision);
     demand
 }
 
-fn order_nodes(scene: &Scene, offer: usize, pods: u32, example: &Pod, decision: &mut Decision) {
-    let source = &scene.sources[offer];
+fn order_nodes(snapshot: &ClusterSnapshot, offer: usize, pods: u32, example: &Pod, decision: &mut Decision) {
+    let source = &snapshot.sources[offer];
     let mut zones: BTreeMap<ZoneName, u32> = BTreeMap::new();
-    for added in scene.packer.added.iter().filter(|added| added.offer == offer) {
+    for added in snapshot.packer.added.iter().filter(|added| added.offer == offer) {
         *zones.entry(source.group.definition.zones[added.site].clone()).or_default() += 1;
     }
     let counts: Vec<_> = zones.iter().map(|(zone, count)| format!("{count} in zone {zone}")).collect();
@@ -123,8 +123,8 @@ fn order_nodes(scene: &Scene, offer: usize, pods: u32, example: &Pod, decision: 
     decision.order(source.group.name(), Order::Add { zones, create, why });
 }
 
-fn tidy_groups(scene: &Scene, decision: &mut Decision) {
-    for (group, vms) in &scene.facts.standing.groups {
+fn tidy_groups(snapshot: &ClusterSnapshot, decision: &mut Decision) {
+    for (group, vms) in &snapshot.facts.standing.groups {
         if group.definition.scaled_by != ScaledBy::PendingPods || group.deleting {
             continue;
         }
@@ -134,26 +134,26 @@ fn tidy_groups(scene: &Scene, decision: &mut Decision) {
             decision.order(group.name(), Order::Cancel(stuck));
         }
         if let Some(residents) =
-            scene.templates.residents(group, vms).filter(|now| group.residents.as_ref() != Some(now))
+            snapshot.templates.residents(group, vms).filter(|now| group.residents.as_ref() != Some(now))
         {
             decision.order(group.name(), Order::NoteResidents(residents));
         }
         if let Some(lessons) =
-            scene.templates.lessons(group).filter(|now| !now.teach_the_same_as(&group.lessons))
+            snapshot.templates.lessons(group).filter(|now| !now.teach_the_same_as(&group.lessons))
         {
             decision.lessons.insert(group.name().clone(), (group.generation, lessons.clone()));
         }
     }
 }
 
-fn answer(scene: &mut Scene, pods: Pods, placed: &Placed, decision: &mut Decision) {
+fn answer(snapshot: &mut ClusterSnapshot, pods: Pods, placed: &Placed, decision: &mut Decision) {
     let shape = pods[0].shape.clone();
     let mut pods = pods.into_iter();
     let mut by_group: BTreeMap<Option<&GroupName>, Pods> = BTreeMap::new();
     for (node, count) in &placed.nodes {
-        by_group.entry(scene.group_of_new(*node)).or_default().extend(pods.by_ref().take(*count as usize));
+        by_group.entry(snapshot.group_of_new(*node)).or_default().extend(pods.by_ref().take(*count as usize));
     }
-    let verb = if scene.facts.catalog.autoscale.observe_only { "would be added" } else { "is on its way" };
+    let verb = if snapshot.facts.catalog.autoscale.observe_only { "would be added" } else { "is on its way" };
     for (group, pods) in by_group {
         let (outcome, message) = match group {
             Some(group) => (Outcome::NodeOnItsWay, format!("a node of group {group} {verb}")),
@@ -165,13 +165,13 @@ fn answer(scene: &mut Scene, pods: Pods, placed: &Placed, decision: &mut Decisio
         decision.report.pending.push(PendingPods { pods, outcome, message });
     }
     if placed.left > 0 {
-        let (outcome, message) = why_unplaced(scene, &shape);
+        let (outcome, message) = why_unplaced(snapshot, &shape);
         decision.report.pending.push(PendingPods { pods: pods.collect(), outcome, message });
     }
 }
 
-pub(super) fn why_unplaced(scene: &mut Scene, shape: &SharedShape) -> (Outcome, String) {
-    let packer = &mut scene.packer;
+pub(super) fn why_unplaced(snapshot: &mut ClusterSnapshot, shape: &SharedShape) -> (Outcome, String) {
+    let packer = &mut snapshot.packer;
     let shape = packer.simulation.prepare(shape);
     if let Some(refusal) = packer.simulation.refusal_everywhere(shape) {
         let outcome =
@@ -179,14 +179,14 @@ pub(super) fn why_unplaced(scene: &mut Scene, shape: &SharedShape) -> (Outcome, 
         return (outcome, refusal.message.clone());
     }
     let (mut blocked, mut refused) = (Vec::new(), Vec::new());
-    for (offer, source) in packer.offers.iter().zip(&scene.sources) {
+    for (offer, source) in packer.offers.iter().zip(&snapshot.sources) {
         let name = format!("{}group {}", if source.exists { "" } else { "new " }, source.group.name());
         let (mut obstacles, mut refusals) = (Vec::new(), Vec::new());
         for (site, zone) in offer.sites.iter().zip(&source.group.definition.zones) {
             match packer.simulation.refusal_on_new(shape, &site.template, false) {
                 Some(mut refusal) => {
                     if refusal.predicate == Predicate::NodeResourcesFit {
-                        let surprises = scene.templates.surprises(&source.group, zone, &site.template);
+                        let surprises = snapshot.templates.surprises(&source.group, zone, &site.template);
                         surprises.iter().for_each(|surprise| refusal.message += &format!("; {surprise}"));
                     }
                     refusals.push(refusal);

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{ClusterView, GroupView, KeptNodeView, MachineTypeView, PendingPodView, VmView, ZoneView},
     display,
-    model::{ConditionStatus, Conditions, Orphan, Phase, ZONES_CONFIGURED},
+    model::{ConditionStatus, ConditionType, Conditions, Orphan, Phase},
 };
 
 #[derive(clap::Args)]
@@ -97,8 +97,8 @@ fn typed<T: DeserializeOwned>(items: Vec<Value>) -> serde_json::Result<Vec<T>> {
 /// The first condition that does not hold, unless having no zone is the cause of it.
 fn state(conditions: &Conditions) -> String {
     let failing = conditions.0.iter().find(|condition| condition.status != ConditionStatus::True);
-    conditions.get(ZONES_CONFIGURED).or(failing).map_or("OK".into(), |condition| {
-        let subject = if condition.kind == "WarmPoolFilled" { "Warm pool " } else { "" };
+    conditions.of(ConditionType::ZonesConfigured).or(failing).map_or("OK".into(), |condition| {
+        let subject = if condition.is(ConditionType::WarmPoolFilled) { "Warm pool " } else { "" };
         format!("{subject}{}: {}", condition.reason, condition.message)
     })
 }

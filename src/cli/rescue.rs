@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{VmView, ZoneView},
-    model::{ConditionStatus, RecordedEvent},
+    model::{ConditionStatus, ConditionType, EventReason, RecordedEvent},
 };
 
 #[derive(clap::Subcommand)]
@@ -68,10 +68,9 @@ impl Rescue {
 /// Those that have a Node. It says which zones and machines it leaves out.
 async fn strays(client: &Client) -> anyhow::Result<Vec<String>> {
     let zones: Vec<ZoneView> = client.list("zones", &[], usize::MAX).await?;
-    for zone in zones
-        .iter()
-        .filter(|zone| zone.conditions.get("Reachable").is_none_or(|it| it.status != ConditionStatus::True))
-    {
+    for zone in zones.iter().filter(|zone| {
+        zone.conditions.of(ConditionType::Reachable).is_none_or(|it| it.status != ConditionStatus::True)
+    }) {
         say(format!("zone {}: skipped, as it has not answered; try again later", zone.name));
     }
     // Zones can share a host.
@@ -87,7 +86,9 @@ async fn strays(client: &Client) -> anyhow::Result<Vec<String>> {
 
 async fn warn_of_cordons(client: &Client, names: &[String]) -> anyhow::Result<()> {
     let events: Vec<RecordedEvent> = client.list("events", &[("type", "Warning")], names.len() * 2).await?;
-    for event in events.into_iter().map(|it| it.event).filter(|event| event.reason == "Adopted") {
+    for event in
+        events.into_iter().map(|it| it.event).filter(|event| event.reason == EventReason::Adopted.to_string())
+    {
         if let Some(vm) = event.vm.filter(|vm| names.contains(&vm.to_string())) {
             say(format!("vm {vm}: {}", event.message));
         }

@@ -17,7 +17,7 @@ use crate::{
     api::{GroupView, VmView},
     display,
     model::{
-        Condition, ConditionStatus, Phase, UsualTimes, VmName, WaitReason, ZONES_CONFIGURED, one_line,
+        Condition, ConditionStatus, ConditionType, Phase, UsualTimes, VmName, WaitReason, one_line,
         parse_duration,
     },
     system::clock,
@@ -151,7 +151,9 @@ impl Watcher<'_> {
             return Ok(None);
         }
         let is_open = |condition: &&Condition| {
-            !["ModelUpdated", "WarmPoolFilled", ZONES_CONFIGURED].contains(&condition.kind.as_str())
+            ![ConditionType::ModelUpdated, ConditionType::WarmPoolFilled, ConditionType::ZonesConfigured]
+                .iter()
+                .any(|kind| condition.is(*kind))
                 && condition.status != ConditionStatus::True
         };
         let open = status.conditions.0.iter().rfind(is_open).map(|condition| condition.message.clone());

@@ -1,23 +1,26 @@
 //! The state of a group, a zone or a step, in a word or two.
 
 use crate::{
-    model::{ConditionStatus, Group, StepName, ZONES_CONFIGURED, ZoneMode},
+    model::{ConditionStatus, ConditionType, Group, StepName, ZoneMode},
     service::ZoneSummary,
 };
 
 /// Its tone, and one or two words.
 pub fn group_state(group: &Group) -> (&'static str, &'static str) {
-    let reason = |kind| group.conditions.get(kind).map_or("", |condition| condition.reason.as_str());
-    match (reason("Running"), reason("DesiredReplicas")) {
-        _ if group.conditions.get(ZONES_CONFIGURED).is_some() => ("bad", "No zone"),
-        ("Failed", _) => ("bad", "Failing"),
-        ("DeletionFailed", _) => ("bad", "Removal failing"),
-        ("Deleting", _) => ("busy", "Deleting"),
+    use crate::model::ConditionReason::{Deleting, DeletionFailed, Failed, ScalingDown, ScalingUp, Updating};
+    match (
+        group.conditions.reason(ConditionType::Running),
+        group.conditions.reason(ConditionType::DesiredReplicas),
+    ) {
+        _ if group.conditions.of(ConditionType::ZonesConfigured).is_some() => ("bad", "No zone"),
+        (Some(Failed), _) => ("bad", "Failing"),
+        (Some(DeletionFailed), _) => ("bad", "Removal failing"),
+        (Some(Deleting), _) => ("busy", "Deleting"),
         _ if group.paused => ("idle", "Paused"),
         _ if group.is_pool_failing() => ("bad", "Warm pool failing"),
-        ("Updating", _) => ("busy", "Rolling"),
-        (_, "ScalingUp") => ("busy", "Scaling up"),
-        (_, "ScalingDown") => ("busy", "Scaling down"),
+        (Some(Updating), _) => ("busy", "Rolling"),
+        (_, Some(ScalingUp)) => ("busy", "Scaling up"),
+        (_, Some(ScalingDown)) => ("busy", "Scaling down"),
         _ if group.ready < group.target => ("warn", "Below target"),
         _ if group.out_of_date > 0 => ("warn", "Out of date"),
         _ => ("good", "At target"),

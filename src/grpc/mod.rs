@@ -49,7 +49,10 @@ pub fn serve(
     certs_dir: Option<&Path>,
     stop: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
-    let mut server = server(listener.local_addr()?.ip(), certs_dir)?;
+    let mut server = server(listener.local_addr()?.ip(), certs_dir)?.trace_fn(|request| {
+        let id = crate::model::spell(rand::random(), 12);
+        tracing::info_span!("request", %id, method = "gRPC", path = request.uri().path())
+    });
     tracing::info!("serving Cluster Autoscaler on {}", listener.local_addr()?);
     listener.set_nonblocking(true)?;
     let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));

@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-use actix_web::ResponseError;
 use prost::Message;
 use tonic::{Code, Request, Response, Status};
 
@@ -17,7 +16,7 @@ use crate::{
     grpc::wire::{GetAvailableGpuTypesResponse, GpuLabelResponse},
     model::{GPU_LABEL, INSTANCE_TYPE_LABEL},
     service::{
-        Error, Resize, Service, {self},
+        Error, ErrorClass, Resize, Service, {self},
     },
 };
 
@@ -29,10 +28,10 @@ type Reply<T> = Result<Response<T>, Status>;
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let code = match error.status_code().as_u16() {
-            400 | 422 => Code::InvalidArgument,
-            404 => Code::NotFound,
-            409 => Code::FailedPrecondition,
+        let code = match error.class() {
+            ErrorClass::Malformed | ErrorClass::Invalid => Code::InvalidArgument,
+            ErrorClass::NotFound => Code::NotFound,
+            ErrorClass::Conflict => Code::FailedPrecondition,
             _ => {
                 tracing::error!(%error, "a call of Cluster Autoscaler failed");
                 Code::Internal

@@ -7,7 +7,10 @@ use actix_web::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::{model::Fault, service::Error};
+use crate::{
+    model::Fault,
+    service::{Error, ErrorClass},
+};
 
 pub const CONTENT_TYPE: &str = "application/problem+json";
 
@@ -49,30 +52,19 @@ impl Problem {
 
 impl ResponseError for Error {
     fn status_code(&self) -> StatusCode {
-        use Error::*;
-        match self {
-            Malformed(_) | BadProviderId { .. } => StatusCode::BAD_REQUEST,
-            Unauthorized | BadSignature(_) => StatusCode::UNAUTHORIZED,
-            Forbidden(_) => StatusCode::FORBIDDEN,
-            NodeGroupNotFound(_) | VmNotFound(_) | ZoneNotFound(_) | TokenNotFound(_) | RouteNotFound => {
-                StatusCode::NOT_FOUND
-            }
-            MethodNotAllowed(_) => StatusCode::METHOD_NOT_ALLOWED,
-            NodeGroupExists(_)
-            | TokenExists(_)
-            | SizeTooLarge { .. }
-            | MinSizeReached { .. }
-            | WouldDeleteNodes { .. }
-            | NodeNotInGroup { .. }
-            | VmNotOwned(_)
-            | LimitExceeded(_)
-            | WrongPhase(_) => StatusCode::CONFLICT,
-            Stale(_) => StatusCode::PRECONDITION_FAILED,
-            TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            TooManyRequests(_) => StatusCode::TOO_MANY_REQUESTS,
-            ClusterUnavailable(_) | DatabaseUnavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
+        match self.class() {
+            ErrorClass::Malformed => StatusCode::BAD_REQUEST,
+            ErrorClass::Unauthenticated => StatusCode::UNAUTHORIZED,
+            ErrorClass::Forbidden => StatusCode::FORBIDDEN,
+            ErrorClass::NotFound => StatusCode::NOT_FOUND,
+            ErrorClass::Unsupported => StatusCode::METHOD_NOT_ALLOWED,
+            ErrorClass::Conflict => StatusCode::CONFLICT,
+            ErrorClass::Stale => StatusCode::PRECONDITION_FAILED,
+            ErrorClass::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorClass::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
+            ErrorClass::Throttled => StatusCode::TOO_MANY_REQUESTS,
+            ErrorClass::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorClass::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }
 

@@ -8,6 +8,7 @@ mod event;
 mod group;
 mod installation;
 mod names;
+mod reasons;
 mod signature;
 mod text;
 mod validate;
@@ -41,7 +42,9 @@ pub use self::{
     condition::{Condition, ConditionStatus, Conditions, Verdict, Wait, WaitReason},
     event::{Event, PENDING_PODS_ACTOR, RecordedEvent, SELF_ACTOR, Severity},
     group::{
-        autoscaling::{Autoscale, Provision, Reclaim, ReclaimStage, Reprieve, ScaleDown, ScaleDownWhen},
+        autoscaling::{
+            Autoscale, Provision, Reclaim, ReclaimStage, ScaleDown, ScaleDownPause, ScaleDownWhen,
+        },
         cloud_config::{CloudConfig, MAX_CLOUD_INIT_BYTES},
         definition::{Definition, ScaledBy},
         drain_rules::{DrainRules, LocalVolumePolicy, PodPattern},
@@ -92,10 +95,10 @@ pub(crate) use self::{
         drain_rules::read_drain_rules,
         lessons::{DaemonLoad, Lessons, Miss},
         mounts::read_mounts,
-        record::ZONES_CONFIGURED,
         upkeep::{read_duration, read_repair, read_roll_limits},
     },
     names::is_dns_label,
+    reasons::{ConditionReason, ConditionType, EventReason},
     text::{clip, first_lines, one_line, printable},
     validate::{
         decode::{DecodeCause, DecodeError, decode, keys_of},

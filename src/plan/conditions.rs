@@ -2,15 +2,18 @@
 
 use jiff::Timestamp;
 
-use crate::model::{ClusterState, Drift, Group, Phase, Reach, StepName, Verdict, Vm, WaitReason};
+use crate::model::{
+    ClusterState, ConditionReason, ConditionType, Drift, Group, Phase, Reach, StepName, Verdict, Vm,
+    WaitReason,
+};
 
 pub fn summarize(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState, now: Timestamp) {
     for vm in vms.iter_mut() {
-        vm.conditions.set("VMRunning", vm_running(vm), now);
-        vm.conditions.set("BootstrapSucceeded", bootstrap_succeeded(vm), now);
-        vm.conditions.set("ModelUpdated", model_updated(vm), now);
+        vm.conditions.report(ConditionType::VMRunning, vm_running(vm), now);
+        vm.conditions.report(ConditionType::BootstrapSucceeded, bootstrap_succeeded(vm), now);
+        vm.conditions.report(ConditionType::ModelUpdated, model_updated(vm), now);
         if let Some(verdict) = node_ready(vm, cluster) {
-            vm.conditions.set("NodeReady", verdict, now);
+            vm.conditions.report(ConditionType::NodeReady, verdict, now);
         }
     }
     group.summarize(vms, now);
@@ -19,50 +22,59 @@ pub fn summarize(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState, now:
 fn vm_running(vm: &Vm) -> Verdict {
     let never_booted = vm.steps.started_at(StepName::Boot).is_none() && !vm.joined && !vm.is_resumed();
     let reason = match (vm.phase, &vm.failure) {
-        _ if vm.is_leaving() && vm.call_error.is_some() => "DeletionFailed",
-        (_, Some(failure)) if never_booted => return Verdict::fails("VMProvisionFailed", &failure.message),
+        _ if vm.is_leaving() && vm.call_error.is_some() => ConditionReason::DeletionFailed,
+        (_, Some(failure)) if never_booted => {
+            return ConditionReason::VMProvisionFailed.fails(&failure.message);
+        }
         (Phase::Pending, _)
             if vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::NoBootstrapData) =>
         {
-            "WaitingForBootstrapData"
+            ConditionReason::WaitingForBootstrapData
         }
-        (Phase::Pending, _) => "WaitingForClusterInfrastructure",
-        (Phase::Launching, _) if vm.steps.running() == Some(StepName::JoinToken) => "WaitingForBootstrapData",
-        (Phase::Launching, _) => "VMCreating",
-        (Phase::Stopping | Phase::Starting, _) => "VMUpdating",
+        (Phase::Pending, _) => ConditionReason::WaitingForClusterInfrastructure,
+        (Phase::Launching, _) if vm.steps.running() == Some(StepName::JoinToken) => {
+            ConditionReason::WaitingForBootstrapData
+        }
+        (Phase::Launching, _) => ConditionReason::VMCreating,
+        (Phase::Stopping | Phase::Starting, _) => ConditionReason::VMUpdating,
         (Phase::Warm, _) => {
-            return Verdict::fails("VMUpdating", "the VM is parked until a scale-up takes it");
+            return ConditionReason::VMUpdating.fails("the VM is parked until a scale-up takes it");
         }
-        (Phase::Stopped, _) => return Verdict::fails("VMUpdating", "the VM is stopped until it is started"),
-        (Phase::Deleting | Phase::Deleted | Phase::Failed, _) => "VMDeleting",
+        (Phase::Stopped, _) => {
+            return ConditionReason::VMUpdating.fails("the VM is stopped until it is started");
+        }
+        (Phase::Deleting | Phase::Deleted | Phase::Failed, _) => ConditionReason::VMDeleting,
         (Phase::Booting | Phase::Joining | Phase::Ready | Phase::NotReady | Phase::Draining, _) => {
-            return Verdict::holds("Running");
+            return ConditionReason::Running.holds();
         }
     };
-    Verdict::fails(reason, vm.wait.as_ref().map_or("", |wait| &wait.message))
+    reason.fails(vm.wait.as_ref().map_or("", |wait| &wait.message))
 }
 
 fn model_updated(vm: &Vm) -> Verdict {
     let out_of_date = |drift: &Drift| {
-        Verdict::fails("ModelOutOfDate", format!("changed since its launch: {}", drift.changed.join(", ")))
+        ConditionReason::ModelOutOfDate
+            .fails(format!("changed since its launch: {}", drift.changed.join(", ")))
     };
-    vm.drift.as_ref().map_or(Verdict::holds("UpToDate"), out_of_date)
+    vm.drift.as_ref().map_or(ConditionReason::UpToDate.holds(), out_of_date)
 }
 
 fn bootstrap_succeeded(vm: &Vm) -> Verdict {
     match (&vm.failure, vm.steps.running()) {
-        (Some(failure), _) if failure.step.is_some() => Verdict::fails("BootstrapFailed", &failure.message),
-        _ if vm.joined || vm.is_resumed() || vm.phase == Phase::Warm => Verdict::holds("Joined"),
-        (_, Some(step)) => Verdict::fails("BootstrapInProgress", format!("at step {step}")),
-        (_, None) => Verdict::fails("BootstrapFailed", "the VM was cancelled before it joined"),
+        (Some(failure), _) if failure.step.is_some() => {
+            ConditionReason::BootstrapFailed.fails(&failure.message)
+        }
+        _ if vm.joined || vm.is_resumed() || vm.phase == Phase::Warm => ConditionReason::Joined.holds(),
+        (_, Some(step)) => ConditionReason::BootstrapInProgress.fails(format!("at step {step}")),
+        (_, None) => ConditionReason::BootstrapFailed.fails("the VM was cancelled before it joined"),
     }
 }
 
 fn node_ready(vm: &Vm, cluster: &ClusterState) -> Option<Verdict> {
     Some(match (&cluster.reach, cluster.nodes.get(&vm.name)) {
         (Reach::Unknown, _) => return None,
-        (Reach::Down(failure), _) => Verdict::unknown("ClusterUnreachable", &failure.message),
+        (Reach::Down(failure), _) => ConditionReason::ClusterUnreachable.unknown(&failure.message),
         (Reach::Up, Some(node)) if vm.phase != Phase::Deleted => node.ready.clone(),
-        (Reach::Up, _) => Verdict::fails("NodeNotFound", "there is no Node of this name"),
+        (Reach::Up, _) => ConditionReason::NodeNotFound.fails("there is no Node of this name"),
     })
 }

@@ -5,8 +5,8 @@ use super::{
     pass::{FreshLook, Pass},
 };
 use crate::model::{
-    DrainMode, DrainProgress, Effect, Life, Phase, ReclaimStage, RemovalStage, SpareStage, Starter,
-    StopStage, Vm, WaitReason, first_lines,
+    DrainMode, DrainProgress, Effect, EventReason, Life, Phase, ReclaimStage, RemovalStage, SpareStage,
+    Starter, StopStage, Vm, WaitReason, first_lines,
 };
 
 impl Pass<'_> {
@@ -19,7 +19,7 @@ impl Pass<'_> {
         if vm.joined && life != Life::Ready {
             self.watch_zone(vm);
         }
-        if mode != DrainMode::Force && (!self.has_cluster(vm) || self.is_held(vm, life)) {
+        if mode != DrainMode::Force && (!self.cluster_up_or_wait(vm) || self.is_held(vm, life)) {
             return false;
         }
         if matches!(life, Life::Off | Life::Gone) || self.has_waited_enough(vm, mode) {
@@ -49,11 +49,11 @@ impl Pass<'_> {
         match vm.wait.as_ref().map(|wait| (wait.reason, wait.message.clone())) {
             Some((WaitReason::VolumesAttached, message)) => {
                 if self.wait(vm, WaitReason::VolumesAttached, &message, self.timeouts.volume_detach) {
-                    self.warn(vm, "VolumesStillAttached", format!("gave up {message}"));
+                    self.warn(vm, EventReason::VolumesStillAttached, format!("gave up {message}"));
                     return true;
                 }
             }
-            Some((WaitReason::PodNotEvictable, message)) if mode == DrainMode::SparePinned => {
+            Some((WaitReason::PodNotEvictable, message)) if mode == DrainMode::LET_PODS_FINISH => {
                 self.await_pods(vm, message)
             }
             Some((reason @ (WaitReason::Draining | WaitReason::DrainBlocked), message)) => {
@@ -73,12 +73,12 @@ impl Pass<'_> {
     }
 
     fn end_time_to_finish(&mut self, vm: &mut Vm) {
-        let is_gentle = vm.is_leaving() && vm.drain_mode() == Some(DrainMode::SparePinned);
+        let is_gentle = vm.is_leaving() && vm.drain_mode() == Some(DrainMode::LET_PODS_FINISH);
         let deadline = vm.finish_by(self.group).filter(|_| is_gentle && self.world.cluster.reach.is_up());
-        if deadline.is_some_and(|deadline| self.has_come(deadline)) {
+        if deadline.is_some_and(|deadline| self.due_or_requeue(deadline)) {
             self.warn(
                 vm,
-                "DrainDeadlinePassed",
+                EventReason::DrainDeadlinePassed,
                 "drain.deadline has passed, so the remaining pods are evicted",
             );
             vm.remove(false, self.now);
@@ -87,7 +87,7 @@ impl Pass<'_> {
 
     pub(super) fn block(&mut self, vm: &mut Vm, message: String) {
         if vm.wait.as_ref().is_none_or(|wait| wait.reason != WaitReason::DrainBlocked) {
-            self.warn(vm, "DrainBlocked", &message);
+            self.warn(vm, EventReason::DrainBlocked, &message);
         }
         self.stall(vm, WaitReason::DrainBlocked, message);
     }
@@ -96,7 +96,7 @@ impl Pass<'_> {
         let DrainProgress { leaving, blocked, attached_volumes, evicted, awaited, .. } = progress;
         self.fresh_node = Some(FreshLook { has_node: progress.has_node, is_ready: progress.is_node_ready });
         if !evicted.is_empty() {
-            self.tell(vm, "Evicted", format!("evicted {}", evicted.join(", ")));
+            self.tell(vm, EventReason::Evicted, format!("evicted {}", evicted.join(", ")));
         }
         let Some(mode) = vm.drain_mode() else { return };
         if progress.is_node_ready && vm.may_recover() {
@@ -109,14 +109,7 @@ impl Pass<'_> {
             && awaited.is_empty()
             && (attached_volumes.is_empty() || force)
         {
-            if vm.is_spare() {
-                return vm.enter_spare_stage(SpareStage::Quiesce);
-            }
-            return match (vm.is_active(), &mut vm.reclaim) {
-                (true, Some(reclaim)) => reclaim.stage = ReclaimStage::Drained,
-                (true, None) => vm.enter_stop_stage(StopStage::ShutDown),
-                (false, _) => vm.enter_stage(RemovalStage::SaveLog),
-            };
+            return vm.finish_drain();
         }
         if force {
             return;
@@ -147,17 +140,14 @@ impl Pass<'_> {
             (Action::DeleteNode, Some(RemovalStage::DeleteNode)) => {
                 self.warn(
                     vm,
-                    "NodeKept",
+                    EventReason::NodeKept,
                     "its Node is Ready, so it is left in the cluster; adopt it or delete it",
                 );
                 vm.enter_stage(RemovalStage::Done);
             }
             (_, Some(RemovalStage::ShutDown | RemovalStage::DeleteMachine)) => {
                 vm.joined |= progress.has_node;
-                vm.enter_stage(RemovalStage::Drain);
-                if vm.phase == Phase::Deleting {
-                    vm.enter(Phase::Draining, self.now);
-                }
+                vm.drain_again(self.now);
             }
             (_, None) if vm.is_restarting => return vm.start(Starter::Done, self.now),
             (_, None) => vm.enter_stop_stage(StopStage::Drain),

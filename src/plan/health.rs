@@ -2,8 +2,8 @@
 
 use super::{Action, pass::Pass};
 use crate::model::{
-    ClusterState, Departure, DrainMode, Effect, FailureCode, Node, Phase, Repair, Sighting, Starter, Vm,
-    WaitReason,
+    ClusterState, Departure, DrainMode, Effect, EventReason, FailureCode, Node, Phase, Repair, Sighting,
+    Starter, Vm, WaitReason,
 };
 
 /// A machine that keeps going off is left to be replaced.
@@ -13,7 +13,7 @@ impl Pass<'_> {
     pub(super) fn watch_health(&mut self, vm: &mut Vm) {
         if !self.world.cluster.reach.is_up() {
             if vm.phase == Phase::NotReady {
-                self.has_cluster(vm);
+                self.cluster_up_or_wait(vm);
             }
             return;
         }
@@ -27,11 +27,11 @@ impl Pass<'_> {
             None => "the Node has been deleted".to_owned(),
         };
         if vm.phase == Phase::Ready {
-            vm.enter(Phase::NotReady, self.now);
-            self.warn(vm, "NotReady", &trouble);
+            vm.become_not_ready(self.now);
+            self.warn(vm, EventReason::NotReady, &trouble);
         }
         self.watch_zone(vm);
-        if self.has_zone(vm) {
+        if self.zone_up_or_wait(vm) {
             let machine = match self.sighting(vm) {
                 Sighting::Gone => "the machine is gone, and ",
                 Sighting::Off => "the machine is off, and ",
@@ -50,7 +50,7 @@ impl Pass<'_> {
         }
         // The pause lets the other victims of a common cause be counted first.
         let watched_since = vm.phase_since.max(self.world.cluster.blind.last_end());
-        let confirmed = self.has_come(watched_since + self.timeouts.confirm.min(after));
+        let confirmed = self.due_or_requeue(watched_since + self.timeouts.confirm.min(after));
         let sighting = self.sighting(vm);
         // A start destroys nothing, and is the cure when a host's reboot has taken many nodes at once.
         if sighting == Sighting::Off && vm.restarts < MAX_RESTARTS {
@@ -58,7 +58,7 @@ impl Pass<'_> {
             if self.wait_until(vm, WaitReason::SwitchedOff, "the machine is off and will be started", due) {
                 vm.restarts += 1;
                 vm.start(Starter::Repair, self.now);
-                self.warn(vm, "Restarting", "the machine was switched off outside nodeherd");
+                self.warn(vm, EventReason::Restarting, "the machine was switched off outside nodeherd");
                 self.advance_start(vm);
             }
         } else if let Some(pause) = self.world.catalog.policy.repair_pause(self.fleet.health) {
@@ -96,7 +96,7 @@ impl Pass<'_> {
             self.wait(vm, WaitReason::NodeNotReady, "the watch is behind the API server", after);
         } else if let Some(hold) = holds.first() {
             vm.restarts += 1;
-            self.warn(vm, "Restarting", format!("{trouble}; it is not replaced, because {hold}"));
+            self.warn(vm, EventReason::Restarting, format!("{trouble}; it is not replaced, because {hold}"));
             vm.begin_restart(self.now);
             self.advance_stop(vm);
         } else if is_gone {
@@ -112,9 +112,8 @@ impl Pass<'_> {
 
     pub(super) fn stay_ready(&mut self, vm: &mut Vm, node: &Node) {
         if vm.phase != Phase::Ready {
-            vm.enter(Phase::Ready, self.now);
-            (vm.restarts, vm.last_boot_id) = (0, None);
-            self.tell(vm, "Ready", "the node is Ready again");
+            vm.become_ready(self.now);
+            self.tell(vm, EventReason::Ready, "the node is Ready again");
         }
         self.uncordon(vm);
         self.keep_marks(vm, node);

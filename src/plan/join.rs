@@ -2,15 +2,15 @@
 
 use super::{Action, pass::Pass};
 use crate::model::{
-    ARCH_LABEL, Failure, FailureCode, Learned, Marks, Node, NodeEdit, Phase, Reach, Sighting, StepName,
-    StepState, Taint, Vm, WARM_TAINT, WaitReason,
+    ARCH_LABEL, EventReason, Failure, FailureCode, Learned, Marks, Node, NodeEdit, Phase, Reach, Sighting,
+    StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason,
 };
 
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 impl Pass<'_> {
     pub(super) fn advance_join(&mut self, vm: &mut Vm) {
-        if !self.has_cluster(vm) {
+        if !self.cluster_up_or_wait(vm) {
             return;
         }
         let zone = self.world.catalog.zones.get(&vm.zone);
@@ -53,9 +53,9 @@ impl Pass<'_> {
             return self.fail(vm, failure);
         }
         if vm.steps.running() > Some(StepName::Boot) {
-            vm.enter(Phase::Joining, self.now);
+            vm.begin_join(self.now);
         }
-        if !self.has_zone(vm) {
+        if !self.zone_up_or_wait(vm) {
             return;
         }
         self.watch_zone(vm);
@@ -87,7 +87,7 @@ impl Pass<'_> {
     fn follow_log(&mut self, vm: &Vm) {
         let Some(zone) = self.world.catalog.zones.get(&vm.zone) else { return };
         let last_read = vm.log_read_at.unwrap_or(vm.phase_since);
-        if !vm.reports_itself && self.has_come(last_read + zone.poll_interval) {
+        if !vm.reports_itself && self.due_or_requeue(last_read + zone.poll_interval) {
             self.act(vm, Action::ReadLog);
         }
     }
@@ -96,9 +96,8 @@ impl Pass<'_> {
         if !vm.joined {
             vm.joined = true;
             vm.powered_at.get_or_insert(self.now);
-            vm.steps.reach(StepName::NodeReady, self.now);
-            vm.enter(Phase::Joining, self.now);
-            self.tell(vm, "Joined", "the Node has registered");
+            vm.await_readiness(self.now);
+            self.tell(vm, EventReason::Joined, "the Node has registered");
         }
         if let Some(failure) = provider_id_fault(vm, node) {
             return self.fail(vm, failure);
@@ -143,9 +142,9 @@ impl Pass<'_> {
         if vm.is_spare() {
             return self.begin_parking(vm);
         }
-        vm.enter(Phase::Ready, self.now);
+        vm.become_ready(self.now);
         let took = vm.seconds_to_ready().unwrap_or_default();
-        self.tell(vm, "Ready", format!("the node is Ready, {took:.1} s after the request"));
+        self.tell(vm, EventReason::Ready, format!("the node is Ready, {took:.1} s after the request"));
     }
 
     /// Brings the Node's labels and taints in line with the group's, and tells whether they are.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{Action, Outcome, Reply, pass::Pass};
 use crate::model::{
-    Failure, FailureCode, NodeEdit, Phase, Reach, RemovalStage, SpareStage, Starter, StepName, StopStage, Vm,
+    EventReason, Failure, FailureCode, NodeEdit, Phase, Reach, RemovalStage, SpareStage, Starter, StepName,
+    StopStage, Vm,
 };
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -45,23 +46,17 @@ impl Pass<'_> {
                 vm.retry_at = Some(self.now + pause);
             }
             (Action::CreateToken { .. }, _) => vm.steps.reach(StepName::Launch, self.now),
-            (Action::Launch, _) if vm.phase == Phase::Launching => {
-                vm.steps.reach(StepName::Boot, self.now);
-                vm.enter(Phase::Booting, self.now);
-            }
+            (Action::Launch, _) if vm.phase == Phase::Launching => vm.begin_boot(self.now),
             (Action::DeleteToken, _) => vm.token = None,
             (Action::Park, _) if vm.is_spare() && vm.spare_stage() == Some(SpareStage::Save) => {
                 self.finish_parking(vm)
             }
-            (Action::Resume, _) if vm.phase == Phase::Launching => {
-                vm.steps.reach(StepName::NodeReady, self.now);
-                vm.enter(Phase::Joining, self.now);
-            }
+            (Action::Resume, _) if vm.phase == Phase::Launching => vm.await_readiness(self.now),
             (Action::DeleteNode, _) if vm.is_spare() && vm.spare_stage() == Some(SpareStage::DeleteNode) => {
                 vm.enter_spare_stage(SpareStage::Save)
             }
             (Action::DeleteNode, _) if !vm.is_leaving() => vm.retry_at = Some(self.now + SETTLE_PAUSE),
-            (Action::Start, _) => vm.starter = Starter::Done,
+            (Action::Start, _) => vm.note_switched_on(),
             (Action::EditNode(NodeEdit { cordon: Some(false), .. }), _) => {
                 vm.retry_at = Some(self.now + SETTLE_PAUSE);
                 self.record_uncordon(vm);
@@ -117,8 +112,7 @@ impl Pass<'_> {
                 leave_stage(vm, RemovalStage::ShutDown, RemovalStage::DeleteMachine);
             }
             Action::Start if vm.phase == Phase::Starting => {
-                let is_stopped = vm.starter == Starter::Caller && failure.code != FailureCode::VmVanished;
-                vm.enter(if is_stopped { Phase::Stopped } else { Phase::NotReady }, self.now);
+                vm.fail_to_start(failure.code == FailureCode::VmVanished, self.now);
                 self.note_error(vm, action, failure);
             }
             Action::DeleteMachine if failure.code == FailureCode::NameTaken => {
@@ -134,7 +128,11 @@ impl Pass<'_> {
 
     fn note_error(&mut self, vm: &mut Vm, action: &Action, failure: &Failure) {
         if vm.call_error.as_ref().is_none_or(|earlier| earlier.code != failure.code) {
-            self.warn(vm, failure.code, format!("{action} failed: {}", failure.message));
+            self.warn(
+                vm,
+                EventReason::Failure(failure.code),
+                format!("{action} failed: {}", failure.message),
+            );
         }
         vm.call_error = Some(failure.clone());
     }

@@ -4,20 +4,19 @@
 
 use super::{Action, pass::Pass};
 use crate::model::{
-    Failure, FailureCode,
+    EventReason, Failure, FailureCode,
     FailureCode::{ParkFailed, ResumeFailed},
     Node, Phase, Quiesced, Sighting, Spare, SpareStage, Vm, WaitReason,
 };
 
 impl Pass<'_> {
     pub(super) fn begin_parking(&mut self, vm: &mut Vm) {
-        vm.enter(Phase::Stopping, self.now);
-        vm.enter_spare_stage(SpareStage::Drain);
+        vm.begin_parking(self.now);
         self.plan.wake_at = Some(self.now);
     }
 
     pub(super) fn advance_parking(&mut self, vm: &mut Vm) {
-        if !self.has_cluster(vm) {
+        if !self.cluster_up_or_wait(vm) {
             return;
         }
         match (vm.spare_stage(), self.node(vm)) {
@@ -46,9 +45,8 @@ impl Pass<'_> {
     }
 
     fn await_quiet(&mut self, vm: &mut Vm, node: &Node) {
-        if let Some(Quiesced { certificate_ends }) = node.quiesced.filter(|_| vm.token.is_none()) {
-            vm.spare = Some(Spare { certificate_ends, ..Spare::default() });
-            vm.enter_spare_stage(SpareStage::DeleteNode);
+        if let Some(quiesced) = node.quiesced.filter(|_| vm.token.is_none()) {
+            vm.note_quiesced(quiesced);
             return self.advance_parking(vm);
         }
         self.keep_marks(vm, node);
@@ -64,7 +62,7 @@ impl Pass<'_> {
 
     /// A save that was cut off goes on in the hypervisor and refuses another, so an error is not yet the end.
     fn save(&mut self, vm: &mut Vm) {
-        if !self.has_zone(vm) {
+        if !self.zone_up_or_wait(vm) {
             return;
         }
         let overdue = self.wait(vm, WaitReason::Stopping, "saving the machine to disk", self.timeouts.launch);
@@ -76,11 +74,9 @@ impl Pass<'_> {
     }
 
     pub(super) fn finish_parking(&mut self, vm: &mut Vm) {
-        vm.enter_spare_stage(SpareStage::Parked);
-        vm.joined = false;
-        vm.enter(Phase::Warm, self.now);
+        vm.finish_parking(self.now);
         self.group.pool_backoff.take_if(|backoff| backoff.until <= self.now);
-        self.tell(vm, "Parked", "the VM waits in the warm pool");
+        self.tell(vm, EventReason::Parked, "the VM waits in the warm pool");
     }
 
     pub(super) fn watch_parked(&mut self, vm: &mut Vm) {
@@ -89,7 +85,9 @@ impl Pass<'_> {
             _ if self.group.paused => {}
             Sighting::Gone => self.fail(vm, FailureCode::VmVanished.because("the parked machine is gone")),
             Sighting::Running => self.discard(vm, "it was started outside nodeherd"),
-            _ if self.has_come(stale_at) => self.discard(vm, "it is too old, or its certificate ends soon"),
+            _ if self.due_or_requeue(stale_at) => {
+                self.discard(vm, "it is too old, or its certificate ends soon")
+            }
             Sighting::Off if self.world.cluster.reach.is_up() && self.node(vm).is_some() => {
                 self.act(vm, Action::DeleteNode)
             }
@@ -103,7 +101,7 @@ impl Pass<'_> {
         if let Some(node) = node.filter(has_reported).filter(|_| vm.phase == Phase::Joining) {
             return self.await_ready(vm, node);
         }
-        if !self.has_zone(vm) {
+        if !self.zone_up_or_wait(vm) {
             return;
         }
         let doing = if vm.phase == Phase::Launching {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{Action, Plan, World};
 use crate::model::{
-    Assessment, Backoff, Definition, Departure, Event, Failure, Fleet, Group, Node, Occupants, Phase, Reach,
-    ScaledBy, Sighting, StepName, Timeouts, Vm, VmName, Wait, WaitReason, ZoneName,
+    Assessment, Backoff, Definition, Departure, Event, EventReason, Failure, Fleet, Group, Node, Occupants,
+    Phase, Reach, ScaledBy, Sighting, StepName, Timeouts, Vm, VmName, Wait, WaitReason, ZoneName,
 };
 
 pub(super) struct Pass<'a> {
@@ -76,7 +76,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn call_back(&mut self, vm: &mut Vm, why: &str) {
-        self.tell(vm, "RemovalCalledOff", why);
+        self.tell(vm, EventReason::RemovalCalledOff, why);
         vm.call_back(self.now);
     }
 
@@ -103,12 +103,12 @@ impl<'a> Pass<'a> {
     }
 
     /// Whether the cluster answers. If it does not, the VM waits, and its deadline is paused.
-    pub fn has_cluster(&mut self, vm: &mut Vm) -> bool {
+    pub fn cluster_up_or_wait(&mut self, vm: &mut Vm) -> bool {
         self.is_reachable(vm, &self.world.cluster.reach, WaitReason::ClusterUnreachable, "the cluster")
     }
 
-    /// As [`Self::has_cluster`], for the VM's zone.
-    pub fn has_zone(&mut self, vm: &mut Vm) -> bool {
+    /// As [`Self::cluster_up_or_wait`], for the VM's zone.
+    pub fn zone_up_or_wait(&mut self, vm: &mut Vm) -> bool {
         let Some(zone) = self.world.zones.get(&vm.zone) else { return false };
         self.is_reachable(vm, &zone.reach, WaitReason::ZoneUnreachable, &format!("zone {}", vm.zone))
     }
@@ -142,7 +142,7 @@ impl<'a> Pass<'a> {
         deadline: Timestamp,
     ) -> bool {
         let since = vm.wait.as_ref().filter(|wait| wait.reason == reason).map_or(self.now, |wait| wait.since);
-        let overdue = self.has_come(deadline);
+        let overdue = self.due_or_requeue(deadline);
         vm.wait = Some(Wait { reason, message: message.into(), since, deadline, overdue });
         overdue
     }
@@ -151,12 +151,12 @@ impl<'a> Pass<'a> {
     pub fn stall(&mut self, vm: &mut Vm, reason: WaitReason, message: String) {
         let reported = vm.wait.as_ref().is_some_and(|wait| wait.reason == reason && wait.overdue);
         if self.wait(vm, reason, &message, self.timeouts.stalled) && !reported {
-            self.warn(vm, "Overdue", message);
+            self.warn(vm, EventReason::Overdue, message);
         }
     }
 
     /// Whether `time` has come. If not, the group is looked at again when it does.
-    pub fn has_come(&mut self, time: Timestamp) -> bool {
+    pub fn due_or_requeue(&mut self, time: Timestamp) -> bool {
         if time > self.now {
             self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |earliest| earliest.min(time)));
         }
@@ -165,7 +165,7 @@ impl<'a> Pass<'a> {
 
     /// Asks for a call, unless the VM has one in flight or is waiting to retry.
     pub fn act(&mut self, vm: &Vm, action: Action) {
-        if vm.retry_at.is_none_or(|at| self.has_come(at)) {
+        if vm.retry_at.is_none_or(|at| self.due_or_requeue(at)) {
             self.act_at_once(vm, action);
         }
     }
@@ -178,7 +178,7 @@ impl<'a> Pass<'a> {
 
     /// Makes a provider call until it succeeds, and shows why it has not.
     pub fn call_zone(&mut self, vm: &mut Vm, action: Action, reason: WaitReason, doing: &str) {
-        if self.has_zone(vm) {
+        if self.zone_up_or_wait(vm) {
             self.wait_on_call(vm, reason, doing);
             self.act(vm, action);
         }
@@ -186,7 +186,7 @@ impl<'a> Pass<'a> {
 
     /// As [`Self::call_zone`], for a call that a last look at the Node comes before.
     pub fn call_zone_after_look(&mut self, vm: &mut Vm, action: Action, reason: WaitReason, doing: &str) {
-        if !super::drain_round::needs_last_look(vm, &action) || self.has_cluster(vm) {
+        if !super::drain_round::needs_last_look(vm, &action) || self.cluster_up_or_wait(vm) {
             self.call_zone(vm, action, reason, doing);
         }
     }
@@ -204,17 +204,17 @@ impl<'a> Pass<'a> {
         self.plan.watched_zones.insert(vm.zone.clone());
     }
 
-    pub fn tell(&mut self, vm: &Vm, reason: impl ToString, message: impl Into<String>) {
+    pub fn tell(&mut self, vm: &Vm, reason: EventReason, message: impl Into<String>) {
         self.plan.events.push(Event::new(self.now, reason, message).on_vm(vm));
     }
 
-    pub fn warn(&mut self, vm: &Vm, reason: impl ToString, message: impl Into<String>) {
+    pub fn warn(&mut self, vm: &Vm, reason: EventReason, message: impl Into<String>) {
         self.plan.events.push(Event::new(self.now, reason, message).on_vm(vm).warning());
     }
 
     /// Gives the VM up. If it never became Ready, its group backs off from its zone.
     pub fn fail(&mut self, vm: &mut Vm, failure: Failure) {
-        self.warn(vm, failure.code, &failure.message);
+        self.warn(vm, EventReason::Failure(failure.code), &failure.message);
         if vm.spare.is_some() || (vm.is_resumed() && vm.is_on_its_way()) {
             self.group.pool_backoff = Some(self.next_backoff(self.group.pool_backoff.as_ref(), vm, &failure));
         } else if vm.is_on_its_way() {
@@ -253,7 +253,10 @@ impl<'a> Pass<'a> {
     pub fn release_token(&mut self, vm: &Vm) {
         let Some(token) = &vm.token else { return };
         let spent = vm.joined || vm.is_leaving();
-        if spent && self.world.cluster.reach.is_up() && token.retry_at.is_none_or(|at| self.has_come(at)) {
+        if spent
+            && self.world.cluster.reach.is_up()
+            && token.retry_at.is_none_or(|at| self.due_or_requeue(at))
+        {
             self.act_at_once(vm, Action::DeleteToken);
         }
     }

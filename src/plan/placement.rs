@@ -11,8 +11,8 @@ use super::{
     target::launch_allowance,
 };
 use crate::model::{
-    Build, Definition, Fleet, MachineType, Phase, Revision, ScaledBy, StepName, TokenLease, Totals, Vm, Wait,
-    WaitReason, Zone, ZoneName, ZoneState, count,
+    Build, Definition, EventReason, Fleet, MachineType, Phase, Revision, ScaledBy, StepName, TokenLease,
+    Totals, Vm, Wait, WaitReason, Zone, ZoneName, ZoneState, count,
 };
 
 /// Why a VM cannot launch yet.
@@ -63,7 +63,7 @@ impl<'a> Pass<'a> {
         // With one zone, the line that one VM stands in is that of all after it, and there may be thousands.
         let mut line: Option<Obstacle> = None;
         for vm in pending {
-            if !self.has_cluster(vm) {
+            if !self.cluster_up_or_wait(vm) {
                 continue;
             }
             let Definition { zones, machine_type, .. } = &self.group.definition;
@@ -207,12 +207,13 @@ impl<'a> Pass<'a> {
         vm.build = Some(build.into());
         vm.marks = vm.wanted_marks(&self.group.definition).into();
         vm.address = vm.static_address.map(Into::into);
-        vm.holds_machine = true;
-        vm.token = Some(TokenLease { expires_at: self.now + lifetime, retry_at: None });
-        vm.steps.reach(StepName::JoinToken, self.now);
-        vm.enter(Phase::Launching, self.now);
+        vm.begin_launch(self.now + lifetime, self.now);
         let purpose = if vm.is_spare() { ", for the warm pool" } else { "" };
-        self.tell(vm, "Launching", format!("launching a {} in zone {}{purpose}", vm.machine_type, vm.zone));
+        self.tell(
+            vm,
+            EventReason::Launching,
+            format!("launching a {} in zone {}{purpose}", vm.machine_type, vm.zone),
+        );
     }
 
     /// Of the usable zones of the lowest rank, the one with the fewest of the group's VMs; the first on a tie.

@@ -4,10 +4,9 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{pass::Pass, room::memory_room, target::launch_allowance};
 use crate::model::{
-    Backoff, Build, FailureCode, Phase, Spare, Totals, Verdict, Vm, VmName, ZoneMode, ZoneName, count,
+    Backoff, Build, ConditionReason, ConditionType, EventReason, FailureCode, Phase, Spare, Totals, Verdict,
+    Vm, VmName, ZoneMode, ZoneName, count,
 };
-
-const FILLED: &str = "WarmPoolFilled";
 
 fn is_current(vm: &Vm) -> bool {
     vm.is_spare() && vm.drift.is_none() && vm.replace.is_none()
@@ -82,7 +81,7 @@ impl Pass<'_> {
         let (was_parked, before) = (spare.phase == Phase::Warm, spare.totals());
         spare.take_place_of(request, self.now);
         request.remove(false, self.now);
-        request.enter(Phase::Deleted, self.now);
+        request.finish_removal(self.now);
         if was_parked {
             self.fleet.add(spare.zone.clone(), Phase::Launching, spare.totals() - before);
             spare.marks = spare.wanted_marks(&self.group.definition).into();
@@ -90,11 +89,11 @@ impl Pass<'_> {
                 let startup_taints = self.group.definition.startup_taints.clone();
                 *build = Build { startup_taints, ..Build::clone(build) }.into();
             }
-            self.tell(spare, "Resuming", "it is taken from the warm pool");
+            self.tell(spare, EventReason::Resuming, "it is taken from the warm pool");
         } else {
             self.tell(
                 spare,
-                "TakenFromPool",
+                EventReason::TakenFromPool,
                 "it was still joining for the warm pool, and goes to work instead",
             );
         }
@@ -109,25 +108,25 @@ impl Pass<'_> {
         }
         if size == 0 {
             self.group.pool_backoff = None;
-            return self.group.conditions.remove(FILLED);
+            return self.group.conditions.withdraw(ConditionType::WarmPoolFilled);
         }
         let obstacle = self.refill(vms, size, new_name).err();
         self.plan.is_waiting |= obstacle.is_some();
         let parked = count(vms, |vm| vm.phase == Phase::Warm);
         let progress = format!("{parked} of {size} VMs are parked");
         let verdict = match (&self.group.pool_backoff, obstacle) {
-            _ if parked >= size => Verdict::holds("Filled"),
+            _ if parked >= size => ConditionReason::Filled.holds(),
             (Some(Backoff { code, message, .. }), _) => {
-                Verdict::fails("Failed", format!("{progress}; {code}: {message}"))
+                ConditionReason::Failed.fails(format!("{progress}; {code}: {message}"))
             }
-            (None, Some(why)) => Verdict::fails("Waiting", format!("{progress}; {why}")),
-            (None, None) => Verdict::fails("Filling", progress),
+            (None, Some(why)) => ConditionReason::Waiting.fails(format!("{progress}; {why}")),
+            (None, None) => ConditionReason::Filling.fails(progress),
         };
-        self.group.conditions.set(FILLED, verdict, self.now);
+        self.group.conditions.report(ConditionType::WarmPoolFilled, verdict, self.now);
     }
 
     pub(super) fn discard(&mut self, vm: &mut Vm, why: &str) {
-        self.tell(vm, "Removing", format!("it leaves the warm pool: {why}"));
+        self.tell(vm, EventReason::Removing, format!("it leaves the warm pool: {why}"));
         vm.remove(false, self.now);
         self.plan.wake_at = Some(self.now);
     }
@@ -179,13 +178,12 @@ impl Pass<'_> {
                 _ if self.group.paused => return Err("the group is paused".into()),
                 _ if !self.world.cluster.reach.is_up() => return Err("the cluster is unreachable".into()),
                 _ if is_resuming || self.fleet.awaiting_quota > 0 => return Err("wanted VMs go first".into()),
-                Some(until) if !self.has_come(until) || is_trying => return Err("it is backed off".into()),
+                Some(until) if !self.due_or_requeue(until) || is_trying => {
+                    return Err("it is backed off".into());
+                }
                 _ => {}
             }
-            let mut vm = Vm {
-                spare: Some(Spare::default()),
-                ..Vm::requested(new_name(), &self.group.definition, self.now)
-            };
+            let mut vm = Vm::requested_for_pool(new_name(), &self.group.definition, self.now);
             self.try_launch(&mut vm, &mut shares).map_err(|obstacle| obstacle.message)?;
             self.advance_join(&mut vm);
             vms.push(vm);

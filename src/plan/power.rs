@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Action, pass::Pass};
-use crate::model::{Node, NodeEdit, Phase, Sighting, Starter, StopStage, Vm, WaitReason};
+use crate::model::{EventReason, Node, NodeEdit, Phase, Sighting, Starter, StopStage, Vm, WaitReason};
 
 /// Longer than Kubernetes goes on calling a silent Node Ready.
 const READY_GOES_STALE: Duration = Duration::from_secs(60);
@@ -17,20 +17,19 @@ impl Pass<'_> {
         else {
             return;
         };
-        if !self.has_zone(vm) {
+        if !self.zone_up_or_wait(vm) {
             return;
         }
         self.watch_zone(vm);
         // A start may still be in flight.
         if matches!(self.sighting(vm), Sighting::Off | Sighting::Gone) && !self.is_busy(vm) {
-            vm.stop = None;
             vm.last_boot_id = self.node(vm).map(|node| node.boot_id.clone());
             if vm.is_restarting {
                 vm.start(Starter::Repair, self.now);
                 return self.advance_start(vm);
             }
-            vm.enter(Phase::Stopped, self.now);
-            return self.tell(vm, "Stopped", "the machine is off");
+            vm.finish_stop(self.now);
+            return self.tell(vm, EventReason::Stopped, "the machine is off");
         }
         if stage == StopStage::ShutDown {
             self.call_zone_after_look(
@@ -43,7 +42,7 @@ impl Pass<'_> {
             if stage != StopStage::PowerOff {
                 self.warn(
                     vm,
-                    "ShutdownIgnored",
+                    EventReason::ShutdownIgnored,
                     "the guest did not power off in time, so it is switched off",
                 );
                 vm.enter_stop_stage(StopStage::PowerOff);
@@ -67,15 +66,15 @@ impl Pass<'_> {
             Sighting::Running => {
                 self.warn(
                     vm,
-                    "StartedByHand",
+                    EventReason::StartedByHand,
                     "the machine was started outside nodeherd, so it goes back to work",
                 );
                 vm.start(Starter::Done, self.now);
                 self.advance_start(vm);
             }
             Sighting::Gone => {
-                vm.enter(Phase::NotReady, self.now);
-                self.warn(vm, "NotReady", "the stopped machine is gone");
+                vm.become_not_ready(self.now);
+                self.warn(vm, EventReason::NotReady, "the stopped machine is gone");
                 self.plan.wake_at = Some(self.now);
             }
             Sighting::Off | Sighting::Unknown => {
@@ -92,7 +91,7 @@ impl Pass<'_> {
         if vm.starter != Starter::Done {
             return self.call_zone(vm, Action::Start, WaitReason::Starting, "switching the machine on");
         }
-        if !self.has_cluster(vm) {
+        if !self.cluster_up_or_wait(vm) {
             return;
         }
         self.watch_zone(vm);
@@ -100,7 +99,8 @@ impl Pass<'_> {
         let from_before = |node: &Node| vm.last_boot_id.as_ref() == Some(&node.boot_id);
         let node = self.node(vm).filter(|node| node.ready.is_true() && !is_down);
         let is_back = node.is_some_and(|node| {
-            !from_before(node) || self.has_come(vm.powered_at.unwrap_or(vm.phase_since) + READY_GOES_STALE)
+            !from_before(node)
+                || self.due_or_requeue(vm.powered_at.unwrap_or(vm.phase_since) + READY_GOES_STALE)
         });
         if let Some(node) = node.filter(|_| is_back && self.uncordon(vm)) {
             return self.stay_ready(vm, node);
@@ -115,8 +115,8 @@ impl Pass<'_> {
         {
             let why =
                 if is_down { "the machine went off again" } else { "the Node did not become Ready in time" };
-            vm.enter(Phase::NotReady, self.now);
-            self.warn(vm, "NotReady", format!("after its start, {why}"));
+            vm.become_not_ready(self.now);
+            self.warn(vm, EventReason::NotReady, format!("after its start, {why}"));
             self.plan.wake_at = Some(self.now);
         }
     }

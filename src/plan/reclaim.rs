@@ -2,8 +2,8 @@
 
 use super::{Action, pass::Pass};
 use crate::model::{
-    Definition, NodeEdit, Reclaim, ReclaimStage, ReclaimStage::*, ScaleDownWhen, ScaledBy, Vm, Wait,
-    WaitReason,
+    Definition, EventReason, NodeEdit, Reclaim, ReclaimStage, ReclaimStage::*, ScaleDownWhen, ScaledBy, Vm,
+    Wait, WaitReason,
 };
 
 impl Pass<'_> {
@@ -21,7 +21,7 @@ impl Pass<'_> {
                 || vm.call_error.is_some()
                 || !matches!(wait.reason, WaitReason::Draining | WaitReason::VolumesAttached)
         };
-        if self.has_come(since + limit)
+        if self.due_or_requeue(since + limit)
             && stage != Drained
             && let Some(wait) = vm.wait.as_ref().filter(is_stuck)
         {
@@ -29,14 +29,14 @@ impl Pass<'_> {
             return self.call_off(vm, format!("after {}: {cause}", humantime::format_duration(limit)));
         }
         match stage {
-            Cordon | Cordoned if !self.has_cluster(vm) => {}
+            Cordon | Cordoned if !self.cluster_up_or_wait(vm) => {}
             Cordon | Cordoned => self.await_second_look(vm, stage, since + limit),
             Drain if !self.drain(vm) => {}
             Drain | Drained => {
                 let before = self.lower_target();
                 self.tell(
                     vm,
-                    "ScaledDown",
+                    EventReason::ScaledDown,
                     format!("the node is drained; target changed from {before} to {}", before - 1),
                 );
                 vm.remove(false, self.now);
@@ -55,13 +55,17 @@ impl Pass<'_> {
         if !self.node(vm).is_some_and(|node| node.cordoned) {
             self.act(vm, Action::EditNode(NodeEdit { cordon: Some(true), ..NodeEdit::default() }));
         } else if stage == Cordon {
-            vm.reclaim = Some(Reclaim { stage: Cordoned, since: self.now });
+            vm.enter_reclaim_stage(Cordoned, self.now);
         }
     }
 
     pub(super) fn call_off(&mut self, vm: &mut Vm, why: String) {
-        self.warn(vm, "ScaleDownCalledOff", &why);
-        vm.reprieve(why, self.group.definition.scale_down.after.max(self.timeouts.scale_down), self.now);
+        self.warn(vm, EventReason::ScaleDownCalledOff, &why);
+        vm.call_off_scale_down(
+            why,
+            self.group.definition.scale_down.after.max(self.timeouts.scale_down),
+            self.now,
+        );
         self.watch_health(vm);
     }
 

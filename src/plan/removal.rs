@@ -2,14 +2,14 @@
 
 use super::{Action, pass::Pass};
 use crate::model::{
-    NodeEdit, Phase, Removal, RemovalStage, RemovalStage::*, Sighting, StepName, Vm, WaitReason,
+    EventReason, NodeEdit, Phase, Removal, RemovalStage, RemovalStage::*, Sighting, StepName, Vm, WaitReason,
 };
 
 impl Pass<'_> {
     pub(super) fn advance_removal(&mut self, vm: &mut Vm) {
         while let Some(removal) = vm.removal.clone() {
             if removal.stage > Drain && vm.phase == Phase::Draining {
-                vm.enter(Phase::Deleting, self.now);
+                vm.begin_deletion(self.now);
             }
             match self.work_on(vm, &removal) {
                 Some(next) => vm.enter_stage(next),
@@ -47,7 +47,7 @@ impl Pass<'_> {
                 WaitReason::Deleting,
                 "deleting the machine and its disks",
             ),
-            DeleteNode if self.has_cluster(vm) => {
+            DeleteNode if self.cluster_up_or_wait(vm) => {
                 self.wait_on_call(vm, WaitReason::Deleting, "deleting the Node");
                 self.act(vm, Action::DeleteNode);
             }
@@ -80,7 +80,7 @@ impl Pass<'_> {
 
     fn finish(&mut self, vm: &mut Vm, removal: &Removal) {
         if vm.token.is_some() || self.is_busy(vm) {
-            if self.has_cluster(vm) {
+            if self.cluster_up_or_wait(vm) {
                 self.wait_on_call(vm, WaitReason::Deleting, "deleting the join token");
                 self.release_token(vm);
             }
@@ -99,7 +99,7 @@ impl Pass<'_> {
                 return;
             }
         }
-        vm.enter(Phase::Deleted, self.now);
+        vm.finish_removal(self.now);
         let was_forgotten = vm.released_at.is_none() && vm.was_launched();
         let gone = if was_forgotten && self.node(vm).is_some_and(|node| node.ready.is_true()) {
             "its token is gone; the machine was left alone"
@@ -108,6 +108,6 @@ impl Pass<'_> {
         } else {
             "the machine, its disks, its token and its Node are gone"
         };
-        self.tell(vm, "Deleted", gone);
+        self.tell(vm, EventReason::Deleted, gone);
     }
 }

@@ -9,8 +9,8 @@ use super::{
     target::{Waits, stay},
 };
 use crate::model::{
-    Definition, Effect, Fleet, NodeEdit, Phase, Replace, ScaleDownWhen, ScaledBy, Vm, VmName, WaitReason,
-    ZoneMode, ZoneName, count,
+    Definition, Effect, EventReason, Fleet, NodeEdit, Phase, Replace, ScaleDownWhen, ScaledBy, Vm, VmName,
+    WaitReason, ZoneMode, ZoneName, count,
 };
 
 /// What holds the group's outgoing VMs.
@@ -57,7 +57,7 @@ impl Pass<'_> {
                     waits.insert(vm.name.clone(), (reason, format!("{}, but {why}", cause(vm))));
                     roll.held.insert(vm.name.clone());
                 } else if answer.has(Effect::AwaitsPod)
-                    && vm.finish_by(self.group).is_none_or(|end| !self.has_come(end))
+                    && vm.finish_by(self.group).is_none_or(|end| !self.due_or_requeue(end))
                 {
                     roll.busy.insert(vm.name.clone(), first_few(&answer.reasons(Effect::AwaitsPod), "; "));
                 }
@@ -155,7 +155,7 @@ impl Pass<'_> {
                 let before = self.lower_target();
                 let message =
                     format!("{}, and it is idle; target changed from {before} to {}", cause(vm), before - 1);
-                self.tell(vm, "Removing", message);
+                self.tell(vm, EventReason::Removing, message);
                 vm.remove(false, self.now);
                 vm.leave_pods_to_finish();
                 self.plan.wake_at = Some(self.now);
@@ -189,7 +189,7 @@ impl Pass<'_> {
     fn begin_finishing(&mut self, vm: &mut Vm, roll: &Roll) {
         if vm.finishing_since.is_none() {
             (vm.finishing_since, vm.cordoned_by_stop) = (Some(self.now), true);
-            self.tell(vm, "Cordoning", format!("{}; {}", cause(vm), roll.busy[&vm.name]));
+            self.tell(vm, EventReason::Cordoning, format!("{}; {}", cause(vm), roll.busy[&vm.name]));
             self.plan.wake_at = Some(self.now);
         }
     }
@@ -197,7 +197,7 @@ impl Pass<'_> {
     /// Lets a node that was cordoned for its pods to finish take new ones again.
     fn reopen(&mut self, vm: &mut Vm) {
         if vm.finishing_since.take().is_some() {
-            self.tell(vm, "Uncordoning", "it is not replaced for now, so it takes new pods again");
+            self.tell(vm, EventReason::Uncordoning, "it is not replaced for now, so it takes new pods again");
             self.plan.wake_at = Some(self.now);
         }
     }
@@ -226,7 +226,7 @@ impl Pass<'_> {
     }
 
     fn retire_one(&mut self, vm: &mut Vm) {
-        self.tell(vm, "Replacing", cause(vm));
+        self.tell(vm, EventReason::Replacing, cause(vm));
         vm.retire(false, self.now);
         self.plan.wake_at = Some(self.now);
     }

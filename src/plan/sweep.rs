@@ -4,7 +4,9 @@ use std::{collections::HashMap, net::IpAddr, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::model::{ClusterState, Event, Inventory, LocalVolume, Machine, Orphan, Power, VmName};
+use crate::model::{
+    ClusterState, Event, EventReason, Inventory, LocalVolume, Machine, Orphan, Power, VmName,
+};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Sweep {
@@ -47,7 +49,7 @@ pub fn sweep(
                 _ => format!("it will be deleted in {}", humantime::format_duration(grace)),
             };
             let message = format!("machine {} has our mark but no record; {fate}", orphan.name);
-            sweep.events.push(Event::new(now, "OrphanFound", message).warning());
+            sweep.events.push(Event::new(now, EventReason::OrphanFound, message).warning());
         }
         sweep.orphans.push(orphan);
     }
@@ -74,7 +76,7 @@ pub(crate) fn note_foreign(
             "machines with another installation's mark are left alone: {}; if its database is lost, adopt them",
             super::drain::first_few(&new, ", ")
         );
-        Event::new(now, "ForeignMachinesFound", message).warning()
+        Event::new(now, EventReason::ForeignMachinesFound, message).warning()
     });
     (foreign, event)
 }
@@ -99,7 +101,7 @@ pub(crate) fn shared_addresses(
             super::drain::first_few(&names, ", "),
             users[0].0
         );
-        Event::new(now, "AddressShared", message).warning()
+        Event::new(now, EventReason::AddressShared, message).warning()
     };
     let events = shared.clone().filter(|users| !known.contains(&users[0].0)).map(warn).collect();
     (shared.map(|users| users[0].0).collect(), events)

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::{cheapest_to_lose, drain::first_few, may_be_picked, pass::Pass, replacement::Roll};
 use crate::model::{
-    Assessment, Definition, Departure, Effect, Event, Group, Hold, Phase, ScaledBy, Vm, VmName, WaitReason,
-    count,
+    Assessment, Definition, Departure, Effect, Event, EventReason, Group, Hold, Phase, ScaledBy, Vm, VmName,
+    WaitReason, count,
 };
 
 /// Keeps one pass short when a target jumps by thousands; the next pass follows at once.
@@ -52,7 +52,8 @@ impl Pass<'_> {
     }
 
     fn end_cooldown(&mut self) {
-        let Some(deferred) = self.group.deferred.clone().filter(|deferred| self.has_come(deferred.at)) else {
+        let Some(deferred) = self.group.deferred.clone().filter(|deferred| self.due_or_requeue(deferred.at))
+        else {
             return;
         };
         let (before, group) = (self.group.target, &mut *self.group);
@@ -61,9 +62,9 @@ impl Pass<'_> {
         group.removals_asked += before - group.target;
         let message =
             format!("target changed from {before} to {}, now that the cool-down has ended", group.target);
-        self.plan
-            .events
-            .push(Event::new(self.now, "Resized", message).by(deferred.actor).on_group(group.name()));
+        self.plan.events.push(
+            Event::new(self.now, EventReason::Resized, message).by(deferred.actor).on_group(group.name()),
+        );
     }
 
     /// Were a failed VM replaced in silence, Cluster Autoscaler would wait a quarter of an hour to try another group.
@@ -128,7 +129,7 @@ impl Pass<'_> {
     fn remove_all(&mut self, vms: &mut [Vm], chosen: &[usize], is_unasked: bool) {
         for index in chosen {
             let vm = &mut vms[*index];
-            self.tell(vm, "Removing", "the group has more VMs than its target");
+            self.tell(vm, EventReason::Removing, "the group has more VMs than its target");
             vm.remove(false, self.now);
             if is_unasked {
                 vm.leave_pods_to_finish();

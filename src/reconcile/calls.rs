@@ -25,7 +25,7 @@ pub(super) async fn on_cluster<T>(
 }
 
 impl Reconciler {
-    #[tracing::instrument(skip_all, fields(vm = %vm.name, %action))]
+    #[tracing::instrument(skip_all, fields(vm = %vm.name, zone = %vm.zone, %action))]
     pub(super) async fn call(&self, group: &Definition, vm: &Vm, action: &Action) -> Result<Reply, Failure> {
         tracing::debug!("call starts");
         if plan::needs_last_look(vm, action)

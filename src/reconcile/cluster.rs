@@ -7,7 +7,10 @@ use futures_util::{Stream, StreamExt, future::try_join_all, stream::select_all};
 use super::{Reconciler, calls::on_cluster};
 use crate::{
     cluster::{Change, ContentChange},
-    model::{BoundPod, ClusterState, Contents, Event, Failure, FailureCode, Node, Reach, VmName},
+    model::{
+        BoundPod, ClusterState, ConditionType, Contents, Event, EventReason, Failure, FailureCode, Node,
+        Reach, VmName,
+    },
     reconcile::{observed::View, wake::Wake},
     system::clock,
 };
@@ -39,7 +42,7 @@ impl Reconciler {
                         "nodeherd did not run for {}; it reads the cluster anew, and that time counts toward no deadline",
                         humantime::format_duration(length)
                     );
-                    self.note([Event::new(clock::now(), "Frozen", message).warning()]).await;
+                    self.note([Event::new(clock::now(), EventReason::Frozen, message).warning()]).await;
                 }
                 Err(failure) = self.follow_cluster() => {
                     self.observed.update(View::now);
@@ -122,7 +125,7 @@ impl Reconciler {
     pub(super) async fn set_cluster_reach(&self, reach: Reach) {
         let before = self.observed.update(|view| {
             let now = view.now();
-            view.cluster.conditions.set("Reachable", reach.verdict(), now);
+            view.cluster.conditions.report(ConditionType::Reachable, reach.verdict(), now);
             if reach.is_up() {
                 view.cluster.blind.end(now)
             } else {

@@ -16,7 +16,7 @@ use tokio::{
 
 use super::{Reconciler, awaited::Awaited};
 use crate::{
-    model::{Event, Group, GroupName, Phase, Vm, VmName, WaitReason, ZoneName},
+    model::{Event, EventReason, Group, GroupName, Phase, Vm, VmName, WaitReason, ZoneName},
     plan::{
         Outcome, Plan, Reply, World, {self},
     },
@@ -125,6 +125,7 @@ impl Reconciler {
     }
 
     /// Reads, plans and writes in one transaction, so no caller's change can slip in between.
+    #[tracing::instrument(level = "debug", skip_all, fields(group = %name, replies = outcomes.len()))]
     pub(super) async fn pass(
         &self,
         name: &GroupName,
@@ -165,7 +166,8 @@ impl Reconciler {
         if is_gone {
             tx.delete_group(name).await?;
             plan.events.push(
-                Event::new(now, "GroupDeleted", "the group and all of its VMs are gone").on_group(name),
+                Event::new(now, EventReason::GroupDeleted, "the group and all of its VMs are gone")
+                    .on_group(name),
             );
         } else if group != stored_group {
             tx.save_group(&group).await?;
@@ -177,6 +179,7 @@ impl Reconciler {
         tx.commit().await?;
         stored_vms.iter().zip(&*vms).for_each(|(before, after)| metrics::note_change(before, after));
 
+        tracing::debug!(vms = vms.len(), calls = plan.actions.len(), "pass ends");
         self.wake_others(&stored_vms, vms);
         Ok((!is_gone).then_some(Committed { group, copy, plan }))
     }

@@ -9,7 +9,7 @@ use super::{
     calls::{CLUSTER_CALL_LIMIT, on_cluster},
 };
 use crate::{
-    model::{Event, Failure, Machine, VmName, ZoneName, ZoneRecord, ZoneState},
+    model::{Event, EventReason, Failure, Machine, VmName, ZoneName, ZoneRecord, ZoneState},
     plan,
     reconcile::{observed::View, wake::Wake},
     store,
@@ -91,7 +91,9 @@ impl Reconciler {
                 // A listing that began before the delete still shows the machine.
                 if is_due && self.delete_orphan(zone, &orphan).await && deleted.insert(orphan.clone()) {
                     let message = format!("deleted machine {orphan}, which had our mark but no record");
-                    self.note([Event::new(clock::now(), "OrphanDeleted", message).on_zone(zone).warning()])
+                    self.note([Event::new(clock::now(), EventReason::OrphanDeleted, message)
+                        .on_zone(zone)
+                        .warning()])
                         .await;
                 }
             }
@@ -99,6 +101,7 @@ impl Reconciler {
     }
 
     /// Tells whether it was deleted.
+    #[tracing::instrument(name = "call", skip_all, fields(vm = %orphan, %zone, action = "DeleteOrphan"))]
     pub(super) async fn delete_orphan(&self, zone: &ZoneName, orphan: &VmName) -> bool {
         let deletion = async {
             let is_abandoned = on_cluster(CLUSTER_CALL_LIMIT, self.is_abandoned(orphan)).await?;

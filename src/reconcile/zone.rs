@@ -36,6 +36,7 @@ impl Reconciler {
         tokio::join!(listings, self.delete_orphans(&name, to_delete));
     }
 
+    #[tracing::instrument(name = "call", skip_all, fields(zone = %name, action = "List"))]
     pub(super) async fn list(
         &self,
         name: &ZoneName,
@@ -45,6 +46,7 @@ impl Reconciler {
         let (link, started) = (&self.zones[name], Instant::now());
         let listing = link.provider.list().await;
         metrics::note_call(name, "List", started.elapsed(), listing.as_ref().err());
+        tracing::debug!(error = listing.as_ref().err().map(tracing::field::display), "call ends");
         let inventory = listing?;
         if accepted.as_ref() != Some(&inventory.identity) {
             self.accept_zone(name, link, &inventory.identity).await?;

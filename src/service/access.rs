@@ -10,7 +10,9 @@ use jiff::Timestamp;
 
 use super::{Error, Page, Paging, Request, Result, Service};
 use crate::{
-    model::{Caller, ENVIRONMENT_TOKEN, GroupName, Role, SecretHash, Token, check_name, did_you_mean},
+    model::{
+        Caller, ENVIRONMENT_TOKEN, EventReason, GroupName, Role, SecretHash, Token, check_name, did_you_mean,
+    },
     system::clock,
 };
 
@@ -108,7 +110,9 @@ impl Service {
             if !change.tx.add_token(&token, &SecretHash::of(&secret)).await? {
                 return Err(Error::TokenExists(token.name));
             }
-            change.record(change.event("TokenCreated", format!("created token {name} with the role {role}")));
+            change.record(
+                change.event(EventReason::TokenCreated, format!("created token {name} with the role {role}")),
+            );
             Ok((token, if request.dry_run { String::new() } else { secret }))
         })
         .await
@@ -119,7 +123,7 @@ impl Service {
         self.change(request, Role::Admin, async |change| {
             let token =
                 change.tx.delete_token(name).await?.ok_or_else(|| Error::TokenNotFound(name.into()))?;
-            change.record(change.event("TokenDeleted", format!("deleted token {name}")));
+            change.record(change.event(EventReason::TokenDeleted, format!("deleted token {name}")));
             Ok(token)
         })
         .await

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use super::{Error, Request, Result, Service, change::Change, sizing::within_bounds};
 use crate::model::{
-    Build, Definition, INSTANCE_TYPE_LABEL, MachineTypeName, Node, Phase, Power, Revision, Role, Sighting,
-    Vm, VmName, ZONE_LABEL, ZoneName, count,
+    Build, Definition, EventReason, INSTANCE_TYPE_LABEL, MachineTypeName, Node, Phase, Power, Revision, Role,
+    Sighting, Vm, VmName, ZONE_LABEL, ZoneName, count,
 };
 
 impl Service {
@@ -42,7 +42,7 @@ impl Service {
             };
             let target = within_bounds(definition, draft.group.target.max(serving + 1).into())?;
             change.note_target(&mut draft.group, target);
-            let adopted = |message| change.event("Adopted", message).on_vm(&vm);
+            let adopted = |message| change.event(EventReason::Adopted, message).on_vm(&vm);
             let event = match vm.phase {
                 Phase::Stopped => {
                     adopted("the machine is off and its Node is cordoned, so it counts as stopped")
@@ -116,7 +116,7 @@ impl Service {
         let power = self.observed.read().zones[zone].inventory.machine(&vm.name).map(|machine| machine.power);
         if node.cordoned && power == Some(Power::Off) {
             vm.cordoned_by_stop = true;
-            vm.enter(Phase::Stopped, now);
+            vm.finish_stop(now);
         }
         Ok(vm)
     }

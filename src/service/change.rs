@@ -10,7 +10,7 @@ use super::{
     review::{Impact, Review, Subject},
 };
 use crate::{
-    model::{Caller, Catalog, Event, Group, GroupName, Role, ScaledBy, Totals, Vm},
+    model::{Caller, Catalog, Event, EventReason, Group, GroupName, Role, ScaledBy, Totals, Vm},
     plan,
     reconcile::{observed::View, wake::Wake},
     store::{LiveVms, StoredReply, Tx},
@@ -153,7 +153,7 @@ impl Service {
 
 impl Change<'_> {
     /// An event of the caller's doing, to be placed and then [`Self::record`]ed.
-    pub fn event(&self, reason: &str, message: impl Into<String>) -> Event {
+    pub fn event(&self, reason: EventReason, message: impl Into<String>) -> Event {
         Event::new(self.now, reason, message).by(self.request.caller.actor())
     }
 

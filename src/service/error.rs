@@ -68,7 +68,52 @@ pub enum Error {
     Internal(String),
 }
 
+/// What kind of refusal an error is. HTTP and gRPC each derive their status from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ErrorClass {
+    Malformed,
+    Unauthenticated,
+    Forbidden,
+    NotFound,
+    Unsupported,
+    Conflict,
+    Stale,
+    TooLarge,
+    Invalid,
+    Throttled,
+    Unavailable,
+    Internal,
+}
+
 impl Error {
+    pub(crate) fn class(&self) -> ErrorClass {
+        use Error::*;
+        match self {
+            Malformed(_) | BadProviderId { .. } => ErrorClass::Malformed,
+            Unauthorized | BadSignature(_) => ErrorClass::Unauthenticated,
+            Forbidden(_) => ErrorClass::Forbidden,
+            NodeGroupNotFound(_) | VmNotFound(_) | ZoneNotFound(_) | TokenNotFound(_) | RouteNotFound => {
+                ErrorClass::NotFound
+            }
+            MethodNotAllowed(_) => ErrorClass::Unsupported,
+            NodeGroupExists(_)
+            | TokenExists(_)
+            | SizeTooLarge { .. }
+            | MinSizeReached { .. }
+            | WouldDeleteNodes { .. }
+            | NodeNotInGroup { .. }
+            | VmNotOwned(_)
+            | LimitExceeded(_)
+            | WrongPhase(_) => ErrorClass::Conflict,
+            Stale(_) => ErrorClass::Stale,
+            TooLarge(_) => ErrorClass::TooLarge,
+            Invalid(_) => ErrorClass::Invalid,
+            TooManyRequests(_) => ErrorClass::Throttled,
+            ClusterUnavailable(_) | DatabaseUnavailable(_) => ErrorClass::Unavailable,
+            Internal(_) => ErrorClass::Internal,
+        }
+    }
+
     pub fn code(&self) -> &'static str {
         if matches!(self, Self::BadSignature(_)) { "Unauthorized" } else { self.into() }
     }

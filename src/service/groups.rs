@@ -9,7 +9,9 @@ use super::{
     review::Subject,
     sizing::within_bounds,
 };
-use crate::model::{Definition, FaultType, Faults, Group, GroupName, Revision, Role, ScaledBy, VmName};
+use crate::model::{
+    Definition, EventReason, FaultType, Faults, Group, GroupName, Revision, Role, ScaledBy, VmName,
+};
 
 /// A group after a change that can make VMs go.
 #[derive(Serialize, Deserialize)]
@@ -88,7 +90,9 @@ impl Service {
             let mut draft = change.load(name).await?;
             if !draft.group.deleting {
                 (draft.group.deleting, draft.group.paused) = (true, false);
-                change.record(change.event("GroupDeleting", "removing the group's VMs").on_group(name));
+                change.record(
+                    change.event(EventReason::GroupDeleting, "removing the group's VMs").on_group(name),
+                );
             }
             draft.subject = Subject::All;
             change.set_target(&mut draft, 0);
@@ -126,7 +130,7 @@ impl Change<'_> {
             return Err(Error::Stale(format!("there is no node group `{}` to match", definition.name)));
         }
         let message = format!("created with a target of {}", group.target);
-        self.record(self.event("GroupCreated", message).on_group(&definition.name));
+        self.record(self.event(EventReason::GroupCreated, message).on_group(&definition.name));
         self.save(&mut Draft::new(group)).await
     }
 
@@ -136,7 +140,7 @@ impl Change<'_> {
         let definition = self.service.read_definition(&current.name, body, Some(current))?;
         if definition != *current {
             let message = format!("changed {}", current.changed_fields(&definition).join(", "));
-            self.record(self.event("GroupUpdated", message).on_group(&definition.name));
+            self.record(self.event(EventReason::GroupUpdated, message).on_group(&definition.name));
             let target = draft.group.target.clamp(definition.min_size, definition.max_size);
             draft.group.deferred.take_if(|_| definition.scaled_by != ScaledBy::Api);
             let revision =

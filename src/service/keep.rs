@@ -6,7 +6,7 @@ use super::{
     sizing::within_bounds,
     upkeep::wrong_phase,
 };
-use crate::model::{KeptFrom, Phase, Reprieve, Role, Vm, VmName, count};
+use crate::model::{EventReason, KeptFrom, Phase, Role, ScaleDownPause, Vm, VmName, count};
 
 impl Service {
     /// The node is uncordoned, and goes back into the target if it was taken out.
@@ -19,7 +19,9 @@ impl Service {
             change.keep(&mut draft, index).await?;
             if (&draft.vms[index], draft.group.target) != (&before.0, before.1) {
                 change.record(
-                    change.event("RemovalCalledOff", "it is kept, as was asked").on_vm(&draft.vms[index]),
+                    change
+                        .event(EventReason::RemovalCalledOff, "it is kept, as was asked")
+                        .on_vm(&draft.vms[index]),
                 );
             }
             change.save(&mut draft).await?;
@@ -51,17 +53,20 @@ impl Change<'_> {
         } else if vm.spare.is_some() || vm.phase == Phase::Stopping {
             return Err(wrong_phase(vm, "it is not being removed; a start calls off a stop"));
         } else if vm.reclaim.is_some() {
-            vm.reprieve(KEPT.into(), pause, self.now);
+            vm.call_off_scale_down(KEPT.into(), pause, self.now);
         } else if vm.replace.is_none() && !is_surplus {
             vm.cordoned_by_stop |= is_cordoned && vm.phase == Phase::Ready;
             return Ok(());
         }
         vm.kept = Some(KeptFrom { edit: true, zone_drain: true, surplus: true });
-        (vm.replace, vm.reprieve) = (None, Some(Reprieve { until: self.now + pause, why: KEPT.into() }));
+        (vm.replace, vm.reprieve) =
+            (None, Some(ScaleDownPause { until: self.now + pause, why: KEPT.into() }));
         vm.wait.take_if(|_| matches!(vm.phase, Phase::Ready | Phase::Stopped));
         if group.deleting {
             group.deleting = false;
-            self.record(self.event("GroupKept", "its deletion is called off").on_group(group.name()));
+            self.record(
+                self.event(EventReason::GroupKept, "its deletion is called off").on_group(group.name()),
+            );
         }
         if is_off_target {
             let size = (group.target + 1).max(group.definition.min_size);

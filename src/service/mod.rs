@@ -27,18 +27,20 @@ use std::sync::Arc;
 pub use access::{SESSION_LIFETIME, new_secret};
 pub use autoscaler::Instance;
 pub use change::{Generations, IdempotencyKey, Request};
+pub(crate) use error::ErrorClass;
 pub use error::{Error, Result};
 pub use groups::Edited;
 pub use insights::Trouble;
 pub(crate) use offers::Offers;
-pub use pending_pods::{Order, Standing};
+pub use pending_pods::{GroupsSnapshot, Order};
 pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
 pub(crate) use restored::pause_after_restore;
 pub(crate) use review::Impact;
 pub use sizing::Resize;
 pub use upkeep::VmAction;
-pub(crate) use zone_joins::JOINS_SUCCEED;
 
+#[doc(hidden)]
+pub use crate::compat::service::*;
 pub use crate::store::{EventFilter, Headcount, SizeSample, VmFilter};
 use crate::{
     bootstrap::Bootstrap,

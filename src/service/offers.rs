@@ -70,7 +70,7 @@ impl Service {
         if group.target > group.definition.min_size {
             return Ok((false, has_room));
         }
-        let vms = match self.store.kept_vms(&vm.group) {
+        let vms = match self.store.cached_vms(&vm.group) {
             Some(kept) => kept,
             None => tx.live_vms(&vm.group).await?,
         };

@@ -6,7 +6,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Error, Paging, Request, Result, Service};
 use crate::{
-    model::{Caller, Role},
+    model::{Caller, EventReason, Role},
     system::clock,
     telemetry::metrics::Gauges,
 };
@@ -94,7 +94,10 @@ impl Service {
             if change.tx.is_sweep_paused().await? {
                 change.tx.set_sweep_paused(false).await?;
                 change.record(
-                    change.event("SweepResumed", "marked machines without a record are deleted again"),
+                    change.event(
+                        EventReason::SweepResumed,
+                        "marked machines without a record are deleted again",
+                    ),
                 );
             }
             Ok(())

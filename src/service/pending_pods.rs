@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use super::{Error, Request, Result, Service, VmFilter};
 use crate::model::{
-    Caller, Definition, Event, Fleet, Group, GroupName, Learned, Lessons, Miss, PENDING_PODS_ACTOR, Phase,
-    Reclaim, ReclaimStage, Role, ScaledBy, Vm, VmName, ZoneName, count,
+    Caller, Definition, Event, EventReason, Fleet, Group, GroupName, Learned, Lessons, Miss,
+    PENDING_PODS_ACTOR, Phase, Reclaim, ReclaimStage, Role, ScaledBy, Vm, VmName, ZoneName, count,
 };
 
 /// The groups and their VMs, from one transaction.
 #[derive(Debug, Default)]
-pub struct Standing {
+pub struct GroupsSnapshot {
     /// All VMs of a `pendingPods` group; of any other, those that are on their way.
     pub groups: Vec<(Group, Vec<Vm>)>,
     pub fleet: Fleet,
@@ -50,9 +50,9 @@ impl Request {
 }
 
 impl Service {
-    pub async fn standing(&self) -> Result<Standing> {
+    pub async fn groups_snapshot(&self) -> Result<GroupsSnapshot> {
         let mut tx = self.store.read().await?;
-        let mut standing = Standing { groups: Vec::new(), fleet: tx.fleet().await? };
+        let mut standing = GroupsSnapshot { groups: Vec::new(), fleet: tx.fleet().await? };
         let mut coming: BTreeMap<GroupName, Vec<Vm>> = BTreeMap::new();
         for phase in [Phase::Pending, Phase::Launching, Phase::Booting, Phase::Joining, Phase::Starting] {
             for vm in tx.vms(&VmFilter { phase: Some(phase), ..VmFilter::default() }, "", u32::MAX).await? {
@@ -103,7 +103,7 @@ impl Service {
             let is_known = |miss: &Miss| group.lessons.misses.iter().any(|known| known.since == miss.since);
             for miss in lessons.misses.iter().filter(|miss| !is_known(miss)) {
                 let message = format!("no more nodes are launched for such pods, because {}", miss.why);
-                change.record(change.event("ScaleUpStopped", message).on_group(name).warning());
+                change.record(change.event(EventReason::ScaleUpStopped, message).on_group(name).warning());
             }
             if lessons.misses != group.lessons.misses {
                 change.touch_all_groups();
@@ -139,7 +139,7 @@ impl super::change::Change<'_> {
                     size = size.min(group.definition.max_size.into());
                 }
                 let target = super::sizing::within_bounds(&group.definition, size)?;
-                self.record(self.event("ScaleUp", why).on_group(group.name()));
+                self.record(self.event(EventReason::ScaleUp, why).on_group(group.name()));
                 self.note_target(group, target);
                 for zone in zones.iter().flat_map(|(zone, count)| std::iter::repeat_n(zone, *count as usize))
                 {
@@ -169,28 +169,31 @@ impl super::change::Change<'_> {
                 if let Some(vm) =
                     vm(name, &[None]).map(|index| &mut draft.vms[index]).filter(|vm| vm.phase == Phase::Ready)
                 {
-                    self.record(self.event("ScaleDown", why).on_vm(vm));
+                    self.record(self.event(EventReason::ScaleDown, why).on_vm(vm));
                     vm.begin_reclaim(now);
                 }
             }
             Order::Drain(name) => {
                 if let Some(index) = vm(name, &[Some(ReclaimStage::Cordoned)]) {
-                    draft.vms[index].reclaim = Some(Reclaim { stage: ReclaimStage::Drain, since: now });
+                    draft.vms[index].enter_reclaim_stage(ReclaimStage::Drain, now);
                 }
             }
             Order::CallOff { vm: name, why } => {
                 let stages = [ReclaimStage::Cordon, ReclaimStage::Cordoned, ReclaimStage::Drain].map(Some);
                 if let Some(vm) = vm(name, &stages).map(|index| &mut draft.vms[index]) {
-                    self.record(self.event("ScaleDownCalledOff", why).on_vm(vm));
-                    vm.reprieve(why.clone(), group.definition.scale_down.after, now);
+                    self.record(self.event(EventReason::ScaleDownCalledOff, why).on_vm(vm));
+                    vm.call_off_scale_down(why.clone(), group.definition.scale_down.after, now);
                 }
             }
             Order::NoteResidents(residents) => group.residents = Some(residents.clone()),
             Order::DeleteGroup if group.provisioned && group.target == 0 => {
                 group.deleting = true;
                 self.record(
-                    self.event("GroupDeleting", "it was made for pending pods, and has stayed empty")
-                        .on_group(group.name()),
+                    self.event(
+                        EventReason::GroupDeleting,
+                        "it was made for pending pods, and has stayed empty",
+                    )
+                    .on_group(group.name()),
                 );
             }
             Order::DeleteGroup => {}

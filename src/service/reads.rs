@@ -5,9 +5,9 @@ use tokio::sync::watch;
 use super::{Error, EventFilter, Result, Service, VmFilter, zone_joins};
 use crate::{
     model::{
-        Bytes, ClusterInfo, Conditions, Delivery, Group, GroupName, InstallationId, MachineType,
-        MachineTypeName, Orphan, RecordedEvent, Verdict, Vm, VmName, Zone, ZoneMode, ZoneName, ZoneRecord,
-        ZoneUsage,
+        Bytes, ClusterInfo, ConditionReason, ConditionType, Conditions, Delivery, Group, GroupName,
+        InstallationId, MachineType, MachineTypeName, Orphan, RecordedEvent, Verdict, Vm, VmName, Zone,
+        ZoneMode, ZoneName, ZoneRecord, ZoneUsage,
     },
     system::clock,
 };
@@ -83,7 +83,7 @@ impl Service {
     pub async fn vms(&self, filter: &VmFilter, paging: &Paging) -> Result<Page<Vm>> {
         let (after, limit) = (paging.after.as_str(), paging.limit + 1);
         let whole_group = filter.group.as_ref().filter(|group| *filter == VmFilter::live_in(group));
-        let vms = match whole_group.and_then(|group| self.store.kept_vms(group)) {
+        let vms = match whole_group.and_then(|group| self.store.cached_vms(group)) {
             Some(kept) => {
                 kept.iter().skip_while(|vm| vm.name.as_str() <= after).take(limit as usize).cloned().collect()
             }
@@ -187,15 +187,14 @@ impl Service {
         let is_sweep_paused = tx.is_sweep_paused().await?;
         let verdict = groups_ready(&tx.all_groups().await?, pause);
         Ok(self.observed.update(|view| {
-            view.cluster.conditions.set("NodeGroupsReady", verdict, clock::now());
+            view.cluster.conditions.report(ConditionType::NodeGroupsReady, verdict, clock::now());
             let sweeping = match is_sweep_paused {
-                true => Verdict::fails(
-                    "RestoredBackup",
+                true => ConditionReason::RestoredBackup.fails(
                     "machines without a record are only reported, until POST /api/v1/cluster/resume-sweep",
                 ),
-                false => Verdict::holds("Sweeping"),
+                false => ConditionReason::Sweeping.holds(),
             };
-            view.cluster.conditions.set("Sweeping", sweeping, clock::now());
+            view.cluster.conditions.report(ConditionType::Sweeping, sweeping, clock::now());
             ClusterSummary {
                 installation: self.installation_id().clone(),
                 info: view.cluster.info.clone(),
@@ -210,10 +209,9 @@ fn groups_ready(groups: &[Group], repair_pause: Option<String>) -> Verdict {
     let short: Vec<_> =
         groups.iter().filter(|group| group.ready < group.target).map(|g| g.name().as_str()).collect();
     match repair_pause {
-        Some(pause) => Verdict::fails("RepairPaused", pause),
-        None if short.is_empty() => Verdict::holds("AtTarget"),
-        None => {
-            Verdict::fails("BelowTarget", format!("fewer Ready nodes than wanted in: {}", short.join(", ")))
-        }
+        Some(pause) => ConditionReason::RepairPaused.fails(pause),
+        None if short.is_empty() => ConditionReason::AtTarget.holds(),
+        None => ConditionReason::BelowTarget
+            .fails(format!("fewer Ready nodes than wanted in: {}", short.join(", "))),
     }
 }

@@ -1,7 +1,7 @@
 //! A backup's first start.
 
 use crate::{
-    model::{Event, Group, Phase, Vm},
+    model::{Event, EventReason, Group, Phase, Vm},
     store::{
         Tx, {self},
     },
@@ -15,7 +15,7 @@ pub(crate) async fn pause_after_restore(tx: &mut Tx) -> store::Result<()> {
         let stored = tx.live_vms(group.name()).await?;
         let mut vms = stored.to_vec();
         for vm in vms.iter_mut().filter(|vm| vm.reclaim.is_some()) {
-            vm.reprieve("a backup was restored".into(), std::time::Duration::ZERO, now);
+            vm.call_off_scale_down("a backup was restored".into(), std::time::Duration::ZERO, now);
         }
         // A spare may have gone to work since, and would be drained to be parked.
         // A launch would be repeated, on an address that another machine may have by now.
@@ -31,8 +31,11 @@ pub(crate) async fn pause_after_restore(tx: &mut Tx) -> store::Result<()> {
         .await?;
     }
     tx.set_sweep_paused(true).await?;
-    tx.add_events(&[
-        Event::new(now, "BackupRestored", "every group is paused, and the sweep is off").warning()
-    ])
-    .await
+    tx.add_events(&[Event::new(
+        now,
+        EventReason::BackupRestored,
+        "every group is paused, and the sweep is off",
+    )
+    .warning()])
+        .await
 }

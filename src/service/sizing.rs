@@ -9,7 +9,8 @@ use super::{
 };
 use crate::{
     model::{
-        Definition, DrainMode, Group, GroupName, Phase, Role, Vm, VmName, ZoneName, check_provider_id, count,
+        Definition, DrainMode, EventReason, Group, GroupName, Phase, Role, Vm, VmName, ZoneName,
+        check_provider_id, count,
     },
     plan,
 };
@@ -175,7 +176,7 @@ impl Change<'_> {
     pub(super) fn note_target(&mut self, group: &mut Group, target: u32) {
         if target != group.target {
             let message = format!("target changed from {} to {target}", group.target);
-            self.record(self.event("Resized", message).on_group(group.name()));
+            self.record(self.event(EventReason::Resized, message).on_group(group.name()));
             if target > group.target {
                 group.scaled_up_at = Some(self.now);
             }
@@ -185,10 +186,12 @@ impl Change<'_> {
 
     pub(super) fn remove(&mut self, vm: &mut Vm, why: &str) {
         if !vm.is_leaving() {
-            self.record(self.event("Removing", why).on_vm(vm));
+            self.record(self.event(EventReason::Removing, why).on_vm(vm));
         }
         if self.request.force && vm.removal.as_ref().is_none_or(|removal| removal.mode != DrainMode::Force) {
-            self.record(self.event("Forced", "whatever blocks the drain is skipped").on_vm(vm).warning());
+            self.record(
+                self.event(EventReason::Forced, "whatever blocks the drain is skipped").on_vm(vm).warning(),
+            );
         }
         vm.remove(self.request.force, self.now);
     }
@@ -199,8 +202,7 @@ impl Change<'_> {
         let target = target_without(&draft.group, &draft.vms, is_named)?;
         for vm in draft.vms.iter_mut().filter(|vm| is_named(vm)) {
             self.remove(vm, "its deletion was asked for");
-            vm.removal.iter_mut().for_each(|removal| removal.off_target = true);
-            vm.holds_place = false;
+            vm.give_up_place();
         }
         self.note_target(&mut draft.group, target);
         // Whoever deletes the node that did not take its pod has looked into it.

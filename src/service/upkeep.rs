@@ -2,7 +2,8 @@
 
 use super::{Edited, Error, Request, Result, Service, change::Change, review::Subject};
 use crate::model::{
-    Group, GroupName, Phase, Replace, Role, Starter, Vm, VmName, ZoneMode, ZoneName, ZoneRecord, count,
+    EventReason, Group, GroupName, Phase, Replace, Role, Starter, Vm, VmName, ZoneMode, ZoneName, ZoneRecord,
+    count,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,8 +21,11 @@ impl Service {
             draft.check_not_deleting()?;
             if std::mem::replace(&mut draft.group.paused, paused) != paused {
                 let (reason, message) = match paused {
-                    true => ("GroupPaused", "no VM is launched, replaced or repaired until it is resumed"),
-                    false => ("GroupResumed", "the group is kept at its target again"),
+                    true => (
+                        EventReason::GroupPaused,
+                        "no VM is launched, replaced or repaired until it is resumed",
+                    ),
+                    false => (EventReason::GroupResumed, "the group is kept at its target again"),
                 };
                 change.record(change.event(reason, message).on_group(name));
                 draft.subject = Subject::Due;
@@ -55,7 +59,7 @@ impl Service {
             }
             let message =
                 format!("VMs to replace: {}", count(&draft.vms, |vm| vm.is_active() && vm.replace.is_some()));
-            change.record(change.event("RollStarted", message).on_group(name));
+            change.record(change.event(EventReason::RollStarted, message).on_group(name));
             change.save_edit(&mut draft).await
         })
         .await
@@ -112,7 +116,7 @@ impl Service {
         }
         vm.remove(force, now);
         vm.forget(now);
-        Ok(("Forgotten", "the machine is taken as gone, and its Node is deleted without a drain"))
+        Ok((EventReason::Forgotten, "the machine is taken as gone, and its Node is deleted without a drain"))
     }
 
     pub async fn set_zone_mode(
@@ -131,7 +135,7 @@ impl Service {
                         ZoneMode::Cordoned => "no VM is launched here",
                         ZoneMode::Draining => "its VMs are replaced by ones in their groups' other zones",
                     };
-                    change.record(change.event(&format!("Zone{mode}"), message).on_zone(name));
+                    change.record(change.event(EventReason::ZoneEntered(mode), message).on_zone(name));
                     change.tx.save_zone(name, &ZoneRecord { mode, ..record }).await?;
                     change.touch_all_groups();
                 }
@@ -172,7 +176,7 @@ impl Change<'_> {
 }
 
 /// The reason and the message of the event.
-type Done = (&'static str, &'static str);
+type Done = (EventReason, &'static str);
 
 pub(super) fn wrong_phase(vm: &Vm, rule: &str) -> Error {
     Error::WrongPhase(format!("VM `{}` is {}; {rule}", vm.name, vm.phase))
@@ -190,7 +194,7 @@ fn stop(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
         Phase::Stopped => {}
         _ => return Err(wrong_phase(vm, "only one that has been Ready can be stopped")),
     }
-    Ok(("Stopping", "it is drained and then shut down"))
+    Ok((EventReason::Stopping, "it is drained and then shut down"))
 }
 
 fn start(vm: &mut Vm, now: jiff::Timestamp) -> Result<Done> {
@@ -202,7 +206,7 @@ fn start(vm: &mut Vm, now: jiff::Timestamp) -> Result<Done> {
         Phase::Starting | Phase::Ready => {}
         _ => return Err(wrong_phase(vm, "only one that is Stopped can be started")),
     }
-    Ok(("Starting", "it is switched on, and uncordoned once it is Ready"))
+    Ok((EventReason::Starting, "it is switched on, and uncordoned once it is Ready"))
 }
 
 fn replace(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
@@ -216,5 +220,5 @@ fn replace(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
         vm.retire(force, now);
         vm.skips_keeping = true;
     }
-    Ok(("ReplacementAsked", "a new VM takes its place"))
+    Ok((EventReason::ReplacementAsked, "a new VM takes its place"))
 }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Error, IdempotencyKey, Request, Result, Service, change::Change};
 use crate::model::{
-    Alert, Caller, Deferred, Definition, Delivery, Group, GroupName, HookOutcome, HookResult, Role, Scale,
-    ScaledBy, Totals, clip, fingerprint,
+    Alert, Caller, Deferred, Definition, Delivery, EventReason, Group, GroupName, HookOutcome, HookResult,
+    Role, Scale, ScaledBy, Totals, clip, fingerprint,
 };
 
 /// Of each delivery, those that did something come first.
@@ -218,7 +218,8 @@ impl Change<'_> {
             }
         };
         self.record(
-            self.event("Webhook", format!("{cause} asked for {scale}: {message}{clamp}")).on_group(name),
+            self.event(EventReason::Webhook, format!("{cause} asked for {scale}: {message}{clamp}"))
+                .on_group(name),
         );
         self.save(&mut draft).await?;
         let is_clamped = limit.is_some() && outcome != HookOutcome::Deferred;

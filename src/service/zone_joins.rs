@@ -4,13 +4,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::Result;
 use crate::{
-    model::{Backoff, Condition, ConditionStatus, Definition, FailureCode, Group, ZoneName},
+    model::{
+        Backoff, Condition, ConditionReason, ConditionStatus, ConditionType, Definition, FailureCode, Group,
+        ZoneName,
+    },
     store::Tx,
     system::clock,
 };
 
 /// The condition that a zone has only while its latest join has failed.
-pub(crate) const JOINS_SUCCEED: &str = "JoinsSucceed";
 
 /// A zone that is not tried again is not blamed for good.
 const REMEMBERED: Duration = Duration::from_hours(24);
@@ -42,9 +44,9 @@ pub(super) async fn failing(tx: &mut Tx) -> Result<BTreeMap<ZoneName, Condition>
     for (zone, (group, Backoff { since, code, message, .. })) in latest {
         if !tx.has_joined_since(&zone, since).await? {
             let condition = Condition {
-                kind: JOINS_SUCCEED.into(),
+                kind: <&str>::from(ConditionType::JoinsSucceed).into(),
                 status: ConditionStatus::False,
-                reason: "JoinsFailing".into(),
+                reason: <&str>::from(ConditionReason::JoinsFailing).into(),
                 message: format!("its latest VM, of group {group}, failed with {code}: {message}"),
                 last_transition_time: since,
             };

@@ -5,10 +5,10 @@ mod backup;
 mod events;
 mod format;
 mod groups;
-mod kept;
 mod places;
 mod retention;
 mod trends;
+mod vm_cache;
 mod vms;
 mod webhooks;
 
@@ -16,9 +16,6 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 pub use access::StoredReply;
 pub use events::EventFilter;
-pub use kept::LiveVms;
-pub(crate) use kept::WorkingCopy;
-use kept::{Keeper, Kept};
 use sqlx::{
     Sqlite, SqlitePool, Transaction,
     migrate::Migrator,
@@ -28,6 +25,9 @@ use sqlx::{
 use tokio::sync::{Mutex, watch};
 use tracing::Instrument;
 pub use trends::{Headcount, SizeSample};
+pub use vm_cache::LiveVms;
+pub(crate) use vm_cache::WorkingCopy;
+use vm_cache::{CacheWriter, VmCache};
 pub use vms::VmFilter;
 
 use crate::model::{Event, GroupName};
@@ -76,7 +76,7 @@ pub struct Store {
     writer: SqlitePool,
     readers: SqlitePool,
     changes: watch::Sender<u64>,
-    kept: Kept,
+    cache: VmCache,
     backups: Arc<Mutex<()>>,
 }
 
@@ -89,7 +89,7 @@ pub struct Tx {
     /// A group, a VM or an event was written.
     is_news: bool,
     /// Only the one that may write has it.
-    keeper: Option<Keeper>,
+    cache_writer: Option<CacheWriter>,
 }
 
 impl Store {
@@ -118,7 +118,7 @@ impl Store {
             writer,
             readers,
             changes: watch::Sender::new(0),
-            kept: Kept::default(),
+            cache: VmCache::default(),
             backups: Arc::default(),
         }
     }
@@ -164,11 +164,11 @@ impl Store {
     /// Waits its turn. Never hold the result across a call to a provider or the cluster.
     pub async fn write(&self) -> Result<Tx> {
         let tx = self.wrap(self.writer.begin_with("BEGIN IMMEDIATE").await?);
-        Ok(Tx { keeper: Some(self.kept.keeper()), ..tx })
+        Ok(Tx { cache_writer: Some(self.cache.cache_writer()), ..tx })
     }
 
     fn wrap(&self, sql: Transaction<'static, Sqlite>) -> Tx {
-        Tx { sql, changes: self.changes.clone(), events: Vec::new(), is_news: false, keeper: None }
+        Tx { sql, changes: self.changes.clone(), events: Vec::new(), is_news: false, cache_writer: None }
     }
 
     /// A version that grows after each commit that wrote a group, a VM or an event.
@@ -177,8 +177,8 @@ impl Store {
     }
 
     /// As last committed, if they are in memory.
-    pub fn kept_vms(&self, group: &GroupName) -> Option<LiveVms> {
-        self.kept.get(group)
+    pub fn cached_vms(&self, group: &GroupName) -> Option<LiveVms> {
+        self.cache.get(group)
     }
 
     pub async fn close(&self) {
@@ -196,7 +196,7 @@ impl Tx {
     pub(crate) async fn commit_then(self, after: impl FnOnce() + Send + 'static) -> Result<()> {
         let whole = async move {
             self.sql.commit().await?;
-            self.keeper.into_iter().for_each(Keeper::note_commit);
+            self.cache_writer.into_iter().for_each(CacheWriter::note_commit);
             self.events.iter().for_each(events::log);
             if self.is_news {
                 self.changes.send_modify(|version| *version += 1);

@@ -85,12 +85,12 @@ impl Tx {
     /// A group's VMs that are not `Deleted`.
     pub async fn live_vms(&mut self, group: &GroupName) -> Result<LiveVms> {
         // A reader's other rows may be older than what is kept.
-        if let Some(vms) = self.keeper.as_ref().and_then(|keeper| keeper.get(group)) {
+        if let Some(vms) = self.cache_writer.as_ref().and_then(|cache_writer| cache_writer.get(group)) {
             return Ok(vms);
         }
 
         let vms = LiveVms::new(self.vms(&VmFilter::live_in(group), "", u32::MAX).await?);
-        self.keeper.iter().for_each(|keeper| keeper.note_read(group, &vms));
+        self.cache_writer.iter().for_each(|cache_writer| cache_writer.note_read(group, &vms));
         Ok(vms)
     }
 
@@ -135,7 +135,7 @@ impl Tx {
                 .bind(vm.name.as_str())
                 .execute(&mut *self.sql)
                 .await?;
-            self.keeper.iter_mut().for_each(|keeper| keeper.note_write(vm));
+            self.cache_writer.iter_mut().for_each(|cache_writer| cache_writer.note_write(vm));
         }
         Ok(())
     }

@@ -2,7 +2,9 @@
 
 use super::{
     assignments,
-    kubeadm::{self, KUBEADM},
+    kubeadm::{
+        KUBEADM, {self},
+    },
     registry::Traits,
     request::{JoinRequest, pairs},
 };

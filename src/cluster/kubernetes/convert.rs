@@ -6,8 +6,9 @@ use kube::ResourceExt;
 use crate::{
     cluster::pods::{PodRole, role, traits},
     model::{
-        Allocatable, BoundPod, ConditionStatus, DO_NOT_DISRUPT, EvictionWish, LabelSet, Node,
-        PARKED_ANNOTATION, Quiesced, SCALE_DOWN_DISABLED, Taint, TiedVolume, Verdict, Workload, quantity,
+        Allocatable, BoundPod, ConditionReason, ConditionStatus, DO_NOT_DISRUPT, EvictionWish, LabelSet,
+        Node, PARKED_ANNOTATION, Quiesced, SCALE_DOWN_DISABLED, Taint, TiedVolume, Verdict, Workload,
+        quantity,
         selector::{Requirement, Selector},
     },
 };
@@ -46,7 +47,7 @@ pub fn node(node: core::Node) -> Node {
 
 fn ready(condition: Option<core::NodeCondition>) -> Verdict {
     let Some(condition) = condition else {
-        return Verdict::unknown("NoStatus", "the kubelet has not reported yet");
+        return ConditionReason::NoStatus.unknown("the kubelet has not reported yet");
     };
     let status = match condition.status.as_str() {
         "True" => ConditionStatus::True,

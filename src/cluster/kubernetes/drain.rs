@@ -70,7 +70,8 @@ impl Kubernetes {
             return Ok(DrainProgress::default());
         };
         let is_spared = |pod: &FreshPod| {
-            mode == DrainMode::SparePinned && pod.traits.wish.is_some_and(|wish| wish != EvictionWish::Safe)
+            mode == DrainMode::LET_PODS_FINISH
+                && pod.traits.wish.is_some_and(|wish| wish != EvictionWish::Safe)
         };
         let (spared, pods): (Vec<_>, Vec<_>) = pods.into_iter().partition(is_spared);
         let mut progress = self.evict_pods(name, &pods, mode, "the node is being drained").await?;

@@ -28,8 +28,8 @@ use serde_json::json;
 use super::{Change, Changes, Cluster, ContentChanges, Result, Updates, pods::Pod};
 use crate::{
     model::{
-        ClusterInfo, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod, JoinToken, Joining,
-        LocalVolumes, Node, NodeEdit, Registration, Verdict, VmName, Workload,
+        ClusterInfo, ConditionReason, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod,
+        JoinToken, Joining, LocalVolumes, Node, NodeEdit, Registration, Verdict, VmName, Workload,
     },
     system::clock,
 };
@@ -195,7 +195,7 @@ impl Cluster for Kubernetes {
     async fn create_node(&self, name: &VmName, registration: &Registration) -> Result<()> {
         let Registration { provider_id, labels, taints } = registration;
         // A kubelet reports Ready at once only on a Node that has the condition; else at its next period.
-        let ready = ready_condition(&Verdict::fails("Resuming", "the kubelet has not reported yet"));
+        let ready = ready_condition(&ConditionReason::Resuming.fails("the kubelet has not reported yet"));
         let node = json!({
             "metadata": {"name": name, "labels": labels},
             "spec": {"providerID": provider_id, "taints": taints},

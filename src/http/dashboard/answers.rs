@@ -21,7 +21,7 @@ pub struct Answer {
     pub outcome: Result<Explanation>,
 }
 
-struct Kept {
+struct CachedAnswer {
     id: String,
     /// A manifest may hold secrets, so only its sender sees it again.
     owner: SecretHash,
@@ -32,10 +32,10 @@ struct Kept {
 
 /// Newest first.
 #[derive(Default)]
-pub struct Answers(Mutex<VecDeque<Kept>>);
+pub struct Answers(Mutex<VecDeque<CachedAnswer>>);
 
 impl Answers {
-    fn current(&self) -> MutexGuard<'_, VecDeque<Kept>> {
+    fn current(&self) -> MutexGuard<'_, VecDeque<CachedAnswer>> {
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.retain(|kept| kept.since.elapsed() < LIFETIME);
         all
@@ -54,7 +54,13 @@ impl Answers {
             all.pop_back();
         }
         let owner = caller.token_hash.clone();
-        all.push_front(Kept { id: id.clone(), owner, since: Instant::now(), bytes, answer: answer.into() });
+        all.push_front(CachedAnswer {
+            id: id.clone(),
+            owner,
+            since: Instant::now(),
+            bytes,
+            answer: answer.into(),
+        });
         id
     }
 

@@ -10,8 +10,8 @@ use super::{
 use crate::{
     display,
     http::{Site, dashboard::markup},
-    model::{Condition, ConditionStatus, Group, UsualTimes, Vm},
-    service::{ClusterSummary, JOINS_SUCCEED, Paging, Result, Trouble, ZoneSummary},
+    model::{Condition, ConditionReason, ConditionStatus, ConditionType, Group, UsualTimes, Vm},
+    service::{ClusterSummary, Paging, Result, Trouble, ZoneSummary},
 };
 
 const JOINS_SHOWN: u32 = 8;
@@ -79,12 +79,18 @@ fn outages(
             all.push(Outage { place, page, condition: condition.clone() });
         }
     };
-    for condition in cluster.conditions.0.iter().filter(|condition| condition.reason != "BelowTarget") {
+    for condition in cluster
+        .conditions
+        .0
+        .iter()
+        .filter(|condition| condition.own_reason() != Some(ConditionReason::BelowTarget))
+    {
         add("Cluster".into(), "zones#cluster".into(), condition);
     }
     for ZoneSummary { name, conditions, .. } in zones {
         let is_named = troubles.iter().any(|it| it.example.failure.is_some() && it.example.zone == *name);
-        for condition in conditions.0.iter().filter(|condition| !is_named || condition.kind != JOINS_SUCCEED)
+        for condition in
+            conditions.0.iter().filter(|condition| !is_named || !condition.is(ConditionType::JoinsSucceed))
         {
             add(format!("Zone {name}"), format!("zones#zone-{name}"), condition);
         }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::{Bytes, Conditions, Event, Failure, Verdict, Vm, VmName};
+use crate::model::{Bytes, ConditionReason, ConditionType, Conditions, Event, Failure, Verdict, Vm, VmName};
 
 /// Whether a zone or the cluster answers.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,8 +25,8 @@ impl Reach {
 
     pub fn verdict(&self) -> Verdict {
         match self {
-            Self::Unknown => Verdict::unknown("Connecting", "no answer yet"),
-            Self::Up => Verdict::holds("Reachable"),
+            Self::Unknown => ConditionReason::Connecting.unknown("no answer yet"),
+            Self::Up => ConditionReason::Reachable.holds(),
             Self::Down(failure) => failure.verdict(),
         }
     }
@@ -140,7 +140,7 @@ impl ZoneState {
     pub fn take_listing(&mut self, listing: Result<Inventory, Failure>, now: Timestamp) -> Vec<VmName> {
         let reach = listing.as_ref().map_or_else(|failure| Reach::Down(failure.clone()), |_| Reach::Up);
         let mut changed = Vec::new();
-        self.conditions.set("Reachable", reach.verdict(), now);
+        self.conditions.report(ConditionType::Reachable, reach.verdict(), now);
         self.reach = reach;
         if let Ok(inventory) = listing {
             let has_changed = |(name, was): &(&VmName, &Machine)| {
@@ -150,14 +150,15 @@ impl ZoneState {
             changed.extend(before.filter(has_changed).map(|(name, _)| name.clone()));
             (self.inventory, self.listed_at) = (inventory, self.listing_since);
         }
-        for (kind, fault) in
-            [("NetworkReady", &self.inventory.network_fault), ("DisksReady", &self.inventory.storage_fault)]
-        {
+        for (kind, fault) in [
+            (ConditionType::NetworkReady, &self.inventory.network_fault),
+            (ConditionType::DisksReady, &self.inventory.storage_fault),
+        ] {
             let verdict = match self.reach {
-                Reach::Up => fault.as_ref().map_or(Verdict::holds("Ready"), Failure::verdict),
-                _ => Verdict::unknown("ZoneUnreachable", "the zone cannot be asked"),
+                Reach::Up => fault.as_ref().map_or(ConditionReason::Ready.holds(), Failure::verdict),
+                _ => ConditionReason::ZoneUnreachable.unknown("the zone cannot be asked"),
             };
-            self.conditions.set(kind, verdict, now);
+            self.conditions.report(kind, verdict, now);
         }
         changed
     }

@@ -6,8 +6,8 @@ use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    BlindTime, BoundPod, Conditions, Contents, JoinTarget, KubernetesVersion, LabelSet, Labels, MetPods,
-    Reach, Taint, Verdict, Vm, VmName,
+    BlindTime, BoundPod, ConditionReason, Conditions, Contents, JoinTarget, KubernetesVersion, LabelSet,
+    Labels, MetPods, Reach, Taint, Verdict, Vm, VmName,
 };
 
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
@@ -49,7 +49,7 @@ impl Node {
         Self {
             name: name.clone(),
             provider_id: Some(provider_id),
-            ready: Verdict::unknown("NoStatus", "the kubelet has not reported yet"),
+            ready: ConditionReason::NoStatus.unknown("the kubelet has not reported yet"),
             cordoned: false,
             is_protected: false,
             boot_id: String::new(),
@@ -115,11 +115,16 @@ pub struct Workload {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DrainMode {
-    /// As `Evict`, but pods that run to completion and pinned pods are waited for.
+    /// [`Self::LET_PODS_FINISH`], by the name under which it is stored.
     SparePinned,
     Evict,
     /// Deletes pods, whatever their budgets.
     Force,
+}
+
+impl DrainMode {
+    /// As `Evict`, but the drain waits for pods that run to completion or are annotated not to be evicted.
+    pub(crate) const LET_PODS_FINISH: Self = Self::SparePinned;
 }
 
 /// How far one round of a drain got.

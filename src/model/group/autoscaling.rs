@@ -105,7 +105,7 @@ pub enum ReclaimStage {
 
 /// After a scale-down was called off, another is not tried for a while.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reprieve {
+pub struct ScaleDownPause {
     pub until: Timestamp,
     pub why: String,
 }

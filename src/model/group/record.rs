@@ -6,12 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Catalog, Condition, Conditions, Deferred, Definition, FailureCode, GroupName, Learned, Lessons, Phase,
-    UsualTimes, Verdict, Vm, WaitReason, ZoneName,
+    Catalog, Condition, ConditionReason, ConditionType, Conditions, Deferred, Definition, FailureCode,
+    GroupName, Learned, Lessons, Phase, UsualTimes, Verdict, Vm, WaitReason, ZoneName,
 };
-
-/// The condition that a group has only while none of its zones is in the configuration.
-pub(crate) const ZONES_CONFIGURED: &str = "ZonesConfigured";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
@@ -103,30 +100,32 @@ impl Group {
 
     /// Its nodes are unhealthy, or it wants VMs and its last ones failed.
     pub fn is_failing(&self) -> bool {
-        self.conditions.get("Running").is_some_and(|running| running.reason == "Failed")
+        self.conditions.reason(ConditionType::Running) == Some(ConditionReason::Failed)
     }
 
     /// Its pool is short, and the last VMs for it failed.
     pub(crate) fn is_pool_failing(&self) -> bool {
-        self.conditions.get("WarmPoolFilled").is_some_and(|filled| filled.reason == "Failed")
+        self.conditions.reason(ConditionType::WarmPoolFilled) == Some(ConditionReason::Failed)
     }
 
     /// The condition that says what is broken, if something is.
     pub(crate) fn ailment(&self) -> Option<&Condition> {
-        let is_broken = |condition: &&Condition| ["Failed", "DeletionFailed"].contains(&&*condition.reason);
-        self.conditions.get(ZONES_CONFIGURED).or(self.conditions.0.iter().find(is_broken))
+        let is_broken = |condition: &&Condition| {
+            matches!(condition.own_reason(), Some(ConditionReason::Failed | ConditionReason::DeletionFailed))
+        };
+        self.conditions.of(ConditionType::ZonesConfigured).or(self.conditions.0.iter().find(is_broken))
     }
 
     pub(crate) fn note_zones(&mut self, catalog: &Catalog, now: Timestamp) {
         let zones = &self.definition.zones;
         if self.deleting || zones.iter().any(|zone| catalog.zones.contains_key(zone)) {
-            return self.conditions.remove(ZONES_CONFIGURED);
+            return self.conditions.withdraw(ConditionType::ZonesConfigured);
         }
         let gone = zones.iter().map(ZoneName::as_str).collect::<Vec<_>>().join(", ");
         let message = format!(
             "no VM can launch, because the configuration has none of its zones ({gone}); give the group another"
         );
-        self.conditions.set(ZONES_CONFIGURED, Verdict::fails("NoZone", message), now);
+        self.conditions.report(ConditionType::ZonesConfigured, ConditionReason::NoZone.fails(message), now);
     }
 
     pub fn usual_for(&self, vm: &Vm) -> &UsualTimes {
@@ -160,9 +159,9 @@ impl Group {
                 || (vm.is_leaving() && vm.spare.is_none() && vm.replace.is_some() && vm.holds_machine)
         });
         self.established |= self.ready >= self.target;
-        self.conditions.set("Running", self.running(vms), now);
-        self.conditions.set("DesiredReplicas", self.desired_replicas(vms), now);
-        self.conditions.set("ModelUpdated", self.model_updated(vms), now);
+        self.conditions.report(ConditionType::Running, self.running(vms), now);
+        self.conditions.report(ConditionType::DesiredReplicas, self.desired_replicas(vms), now);
+        self.conditions.report(ConditionType::ModelUpdated, self.model_updated(vms), now);
     }
 
     fn model_updated(&self, vms: &[Vm]) -> Verdict {
@@ -173,7 +172,7 @@ impl Group {
                 && (vm.is_active() || vm.replace.is_some())
         };
         let Some(drift) = vms.iter().filter(|vm| is_old(vm)).find_map(|vm| vm.drift.as_ref()) else {
-            return Verdict::holds("UpToDate");
+            return ConditionReason::UpToDate.holds();
         };
         let state = match self.last_failure(vms) {
             _ if self.paused => "the group is paused".into(),
@@ -191,7 +190,8 @@ impl Group {
             ),
         };
         let (old, changed) = (count(vms, is_old), drift.changed.join(", "));
-        Verdict::fails("ModelOutOfDate", format!("VMs from before a change of {changed}: {old}; {state}"))
+        ConditionReason::ModelOutOfDate
+            .fails(format!("VMs from before a change of {changed}: {old}; {state}"))
     }
 
     /// The newest failure, while VMs that may meet it too are on their way.
@@ -206,30 +206,32 @@ impl Group {
         let stuck =
             vms.iter().filter(|vm| vm.removal.is_some()).find_map(|vm| Some((vm, vm.call_error.as_ref()?)));
         if let Some((vm, error)) = stuck {
-            return Verdict::fails("DeletionFailed", format!("{}: {error}", vm.name));
+            return ConditionReason::DeletionFailed.fails(format!("{}: {error}", vm.name));
         }
         if self.deleting {
             let left = count(vms, |vm| vm.phase != Phase::Deleted);
-            return Verdict::fails("Deleting", format!("VMs left: {left}{}", first_wait(vms, |_| true)));
+            return ConditionReason::Deleting.fails(format!("VMs left: {left}{}", first_wait(vms, |_| true)));
         }
         if let Some((zone, backoff)) = self.last_failure(vms) {
-            return Verdict::fails("Failed", format!("{} in zone {zone}: {}", backoff.code, backoff.message));
+            return ConditionReason::Failed
+                .fails(format!("{} in zone {zone}: {}", backoff.code, backoff.message));
         }
         if !self.established {
-            return Verdict::fails("Creating", self.progress());
+            return ConditionReason::Creating.fails(self.progress());
         }
         let unhealthy = count(vms, |vm| vm.phase == Phase::NotReady);
         if unhealthy > 0 {
-            return Verdict::fails(
-                "Failed",
-                format!("unhealthy nodes: {unhealthy}{}", first_wait(vms, |vm| vm.phase == Phase::NotReady)),
-            );
+            return ConditionReason::Failed.fails(format!(
+                "unhealthy nodes: {unhealthy}{}",
+                first_wait(vms, |vm| vm.phase == Phase::NotReady)
+            ));
         }
         if self.replacing > 0 {
             let waits = first_wait(vms, |vm| vm.replace.is_some() || vm.phase == Phase::Pending);
-            return Verdict::fails("Updating", format!("VMs left to replace: {}{waits}", self.replacing));
+            return ConditionReason::Updating
+                .fails(format!("VMs left to replace: {}{waits}", self.replacing));
         }
-        Verdict::holds("Running")
+        ConditionReason::Running.holds()
     }
 
     fn desired_replicas(&self, vms: &[Vm]) -> Verdict {
@@ -238,16 +240,15 @@ impl Group {
         let leaving = count(vms, is_leaving);
         if count(vms, |vm| vm.is_active() && !vm.is_on_its_way() && vm.phase != Phase::Starting) < self.target
         {
-            Verdict::fails("ScalingUp", self.progress() + &first_wait(vms, |vm| vm.phase == Phase::Pending))
+            ConditionReason::ScalingUp
+                .fails(self.progress() + &first_wait(vms, |vm| vm.phase == Phase::Pending))
         } else if leaving > 0 {
-            Verdict::fails(
-                "ScalingDown",
-                format!("VMs being removed: {leaving}{}", first_wait(vms, is_leaving)),
-            )
+            ConditionReason::ScalingDown
+                .fails(format!("VMs being removed: {leaving}{}", first_wait(vms, is_leaving)))
         } else if count(vms, |vm| vm.is_active() && !vm.is_outgoing()) > self.target {
-            Verdict::fails("ScalingDown", self.progress() + &first_wait(vms, Vm::is_active))
+            ConditionReason::ScalingDown.fails(self.progress() + &first_wait(vms, Vm::is_active))
         } else {
-            Verdict::holds("AtTarget")
+            ConditionReason::AtTarget.holds()
         }
     }
 

@@ -5,7 +5,9 @@
 use std::fmt;
 
 use serde::de::{
-    self, DeserializeOwned, DeserializeSeed, Expected, Unexpected, Visitor, value::BorrowedStrDeserializer,
+    DeserializeOwned, DeserializeSeed, Expected, Unexpected, Visitor,
+    value::BorrowedStrDeserializer,
+    {self},
 };
 use serde_json::{Value, json};
 

@@ -254,7 +254,7 @@ impl Vm {
             (Some(Removal { mode: DrainMode::Force, .. }), _) => Departure::Forced,
             // One that was given up and turns out to be alive is treated like any other.
             (Some(_), _) if self.failure.is_some() && life != Life::Ready => Departure::Repair,
-            (Some(Removal { mode: DrainMode::SparePinned, .. }), _) => Departure::Replacement,
+            (Some(Removal { mode: DrainMode::LET_PODS_FINISH, .. }), _) => Departure::Replacement,
             (Some(_), _) => Departure::Request,
             (None, Some(Stop { mode: DrainMode::Force, .. })) => Departure::ForcedStop,
             (None, _) if self.reclaim.is_some() => Departure::ScaleDown,

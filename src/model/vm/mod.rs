@@ -5,6 +5,8 @@ pub(super) mod leaving;
 pub(super) mod provider_id;
 pub(super) mod record;
 pub(super) mod revision;
+#[cfg(test)]
+mod states;
 pub(super) mod steps;
 pub(super) mod transitions;
 pub(super) mod warm;

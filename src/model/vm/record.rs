@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::{
     ARCH_LABEL, Conditions, Definition, DrainMode, Drift, Failure, GPU_LABEL, GROUP_LABEL, GroupName,
     GuestReport, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, KubernetesVersion, Labels, Learned, MachineType,
-    MachineTypeName, MetPods, Mount, Reclaim, ReclaimStage, Registration, Replace, Reprieve, Revision, Spare,
-    SpareStage, StepName, Steps, Taint, Totals, VmName, Wait, WaitReason, ZONE_LABEL, ZoneName,
+    MachineTypeName, MetPods, Mount, Reclaim, ReclaimStage, Registration, Replace, Revision, ScaleDownPause,
+    Spare, SpareStage, StepName, Steps, Taint, Totals, VmName, Wait, WaitReason, ZONE_LABEL, ZoneName,
     kubelet_may_set, tail,
 };
 
@@ -99,7 +99,7 @@ pub struct Vm {
     #[serde(default)]
     pub reclaim: Option<Reclaim>,
     #[serde(default)]
-    pub reprieve: Option<Reprieve>,
+    pub reprieve: Option<ScaleDownPause>,
     /// By a stop, a scale-down or a removal that was called off, so that the cordon is ours to take off.
     pub cordoned_by_stop: bool,
     /// Since when it has been cordoned for its pods to finish. `drain.deadline` counts from here.
@@ -364,7 +364,7 @@ impl Vm {
         match (&self.removal, &self.stop) {
             (Some(removal), _) => (removal.stage == RemovalStage::Drain).then_some(removal.mode),
             (None, _) if self.reclaim.is_some_and(|reclaim| reclaim.stage == ReclaimStage::Drain) => {
-                Some(DrainMode::SparePinned)
+                Some(DrainMode::LET_PODS_FINISH)
             }
             (None, _) if self.spare_stage() == Some(SpareStage::Drain) => Some(DrainMode::Evict),
             (None, stop) => stop.as_ref().filter(|stop| stop.stage == StopStage::Drain).map(|stop| stop.mode),
@@ -395,16 +395,6 @@ impl Vm {
         }
 
         self.build.as_ref().map(|build| Totals::of(&build.machine, 1)).unwrap_or_default()
-    }
-
-    pub fn enter(&mut self, phase: Phase, now: Timestamp) {
-        if self.phase != phase {
-            self.phase = phase;
-            self.phase_since = now;
-            self.wait = None;
-            self.call_error = None;
-            self.retry_at = None;
-        }
     }
 
     pub fn take_report(&mut self, report: &GuestReport, now: Timestamp) {

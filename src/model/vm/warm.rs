@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Phase, StepName, StepState, Steps, Taint, TaintEffect, Vm};
+use crate::model::{Definition, Phase, StepName, StepState, Steps, Taint, TaintEffect, Vm, VmName};
 
 pub const MAX_WARM_POOL: u32 = 1000;
 /// Keeps pods off a spare. Its value tells the guest when to make ready for parking.
@@ -57,6 +57,26 @@ impl Vm {
         self.steps.0.iter().any(|step| step.name == StepName::Resume)
     }
 
+    pub(crate) fn requested_for_pool(name: VmName, group: &Definition, now: Timestamp) -> Self {
+        Self { spare: Some(Spare::default()), ..Self::requested(name, group, now) }
+    }
+
+    pub(crate) fn begin_parking(&mut self, now: Timestamp) {
+        self.set_phase(Phase::Stopping, now);
+        self.enter_spare_stage(SpareStage::Drain);
+    }
+
+    pub(crate) fn note_quiesced(&mut self, Quiesced { certificate_ends }: Quiesced) {
+        self.spare = Some(Spare { certificate_ends, ..Spare::default() });
+        self.enter_spare_stage(SpareStage::DeleteNode);
+    }
+
+    pub(crate) fn finish_parking(&mut self, now: Timestamp) {
+        self.enter_spare_stage(SpareStage::Parked);
+        self.joined = false;
+        self.set_phase(Phase::Warm, now);
+    }
+
     pub fn enter_spare_stage(&mut self, stage: SpareStage) {
         if let Some(spare) = &mut self.spare {
             spare.stage = stage;
@@ -75,7 +95,7 @@ impl Vm {
     pub fn take_place_of(&mut self, request: &Self, now: Timestamp) {
         if self.phase == Phase::Warm {
             self.steps = Steps::resumed(request.created_at, now);
-            self.enter(Phase::Launching, now);
+            self.set_phase(Phase::Launching, now);
         }
         (self.spare, self.wanted_at) = (None, Some(request.created_at));
         self.wanted_zone.clone_from(&request.wanted_zone);

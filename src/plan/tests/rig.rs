@@ -126,6 +126,7 @@ impl Rig {
             VmName::generate(&"web".into(), &"bcdfgh".into(), self.names_given)
         };
         let plan = plan_group(&world, fleet, &mut self.group, &mut self.vms, &self.outcomes, &mut new_name);
+        self.vms.iter().for_each(Vm::check_states);
         self.vms.retain(|vm| vm.phase != Phase::Deleted);
         self.events.extend(plan.events);
         self.register_guests();

@@ -91,7 +91,7 @@ impl Simulation {
         for group in GROUPS.map(GroupName::from) {
             let stored = self.records.values().filter(|vm| vm.group == group);
             assert!(
-                self.store.kept_vms(&group).is_none_or(|kept| kept.iter().eq(stored)),
+                self.store.cached_vms(&group).is_none_or(|kept| kept.iter().eq(stored)),
                 "memory and disk differ"
             );
         }

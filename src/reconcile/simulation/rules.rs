@@ -39,6 +39,7 @@ impl Simulation {
         let view = self.process.reconciler.observed.read();
         for vm in vms {
             let (name, before) = (&vm.name, self.records.get(&vm.name));
+            vm.check_states();
             if vm.finishing_since.is_some() {
                 world.tenants.due_since.entry(name.clone()).or_insert(now);
             }

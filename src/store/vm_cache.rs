@@ -91,9 +91,9 @@ impl State {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Kept(Arc<Mutex<State>>);
+pub(super) struct VmCache(Arc<Mutex<State>>);
 
-impl Kept {
+impl VmCache {
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -106,35 +106,35 @@ impl Kept {
     }
 
     /// For whoever holds the writing connection, since only they can know that what they read stays true.
-    pub fn keeper(&self) -> Keeper {
+    pub fn cache_writer(&self) -> CacheWriter {
         let mut state = self.state();
         state.writers += 1;
-        Keeper { kept: self.clone(), number: state.writers, changed: HashMap::new() }
+        CacheWriter { cache: self.clone(), number: state.writers, changed: HashMap::new() }
     }
 }
 
-/// One writing transaction's share in [`Kept`].
-pub(super) struct Keeper {
-    kept: Kept,
+/// One writing transaction's share in [`VmCache`].
+pub(super) struct CacheWriter {
+    cache: VmCache,
     number: u64,
     /// What each group will be after the commit, where that is known.
     changed: HashMap<GroupName, Option<LiveVms>>,
 }
 
-impl Keeper {
+impl CacheWriter {
     pub fn get(&self, group: &GroupName) -> Option<LiveVms> {
-        self.kept.get(group)
+        self.cache.get(group)
     }
 
     pub fn note_read(&self, group: &GroupName, vms: &LiveVms) {
         if !self.changed.contains_key(group) {
-            self.kept.state().keep(group.clone(), vms.clone());
+            self.cache.state().keep(group.clone(), vms.clone());
         }
     }
 
     pub fn note_write(&mut self, vm: &Vm) {
         let withdraw = |group: &GroupName| match self
-            .kept
+            .cache
             .state()
             .groups
             .insert(group.clone(), Entry::BeingChanged(self.number))?
@@ -149,7 +149,7 @@ impl Keeper {
 
     /// The next writer may be at work by now. What it has touched is left to it.
     pub fn note_commit(self) {
-        let mut state = self.kept.state();
+        let mut state = self.cache.state();
         for (group, vms) in self.changed {
             if matches!(state.groups.get(&group), Some(Entry::BeingChanged(by)) if *by == self.number) {
                 match vms {
@@ -173,52 +173,53 @@ mod tests {
         Vm { phase, ..Vm::requested(name.into(), &group, Timestamp::UNIX_EPOCH) }
     }
 
-    fn with_b_and_c() -> Kept {
-        let kept = Kept::default();
-        kept.keeper()
+    fn with_b_and_c() -> VmCache {
+        let cache = VmCache::default();
+        cache
+            .cache_writer()
             .note_read(&"web".into(), &LiveVms::new(vec![vm("b", Phase::Ready), vm("c", Phase::Ready)]));
-        kept
+        cache
     }
 
-    fn web(kept: &Kept) -> Option<Vec<Vm>> {
-        kept.get(&"web".into()).map(|vms| vms.to_vec())
+    fn web(cache: &VmCache) -> Option<Vec<Vm>> {
+        cache.get(&"web".into()).map(|vms| vms.to_vec())
     }
 
     #[test]
     fn a_change_shows_once_it_is_committed() {
-        let kept = with_b_and_c();
-        let mut writer = kept.keeper();
+        let cache = with_b_and_c();
+        let mut writer = cache.cache_writer();
         for changed in [vm("c", Phase::NotReady), vm("a", Phase::Pending), vm("b", Phase::Deleted)] {
             writer.note_write(&changed);
         }
         writer.note_read(&"web".into(), &LiveVms::default());
-        assert_eq!(web(&kept), None);
+        assert_eq!(web(&cache), None);
         writer.note_commit();
-        assert_eq!(web(&kept), Some(vec![vm("a", Phase::Pending), vm("c", Phase::NotReady)]));
+        assert_eq!(web(&cache), Some(vec![vm("a", Phase::Pending), vm("c", Phase::NotReady)]));
     }
 
     #[test]
     fn a_writer_that_is_slow_to_tell_of_its_commit_does_not_undo_the_next() {
-        let kept = with_b_and_c();
-        let (mut slow, mut next) = (kept.keeper(), kept.keeper());
+        let cache = with_b_and_c();
+        let (mut slow, mut next) = (cache.cache_writer(), cache.cache_writer());
         slow.note_write(&vm("b", Phase::NotReady));
         next.note_write(&vm("b", Phase::Deleted));
         next.note_commit();
         slow.note_commit();
-        assert_eq!(web(&kept), None);
+        assert_eq!(web(&cache), None);
     }
 
     #[test]
     fn a_working_copy_follows_changes_additions_and_removals() {
-        let (kept, mut copy) = (with_b_and_c(), WorkingCopy::default());
+        let (cache, mut copy) = (with_b_and_c(), WorkingCopy::default());
         let steps =
             [("c", Phase::NotReady), ("a", Phase::Pending), ("d", Phase::Ready), ("b", Phase::Deleted)];
         for (name, phase) in steps {
-            let mut writer = kept.keeper();
+            let mut writer = cache.cache_writer();
             writer.note_write(&vm(name, phase));
             writer.note_commit();
-            copy.refresh(&kept.get(&"web".into()).unwrap());
-            assert_eq!(Some(&copy.vms), web(&kept).as_ref());
+            copy.refresh(&cache.get(&"web".into()).unwrap());
+            assert_eq!(Some(&copy.vms), web(&cache).as_ref());
             // As a pass adds a new VM: at the end, not where its name belongs.
             copy.vms.push(vm("a", Phase::Launching));
         }

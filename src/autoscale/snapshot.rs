@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     Facts,
-    offers::{Market, Source, Templates, is_stuck},
+    offers::{ScaleUpOptions, Source, Templates, is_stuck},
     view::NodeFacts,
 };
 use crate::{
@@ -24,7 +24,7 @@ const LABELS_COME_WITHIN: Duration = Duration::from_mins(1);
 const STARTUP_TAINTS: [&str; 2] =
     ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
 
-pub(super) struct Scene<'a> {
+pub(super) struct ClusterSnapshot<'a> {
     pub facts: Facts<'a>,
     pub packer: Packer<'a>,
     /// By offer.
@@ -67,10 +67,10 @@ fn is_coming(vm: &Vm) -> bool {
     vm.is_active() && (vm.is_on_its_way() || vm.phase == Phase::Starting) && !is_stuck(vm)
 }
 
-impl<'a> Scene<'a> {
+impl<'a> ClusterSnapshot<'a> {
     /// Groups for which `may_grow` become offers.
     pub fn new(facts: Facts<'a>, surroundings: &'a Surroundings, may_grow: fn(ScaledBy) -> bool) -> Self {
-        let (templates, mut market) = (Templates::new(facts), Market::new(facts));
+        let (templates, mut options) = (Templates::new(facts), ScaleUpOptions::new(facts));
         let mut by_zone: HashMap<(&GroupName, &ZoneName), Template> = HashMap::default();
         let mut owners: HashMap<&str, (&Group, &Vm)> = HashMap::default();
         for (group, vms) in &facts.standing.groups {
@@ -78,10 +78,10 @@ impl<'a> Scene<'a> {
             by_zone.extend(group.definition.zones.iter().map(|zone| (group.name(), zone)).zip(own.clone()));
             owners.extend(vms.iter().map(|vm| (vm.name.as_str(), (group, vm))));
             if may_grow(group.definition.scaled_by) && !group.deleting {
-                market.add(Source { group: Cow::Borrowed(group), exists: true }, vms, own);
+                options.add(Source { group: Cow::Borrowed(group), exists: true }, vms, own);
             }
         }
-        market.add_provisions(&templates);
+        options.add_provisions(&templates);
 
         let registered = facts.view.nodes.iter().map(|node| Member {
             node: Some(node),
@@ -107,7 +107,7 @@ impl<'a> Scene<'a> {
         for member in &members {
             add_member(&mut simulation, member, template_of(member), facts.now);
         }
-        let Market { offers, sources, limits, .. } = market;
+        let ScaleUpOptions { offers, sources, limits, .. } = options;
         Self { facts, packer: Packer::new(simulation, offers, limits), sources, members, templates }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Facts, scene::Member, view::NodeFacts};
+use super::{Facts, snapshot::Member, view::NodeFacts};
 use crate::{
     cluster::pods::{Eviction, Pod, PodRole},
     fit::Resources,
@@ -18,7 +18,7 @@ const UNDERUSED_BELOW: f64 = 0.5;
 type Name = Box<str>;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
-pub enum Keep {
+pub enum UnremovableReason {
     #[error("the group's scaleDown.when is never")]
     ScaleDownOff,
     #[error("{0}")]
@@ -75,7 +75,7 @@ pub enum Keep {
     Leaving,
 }
 
-impl Keep {
+impl UnremovableReason {
     pub fn is_unneeded(&self) -> bool {
         matches!(
             self,
@@ -86,12 +86,12 @@ impl Keep {
 
 /// Why a node stays, with all that holds it if that is the reason.
 pub(super) struct Reason {
-    pub keep: Keep,
+    pub keep: UnremovableReason,
     pub holds: Vec<Hold>,
 }
 
-impl From<Keep> for Reason {
-    fn from(keep: Keep) -> Self {
+impl From<UnremovableReason> for Reason {
+    fn from(keep: UnremovableReason) -> Self {
         Self { keep, holds: Vec::new() }
     }
 }
@@ -100,15 +100,17 @@ impl Reason {
     fn unless_free(holds: Vec<Hold>) -> Result<(), Self> {
         let keep = match holds.first().cloned() {
             None => return Ok(()),
-            Some(Hold::Protected) => Keep::Protected,
-            Some(Hold::PodPinned { pod, .. }) => Keep::PodPinned(pod.into()),
-            Some(Hold::BarePod(pod)) => Keep::BarePod(pod.into()),
-            Some(Hold::UnknownController { pod, .. }) => Keep::UnknownController(pod.into()),
-            Some(Hold::LocalStorage(pod)) => Keep::LocalStorage(pod.into()),
-            Some(Hold::SystemPod(pod)) => Keep::SystemPod(pod.into()),
-            Some(Hold::Budget { pod, budget }) => Keep::Budget(pod.into(), budget),
-            Some(Hold::SeveralBudgets(pod)) => Keep::SeveralBudgets(pod.into()),
-            Some(hold @ (Hold::LocalVolume(_) | Hold::RunsToCompletion(_))) => Keep::Paused(hold.to_string()),
+            Some(Hold::Protected) => UnremovableReason::Protected,
+            Some(Hold::PodPinned { pod, .. }) => UnremovableReason::PodPinned(pod.into()),
+            Some(Hold::BarePod(pod)) => UnremovableReason::BarePod(pod.into()),
+            Some(Hold::UnknownController { pod, .. }) => UnremovableReason::UnknownController(pod.into()),
+            Some(Hold::LocalStorage(pod)) => UnremovableReason::LocalStorage(pod.into()),
+            Some(Hold::SystemPod(pod)) => UnremovableReason::SystemPod(pod.into()),
+            Some(Hold::Budget { pod, budget }) => UnremovableReason::Budget(pod.into(), budget),
+            Some(Hold::SeveralBudgets(pod)) => UnremovableReason::SeveralBudgets(pod.into()),
+            Some(hold @ (Hold::LocalVolume(_) | Hold::RunsToCompletion(_))) => {
+                UnremovableReason::Paused(hold.to_string())
+            }
         };
         Err(Self { keep, holds })
     }
@@ -166,22 +168,24 @@ impl<'a> Rules<'a> {
         // What holds the node whatever runs on it is worth more to know than how busy it is.
         let lasting_holds = self.holds(node, &[], rules);
         let keep = match (group.definition.scale_down.when, &self.pause, reprieve) {
-            (ScaleDownWhen::Never, ..) => Keep::ScaleDownOff,
-            _ if vm.phase != Phase::Ready && vm.reclaim.is_none() => Keep::NotInService(vm.phase),
-            _ if group.paused => Keep::Paused("the group is paused".into()),
-            (_, Some(pause), _) => Keep::Paused(pause.clone()),
-            _ if !zone_answers => Keep::Paused(format!("zone {} does not answer", vm.zone)),
+            (ScaleDownWhen::Never, ..) => UnremovableReason::ScaleDownOff,
+            _ if vm.phase != Phase::Ready && vm.reclaim.is_none() => {
+                UnremovableReason::NotInService(vm.phase)
+            }
+            _ if group.paused => UnremovableReason::Paused("the group is paused".into()),
+            (_, Some(pause), _) => UnremovableReason::Paused(pause.clone()),
+            _ if !zone_answers => UnremovableReason::Paused(format!("zone {} does not answer", vm.zone)),
             _ if vm.replace.is_some() && vm.reclaim.is_none() => {
-                Keep::Paused("it is about to be replaced".into())
+                UnremovableReason::Paused("it is about to be replaced".into())
             }
             _ if !lasting_holds.is_empty() => return Reason::unless_free(lasting_holds),
-            (.., Some(reprieve)) => Keep::CalledOff(reprieve.why.clone()),
-            _ if node.host.is_cordoned && !vm.cordoned_by_stop => Keep::Cordoned,
+            (.., Some(reprieve)) => UnremovableReason::CalledOff(reprieve.why.clone()),
+            _ if node.host.is_cordoned && !vm.cordoned_by_stop => UnremovableReason::Cordoned,
             _ if utilization >= UNDERUSED_BELOW
                 && !is_draining
                 && group.definition.scale_down.when != ScaleDownWhen::Empty =>
             {
-                Keep::InUse
+                UnremovableReason::InUse
             }
             (when, ..) => {
                 let mut holds = self.holds(node, member.pods, rules);
@@ -189,11 +193,12 @@ impl<'a> Rules<'a> {
                 holds.retain(|hold| !(is_draining && matches!(hold, Hold::Budget { .. })));
                 if when == ScaleDownWhen::Empty && moving.clone().next().is_some() {
                     holds.retain(|hold| matches!(hold, Hold::UnknownController { .. }));
-                    return Reason::unless_free(holds).and(Err(Keep::NotEmpty.into()));
+                    return Reason::unless_free(holds).and(Err(UnremovableReason::NotEmpty.into()));
                 }
                 Reason::unless_free(holds)?;
-                let unmodelled = moving
-                    .find_map(|pod| Some(Keep::CannotTell(pod.name.clone(), pod.shape.unmodelled.clone()?)));
+                let unmodelled = moving.find_map(|pod| {
+                    Some(UnremovableReason::CannotTell(pod.name.clone(), pod.shape.unmodelled.clone()?))
+                });
                 return unmodelled.map_or(Ok(()), |keep| Err(keep.into()));
             }
         };

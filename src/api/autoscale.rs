@@ -1,0 +1,55 @@
+//! What the autoscaler says of pods and nodes.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    autoscale::{NodeNote, Outcome},
+    model::{
+        Bytes, Caller, Conditions, Deferred, Definition, Failure, Group, GroupName, InstallationId,
+        MachineType, MachineTypeName, Orphan, Phase, ProviderKind, Role, Steps, Token, UsualTimes, Vm,
+        VmName, Wait, ZoneMode, ZoneName,
+    },
+    plan::{HoldView, VmImpact},
+    service::{ClusterSummary, Page, Request, ZoneSummary},
+};
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = PendingPod)]
+pub struct PendingPodView {
+    /// `namespace/name`.
+    pub name: String,
+    pub reason: Outcome,
+    pub message: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = KeptNode)]
+pub struct KeptNodeView {
+    pub name: VmName,
+    pub group: GroupName,
+    /// Requests over allocatable, without DaemonSet and static pods.
+    pub utilization: f64,
+    pub reason: String,
+    pub message: String,
+    /// The pods and claims that keep it.
+    #[serde(default)]
+    pub holds: Vec<HoldView>,
+}
+
+impl From<&NodeNote> for KeptNodeView {
+    fn from(NodeNote { vm, group, utilization, keep }: &NodeNote) -> Self {
+        let reason = <&str>::from(keep).into();
+        Self {
+            name: vm.clone(),
+            group: group.clone(),
+            utilization: *utilization,
+            reason,
+            message: keep.to_string(),
+            holds: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The zones, the machine types and the cluster.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    autoscale::{NodeNote, Outcome},
+    model::{
+        Bytes, Caller, Conditions, Deferred, Definition, Failure, Group, GroupName, InstallationId,
+        MachineType, MachineTypeName, Orphan, Phase, ProviderKind, Role, Steps, Token, UsualTimes, Vm,
+        VmName, Wait, ZoneMode, ZoneName,
+    },
+    plan::{HoldView, VmImpact},
+    service::{ClusterSummary, Page, Request, ZoneSummary},
+};
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Zone)]
+pub struct ZoneView {
+    pub name: ZoneName,
+    pub provider: ProviderKind,
+    pub mode: ZoneMode,
+    pub image: Option<String>,
+    /// Machines that exist or are being made, and what they hold.
+    pub vms: u64,
+    pub cpus: u64,
+    pub memory: Bytes,
+    pub max_memory: Option<Bytes>,
+    /// What the host could still give, where its provider tells.
+    pub free_memory: Option<Bytes>,
+    pub max_launches: u32,
+    pub conditions: Conditions,
+    pub orphans: Vec<Orphan>,
+    /// Machines with another installation's mark. They are never deleted, and can be adopted.
+    #[serde(default)]
+    pub foreign: Vec<Orphan>,
+    /// In the reply to a dry run: what the change does to each VM, what would be lost, and what holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Vec<VmImpact>>,
+}
+
+impl From<ZoneSummary> for ZoneView {
+    fn from(zone: ZoneSummary) -> Self {
+        Self {
+            name: zone.name,
+            provider: zone.settings.provider,
+            mode: zone.mode,
+            image: zone.settings.image,
+            vms: zone.usage.held.nodes,
+            cpus: zone.usage.held.cpus,
+            memory: zone.usage.held.memory,
+            max_memory: zone.settings.max_memory,
+            free_memory: zone.free_memory,
+            max_launches: zone.settings.max_launches,
+            conditions: zone.conditions,
+            orphans: zone.orphans,
+            foreign: zone.foreign,
+            impact: None,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Cluster)]
+pub struct ClusterView {
+    /// The part of each VM's name that marks it as this nodeherd's.
+    pub installation: InstallationId,
+    pub version: Option<String>,
+    /// Where VMs join.
+    pub endpoint: Option<String>,
+    /// All Nodes, also those that nodeherd did not make.
+    pub nodes: usize,
+    pub conditions: Conditions,
+}
+
+impl From<ClusterSummary> for ClusterView {
+    fn from(cluster: ClusterSummary) -> Self {
+        Self {
+            installation: cluster.installation,
+            version: cluster.info.as_ref().map(|info| info.version.to_string()),
+            endpoint: cluster.info.and_then(|info| Some(info.join.ok()?.endpoint)),
+            nodes: cluster.nodes,
+            conditions: cluster.conditions,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = MachineType)]
+pub struct MachineTypeView {
+    pub name: MachineTypeName,
+    pub cpus: u32,
+    pub memory: Bytes,
+    pub disk: Bytes,
+    pub resources: BTreeMap<String, u64>,
+    pub price_per_hour: Option<f64>,
+}
+
+impl From<(MachineTypeName, MachineType)> for MachineTypeView {
+    fn from((name, machine): (MachineTypeName, MachineType)) -> Self {
+        let MachineType { cpus, memory, disk, resources, price_per_hour, .. } = machine;
+        Self { name, cpus, memory, disk, resources, price_per_hour }
+    }
+}

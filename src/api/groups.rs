@@ -1,0 +1,103 @@
+//! A node group, with its status.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    autoscale::{NodeNote, Outcome},
+    model::{
+        Bytes, Caller, Conditions, Deferred, Definition, Failure, Group, GroupName, InstallationId,
+        MachineType, MachineTypeName, Orphan, Phase, ProviderKind, Role, Steps, Token, UsualTimes, Vm,
+        VmName, Wait, ZoneMode, ZoneName,
+    },
+    plan::{HoldView, VmImpact},
+    service::{ClusterSummary, Page, Request, ZoneSummary},
+};
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = NodeGroup)]
+pub struct GroupView {
+    #[serde(flatten)]
+    pub definition: Definition,
+    pub status: GroupStatus,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupStatus {
+    pub target_size: u32,
+    pub ready: u32,
+    /// Parked VMs.
+    pub warm: u32,
+    pub out_of_date: u32,
+    pub paused: bool,
+    /// It was made for pending pods, and is deleted once it stays empty.
+    pub provisioned: bool,
+    /// It has a `cloudInit` that this caller may not read.
+    pub cloud_init_hidden: bool,
+    /// In the reply to an edit, a resize or a roll, also to a dry run: the VMs that are to be replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Vec<VmName>>,
+    /// As `replaces`: the VMs that this change takes away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removes: Option<Vec<VmName>>,
+    /// In the reply to a dry run: what the change does to each VM, what would be lost, and what holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Vec<VmImpact>>,
+    /// A webhook's scale-down that waits out the cool-down.
+    pub deferred: Option<Deferred>,
+    /// Seconds that each step of a join has lately taken.
+    pub usual_times: UsualTimes,
+    /// The same for VMs from the warm pool.
+    pub usual_resume: UsualTimes,
+    /// Grows with every change that a caller makes. It is the `ETag`.
+    pub generation: u64,
+    pub created_at: Timestamp,
+    pub conditions: Conditions,
+}
+
+impl GroupView {
+    pub fn new(mut group: Group, caller: &Caller) -> Self {
+        let cloud_init_hidden = group.definition.cloud_init.take_if(|_| !caller.is(Role::Admin)).is_some();
+        let Group {
+            definition,
+            target,
+            ready,
+            warm,
+            out_of_date,
+            paused,
+            provisioned,
+            generation,
+            created_at,
+            usual_times,
+            usual_resume,
+            deferred,
+            conditions,
+            ..
+        } = group;
+        Self {
+            definition,
+            status: GroupStatus {
+                target_size: target,
+                ready,
+                warm,
+                out_of_date,
+                paused,
+                provisioned,
+                cloud_init_hidden,
+                replaces: None,
+                removes: None,
+                impact: None,
+                deferred,
+                usual_times,
+                usual_resume,
+                generation,
+                created_at,
+                conditions,
+            },
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The reasons of events and conditions. Programs match on them, so a variant's name never changes.
+//!
+//! Records hold them as text, because a Node's own reasons stand beside them.
+
+use strum::{Display, EnumString, IntoStaticStr};
+
+use crate::model::{Condition, Conditions, FailureCode, Verdict, ZoneMode};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+pub(crate) enum EventReason {
+    AddressShared,
+    Adopted,
+    AutoscalingHalted,
+    AutoscalingRefused,
+    BackupRestored,
+    Cordoning,
+    Deleted,
+    DrainBlocked,
+    DrainDeadlinePassed,
+    Evicted,
+    Forced,
+    ForeignMachinesFound,
+    Forgotten,
+    Frozen,
+    GroupCreated,
+    GroupDeleted,
+    GroupDeleting,
+    GroupKept,
+    GroupPaused,
+    GroupResumed,
+    GroupUpdated,
+    Joined,
+    Launching,
+    NodeKept,
+    NotReady,
+    OrphanDeleted,
+    OrphanFound,
+    Overdue,
+    Parked,
+    Ready,
+    RemovalCalledOff,
+    Removing,
+    ReplacementAsked,
+    Replacing,
+    Resized,
+    Restarting,
+    Resuming,
+    RollStarted,
+    ScaleDown,
+    ScaleDownCalledOff,
+    ScaleUp,
+    ScaleUpStopped,
+    ScaledDown,
+    ShutdownIgnored,
+    StartedByHand,
+    Starting,
+    Stopped,
+    Stopping,
+    SweepResumed,
+    TakenFromPool,
+    TokenCreated,
+    TokenDeleted,
+    Uncordoning,
+    VolumesStillAttached,
+    Webhook,
+    WouldDeleteGroup,
+    WouldScaleDown,
+    WouldScaleUp,
+    #[strum(to_string = "Zone{0}")]
+    ZoneEntered(ZoneMode),
+    #[strum(to_string = "{0}")]
+    Failure(FailureCode),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+pub(crate) enum ConditionType {
+    BootstrapSucceeded,
+    DesiredReplicas,
+    DisksReady,
+    JoinsSucceed,
+    ModelUpdated,
+    NetworkReady,
+    NodeGroupsReady,
+    NodeReady,
+    Reachable,
+    Running,
+    Sweeping,
+    VMRunning,
+    WarmPoolFilled,
+    ZonesConfigured,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr)]
+pub(crate) enum ConditionReason {
+    AtTarget,
+    BelowTarget,
+    BootstrapFailed,
+    BootstrapInProgress,
+    ClusterUnreachable,
+    Connecting,
+    Creating,
+    Deleting,
+    DeletionFailed,
+    Failed,
+    Filled,
+    Filling,
+    Joined,
+    JoinsFailing,
+    ModelOutOfDate,
+    NoStatus,
+    NoZone,
+    NodeNotFound,
+    Reachable,
+    Ready,
+    RepairPaused,
+    RestoredBackup,
+    Resuming,
+    Running,
+    ScalingDown,
+    ScalingUp,
+    Sweeping,
+    UpToDate,
+    Updating,
+    VMCreating,
+    VMDeleting,
+    VMProvisionFailed,
+    VMUpdating,
+    Waiting,
+    WaitingForBootstrapData,
+    WaitingForClusterInfrastructure,
+    ZoneUnreachable,
+}
+
+impl ConditionReason {
+    pub fn holds(self) -> Verdict {
+        Verdict::holds(self.into())
+    }
+
+    pub fn fails(self, message: impl Into<String>) -> Verdict {
+        Verdict::fails(self, message)
+    }
+
+    pub fn unknown(self, message: impl Into<String>) -> Verdict {
+        Verdict::unknown(self.into(), message)
+    }
+}
+
+impl Condition {
+    pub(crate) fn is(&self, kind: ConditionType) -> bool {
+        self.kind == <&str>::from(kind)
+    }
+
+    /// Unless it is a failure's code or a Node's own.
+    pub(crate) fn own_reason(&self) -> Option<ConditionReason> {
+        self.reason.parse().ok()
+    }
+}
+
+impl Conditions {
+    pub(crate) fn of(&self, kind: ConditionType) -> Option<&Condition> {
+        self.get(kind.into())
+    }
+
+    pub(crate) fn reason(&self, kind: ConditionType) -> Option<ConditionReason> {
+        self.of(kind)?.own_reason()
+    }
+
+    pub(crate) fn report(&mut self, kind: ConditionType, verdict: Verdict, now: jiff::Timestamp) {
+        self.set(kind.into(), verdict, now);
+    }
+
+    pub(crate) fn withdraw(&mut self, kind: ConditionType) {
+        self.remove(kind.into());
+    }
+}
