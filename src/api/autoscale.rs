@@ -1,20 +1,12 @@
 //! What the autoscaler says of pods and nodes.
 
-use std::{collections::BTreeMap, net::IpAddr};
-
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
     autoscale::{NodeNote, Outcome},
-    model::{
-        Bytes, Caller, Conditions, Deferred, Definition, Failure, Group, GroupName, InstallationId,
-        MachineType, MachineTypeName, Orphan, Phase, ProviderKind, Role, Steps, Token, UsualTimes, Vm,
-        VmName, Wait, ZoneMode, ZoneName,
-    },
-    plan::{HoldView, VmImpact},
-    service::{ClusterSummary, Page, Request, ZoneSummary},
+    model::{GroupName, VmName},
+    plan::HoldView,
 };
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -1,20 +1,17 @@
 //! The zones, the machine types and the cluster.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    autoscale::{NodeNote, Outcome},
     model::{
-        Bytes, Caller, Conditions, Deferred, Definition, Failure, Group, GroupName, InstallationId,
-        MachineType, MachineTypeName, Orphan, Phase, ProviderKind, Role, Steps, Token, UsualTimes, Vm,
-        VmName, Wait, ZoneMode, ZoneName,
+        Bytes, Conditions, InstallationId, MachineType, MachineTypeName, Orphan, ProviderKind, ZoneMode,
+        ZoneName,
     },
-    plan::{HoldView, VmImpact},
-    service::{ClusterSummary, Page, Request, ZoneSummary},
+    plan::VmImpact,
+    service::{ClusterSummary, ZoneSummary},
 };
 
 #[derive(Serialize, Deserialize, ToSchema)]

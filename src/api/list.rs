@@ -1,21 +1,9 @@
 //! One page of a listing.
 
-use std::{collections::BTreeMap, net::IpAddr};
-
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{
-    autoscale::{NodeNote, Outcome},
-    model::{
-        Bytes, Caller, Conditions, Deferred, Definition, Failure, Group, GroupName, InstallationId,
-        MachineType, MachineTypeName, Orphan, Phase, ProviderKind, Role, Steps, Token, UsualTimes, Vm,
-        VmName, Wait, ZoneMode, ZoneName,
-    },
-    plan::{HoldView, VmImpact},
-    service::{ClusterSummary, Page, Request, ZoneSummary},
-};
+use crate::service::Page;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct List<T> {

@@ -1,21 +1,9 @@
 //! Secrets that are shown once.
 
-use std::{collections::BTreeMap, net::IpAddr};
-
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{
-    autoscale::{NodeNote, Outcome},
-    model::{
-        Bytes, Caller, Conditions, Deferred, Definition, Failure, Group, GroupName, InstallationId,
-        MachineType, MachineTypeName, Orphan, Phase, ProviderKind, Role, Steps, Token, UsualTimes, Vm,
-        VmName, Wait, ZoneMode, ZoneName,
-    },
-    plan::{HoldView, VmImpact},
-    service::{ClusterSummary, Page, Request, ZoneSummary},
-};
+use crate::model::Token;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct NewToken {

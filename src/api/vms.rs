@@ -1,20 +1,15 @@
 //! A VM.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::net::IpAddr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    autoscale::{NodeNote, Outcome},
-    model::{
-        Bytes, Caller, Conditions, Deferred, Definition, Failure, Group, GroupName, InstallationId,
-        MachineType, MachineTypeName, Orphan, Phase, ProviderKind, Role, Steps, Token, UsualTimes, Vm,
-        VmName, Wait, ZoneMode, ZoneName,
-    },
-    plan::{HoldView, VmImpact},
-    service::{ClusterSummary, Page, Request, ZoneSummary},
+    model::{Conditions, Failure, GroupName, MachineTypeName, Phase, Steps, Vm, VmName, Wait, ZoneName},
+    plan::VmImpact,
+    service::Request,
 };
 
 #[derive(Serialize, Deserialize, ToSchema)]

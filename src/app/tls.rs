@@ -33,3 +33,22 @@ pub fn public_key_pin(tls: &Tls) -> anyhow::Result<String> {
     let key = leaf.tbs_certificate().subject_public_key_info().to_der()?;
     Ok(format!("sha256//{}", STANDARD.encode(Sha256::digest(key))))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Not every crypto provider of rustls has it.
+    #[test]
+    fn a_p521_key_is_accepted() {
+        let (folder, key) = (
+            tempfile::tempdir().unwrap(),
+            rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap(),
+        );
+        let certificate = rcgen::CertificateParams::new(["a".into()]).unwrap().self_signed(&key).unwrap();
+        let tls = Tls { cert_file: folder.path().join("cert"), key_file: folder.path().join("key") };
+        std::fs::write(&tls.cert_file, certificate.pem()).unwrap();
+        std::fs::write(&tls.key_file, key.serialize_pem()).unwrap();
+        server_config(&tls).unwrap();
+    }
+}

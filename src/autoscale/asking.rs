@@ -40,6 +40,10 @@ impl Drop for Caller {
 }
 
 pub(super) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    #[cfg(test)]
+    if crate::sim::faults::scheduler::is_running() {
+        return Ok(work());
+    }
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::Internal(error.to_string()))
 }
 

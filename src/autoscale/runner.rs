@@ -199,6 +199,7 @@ impl Autoscaler {
         let [mut look_at, mut rested_at, mut due] = [Instant::now(); 3];
         loop {
             let mut chunk = tokio::select! {
+                biased;
                 chunk = updates.next() => Some(chunk),
                 () = sleep_until(look_at) => None,
             };

@@ -17,6 +17,8 @@ mod resources;
 mod shape;
 mod simulation;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod topology;
 
 pub use admission::Admission;

@@ -5,8 +5,8 @@ use super::{
     pass::{FreshLook, Pass},
 };
 use crate::model::{
-    DrainMode, DrainProgress, Effect, EventReason, Life, Phase, ReclaimStage, RemovalStage, SpareStage,
-    Starter, StopStage, Vm, WaitReason, first_lines,
+    DrainMode, DrainProgress, Effect, EventReason, Life, RemovalStage, Starter, StopStage, Vm, WaitReason,
+    first_lines,
 };
 
 impl Pass<'_> {

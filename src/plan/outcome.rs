@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Action, Outcome, Reply, pass::Pass};
 use crate::model::{
-    EventReason, Failure, FailureCode, NodeEdit, Phase, Reach, RemovalStage, SpareStage, Starter, StepName,
-    StopStage, Vm,
+    EventReason, Failure, FailureCode, NodeEdit, Phase, Reach, RemovalStage, SpareStage, StepName, StopStage,
+    Vm,
 };
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);

@@ -6,7 +6,7 @@ use super::{Action, pass::Pass};
 use crate::model::{
     EventReason, Failure, FailureCode,
     FailureCode::{ParkFailed, ResumeFailed},
-    Node, Phase, Quiesced, Sighting, Spare, SpareStage, Vm, WaitReason,
+    Node, Phase, Sighting, SpareStage, Vm, WaitReason,
 };
 
 impl Pass<'_> {

@@ -11,8 +11,8 @@ use super::{
     target::launch_allowance,
 };
 use crate::model::{
-    Build, Definition, EventReason, Fleet, MachineType, Phase, Revision, ScaledBy, StepName, TokenLease,
-    Totals, Vm, Wait, WaitReason, Zone, ZoneName, ZoneState, count,
+    Build, Definition, EventReason, Fleet, MachineType, Phase, Revision, ScaledBy, Totals, Vm, Wait,
+    WaitReason, Zone, ZoneName, ZoneState, count,
 };
 
 /// Why a VM cannot launch yet.

@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{pass::Pass, room::memory_room, target::launch_allowance};
 use crate::model::{
-    Backoff, Build, ConditionReason, ConditionType, EventReason, FailureCode, Phase, Spare, Totals, Verdict,
-    Vm, VmName, ZoneMode, ZoneName, count,
+    Backoff, Build, ConditionReason, ConditionType, EventReason, FailureCode, Phase, Totals, Vm, VmName,
+    ZoneMode, ZoneName, count,
 };
 
 fn is_current(vm: &Vm) -> bool {

@@ -110,7 +110,7 @@ impl Reconciler {
     }
 
     /// Gives the cluster's identity, having checked it if it is not the `known` one.
-    pub(super) async fn probe(&self, known: Option<&String>) -> Result<String, Failure> {
+    async fn probe(&self, known: Option<&String>) -> Result<String, Failure> {
         let info = on_cluster(PROBE_LIMIT, self.cluster.describe()).await?;
         let identity = info.identity.clone();
         if known != Some(&identity) {
@@ -122,7 +122,7 @@ impl Reconciler {
         Ok(identity)
     }
 
-    pub(super) async fn set_cluster_reach(&self, reach: Reach) {
+    async fn set_cluster_reach(&self, reach: Reach) {
         let before = self.observed.update(|view| {
             let now = view.now();
             view.cluster.conditions.report(ConditionType::Reachable, reach.verdict(), now);
@@ -139,7 +139,7 @@ impl Reconciler {
         }
     }
 
-    pub(super) fn take_node_change(&self, change: Change<Node>) {
+    fn take_node_change(&self, change: Change<Node>) {
         let wake = self.observed.update(|view| {
             let ClusterState { nodes, nodes_version, .. } = &mut view.cluster;
             let changed = match change {
@@ -157,7 +157,7 @@ impl Reconciler {
         wake.into_iter().for_each(|wake| self.waker.wake(wake));
     }
 
-    pub(super) fn take_content_change(&self, change: ContentChange) {
+    fn take_content_change(&self, change: ContentChange) {
         let wake = self.observed.update(|view| apply(&mut view.cluster, change));
         wake.into_iter().for_each(|wake| self.waker.wake(wake));
     }

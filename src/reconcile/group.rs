@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// Covers a wake that was lost.
-const RESYNC: Duration = Duration::from_secs(60);
+pub(crate) const RESYNC: Duration = Duration::from_secs(60);
 const AFTER_STORE_ERROR: Duration = Duration::from_secs(2);
 /// A pass goes through all of a group's VMs, so a large group gathers news for this long between two.
 const REST_PER_VM: Duration = Duration::from_micros(40);
@@ -42,10 +42,10 @@ const LARGE_GROUP: usize = 256;
 const TIMER_STEP: Duration = Duration::from_millis(1);
 
 /// A pass that has been committed.
-pub(super) struct Committed {
-    pub group: Group,
-    pub copy: WorkingCopy,
-    pub plan: Plan,
+struct Committed {
+    group: Group,
+    copy: WorkingCopy,
+    plan: Plan,
 }
 
 impl Reconciler {
@@ -100,6 +100,8 @@ impl Reconciler {
             let zones = in_line.iter().filter_map(|zone| self.zones.get(zone));
             let mut slots: FuturesUnordered<_> = zones.map(|zone| zone.free_slot.notified()).collect();
             tokio::select! {
+                // Each branch leads to a pass, so none can starve, and a fixed order lets a simulation be replayed.
+                biased;
                 _ = woken.changed() => {}
                 _ = waiting.changed(), if awaited.news => {}
                 _ = room.changed(), if awaited.room => {}
@@ -110,6 +112,7 @@ impl Reconciler {
             // Unless every call has answered, more news is likely to follow.
             while rested_at > Instant::now() + TIMER_STEP && (outcomes.is_empty() || !calls.is_empty()) {
                 tokio::select! {
+                    biased;
                     Some(outcome) = calls.join_next() => outcomes.push(outcome?),
                     () = tokio::time::sleep_until(rested_at) => {}
                 }
@@ -126,7 +129,7 @@ impl Reconciler {
 
     /// Reads, plans and writes in one transaction, so no caller's change can slip in between.
     #[tracing::instrument(level = "debug", skip_all, fields(group = %name, replies = outcomes.len()))]
-    pub(super) async fn pass(
+    async fn pass(
         &self,
         name: &GroupName,
         mut copy: WorkingCopy,
@@ -180,6 +183,8 @@ impl Reconciler {
         stored_vms.iter().zip(&*vms).for_each(|(before, after)| metrics::note_change(before, after));
 
         tracing::debug!(vms = vms.len(), calls = plan.actions.len(), "pass ends");
+        #[cfg(test)]
+        crate::sim::faults::rules::check_pass(&self.observed.read(), &group, vms, &plan, busy);
         self.wake_others(&stored_vms, vms);
         Ok((!is_gone).then_some(Committed { group, copy, plan }))
     }

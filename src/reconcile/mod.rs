@@ -6,12 +6,10 @@ mod awaited;
 mod calls;
 mod cluster;
 mod drain;
-mod group;
+pub(crate) mod group;
 pub(crate) mod observed;
 mod orphans;
 mod places;
-#[cfg(test)]
-mod simulation;
 pub(crate) mod wake;
 mod zone;
 
@@ -24,7 +22,7 @@ use std::{
 pub(crate) use places::check_configuration;
 use tokio::{
     sync::{Notify, mpsc, watch},
-    task::JoinSet,
+    task::{JoinError, JoinSet},
 };
 
 use crate::{
@@ -98,23 +96,13 @@ impl Reconciler {
     ) -> anyhow::Result<()> {
         let mut roll_call = tokio::time::interval(ROLL_CALL_INTERVAL);
         roll_call.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut loops = JoinSet::new();
+        let mut loops: JoinSet<Result<(GroupName, watch::Receiver<()>), JoinError>> = JoinSet::new();
         let mut alarms: HashMap<GroupName, watch::Sender<()>> = HashMap::new();
         let waiting = watch::Sender::new(());
         loop {
             tokio::select! {
-                Some(wake) = wakes.recv() => match wake {
-                    Wake::All => alarms.values().for_each(|alarm| alarm.send_replace(())),
-                    Wake::Waiting => waiting.send_replace(()),
-                    Wake::Group(name) => {
-                        let start = |name: &GroupName| {
-                            let (alarm, woken) = watch::channel(());
-                            loops.spawn(self.clone().keep_group(name.clone(), woken, waiting.subscribe()));
-                            alarm
-                        };
-                        alarms.entry(name).or_insert_with_key(start).send_replace(());
-                    }
-                },
+                // Wakes come last, because they are the only ones that can flood.
+                biased;
                 _ = roll_call.tick() => {
                     let unattended = self.group_names().await.into_iter().filter(|name| !alarms.contains_key(name));
                     unattended.for_each(|name| self.waker.wake(Wake::Group(name)));
@@ -127,6 +115,18 @@ impl Reconciler {
                     }
                     alarms.remove(&name);
                 }
+                Some(wake) = wakes.recv() => match wake {
+                    Wake::All => alarms.values().for_each(|alarm| alarm.send_replace(())),
+                    Wake::Waiting => waiting.send_replace(()),
+                    Wake::Group(name) => {
+                        let start = |name: &GroupName| {
+                            let (alarm, woken) = watch::channel(());
+                            loops.spawn(self.clone().keep_group(name.clone(), woken, waiting.subscribe()));
+                            alarm
+                        };
+                        alarms.entry(name).or_insert_with_key(start).send_replace(());
+                    }
+                },
             }
         }
     }

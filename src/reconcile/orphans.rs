@@ -102,7 +102,7 @@ impl Reconciler {
 
     /// Tells whether it was deleted.
     #[tracing::instrument(name = "call", skip_all, fields(vm = %orphan, %zone, action = "DeleteOrphan"))]
-    pub(super) async fn delete_orphan(&self, zone: &ZoneName, orphan: &VmName) -> bool {
+    async fn delete_orphan(&self, zone: &ZoneName, orphan: &VmName) -> bool {
         let deletion = async {
             let is_abandoned = on_cluster(CLUSTER_CALL_LIMIT, self.is_abandoned(orphan)).await?;
             if is_abandoned {

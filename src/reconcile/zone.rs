@@ -37,11 +37,7 @@ impl Reconciler {
     }
 
     #[tracing::instrument(name = "call", skip_all, fields(zone = %name, action = "List"))]
-    pub(super) async fn list(
-        &self,
-        name: &ZoneName,
-        accepted: &mut Option<String>,
-    ) -> Result<Inventory, Failure> {
+    async fn list(&self, name: &ZoneName, accepted: &mut Option<String>) -> Result<Inventory, Failure> {
         self.observed.update(|view| view.zones.entry(name.clone()).or_default().listing_since = view.now());
         let (link, started) = (&self.zones[name], Instant::now());
         let listing = link.provider.list().await;
@@ -56,11 +52,7 @@ impl Reconciler {
     }
 
     /// Gives the orphans whose time is up.
-    pub(super) async fn take_listing(
-        &self,
-        name: &ZoneName,
-        listing: Result<Inventory, Failure>,
-    ) -> Vec<VmName> {
+    async fn take_listing(&self, name: &ZoneName, listing: Result<Inventory, Failure>) -> Vec<VmName> {
         let is_good = listing.is_ok();
         self.publish(name, listing).await;
         let swept = if is_good { self.sweep(name).await } else { Ok(Vec::new()) };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Error, Request, Result, Service, VmFilter};
 use crate::model::{
     Caller, Definition, Event, EventReason, Fleet, Group, GroupName, Learned, Lessons, Miss,
-    PENDING_PODS_ACTOR, Phase, Reclaim, ReclaimStage, Role, ScaledBy, Vm, VmName, ZoneName, count,
+    PENDING_PODS_ACTOR, Phase, ReclaimStage, Role, ScaledBy, Vm, VmName, ZoneName, count,
 };
 
 /// The groups and their VMs, from one transaction.

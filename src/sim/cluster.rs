@@ -112,7 +112,24 @@ impl SimCluster {
     }
 }
 
-fn sample_pod(workload: Workload) -> Pod {
+/// Of every kind that scheduling depends on, but for pods.
+pub(super) fn empty_listings() -> Updates {
+    use Update::*;
+    fn none<T>() -> Change<T> {
+        Change::All(Vec::new())
+    }
+    let rest = [
+        DaemonSets(none()),
+        Budgets(none()),
+        Namespaces(none()),
+        Claims(none()),
+        Volumes(none()),
+        Classes(none()),
+    ];
+    stream::iter(rest.map(Ok)).boxed()
+}
+
+pub(super) fn sample_pod(workload: Workload) -> Pod {
     let requests = Resources::of([("pods", 1.0), ("cpu", 0.25), ("memory", Bytes::from_mib(256).0 as f64)]);
     Pod {
         traits: BoundPod::from(workload.clone()).traits,
@@ -158,20 +175,8 @@ impl Cluster for SimCluster {
     }
 
     fn watch_scheduling(&self) -> Updates {
-        use Update::*;
-        fn none<T>() -> Change<T> {
-            Change::All(Vec::new())
-        }
-        let rest = [
-            DaemonSets(none()),
-            Budgets(none()),
-            Namespaces(none()),
-            Claims(none()),
-            Volumes(none()),
-            Classes(none()),
-        ];
-        let pods = self.watch_workloads().map(|change| Ok(Pods(change?.map(sample_pod))));
-        stream::iter(rest.map(Ok)).chain(pods).boxed()
+        let pods = self.watch_workloads().map(|change| Ok(Update::Pods(change?.map(sample_pod))));
+        empty_listings().chain(pods).boxed()
     }
 
     // No pod here is ever pending.

@@ -3,6 +3,8 @@
 pub mod cluster;
 pub mod demo;
 #[cfg(test)]
+pub mod faults;
+#[cfg(test)]
 pub mod fuzz;
 pub mod guests;
 pub mod kubelet;

@@ -90,6 +90,8 @@ pub struct Tx {
     is_news: bool,
     /// Only the one that may write has it.
     cache_writer: Option<CacheWriter>,
+    #[cfg(test)]
+    _turn: Option<crate::sim::faults::scheduler::Turn>,
 }
 
 impl Store {
@@ -158,17 +160,25 @@ impl Store {
     }
 
     pub async fn read(&self) -> Result<Tx> {
-        Ok(self.wrap(self.readers.begin().await?))
+        self.begin(&self.readers, "BEGIN").await
     }
 
     /// Waits its turn. Never hold the result across a call to a provider or the cluster.
     pub async fn write(&self) -> Result<Tx> {
-        let tx = self.wrap(self.writer.begin_with("BEGIN IMMEDIATE").await?);
+        let tx = self.begin(&self.writer, "BEGIN IMMEDIATE").await?;
         Ok(Tx { cache_writer: Some(self.cache.cache_writer()), ..tx })
     }
 
-    fn wrap(&self, sql: Transaction<'static, Sqlite>) -> Tx {
-        Tx { sql, changes: self.changes.clone(), events: Vec::new(), is_news: false, cache_writer: None }
+    async fn begin(&self, pool: &SqlitePool, statement: &'static str) -> Result<Tx> {
+        Ok(Tx {
+            #[cfg(test)]
+            _turn: crate::sim::faults::scheduler::turn().await,
+            sql: pool.begin_with(statement).await?,
+            changes: self.changes.clone(),
+            events: Vec::new(),
+            is_news: false,
+            cache_writer: None,
+        })
     }
 
     /// A version that grows after each commit that wrote a group, a VM or an event.

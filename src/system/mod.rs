@@ -1,4 +1,4 @@
-//! What the process takes from its host. The simulation replaces the time, the randomness and the threads.
+//! What the process takes from its host. The fault simulation replaces the time and the randomness.
 
 pub mod clock;
 pub mod entropy;

@@ -5,10 +5,9 @@ use std::time::Duration;
 use rand::{RngExt, seq::IteratorRandom};
 use serde_json::json;
 
-use super::{GROUPS, Simulation, ZONES, process::Process};
+use super::{GROUPS, Simulation, ZONES, process::Process, scheduler::moment};
 use crate::{
     model::{Caller, FailureCode::*, GroupName, Role, Vm, VmName, ZoneMode, ZoneName},
-    reconcile::observed::View,
     service::{Request, Resize, VmAction},
     system::clock,
 };
@@ -25,7 +24,7 @@ impl Simulation {
     }
 
     pub fn some_vm(&mut self) -> VmName {
-        self.records.keys().choose(&mut self.rng).cloned().unwrap_or_default()
+        self.world.get().records.keys().choose(&mut self.rng).cloned().unwrap_or_default()
     }
 
     pub async fn define(&mut self, name: &GroupName) {
@@ -38,6 +37,7 @@ impl Simulation {
             "machineType": "small", "zones": ZONES, "minSize": rng.random_range(0..3), "maxSize": 4, "warmPool": rng.random_range(0..2),
             "maxSurge": surge, "maxUnavailable": unavailable, "image": format!("v{}", rng.random_range(0..2)),
             "zoneOrder": if rng.random() { "ordered" } else { "balanced" }, "labels": {"round": rng.random_range(0..2).to_string()},
+            "scaledBy": if rng.random_bool(0.4) { "pendingPods" } else { "api" }, "scaleDown": {"after": "20s"},
             "repair": {"after": "2m", "keepFailed": rng.random_bool(0.2).then_some("1m")},
         });
         self.note(format_args!("{name} is defined as {definition}"));
@@ -46,19 +46,23 @@ impl Simulation {
 
     /// A lower target is a request for whichever VMs it takes, now or once they may go.
     pub async fn act_as_user(&mut self) {
+        self.reread().await;
         let before = self.store.read().await.unwrap().all_groups().await.unwrap();
-        let was_active: Vec<_> = self.records.values().filter(|vm| vm.is_active()).cloned().collect();
+        let was_active: Vec<_> =
+            self.world.get().records.values().filter(|vm| vm.is_active()).cloned().collect();
         self.make_request().await;
         self.reread().await;
-        for group in self.store.read().await.unwrap().all_groups().await.unwrap() {
+        let after = self.store.read().await.unwrap().all_groups().await.unwrap();
+        let world = &mut *self.world.get();
+        for group in after {
             let is_lowered = before.iter().any(|was| was.name() == group.name() && was.target > group.target);
-            let members = || self.records.values().filter(|vm| vm.group == *group.name());
+            let members = || world.records.values().filter(|vm| vm.group == *group.name());
             let has_surplus = members().filter(|vm| vm.is_active()).count() as u32 > group.target;
             let is_taken = |vm: &&Vm| {
                 let is_picked = vm.is_leaving() && was_active.iter().any(|was| was.name == vm.name);
                 group.deleting || is_picked || (is_lowered && has_surplus)
             };
-            self.world.get().tenants.asked_to_go.extend(members().filter(is_taken).map(|vm| vm.name.clone()));
+            world.tenants.asked_to_go.extend(members().filter(is_taken).map(|vm| vm.name.clone()));
         }
     }
 
@@ -98,34 +102,30 @@ impl Simulation {
         }
         if result.is_ok() && (what == "forget" || (force && (6..=10).contains(&choice))) {
             self.world.get().forced.insert(vm.clone());
-            self.forgotten.extend((what == "forget").then_some(vm));
+            self.world.get().forgotten.extend((what == "forget").then_some(vm));
         }
     }
 
     pub async fn crash(&mut self, max_nodes: Option<u64>) {
         self.note(format_args!("nodeherd crashes"));
-        let old = std::mem::replace(&mut self.process, Process::start(&self.store, &self.world, max_nodes));
-        old.calls.into_iter().for_each(|call| self.leave_running(call));
-        self.process.reconciler.recall_last_sight().await;
+        self.process.kill().await;
+        self.process = Process::start(&self.store, &self.world, max_nodes);
+        let world = &mut *self.world.get();
+        world
+            .late_calls
+            .extend(std::mem::take(&mut world.sent_calls).into_iter().filter(|_| self.rng.random()));
+        world.resyncs.clear();
         // A freeze that no pass has taken in yet dies with the process.
-        self.world.get().tenants.frozen_for.clear();
+        world.tenants.frozen_for.clear();
     }
 
     /// The world goes on, and its sick guests recover, while nodeherd does not run.
-    pub fn freeze(&mut self) {
+    pub async fn freeze(&mut self) {
         let length = Duration::from_secs(self.rng.random_range(5..300));
         self.note(format_args!("nodeherd is frozen for {length:?}"));
-        self.process.reconciler.observed.update(View::stay_awake);
-        clock::VIRTUAL.set(Some(clock::now() + length));
-        self.process.reconciler.observed.update(View::now);
-        let world = &mut *self.world.get();
-        for name in world.guests.keys().cloned().collect::<Vec<_>>() {
-            world.guests.get_mut(&name).unwrap().is_sick = false;
-            world.live(&name);
-            if world.tenants.due_since.contains_key(&name) {
-                *world.tenants.frozen_for.entry(name).or_default() += length;
-            }
-        }
+        self.world.get().outlive_freeze(length);
+        tokio::time::advance(length).await;
+        moment("thaw").await;
     }
 
     pub async fn strike(&mut self) {
@@ -139,12 +139,14 @@ impl Simulation {
             self.note(format_args!("the clock jumps by {seconds} s"));
             let setback = Duration::from_secs(i64::min(seconds, 0).unsigned_abs());
             self.world.get().tenants.due_since.values_mut().for_each(|since| *since -= setback);
-            return self.advance(seconds * 1000);
+            self.world.get().resyncs.clear();
+            return clock::set(clock::now() + jiff::SignedDuration::from_secs(seconds));
         }
         if choice == 10 || choice == 12 {
-            return self.freeze();
+            return self.freeze().await;
         }
-        let world = &mut *self.world.get();
+        let mut world = self.world.get();
+        let world = &mut *world;
         let what = match choice {
             4 => {
                 world.is_cluster_down = true;
@@ -183,6 +185,6 @@ impl Simulation {
                 "all outages end"
             }
         };
-        self.note(format_args!("{what} ({zone}, {vm})"));
+        world.note(format_args!("{what} ({zone}, {vm})"));
     }
 }

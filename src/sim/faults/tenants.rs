@@ -1,14 +1,20 @@
 //! The pods and local volumes on the simulation's nodes. They object to being lost.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
 use jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::world::Watchers;
 use crate::{
-    cluster::{Change, ContentChange},
+    cluster::{
+        Change,
+        pods::{Pod, PodState},
+    },
     model::{
         BoundPod, GroupName, HOSTNAME_LABEL, LocalVolumes, PodTraits, TiedVolume, VmName, Workload,
         selector::{Operator, Requirement, Selector},
@@ -31,7 +37,11 @@ pub struct Tenants {
     pub pods: BTreeMap<VmName, PodKind>,
     /// The nodes that have a bound volume on their disk.
     pub volumes: BTreeSet<VmName>,
-    pub watch: VecDeque<ContentChange>,
+    /// The numbers of the pods that wait for a node.
+    pub pending: BTreeSet<u32>,
+    bound_pod_watch: Watchers<Change<BoundPod>>,
+    pod_watch: Watchers<Change<Pod>>,
+    volume_watch: Watchers<Change<(String, Option<TiedVolume>)>>,
     /// An admin has asked for their removal by force.
     pub may_lose_volume: BTreeSet<VmName>,
     /// Someone has asked for them to go or stop, so their jobs get no time to finish.
@@ -59,25 +69,54 @@ fn volume_on(node: &VmName) -> (String, Option<TiedVolume>) {
     (node.to_string(), Some(TiedVolume { claim, terms, is_on_node_disk: true }))
 }
 
+/// It asks for little, so its node is underused, and for a host port, so no two share a node.
+fn as_scheduled(BoundPod { workload, traits }: BoundPod) -> Pod {
+    let container = json!({"name": "a", "ports": [{"containerPort": 80, "hostPort": 80}], "resources": {"requests": {"cpu": "100m"}}});
+    let pod = json!({"metadata": {"namespace": "default"}, "spec": {"containers": [container]}});
+    let shape = crate::fit::shape_of(&serde_json::from_value(pod).unwrap()).into();
+    Pod { shape, traits, uid: workload.name.as_str().into(), ..crate::sim::cluster::sample_pod(workload) }
+}
+
+fn pending_pod(number: u32) -> Pod {
+    let state = PodState::Waiting { is_unschedulable: true, from: Timestamp::UNIX_EPOCH };
+    Pod { state, ..as_scheduled(pod_on(&number.to_string().into(), PodKind::Plain)) }
+}
+
 impl Tenants {
+    fn tell_of_pod(&mut self, change: Change<BoundPod>) {
+        self.pod_watch.tell(change.clone().map(as_scheduled));
+        self.bound_pod_watch.tell(change);
+    }
+
+    pub fn add_pending_pod(&mut self, number: u32) {
+        self.pending.insert(number);
+        self.pod_watch.tell(Change::Put(pending_pod(number)));
+    }
+
+    /// It is one that was pending, if there is any.
     pub fn start_pod(&mut self, node: &VmName, kind: PodKind) {
         self.pods.insert(node.clone(), kind);
-        self.watch.push_back(ContentChange::Pods(Change::Put(pod_on(node, kind))));
+        self.tell_of_pod(Change::Put(pod_on(node, kind)));
+        if let Some(number) = self.pending.pop_first() {
+            self.pod_watch.tell(Change::Gone(pending_pod(number)));
+        }
     }
 
     pub fn end_pod(&mut self, node: &VmName) {
-        self.watch
-            .extend(self.pods.remove(node).map(|kind| ContentChange::Pods(Change::Gone(pod_on(node, kind)))));
+        if let Some(kind) = self.pods.remove(node) {
+            self.tell_of_pod(Change::Gone(pod_on(node, kind)));
+        }
     }
 
     pub fn bind_volume(&mut self, node: &VmName) {
         self.volumes.insert(node.clone());
-        self.watch.push_back(ContentChange::Volumes(Change::Put(volume_on(node))));
+        self.volume_watch.tell(Change::Put(volume_on(node)));
     }
 
     pub fn delete_volume(&mut self, node: &VmName) {
-        self.watch
-            .extend(self.volumes.take(node).map(|_| ContentChange::Volumes(Change::Gone(volume_on(node)))));
+        if self.volumes.remove(node) {
+            self.volume_watch.tell(Change::Gone(volume_on(node)));
+        }
     }
 
     /// What a person would do for the groups to come right.
@@ -93,14 +132,21 @@ impl Tenants {
         volumes
     }
 
-    pub fn list_anew(&mut self) -> [ContentChange; 2] {
-        self.watch.clear();
-        [
-            ContentChange::Pods(Change::All(
-                self.pods.iter().map(|(node, kind)| pod_on(node, *kind)).collect(),
-            )),
-            ContentChange::Volumes(Change::All(self.volumes.iter().map(volume_on).collect())),
-        ]
+    fn bound_pods(&self) -> impl Iterator<Item = BoundPod> {
+        self.pods.iter().map(|(node, kind)| pod_on(node, *kind))
+    }
+
+    pub fn watch_bound_pods(&mut self) -> UnboundedReceiver<Change<BoundPod>> {
+        self.bound_pod_watch.add(Change::All(self.bound_pods().collect()))
+    }
+
+    pub fn watch_all_pods(&mut self) -> UnboundedReceiver<Change<Pod>> {
+        let all = self.bound_pods().map(as_scheduled).chain(self.pending.iter().copied().map(pending_pod));
+        self.pod_watch.add(Change::All(all.collect()))
+    }
+
+    pub fn watch_volumes(&mut self) -> UnboundedReceiver<Change<(String, Option<TiedVolume>)>> {
+        self.volume_watch.add(Change::All(self.volumes.iter().map(volume_on).collect()))
     }
 
     pub fn check_disk_may_go(&self, name: &VmName) {

@@ -1,0 +1,306 @@
+//! The world as nodeherd reaches it: through calls that lag, get lost or lose their reply, and watches that are behind.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use rand::{RngExt, rngs::SmallRng};
+use tokio::{sync::mpsc, task, time::Instant};
+
+use super::{
+    scheduler::{moment, wait},
+    tenants::{PodKind, pod_on},
+    world::{HostCall, Shared, World},
+};
+use crate::{
+    cluster::{Change, Changes, Cluster, ContentChange, ContentChanges, Update, Updates, pods::Pod},
+    model::{
+        ClusterInfo, DrainMode, DrainProgress,
+        FailureCode::{ClusterUnreachable, ProviderTimeout, VmVanished, ZoneUnreachable},
+        FreshNode, FreshPod, Inventory, JoinTarget, JoinToken, KubernetesVersion, LocalVolumes, Machine,
+        Node, NodeEdit, Power, Registration, VmName, Workload, ZoneName,
+    },
+    provider::{Launch, Provider, Result},
+};
+
+/// Whether a call only reads, and if not, what it does to which VM.
+type Effect<'a> = Option<(&'static str, &'a VmName)>;
+
+impl Shared {
+    async fn lag(&self, dice: &mut SmallRng, purpose: &'static str) {
+        let longest = if dice.random_bool(self.get().slow_share) { 8000 } else { 20 };
+        wait(dice.random_range(1..longest), purpose).await;
+    }
+
+    /// Gives `None` if the call or its reply was lost.
+    ///
+    /// A call that follows another of its task at once does not lag, because nothing can guard the gap between a last
+    /// look and the call that it allows.
+    async fn call<T>(
+        &self,
+        effect: Effect<'_>,
+        work: impl FnOnce(&mut World) -> Result<T>,
+    ) -> Option<Result<T>> {
+        let mut dice = moment("call").await;
+        if self.get().last_calls.get(&task::id()) != Some(&Instant::now()) {
+            self.lag(&mut dice, "call").await;
+        }
+        let fault_rate = self.get().fault_rate;
+        let result = (!dice.random_bool(fault_rate)).then(|| {
+            let mut world = self.get();
+            world.last_calls.insert(task::id(), Instant::now());
+            effect.inspect(|(what, name)| world.note(format_args!("{what} {name}")));
+            work(&mut world)
+        });
+        if effect.is_none() {
+            return result;
+        }
+        self.lag(&mut dice, "reply").await;
+        result.filter(|_| !dice.random_bool(fault_rate))
+    }
+
+    fn watch<T: Send + 'static>(
+        &self,
+        purpose: &'static str,
+        changes: mpsc::UnboundedReceiver<Change<T>>,
+    ) -> Changes<T> {
+        let next = move |(world, mut changes): (Self, mpsc::UnboundedReceiver<_>)| async move {
+            let change = changes.recv().await?;
+            world.lag(&mut moment(purpose).await, purpose).await;
+            let is_down = world.get().is_cluster_down;
+            Some((
+                if is_down { Err(ClusterUnreachable.because("it is down")) } else { Ok(change) },
+                (world, changes),
+            ))
+        };
+        stream::unfold((self.clone(), changes), next).boxed()
+    }
+}
+
+pub struct Host(pub Shared, pub ZoneName);
+
+impl Host {
+    async fn call<T>(&self, effect: Effect<'_>, work: impl FnOnce(&mut World) -> T) -> Result<T> {
+        let if_up = |world: &mut World| {
+            world.provider_calls += 1;
+            if world.down_zones.contains(&self.1) {
+                Err(ZoneUnreachable.because("it is down"))
+            } else {
+                Ok(work(world))
+            }
+        };
+        self.0.call(effect, if_up).await.unwrap_or(Err(ProviderTimeout.because("no answer")))
+    }
+
+    /// For the calls that may still land after nodeherd has given up on them. Tells whether the machine exists.
+    async fn send(&self, what: &'static str, name: &VmName, call: HostCall) -> Result<bool> {
+        self.0.get().sent_calls.insert(name.clone(), call.clone());
+        let land = |world: &mut World| {
+            world.sent_calls.remove(name);
+            world.carry_out(name, call)
+        };
+        let result = self.call(Some((what, name)), land).await;
+        let mut world = self.0.get();
+        let unheard = world.sent_calls.remove_entry(name);
+        world
+            .late_calls
+            .extend(unheard.filter(|_| result.as_ref().is_err_and(|error| error.code == ProviderTimeout)));
+        result
+    }
+
+    async fn switch_off(&self, what: &'static str, name: &VmName, is_forced: bool) -> Result<bool> {
+        let switch = |world: &mut World| {
+            if is_forced || !world.guests.get(name).is_some_and(|guest| guest.is_sick) {
+                world.check_drained(name, "switched off");
+                world.switch(name, false);
+            }
+            world.guests.contains_key(name)
+        };
+        self.call(Some((what, name)), switch).await
+    }
+}
+
+fn must_exist(exists: bool) -> Result<()> {
+    exists.then_some(()).ok_or(VmVanished.because("it is gone"))
+}
+
+#[async_trait]
+impl Provider for Host {
+    async fn list(&self) -> Result<Inventory> {
+        let mut dice = moment("listing").await;
+        let listing = {
+            let world = self.0.get();
+            let here = world.guests.iter().filter(|(_, guest)| guest.zone == self.1);
+            let machine =
+                |is_on| Machine { power: if is_on { Power::Running } else { Power::Off }, address: None };
+            let machines = here.map(|(name, guest)| (name.clone(), machine(guest.is_on))).collect();
+            let inventory = Inventory { identity: self.1.to_string(), machines, ..Inventory::default() };
+            if world.down_zones.contains(&self.1) {
+                Err(ZoneUnreachable.because("it is down"))
+            } else {
+                Ok(inventory)
+            }
+        };
+        self.0.lag(&mut dice, "listing").await;
+        listing
+    }
+
+    async fn launch(&self, Launch { name, registration, .. }: &Launch) -> Result<()> {
+        super::rules::check_launch(&self.0, name).await;
+        self.send("launch", name, HostCall::Launch(self.1.clone(), registration.clone())).await.map(drop)
+    }
+
+    async fn park(&self, name: &VmName) -> Result<()> {
+        must_exist(self.switch_off("park", name, true).await?)
+    }
+
+    async fn start(&self, name: &VmName) -> Result<()> {
+        must_exist(self.send("start", name, HostCall::Start).await?)
+    }
+
+    async fn shut_down(&self, name: &VmName) -> Result<()> {
+        self.switch_off("shut down", name, false).await.map(drop)
+    }
+
+    async fn power_off(&self, name: &VmName) -> Result<()> {
+        self.switch_off("power off", name, true).await.map(drop)
+    }
+
+    async fn delete(&self, name: &VmName) -> Result<()> {
+        self.0.get().check_delete(name);
+        self.send("delete", name, HostCall::Delete).await.map(drop)
+    }
+
+    async fn check_image(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn guest_log(&self, _: &VmName) -> Result<String> {
+        self.call(None, |_| "nodeherd-step: Packages".into()).await
+    }
+}
+
+pub struct ApiServer(pub Shared);
+
+impl ApiServer {
+    async fn call<T>(&self, effect: Effect<'_>, work: impl FnOnce(&mut World) -> T) -> Result<T> {
+        let if_up = |world: &mut World| {
+            if world.is_cluster_down {
+                Err(ClusterUnreachable.because("it is down"))
+            } else {
+                Ok(work(world))
+            }
+        };
+        self.0.call(effect, if_up).await.unwrap_or(Err(ClusterUnreachable.because("no answer")))
+    }
+}
+
+#[async_trait]
+impl Cluster for ApiServer {
+    fn location(&self) -> String {
+        "the simulation".into()
+    }
+
+    async fn describe(&self) -> Result<ClusterInfo> {
+        wait(1, "probe").await;
+        let version = KubernetesVersion { minor: 34, patch: Some(0) };
+        let info = ClusterInfo { identity: self.location(), version, join: Ok(JoinTarget::default()) };
+        if self.0.get().is_cluster_down { Err(ClusterUnreachable.because("it is down")) } else { Ok(info) }
+    }
+
+    fn watch_nodes(&self) -> Changes<Node> {
+        let world = &mut *self.0.get();
+        self.0.watch("nodes", world.watch.add(Change::All(world.nodes.values().cloned().collect())))
+    }
+
+    fn watch_workloads(&self) -> Changes<Workload> {
+        unreachable!("the reconciler watches the contents")
+    }
+
+    fn watch_contents(&self) -> Vec<ContentChanges> {
+        let tenants = &mut self.0.get().tenants;
+        vec![
+            self.0.watch("pods", tenants.watch_bound_pods()).map_ok(ContentChange::Pods).boxed(),
+            self.0.watch("volumes", tenants.watch_volumes()).map_ok(ContentChange::Volumes).boxed(),
+        ]
+    }
+
+    fn watch_scheduling(&self) -> Updates {
+        let pods = self.0.watch("all pods", self.0.get().tenants.watch_all_pods());
+        crate::sim::cluster::empty_listings().chain(pods.map_ok(Update::Pods)).boxed()
+    }
+
+    async fn tell_pod(&self, _: &Pod, _: &str, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn create_token(&self, vm: &VmName, _: &JoinToken, expires_at: Timestamp) -> Result<()> {
+        self.call(Some(("create the token of", vm)), |world| _ = world.tokens.insert(vm.clone(), expires_at))
+            .await
+    }
+
+    async fn delete_token(&self, vm: &VmName, _: &JoinToken) -> Result<()> {
+        self.call(Some(("delete the token of", vm)), |world| _ = world.tokens.remove(vm)).await
+    }
+
+    async fn create_node(&self, name: &VmName, registration: &Registration) -> Result<()> {
+        self.call(Some(("create Node", name)), |world| world.add_node(name, registration)).await
+    }
+
+    async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()> {
+        self.call(Some(("edit Node", name)), |world| world.edit_node(name, |node| edit.apply(node))).await
+    }
+
+    async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
+        let read = |world: &mut World| {
+            let pods = Vec::from_iter(world.tenants.pods.get(name).map(|kind| pod_on(name, *kind).into()));
+            world.nodes.get(name).cloned().map(|node| FreshNode { node, pods, attached_volumes: Vec::new() })
+        };
+        self.call(None, read).await
+    }
+
+    async fn read_volumes(&self) -> Result<Arc<LocalVolumes>> {
+        self.call(None, |world| world.tenants.local_volumes().into()).await
+    }
+
+    async fn evict(
+        &self,
+        name: &VmName,
+        pods: &[FreshPod],
+        mode: DrainMode,
+        _: &str,
+    ) -> Result<DrainProgress> {
+        let evict = |world: &mut World| {
+            assert!(
+                mode != DrainMode::Force || world.forced.contains(name),
+                "rule 6: nobody asked to force {name}"
+            );
+            if world.tenants.pods.get(name) == Some(&PodKind::Guarded) && mode != DrainMode::Force {
+                return DrainProgress {
+                    blocked: vec!["a pod and its budget".into()],
+                    ..DrainProgress::default()
+                };
+            }
+            if world.protects_pods(name) {
+                world.tenants.check_pod_may_go(name);
+            }
+            world.tenants.end_pod(name);
+            let evicted: Vec<_> = pods.iter().map(|pod| pod.name.clone()).collect();
+            DrainProgress { leaving: evicted.clone(), evicted, ..DrainProgress::default() }
+        };
+        self.call(Some(("evict from", name)), evict).await
+    }
+
+    async fn drain(&self, _: &VmName, _: DrainMode) -> Result<DrainProgress> {
+        unreachable!("the reconciler picks the pods")
+    }
+
+    async fn delete_node(&self, name: &VmName) -> Result<()> {
+        let delete = |world: &mut World| {
+            world.check_drained(name, "taken out of the cluster");
+            world.remove_node(name);
+        };
+        self.call(Some(("delete Node", name)), delete).await
+    }
+}

@@ -1,0 +1,273 @@
+//! Runs the real service, store, loops and autoscaler on a virtual clock, through faults that a seed chooses.
+//!
+//! `SIM_SEEDS=100..200` picks the seeds, and a single one, as in `SIM_SEEDS=17`, prints its story if it fails.
+
+mod chaos;
+mod links;
+mod process;
+pub mod rules;
+pub mod scheduler;
+mod tenants;
+mod world;
+
+use std::{
+    collections::BTreeSet,
+    panic::AssertUnwindSafe,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use futures_util::FutureExt;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use self::{chaos::admin, process::Process, tenants::PodKind, world::Shared};
+use crate::{
+    model::{GroupName, Phase, Vm, VmName, WaitReason, ZoneMode},
+    service::VmAction,
+    store::{Store, VmFilter},
+    system::{clock, entropy},
+};
+
+const GROUPS: [&str; 2] = ["one", "two"];
+const ZONES: [&str; 2] = ["a", "b"];
+const ROUGH_ROUNDS: usize = 60;
+/// A worker thread stops after so many.
+const ENOUGH_FAILURES: usize = 2;
+const CALM_ROUNDS: usize = 300;
+/// For so many of them, volumes and jobs stay, which is longer than every deadline of repair and drains.
+const HOLDING_ROUNDS: usize = 12;
+
+struct Simulation {
+    rng: StdRng,
+    store: Store,
+    world: Shared,
+    process: Process,
+}
+
+impl Simulation {
+    async fn new(seed: u64, world: Shared) -> Self {
+        clock::set("2030-01-01T00:00:00Z".parse().unwrap());
+        entropy::SEEDED.set(Some(StdRng::seed_from_u64(!seed)));
+        let turn = scheduler::turn().await;
+        let store = Store::in_memory().await.unwrap();
+        drop(turn);
+        world.get().store = Some(store.clone());
+        Self { rng: StdRng::seed_from_u64(seed), process: Process::start(&store, &world, None), store, world }
+    }
+
+    fn note(&self, what: std::fmt::Arguments) {
+        self.world.get().note(what);
+    }
+
+    /// Lets nodeherd run.
+    async fn advance(&mut self, milliseconds: u64) {
+        scheduler::wait(milliseconds, "round").await;
+        self.process.check_alive();
+    }
+
+    fn set_weather(&self, slow_share: f64, fault_rate: f64) {
+        let world = &mut *self.world.get();
+        (world.slow_share, world.fault_rate) = (slow_share, fault_rate);
+        scheduler::set_slow_disk(fault_rate);
+    }
+
+    async fn reread(&mut self) {
+        let vms = self.store.read().await.unwrap().vms(&VmFilter::default(), "", u32::MAX).await.unwrap();
+        let groups = self.store.read().await.unwrap().all_groups().await.unwrap();
+        let mut world = self.world.get();
+        world.records = vms.into_iter().map(|vm| (vm.name.clone(), vm)).collect();
+        world.groups = groups.into_iter().map(|group| (group.name().clone(), group)).collect();
+        for group in GROUPS.map(GroupName::from) {
+            let stored = world.records.values().filter(|vm| vm.group == group);
+            assert!(
+                self.store.cached_vms(&group).is_none_or(|cached| cached.iter().eq(stored)),
+                "memory and disk differ"
+            );
+        }
+    }
+
+    /// The hypervisor, each guest and each node's tenants make their move, each with this chance.
+    fn round(&mut self, chance: f64, fault_rate: f64) {
+        let world = &mut *self.world.get();
+        if self.rng.random_bool(chance * chance) {
+            world.land_late_call();
+        }
+        if world.tenants.pending.len() < 3 && self.rng.random_bool(fault_rate * 2.0) {
+            world.tenants.add_pending_pod(self.rng.random());
+        }
+        for name in world.guests.keys().chain(world.nodes.keys()).cloned().collect::<BTreeSet<_>>() {
+            if self.rng.random_bool(chance) {
+                world.live(&name);
+            }
+            let serves = world.records.get(&name).is_some_and(|vm| vm.phase == Phase::Ready)
+                && world.takes_pods(&name);
+            let is_on = world.guests.get(&name).is_some_and(|guest| guest.is_on);
+            let tenants = &mut world.tenants;
+            if serves
+                && !tenants.pods.contains_key(&name)
+                && (!tenants.pending.is_empty() || self.rng.random_bool(0.3))
+            {
+                let kind = match self.rng.random::<f64>() / fault_rate {
+                    ..3.0 => PodKind::Guarded,
+                    ..9.0 => PodKind::Job,
+                    _ => PodKind::Plain,
+                };
+                tenants.start_pod(&name, kind);
+            } else if self.rng.random_bool(0.05) {
+                tenants.end_pod(&name);
+            }
+            // A provisioner may be so slow that the node has begun to leave.
+            let is_late =
+                is_on && world.records.get(&name).is_some_and(|vm| vm.joined && vm.phase == Phase::Draining);
+            if (serves || is_late) && self.rng.random_bool(fault_rate) {
+                tenants.bind_volume(&name);
+            } else if self.rng.random_bool(0.02) {
+                tenants.delete_volume(&name);
+            }
+        }
+    }
+
+    /// Ends all faults, does what a person would have to, and waits for the groups to come right.
+    async fn settle(&mut self) {
+        for round in 0..CALM_ROUNDS {
+            self.reread().await;
+            for (vm, action) in self.lend_a_hand(round >= HOLDING_ROUNDS) {
+                self.process.service.act_on_vm(&admin(false), &vm, action).await.unwrap();
+            }
+            self.round(1.0, 0.0);
+            self.advance(15_000).await;
+            self.reread().await;
+            let world = self.world.get();
+            if world.unsettled().is_none() && world.late_calls.is_empty() {
+                return;
+            }
+        }
+        panic!("it never settles: {}", self.world.get().unsettled().unwrap_or_default());
+    }
+
+    /// Does a person's part in the cluster, and gives their requests to nodeherd.
+    fn lend_a_hand(&self, makes_way: bool) -> Vec<(VmName, VmAction)> {
+        let world = &mut *self.world.get();
+        if makes_way {
+            world.tenants.make_way();
+        }
+        // A forgotten machine that comes back with its Node is only reported.
+        for name in world
+            .forgotten
+            .clone()
+            .iter()
+            .filter(|name| !world.records.contains_key(name))
+            .collect::<Vec<_>>()
+        {
+            world.remove_node(name);
+        }
+        let request = |vm: &Vm| match &vm.wait {
+            _ if vm.phase == Phase::Stopped => Some((vm.name.clone(), VmAction::Start)),
+            Some(wait) if wait.reason == WaitReason::RepairPaused => {
+                Some((vm.name.clone(), VmAction::Replace))
+            }
+            _ => None,
+        };
+        world.records.values().filter_map(request).collect()
+    }
+
+    async fn run(&mut self) {
+        let (chance, fault_rate) = (self.rng.random_range(0.5..0.95), self.rng.random_range(0.01..0.1));
+        self.set_weather((1.0 - chance) / 2.0, fault_rate);
+        for group in GROUPS {
+            self.define(&group.into()).await;
+        }
+        for _ in 0..ROUGH_ROUNDS {
+            self.round(chance, fault_rate);
+            if self.rng.random_bool(0.25) {
+                self.act_as_user().await;
+            }
+            if self.rng.random_bool(fault_rate * 5.0) {
+                self.strike().await;
+            }
+            // A freeze does most harm while a deadline runs.
+            let has_deadline = self.world.get().records.values().any(|vm| vm.finishing_since.is_some());
+            if has_deadline && self.rng.random_bool(0.2) {
+                self.freeze().await;
+            }
+            let pause = self.rng.random_range(1..8000);
+            self.advance(pause).await;
+        }
+
+        self.note(format_args!("the faults end"));
+        if self.process.service.catalog().policy.max_nodes.is_some() {
+            self.crash(None).await;
+        }
+        self.set_weather(0.0, 0.0);
+        {
+            let world = &mut *self.world.get();
+            (world.is_cluster_down, world.down_zones) = Default::default();
+        }
+        for (group, zone) in GROUPS.into_iter().zip(ZONES) {
+            self.process.service.set_paused(&admin(false), &group.into(), false).await.ok();
+            self.process.service.set_zone_mode(&admin(false), &zone.into(), ZoneMode::Open).await.unwrap();
+        }
+        self.settle().await;
+        {
+            let world = &mut *self.world.get();
+            world.tenants.asked_to_go.extend(world.records.keys().cloned());
+        }
+        for group in GROUPS {
+            self.process.service.delete_group(&admin(false), &group.into()).await.ok();
+        }
+        self.settle().await;
+        let world = self.world.get();
+        assert!(world.groups.is_empty() && world.guests.is_empty());
+    }
+}
+
+/// Gives the story, and whether it ended well.
+fn play(seed: u64) -> (String, bool) {
+    let world = Shared::default();
+    rules::WORLD.set(Some(world.clone()));
+    let shared = world.clone();
+    let passed = scheduler::run(seed, async move {
+        let mut simulation = Simulation::new(seed, shared).await;
+        let result = AssertUnwindSafe(simulation.run()).catch_unwind().await;
+        let _turn = scheduler::turn().await;
+        simulation.store.close().await;
+        result.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    });
+    rules::WORLD.set(None);
+    (world.into_story(), passed)
+}
+
+#[test]
+fn no_seed_leaks_a_vm_deletes_one_wrongly_or_leaves_a_group_stuck() {
+    let seeds = std::env::var("SIM_SEEDS").unwrap_or("0..20".into());
+    let Some((first, end)) = seeds.split_once("..") else {
+        let (story, passed) = play(seeds.parse().unwrap());
+        return assert!(passed, "the story:\n{story}");
+    };
+    let (next, end) = (AtomicU64::new(first.parse().unwrap()), end.parse::<u64>().unwrap());
+    let failing = || {
+        let seeds =
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < end);
+        seeds
+            .filter(|seed| !play(*seed).1)
+            .inspect(|seed| eprintln!("replay that with SIM_SEEDS={seed}"))
+            .take(ENOUGH_FAILURES)
+            .collect::<Vec<_>>()
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let failed: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(failing)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    assert_eq!(failed, [0; 0], "these seeds fail");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let [first, again, other] = [7, 7, 8].map(|seed| play(seed).0);
+    assert!(first == again && first != other);
+}
+
+#[test]
+fn the_autoscaler_takes_part() {
+    assert!((0..40).any(|seed| play(seed).0.contains("ScaledDown")));
+}

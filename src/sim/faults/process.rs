@@ -1,0 +1,73 @@
+//! One life of nodeherd's process: the real service, loops and autoscaler, wired to the simulated world.
+
+use std::{path::Path, sync::Arc};
+
+use tokio::task::JoinSet;
+
+use super::{
+    links::{ApiServer, Host},
+    world::Shared,
+};
+use crate::{
+    autoscale::Autoscaler,
+    bootstrap::Bootstrap,
+    config::Config,
+    model::{Installation, ZoneName},
+    reconcile::{Reconciler, ZoneLink, observed::Observed, wake::Waker},
+    service::Service,
+    store::Store,
+};
+
+const CONFIG: &str = "
+    cluster.simulated = true
+    machine_types.small = { cpus = 1, memory = '1Gi', disk = '4Gi' }
+    zones.a = { provider = 'sim', poll_interval = '2s', max_launches = 2, addresses = { range = '10.0.0.2-10.0.0.60', prefix = 24, gateway = '10.0.0.1' } }
+    zones.b = { provider = 'sim', poll_interval = '2s' }
+    timeouts = { max_backoff = '1m', orphan_grace = '1m', boot = '4m', join = '4m', node_ready = '3m' }
+";
+
+pub struct Process {
+    pub service: Arc<Service>,
+    tasks: JoinSet<anyhow::Result<()>>,
+}
+
+impl Process {
+    pub fn start(store: &Store, world: &Shared, max_nodes: Option<u64>) -> Self {
+        let Config { mut catalog, bootstrap, history, .. } = Config::parse(CONFIG, Path::new("/")).unwrap();
+        catalog.policy.max_nodes = max_nodes;
+        let link = |name: &ZoneName| {
+            (name.clone(), ZoneLink::new(Box::new(Host(world.clone(), name.clone())), name.to_string()))
+        };
+        let (zones, observed) = (catalog.zones.keys().map(link).collect(), Arc::new(Observed::new(&catalog)));
+        let bootstrap = Arc::new(Bootstrap::new(Installation::new("bcdfgh".into(), [7; 32]), bootstrap));
+        let (catalog, (waker, wakes), store) = (Arc::new(catalog), Waker::channel(), store.clone());
+        let cluster = Arc::new(ApiServer(world.clone()));
+        let service = Arc::new(Service::new(
+            store.clone(),
+            catalog.clone(),
+            observed.clone(),
+            bootstrap.clone(),
+            waker.clone(),
+            None,
+        ));
+        let autoscaler = Autoscaler::new(service.clone(), observed.clone(), cluster.clone());
+        let reconciler = Reconciler { store, catalog, observed, bootstrap, cluster, zones, waker };
+        let mut tasks = JoinSet::new();
+        tasks.spawn(Arc::new(reconciler).run(wakes, history));
+        tasks.spawn(Arc::new(autoscaler).run());
+        Self { service, tasks }
+    }
+
+    pub fn check_alive(&mut self) {
+        let ended = self.tasks.try_join_next();
+        assert!(ended.is_none(), "a loop has ended: {ended:?}");
+    }
+
+    /// Ends every task wherever it is.
+    pub async fn kill(&mut self) {
+        self.check_alive();
+        self.tasks.shutdown().await;
+        // By then the tasks that those had started are gone too.
+        super::scheduler::moment("kill").await;
+    }
+}

@@ -1,0 +1,161 @@
+//! The rules of docs/architecture.md that can be checked from outside. `world` and `links` check rule 6, and `tenants` 10 and 11.
+
+use std::{cell::RefCell, collections::HashSet};
+
+use tokio::time::Instant;
+
+use super::world::{Shared, World};
+use crate::{
+    model::{
+        Event, Failure, FailureCode::*, Group, GroupName, NodeHealth, Phase, Policy, Reach, ScaledBy, Vm,
+        VmName,
+    },
+    plan::Plan,
+    reconcile::{group::RESYNC, observed::View},
+    system::clock,
+};
+
+thread_local! {
+    /// The world of the simulation that runs on this thread.
+    pub(super) static WORLD: RefCell<Option<Shared>> = const { RefCell::new(None) };
+}
+
+/// The reconciler calls this after each commit of a pass.
+pub fn check_pass(view: &View, group: &Group, vms: &[Vm], plan: &Plan, busy: &HashSet<VmName>) {
+    let Some(shared) = WORLD.with_borrow(Clone::clone) else { return };
+    let (mut world, name) = (shared.get(), group.name());
+    for Event { vm, reason, message, .. } in &plan.events {
+        world.note(format_args!("  {vm:?} {reason}: {message}"));
+    }
+    assert!(plan.actions.keys().all(|vm| !busy.contains(vm)), "a VM of {name} has two calls in flight");
+    world.check_wake(name, plan);
+    world.check_vms(view, group, vms);
+    world.records.retain(|_, vm| vm.group != *name);
+    let live = vms.iter().filter(|vm| vm.phase != Phase::Deleted);
+    world.records.extend(live.clone().map(|vm| (vm.name.clone(), vm.clone())));
+    if group.deleting && live.count() == 0 {
+        world.groups.remove(name);
+    } else {
+        world.groups.insert(name.clone(), group.clone());
+    }
+}
+
+pub(super) async fn check_launch(shared: &Shared, name: &VmName) {
+    let store = shared.get().store.clone().unwrap();
+    let stored = store.read().await.unwrap().vm(name).await.unwrap();
+    let world = shared.get();
+    // Forgetting a VM does not call back a launch under way; the sweep gets that machine.
+    assert!(
+        stored.is_some_and(|vm| vm.holds_machine || world.forgotten.contains(name)),
+        "rule 1: {name} is launched without a record"
+    );
+}
+
+impl World {
+    pub(super) fn check_delete(&self, name: &VmName) {
+        let is_wanted = self.records.get(name).is_some_and(|vm| vm.holds_machine && !vm.is_leaving());
+        assert!(!is_wanted, "rule 2: {name} is deleted, and is not on record as leaving");
+    }
+
+    /// The resync only covers for a lost wake. None is lost here, so it must find nothing to do.
+    fn check_wake(&mut self, group: &GroupName, plan: &Plan) {
+        let is_unwoken = self.resyncs.remove(group).is_some_and(|resync| Instant::now() >= resync);
+        assert!(
+            !is_unwoken || plan.actions.is_empty(),
+            "wakes: nothing woke {group}, which had calls to make: {:?}",
+            plan.actions
+        );
+        if plan.wake_at.is_none_or(|at| at > clock::now() + RESYNC * 2) {
+            self.resyncs.insert(group.clone(), Instant::now() + RESYNC);
+        }
+    }
+
+    fn check_vms(&mut self, view: &View, group: &Group, vms: &[Vm]) {
+        let now = clock::now();
+        for vm in vms {
+            let (name, before) = (&vm.name, self.records.get(&vm.name));
+            vm.check_states();
+            if vm.finishing_since.is_some() {
+                self.tenants.due_since.entry(name.clone()).or_insert(now);
+            }
+            if let Some(Failure { code, .. }) =
+                vm.failure.as_ref().filter(|_| before.is_none_or(|before| before.failure.is_none()))
+            {
+                let needs_cause = matches!(code, VmVanished | VmStopped | NodeDeleted | NodeUnhealthy);
+                let has_cause = self.suffered.get(name).is_some_and(|codes| codes.contains(code));
+                assert!(
+                    !needs_cause || has_cause,
+                    "rule 3: {name} was given up with {code}, which did not happen"
+                );
+                if needs_cause && before.is_some_and(|before| before.phase == Phase::NotReady) {
+                    assert!(
+                        !group.paused && self.repair_pause().is_none(),
+                        "rule 8: {name} was repaired during a pause"
+                    );
+                }
+            }
+            if vm.phase == Phase::Deleted && !self.forgotten.contains(name) {
+                let has_token = self.tokens.get(name).is_some_and(|expiry| *expiry > now);
+                let has_machine = self.guests.contains_key(name) && !self.launched_late.contains(name);
+                assert!(
+                    !has_machine && !has_token && !self.nodes.contains_key(name),
+                    "rule 4: something is left of {name}"
+                );
+            }
+            let is_settled = matches!(vm.phase, Phase::Ready | Phase::Stopped | Phase::Warm | Phase::Deleted);
+            let has_looked = view.cluster.reach != Reach::Unknown
+                && view.zones.values().all(|zone| zone.reach != Reach::Unknown);
+            let is_explained = is_settled || vm.wait.is_some() || vm.phase_since == now || !has_looked;
+            assert!(is_explained, "rule 5: {name} is {} and waits for nothing", vm.phase);
+            if vm.holds_machine && vm.spare.is_none() && before.is_none_or(|before| !before.holds_machine) {
+                let is_backed_off = group.backoff.get(&vm.zone).is_some_and(|backoff| backoff.until > now);
+                assert!(!is_backed_off && !group.paused, "rule 8: {name} was launched during a pause");
+            }
+        }
+    }
+
+    fn repair_pause(&self) -> Option<String> {
+        let in_phase = |phase| self.records.values().filter(|vm| vm.phase == phase).count() as u64;
+        let unhealthy = in_phase(Phase::NotReady);
+        Policy::default().repair_pause(NodeHealth { joined: in_phase(Phase::Ready) + unhealthy, unhealthy })
+    }
+
+    /// What still differs from the groups' wishes, if anything does.
+    pub(super) fn unsettled(&self) -> Option<String> {
+        if let Some(group) = self.groups.values().find(|group| {
+            group.deleting || (group.ready, group.warm) != (group.target, group.definition.warm_pool)
+        }) {
+            return Some(format!("group {}: {:?}", group.name(), group.conditions));
+        }
+        if let Some(vm) = self
+            .records
+            .values()
+            .find(|vm| !matches!(vm.phase, Phase::Ready | Phase::Warm) || vm.replace.is_some())
+        {
+            return Some(format!("{} is {}: {:?}", vm.name, vm.phase, vm.wait));
+        }
+        let has_room = |group: &&Group| {
+            group.definition.scaled_by == ScaledBy::PendingPods && group.target < group.definition.max_size
+        };
+        if let Some(group) = self.groups.values().find(has_room).filter(|_| !self.tenants.pending.is_empty())
+        {
+            return Some(format!("pods are pending, and group {} does not grow", group.name()));
+        }
+        let ready = self.records.values().filter(|vm| vm.phase == Phase::Ready).map(|vm| &vm.name);
+        let serving = self.nodes.keys().filter(|name| self.takes_pods(name));
+        let has_tokens = self.tokens.values().any(|expiry| *expiry > clock::now());
+        let agrees = self.guests.keys().eq(self.records.keys())
+            && self.nodes.keys().eq(ready.clone())
+            && serving.eq(ready)
+            && !has_tokens;
+        (!agrees).then(|| {
+            format!(
+                "machines {:?}, Nodes {:?}, tokens {:?}, records {:?}",
+                self.guests.keys(),
+                self.nodes,
+                self.tokens,
+                self.records.keys()
+            )
+        })
+    }
+}

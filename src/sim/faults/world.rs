@@ -1,0 +1,256 @@
+//! Machines, guests and a cluster that move only when the simulation says so, and that object to harm.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt::Write,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+
+use super::tenants::Tenants;
+use crate::{
+    cluster::{Change, Cluster},
+    model::{
+        Allocatable, FailureCode, FailureCode::*, Group, GroupName, Node, PARKING, Quiesced, Registration,
+        Verdict, Vm, VmName, ZoneName,
+    },
+    store::Store,
+    system::clock,
+};
+
+pub struct Guest {
+    pub zone: ZoneName,
+    pub is_on: bool,
+    /// Its kubelet never gets Ready.
+    pub is_sick: bool,
+    registration: Registration,
+    boots: u32,
+    /// A kubelet registers only when it starts.
+    is_starting: bool,
+    has_certificate: bool,
+    is_quiet: bool,
+}
+
+#[derive(Clone)]
+pub enum HostCall {
+    Launch(ZoneName, Registration),
+    Start,
+    Delete,
+}
+
+pub struct Watchers<T>(Vec<mpsc::UnboundedSender<T>>);
+
+impl<T> Default for Watchers<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Clone> Watchers<T> {
+    pub fn add(&mut self, listing: T) -> mpsc::UnboundedReceiver<T> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        sender.send(listing).ok();
+        self.0.push(sender);
+        receiver
+    }
+
+    pub fn tell(&mut self, change: T) {
+        self.0.retain(|watcher| watcher.send(change.clone()).is_ok());
+    }
+}
+
+#[derive(Default)]
+pub struct World {
+    pub guests: BTreeMap<VmName, Guest>,
+    pub nodes: BTreeMap<VmName, Node>,
+    pub tokens: BTreeMap<VmName, Timestamp>,
+    pub tenants: Tenants,
+    pub watch: Watchers<Change<Node>>,
+    pub is_cluster_down: bool,
+    pub down_zones: BTreeSet<ZoneName>,
+    /// What each VM has really suffered, as the failures that this would justify.
+    pub suffered: BTreeMap<VmName, Vec<FailureCode>>,
+    /// An admin has asked for their removal by force.
+    pub forced: BTreeSet<VmName>,
+    pub provider_calls: u64,
+    /// The share of calls and watch events that take seconds.
+    pub slow_share: f64,
+    /// The share of calls that are lost, and also of the replies.
+    pub fault_rate: f64,
+    /// When each task last made a call.
+    pub last_calls: HashMap<tokio::task::Id, tokio::time::Instant>,
+    /// On their way to the hypervisor.
+    pub sent_calls: BTreeMap<VmName, HostCall>,
+    /// Calls that nodeherd has given up on, and that the hypervisor still carries out.
+    pub late_calls: Vec<(VmName, HostCall)>,
+    pub launched_late: BTreeSet<VmName>,
+    pub forgotten: BTreeSet<VmName>,
+    pub store: Option<Store>,
+    /// As last committed.
+    pub groups: BTreeMap<GroupName, Group>,
+    pub records: BTreeMap<VmName, Vm>,
+    /// When each group's loop was to wake at the latest, if only the resync was to wake it.
+    pub resyncs: BTreeMap<GroupName, tokio::time::Instant>,
+    pub story: String,
+}
+
+impl World {
+    pub fn note(&mut self, what: std::fmt::Arguments) {
+        writeln!(self.story, "{} {what}", clock::now().strftime("%T%.3f")).unwrap();
+    }
+
+    /// Tells whether the machine exists afterwards.
+    pub fn carry_out(&mut self, name: &VmName, call: HostCall) -> bool {
+        match call {
+            HostCall::Launch(zone, registration) => {
+                let guest = Guest {
+                    zone,
+                    is_on: true,
+                    is_sick: false,
+                    registration,
+                    boots: 0,
+                    is_starting: true,
+                    has_certificate: false,
+                    is_quiet: false,
+                };
+                self.guests.entry(name.clone()).or_insert(guest);
+                self.switch(name, true);
+            }
+            HostCall::Start => self.switch(name, true),
+            HostCall::Delete => {
+                self.check_drained(name, "deleted");
+                self.switch(name, false);
+                if self.guests.remove(name).is_some() {
+                    self.tenants.check_disk_may_go(name);
+                }
+            }
+        }
+        self.guests.contains_key(name)
+    }
+
+    pub fn land_late_call(&mut self) {
+        let Some((name, call)) = self.late_calls.pop() else { return };
+        // Nobody can guard a node that comes into use between a delete's last look and its landing.
+        let is_in_use = self.tenants.pods.contains_key(&name) || self.tenants.volumes.contains(&name);
+        if !(matches!(call, HostCall::Delete) && is_in_use) {
+            self.note(format_args!("a late call lands on {name}"));
+            self.carry_out(&name, call);
+            self.launched_late.insert(name);
+        }
+    }
+
+    pub fn suffer(&mut self, name: &VmName, codes: &[FailureCode]) {
+        self.suffered.entry(name.clone()).or_default().extend(codes);
+    }
+
+    pub fn edit_node(&mut self, name: &VmName, edit: impl FnOnce(&mut Node)) {
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        let before = node.clone();
+        edit(node);
+        if *node != before {
+            self.watch.tell(Change::Put(node.clone()));
+        }
+    }
+
+    pub fn add_node(&mut self, name: &VmName, registration: &Registration) {
+        if !self.nodes.contains_key(name) {
+            self.nodes.insert(name.clone(), Node::awaiting_kubelet(name, registration));
+            self.watch.tell(Change::Put(self.nodes[name].clone()));
+        }
+    }
+
+    pub fn remove_node(&mut self, name: &VmName) {
+        self.tenants.end_pod(name);
+        self.nodes.remove(name).into_iter().for_each(|node| self.watch.tell(Change::Gone(node)));
+    }
+
+    pub fn switch(&mut self, name: &VmName, on: bool) {
+        let Some(guest) = self.guests.get_mut(name).filter(|guest| guest.is_on != on) else { return };
+        (guest.is_on, guest.is_starting, guest.boots) = (on, on, guest.boots + 1);
+        self.tenants.end_pod(name);
+        self.suffer(name, &[VmStopped, NodeUnhealthy]);
+    }
+
+    /// One step of a guest, or of the controller that marks silent Nodes.
+    pub fn live(&mut self, name: &VmName) {
+        if self.is_cluster_down {
+            return;
+        }
+        let Some(guest) = self.guests.get_mut(name).filter(|guest| guest.is_on) else {
+            return self
+                .edit_node(name, |node| node.ready = Verdict::unknown("NodeStatusUnknown", "it is silent"));
+        };
+        let node = self.nodes.get(name);
+        guest.is_quiet &= !(guest.is_starting && node.is_some_and(|node| node.quiesced.is_none()));
+        guest.has_certificate |= self.tokens.get(name).is_some_and(|expiry| *expiry > clock::now());
+        if guest.is_quiet || !guest.has_certificate {
+            return;
+        }
+        guest.is_quiet = node.is_some_and(|node| node.taints.iter().any(|taint| taint.value == PARKING));
+        let ready = if guest.is_sick {
+            Verdict::fails("KubeletNotReady", "it is sick")
+        } else {
+            Verdict::holds("KubeletReady")
+        };
+        let (boot_id, quiesced) = (guest.boots.to_string(), guest.is_quiet.then(Quiesced::default));
+        if std::mem::take(&mut guest.is_starting) {
+            let registration = guest.registration.clone();
+            self.add_node(name, &registration);
+        }
+        self.edit_node(name, |node| {
+            (node.ready, node.boot_id, node.quiesced) = (ready, boot_id, quiesced);
+            node.allocatable = Allocatable {
+                cpu: Some(1.0),
+                memory: Some(5e8),
+                ephemeral_storage: Some(1e9),
+                pods: Some(110.0),
+            };
+        });
+    }
+
+    pub fn outlive_freeze(&mut self, length: std::time::Duration) {
+        self.resyncs.clear();
+        for name in self.guests.keys().cloned().collect::<Vec<_>>() {
+            self.guests.get_mut(&name).unwrap().is_sick = false;
+            self.live(&name);
+            if self.tenants.due_since.contains_key(&name) {
+                *self.tenants.frozen_for.entry(name).or_default() += length;
+            }
+        }
+    }
+
+    pub fn takes_pods(&self, name: &VmName) -> bool {
+        self.guests.get(name).is_some_and(|guest| guest.is_on)
+            && self
+                .nodes
+                .get(name)
+                .is_some_and(|node| node.ready.is_true() && !node.cordoned && node.taints.is_empty())
+    }
+
+    /// The pods of a dead node hold nothing, and force skips every rule.
+    pub fn protects_pods(&self, name: &VmName) -> bool {
+        self.nodes.get(name).is_some_and(|node| node.ready.is_true()) && !self.forced.contains(name)
+    }
+
+    pub fn check_drained(&self, name: &VmName, what: &str) {
+        assert!(
+            !(self.tenants.pods.contains_key(name) && self.protects_pods(name)),
+            "rule 6: {name} was {what} with a pod on it"
+        );
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Shared(Arc<Mutex<World>>);
+
+impl Shared {
+    pub fn get(&self) -> MutexGuard<'_, World> {
+        self.0.lock().expect("a rule was broken")
+    }
+
+    pub fn into_story(self) -> String {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner).story)
+    }
+}
