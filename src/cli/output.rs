@@ -22,7 +22,7 @@ pub(crate) fn say(text: impl Display) {
     writeln!(io::stdout(), "{}", printable(&text.to_string())).ok();
 }
 
-/// As [`say`], on standard error.
+/// As `say`, on standard error.
 pub fn remark(text: impl Display) {
     writeln!(io::stderr(), "{}", printable(&text.to_string())).ok();
 }

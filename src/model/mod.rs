@@ -68,14 +68,14 @@ pub use self::{
         sizes::MAX_GROUP_SIZE,
     },
     vm::{
-        failure::{Failure, FailureClass, FailureCode},
+        failure::{Failure, FailureClass, FailureCode, FailureCodeIter},
         provider_id::{check_provider_id, provider_id},
         record::{
-            Build, KeptFrom, Marks, PausedWait, Phase, Removal, RemovalStage, Starter, Stop, StopStage,
-            TokenLease, Vm, log_tail,
+            Build, KeptFrom, Marks, PausedWait, Phase, PhaseIter, Removal, RemovalStage, Starter, Stop,
+            StopStage, TokenLease, Vm, log_tail,
         },
         revision::{Drift, Replace, Revision, fingerprint},
-        steps::{GuestReport, Step, StepName, StepState, Steps},
+        steps::{GuestReport, Step, StepName, StepNameIter, StepState, Steps},
         warm::{MAX_WARM_POOL, PARKED_ANNOTATION, PARKING, Quiesced, Spare, SpareStage, WARM_TAINT},
     },
 };

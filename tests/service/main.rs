@@ -25,6 +25,7 @@ mod protocol;
 mod providers;
 mod proxmox;
 mod recovery;
+mod released_paths;
 mod restarts;
 mod revisions;
 mod sizes;

@@ -115,7 +115,7 @@ pub struct Workload {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DrainMode {
-    /// [`Self::LET_PODS_FINISH`], by the name under which it is stored.
+    /// The mode that lets pods finish, by the name under which it is stored.
     SparePinned,
     Evict,
     /// Deletes pods, whatever their budgets.
