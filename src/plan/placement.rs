@@ -224,7 +224,7 @@ impl<'a> Pass<'a> {
         shares: &Shares,
     ) -> Result<(ZoneName, &'a Zone), Obstacle> {
         let mut usable = Vec::new();
-        let mut obstacles = Vec::new();
+        let (mut obstacles, mut busy_rank) = (Vec::new(), usize::MAX);
         let Definition { zones, scaled_by, .. } = &self.group.definition;
         let wanted = vm.wanted_zone.as_ref().filter(|_| *scaled_by == ScaledBy::PendingPods);
         for name in wanted.map_or(zones.as_slice(), std::slice::from_ref) {
@@ -232,10 +232,15 @@ impl<'a> Pass<'a> {
             match self.check_zone(vm, name, machine, share) {
                 Ok(zone) => usable.push(((self.group.definition.zone_rank(name), share.vms), name, zone)),
                 Err(why) => {
+                    if why.reason == WaitReason::LaunchQueued && self.fleet.usage(name).awaiting_room == 0 {
+                        busy_rank = busy_rank.min(self.group.definition.zone_rank(name));
+                    }
                     obstacles.push(Obstacle { message: format!("zone {name} {}", why.message), ..why })
                 }
             }
         }
+        // A zone that is only busy launching will take a warm VM soon, so that is no cause to overflow.
+        usable.retain(|((rank, _), ..)| *rank <= busy_rank);
         if let Some((_, name, zone)) = usable.into_iter().min_by_key(|(cost, ..)| *cost) {
             return Ok((name.clone(), zone));
         }

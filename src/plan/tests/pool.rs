@@ -104,3 +104,11 @@ fn a_spare_that_has_gone_to_work_is_not_said_to_make_room() {
     rig.tick();
     assert_eq!(rig.waits(), [WaitReason::Resuming, WaitReason::NoZoneAvailable]);
 }
+
+#[test]
+fn an_ordered_pool_waits_for_the_first_zone_while_that_is_only_busy() {
+    let mut rig = Rig::new(&["a", "b"], 1);
+    (rig.group.definition.zone_order, rig.group.definition.warm_pool) = (crate::model::ZoneOrder::Ordered, 2);
+    rig.run(90);
+    assert_eq!((rig.group.warm, rig.per_zone()), (2, vec![3, 0]));
+}
