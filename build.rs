@@ -1,7 +1,5 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    for input in ["proto", "migrations"] {
-        println!("cargo::rerun-if-changed={input}");
-    }
+    println!("cargo::rerun-if-changed=proto");
     // protox is Rust, so that building needs no protoc.
     tonic_prost_build::configure()
         .btree_map(".")

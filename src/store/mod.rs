@@ -5,6 +5,7 @@ mod backup;
 mod events;
 mod format;
 mod groups;
+mod migrations;
 mod places;
 mod retention;
 mod trends;
@@ -18,7 +19,6 @@ pub use access::StoredReply;
 pub use events::EventFilter;
 use sqlx::{
     Sqlite, SqlitePool, Transaction,
-    migrate::Migrator,
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
     types::Json,
 };
@@ -33,8 +33,6 @@ pub use vms::VmFilter;
 use crate::model::{Event, GroupName};
 
 const READERS: u32 = 4;
-
-static MIGRATOR: Migrator = sqlx::migrate!();
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -127,7 +125,7 @@ impl Store {
 
     async fn open_writer(options: SqliteConnectOptions) -> Result<SqlitePool> {
         let writer = pool(1).idle_timeout(None).max_lifetime(None).connect_with(options).await?;
-        MIGRATOR.run(&writer).await?;
+        migrations::migrator().run(&writer).await?;
         Ok(writer)
     }
 
@@ -145,7 +143,7 @@ impl Store {
             let found = sqlx::query_scalar("SELECT coalesce(max(version), 0) FROM _sqlx_migrations")
                 .fetch_one(&pool)
                 .await?;
-            let known = MIGRATOR.iter().map(|migration| migration.version).max().unwrap_or(0);
+            let known = migrations::LATEST_FORMAT;
             if found > known {
                 return Err(StoreError::TooNew { found, known });
             }
