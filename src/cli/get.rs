@@ -71,10 +71,11 @@ pub async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<()> {
         return output::data(output, &items, name.is_some() || kind == Kind::Cluster);
     }
     if items.is_empty() {
-        output::remark(format!(
-            "There are none.{}",
-            if kind == Kind::Groups { " Create one with `nodeherd apply -f FILE`." } else { "" }
-        ));
+        output::remark(match kind {
+            Kind::Groups => "There are none. Create one with `nodeherd apply -f FILE`.",
+            Kind::PendingPods => "No pod is pending.",
+            _ => "There are none.",
+        });
         return Ok(());
     }
     match kind {

@@ -1,7 +1,7 @@
 //! Puts a line and a key on each fault. The file's own text is never quoted, because it may hold secrets.
 
 use serde_json::Value;
-use toml::de::DeTable;
+use toml::de::{DeTable, DeValue};
 
 use crate::model::{DecodeCause, DecodeError, Fault, FaultType, Faults};
 
@@ -59,9 +59,15 @@ fn offset_of(table: &DeTable, path: &str) -> Option<usize> {
         let rest = path
             .strip_prefix(key.get_ref().as_ref())
             .filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))?;
-        let deeper = value.get_ref().as_table().and_then(|table| offset_of(table, rest.strip_prefix('.')?));
-        Some(deeper.unwrap_or(key.span().start))
+        Some(offset_within(value.get_ref(), rest).unwrap_or(key.span().start))
     })
+}
+
+fn offset_within(value: &DeValue, path: &str) -> Option<usize> {
+    match path.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((index, _)) => Some(value.as_array()?.get(index.parse::<usize>().ok()?)?.span().start),
+        None => offset_of(value.as_table()?, path.strip_prefix('.')?),
+    }
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

@@ -41,6 +41,18 @@ fn relative_paths_start_at_the_file() {
 fn a_fault_has_its_line_key_and_cause() {
     for (extra, expected) in [
         ("poool = 'x'", "line 8: zones.rack1.poool: unknown key `poool`; did you mean `pool`?"),
+        (
+            "poool = 'x'\nmax_launches = '3'",
+            "line 8: zones.rack1.poool: unknown key `poool`; did you mean `pool`?",
+        ),
+        (
+            "[webhooks]\nsecret_files = [\n'a',\n1]",
+            "line 11: webhooks.secret_files[1]: invalid type: integer `1`, expected text",
+        ),
+        (
+            "[machine_types.small.allocatable]\ncpu = nan",
+            "line 9: machine_types.small.allocatable.cpu: must be a finite number",
+        ),
         ("boot_time = '2s'", "line 8: zones.rack1.boot_time: a libvirt zone has no such key"),
         (
             "max_memory = 4096",

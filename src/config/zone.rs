@@ -32,8 +32,8 @@ pub(crate) struct ZoneTable {
     addresses: Option<AddressTable>,
     /// A file of cloud-init user data for every VM in the zone.
     cloud_init_file: Option<PathBuf>,
-    /// How many VMs may launch at one time. Starts have a separate limit of the same size, and so has the parking of warm
-    /// VMs. Launches for warm pools have one too, except on Multipass. Default: by provider
+    /// How many VMs may launch at one time; at least 1. The same limit applies separately to starting VMs, to parking warm
+    /// VMs and, except on Multipass, to launching warm VMs. Default: by provider
     max_launches: Option<u32>,
     /// The most memory that nodeherd's VMs may hold in this zone. On libvirt and Proxmox, the hosts' free memory is a
     /// limit too. Multipass does not check its host's memory, so set it there.
@@ -132,8 +132,8 @@ fn sort_keys(table: Map<String, Value>) -> Result<SortedKeys, DecodeError> {
     let (common, rest): (Map<_, _>, Map<_, _>) =
         table.into_iter().partition(|(key, _)| common_keys.contains(&key.as_str()));
     let is_anyones = |key: &str| ProviderKind::ALL.iter().any(|provider| provider.keys().contains(&key));
-    let common = decode::<ZoneTable>(&common.into());
-    let own_keys = common.as_ref().map(|common| common.provider.keys()).unwrap_or_default();
+    let provider = common.get("provider").and_then(|name| decode::<ProviderKind>(name).ok());
+    let own_keys = provider.map(ProviderKind::keys).unwrap_or_default();
     // This goes first, because a misspelt `provider` is missing too.
     if let Some(key) = rest.keys().find(|key| !is_anyones(key)) {
         let cause = DecodeCause::UnknownKey(key.clone(), [common_keys, own_keys].concat());
@@ -142,7 +142,7 @@ fn sort_keys(table: Map<String, Value>) -> Result<SortedKeys, DecodeError> {
     let (own, others): (Map<_, _>, Map<_, _>) =
         rest.into_iter().partition(|(key, _)| own_keys.contains(&key.as_str()));
     Ok(SortedKeys {
-        common: common?,
+        common: decode(&common.into())?,
         of_provider: own.into(),
         of_other_providers: others.keys().cloned().collect(),
     })

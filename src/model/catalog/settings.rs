@@ -21,11 +21,11 @@ pub struct Catalog {
 #[cfg_attr(test, derive(documented::DocumentedFields))]
 #[serde(deny_unknown_fields)]
 pub struct MachineType {
-    /// The number of virtual CPUs.
+    /// The number of virtual CPUs, from 1 to 4096.
     pub cpus: u32,
-    /// The memory, such as `"4Gi"`.
+    /// The memory, such as `"4Gi"`. It must be at least `128Mi`.
     pub memory: Bytes,
-    /// The size of the root disk.
+    /// The size of the root disk. It must be at least `512Mi`.
     pub disk: Bytes,
     /// Extended resources, such as `{ "nvidia.com/gpu" = 1 }`. A VM counts as Ready only once its Node shows them.
     #[serde(default)]
