@@ -24,12 +24,16 @@ use crate::{
     provider::{Launch, Provider, Result},
 };
 
+const VOLUMES: &str = "volumes";
+
 /// Whether a call only reads, and if not, what it does to which VM.
 type Effect<'a> = Option<(&'static str, &'a VmName)>;
 
 impl Shared {
     async fn lag(&self, dice: &mut SmallRng, purpose: &'static str) {
-        let longest = if dice.random_bool(self.get().slow_share) { 8000 } else { 20 };
+        // A volume that nodeherd has not heard of yet is the case for its last look.
+        let slow_share = self.get().slow_share * if purpose == VOLUMES { 4.0 } else { 1.0 };
+        let longest = if dice.random_bool(slow_share) { 8000 } else { 20 };
         wait(dice.random_range(1..longest), purpose).await;
     }
 
@@ -222,7 +226,7 @@ impl Cluster for ApiServer {
         let tenants = &mut self.0.get().tenants;
         vec![
             self.0.watch("pods", tenants.watch_bound_pods()).map_ok(ContentChange::Pods).boxed(),
-            self.0.watch("volumes", tenants.watch_volumes()).map_ok(ContentChange::Volumes).boxed(),
+            self.0.watch(VOLUMES, tenants.watch_volumes()).map_ok(ContentChange::Volumes).boxed(),
         ]
     }
 

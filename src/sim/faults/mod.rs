@@ -1,6 +1,7 @@
 //! Runs the real service, store, loops and autoscaler on a virtual clock, through faults that a seed chooses.
 //!
-//! `SIM_SEEDS=100..200` picks the seeds, and a single one, as in `SIM_SEEDS=17`, prints its story if it fails.
+//! `SIM_SEEDS=100..200` picks the seeds, and the run stops at the first that fails. A single one, as in `SIM_SEEDS=17`,
+//! prints its story if it fails.
 
 mod chaos;
 mod links;
@@ -30,8 +31,6 @@ use crate::{
 const GROUPS: [&str; 2] = ["one", "two"];
 const ZONES: [&str; 2] = ["a", "b"];
 const ROUGH_ROUNDS: usize = 60;
-/// A worker thread stops after so many.
-const ENOUGH_FAILURES: usize = 2;
 const CALM_ROUNDS: usize = 300;
 /// For so many of them, volumes and jobs stay, which is longer than every deadline of repair and drains.
 const HOLDING_ROUNDS: usize = 12;
@@ -250,7 +249,7 @@ fn no_seed_leaks_a_vm_deletes_one_wrongly_or_leaves_a_group_stuck() {
         seeds
             .filter(|seed| !play(*seed).1)
             .inspect(|seed| eprintln!("replay that with SIM_SEEDS={seed}"))
-            .take(ENOUGH_FAILURES)
+            .inspect(|_| next.store(end, Ordering::Relaxed))
             .collect::<Vec<_>>()
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
