@@ -77,6 +77,7 @@ pub(crate) enum ConditionType {
     BootstrapSucceeded,
     DesiredReplicas,
     DisksReady,
+    /// A zone has it only while its latest join has failed.
     JoinsSucceed,
     ModelUpdated,
     NetworkReady,
@@ -87,6 +88,7 @@ pub(crate) enum ConditionType {
     Sweeping,
     VMRunning,
     WarmPoolFilled,
+    /// A group has it only while none of its zones is in the configuration.
     ZonesConfigured,
 }
 

@@ -12,8 +12,6 @@ use crate::{
     system::clock,
 };
 
-/// The condition that a zone has only while its latest join has failed.
-
 /// A zone that is not tried again is not blamed for good.
 const REMEMBERED: Duration = Duration::from_hours(24);
 

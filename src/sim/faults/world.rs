@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::tenants::Tenants;
 use crate::{
-    cluster::{Change, Cluster},
+    cluster::Change,
     model::{
         Allocatable, FailureCode, FailureCode::*, Group, GroupName, Node, PARKING, Quiesced, Registration,
         Verdict, Vm, VmName, ZoneName,
