@@ -1,12 +1,8 @@
 //! The data directory: its lock, its database and the first admin token.
 
 use std::{
-    fs::{
-        DirBuilder, File, OpenOptions, TryLockError, {self},
-    },
-    io::{
-        Write, {self},
-    },
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };

@@ -20,9 +20,7 @@ use self::core::Core;
 pub use crate::compat::app::*;
 use crate::{
     config::Config,
-    http::{
-        Site, {self},
-    },
+    http::{self, Site},
     model::SecretHash,
     service::Service,
     sim,

@@ -6,9 +6,7 @@ use serde_json::json;
 use super::{
     change,
     client::{Client, Method, Refusal},
-    documents::{
-        Document, {self},
-    },
+    documents::{self, Document},
     dry_run_note,
     output::{impact, say},
     wait,

@@ -1,12 +1,8 @@
 use super::{
     Found, Subject,
     client::Client,
-    get::{
-        or_dash, {self},
-    },
-    output::{
-        say, table, {self},
-    },
+    get::{self, or_dash},
+    output::{self, say, table},
 };
 use crate::{
     api::{GroupStatus, GroupView, VmView},

@@ -8,9 +8,7 @@ use url::Url;
 
 use crate::{
     app::{
-        data_dir::{
-            DataDir, {self},
-        },
+        data_dir::{self, DataDir},
         links::Links,
         tls,
     },

@@ -5,9 +5,7 @@ use anyhow::Context;
 use super::{
     client::{Client, Method},
     documents::read_text,
-    output::{
-        Format, say, {self},
-    },
+    output::{self, Format, say},
 };
 use crate::{
     autoscale::{Explanation, GroupVerdict},

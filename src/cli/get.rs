@@ -5,9 +5,7 @@ use serde_json::Value;
 use super::{
     Kind,
     client::Client,
-    output::{
-        Format, say, table, {self},
-    },
+    output::{self, Format, say, table},
 };
 use crate::{
     api::{ClusterView, GroupView, KeptNodeView, MachineTypeView, PendingPodView, VmView, ZoneView},

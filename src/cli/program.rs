@@ -6,9 +6,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::{certs, demo, doctor, init, output, restore, trial};
 use crate::{
-    app::{
-        Mode, {self},
-    },
+    app::{self, Mode},
     config::{Config, DEFAULT_LISTEN},
     system::file_size::FileSizeLimit,
     telemetry::log::start_log,

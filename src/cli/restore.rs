@@ -7,9 +7,7 @@ use anyhow::{Context, ensure};
 use crate::{
     app::data_dir::{DATABASE, check_readable, lock},
     cli::output::say,
-    store::{
-        Store, {self},
-    },
+    store::{self, Store},
 };
 
 /// Puts the backup in the database's place, and keeps what was there.

@@ -2,9 +2,7 @@ use serde_json::{Value, json};
 
 use super::{
     client::{Client, Method},
-    output::{
-        Format, say, table, {self},
-    },
+    output::{self, Format, say, table},
 };
 use crate::{
     api::{NewToken, SignInLink},

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::wire::{
-    InstanceState, {self},
-};
+use super::wire::{self, InstanceState};
 use crate::{
     model::{
         Allocatable, Catalog, Definition, FailureCode, Group, MachineType, Marks, Phase, Taint, WaitReason,

@@ -15,9 +15,7 @@ use super::{
 use crate::{
     grpc::wire::{GetAvailableGpuTypesResponse, GpuLabelResponse},
     model::{GPU_LABEL, INSTANCE_TYPE_LABEL},
-    service::{
-        Error, ErrorClass, Resize, Service, {self},
-    },
+    service::{self, Error, ErrorClass, Resize, Service},
 };
 
 pub struct Rpcs {

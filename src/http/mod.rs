@@ -16,9 +16,7 @@ use std::{net::TcpListener, sync::Arc};
 use actix_web::{
     App, HttpServer,
     middleware::{DefaultHeaders, from_fn},
-    web::{
-        Data, {self},
-    },
+    web::{self, Data},
 };
 use tokio_util::sync::CancellationToken;
 

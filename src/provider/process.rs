@@ -1,9 +1,7 @@
 //! Runs a provider's command-line client.
 
 use std::{
-    io::{
-        Seek, Write, {self},
-    },
+    io::{self, Seek, Write},
     path::Path,
     process::{Output, Stdio},
 };

@@ -5,9 +5,7 @@ use std::time::{Duration, Instant};
 use super::Reconciler;
 use crate::{
     model::{Definition, Failure, FailureCode, Registration, Vm},
-    plan::{
-        Action, Reply, {self},
-    },
+    plan::{self, Action, Reply},
     provider::{Launch, Provider},
     telemetry::metrics,
 };

@@ -6,9 +6,7 @@ use crate::{
         Definition, DrainMode, DrainProgress, Failure, FailureCode, LocalVolumes, NodeEdit, Removal,
         Sighting, Vm, VmName,
     },
-    plan::{
-        Action, Round, {self},
-    },
+    plan::{self, Action, Round},
     reconcile::observed::View,
 };
 

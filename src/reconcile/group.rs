@@ -17,16 +17,12 @@ use tokio::{
 use super::{Reconciler, awaited::Awaited};
 use crate::{
     model::{Event, EventReason, Group, GroupName, Phase, Vm, VmName, WaitReason, ZoneName},
-    plan::{
-        Outcome, Plan, Reply, World, {self},
-    },
+    plan::{self, Outcome, Plan, Reply, World},
     reconcile::{
         observed::{FROZEN_AFTER, View},
         wake::Wake,
     },
-    store::{
-        WorkingCopy, {self},
-    },
+    store::{self, WorkingCopy},
     system::clock,
     telemetry::metrics,
 };

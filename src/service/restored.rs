@@ -2,9 +2,7 @@
 
 use crate::{
     model::{Event, EventReason, Group, Phase, Vm},
-    store::{
-        Tx, {self},
-    },
+    store::{self, Tx},
     system::clock,
 };
 

@@ -13,9 +13,7 @@ use super::{
 };
 use crate::{
     model::{Vm, VmName, fingerprint},
-    plan::{
-        VmFate, VmImpact, {self},
-    },
+    plan::{self, VmFate, VmImpact},
 };
 
 #[derive(Clone, Debug, Default)]

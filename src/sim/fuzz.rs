@@ -5,9 +5,7 @@ use std::path::Path;
 use proptest::{
     prelude::*,
     sample::{Index, select},
-    test_runner::{
-        RngSeed, TestRunner, {self},
-    },
+    test_runner::{self, RngSeed, TestRunner},
 };
 
 use crate::{

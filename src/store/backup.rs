@@ -1,12 +1,8 @@
 //! Copies of the database.
 
 use std::{
-    fs::{
-        File, Permissions, {self},
-    },
-    io::{
-        Read, {self},
-    },
+    fs::{self, File, Permissions},
+    io::{self, Read},
     os::unix::fs::PermissionsExt,
     path::Path,
 };

@@ -1,8 +1,6 @@
 //! The log. It never stops the program, and text from outside cannot forge a line of it.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use tracing_appender::non_blocking::NonBlockingBuilder;
 use tracing_subscriber::{EnvFilter, fmt::writer::BoxMakeWriter};

@@ -12,9 +12,7 @@ use serde_json::{Value, json};
 pub use workloads::Workload;
 
 use crate::{
-    fit::{
-        Admission, Claim, LabelSet, Surroundings, {self},
-    },
+    fit::{self, Admission, Claim, LabelSet, Surroundings},
     model::{DecodeError, FaultType::*, Faults, clip, decode, one_line, yaml},
     service::{Error, Result},
 };

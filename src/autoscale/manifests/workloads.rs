@@ -7,14 +7,10 @@ use serde_json::{Value, json};
 
 use super::{
     MAX_WORKLOADS, Reader, Subject, field_name,
-    kinds::{
-        Source, {self},
-    },
+    kinds::{self, Source},
 };
 use crate::{
-    fit::{
-        Claim, SharedShape, {self},
-    },
+    fit::{self, Claim, SharedShape},
     model::{FaultType::Required, clip, one_line},
 };
 

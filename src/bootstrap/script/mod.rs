@@ -2,9 +2,7 @@
 
 use super::{
     assignments,
-    kubeadm::{
-        KUBEADM, {self},
-    },
+    kubeadm::{self, KUBEADM},
     registry::Traits,
     request::{JoinRequest, pairs},
 };

@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa_actix_web::AppExt;
 
-use crate::http::problem::{
-    Problem, {self},
-};
+use crate::http::problem::{self, Problem};
 
 #[derive(OpenApi)]
 #[openapi(

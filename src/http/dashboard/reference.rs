@@ -3,9 +3,7 @@
 use actix_web::{
     HttpRequest, HttpResponse,
     http::header,
-    web::{
-        ServiceConfig, {self},
-    },
+    web::{self, ServiceConfig},
 };
 use askama::Template;
 use utoipa_swagger_ui::{Config, SwaggerUi};

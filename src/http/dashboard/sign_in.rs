@@ -11,9 +11,7 @@ use serde::Deserialize;
 
 use super::{
     frame::{Frame, render, render_with},
-    session::{
-        with_cookie, {self},
-    },
+    session::{self, with_cookie},
     visitor::{NoFields, Posted},
 };
 use crate::{

@@ -5,9 +5,7 @@
 use std::fmt;
 
 use serde::de::{
-    DeserializeOwned, DeserializeSeed, Expected, Unexpected, Visitor,
-    value::BorrowedStrDeserializer,
-    {self},
+    self, DeserializeOwned, DeserializeSeed, Expected, Unexpected, Visitor, value::BorrowedStrDeserializer,
 };
 use serde_json::{Value, json};
 

@@ -17,9 +17,7 @@ use crate::{
     model::{Failure, FailureCode::*},
     provider::{
         Result,
-        web::{
-            Trust, {self},
-        },
+        web::{self, Trust},
     },
 };
 

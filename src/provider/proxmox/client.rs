@@ -16,9 +16,7 @@ use super::ProxmoxSettings;
 use crate::{
     model::{
         Failure,
-        FailureCode::{
-            *, {self},
-        },
+        FailureCode::{self, *},
     },
     provider::{Result, web},
 };
