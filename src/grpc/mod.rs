@@ -50,7 +50,7 @@ pub fn serve(
     stop: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
     let mut server = server(listener.local_addr()?.ip(), certs_dir)?.trace_fn(|request| {
-        let id = crate::model::spell(rand::random(), 12);
+        let id = crate::telemetry::log::new_request_id();
         tracing::info_span!("request", %id, method = "gRPC", path = request.uri().path())
     });
     tracing::info!("serving Cluster Autoscaler on {}", listener.local_addr()?);

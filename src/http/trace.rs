@@ -11,7 +11,7 @@ use actix_web::{
 };
 use tracing::Instrument;
 
-use crate::model::spell;
+use crate::telemetry::log::new_request_id;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -23,7 +23,7 @@ pub async fn request(
         (1..=64).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
     };
     let given = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(is_plain);
-    let id = given.map_or_else(|| spell(rand::random(), 12), String::from);
+    let id = given.map_or_else(new_request_id, String::from);
     // Without the query, which can hold a sign-in code.
     let span = tracing::info_span!("request", %id, method = %request.method(), path = request.path());
     let started = Instant::now();

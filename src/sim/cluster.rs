@@ -8,8 +8,9 @@ use std::{
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
+use super::watchers::Watchers;
 use crate::{
     cluster::{
         Change, Changes, Cluster, Result, Update, Updates,
@@ -38,29 +39,6 @@ struct State {
     workloads: BTreeMap<VmName, Vec<Workload>>,
     node_watchers: Watchers<Node>,
     workload_watchers: Watchers<Workload>,
-}
-
-struct Watchers<T>(Vec<mpsc::UnboundedSender<Change<T>>>);
-
-impl<T> Default for Watchers<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<T: Clone + Send + 'static> Watchers<T> {
-    fn add(&mut self, all: Vec<T>) -> Changes<T> {
-        let (sender, mut receiver) = mpsc::unbounded_channel();
-        self.0.push(sender);
-        stream::iter([Change::All(all)])
-            .chain(stream::poll_fn(move |cx| receiver.poll_recv(cx)))
-            .map(Ok)
-            .boxed()
-    }
-
-    fn tell(&mut self, change: &Change<T>) {
-        self.0.retain(|watcher| watcher.send(change.clone()).is_ok());
-    }
 }
 
 impl SimCluster {

@@ -8,4 +8,5 @@ pub mod faults;
 pub mod fuzz;
 pub mod guests;
 pub mod kubelet;
+mod watchers;
 pub mod zone;

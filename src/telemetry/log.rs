@@ -25,6 +25,11 @@ impl Write for Records {
     }
 }
 
+/// For the span of a request, by which its lines are found.
+pub(crate) fn new_request_id() -> String {
+    crate::model::spell(rand::random(), 12)
+}
+
 /// Dropping the result writes out what is left.
 pub fn start_log(default_filter: &str, as_json: bool) -> impl Sized + use<> {
     // A file has no reader to wait for, and so gets each line before a crash can lose it.

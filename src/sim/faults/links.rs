@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use rand::{RngExt, rngs::SmallRng};
-use tokio::{sync::mpsc, task, time::Instant};
+use tokio::{task, time::Instant};
 
 use super::{
     scheduler::{moment, wait},
@@ -14,7 +14,7 @@ use super::{
     world::{HostCall, Shared, World},
 };
 use crate::{
-    cluster::{Change, Changes, Cluster, ContentChange, ContentChanges, Update, Updates, pods::Pod},
+    cluster::{Changes, Cluster, ContentChange, ContentChanges, Update, Updates, pods::Pod},
     model::{
         ClusterInfo, DrainMode, DrainProgress,
         FailureCode::{ClusterUnreachable, ProviderTimeout, VmVanished, ZoneUnreachable},
@@ -64,17 +64,13 @@ impl Shared {
         result.filter(|_| !dice.random_bool(fault_rate))
     }
 
-    fn watch<T: Send + 'static>(
-        &self,
-        purpose: &'static str,
-        changes: mpsc::UnboundedReceiver<Change<T>>,
-    ) -> Changes<T> {
-        let next = move |(world, mut changes): (Self, mpsc::UnboundedReceiver<_>)| async move {
-            let change = changes.recv().await?;
+    fn watch<T: Send + 'static>(&self, purpose: &'static str, changes: Changes<T>) -> Changes<T> {
+        let next = move |(world, mut changes): (Self, Changes<T>)| async move {
+            let change = changes.next().await?;
             world.lag(&mut moment(purpose).await, purpose).await;
             let is_down = world.get().is_cluster_down;
             Some((
-                if is_down { Err(ClusterUnreachable.because("it is down")) } else { Ok(change) },
+                if is_down { Err(ClusterUnreachable.because("it is down")) } else { change },
                 (world, changes),
             ))
         };
@@ -215,7 +211,7 @@ impl Cluster for ApiServer {
 
     fn watch_nodes(&self) -> Changes<Node> {
         let world = &mut *self.0.get();
-        self.0.watch("nodes", world.watch.add(Change::All(world.nodes.values().cloned().collect())))
+        self.0.watch("nodes", world.watch.add(world.nodes.values().cloned().collect()))
     }
 
     fn watch_workloads(&self) -> Changes<Workload> {

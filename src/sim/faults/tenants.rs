@@ -7,12 +7,10 @@ use std::{
 
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::world::Watchers;
 use crate::{
     cluster::{
-        Change,
+        Change, Changes,
         pods::{Pod, PodState},
     },
     model::{
@@ -20,6 +18,7 @@ use crate::{
         selector::{Operator, Requirement, Selector},
         symbol,
     },
+    sim::watchers::Watchers,
     system::clock,
 };
 
@@ -39,9 +38,9 @@ pub struct Tenants {
     pub volumes: BTreeSet<VmName>,
     /// The numbers of the pods that wait for a node.
     pub pending: BTreeSet<u32>,
-    bound_pod_watch: Watchers<Change<BoundPod>>,
-    pod_watch: Watchers<Change<Pod>>,
-    volume_watch: Watchers<Change<(String, Option<TiedVolume>)>>,
+    bound_pod_watch: Watchers<BoundPod>,
+    pod_watch: Watchers<Pod>,
+    volume_watch: Watchers<(String, Option<TiedVolume>)>,
     /// An admin has asked for their removal by force.
     pub may_lose_volume: BTreeSet<VmName>,
     /// Someone has asked for them to go or stop, so their jobs get no time to finish.
@@ -84,13 +83,13 @@ fn pending_pod(number: u32) -> Pod {
 
 impl Tenants {
     fn tell_of_pod(&mut self, change: Change<BoundPod>) {
-        self.pod_watch.tell(change.clone().map(as_scheduled));
-        self.bound_pod_watch.tell(change);
+        self.pod_watch.tell(&change.clone().map(as_scheduled));
+        self.bound_pod_watch.tell(&change);
     }
 
     pub fn add_pending_pod(&mut self, number: u32) {
         self.pending.insert(number);
-        self.pod_watch.tell(Change::Put(pending_pod(number)));
+        self.pod_watch.tell(&Change::Put(pending_pod(number)));
     }
 
     /// It is one that was pending, if there is any.
@@ -98,7 +97,7 @@ impl Tenants {
         self.pods.insert(node.clone(), kind);
         self.tell_of_pod(Change::Put(pod_on(node, kind)));
         if let Some(number) = self.pending.pop_first() {
-            self.pod_watch.tell(Change::Gone(pending_pod(number)));
+            self.pod_watch.tell(&Change::Gone(pending_pod(number)));
         }
     }
 
@@ -110,12 +109,12 @@ impl Tenants {
 
     pub fn bind_volume(&mut self, node: &VmName) {
         self.volumes.insert(node.clone());
-        self.volume_watch.tell(Change::Put(volume_on(node)));
+        self.volume_watch.tell(&Change::Put(volume_on(node)));
     }
 
     pub fn delete_volume(&mut self, node: &VmName) {
         if self.volumes.remove(node) {
-            self.volume_watch.tell(Change::Gone(volume_on(node)));
+            self.volume_watch.tell(&Change::Gone(volume_on(node)));
         }
     }
 
@@ -136,17 +135,17 @@ impl Tenants {
         self.pods.iter().map(|(node, kind)| pod_on(node, *kind))
     }
 
-    pub fn watch_bound_pods(&mut self) -> UnboundedReceiver<Change<BoundPod>> {
-        self.bound_pod_watch.add(Change::All(self.bound_pods().collect()))
+    pub fn watch_bound_pods(&mut self) -> Changes<BoundPod> {
+        self.bound_pod_watch.add(self.bound_pods().collect())
     }
 
-    pub fn watch_all_pods(&mut self) -> UnboundedReceiver<Change<Pod>> {
+    pub fn watch_all_pods(&mut self) -> Changes<Pod> {
         let all = self.bound_pods().map(as_scheduled).chain(self.pending.iter().copied().map(pending_pod));
-        self.pod_watch.add(Change::All(all.collect()))
+        self.pod_watch.add(all.collect())
     }
 
-    pub fn watch_volumes(&mut self) -> UnboundedReceiver<Change<(String, Option<TiedVolume>)>> {
-        self.volume_watch.add(Change::All(self.volumes.iter().map(volume_on).collect()))
+    pub fn watch_volumes(&mut self) -> Changes<(String, Option<TiedVolume>)> {
+        self.volume_watch.add(self.volumes.iter().map(volume_on).collect())
     }
 
     pub fn check_disk_may_go(&self, name: &VmName) {

@@ -7,7 +7,6 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio::sync::mpsc;
 
 use super::tenants::Tenants;
 use crate::{
@@ -16,6 +15,7 @@ use crate::{
         Allocatable, FailureCode, FailureCode::*, Group, GroupName, Node, PARKING, Quiesced, Registration,
         Verdict, Vm, VmName, ZoneName,
     },
+    sim::watchers::Watchers,
     store::Store,
     system::clock,
 };
@@ -40,34 +40,13 @@ pub enum HostCall {
     Delete,
 }
 
-pub struct Watchers<T>(Vec<mpsc::UnboundedSender<T>>);
-
-impl<T> Default for Watchers<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<T: Clone> Watchers<T> {
-    pub fn add(&mut self, listing: T) -> mpsc::UnboundedReceiver<T> {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        sender.send(listing).ok();
-        self.0.push(sender);
-        receiver
-    }
-
-    pub fn tell(&mut self, change: T) {
-        self.0.retain(|watcher| watcher.send(change.clone()).is_ok());
-    }
-}
-
 #[derive(Default)]
 pub struct World {
     pub guests: BTreeMap<VmName, Guest>,
     pub nodes: BTreeMap<VmName, Node>,
     pub tokens: BTreeMap<VmName, Timestamp>,
     pub tenants: Tenants,
-    pub watch: Watchers<Change<Node>>,
+    pub watch: Watchers<Node>,
     pub is_cluster_down: bool,
     pub down_zones: BTreeSet<ZoneName>,
     /// What each VM has really suffered, as the failures that this would justify.
@@ -150,20 +129,20 @@ impl World {
         let before = node.clone();
         edit(node);
         if *node != before {
-            self.watch.tell(Change::Put(node.clone()));
+            self.watch.tell(&Change::Put(node.clone()));
         }
     }
 
     pub fn add_node(&mut self, name: &VmName, registration: &Registration) {
         if !self.nodes.contains_key(name) {
             self.nodes.insert(name.clone(), Node::awaiting_kubelet(name, registration));
-            self.watch.tell(Change::Put(self.nodes[name].clone()));
+            self.watch.tell(&Change::Put(self.nodes[name].clone()));
         }
     }
 
     pub fn remove_node(&mut self, name: &VmName) {
         self.tenants.end_pod(name);
-        self.nodes.remove(name).into_iter().for_each(|node| self.watch.tell(Change::Gone(node)));
+        self.nodes.remove(name).into_iter().for_each(|node| self.watch.tell(&Change::Gone(node)));
     }
 
     pub fn switch(&mut self, name: &VmName, on: bool) {
