@@ -47,15 +47,14 @@ impl Simulation {
     /// A lower target is a request for whichever VMs it takes, now or once they may go.
     pub async fn act_as_user(&mut self) {
         self.reread().await;
-        let before = self.store.read().await.unwrap().all_groups().await.unwrap();
+        let before = self.world.get().groups.clone();
         let was_active: Vec<_> =
             self.world.get().records.values().filter(|vm| vm.is_active()).cloned().collect();
         self.make_request().await;
         self.reread().await;
-        let after = self.store.read().await.unwrap().all_groups().await.unwrap();
         let world = &mut *self.world.get();
-        for group in after {
-            let is_lowered = before.iter().any(|was| was.name() == group.name() && was.target > group.target);
+        for group in world.groups.values() {
+            let is_lowered = before.get(group.name()).is_some_and(|was| was.target > group.target);
             let members = || world.records.values().filter(|vm| vm.group == *group.name());
             let has_surplus = members().filter(|vm| vm.is_active()).count() as u32 > group.target;
             let is_taken = |vm: &&Vm| {

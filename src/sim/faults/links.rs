@@ -130,7 +130,8 @@ impl Provider for Host {
     async fn list(&self) -> Result<Inventory> {
         let mut dice = moment("listing").await;
         let listing = {
-            let world = self.0.get();
+            let mut world = self.0.get();
+            world.zone_tasks.insert(task::id());
             let here = world.guests.iter().filter(|(_, guest)| guest.zone == self.1);
             let machine =
                 |is_on| Machine { power: if is_on { Power::Running } else { Power::Off }, address: None };

@@ -22,7 +22,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use self::{chaos::admin, process::Process, tenants::PodKind, world::Shared};
 use crate::{
-    model::{GroupName, Phase, Vm, VmName, WaitReason, ZoneMode},
+    model::{GroupName, Orphan, Phase, Vm, VmName, WaitReason, ZoneMode},
     service::VmAction,
     store::{Store, VmFilter},
     system::{clock, entropy},
@@ -132,6 +132,7 @@ impl Simulation {
             for (vm, action) in self.lend_a_hand(round >= HOLDING_ROUNDS) {
                 self.process.service.act_on_vm(&admin(false), &vm, action).await.unwrap();
             }
+            self.remove_nodes_of_orphans().await;
             self.round(1.0, 0.0);
             self.advance(15_000).await;
             self.reread().await;
@@ -143,21 +144,24 @@ impl Simulation {
         panic!("it never settles: {}", self.world.get().unsettled().unwrap_or_default());
     }
 
+    /// A machine that was forgotten or launched late may join. nodeherd must report it, and leave it to a person.
+    async fn remove_nodes_of_orphans(&self) {
+        for zone in ZONES {
+            let orphans = self.store.read().await.unwrap().zone(&zone.into()).await.unwrap().orphans;
+            for Orphan { name, .. } in orphans.iter().filter(|orphan| orphan.has_node) {
+                let world = &mut *self.world.get();
+                if world.forgotten.contains(name) || world.launched_late.contains(name) {
+                    world.remove_node(name);
+                }
+            }
+        }
+    }
+
     /// Does a person's part in the cluster, and gives their requests to nodeherd.
     fn lend_a_hand(&self, makes_way: bool) -> Vec<(VmName, VmAction)> {
         let world = &mut *self.world.get();
         if makes_way {
             world.tenants.make_way();
-        }
-        // A forgotten machine that comes back with its Node is only reported.
-        for name in world
-            .forgotten
-            .clone()
-            .iter()
-            .filter(|name| !world.records.contains_key(name))
-            .collect::<Vec<_>>()
-        {
-            world.remove_node(name);
         }
         let request = |vm: &Vm| match &vm.wait {
             _ if vm.phase == Phase::Stopped => Some((vm.name.clone(), VmAction::Start)),

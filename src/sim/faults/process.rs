@@ -40,7 +40,7 @@ impl Process {
         };
         let (zones, observed) = (catalog.zones.keys().map(link).collect(), Arc::new(Observed::new(&catalog)));
         let bootstrap = Arc::new(Bootstrap::new(Installation::new("bcdfgh".into(), [7; 32]), bootstrap));
-        let (catalog, (waker, wakes), store) = (Arc::new(catalog), Waker::channel(), store.clone());
+        let (catalog, (waker, mut sent_wakes), store) = (Arc::new(catalog), Waker::channel(), store.clone());
         let cluster = Arc::new(ApiServer(world.clone()));
         let service = Arc::new(Service::new(
             store.clone(),
@@ -52,7 +52,14 @@ impl Process {
         ));
         let autoscaler = Autoscaler::new(service.clone(), observed.clone(), cluster.clone());
         let reconciler = Reconciler { store, catalog, observed, bootstrap, cluster, zones, waker };
-        let mut tasks = JoinSet::new();
+        let (mut tasks, (relay, wakes), world) = (JoinSet::new(), Waker::channel(), world.clone());
+        tasks.spawn(async move {
+            while let Some(wake) = sent_wakes.recv().await {
+                world.get().note_wake(&wake);
+                relay.wake(wake);
+            }
+            Ok(())
+        });
         tasks.spawn(Arc::new(reconciler).run(wakes, history));
         tasks.spawn(Arc::new(autoscaler).run());
         Self { service, tasks }

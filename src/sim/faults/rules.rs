@@ -11,7 +11,7 @@ use crate::{
         VmName,
     },
     plan::Plan,
-    reconcile::{group::RESYNC, observed::View},
+    reconcile::{group::RESYNC, observed::View, wake::Wake},
     system::clock,
 };
 
@@ -52,9 +52,29 @@ pub(super) async fn check_launch(shared: &Shared, name: &VmName) {
 }
 
 impl World {
+    /// As the call is sent, so that one that is lost counts too.
     pub(super) fn check_delete(&self, name: &VmName) {
-        let is_wanted = self.records.get(name).is_some_and(|vm| vm.holds_machine && !vm.is_leaving());
-        assert!(!is_wanted, "rule 2: {name} is deleted, and is not on record as leaving");
+        let record = self.records.get(name);
+        if self.zone_tasks.contains(&tokio::task::id()) {
+            assert!(!record.is_some_and(|vm| vm.holds_machine), "rule 2: {name} is swept, and has a record");
+        } else {
+            let is_leaving = record.map_or(self.forgotten.contains(name), Vm::is_leaving);
+            assert!(is_leaving, "rule 2: {name} is deleted, and is not on record as leaving");
+        }
+        self.check_drained(name, "deleted");
+        if self.guests.contains_key(name) {
+            self.tenants.check_disk_may_go(name);
+        }
+    }
+
+    /// The pass that follows may come as late as the resync, and is still not the resync's.
+    pub(super) fn note_wake(&mut self, wake: &Wake) {
+        match wake {
+            Wake::Group(group) => _ = self.resyncs.remove(group),
+            Wake::All => self.resyncs.clear(),
+            // Each listing sends one, so a group that heeds it never sleeps until the resync.
+            Wake::Waiting => {}
+        }
     }
 
     /// The resync only covers for a lost wake. None is lost here, so it must find nothing to do.
@@ -96,9 +116,9 @@ impl World {
             }
             if vm.phase == Phase::Deleted && !self.forgotten.contains(name) {
                 let has_token = self.tokens.get(name).is_some_and(|expiry| *expiry > now);
-                let has_machine = self.guests.contains_key(name) && !self.launched_late.contains(name);
+                let has_parts = self.guests.contains_key(name) || self.nodes.contains_key(name);
                 assert!(
-                    !has_machine && !has_token && !self.nodes.contains_key(name),
+                    !has_token && (!has_parts || self.launched_late.contains(name)),
                     "rule 4: something is left of {name}"
                 );
             }

@@ -1,7 +1,7 @@
 //! Machines, guests and a cluster that move only when the simulation says so, and that object to harm.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     fmt::Write,
     sync::{Arc, Mutex, MutexGuard},
 };
@@ -60,10 +60,13 @@ pub struct World {
     pub fault_rate: f64,
     /// When each task last made a call.
     pub last_calls: HashMap<tokio::task::Id, tokio::time::Instant>,
+    /// The tasks that list a zone. Their deletes are the sweep's.
+    pub zone_tasks: HashSet<tokio::task::Id>,
     /// On their way to the hypervisor.
     pub sent_calls: BTreeMap<VmName, HostCall>,
     /// Calls that nodeherd has given up on, and that the hypervisor still carries out.
     pub late_calls: Vec<(VmName, HostCall)>,
+    /// Such a machine can outlast its VM, and is then an orphan.
     pub launched_late: BTreeSet<VmName>,
     pub forgotten: BTreeSet<VmName>,
     pub store: Option<Store>,
@@ -111,11 +114,17 @@ impl World {
 
     pub fn land_late_call(&mut self) {
         let Some((name, call)) = self.late_calls.pop() else { return };
-        // Nobody can guard a node that comes into use between a delete's last look and its landing.
-        let is_in_use = self.tenants.pods.contains_key(&name) || self.tenants.volumes.contains(&name);
-        if !(matches!(call, HostCall::Delete) && is_in_use) {
-            self.note(format_args!("a late call lands on {name}"));
-            self.carry_out(&name, call);
+        if matches!(call, HostCall::Delete) {
+            let is_wanted = self.records.get(&name).is_some_and(|vm| !vm.is_leaving());
+            assert!(!is_wanted, "rule 2: {name} was called back while its delete was on its way");
+            // Nobody can guard what comes onto a node after its delete was sent.
+            self.tenants.end_pod(&name);
+            self.tenants.delete_volume(&name);
+        }
+        self.note(format_args!("a late call lands on {name}"));
+        let is_launch = matches!(call, HostCall::Launch(..));
+        self.carry_out(&name, call);
+        if is_launch {
             self.launched_late.insert(name);
         }
     }
