@@ -103,7 +103,7 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
-        serde_json::from_str(&self.text(request).await?)
+        serde_json::from_slice(self.text(request).await?.as_bytes())
             .context("the reply is not one of this version of nodeherd")
     }
 

@@ -90,7 +90,7 @@ pub async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<()> {
 }
 
 fn typed<T: DeserializeOwned>(items: Vec<Value>) -> serde_json::Result<Vec<T>> {
-    serde_json::from_value(items.into())
+    crate::model::reread(&items.into())
 }
 
 /// The first condition that does not hold, unless having no zone is the cause of it.

@@ -3,12 +3,12 @@
 use std::{net::TcpListener, sync::Arc};
 
 use actix_web::{
-    App, HttpRequest, HttpResponse, HttpServer, post,
-    web::{Data, Path, Payload},
+    HttpRequest, HttpResponse, post,
+    web::{Data, Path, Payload, ServiceConfig},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::input;
+use super::{input, server::Server};
 use crate::{
     model::VmName,
     service::{Error, Result, Service},
@@ -25,17 +25,9 @@ pub fn serve(
     stop: CancellationToken,
 ) -> std::io::Result<impl Future<Output = anyhow::Result<()>> + Send> {
     let service = Data::from(service);
-    let server = HttpServer::new(move || App::new().app_data(service.clone()).service(report));
-    let server = server
-        .workers(1)
-        .max_connections(MAX_CONNECTIONS)
-        .shutdown_timeout(1)
-        .shutdown_signal(stop.cancelled_owned());
-    let server = match tls {
-        Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
-        None => server.listen(listener)?.run(),
-    };
-    Ok(async { Ok(server.await?) })
+    let routes = Arc::new(move |app: &mut ServiceConfig| _ = app.app_data(service.clone()).service(report));
+    Server { routes, workers: 1, max_connections: MAX_CONNECTIONS, shutdown_seconds: 1, stop }
+        .run(listener, tls)
 }
 
 #[post("/progress/{vm}")]

@@ -9,17 +9,15 @@ mod input;
 mod kept_nodes;
 pub mod limits;
 mod problem;
+mod server;
 mod trace;
 
 use std::{net::TcpListener, sync::Arc};
 
-use actix_web::{
-    App, HttpServer,
-    middleware::{DefaultHeaders, from_fn},
-    web::{self, Data},
-};
+use actix_web::web::{self, Data, ServiceConfig};
 use tokio_util::sync::CancellationToken;
 
+use self::server::Server;
 use crate::{autoscale::Autoscaler, model::SigningKey, service::Service};
 
 const SHUTDOWN_SECONDS: u64 = 5;
@@ -50,30 +48,19 @@ pub fn serve(
 ) -> std::io::Result<impl Future<Output = anyhow::Result<()>> + Send> {
     let (stop, site) = (site.stop.clone(), Data::new(site));
     let answers = Data::new(dashboard::Answers::default());
-    let server = HttpServer::new(move || {
-        let headers = DefaultHeaders::new()
-            .add(("X-Content-Type-Options", "nosniff"))
-            .add(("X-Frame-Options", "DENY"))
-            .add(("Referrer-Policy", "same-origin"))
-            .add(("Cache-Control", "no-store"));
-        App::new()
-            .app_data(site.clone())
+    let routes = Arc::new(move |app: &mut ServiceConfig| {
+        app.app_data(site.clone())
             .app_data(answers.clone())
-            .wrap(headers)
-            .wrap(from_fn(trace::request))
             .configure(api::routes)
             .configure(dashboard::routes)
-            .default_service(web::to(api::no_route))
+            .default_service(web::to(api::no_route));
     });
-    let server = server
-        .on_connect(hang_up::note_socket)
-        .workers(WORKERS)
-        .max_connections(limits::MAX_CONNECTIONS / WORKERS)
-        .shutdown_timeout(SHUTDOWN_SECONDS)
-        .shutdown_signal(stop.cancelled_owned());
-    let server = match tls {
-        Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
-        None => server.listen(listener)?.run(),
-    };
-    Ok(async { Ok(server.await?) })
+    Server {
+        routes,
+        workers: WORKERS,
+        max_connections: limits::MAX_CONNECTIONS,
+        shutdown_seconds: SHUTDOWN_SECONDS,
+        stop,
+    }
+    .run(listener, tls)
 }

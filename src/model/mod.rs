@@ -101,7 +101,7 @@ pub(crate) use self::{
     reasons::{ConditionReason, ConditionType, EventReason},
     text::{clip, first_lines, one_line, printable},
     validate::{
-        decode::{DecodeCause, DecodeError, decode, keys_of},
+        decode::{DecodeCause, DecodeError, decode, keys_of, reread},
         yaml,
     },
     vm::leaving::{Assessment, Departure, Effect, Hold, KNOWN_CONTROLLERS, Life, Occupants},

@@ -120,7 +120,7 @@ impl Service {
             if stored.request_hash != *request_hash {
                 return Err(Error::invalid("Idempotency-Key", "was already used for a different request"));
             }
-            return Ok(serde_json::from_value(stored.reply)?);
+            return Ok(crate::model::reread(&stored.reply)?);
         }
 
         let now = self.observed.update(View::now);
@@ -146,7 +146,7 @@ impl Service {
         }
         tx.add_events(&events).await?;
         let waker = self.waker.clone();
-        tx.commit_then(move || wakes.into_iter().for_each(|wake| waker.wake(wake))).await?;
+        tx.commit_then(Box::new(move || wakes.into_iter().for_each(|wake| waker.wake(wake)))).await?;
         Ok(reply)
     }
 }

@@ -22,8 +22,9 @@ impl Tx {
     ) -> Result<Option<String>> {
         let (mut docs, mut unknown) = (sqlx::query_scalar::<_, String>(sql).fetch(&mut *self.sql), None);
         while let Some(doc) = docs.try_next().await? {
-            let note =
-                |path: serde_ignored::Path| unknown = Some(format!("{table}.{path}").replace(".?", ""));
+            // Behind `dyn`, the types that several records share are compiled once.
+            let note: &mut dyn FnMut(serde_ignored::Path) =
+                &mut |path| unknown = Some(format!("{table}.{path}").replace(".?", ""));
             // A record that cannot be read at all is never saved either.
             serde_ignored::deserialize::<_, _, T>(&mut serde_json::Deserializer::from_str(&doc), note).ok();
         }

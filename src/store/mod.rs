@@ -197,11 +197,11 @@ impl Store {
 
 impl Tx {
     pub async fn commit(self) -> Result<()> {
-        self.commit_then(|| ()).await
+        self.commit_then(Box::new(|| ())).await
     }
 
     /// SQLite finishes a commit that nobody awaits any more, so all that follows from it runs in a task of its own.
-    pub(crate) async fn commit_then(self, after: impl FnOnce() + Send + 'static) -> Result<()> {
+    pub(crate) async fn commit_then(self, after: Box<dyn FnOnce() + Send>) -> Result<()> {
         let whole = async move {
             self.sql.commit().await?;
             self.cache_writer.into_iter().for_each(CacheWriter::note_commit);

@@ -42,6 +42,11 @@ pub(crate) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, DecodeErro
     T::deserialize(Decoder(value))
 }
 
+/// For what nodeherd has written itself. The store reads the same types from bytes, so their code is compiled once.
+pub(crate) fn reread<T: DeserializeOwned>(value: &Value) -> serde_json::Result<T> {
+    serde_json::from_slice(&serde_json::to_vec(value)?)
+}
+
 /// The keys of a struct that denies unknown ones. serde names them only in its refusal of another.
 pub(crate) fn keys_of<T: DeserializeOwned>() -> Vec<&'static str> {
     match decode::<T>(&json!({"": null})).err().map(|error| error.cause) {

@@ -1,0 +1,49 @@
+//! Runs one listener. Both go through here, because actix is compiled anew for each type of `App`.
+
+use std::{net::TcpListener, sync::Arc};
+
+use actix_web::{
+    App, HttpServer,
+    middleware::{DefaultHeaders, from_fn},
+    web::ServiceConfig,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{hang_up, trace};
+
+pub(super) struct Server {
+    pub routes: Arc<dyn Fn(&mut ServiceConfig) + Send + Sync>,
+    pub workers: usize,
+    pub max_connections: usize,
+    pub shutdown_seconds: u64,
+    pub stop: CancellationToken,
+}
+
+impl Server {
+    pub fn run(
+        self,
+        listener: TcpListener,
+        tls: Option<rustls::ServerConfig>,
+    ) -> std::io::Result<impl Future<Output = anyhow::Result<()>> + Send> {
+        let Self { routes, workers, max_connections, shutdown_seconds, stop } = self;
+        let server = HttpServer::new(move || {
+            let headers = DefaultHeaders::new()
+                .add(("X-Content-Type-Options", "nosniff"))
+                .add(("X-Frame-Options", "DENY"))
+                .add(("Referrer-Policy", "same-origin"))
+                .add(("Cache-Control", "no-store"));
+            App::new().wrap(headers).wrap(from_fn(trace::request)).configure(&*routes)
+        });
+        let server = server
+            .on_connect(hang_up::note_socket)
+            .workers(workers)
+            .max_connections(max_connections / workers)
+            .shutdown_timeout(shutdown_seconds)
+            .shutdown_signal(stop.cancelled_owned());
+        let server = match tls {
+            Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
+            None => server.listen(listener)?.run(),
+        };
+        Ok(async { Ok(server.await?) })
+    }
+}
