@@ -5,16 +5,19 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use support::*;
 
 const ROUNDS: usize = 3;
+/// A guest sees by its clock that it was restored, but only after a pause of 3 s or more.
+const PARKED_FOR: Duration = Duration::from_secs(5);
 
 /// Seconds from the request to Ready, and from the pod's creation to Running.
 fn round(herd: &Herd, warm: usize) -> (f64, f64) {
     herd.patch("bench", json!({"warmPool": warm}));
     herd.pooled("bench", 0, warm);
+    std::thread::sleep(PARKED_FOR * warm as u32);
     let created = Instant::now();
     lab::apply(lab::workload("Deployment", "bench", "bench"));
     until("the request", || herd.vms("bench").iter().any(|vm| vm["inPool"] == false));

@@ -227,9 +227,9 @@ fn refusals(
     lifted.iter().for_each(|shape| simulation.unplace(*shape, node, 1));
     let refusal = |pod: &&Pod| {
         let shape = simulation.prepare(&pod.shape);
-        simulation
-            .refusal(shape, node, false)
-            .filter(|_| simulation.refusal_on_new(shape, template, false).is_none())
+        // Finding the words takes far longer than the checks.
+        let is_surprise = !simulation.fits(shape, node) && simulation.fits_on_new(shape, template);
+        is_surprise.then(|| simulation.refusal(shape, node, false)).flatten()
     };
     let refusals = waiting.iter().map(refusal).collect();
     lifted.iter().for_each(|shape| simulation.place(*shape, node, 1));

@@ -45,6 +45,13 @@ impl Simulation<'_> {
         self.bars.get(&(shape, template.host.name.clone())).map(String::as_str)
     }
 
+    pub(crate) fn fits_on_new(&mut self, shape: ShapeId, template: &Template) -> bool {
+        let node = self.add_template(template);
+        let fits = self.fits(shape, node);
+        self.remove_last_node();
+        fits
+    }
+
     /// Why the pod would not go on such a node, were it added.
     pub fn refusal_on_new(&mut self, shape: ShapeId, template: &Template, verbose: bool) -> Option<Refusal> {
         let node = self.add_template(template);

@@ -183,7 +183,7 @@ impl<'a> Packer<'a> {
     fn is_served(&mut self, shape: ShapeId, ranked: &[usize]) -> bool {
         let existing = ranked.iter().map(|offer| &self.offers[*offer]).filter(|offer| !offer.is_last_resort);
         let mut sites = existing.flat_map(|offer| &offer.sites);
-        sites.any(|site| self.simulation.refusal_on_new(shape, &site.template, false).is_none())
+        sites.any(|site| self.simulation.fits_on_new(shape, &site.template))
     }
 
     fn try_site(&mut self, shape: ShapeId, offer: usize, site: usize) -> bool {
