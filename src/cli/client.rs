@@ -103,6 +103,7 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
+        // From bytes, because that decoder is compiled for the store anyway.
         serde_json::from_slice(self.text(request).await?.as_bytes())
             .context("the reply is not one of this version of nodeherd")
     }

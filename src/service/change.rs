@@ -146,7 +146,7 @@ impl Service {
         }
         tx.add_events(&events).await?;
         let waker = self.waker.clone();
-        tx.commit_then(Box::new(move || wakes.into_iter().for_each(|wake| waker.wake(wake)))).await?;
+        tx.commit_then(move || wakes.into_iter().for_each(|wake| waker.wake(wake))).await?;
         Ok(reply)
     }
 }

@@ -25,6 +25,6 @@ impl Service {
         tx.save_vms(iter::once(&stored), slice::from_ref(&vm)).await?;
         tx.save_log(name, &report.log).await?;
         let waker = self.waker.clone();
-        Ok(tx.commit_then(Box::new(move || waker.wake(Wake::Group(vm.group)))).await?)
+        Ok(tx.commit_then(move || waker.wake(Wake::Group(vm.group))).await?)
     }
 }

@@ -197,11 +197,13 @@ impl Store {
 
 impl Tx {
     pub async fn commit(self) -> Result<()> {
-        self.commit_then(Box::new(|| ())).await
+        self.commit_then(|| ()).await
     }
 
     /// SQLite finishes a commit that nobody awaits any more, so all that follows from it runs in a task of its own.
-    pub(crate) async fn commit_then(self, after: Box<dyn FnOnce() + Send>) -> Result<()> {
+    pub(crate) async fn commit_then(self, after: impl FnOnce() + Send + 'static) -> Result<()> {
+        // Boxed, so that the task is compiled once for all callers.
+        let after: Box<dyn FnOnce() + Send> = Box::new(after);
         let whole = async move {
             self.sql.commit().await?;
             self.cache_writer.into_iter().for_each(CacheWriter::note_commit);

@@ -104,6 +104,7 @@ impl Kubernetes {
 
     /// Tells whether it is new.
     pub(crate) async fn post_node(&self, node: serde_json::Value) -> Result<bool> {
+        // By way of text, whose large decoder is compiled for the client anyway.
         let node = serde_json::from_str(&node.to_string())
             .map_err(|error| FailureCode::Internal.because(error.to_string()))?;
         match self.nodes().create(&Default::default(), &node).await {
