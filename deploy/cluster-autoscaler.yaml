@@ -11,8 +11,11 @@ extraVolumes:
     secret: {secretName: nodeherd-grpc}
 extraVolumeMounts:
   - {name: nodeherd, mountPath: /etc/nodeherd, readOnly: true}
-# It must not run on a node that it may remove.
-nodeSelector:
-  node-role.kubernetes.io/control-plane: ""
+# It must not run on a node that it may remove. The label's value differs between kubeadm and k3s.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}

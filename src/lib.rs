@@ -14,6 +14,7 @@ mod display;
 pub mod fit;
 pub mod grpc;
 pub mod http;
+mod images;
 #[cfg(test)]
 mod manual;
 pub mod model;

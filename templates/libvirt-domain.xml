@@ -6,12 +6,15 @@
   </metadata>
   <memory unit="MiB">{{ machine.memory.mib() }}</memory>
   <vcpu>{{ machine.cpus }}</vcpu>
-  <os>
-    <type arch="x86_64" machine="q35">hvm</type>
+  <os{% if machine.is_uefi() %} firmware="efi"{% endif %}>
+    <type arch="{{ arch }}" machine="{% if self.is_arm() %}virt{% else %}q35{% endif %}">hvm</type>
+    {# Without keys, the firmware boots unsigned systems and loads unsigned modules. #}
+    {% if machine.is_uefi() %}<firmware><feature name="enrolled-keys" enabled="no"/></firmware>{% endif %}
     <boot dev="hd"/>
   </os>
-  <features><acpi/><apic/></features>
-  {% if kvm %}<cpu mode="host-passthrough"/>{% endif %}
+  <features><acpi/>{% if !self.is_arm() %}<apic/>{% endif %}</features>
+  {% if kvm %}<cpu mode="host-passthrough"/>
+  {% else if self.is_arm() %}<cpu mode="custom"><model>cortex-a72</model></cpu>{% endif %}
   <clock offset="utc"/>
   <devices>
     <disk type="file" device="disk">
@@ -25,6 +28,19 @@
       <target dev="vdb" bus="virtio"/>
       <readonly/>
     </disk>
+    {% for (index, letter) in (0..machine.data_disks.len()).zip('c'..='z') %}
+    <disk type="file" device="disk">
+      <driver name="qemu" type="qcow2" discard="unmap"/>
+      <source file="{{ folder }}/{{ volumes.data(*index) }}"/>
+      <target dev="vd{{ letter }}" bus="virtio"/>
+      <serial>data{{ index }}</serial>
+    </disk>
+    {% endfor %}
+    {% for device in devices %}
+    <hostdev mode="subsystem" type="pci" managed="yes">
+      <source><address domain="{{ device.domain }}" bus="{{ device.bus }}" slot="{{ device.slot }}" function="{{ device.function }}"/></source>
+    </hostdev>
+    {% endfor %}
     {% match settings.attachment %}
     {% when Attachment::Network(network) %}
     <interface type="network">
@@ -43,7 +59,7 @@
     <channel type="unix"><target type="virtio" name="org.qemu.guest_agent.0"/></channel>
     <rng model="virtio"><backend model="random">/dev/urandom</backend></rng>
     {# Debian's cloud images reboot in a loop when GRUB finds no display. #}
-    <video><model type="vga"/></video>
+    {% if !self.is_arm() %}<video><model type="vga"/></video>{% endif %}
     <controller type="usb" model="none"/>
   </devices>
 </domain>

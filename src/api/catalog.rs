@@ -7,8 +7,8 @@ use utoipa::ToSchema;
 
 use crate::{
     model::{
-        Bytes, Conditions, InstallationId, MachineType, MachineTypeName, Orphan, ProviderKind, ZoneMode,
-        ZoneName,
+        Bytes, Conditions, HostName, InstallationId, MachineType, MachineTypeName, Orphan, ProviderKind,
+        ZoneMode, ZoneName,
     },
     plan::VmImpact,
     service::{ClusterSummary, ZoneSummary},
@@ -30,6 +30,9 @@ pub struct ZoneView {
     /// What the host could still give, where its provider tells.
     pub free_memory: Option<Bytes>,
     pub max_launches: u32,
+    /// Empty where the provider does not name them.
+    #[serde(default)]
+    pub hosts: Vec<HostView>,
     pub conditions: Conditions,
     pub orphans: Vec<Orphan>,
     /// Machines with another installation's mark. They are never deleted, and can be adopted.
@@ -38,6 +41,22 @@ pub struct ZoneView {
     /// In the reply to a dry run: what the change does to each VM, what would be lost, and what holds it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub impact: Option<Vec<VmImpact>>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Host)]
+pub struct HostView {
+    pub name: HostName,
+    pub mode: ZoneMode,
+    /// The zone's VMs that are on it.
+    pub vms: u64,
+    /// The host's own CPUs.
+    pub cpus: Option<u32>,
+    pub memory: Option<Bytes>,
+    pub free_memory: Option<Bytes>,
+    /// Why it takes no VM, whatever its mode.
+    pub fault: Option<String>,
 }
 
 impl From<ZoneSummary> for ZoneView {
@@ -53,6 +72,7 @@ impl From<ZoneSummary> for ZoneView {
             max_memory: zone.settings.max_memory,
             free_memory: zone.free_memory,
             max_launches: zone.settings.max_launches,
+            hosts: zone.hosts,
             conditions: zone.conditions,
             orphans: zone.orphans,
             foreign: zone.foreign,
@@ -94,13 +114,15 @@ pub struct MachineTypeView {
     pub cpus: u32,
     pub memory: Bytes,
     pub disk: Bytes,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub data_disks: Vec<Bytes>,
     pub resources: BTreeMap<String, u64>,
     pub price_per_hour: Option<f64>,
 }
 
 impl From<(MachineTypeName, MachineType)> for MachineTypeView {
     fn from((name, machine): (MachineTypeName, MachineType)) -> Self {
-        let MachineType { cpus, memory, disk, resources, price_per_hour, .. } = machine;
-        Self { name, cpus, memory, disk, resources, price_per_hour }
+        let MachineType { cpus, memory, disk, data_disks, resources, price_per_hour, .. } = machine;
+        Self { name, cpus, memory, disk, data_disks, resources, price_per_hour }
     }
 }

@@ -3,13 +3,16 @@
 mod autoscale;
 mod catalog;
 mod groups;
+mod images;
 mod list;
 mod tokens;
 mod vms;
 
 pub use autoscale::{KeptNodeView, PendingPodView};
+pub(crate) use catalog::HostView;
 pub use catalog::{ClusterView, MachineTypeView, ZoneView};
 pub use groups::{GroupStatus, GroupView};
+pub(crate) use images::{CopyState, ImageInZone, ImageState, ImageView};
 pub use list::List;
 pub use tokens::{NewToken, SignInLink};
 pub use vms::VmView;

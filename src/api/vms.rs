@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    model::{Conditions, Failure, GroupName, MachineTypeName, Phase, Steps, Vm, VmName, Wait, ZoneName},
+    model::{
+        Conditions, Failure, GroupName, HostName, MachineTypeName, Phase, Steps, Vm, VmName, Wait, ZoneName,
+    },
     plan::VmImpact,
     service::Request,
 };
@@ -20,7 +22,22 @@ pub struct VmView {
     pub group: GroupName,
     /// It can still change while the VM is `Pending`.
     pub zone: ZoneName,
+    /// Once its zone has shown it, where the provider names hosts.
+    #[serde(default)]
+    pub host: Option<HostName>,
+    /// Its ID at the provider, such as Proxmox's VM ID.
+    #[serde(default)]
+    pub machine_id: Option<String>,
     pub machine_type: MachineTypeName,
+    /// What it was launched from.
+    #[serde(default)]
+    pub image: Option<String>,
+    /// The checksum of that image's build, if nodeherd has fetched it.
+    #[serde(default)]
+    pub image_checksum: Option<String>,
+    /// The version that it was launched with. It has a patch release only if its group asked for one.
+    #[serde(default)]
+    pub kubernetes_version: Option<String>,
     pub provider_id: String,
     #[schema(value_type = Option<String>)]
     pub address: Option<IpAddr>,
@@ -59,6 +76,11 @@ impl From<Vm> for VmView {
             in_pool: vm.spare.is_some(),
             resumed: vm.is_resumed(),
             seconds_to_ready: vm.seconds_to_ready(),
+            image: vm.build.as_ref().and_then(|build| build.image.clone()),
+            image_checksum: vm.image_build.map(|build| build.checksum.to_string()),
+            kubernetes_version: vm.build.map(|build| build.kubernetes_version.to_string()),
+            host: vm.host,
+            machine_id: vm.machine_id.map(Into::into),
             name: vm.name,
             group: vm.group,
             zone: vm.zone,

@@ -21,6 +21,7 @@ use crate::{
 pub struct Core {
     pub service: Arc<Service>,
     pub autoscaler: Arc<Autoscaler>,
+    pub reconciler: Arc<Reconciler>,
     pub data_dir: DataDir,
     pub stop: CancellationToken,
     /// Each must end at `stop`.
@@ -59,6 +60,7 @@ impl Core {
         let mut core = Self {
             service,
             autoscaler: autoscaler.clone(),
+            reconciler: reconciler.clone(),
             data_dir,
             stop: CancellationToken::new(),
             tasks: JoinSet::new(),

@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub(crate) const DATABASE: &str = "nodeherd.db";
-const TOKEN_FILE: &str = "admin-token";
+pub(crate) const TOKEN_FILE: &str = "admin-token";
 
 pub struct DataDir {
     path: PathBuf,

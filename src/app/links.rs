@@ -33,9 +33,10 @@ impl Links {
     ) -> anyhow::Result<Self> {
         let (mut zones, mut sims) = (BTreeMap::new(), Vec::new());
         for (name, backend) in config.backends.clone() {
-            let Opened { provider, location, sim } = backend.open(&name, installation.clone())?;
+            let zone = &config.catalog.zones[&name];
+            let Opened { provider, location, sim } = backend.open(&name, zone, installation.clone())?;
             sims.extend(sim);
-            let limited = Limited::new(provider, &config.catalog.timeouts, &config.catalog.zones[&name]);
+            let limited = Limited::new(provider, &config.catalog.timeouts, zone);
             zones.insert(name, ZoneLink::new(Box::new(limited), location));
         }
         Ok(match &config.cluster {

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::{
     Decision, Facts, Manifests, View,
     arrivals::{Arrival, arrive},
-    misses,
+    hosts, misses,
     offers::Templates,
     snapshot::ClusterSnapshot,
     up,
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cluster::pods::LOWEST_PRIORITY,
     fit::{Batch, Placed, Refusal, ShapeId, Simulation, Template},
-    model::{GroupName, ScaledBy, clip},
+    model::{Group, GroupName, ScaledBy, ZoneName, clip},
 };
 
 /// A refusal quotes the manifest, and there is one for each workload and group.
@@ -105,8 +105,9 @@ pub(super) fn explain_while(
     let running: HashSet<_> = view.daemon_sets.keys().cloned().collect();
     let arrivals = arrive(&mut manifests, &mut view, wanted);
     let facts = Facts { view: &view, ..facts };
+    let shapes: Vec<_> = arrivals.iter().map(|arrival| &arrival.shape).collect();
     let mut snapshot =
-        ClusterSnapshot::new(facts, &view.surroundings, |scaled_by| scaled_by != ScaledBy::Api);
+        ClusterSnapshot::new(facts, &view.surroundings, &shapes, |scaled_by| scaled_by != ScaledBy::Api);
     for arrival in
         arrivals.iter().filter(|it| it.daemon_set.as_ref().is_some_and(|name| !running.contains(name)))
     {
@@ -160,9 +161,19 @@ fn judge_groups(
     verbose: bool,
     wanted: &dyn Fn() -> bool,
 ) -> Vec<Vec<GroupVerdict>> {
-    let standing = snapshot.facts.standing;
+    let facts = snapshot.facts;
+    let by_host = arrivals.iter().any(|arrival| hosts::minds_hosts(&arrival.shape, facts));
+    let with_hosts = |(template, zone): (Template, &ZoneName)| {
+        let hosts = if by_host { hosts::choices(facts, zone) } else { Vec::new() };
+        let on_hosts: Vec<_> =
+            hosts.iter().map(|host| hosts::on_host(&template, facts, zone, host)).collect();
+        if on_hosts.is_empty() { vec![template] } else { on_hosts }
+    };
     let new_nodes = |templates: &Templates| -> Vec<_> {
-        standing.groups.iter().map(|(group, vms)| (group.name(), templates.of(group, vms))).collect()
+        let of = |group: &Group, vms| {
+            templates.of(group, vms).into_iter().zip(&group.definition.zones).flat_map(with_hosts).collect()
+        };
+        facts.standing.groups.iter().map(|(group, vms)| (group.name(), of(group, vms))).collect()
     };
     let (usual, simulation) = (new_nodes(&snapshot.templates), &mut snapshot.packer.simulation);
     let judge = |arrival: &Arrival| {

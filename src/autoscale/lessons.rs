@@ -5,7 +5,10 @@ use std::cmp::Reverse;
 use super::{Facts, snapshot::is_young, view::NodeFacts};
 use crate::{
     fit::{Resources, Shape, SharedShape},
-    model::{DaemonLoad, Group, Labels, Learned, Lessons, Marks, Phase, Vm, ZoneName, is_place_label},
+    model::{
+        DaemonLoad, Group, Labels, Learned, Lessons, Marks, Phase, Vm, ZONE_LABEL, ZoneLabel, ZoneName,
+        is_place_label,
+    },
 };
 
 /// Of each zone's newest nodes, so many are looked at.
@@ -26,7 +29,10 @@ pub(super) fn learn(facts: Facts, group: &Group, vms: &[Vm]) -> Lessons {
         let in_zone = current.iter().filter(|vm| vm.zone == *zone);
         let nodes: Vec<_> =
             in_zone.filter_map(|vm| Some((*vm, facts.view.node(&vm.name)?))).take(SAMPLES).collect();
-        let own = Marks::of_new_node("", &group.definition, machine, zone, None).labels;
+        let mut own = Marks::of_new_node("", &group.definition, machine, zone, None).labels;
+        if facts.catalog.zone_label(zone) == ZoneLabel::None {
+            own.remove(ZONE_LABEL);
+        }
         learn_labels(lessons.labels.entry(zone.clone()).or_default(), &nodes, &own, facts);
         nodes.iter().take(1).for_each(|(_, node)| learn_daemon_sets(&mut lessons, node, facts));
     }

@@ -5,7 +5,10 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::snapshot::{ClusterSnapshot, Member, is_young};
+use super::{
+    Facts, hosts,
+    snapshot::{ClusterSnapshot, Member, is_young},
+};
 use crate::{
     cluster::pods::{Pod, PodRole},
     fit::{Batch, NodeId, Predicate, Refusal, Resources, Shape, Simulation, Template},
@@ -93,7 +96,7 @@ pub(super) fn judge(snapshot: &mut ClusterSnapshot, batches: &[Batch], pods: &[V
                     &templates,
                     &oldest,
                     &is_on_every_node,
-                    facts.now,
+                    facts,
                 )
             })
             .collect();
@@ -172,7 +175,7 @@ fn examine(
     templates: &[Template],
     waiting: &[&Pod],
     is_on_every_node: &impl Fn(&Pod) -> bool,
-    now: Timestamp,
+    facts: Facts,
 ) -> Vec<Finding> {
     let template = member.vm.and_then(|(group, vm)| {
         Some((group, vm, templates.get(group.definition.zones.iter().position(|zone| *zone == vm.zone)?)?))
@@ -180,6 +183,8 @@ fn examine(
     let Some((group, vm, template)) = template else {
         return waiting.iter().map(|_| Finding::Nothing).collect();
     };
+    let on_host = vm.wanted_host.as_ref().map(|host| hosts::on_host(template, facts, &vm.zone, host));
+    let (template, now) = (on_host.as_ref().unwrap_or(template), facts.now);
     let registered_at = vm.steps.started_at(StepName::NodeReady).unwrap_or(vm.created_at);
     // The API server gives whole seconds.
     let is_late = |pod: &Pod| pod.created_at.as_second() >= registered_at.as_second();

@@ -4,6 +4,7 @@ mod arrivals;
 mod asking;
 mod down;
 mod explain;
+mod hosts;
 mod lessons;
 mod manifests;
 mod misses;
@@ -31,7 +32,7 @@ pub use view::View;
 #[doc(hidden)]
 pub use crate::compat::autoscale::*;
 use crate::{
-    model::{Catalog, ClusterInfo, GroupName, Lessons, ScaledBy, ZoneName, ZoneState},
+    model::{Catalog, ClusterInfo, GroupName, HostName, Lessons, ScaledBy, ZoneName, ZoneState},
     service::{GroupsSnapshot, Order},
 };
 
@@ -52,6 +53,8 @@ pub struct Decision {
     pub report: Report,
     /// For the groups whose lessons have changed: the generation that was seen, and the new ones.
     pub lessons: BTreeMap<GroupName, (u64, Lessons)>,
+    /// The hosts that some of the added VMs must be on, one entry for each.
+    pub hosts: BTreeMap<GroupName, Vec<(ZoneName, HostName)>>,
     /// When to decide again if nothing else happens.
     pub wake_at: Option<Timestamp>,
 }
@@ -72,7 +75,7 @@ impl Decision {
 
 pub fn decide(facts: Facts, memory: &mut Memory) -> Decision {
     let mut decision = Decision::default();
-    let mut snapshot = snapshot::ClusterSnapshot::new(facts, &facts.view.surroundings, |scaled_by| {
+    let mut snapshot = snapshot::ClusterSnapshot::new(facts, &facts.view.surroundings, &[], |scaled_by| {
         scaled_by == ScaledBy::PendingPods
     });
     let demand = up::scale_up(&mut snapshot, &mut decision);

@@ -2,21 +2,24 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::{Facts, lessons::learn};
+use super::{Facts, hosts, lessons::learn};
 use crate::{
     cluster::pods::PodRole,
     fit::{Host, LimitId, Limits, Offer, Resources, SharedShape, Site, Template, symbol},
     model::{
-        Allocatable, Backoff, Catalog, Definition, Group, GroupName, LabelSet, Learned, Lessons, MachineType,
-        MachineTypeName, Marks, Miss, Phase, ScaledBy, Totals, Vm, Wait, WaitReason, ZoneName, count,
+        Allocatable, Backoff, Catalog, Definition, Group, GroupName, HostName, LabelSet, Learned, Lessons,
+        MachineType, MachineTypeName, Marks, Miss, Phase, ScaledBy, Totals, Vm, Wait, WaitReason, ZoneName,
+        count,
     },
     plan,
 };
 
-/// The group behind an offer. Its sites are its zones, in their order.
+/// The group behind an offer.
 pub(super) struct Source<'a> {
     pub group: std::borrow::Cow<'a, Group>,
     pub exists: bool,
+    /// By site: its zone, and its host if a pod cares.
+    pub places: Vec<(ZoneName, Option<HostName>)>,
 }
 
 /// The pods that come with every node that they accept.
@@ -136,7 +139,10 @@ impl<'a> Templates<'a> {
             self.daemon_sets.iter().map(|(name, pod)| lessons.daemon_pod(name, pod)).collect();
         let template = |zone: &ZoneName| {
             let name = format!("{}-template", definition.name);
-            let Marks { labels: own, taints } = Marks::of_new_node(&name, definition, machine, zone, learned);
+            let Marks { labels: mut own, taints } =
+                Marks::of_new_node(&name, definition, machine, zone, learned);
+            let only_host = self.facts.zones.get(zone).and_then(|state| state.inventory.only_host());
+            catalog.zone_label(zone).place(&mut own, only_host);
             let mut labels = lessons.labels_in(zone);
             labels.extend(own);
             let mut host =
@@ -166,10 +172,12 @@ pub(super) struct ScaleUpOptions<'a> {
     totals: [Option<LimitId>; 3],
     /// The memory of the VMs that are about to launch in each zone.
     queued: BTreeMap<&'a ZoneName, u64>,
+    /// A zone with several hosts gets a site for each.
+    by_host: bool,
 }
 
 impl<'a> ScaleUpOptions<'a> {
-    pub fn new(facts: Facts<'a>) -> Self {
+    pub fn new(facts: Facts<'a>, by_host: bool) -> Self {
         let Catalog { policy, machine_types, .. } = facts.catalog;
         let size =
             |name: &MachineTypeName, count| machine_types.get(name).map(|machine| Totals::of(machine, count));
@@ -202,10 +210,10 @@ impl<'a> ScaleUpOptions<'a> {
                 |totals| totals.memory.0,
             ),
         ];
-        Self { facts, offers: Vec::new(), sources: Vec::new(), limits, totals, queued }
+        Self { facts, offers: Vec::new(), sources: Vec::new(), limits, totals, queued, by_host }
     }
 
-    pub fn add(&mut self, source: Source<'a>, vms: &[Vm], templates: Vec<Template>) {
+    pub fn add(&mut self, mut source: Source<'a>, vms: &[Vm], templates: Vec<Template>) {
         let Facts { catalog, now, .. } = self.facts;
         let (group, definition) = (&*source.group, &source.group.definition);
         let Some(machine) = catalog.machine_types.get(&definition.machine_type) else { return };
@@ -213,11 +221,11 @@ impl<'a> ScaleUpOptions<'a> {
         let mut shared = vec![(self.limits.add(left, why), 1)];
         let costs = [1, machine.cpus.into(), machine.memory.0];
         shared.extend(self.totals.iter().zip(costs).filter_map(|(limit, cost)| Some(((*limit)?, cost))));
-        let mut sites = Vec::new();
+        let (mut sites, mut places) = (Vec::new(), Vec::new());
         for (zone, template) in definition.zones.iter().zip(templates) {
             let (left, why) = self.zone_room(group, vms, zone, machine);
             let own = (self.limits.add(left, format!("zone {zone} {why}")), 1);
-            sites.push(Site {
+            let site = Site {
                 template,
                 rank: definition.zone_rank(zone),
                 nodes: count(vms, |vm| vm.is_active() && vm.zone == *zone),
@@ -227,14 +235,50 @@ impl<'a> ScaleUpOptions<'a> {
                     .get(zone)
                     .is_some_and(|backoff| now < backoff.until + catalog.timeouts.max_backoff),
                 costs: shared.iter().copied().chain([own]).collect(),
-            });
+            };
+            let hosts = if self.by_host { hosts::choices(self.facts, zone) } else { Vec::new() };
+            for host in &hosts {
+                sites.push(self.site_on_host(&site, vms, zone, host, machine));
+                places.push((zone.clone(), Some((*host).clone())));
+            }
+            if hosts.is_empty() {
+                sites.push(site);
+                places.push((zone.clone(), None));
+            }
         }
+        source.places = places;
         self.offers.push(Offer {
             sites,
             price: machine.price_per_hour.unwrap_or(0.0),
             is_last_resort: !source.exists,
         });
         self.sources.push(source);
+    }
+
+    fn site_on_host(
+        &mut self,
+        zone_site: &Site,
+        vms: &[Vm],
+        zone: &ZoneName,
+        host: &HostName,
+        machine: &MachineType,
+    ) -> Site {
+        let is_there =
+            |vm: &Vm| vm.zone == *zone && vm.host.as_ref().or(vm.wanted_host.as_ref()) == Some(host);
+        let mut site = Site {
+            template: hosts::on_host(&zone_site.template, self.facts, zone, host),
+            // With the failed ones, so that the next try goes to another host if it can.
+            nodes: count(vms, |vm| vm.spare.is_none() && is_there(vm)),
+            warm: count(vms, |vm| vm.phase == Phase::Warm && is_there(vm)),
+            ..zone_site.clone()
+        };
+        if let Some(free) = self.facts.zones[zone].inventory.hosts[host].free_memory {
+            let coming =
+                count(vms, |vm| matches!(vm.phase, Phase::Pending | Phase::Launching) && is_there(vm));
+            let room = (free.0 / machine.memory.0).saturating_sub(coming.into());
+            site.costs.push((self.limits.add(room, format!("host {host} is full")), 1));
+        }
+        site
     }
 
     fn group_room(&self, source: &Source, vms: &[Vm]) -> (u64, String) {
@@ -284,7 +328,11 @@ impl<'a> ScaleUpOptions<'a> {
             if !standing.groups.iter().any(is_it) {
                 let group = Group::new(definition, now);
                 let templates = templates.of(&group, &[]);
-                self.add(Source { group: std::borrow::Cow::Owned(group), exists: false }, &[], templates);
+                self.add(
+                    Source { group: std::borrow::Cow::Owned(group), exists: false, places: Vec::new() },
+                    &[],
+                    templates,
+                );
             }
         }
     }

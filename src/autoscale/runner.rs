@@ -257,7 +257,7 @@ impl Autoscaler {
     /// Tells whether all went through. `said` holds the events that need no repeating while they stay true.
     async fn act(
         &self,
-        Decision { orders, report, lessons, .. }: Decision,
+        Decision { orders, report, lessons, hosts, .. }: Decision,
         said: &mut HashSet<String>,
     ) -> bool {
         let (settings, now) = (&self.service.catalog().autoscale, clock::now());
@@ -272,7 +272,9 @@ impl Autoscaler {
                 events.extend(
                     orders.iter().filter_map(|order| would(order, now)).map(|event| event.on_group(group)),
                 );
-            } else if let Err(error) = self.service.carry_out(group, orders).await {
+            } else if let Err(error) =
+                self.service.carry_out_on(group, orders, hosts.get(group).map_or(&[], Vec::as_slice)).await
+            {
                 events.push(
                     Event::new(now, EventReason::AutoscalingRefused, error.to_string())
                         .on_group(group)

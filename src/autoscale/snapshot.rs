@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::{
-    Facts,
+    Facts, hosts,
     offers::{ScaleUpOptions, Source, Templates, is_stuck},
     view::NodeFacts,
 };
@@ -68,9 +68,17 @@ fn is_coming(vm: &Vm) -> bool {
 }
 
 impl<'a> ClusterSnapshot<'a> {
-    /// Groups for which `may_grow` become offers.
-    pub fn new(facts: Facts<'a>, surroundings: &'a Surroundings, may_grow: fn(ScaledBy) -> bool) -> Self {
-        let (templates, mut options) = (Templates::new(facts), ScaleUpOptions::new(facts));
+    /// Groups for which `may_grow` become offers. `arrivals` are pods to be placed beside the pending ones.
+    pub fn new(
+        facts: Facts<'a>,
+        surroundings: &'a Surroundings,
+        arrivals: &[&SharedShape],
+        may_grow: fn(ScaledBy) -> bool,
+    ) -> Self {
+        let mut pods = facts.view.pending.values().map(|pod| &pod.shape).chain(arrivals.iter().copied());
+        let by_host = facts.zones.values().any(|zone| zone.inventory.hosts.len() > 1)
+            && pods.any(|pod| hosts::minds_hosts(pod, facts));
+        let (templates, mut options) = (Templates::new(facts), ScaleUpOptions::new(facts, by_host));
         let mut by_zone: HashMap<(&GroupName, &ZoneName), Template> = HashMap::default();
         let mut owners: HashMap<&str, (&Group, &Vm)> = HashMap::default();
         for (group, vms) in &facts.standing.groups {
@@ -78,7 +86,11 @@ impl<'a> ClusterSnapshot<'a> {
             by_zone.extend(group.definition.zones.iter().map(|zone| (group.name(), zone)).zip(own.clone()));
             owners.extend(vms.iter().map(|vm| (vm.name.as_str(), (group, vm))));
             if may_grow(group.definition.scaled_by) && !group.deleting {
-                options.add(Source { group: Cow::Borrowed(group), exists: true }, vms, own);
+                options.add(
+                    Source { group: Cow::Borrowed(group), exists: true, places: Vec::new() },
+                    vms,
+                    own,
+                );
             }
         }
         options.add_provisions(&templates);
@@ -105,7 +117,16 @@ impl<'a> ClusterSnapshot<'a> {
 
         let mut simulation = Simulation::new(surroundings);
         for member in &members {
-            add_member(&mut simulation, member, template_of(member), facts.now);
+            let coming = member.vm.filter(|_| by_host && member.node.is_none());
+            let on_host = coming.and_then(|(_, vm)| {
+                Some(hosts::on_host(
+                    template_of(member)?,
+                    facts,
+                    &vm.zone,
+                    vm.host.as_ref().or(vm.wanted_host.as_ref())?,
+                ))
+            });
+            add_member(&mut simulation, member, on_host.as_ref().or(template_of(member)), facts.now);
         }
         let ScaleUpOptions { offers, sources, limits, .. } = options;
         Self { facts, packer: Packer::new(simulation, offers, limits), sources, members, templates }

@@ -47,7 +47,7 @@ pub enum UnremovableReason {
     LocalStorage(Name),
     #[error("pod {0} is in kube-system, has no budget and is under an hour old")]
     SystemPod(Name),
-    #[error("budget {1} lets pod {0} not go now")]
+    #[error("budget {1} does not allow the eviction of pod {0} now")]
     Budget(Name, String),
     #[error("pod {0} is under more than one budget, which Kubernetes refuses to evict")]
     SeveralBudgets(Name),

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Decision, Outcome, PendingPods, misses, offers::is_stuck, snapshot::ClusterSnapshot};
+use super::{Decision, Outcome, PendingPods, hosts, misses, offers::is_stuck, snapshot::ClusterSnapshot};
 use crate::{
     cluster::pods::{LOWEST_PRIORITY, Pod, PodRole, PodState},
-    fit::{Batch, NodeId, Placed, Predicate, RefusalType, SharedShape},
+    fit::{Added, Batch, NodeId, Placed, Predicate, RefusalType, SharedShape},
     model::{GroupName, ScaledBy, ZoneName},
     service::Order,
 };
@@ -87,10 +87,22 @@ pub(super) fn scale_up(snapshot: &mut ClusterSnapshot, decision: &mut Decision) 
     let mut demand = Demand::default();
     // By offer: how many pods it is asked to take, and one of them.
     let mut causes: BTreeMap<usize, (u32, Arc<Pod>)> = BTreeMap::new();
+    let mut on_chosen_hosts = HashSet::default();
     for ((batch, pods), placed) in batches.iter().zip(pods).zip(&placed) {
         demand.reserved.extend(placed.nodes.iter().map(|(node, _)| node));
         for (node, count) in placed.nodes.iter().filter(|(node, _)| *node >= snapshot.members.len()) {
-            let offer = snapshot.packer.added[node - snapshot.members.len()].offer;
+            let Added { offer, site, .. } = snapshot.packer.added[node - snapshot.members.len()];
+            let source = &snapshot.sources[offer];
+            if let (zone, Some(host)) = &source.places[site]
+                && hosts::minds_hosts(&batch.shape, snapshot.facts)
+                && on_chosen_hosts.insert(*node)
+            {
+                decision
+                    .hosts
+                    .entry(source.group.name().clone())
+                    .or_default()
+                    .push((zone.clone(), host.clone()));
+            }
             causes.entry(offer).or_insert_with(|| (0, pods[0].clone())).0 += count;
             if demand.adding_for.last() != Some(&batch.shape) {
                 demand.adding_for.push(batch.shape.clone());
@@ -114,7 +126,7 @@ fn order_nodes(snapshot: &ClusterSnapshot, offer: usize, pods: u32, example: &Po
     let source = &snapshot.sources[offer];
     let mut zones: BTreeMap<ZoneName, u32> = BTreeMap::new();
     for added in snapshot.packer.added.iter().filter(|added| added.offer == offer) {
-        *zones.entry(source.group.definition.zones[added.site].clone()).or_default() += 1;
+        *zones.entry(source.places[added.site].0.clone()).or_default() += 1;
     }
     let counts: Vec<_> = zones.iter().map(|(zone, count)| format!("{count} in zone {zone}")).collect();
     let others = if pods > 1 { format!(" and {} more", pods - 1) } else { String::new() };
@@ -182,7 +194,7 @@ pub(super) fn why_unplaced(snapshot: &mut ClusterSnapshot, shape: &SharedShape) 
     for (offer, source) in packer.offers.iter().zip(&snapshot.sources) {
         let name = format!("{}group {}", if source.exists { "" } else { "new " }, source.group.name());
         let (mut obstacles, mut refusals) = (Vec::new(), Vec::new());
-        for (site, zone) in offer.sites.iter().zip(&source.group.definition.zones) {
+        for (site, (zone, _)) in offer.sites.iter().zip(&source.places) {
             match packer.simulation.refusal_on_new(shape, &site.template, false) {
                 Some(mut refusal) => {
                     if refusal.predicate == Predicate::NodeResourcesFit {

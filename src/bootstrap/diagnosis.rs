@@ -3,6 +3,8 @@
 use crate::model::{Failure, FailureCode, FailureCode::*};
 
 const MAX_MESSAGE_CHARS: usize = 500;
+const UNSIGNED_HINT: &str = "apt does not accept the repository's signature; the log says why. If its key has expired, \
+    renew the key on your mirror, move to a maintained Kubernetes version, or use an image that has the node's programs.";
 
 /// The first match wins: kubeadm wraps specific errors in general ones.
 const KNOWN_CAUSES: &[(&str, FailureCode)] = &[
@@ -52,7 +54,11 @@ pub fn diagnose(output: &[&str]) -> Failure {
         None => (JoinFailed, last_error(output).unwrap_or("the join script failed and said nothing").into()),
     };
     let (code, message) = message;
-    code.because(message.chars().take(MAX_MESSAGE_CHARS).collect::<String>())
+    let failure = code.because(message.chars().take(MAX_MESSAGE_CHARS).collect::<String>());
+    match code == PackagesFailed && message.contains("is not signed") {
+        true => Failure { hint: UNSIGNED_HINT.into(), ..failure },
+        false => failure,
+    }
 }
 
 /// The last line that reads like a fatal error, or else the last that says anything.

@@ -131,6 +131,10 @@ main() {
   # It has `install_node` and `join`.
   # shellcheck source=/dev/null
   source "$dir/method"
+  if declare -F bake >/dev/null; then
+    bake
+    return
+  fi
 
   step Packages
   must "nodeherd: preparing the system failed" own_machine_id

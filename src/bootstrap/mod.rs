@@ -1,5 +1,6 @@
 //! What a VM is told at its first boot, and how to read what it says back.
 
+mod bake;
 mod diagnosis;
 mod kubeadm;
 mod progress;
@@ -8,6 +9,7 @@ mod redact;
 pub(crate) mod registry;
 mod request;
 mod script;
+pub(crate) mod talos;
 
 use std::collections::BTreeMap;
 
@@ -17,8 +19,8 @@ use url::Url;
 
 use self::{registry::Traits, request::JoinRequest};
 use crate::model::{
-    Build, CloudConfig, Definition, GuestReport, Installation, JoinMethod, JoinTarget, JoinToken, Vm, VmName,
-    ZoneName, fingerprint,
+    Build, CloudConfig, Definition, GuestReport, Installation, JoinMethod, JoinTarget, JoinToken, Mount, Vm,
+    VmName, ZoneName, fingerprint,
 };
 
 /// `{minor}` stands for a release such as `1.34`.
@@ -30,6 +32,8 @@ pub fn default_packages_url(method: JoinMethod) -> &'static str {
 /// and comes even if that exits early.
 const JOIN_SCRIPT_PATH: &str = "/var/lib/cloud/instance/scripts/zz-nodeherd-join";
 
+const DOCKER_URL: &str = "https://download.docker.com/linux";
+
 /// The join script puts the address in its place.
 const NODE_IP_PLACEHOLDER: &str = "@NODE_IP@";
 
@@ -38,12 +42,16 @@ const NODE_IP_PLACEHOLDER: &str = "@NODE_IP@";
 pub struct Settings {
     pub method: JoinMethod,
     pub join_script: Option<String>,
+    /// With it, VMs get this and nothing else. `method` is then `Script`, which asks nothing of the cluster.
+    pub talos: Option<talos::WorkerConfig>,
     pub ssh_keys: Vec<String>,
     pub cloud_init: CloudConfig,
     pub zones: BTreeMap<ZoneName, ZoneSettings>,
     pub env: BTreeMap<String, String>,
     pub pre_join: Option<String>,
     pub packages_url: String,
+    /// Without one, Docker's repositories.
+    pub containerd_url: Option<String>,
     pub guest_url: Option<Url>,
     /// Of the guest listener's key, if it has TLS.
     pub guest_pin: Option<String>,
@@ -74,6 +82,9 @@ pub enum NodeCard {
 impl Settings {
     /// Of what stays with a VM in this zone for life. Where it got its packages and sent its reports does not.
     pub fn fingerprint(&self, zone: &ZoneSettings) -> String {
+        if let Some(config) = &self.talos {
+            return config.fingerprint();
+        }
         let cloud_init = [&self.cloud_init, &zone.cloud_init].map(CloudConfig::as_json);
         // Running VMs hold this hash; see `Revision`.
         let node_card = match zone.node_card {
@@ -116,20 +127,20 @@ impl Bootstrap {
         group: &Definition,
         target: &JoinTarget,
     ) -> Result<String, String> {
+        let zone = self.settings.zones.get(&vm.zone).cloned().unwrap_or_default();
+        let request = self.request(vm, build, group, &zone, target);
+        if let Some(config) = &self.settings.talos {
+            return Ok(config.for_vm(&request));
+        }
         let mut config = self.settings.cloud_init.clone();
         for key in &self.settings.ssh_keys {
             config.append("ssh_authorized_keys", key.as_str().into());
         }
-        let zone = self.settings.zones.get(&vm.zone).cloned().unwrap_or_default();
         config.merge(zone.cloud_init.clone());
         config.merge(CloudConfig::parse(group.cloud_init.as_deref().unwrap_or_default())?);
 
-        let request = self.request(vm, build, group, &zone, target);
         let Traits { file: (file, content), steps, .. } = self.settings.method.traits();
         config.write_file(&format!("/etc/nodeherd/{file}"), "0600", &content(&request));
-        config.write_file("/etc/nodeherd/method", "0600", steps);
-        config.write_file("/etc/nodeherd/settings", "0600", &self.script_settings(&request, build, &zone));
-        config.write_file("/etc/nodeherd/environment", "0600", &assignments(&self.settings.env));
         for (file, script) in [("pre-join", &self.settings.pre_join), ("script", &self.settings.join_script)]
         {
             let Some(script) = script else { continue };
@@ -139,8 +150,15 @@ impl Bootstrap {
         if vm.is_spare() {
             config.write_file("/etc/nodeherd/warm", "0700", include_str!("warm.sh"));
         }
+        Ok(self.with_join_script(config, steps, &self.script_settings(&request, &build.mounts, &zone)))
+    }
+
+    fn with_join_script(&self, mut config: CloudConfig, steps: &str, settings: &str) -> String {
+        config.write_file("/etc/nodeherd/method", "0600", steps);
+        config.write_file("/etc/nodeherd/settings", "0600", settings);
+        config.write_file("/etc/nodeherd/environment", "0600", &assignments(&self.settings.env));
         config.write_file(JOIN_SCRIPT_PATH, "0700", include_str!("join.sh"));
-        Ok(config.to_user_data())
+        config.to_user_data()
     }
 
     fn request<'a>(
@@ -173,9 +191,9 @@ impl Bootstrap {
         }
     }
 
-    fn script_settings(&self, request: &JoinRequest, build: &Build, zone: &ZoneSettings) -> String {
+    fn script_settings(&self, request: &JoinRequest, mounts: &[Mount], zone: &ZoneSettings) -> String {
         let (JoinRequest { name, version, target, .. }, method) = (request, self.settings.method);
-        let mounts: Vec<_> = build.mounts.iter().map(|mount| mount.guest_path.as_str()).collect();
+        let mounts: Vec<_> = mounts.iter().map(|mount| mount.guest_path.as_str()).collect();
         let guest_url = self.settings.guest_url.as_ref().map(|url| url.as_str().trim_end_matches('/'));
         let api_server = match (target.endpoint.rsplit_once(':'), method.traits().api_server_port) {
             (Some((host, _)), Some(port)) => format!("{host}:{port}"),
@@ -202,6 +220,10 @@ impl Bootstrap {
                 "repository",
                 self.settings.packages_url.replace("{minor}", &version.without_patch().to_string()),
             ),
+            (
+                "containerd_url",
+                self.settings.containerd_url.as_deref().unwrap_or(DOCKER_URL).trim_end_matches('/').into(),
+            ),
         ])
     }
 
@@ -213,6 +235,9 @@ impl Bootstrap {
     pub fn read_log(&self, vm: &VmName, log: &str) -> GuestReport {
         let own = [self.installation.join_token(vm).secret, self.installation.guest_secret(vm)];
         let env = self.settings.env.iter().flat_map(|(name, value)| redact::secrets_in(name, value));
+        if let Some(config) = &self.settings.talos {
+            return talos::read_console(progress::read(log, &config.secrets().collect::<Vec<_>>()).log);
+        }
         progress::read(log, &own.iter().map(String::as_str).chain(env).collect::<Vec<_>>())
     }
 }

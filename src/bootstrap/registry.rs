@@ -43,6 +43,24 @@ macro_rules! join_methods {
             $($(#[$attribute])* $name,)*
         }
 
+        /// What `cluster.join` takes. Talos runs no join script, so it has no [`Traits`].
+        #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+        #[cfg_attr(test, derive(serde::Serialize))]
+        #[serde(rename_all = "lowercase")]
+        pub(crate) enum JoinChoice {
+            $($(#[$attribute])* $name,)*
+            Talos,
+        }
+
+        impl JoinChoice {
+            pub fn method(self) -> JoinMethod {
+                match self {
+                    $(Self::$name => JoinMethod::$name,)*
+                    Self::Talos => JoinMethod::Script,
+                }
+            }
+        }
+
         impl JoinMethod {
             pub(crate) fn traits(self) -> &'static Traits {
                 match self { $(Self::$name => &$traits,)* }

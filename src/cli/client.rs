@@ -1,6 +1,6 @@
 //! Calls the API, and turns its problems into errors.
 
-use std::{path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 pub use reqwest::Method;
@@ -8,7 +8,8 @@ use reqwest::{Certificate, RequestBuilder};
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 
-use crate::{api::List, model::Fault};
+use super::program::DEFAULT_CONFIG;
+use crate::{api::List, app::data_dir, config::DEFAULT_LISTEN, model::Fault};
 
 const CALL_LIMIT: Duration = Duration::from_secs(60);
 
@@ -38,11 +39,23 @@ pub struct Refusal {
     pub errors: Vec<Fault>,
 }
 
+/// The first token of the service that `nodeherd.toml` in this folder configures, if `url` leads to that one.
+fn local_token(url: &Url) -> Option<String> {
+    let file: toml::Table = toml::from_str(&std::fs::read_to_string(DEFAULT_CONFIG).ok()?).ok()?;
+    let listen: SocketAddr =
+        file.get("listen").map_or(Some(DEFAULT_LISTEN), toml::Value::as_str)?.parse().ok()?;
+    let called = *url.socket_addrs(|| None).ok()?.first()?;
+    let data_dir = PathBuf::from(file.get("data_dir")?.as_str()?);
+    let is_it = called.ip().is_loopback() && called.port() == listen.port() && data_dir::is_in_use(&data_dir);
+    std::fs::read_to_string(data_dir.join(data_dir::TOKEN_FILE)).ok().filter(|_| is_it)
+}
+
 impl Connection {
     pub fn open(self) -> anyhow::Result<Client> {
         let url = Url::parse(self.url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.context("NODEHERD_URL or --url must read like http://127.0.0.1:8080")?;
-        let token = std::env::var("NODEHERD_TOKEN").unwrap_or_default().trim().to_owned();
+        let token = std::env::var("NODEHERD_TOKEN").ok().filter(|token| !token.trim().is_empty());
+        let token = token.or_else(|| local_token(&url)).unwrap_or_default().trim().to_owned();
         ensure!(
             !token.is_empty(),
             "set NODEHERD_TOKEN; the first token is in the file admin-token in the data directory"

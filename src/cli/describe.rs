@@ -64,6 +64,14 @@ fn describe_vm(vm: &VmView) {
             ("Phase:", format!("{} ({})", vm.phase, display::relative(&vm.phase_since))),
             ("Group:", vm.group.to_string()),
             ("Machine:", format!("{} in zone {}", vm.machine_type, vm.zone)),
+            ("Host:", or_dash(vm.host.as_ref())),
+            ("Machine ID:", or_dash(vm.machine_id.as_ref())),
+            (
+                "Image:",
+                or_dash(vm.image.as_ref())
+                    + &vm.image_checksum.as_ref().map(|sum| format!(" ({sum:.19})")).unwrap_or_default(),
+            ),
+            ("Kubernetes:", or_dash(vm.kubernetes_version.as_ref())),
             ("Address:", or_dash(vm.address)),
             ("Provider ID:", vm.provider_id.clone()),
             (

@@ -15,7 +15,8 @@ use crate::{
     cli::output::say,
     cluster::{Cluster, kubernetes::Kubernetes},
     config::{Backend, ClusterSource, Config},
-    model::{Catalog, Failure, FailureCode, InstallationId, Joining, ProviderKind, ZoneName},
+    images,
+    model::{Catalog, Failure, FailureCode, InstallationId, Joining, ProviderKind, ZoneName, shown_url},
     provider::{Limited, Provider},
 };
 
@@ -221,20 +222,34 @@ async fn check_zone(report: &mut Report, catalog: &Catalog, name: &ZoneName, bac
         return None;
     }
     let unopened = |error| report.fail(&what, format!("{error:#}"), "Correct the zone's table.");
-    let opened = backend.open(name, InstallationId::generate(rand::random())).map_err(unopened).ok()?;
+    let opened = backend.open(name, zone, InstallationId::generate(rand::random())).map_err(unopened).ok()?;
     let provider = Limited::new(opened.provider, &catalog.timeouts, zone);
     for fault in report.take(&what, provider.diagnose(&catalog.machine_types).await)? {
         report.fail(&what, &fault.message, &fault.hint);
     }
     let inventory = report.take(&what, provider.list().await)?;
     report.pass(&what, opened.location);
-    for (part, fault) in [("network", inventory.network_fault), ("storage", inventory.storage_fault)] {
+    for (part, fault) in
+        [("network", inventory.network_fault.clone()), ("storage", inventory.storage_fault.clone())]
+    {
         let what = format!("{what} {part}");
         report.take(&what, fault.map_or(Ok(()), Err)).inspect(|()| report.pass(&what, "no fault found"));
     }
+    for (host, fault) in inventory.hosts.iter().filter_map(|(name, host)| Some((name, host.fault.as_ref()?)))
+    {
+        say(format!("warn  {what}: host {host} {fault}, so it gets no VM"));
+    }
     for image in zone.resolve_image(None).iter().chain(zone.image_aliases.values()) {
         let what = format!("{what} image");
-        report.take(&what, provider.check_image(image).await).inspect(|()| report.pass(&what, image));
+        let arch = catalog.machine_types.values().next().and_then(|machine| machine.arch);
+        let Some(fetched) = catalog.image_to_fetch(name, image, arch, &inventory) else {
+            report.take(&what, provider.check_image(image).await).inspect(|()| report.pass(&what, image));
+            continue;
+        };
+        let (source, store) = tokio::join!(images::check_source(&fetched), provider.check_import());
+        if report.take(&what, source).zip(report.take(&what, store)).is_some() {
+            report.pass(&what, format!("{image} can be downloaded from {}", shown_url(&fetched.source.url)));
+        }
     }
     for root in zone.mount_roots.iter().filter(|root| !root.is_dir()) {
         report.fail(

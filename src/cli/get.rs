@@ -8,7 +8,10 @@ use super::{
     output::{self, Format, say, table},
 };
 use crate::{
-    api::{ClusterView, GroupView, KeptNodeView, MachineTypeView, PendingPodView, VmView, ZoneView},
+    api::{
+        ClusterView, CopyState, GroupView, HostView, ImageView, KeptNodeView, MachineTypeView,
+        PendingPodView, VmView, ZoneView,
+    },
     display,
     model::{ConditionStatus, ConditionType, Conditions, Orphan, Phase},
 };
@@ -41,7 +44,8 @@ pub async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<()> {
     let route = match kind {
         Kind::Groups => "node-groups",
         Kind::Vms => "vms",
-        Kind::Zones => "zones",
+        Kind::Zones | Kind::Hosts => "zones",
+        Kind::Images => "images",
         Kind::MachineTypes => "machine-types",
         Kind::Events => "events",
         Kind::PendingPods => "pending-pods",
@@ -52,7 +56,7 @@ pub async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<()> {
         .into_iter()
         .filter_map(|(key, value)| Some((key, value.as_deref()?)))
         .collect();
-    let items: Vec<Value> = match (kind, &name) {
+    let mut items: Vec<Value> = match (kind, &name) {
         (Kind::Cluster, None) => vec![client.get(&[route]).await?],
         (Kind::Groups | Kind::Vms, Some(name)) => vec![client.get(&[route, name]).await?],
         (_, Some(_)) => bail!("only groups and vms can be fetched by name"),
@@ -62,6 +66,9 @@ pub async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<()> {
                 .await?
         }
     };
+    if kind == Kind::Hosts {
+        items = items.iter().flat_map(hosts_of).collect();
+    }
     if let Some(group) = group.filter(|_| items.is_empty() && kind == Kind::Vms) {
         client.get::<Value>(&["node-groups", &group]).await?;
     }
@@ -80,6 +87,8 @@ pub async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<()> {
         Kind::Groups => groups(&typed(items)?),
         Kind::Vms => vms(&typed(items)?),
         Kind::Zones => zones(&typed(items)?),
+        Kind::Hosts => hosts(&items, &typed(items.clone())?),
+        Kind::Images => images(&typed(items)?),
         Kind::MachineTypes => machine_types(&typed(items)?),
         Kind::Events => output::events(&typed(items)?),
         Kind::PendingPods => pending_pods(typed(items)?),
@@ -135,12 +144,13 @@ pub fn vms(vms: &[VmView]) {
             vm.name.to_string(),
             format!("{}{}", vm.phase, if vm.in_pool && vm.phase != Phase::Warm { " (pool)" } else { "" }),
             vm.zone.to_string(),
+            or_dash(vm.host.as_ref()),
             or_dash(vm.address),
             display::relative(&vm.phase_since),
             now.unwrap_or_default(),
         ]
     });
-    table(["NAME", "PHASE", "ZONE", "ADDRESS", "SINCE", "NOW"], rows);
+    table(["NAME", "PHASE", "ZONE", "HOST", "ADDRESS", "SINCE", "NOW"], rows);
 }
 
 fn zones(zones: &[ZoneView]) {
@@ -161,6 +171,51 @@ fn zones(zones: &[ZoneView]) {
         ]
     });
     table(["NAME", "PROVIDER", "MODE", "VMS", "MEMORY", "STATE"], rows);
+}
+
+/// Each with the name of its zone.
+fn hosts_of(zone: &Value) -> Vec<Value> {
+    let mut hosts = zone["hosts"].as_array().cloned().unwrap_or_default();
+    hosts.iter_mut().for_each(|host| host["zone"] = zone["name"].clone());
+    hosts
+}
+
+fn hosts(items: &[Value], hosts: &[HostView]) {
+    let rows = items.iter().zip(hosts).map(|(item, host)| {
+        [
+            or_dash(item["zone"].as_str()),
+            host.name.to_string(),
+            host.mode.to_string(),
+            host.vms.to_string(),
+            or_dash(host.cpus),
+            or_dash(host.free_memory.as_ref().map(display::memory)),
+            host.fault.clone().unwrap_or("OK".into()),
+        ]
+    });
+    table(["ZONE", "NAME", "MODE", "VMS", "CPUS", "FREE", "STATE"], rows);
+}
+
+fn images(images: &[ImageView]) {
+    let rows = images.iter().map(|image| {
+        let copies =
+            image.zones.iter().filter(|zone| zone.state != CopyState::Absent).map(|zone| match zone.state {
+                CopyState::Overridden => format!("{} has its own", zone.zone),
+                _ if zone.hosts.is_empty() => zone.zone.to_string(),
+                _ => format!("{} ({})", zone.zone, zone.hosts.join(", ")),
+            });
+        let build = image.checksum.as_ref().and_then(|checksum| checksum.split_once(':')?.1.get(..12));
+        let fetched = image.fetched_at.map(|at| format!("fetched {}", display::relative(&at)));
+        let failure = image.failure.as_ref().map(|failure| failure.message.clone());
+        [
+            image.name.clone(),
+            or_dash(image.arch.as_ref()),
+            image.state.to_string(),
+            or_dash(build),
+            or_dash(copies.reduce(|all, next| format!("{all}, {next}"))),
+            image.progress.clone().or(failure).or(fetched).unwrap_or_default(),
+        ]
+    });
+    table(["NAME", "ARCH", "STATE", "BUILD", "IN ZONES", "NOW"], rows);
 }
 
 fn machine_types(types: &[MachineTypeView]) {

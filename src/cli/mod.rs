@@ -2,6 +2,7 @@
 
 mod apply;
 mod backup;
+pub(crate) mod bake;
 pub(crate) mod certs;
 mod client;
 pub(crate) mod demo;
@@ -36,7 +37,7 @@ use crate::api::{GroupView, VmView};
 pub enum Command {
     /// Create or update groups from YAML or JSON.
     Apply(With<apply::Arguments>),
-    /// List groups, VMs, zones, machine types, events, pending pods or kept nodes.
+    /// List groups, VMs, zones, hosts, images, machine types, events, pending pods or kept nodes.
     Get(With<get::Arguments>),
     /// Show all about a group or a VM.
     Describe(With<Subject>),
@@ -70,6 +71,10 @@ enum Kind {
     Vms,
     #[value(alias = "zone")]
     Zones,
+    #[value(alias = "host")]
+    Hosts,
+    #[value(alias = "image")]
+    Images,
     #[value(alias = "machine-type")]
     MachineTypes,
     #[value(alias = "event")]

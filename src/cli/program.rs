@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{certs, demo, doctor, init, output, restore, trial};
+use super::{bake, certs, demo, doctor, init, output, restore, trial};
 use crate::{
     app::{self, Mode},
     config::{Config, DEFAULT_LISTEN},
@@ -12,7 +12,7 @@ use crate::{
     telemetry::log::start_log,
 };
 
-const DEFAULT_CONFIG: &str = "nodeherd.toml";
+pub(super) const DEFAULT_CONFIG: &str = "nodeherd.toml";
 
 /// Cloud-style Kubernetes node groups on your own hardware.
 #[derive(Parser)]
@@ -40,14 +40,7 @@ enum Command {
         listen: String,
     },
     /// Write a starting configuration from what is on this host.
-    Init {
-        /// The configuration file.
-        #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
-        config: PathBuf,
-        /// Replace the file if it exists.
-        #[arg(long)]
-        force: bool,
-    },
+    Init(init::Arguments),
     /// Check a configuration against the real zones and cluster.
     Doctor {
         /// The configuration file.
@@ -60,6 +53,8 @@ enum Command {
         #[arg(long, requires = "launch")]
         image: Option<String>,
     },
+    /// Make a copy of an image that has the Kubernetes packages, so that joins skip the install.
+    Bake(bake::Arguments),
     /// Put a backup in the database's place, while the service is stopped.
     Restore {
         /// A file from `nodeherd backup`.
@@ -117,7 +112,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Serve { config } => app::run(Config::load(&config)?, Mode::Serve).await,
         Command::Demo { listen } => demo::run(listen).await,
-        Command::Init { config, force } => init::run(&config, force).await,
+        Command::Init(arguments) => init::run(arguments).await,
+        Command::Bake(arguments) => bake::run(arguments).await,
         Command::Doctor { config, launch: None, .. } => doctor::run(&Config::load(&config)?).await,
         Command::Doctor { config, launch: Some(zone), image } => {
             trial::run(Config::load(&config)?, zone.into(), image).await

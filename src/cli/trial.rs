@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     app::{Mode, core::Core, data_dir::DataDir, stop_signal},
-    cli::output::say,
+    cli::output::{remark, say},
     config::{Backend, Config},
     model::{Caller, GroupName, Phase, Role, StepName, StepState, Vm, VmName, Wait, WaitReason, ZoneName},
     service::{Error, Paging, Request, Service, VmAction, VmFilter},
@@ -20,23 +20,29 @@ use crate::{
 const GROUP: &str = "doctor";
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
-pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> anyhow::Result<()> {
+/// Leaves the zone only the last of its static addresses, if it has any. The service hands them out from the low end.
+pub(super) async fn borrow_zone(config: &mut Config, zone: &ZoneName) -> anyhow::Result<()> {
     let known = config.catalog.zones.keys().map(ZoneName::as_str).collect::<Vec<_>>().join(", ");
     let settings = config
         .catalog
         .zones
-        .get_mut(&zone)
+        .get_mut(zone)
         .with_context(|| format!("there is no zone `{zone}`; there is: {known}"))?;
-    // The service hands out addresses from the low end.
     if let Some(pool) = &mut settings.addresses {
         let last = pool.range.clone().rfind(|address| *address != pool.gateway).unwrap_or(pool.gateway);
         let is_taken = match DataDir::peek(&config.data_dir).await? {
             Some(store) => store.read().await?.fleet().await?.static_addresses.contains(&last),
             None => false,
         };
-        ensure!(!is_taken, "the trial needs {last}, the last address of zone {zone}, and a VM has it");
+        ensure!(!is_taken, "this needs {last}, the last address of zone {zone}, and a VM has it");
         pool.range = last..=last;
     }
+    Ok(())
+}
+
+pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> anyhow::Result<()> {
+    borrow_zone(&mut config, &zone).await?;
+    config.catalog.images.borrows_cache = true;
     let folder = config.data_dir.join(GROUP);
     for (name, backend) in &mut config.backends {
         if let Backend::Sim(sim) = backend {
@@ -53,7 +59,7 @@ pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> a
         request: Request::by(Caller::internal(GROUP, Role::Admin)),
         group: GROUP.into(),
     };
-    let stop = core.stop.clone();
+    let (stop, reconciler) = (core.stop.clone(), core.reconciler.clone());
     let whole = async {
         let life = tokio::select! {
             life = trial.live(&zone, image) => life,
@@ -64,6 +70,9 @@ pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> a
             removal = trial.remove() => removal,
             _ = again => Err(anyhow!("interrupted; the next trial removes what is left")),
         };
+        if removal.is_ok() {
+            reconciler.sweep_images(&zone).await.ok();
+        }
         match (life, removal) {
             (Err(first), Err(second)) => Err(anyhow!("{first:#}\nand then: {second:#}")),
             (life, removal) => life.and(removal),
@@ -128,9 +137,14 @@ impl Trial {
                 None => sleep(LOOK_INTERVAL).await,
             }
         };
-        let mut reported = None;
+        let (mut reported, mut progress) = (None, None);
         loop {
             let vm = self.service.vm(&name).await?;
+            let download =
+                vm.wait.as_ref().map(|wait| &wait.message).filter(|text| text.starts_with("downloading"));
+            if let Some(text) = download.filter(|text| progress.as_ref() != Some(*text)) {
+                remark(format!("      {}", progress.insert(text.clone())));
+            }
             for step in vm.steps.0.iter().filter(|step| step.state == StepState::Done) {
                 if let (true, Some(start), Some(end)) =
                     (Some(step.name) > reported, step.started_at, step.finished_at)

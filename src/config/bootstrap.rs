@@ -8,7 +8,11 @@ use url::Url;
 use super::Reader;
 use crate::{
     bootstrap::{Settings, default_packages_url},
-    model::{CloudConfig, FaultType::Invalid, JoinMethod},
+    model::{
+        CloudConfig,
+        FaultType::{Forbidden, Invalid},
+        Fetches, JoinMethod, Zone, ZoneName,
+    },
 };
 
 #[derive(Default, Deserialize)]
@@ -25,9 +29,13 @@ pub struct BootstrapTable {
     env: BTreeMap<String, String>,
     /// A script that runs just before the join, once the node's programs are installed.
     pre_join: Option<String>,
-    /// The apt repository for kubelet and kubeadm. With k3s or RKE2, it is the URL of the installer. Default:
+    /// The apt repository for kubelet and kubeadm. Images with dnf use `rpm` in place of a final `deb`. With k3s or RKE2,
+    /// it is the URL of the installer. Default:
     /// `https://pkgs.k8s.io/core:/stable:/v{minor}/deb/`, `https://get.k3s.io` or `https://get.rke2.io`
     packages_url: Option<String>,
+    /// Docker's package repositories, or a mirror of them. containerd comes from there on images with dnf, and from
+    /// Kubernetes 1.38 on. Otherwise it comes from the distribution. Default: `https://download.docker.com/linux`
+    containerd_url: Option<String>,
 }
 
 impl Reader {
@@ -52,9 +60,14 @@ impl Reader {
             }
         }
         let packages_url = table.packages_url.unwrap_or(default_packages_url(method).into());
-        let is_web = Url::parse(&packages_url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-        if !is_web || packages_url.contains(char::is_whitespace) {
-            self.faults.add("bootstrap.packages_url", Invalid, "must be an http or https URL");
+        for (key, url) in
+            [("packages_url", Some(&packages_url)), ("containerd_url", table.containerd_url.as_ref())]
+        {
+            let is_web =
+                |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+            if url.is_some_and(|url| !is_web(url) || url.contains(char::is_whitespace)) {
+                self.faults.add(&format!("bootstrap.{key}"), Invalid, "must be an http or https URL");
+            }
         }
         let tidy = |script: String| script.replace("\r\n", "\n").trim_start().to_owned();
         Settings {
@@ -65,7 +78,39 @@ impl Reader {
             env: table.env,
             pre_join: table.pre_join.map(tidy),
             packages_url,
+            containerd_url: table.containerd_url,
             ..Settings::default()
+        }
+    }
+
+    /// What a Talos VM would silently go without.
+    pub(super) fn check_talos(&mut self, settings: &Settings, zones: &BTreeMap<ZoneName, Zone>) {
+        if settings.talos.is_none() {
+            return;
+        }
+        let has_keys = |config: &CloudConfig| config.as_json() != CloudConfig::default().as_json();
+        let mut keys = vec![
+            ("bootstrap.ssh_keys".into(), !settings.ssh_keys.is_empty()),
+            ("bootstrap.env".into(), !settings.env.is_empty()),
+            ("bootstrap.pre_join".into(), settings.pre_join.is_some()),
+            ("bootstrap.cloud_init_file".into(), has_keys(&settings.cloud_init)),
+        ];
+        for (name, zone) in zones {
+            keys.push((format!("zones.{name}.cloud_init_file"), has_keys(&settings.zones[name].cloud_init)));
+            if zone.provider.capabilities().fetches == Fetches::Nothing {
+                self.faults.add(
+                    &format!("zones.{name}.provider"),
+                    Forbidden,
+                    "Talos needs libvirt or Proxmox",
+                );
+            }
+        }
+        for (key, _) in keys.iter().filter(|(_, is_set)| *is_set) {
+            self.faults.add(
+                key,
+                Forbidden,
+                "Talos has neither cloud-init nor a shell; change the worker config instead",
+            );
         }
     }
 

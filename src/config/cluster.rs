@@ -1,12 +1,13 @@
 //! The `[cluster]` table.
 
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use serde::Deserialize;
 use url::Url;
 
 use super::Reader;
 use crate::{
+    bootstrap::{registry::JoinChoice, talos::WorkerConfig},
     cluster::kubernetes::Access,
     model::{FaultType::*, JoinMethod, Joining},
 };
@@ -33,13 +34,15 @@ pub struct ClusterTable {
     pub sim_kubeconfig: Option<PathBuf>,
     /// Use a cluster in memory. Only `sim` zones can join it.
     simulated: bool,
-    /// How VMs join: `kubeadm`, [`k3s` or `rke2`](providers.md#k3s-and-rke2), or
+    /// How VMs join: `kubeadm`, [`k3s` or `rke2`](providers.md#k3s-and-rke2), [`talos`](talos.md), or
     /// [`script`](providers.md#your-own-script).
-    pub join: JoinMethod,
+    pub(crate) join: JoinChoice,
     /// The host and port at which VMs join. k3s and RKE2 need it. Default: the server in `kube-public/cluster-info`
     endpoint: Option<String>,
     /// The commands that join a VM, for `join = "script"`.
     pub join_script: Option<String>,
+    /// The file with the cluster's worker config, for `join = "talos"`.
+    talos_config: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -63,8 +66,26 @@ impl Reader {
         }
     }
 
-    pub(super) fn cluster(&mut self, table: &ClusterTable) -> ClusterSource {
-        let method = table.join;
+    pub(super) fn talos(&mut self, table: &ClusterTable) -> Option<WorkerConfig> {
+        let config = match (table.join == JoinChoice::Talos, &table.talos_config) {
+            (false, None) => return None,
+            (false, Some(_)) => Err("needs `join = \"talos\"`".into()),
+            (true, None) => Err("is missing; give the path of the cluster's worker.yaml".into()),
+            (true, Some(path)) => {
+                let path = self.path(path.clone());
+                let text = fs::read_to_string(&path).map_err(|error| format!("cannot be read: {error}"));
+                text.and_then(|text| WorkerConfig::parse(&text))
+                    .map_err(|why| format!("{} {why}", path.display()))
+            }
+        };
+        if table.join == JoinChoice::Talos && table.endpoint.is_some() {
+            self.faults.add("cluster.endpoint", Forbidden, "with Talos, the worker config has the endpoint");
+        }
+        self.faults.check("cluster.talos_config", config)
+    }
+
+    pub(super) fn cluster(&mut self, table: &ClusterTable, talos: Option<&WorkerConfig>) -> ClusterSource {
+        let method = table.join.method();
         for (key, is_set) in
             [("kubeconfig", table.kubeconfig.is_some()), ("context", table.context.is_some())]
         {
@@ -77,7 +98,7 @@ impl Reader {
             self.faults.add("cluster.kubeconfig", Required, "needs at least one path");
         }
         match (
-            method.traits().runs_own_script,
+            method.traits().runs_own_script && table.join != JoinChoice::Talos,
             table.join_script.as_ref().filter(|script| !script.trim().is_empty()),
         ) {
             (true, None) => self.faults.add(
@@ -100,7 +121,8 @@ impl Reader {
         let endpoint = table
             .endpoint
             .as_ref()
-            .and_then(|text| self.faults.check("cluster.endpoint", endpoint(text, method)));
+            .and_then(|text| self.faults.check("cluster.endpoint", endpoint(text, method)))
+            .or_else(|| talos?.endpoint());
         match table.simulated {
             true => ClusterSource::Simulated,
             false => ClusterSource::Kubernetes(

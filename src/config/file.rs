@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::{DEFAULT_LISTEN, bootstrap::BootstrapTable, cluster::ClusterTable};
+use super::{DEFAULT_LISTEN, bootstrap::BootstrapTable, cluster::ClusterTable, images::ImageTable};
 use crate::model::{Autoscale, MachineType, MachineTypeName, Policy, Timeouts, ZoneName};
 
 #[derive(Deserialize)]
@@ -28,6 +28,8 @@ pub(crate) struct File {
     pub machine_types: BTreeMap<MachineTypeName, MachineType>,
     /// [The places that run VMs](#zonesname). Default: required
     pub zones: BTreeMap<ZoneName, Map<String, Value>>,
+    /// [Images to download](#imagesname), beside those that nodeherd knows by name.
+    pub images: BTreeMap<String, ImageTable>,
     /// [What every VM gets](#bootstrap) at its first boot.
     pub bootstrap: BootstrapTable,
     /// [The listener](#guest) to which booting VMs report.
@@ -54,6 +56,7 @@ impl Default for File {
             cluster: ClusterTable::default(),
             machine_types: BTreeMap::new(),
             zones: BTreeMap::new(),
+            images: BTreeMap::new(),
             bootstrap: BootstrapTable::default(),
             guest: None,
             autoscale: Autoscale::default(),

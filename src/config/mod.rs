@@ -3,6 +3,7 @@
 pub(crate) mod bootstrap;
 pub(crate) mod cluster;
 pub(crate) mod file;
+pub(crate) mod images;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -26,8 +27,8 @@ pub use crate::provider::registry::Backend;
 use crate::{
     bootstrap::ZoneSettings,
     model::{
-        Bytes, Catalog, DecodeError, Definition, Fault, FaultType::*, Faults, MachineType, MachineTypeName,
-        ProviderKind, SigningKey, ZoneName, check_label_key, check_label_value, decode,
+        Arch, Bytes, Catalog, DecodeError, Definition, Fault, FaultType::*, Faults, Firmware, MachineType,
+        MachineTypeName, ProviderKind, SigningKey, ZoneName, check_label_key, check_label_value, decode,
     },
 };
 
@@ -116,8 +117,11 @@ impl Reader {
         let webhook_cooldown = file.webhooks.cooldown;
         self.check_duration("webhooks.cooldown", webhook_cooldown, Duration::ZERO);
 
-        let (cluster, access) = (self.cluster(&file.cluster), self.access(&file.cluster));
-        let mut bootstrap = self.bootstrap(file.bootstrap, file.cluster.join, file.cluster.join_script);
+        let talos = self.talos(&file.cluster);
+        let (cluster, access) = (self.cluster(&file.cluster, talos.as_ref()), self.access(&file.cluster));
+        let mut bootstrap =
+            self.bootstrap(file.bootstrap, file.cluster.join.method(), file.cluster.join_script);
+        bootstrap.talos = talos;
         bootstrap.guest_url = file.guest.as_ref().and_then(|guest| self.guest_url(guest));
         let (mut zones, mut backends) = (BTreeMap::new(), BTreeMap::new());
         if file.zones.is_empty() {
@@ -138,6 +142,9 @@ impl Reader {
             backends.insert(name.clone(), read.backend);
             zones.insert(name, read.zone);
         }
+        self.check_talos(&bootstrap, &zones);
+        let images = self.images(file.images, &data_dir);
+        let is_talos = bootstrap.talos.is_some();
         Ok(Config {
             listen: file.listen,
             data_dir,
@@ -165,6 +172,8 @@ impl Reader {
                 timeouts: file.timeouts,
                 webhook_cooldown,
                 autoscale: file.autoscale,
+                images,
+                is_talos,
             },
             backends,
         })
@@ -227,6 +236,16 @@ impl Reader {
                 ("cpus", (1..=4096).contains(&machine.cpus), "must be from 1 to 4096"),
                 ("memory", machine.memory >= Bytes::from_mib(128), "must be at least 128Mi"),
                 ("disk", machine.disk >= Bytes::from_mib(512), "must be at least 512Mi"),
+                (
+                    "data_disks",
+                    machine.data_disks.len() <= 16 && machine.data_disks.iter().all(|disk| disk.mib() >= 1),
+                    "must be at most 16 sizes, each of at least 1Mi",
+                ),
+                (
+                    "firmware",
+                    (machine.firmware, machine.arch) != (Some(Firmware::Bios), Some(Arch::Arm64)),
+                    "arm64 has only `uefi`",
+                ),
                 (
                     "price_per_hour",
                     machine.price_per_hour.is_none_or(|p| p.is_finite() && p >= 0.0),

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use super::{Backend, ClusterSource, Reader};
 use crate::model::{
     AddressPool, Bytes, CloudConfig, DecodeCause, DecodeError, FaultType, FaultType::*, ProviderKind,
-    Timeouts, Zone, ZoneName, check_image, decode, keys_of,
+    Timeouts, Zone, ZoneLabel, ZoneName, check_image, decode, keys_of,
 };
 
 #[derive(Deserialize)]
@@ -22,7 +22,7 @@ use crate::model::{
 pub(crate) struct ZoneTable {
     /// What runs the zone's VMs. Each provider adds keys of its own, in the sections below.
     provider: ProviderKind,
-    /// The image for groups that name none.
+    /// The [image](images.md) for groups that name none.
     image: Option<String>,
     /// Other names for images, such as `{ gpu = "debian-12-cuda.qcow2" }`. With them, one `image` of a group can stand
     /// for a different image in each zone.
@@ -30,6 +30,10 @@ pub(crate) struct ZoneTable {
     images: BTreeMap<String, String>,
     /// Static addresses for the VMs, [where the provider supports them](providers.md#what-each-provider-can-do). Default: DHCP
     addresses: Option<AddressTable>,
+    /// What the label `topology.kubernetes.io/zone` holds: the name of the `zone`, or that of the VM's `host`. With `none`,
+    /// nodeherd [leaves the label to others](hosts.md#the-zone-label).
+    #[serde(default)]
+    zone_label: ZoneLabel,
     /// A file of cloud-init user data for every VM in the zone.
     cloud_init_file: Option<PathBuf>,
     /// How many VMs may launch at one time; at least 1. The same limit applies separately to starting VMs, to parking warm
@@ -170,6 +174,9 @@ impl Reader {
             max_launches: table.max_launches.unwrap_or(can.default_max_launches),
             max_memory: table.max_memory,
             poll_interval: table.poll_interval.unwrap_or(can.default_poll_interval),
+            zone_label: table.zone_label,
+            pci: BTreeMap::new(),
+            simulated_hosts: Vec::new(),
         };
         let mut zone = ZoneReader { name, common, data_dir, timeouts, file: self };
         if *cluster == ClusterSource::Simulated && provider != ProviderKind::Sim {
@@ -180,6 +187,13 @@ impl Reader {
             Some(_) if !can.static_addresses => zone.refuse("addresses"),
             Some(addresses) => zone.common.addresses = zone.check("addresses", address_pool(addresses)),
             None => {}
+        }
+        if table.zone_label == ZoneLabel::Host && !can.names_hosts {
+            zone.fault(
+                "zone_label",
+                Forbidden,
+                format!("{} does not say which host a machine is on", can.title),
+            );
         }
         of_other_providers.iter().for_each(|key| zone.refuse(key));
         zone.check_common_keys();

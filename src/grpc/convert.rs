@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::wire::{self, InstanceState};
 use crate::{
     model::{
-        Allocatable, Catalog, Definition, FailureCode, Group, MachineType, Marks, Phase, Taint, WaitReason,
+        Allocatable, Catalog, Definition, FailureCode, Group, HostName, MachineType, Marks, Phase, Taint,
+        WaitReason,
     },
     service::Instance,
 };
@@ -51,12 +52,14 @@ pub fn instance(instance: &Instance) -> wire::Instance {
 }
 
 /// A node as the group's next one will be once it is Ready, so without its startup taints.
-pub fn template(group: &Group, catalog: &Catalog) -> Option<wire::Node> {
+pub fn template(group: &Group, catalog: &Catalog, host: Option<&HostName>) -> Option<wire::Node> {
     let definition = &group.definition;
     let machine = catalog.machine_types.get(&definition.machine_type)?;
     let name = format!("{}-template", definition.name);
-    let Marks { labels, taints } =
-        Marks::of_new_node(&name, definition, machine, definition.zones.first()?, group.learned.as_ref());
+    let zone = definition.zones.first()?;
+    let Marks { mut labels, taints } =
+        Marks::of_new_node(&name, definition, machine, zone, group.learned.as_ref());
+    catalog.zone_label(zone).place(&mut labels, host);
     let allocatable = Allocatable::expected(definition, machine, group.learned.as_ref());
     let capacity = Allocatable { pods: allocatable.pods, ..Allocatable::capacity(machine) };
     let taint =

@@ -144,7 +144,8 @@ impl cloud_provider_server::CloudProvider for Rpcs {
         request: Request<GroupRequest>,
     ) -> Reply<NodeGroupTemplateNodeInfoResponse> {
         let group = self.service.autoscaled_group(&request.into_inner().id.into()).await?;
-        let template = convert::template(&group, self.service.catalog());
+        let host = group.definition.zones.first().and_then(|zone| self.service.likely_host(zone));
+        let template = convert::template(&group, self.service.catalog(), host.as_ref());
         let node = template
             .ok_or_else(|| Status::failed_precondition("its machine type is not configured"))?
             .encode_to_vec();

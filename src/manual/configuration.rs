@@ -13,10 +13,12 @@ use crate::{
         bootstrap::BootstrapTable,
         cluster::ClusterTable,
         file::{File, GuestTable, WebhooksTable},
+        images::ImageTable,
         zone::{AddressTable, ZoneTable},
     },
     model::{
-        Autoscale, HetznerSize, MachineType, Policy, ProviderKind, Provision, ProxmoxSize, Timeouts, decode,
+        Autoscale, HetznerSize, LibvirtSize, MachineType, Policy, ProviderKind, Provision, ProxmoxSize,
+        Timeouts, decode,
     },
 };
 
@@ -74,8 +76,11 @@ fn provider_section(provider: &ProviderKind) -> String {
 #[test]
 fn the_reference_has_every_key() {
     let tls = [keys_with::<Tls>("tls.", json!({"cert_file": "", "key_file": ""}))];
-    let sizes =
-        [keys::<ProxmoxSize>("proxmox."), keys_with::<HetznerSize>("hetzner.", json!({"server_type": ""}))];
+    let sizes = [
+        keys::<LibvirtSize>("libvirt."),
+        keys::<ProxmoxSize>("proxmox."),
+        keys_with::<HetznerSize>("hetzner.", json!({"server_type": ""})),
+    ];
     let addresses =
         keys_with::<AddressTable>("addresses.", json!({"range": "", "prefix": 24, "gateway": "10.0.0.1"}));
     let provision = keys_with::<Provision>("provision.", json!({"machine_types": [], "zones": []}));
@@ -86,6 +91,7 @@ fn the_reference_has_every_key() {
         ("machine_types", key_table(machine_type, &sizes)),
         ("zones", key_table(keys_with::<ZoneTable>("", json!({"provider": "sim"})), &[addresses])),
         ("providers", ProviderKind::ALL.iter().map(provider_section).collect()),
+        ("images", key_table(keys_with::<ImageTable>("", json!({"url": ""})), &[])),
         ("bootstrap", key_table(keys::<BootstrapTable>(""), &[])),
         ("guest", key_table(keys_with::<GuestTable>("", json!({"listen": ""})), &tls)),
         ("autoscale", key_table(keys::<Autoscale>(""), &[provision])),

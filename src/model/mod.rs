@@ -14,6 +14,8 @@ mod text;
 mod validate;
 mod vm;
 
+#[cfg(test)]
+pub(crate) use self::catalog::settings::LibvirtSize;
 pub use self::{
     access::{Caller, ENVIRONMENT_TOKEN, Role, SecretHash, Token},
     catalog::{
@@ -81,12 +83,21 @@ pub use self::{
 };
 pub(crate) use self::{
     catalog::{
-        capabilities::{Capabilities, Sizes, Spread},
+        capabilities::{Capabilities, Fetches, Sizes, Spread},
+        hosts::{HostState, Whereabouts, ZoneLabel},
+        image_ledger::{Download, FailedDownload, ImageLedger, ImageRecord, Pin},
+        images::{
+            Checksum, DiskFormat, Expected, ImageBuild, ImageSettings, ImageSource, NamedImage, StoredImage,
+            is_published_image, published_images, shown_url,
+        },
+        pci::{PciAddress, PciPools, pick_devices},
+        settings::Firmware,
         zone_state::Sighting,
     },
     cluster::{
         blind_time::BlindTime,
         contents::{Budgets, DO_NOT_DISRUPT, EvictionWish},
+        labels::HOST_LABEL,
         local_volumes::{LocalVolume, is_place_label},
         selector,
     },
@@ -97,7 +108,7 @@ pub(crate) use self::{
         mounts::read_mounts,
         upkeep::{read_duration, read_repair, read_roll_limits},
     },
-    names::is_dns_label,
+    names::{HostName, is_dns_label},
     reasons::{ConditionReason, ConditionType, EventReason},
     text::{clip, first_lines, one_line, printable},
     validate::{

@@ -63,6 +63,10 @@ name_type!(
     VmName
 );
 name_type!(ZoneName);
+name_type!(
+    /// A physical machine of a zone, as a label's value.
+    HostName
+);
 name_type!(MachineTypeName);
 name_type!(
     /// Tells this installation's machines from those of any other on the same host.

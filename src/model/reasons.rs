@@ -29,8 +29,12 @@ pub(crate) enum EventReason {
     GroupPaused,
     GroupResumed,
     GroupUpdated,
+    ImageFetched,
+    ImageRefreshAsked,
+    ImageRemoved,
     Joined,
     Launching,
+    Moved,
     NodeKept,
     NotReady,
     OrphanDeleted,
@@ -66,6 +70,8 @@ pub(crate) enum EventReason {
     WouldDeleteGroup,
     WouldScaleDown,
     WouldScaleUp,
+    #[strum(to_string = "Host{0}")]
+    HostEntered(ZoneMode),
     #[strum(to_string = "Zone{0}")]
     ZoneEntered(ZoneMode),
     #[strum(to_string = "{0}")]

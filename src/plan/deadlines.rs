@@ -5,7 +5,9 @@ use jiff::Timestamp;
 use super::World;
 use crate::model::{ClusterState, Group, PausedWait, Vm, Wait, WaitReason, ZoneRecord};
 
-pub(super) fn skip_blind_time(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState) {
+pub(super) fn skip_blind_time(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState, now: Timestamp) {
+    // Once the clock has gone back, new blind time would look as if it had been counted.
+    group.deadlines_moved_at = group.deadlines_moved_at.min(Some(now));
     let (blind, moved_at) = (&cluster.blind, group.deadlines_moved_at.unwrap_or_default());
     if blind.last_end() <= moved_at {
         return;
@@ -86,9 +88,23 @@ mod tests {
         cluster.blind.begin(at(20));
         cluster.blind.end(at(80));
         for _ in 0..2 {
-            skip_blind_time(&mut group, &mut vms, &cluster);
+            skip_blind_time(&mut group, &mut vms, &cluster, at(80));
             assert_eq!(vms[0].finishing_since, Some(at(70)));
         }
+    }
+
+    #[test]
+    fn a_freeze_counts_after_the_clock_has_gone_back() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let (mut group, mut cluster) = (Group::new(Definition::default(), at(0)), ClusterState::default());
+        group.deadlines_moved_at = Some(at(400));
+        let mut vms =
+            [Vm { finishing_since: Some(at(10)), ..Vm::requested("a".into(), &group.definition, at(0)) }];
+        skip_blind_time(&mut group, &mut vms, &cluster, at(10));
+        cluster.blind.begin(at(20));
+        cluster.blind.end(at(80));
+        skip_blind_time(&mut group, &mut vms, &cluster, at(80));
+        assert_eq!(vms[0].finishing_since, Some(at(70)));
     }
 
     #[test]

@@ -15,18 +15,19 @@ pub fn mark_drift(
     let mut current = BTreeMap::new();
     for vm in vms.iter_mut().filter(|vm| !vm.is_leaving() || vm.is_making_way()) {
         let Some(build) = &vm.build else { continue };
-        let current = current
-            .entry(vm.zone.clone())
-            .or_insert_with(|| Revision::current(group, catalog, &vm.zone, version));
+        let current = current.entry(vm.zone.clone()).or_insert_with(|| {
+            // Only a VM whose image was fetched has a build to compare, so the zone's own images do not matter.
+            let image = catalog.image_of(group, &vm.zone, &Default::default());
+            Revision::current(group, catalog, &vm.zone, version).with_image(image.as_ref(), &fleet.images)
+        });
         let drift = build.revision.drift_to(current);
         // Until the cluster has been read, what its version caused is still believed.
         if drift.is_some() || version.is_some() || vm.drift.as_ref().is_some_and(|drift| drift.is_edit) {
             vm.drift = drift;
         }
-        let (is_edited, is_drained) = (
-            vm.drift.as_ref().is_some_and(|drift| drift.is_edit),
-            fleet.mode(&vm.zone) == ZoneMode::Draining,
-        );
+        let (is_edited, is_drained) =
+            (vm.drift.as_ref().is_some_and(|drift| drift.is_edit), fleet.mode_at(vm) == ZoneMode::Draining);
+        vm.is_on_drained_host = is_drained && fleet.mode(&vm.zone) != ZoneMode::Draining;
         let mut kept = vm.kept.unwrap_or_default();
         (kept.edit, kept.zone_drain) = (kept.edit && is_edited, kept.zone_drain && is_drained);
         vm.kept = (kept != KeptFrom::default()).then_some(kept);

@@ -3,7 +3,7 @@
 use super::{Action, pass::Pass};
 use crate::model::{
     ARCH_LABEL, EventReason, Failure, FailureCode, Learned, Marks, Node, NodeEdit, Phase, Reach, Sighting,
-    StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason,
+    StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason, ZONE_LABEL,
 };
 
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -105,7 +105,17 @@ impl Pass<'_> {
         let marked = self.keep_marks(vm, node);
         self.release_token(vm);
         let unmarked = || (!marked).then(|| "its labels and taints are being set".to_owned());
-        let Some(missing) = what_is_missing(vm, node).or_else(unmarked) else {
+        let awaits_host = vm.host.is_none()
+            && self
+                .world
+                .zones
+                .get(&vm.zone)
+                .is_some_and(|zone| zone.reach.is_up() && !zone.inventory.hosts.is_empty());
+        if awaits_host {
+            self.watch_zone(vm);
+        }
+        let unplaced = || awaits_host.then(|| "its zone has not yet said which host it is on".to_owned());
+        let Some(missing) = what_is_missing(vm, node).or_else(unplaced).or_else(unmarked) else {
             return self.become_ready(vm, node);
         };
         if self.wait(
@@ -150,6 +160,12 @@ impl Pass<'_> {
     /// Brings the Node's labels and taints in line with the group's, and tells whether they are.
     pub(super) fn keep_marks(&mut self, vm: &mut Vm, node: &Node) -> bool {
         let wanted = vm.wanted_marks(&self.group.definition);
+        // A zone label that is no longer ours stays on the Node, since volumes may be tied to it.
+        if vm.marks.labels.contains_key(ZONE_LABEL) && !wanted.labels.contains_key(ZONE_LABEL) {
+            let mut marks = Marks::clone(&vm.marks);
+            marks.labels.remove(ZONE_LABEL);
+            vm.marks = marks.into();
+        }
         let edit = edit_towards(node, &vm.marks, &wanted);
         if edit == NodeEdit::default() {
             if *vm.marks != wanted {

@@ -10,6 +10,7 @@ mod drain;
 mod drain_round;
 mod drift;
 mod health;
+mod image;
 mod impact;
 mod join;
 mod outcome;
@@ -39,6 +40,7 @@ pub(crate) use impact::foresee;
 pub use impact::{HoldView, VmFate, VmImpact};
 use jiff::Timestamp;
 use pass::Pass;
+pub(crate) use room::open_hosts;
 pub use room::{Pools, version_to_install, zone_room};
 pub use surplus::cheapest_to_lose;
 pub(crate) use surplus::may_be_picked;
@@ -69,6 +71,8 @@ pub struct Plan {
     pub watched_zones: BTreeSet<ZoneName>,
     /// The group waits for something, even if none of its VMs does.
     pub is_waiting: bool,
+    /// Images whose download must start, by their key in the ledger.
+    pub wanted_images: BTreeSet<String>,
 }
 
 pub fn plan_group(
@@ -80,7 +84,7 @@ pub fn plan_group(
     new_name: &mut dyn FnMut() -> VmName,
 ) -> Plan {
     mark_drift(&group.definition, vms, world.catalog, world.cluster, &fleet);
-    deadlines::skip_blind_time(group, vms, world.cluster);
+    deadlines::skip_blind_time(group, vms, world.cluster, world.now);
     vms.iter_mut().for_each(|vm| deadlines::resume(vm, world));
     let beyond_target = count(vms, Vm::is_active).saturating_sub(group.target);
     let mut pass = Pass { beyond_target, ..Pass::new(world, fleet, group) };

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use super::{Action, Plan, World};
 use crate::model::{
     Assessment, Backoff, Definition, Departure, Event, EventReason, Failure, Fleet, Group, Node, Occupants,
-    Phase, Reach, ScaledBy, Sighting, StepName, Timeouts, Vm, VmName, Wait, WaitReason, ZoneName,
+    Phase, Reach, ScaledBy, Sighting, StepName, Timeouts, Vm, VmName, Wait, WaitReason, Whereabouts,
+    ZoneName,
 };
 
 pub(super) struct Pass<'a> {
@@ -53,6 +54,7 @@ impl<'a> Pass<'a> {
         // The clock may have gone back.
         vm.powered_at = vm.powered_at.min(Some(self.now));
         self.note_address(vm);
+        self.note_whereabouts(vm);
         self.release_token(vm);
         if vm.is_making_way() && vm.replace.is_none() {
             self.call_back(vm, "there is no longer a reason to replace it");
@@ -100,6 +102,23 @@ impl<'a> Pass<'a> {
         let listed = self.world.zones.get(&vm.zone).and_then(|zone| zone.inventory.machine(&vm.name));
         vm.address =
             self.node(vm).and_then(|node| node.address).or(listed.and_then(|m| m.address)).or(vm.address);
+    }
+
+    fn note_whereabouts(&mut self, vm: &mut Vm) {
+        vm.zone_label = self.world.catalog.zones.get(&vm.zone).map_or(vm.zone_label, |zone| zone.zone_label);
+        let listed = self.world.zones.get(&vm.zone).and_then(|zone| zone.inventory.whereabouts.get(&vm.name));
+        let Some(Whereabouts { host, id }) = listed else { return };
+        if vm.machine_id.as_deref() != Some(id) {
+            vm.machine_id = Some(id.as_str().into());
+        }
+        if host.is_some() && *host != vm.host {
+            if let (Some(from), Some(to), true) = (&vm.host, host, vm.joined) {
+                self.tell(vm, EventReason::Moved, format!("the machine has moved from host {from} to {to}"));
+            }
+            vm.host.clone_from(host);
+            // Whether its host is being drained was decided before this.
+            self.plan.wake_at = Some(self.now);
+        }
     }
 
     /// Whether the cluster answers. If it does not, the VM waits, and its deadline is paused.
@@ -234,16 +253,16 @@ impl<'a> Pass<'a> {
 
     fn next_backoff(&self, earlier: Option<&Backoff>, vm: &Vm, failure: &Failure) -> Backoff {
         let began_at = vm.steps.started_at(StepName::JoinToken).or(vm.steps.started_at(StepName::Resume));
-        if let Some(same_round) = earlier.filter(|backoff| began_at <= Some(backoff.since)) {
+        // One that fails before its launch has got past any earlier back-off.
+        let is_new_round = vm.phase == Phase::Pending;
+        if let Some(same_round) = earlier.filter(|backoff| !is_new_round && began_at <= Some(backoff.since)) {
             return same_round.clone();
         }
         let rounds = earlier.map_or(0, |backoff| backoff.rounds);
-        let pause =
-            self.timeouts.backoff.saturating_mul(2u32.saturating_pow(rounds)).min(self.timeouts.max_backoff);
         Backoff {
             rounds: rounds + 1,
             since: self.now,
-            until: self.now + pause,
+            until: self.now + self.timeouts.backoff_after(rounds),
             code: failure.code,
             message: failure.message.clone(),
         }

@@ -11,8 +11,8 @@ use super::{
     target::launch_allowance,
 };
 use crate::model::{
-    Build, Definition, EventReason, Fleet, MachineType, Phase, Revision, ScaledBy, Totals, Vm, Wait,
-    WaitReason, Zone, ZoneName, ZoneState, count,
+    Build, Definition, EventReason, Failure, Fleet, MachineType, Phase, Revision, ScaledBy, Totals, Vm, Wait,
+    WaitReason, Zone, ZoneMode, ZoneName, ZoneState, count,
 };
 
 /// Why a VM cannot launch yet.
@@ -22,10 +22,19 @@ pub(super) struct Obstacle {
     pub message: String,
     /// When it ends, if that is known.
     until: Option<Timestamp>,
+    /// The VM is given up for this.
+    failure: Option<Box<Failure>>,
 }
 
-fn obstacle<T>(reason: WaitReason, message: impl Into<String>) -> Result<T, Obstacle> {
-    Err(Obstacle { reason, message: message.into(), until: None })
+impl Obstacle {
+    pub fn fatal(failure: Failure) -> Self {
+        let message = failure.message.clone();
+        Self { reason: WaitReason::BackingOff, message, until: None, failure: Some(failure.into()) }
+    }
+}
+
+pub(super) fn obstacle<T>(reason: WaitReason, message: impl Into<String>) -> Result<T, Obstacle> {
+    Err(Obstacle { reason, message: message.into(), until: None, failure: None })
 }
 
 /// The group's share of a zone.
@@ -80,10 +89,14 @@ impl<'a> Pass<'a> {
                     allowance -= 1;
                     self.advance_join(vm);
                 }
-                Err(Obstacle { reason, message, until: Some(until) }) => {
+                Err(Obstacle { failure: Some(failure), .. }) => {
+                    self.fail(vm, *failure);
+                    self.plan.wake_at = Some(self.now);
+                }
+                Err(Obstacle { reason, message, until: Some(until), .. }) => {
                     self.wait_until(vm, reason, message, until);
                 }
-                Err(Obstacle { reason, message, until: None }) => {
+                Err(Obstacle { reason, message, .. }) => {
                     // The end of a back-off is no deadline for the wait that follows it.
                     vm.wait.take_if(|wait| {
                         self.group.backoff.values().any(|backoff| backoff.until == wait.deadline)
@@ -155,6 +168,9 @@ impl<'a> Pass<'a> {
                 format!("waiting for the first answer from zone {name}"),
             );
         }
+        let image =
+            self.world.catalog.image_of(&self.group.definition, &name, &self.world.zones[&name].inventory);
+        let image_build = image.as_ref().map(|image| self.await_image(vm, image)).transpose()?;
         // Spares have launch slots of their own.
         let usage = self.fleet.usage(&name);
         let launching = if vm.is_spare() {
@@ -185,8 +201,12 @@ impl<'a> Pass<'a> {
                 self.world.catalog,
                 &name,
                 self.world.cluster.info.as_ref().map(|info| info.version),
-            ),
+            )
+            .with_image(image.as_ref(), &self.fleet.images),
         };
+        vm.image_build = image_build.map(Into::into);
+        // So that the Node has its host's label from the start.
+        vm.host = self.world.zones[&name].inventory.only_host().cloned();
         self.start_launch(vm, build);
         Ok(())
     }
@@ -249,6 +269,7 @@ impl<'a> Pass<'a> {
             reason: if backing_off { WaitReason::BackingOff } else { WaitReason::NoZoneAvailable },
             message: obstacles.iter().map(|why| why.message.as_str()).collect::<Vec<_>>().join("; "),
             until: obstacles.iter().filter_map(|why| why.until).min(),
+            failure: None,
         })
     }
 
@@ -263,6 +284,11 @@ impl<'a> Pass<'a> {
         let pools = if vm.is_spare() { Pools::Stay } else { Pools::GiveWay };
         zone_room(name, machine, catalog, zones, &self.fleet, pools)
             .or_else(|why| obstacle(WaitReason::NoZoneAvailable, why))?;
+        if let Some(host) =
+            vm.wanted_host.as_ref().filter(|host| self.fleet.host_mode(name, host) != ZoneMode::Open)
+        {
+            return obstacle(WaitReason::NoZoneAvailable, format!("has host {host} cordoned"));
+        }
         let usage = self.fleet.usage(name);
         if vm.is_spare()
             && usage.launching.nodes + usage.queued + usage.awaiting_room > usage.spares_launching
@@ -273,7 +299,12 @@ impl<'a> Pass<'a> {
             let cause = format!("{}: {}", backoff.code, backoff.message);
             if backoff.until > self.now {
                 let message = format!("is backed off after {cause}");
-                return Err(Obstacle { reason: WaitReason::BackingOff, message, until: Some(backoff.until) });
+                return Err(Obstacle {
+                    reason: WaitReason::BackingOff,
+                    message,
+                    until: Some(backoff.until),
+                    failure: None,
+                });
             }
             if share.on_their_way > 0 {
                 return obstacle(WaitReason::BackingOff, format!("gets one VM at a time after {cause}"));

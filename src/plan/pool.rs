@@ -30,6 +30,7 @@ impl Pass<'_> {
         for request in requests {
             let suits = |spare: &Vm| {
                 vms[request].wanted_zone.as_ref().is_none_or(|zone| *zone == spare.zone)
+                    && (vms[request].wanted_host.is_none() || vms[request].wanted_host == spare.host)
                     && self.has_room_to_wake(spare)
             };
             let cost = |spare: &Vm| (spare.phase != Phase::Warm, sizes.get(&spare.zone), spare.created_at);
@@ -57,7 +58,7 @@ impl Pass<'_> {
         let is_parked = vm.phase == Phase::Warm && self.node(vm).is_none() && !self.is_busy(vm);
         is_current(vm)
             && (vm.is_on_its_way() || (is_parked && may_resume))
-            && self.fleet.mode(&vm.zone) == ZoneMode::Open
+            && self.fleet.mode_at(vm) == ZoneMode::Open
             && self.world.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up())
     }
 
@@ -133,7 +134,7 @@ impl Pass<'_> {
 
     fn trim_pool(&mut self, vms: &mut [Vm], size: u32) {
         for vm in vms.iter_mut().filter(|vm| vm.is_spare() && !is_current(vm)) {
-            self.discard(vm, &vm.replace.map_or("it is out of date".into(), |why| why.to_string()));
+            self.discard(vm, &vm.replacement_cause().unwrap_or("it is out of date".into()));
         }
         let mut spares: Vec<_> = vms.iter_mut().filter(|vm| vm.is_spare()).collect();
         spares.sort_by_key(|vm| Reverse((vm.spare_stage(), vm.created_at)));

@@ -39,8 +39,11 @@ impl Roll {
 pub(super) fn no_other_zone(group: &Definition, vm: &Vm, fleet: &Fleet) -> Option<String> {
     let is_stuck = vm.replace == Some(Replace::ZoneDrained)
         && group.zones.iter().all(|zone| fleet.mode(zone) != ZoneMode::Open);
-    is_stuck
-        .then(|| format!("group {} has no open zone for its replacement; add one to the group", group.name))
+    let (place, cure) = match vm.is_on_drained_host {
+        true => ("host", "uncordon one, or add a zone to the group"),
+        false => ("zone", "add one to the group"),
+    };
+    is_stuck.then(|| format!("group {} has no open {place} for its replacement; {cure}", group.name))
 }
 
 impl Pass<'_> {
@@ -233,5 +236,5 @@ impl Pass<'_> {
 }
 
 fn cause(vm: &Vm) -> String {
-    vm.replace.map(|why| why.to_string()).unwrap_or_default()
+    vm.replacement_cause().unwrap_or_default()
 }

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use crate::model::{
-    AddressPool, Bytes, Catalog, ClusterInfo, Definition, Fleet, KubernetesVersion, MachineType, Reach, Zone,
-    ZoneMode, ZoneName, ZoneState, ZoneUsage,
+    AddressPool, Bytes, Catalog, ClusterInfo, Definition, Fleet, HostName, HostState, KubernetesVersion,
+    MachineType, Reach, Zone, ZoneMode, ZoneName, ZoneState, ZoneUsage,
 };
 
 /// What becomes of the room that warm pools hold.
@@ -26,6 +26,10 @@ pub fn zone_room(
     let (Some(zone), Some(state)) = (catalog.zones.get(name), zones.get(name)) else {
         return Err("is not configured".into());
     };
+    let hosts = &state.inventory.hosts;
+    if !hosts.is_empty() && hosts.keys().all(|host| fleet.host_mode(name, host) != ZoneMode::Open) {
+        return Err("has every host cordoned".into());
+    }
     match fleet.mode(name) {
         ZoneMode::Cordoned => return Err("is cordoned".into()),
         ZoneMode::Draining => return Err("is being drained".into()),
@@ -42,7 +46,7 @@ pub fn zone_room(
     if pools == Pools::GiveWay {
         (freed, usage.held) = (usage.spare.memory, usage.held - usage.spare);
     }
-    let free = state.inventory.free_memory.map(|free| free + freed);
+    let free = free_memory(name, state, fleet)?.map(|free| free + freed);
     let by_memory = memory_room(zone, free, usage, machine.memory)?;
     let Some(pool) = &zone.addresses else { return Ok(by_memory) };
     let all = u64::from(pool.range.end().to_bits() - pool.range.start().to_bits()) + 1;
@@ -52,6 +56,31 @@ pub fn zone_room(
         0 => Err("is full: every address of its range is taken".into()),
         by_addresses => Ok(by_memory.min(by_addresses)),
     }
+}
+
+/// The hosts that can get a new VM.
+pub(crate) fn open_hosts<'a>(
+    zone: &'a ZoneName,
+    state: &'a ZoneState,
+    fleet: &'a Fleet,
+) -> impl Iterator<Item = (&'a HostName, &'a HostState)> {
+    let hosts = state.inventory.hosts.iter();
+    hosts.filter(|(name, host)| host.fault.is_none() && fleet.host_mode(zone, name) == ZoneMode::Open)
+}
+
+/// Of the open hosts, or why there is none.
+fn free_memory(zone: &ZoneName, state: &ZoneState, fleet: &Fleet) -> Result<Option<Bytes>, String> {
+    let hosts = &state.inventory.hosts;
+    if hosts.is_empty() {
+        return Ok(state.inventory.free_memory);
+    }
+    let free = open_hosts(zone, state, fleet).map(|(_, host)| host.free_memory);
+    free.reduce(|a, b| Some(a? + b?)).ok_or_else(|| {
+        let causes = hosts
+            .iter()
+            .map(|(name, host)| format!("{name} {}", host.fault.as_deref().unwrap_or("is cordoned")));
+        format!("has no host that takes VMs: {}", causes.collect::<Vec<_>>().join(", "))
+    })
 }
 
 pub(super) fn memory_room(

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
 
-use super::{Launch, MachineTypes, Provider, Result};
-use crate::model::{Failure, FailureCode, Inventory, Timeouts, VmName, Zone};
+use super::{Launch, LaunchTerms, MachineTypes, Provider, Result};
+use crate::model::{Failure, FailureCode, HostName, Inventory, StoredImage, Timeouts, VmName, Zone};
 
 /// sshd starts dropping connections at ten.
 const CALLS_AT_ONCE: usize = 8;
@@ -69,8 +69,33 @@ impl Provider for Limited {
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
-        within(&self.launches, self.launch_limit, FailureCode::LaunchTimeout, self.provider.launch(launch))
-            .await
+        self.launch_on(launch, &LaunchTerms::default()).await
+    }
+
+    async fn launch_on(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
+        let launch = self.provider.launch_on(launch, terms);
+        within(&self.launches, self.launch_limit, FailureCode::LaunchTimeout, launch).await
+    }
+
+    async fn check_import(&self) -> Result<()> {
+        self.call(self.provider.check_import()).await
+    }
+
+    async fn stored_images(&self) -> Result<Vec<StoredImage>> {
+        self.call(self.provider.stored_images()).await
+    }
+
+    async fn remove_image(&self, image: &StoredImage) -> Result<bool> {
+        self.call(self.provider.remove_image(image)).await
+    }
+
+    async fn hosts_without(&self, image: &str) -> Result<Vec<HostName>> {
+        self.call(self.provider.hosts_without(image)).await
+    }
+
+    async fn keep_as_image(&self, name: &VmName, image: &str) -> Result<()> {
+        let keep = self.provider.keep_as_image(name, image);
+        within(&self.launches, self.launch_limit, FailureCode::ProviderTimeout, keep).await
     }
 
     async fn shut_down(&self, name: &VmName) -> Result<()> {

@@ -9,6 +9,8 @@ mod process;
 pub mod proxmox;
 pub(crate) mod registry;
 mod seed;
+mod terms;
+mod turns;
 pub mod web;
 mod web_settings;
 
@@ -17,12 +19,13 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 use async_trait::async_trait;
 pub use limited::Limited;
 pub(crate) use owner::Owner;
+pub(crate) use terms::{ImageFile, LaunchTerms};
 
 #[doc(hidden)]
 pub use crate::compat::provider::*;
 use crate::model::{
-    AddressPool, Failure, FailureCode, Inventory, MachineType, MachineTypeName, Mount, Placement,
-    Registration, VmName,
+    AddressPool, Failure, FailureCode, HostName, Inventory, MachineType, MachineTypeName, Mount, Placement,
+    Registration, StoredImage, VmName,
 };
 
 pub type Result<T> = std::result::Result<T, Failure>;
@@ -89,6 +92,40 @@ pub trait Provider: Send + Sync {
     async fn diagnose(&self, _machine_types: &MachineTypes) -> Result<Vec<Failure>> {
         Ok(Vec::new())
     }
+
+    /// As [`Self::launch`], for a provider that has hosts or takes fetched images.
+    async fn launch_on(&self, launch: &Launch, _terms: &LaunchTerms) -> Result<()> {
+        self.launch(launch).await
+    }
+
+    /// Whether a fetched image could be put in the zone, and a machine be made from it.
+    async fn check_import(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The copies of fetched images that this installation has put here, whole or not.
+    async fn stored_images(&self) -> Result<Vec<StoredImage>> {
+        Ok(Vec::new())
+    }
+
+    /// Tells whether it was removed. One that a disk or a launch depends on stays.
+    async fn remove_image(&self, _image: &StoredImage) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The zone's hosts on which a launch would not find this image. It is an error if the provider cannot bake.
+    async fn hosts_without(&self, _image: &str) -> Result<Vec<HostName>> {
+        Err(cannot_bake())
+    }
+
+    /// Makes an image of a machine that is off. `delete` then removes whatever is left of the machine.
+    async fn keep_as_image(&self, _name: &VmName, _image: &str) -> Result<()> {
+        Err(cannot_bake())
+    }
+}
+
+fn cannot_bake() -> Failure {
+    FailureCode::ProviderFailed.because("only libvirt and Proxmox zones can keep a machine as an image")
 }
 
 pub(crate) fn not_ours(name: &VmName) -> Failure {

@@ -9,7 +9,7 @@ use super::Provider;
 use crate::{
     bootstrap::ZoneSettings,
     config::ZoneReader,
-    model::{Capabilities, DecodeError, InstallationId, MachineType, Sizes, ZoneName, decode, keys_of},
+    model::{Capabilities, DecodeError, InstallationId, MachineType, Sizes, Zone, ZoneName, decode, keys_of},
     sim::zone::Sim,
 };
 
@@ -24,7 +24,7 @@ pub(crate) trait Driver: Sized {
     fn read(table: Self::Table, zone: &mut ZoneReader) -> Self;
 
     /// Makes no call to the provider yet.
-    fn open(self, zone: &ZoneName, installation: InstallationId) -> anyhow::Result<Opened>;
+    fn open(self, zone: &ZoneName, common: &Zone, installation: InstallationId) -> anyhow::Result<Opened>;
 
     /// What a VM's first boot has to do differently here.
     fn first_boot(&self) -> ZoneSettings {
@@ -102,8 +102,8 @@ macro_rules! providers {
         }
 
         impl Backend {
-            pub(crate) fn open(self, zone: &ZoneName, installation: InstallationId) -> anyhow::Result<Opened> {
-                match self { $(Self::$name(settings) => settings.open(zone, installation),)* }
+            pub(crate) fn open(self, zone: &ZoneName, common: &Zone, installation: InstallationId) -> anyhow::Result<Opened> {
+                match self { $(Self::$name(settings) => settings.open(zone, common, installation),)* }
             }
 
             pub(crate) fn first_boot(&self) -> ZoneSettings {

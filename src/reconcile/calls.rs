@@ -4,9 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::Reconciler;
 use crate::{
-    model::{Definition, Failure, FailureCode, Registration, Vm},
+    bootstrap::talos,
+    images,
+    model::{Definition, Failure, FailureCode, Registration, Vm, ZoneMode},
     plan::{self, Action, Reply},
-    provider::{Launch, Provider},
+    provider::{Launch, LaunchTerms, Provider},
     telemetry::metrics,
 };
 
@@ -44,6 +46,8 @@ impl Reconciler {
         let (cluster, name) = (&self.cluster, &vm.name);
         let token = || self.bootstrap.installation().join_token(name);
         match action {
+            // Its machine config has the cluster's own.
+            Action::CreateToken { .. } | Action::DeleteToken if self.catalog.is_talos => {}
             Action::CreateToken { expires_at } => {
                 on_cluster(CLUSTER_CALL_LIMIT, cluster.create_token(name, &token(), *expires_at)).await?;
             }
@@ -57,7 +61,7 @@ impl Reconciler {
             }
             Action::Launch => {
                 let provider = self.provider(vm)?;
-                provider.launch(&self.describe_launch(group, vm)?).await?;
+                provider.launch_on(&self.describe_launch(group, vm)?, &self.terms(vm).await?).await?;
                 return Ok(provider.dictated_id(name).await?.map_or(Reply::Done, Reply::Identified));
             }
             Action::ShutDown => self.provider(vm)?.shut_down(name).await?,
@@ -73,7 +77,11 @@ impl Reconciler {
             Action::DeleteMachine => self.provider(vm)?.delete(name).await?,
             Action::ReadLog => {
                 let log = self.provider(vm)?.guest_log(name).await?;
-                return Ok(Reply::Log(self.bootstrap.read_log(name, &log)));
+                let mut report = self.bootstrap.read_log(name, &log);
+                if let Some(address) = vm.address.filter(|_| self.catalog.is_talos && log.is_empty()) {
+                    report.steps = talos::steps_by_ports(address).await;
+                }
+                return Ok(Reply::Log(report));
             }
         }
         Ok(Reply::Done)
@@ -87,6 +95,23 @@ impl Reconciler {
             provider.adopt(&vm.name);
         }
         Ok(provider)
+    }
+
+    async fn terms(&self, vm: &Vm) -> Result<LaunchTerms, Failure> {
+        let image = vm.image_build.as_ref().map(|build| images::file_of(&self.catalog.images.cache, build));
+        if self.observed.read().zones.get(&vm.zone).is_none_or(|zone| zone.inventory.hosts.len() < 2) {
+            return Ok(LaunchTerms { image, ..LaunchTerms::default() });
+        }
+        let modes = self.store.read().await?.zone(&vm.zone).await?.hosts;
+        Ok(LaunchTerms {
+            image,
+            closed_hosts: modes
+                .into_iter()
+                .filter(|(_, mode)| *mode != ZoneMode::Open)
+                .map(|(host, _)| host)
+                .collect(),
+            host: vm.wanted_host.clone().filter(|_| vm.wanted_zone.as_ref() == Some(&vm.zone)),
+        })
     }
 
     fn describe_launch(&self, group: &Definition, vm: &Vm) -> Result<Launch, Failure> {

@@ -172,6 +172,12 @@ impl Reconciler {
             tx.save_group(&group).await?;
         }
         tx.add_events(&plan.events).await?;
+        for key in &plan.wanted_images {
+            tx.edit_images(|ledger| {
+                _ = ledger.entry(key.clone()).or_default().download.get_or_insert_default()
+            })
+            .await?;
+        }
         if vms.iter().any(|vm| vm.wait.as_ref().is_some_and(|wait| !wait.overdue)) && self.is_sight_due(now) {
             tx.save_last_sight(now).await?;
         }
@@ -182,6 +188,13 @@ impl Reconciler {
         #[cfg(test)]
         crate::sim::faults::rules::check_pass(&self.observed.read(), &group, vms, &plan, busy);
         self.wake_others(&stored_vms, vms);
+        let touches_image = |(before, after): (&Vm, &Vm)| {
+            let has_launched = before.phase == Phase::Launching && after.phase != Phase::Launching;
+            after.image_build.is_some() && (has_launched || before.holds_machine != after.holds_machine)
+        };
+        if is_gone || !plan.wanted_images.is_empty() || stored_vms.iter().zip(&*vms).any(touches_image) {
+            self.waker.note_images();
+        }
         Ok((!is_gone).then_some(Committed { group, copy, plan }))
     }
 

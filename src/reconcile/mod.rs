@@ -5,8 +5,10 @@
 mod awaited;
 mod calls;
 mod cluster;
+mod downloads;
 mod drain;
 pub(crate) mod group;
+mod image_copies;
 pub(crate) mod observed;
 mod orphans;
 mod places;
@@ -80,7 +82,9 @@ impl Reconciler {
         watchers.spawn(self.clone().watch_for_freezes());
         watchers.spawn(self.clone().watch_cluster());
         watchers.spawn(self.clone().prune(history));
+        watchers.spawn(self.clone().keep_downloads());
         for name in self.zones.keys() {
+            watchers.spawn(self.clone().keep_image_copies(name.clone()));
             watchers.spawn(self.clone().watch_zone(name.clone()));
         }
         tokio::select! {

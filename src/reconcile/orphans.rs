@@ -26,7 +26,9 @@ impl Reconciler {
         let (stored, is_paused) = (tx.zone(name).await?, tx.is_sweep_paused().await?);
         drop(tx);
         let (grace, now) = (self.catalog.timeouts.orphan_grace, self.observed.update(View::now));
-        let mut record = stored.clone();
+        // The clock may have gone back.
+        let mut record =
+            ZoneRecord { deadlines_moved_at: stored.deadlines_moved_at.min(Some(now)), ..stored.clone() };
         let (sweep, (foreign, found), knows_nodes) = {
             let cluster = &self.observed.read().cluster;
             plan::postpone_orphans(&mut record, cluster, now + grace);
@@ -34,11 +36,15 @@ impl Reconciler {
             (sweep, plan::note_foreign(&record.foreign, foreign, cluster, now), cluster.reach.is_up())
         };
         (record.orphans, record.foreign) = (sweep.orphans, foreign);
+        let hosts: Vec<_> = self.observed.read().zones[name].inventory.hosts.keys().cloned().collect();
+        record.note_hosts(&hosts);
         let has_changed = record != stored;
         if has_changed {
             let mut tx = self.store.write().await?;
-            let ZoneRecord { place, mode, .. } = tx.zone(name).await?;
-            tx.save_zone(name, &ZoneRecord { place, mode, ..record }).await?;
+            let mut latest = tx.zone(name).await?;
+            latest.note_hosts(&hosts);
+            let ZoneRecord { place, mode, hosts, .. } = latest;
+            tx.save_zone(name, &ZoneRecord { place, mode, hosts, ..record }).await?;
             let events = sweep.events.into_iter().chain(found).map(|event| event.on_zone(name));
             tx.add_events(&events.collect::<Vec<_>>()).await?;
             tx.commit().await?;

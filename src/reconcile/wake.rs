@@ -16,12 +16,13 @@ pub enum Wake {
 pub struct Waker {
     wakes: mpsc::UnboundedSender<Wake>,
     room: watch::Sender<()>,
+    images: watch::Sender<()>,
 }
 
 impl Waker {
     pub fn channel() -> (Self, mpsc::UnboundedReceiver<Wake>) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        (Self { wakes: sender, room: watch::Sender::new(()) }, receiver)
+        (Self { wakes: sender, room: watch::Sender::new(()), images: watch::Sender::new(()) }, receiver)
     }
 
     pub fn wake(&self, wake: Wake) {
@@ -36,5 +37,14 @@ impl Waker {
 
     pub(crate) fn watch_room(&self) -> watch::Receiver<()> {
         self.room.subscribe()
+    }
+
+    /// A download has been asked for, or an image may have been copied or have become unused.
+    pub(crate) fn note_images(&self) {
+        self.images.send_replace(());
+    }
+
+    pub(crate) fn watch_images(&self) -> watch::Receiver<()> {
+        self.images.subscribe()
     }
 }

@@ -92,7 +92,10 @@ impl Draft {
 
     pub fn check_not_deleting(&self) -> Result<()> {
         match self.group.deleting {
-            true => Err(Error::WrongPhase(format!("node group `{}` is being deleted", self.group.name()))),
+            true => Err(Error::WrongPhase(format!(
+                "node group `{}` is being deleted; to call that off, `nodeherd keep` one of its VMs",
+                self.group.name()
+            ))),
             false => Ok(()),
         }
     }

@@ -9,6 +9,8 @@ mod change;
 mod error;
 mod groups;
 mod guest;
+mod hosts;
+mod images;
 mod insights;
 mod keep;
 mod offers;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Error, Request, Result, Service, VmFilter};
 use crate::model::{
-    Caller, Definition, Event, EventReason, Fleet, Group, GroupName, Learned, Lessons, Miss,
+    Caller, Definition, Event, EventReason, Fleet, Group, GroupName, HostName, Learned, Lessons, Miss,
     PENDING_PODS_ACTOR, Phase, ReclaimStage, Role, ScaledBy, Vm, VmName, ZoneName, count,
 };
 
@@ -75,6 +75,16 @@ impl Service {
 
     /// An order for a VM that has since moved on is skipped.
     pub async fn carry_out(&self, name: &GroupName, orders: &[Order]) -> Result<()> {
+        self.carry_out_on(name, orders, &[]).await
+    }
+
+    /// For each of `hosts`, one of the VMs that are added in its zone must be on it.
+    pub(crate) async fn carry_out_on(
+        &self,
+        name: &GroupName,
+        orders: &[Order],
+        hosts: &[(ZoneName, HostName)],
+    ) -> Result<()> {
         self.change(&Request::by_pending_pods(), Role::Admin, async |change| {
             if let Some(Order::Add { create: Some(definition), .. }) = orders.first() {
                 if change.tx.group(name).await?.is_some() {
@@ -86,8 +96,17 @@ impl Service {
             }
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
+            let before = draft.vms.len();
             for order in orders {
                 change.follow(&mut draft, order)?;
+            }
+            for (zone, host) in hosts {
+                let mut added = draft.vms[before..].iter_mut();
+                if let Some(vm) =
+                    added.find(|vm| vm.wanted_host.is_none() && vm.wanted_zone.as_ref() == Some(zone))
+                {
+                    vm.wanted_host = Some(host.clone());
+                }
             }
             change.save(&mut draft).await.map(drop)
         })

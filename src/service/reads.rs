@@ -55,6 +55,7 @@ pub struct ZoneSummary {
     pub mode: ZoneMode,
     pub usage: ZoneUsage,
     pub free_memory: Option<Bytes>,
+    pub hosts: Vec<crate::api::HostView>,
     pub orphans: Vec<Orphan>,
     pub foreign: Vec<Orphan>,
 }
@@ -157,7 +158,8 @@ impl Service {
         let fleet = tx.fleet().await?;
         let (mut zones, mut failing) = (Vec::new(), zone_joins::failing(&mut tx).await?);
         for (name, settings) in self.catalog.zones.iter().filter(|(name, _)| is_wanted(name)) {
-            let ZoneRecord { orphans, foreign, mode, .. } = tx.zone(name).await?;
+            let ZoneRecord { orphans, foreign, mode, hosts, .. } = tx.zone(name).await?;
+            let hosts = self.host_views(&mut tx, name, &hosts, fleet.usage(name)).await?;
             let view = self.observed.read();
             let state = &view.zones[name];
             let mut conditions = state.conditions.clone();
@@ -170,6 +172,7 @@ impl Service {
                 mode,
                 usage: fleet.usage(name),
                 free_memory: state.inventory.free_memory,
+                hosts,
                 orphans,
                 foreign,
             });

@@ -2,8 +2,8 @@
 
 use super::{Edited, Error, Request, Result, Service, change::Change, review::Subject};
 use crate::model::{
-    EventReason, Group, GroupName, Phase, Replace, Role, Starter, Vm, VmName, ZoneMode, ZoneName, ZoneRecord,
-    count,
+    EventReason, Group, GroupName, HostName, Phase, Replace, Role, Starter, Vm, VmName, ZoneMode, ZoneName,
+    ZoneRecord, count,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,7 +140,7 @@ impl Service {
                     change.touch_all_groups();
                 }
                 if mode == ZoneMode::Draining && request.review.is_some() {
-                    change.review_zone_drain(name).await?;
+                    change.review_drain(name, None).await?;
                 }
                 Ok(mode)
             })
@@ -162,12 +162,13 @@ impl Change<'_> {
     }
 
     /// Each group's next pass makes the change itself.
-    async fn review_zone_drain(&mut self, zone: &ZoneName) -> Result<()> {
+    pub async fn review_drain(&mut self, zone: &ZoneName, host: Option<&HostName>) -> Result<()> {
         for group in self.tx.all_groups().await?.iter().filter(|group| group.definition.zones.contains(zone))
         {
             let mut draft = self.load(group.name()).await?;
             self.mark_drift(&mut draft).await?;
             let in_zone = draft.vms.iter().filter(|vm| vm.zone == *zone && vm.is_active());
+            let in_zone = in_zone.filter(|vm| host.is_none() || vm.host.as_ref() == host);
             draft.subject = Subject::Named(in_zone.map(|vm| vm.name.clone()).collect());
             self.review(&draft).await?;
         }

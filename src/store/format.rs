@@ -4,7 +4,7 @@ use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
 use super::{Result, Tx};
-use crate::model::{Group, Token, Vm, ZoneRecord};
+use crate::model::{Group, ImageLedger, Token, Vm, ZoneRecord};
 
 impl Tx {
     /// As `table.path`. Other records are never saved again.
@@ -12,6 +12,9 @@ impl Tx {
         Ok((self.unknown_in::<Group>("node_groups", "SELECT doc FROM node_groups").await?)
             .or(self.unknown_in::<Vm>("vms", "SELECT doc FROM vms WHERE phase != 'Deleted'").await?)
             .or(self.unknown_in::<ZoneRecord>("zones", "SELECT doc FROM zones").await?)
+            .or(self
+                .unknown_in::<ImageLedger>("images", "SELECT doc FROM settings WHERE key = 'images'")
+                .await?)
             .or(self.unknown_in::<Token>("tokens", "SELECT doc FROM tokens").await?))
     }
 

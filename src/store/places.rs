@@ -4,7 +4,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use sqlx::types::Json;
 
 use super::{Result, Tx};
-use crate::model::{Installation, InstallationId, Place, ZoneName, ZoneRecord};
+use crate::model::{ImageLedger, Installation, InstallationId, Place, ZoneName, ZoneRecord};
 
 impl Tx {
     pub async fn installation(&mut self) -> Result<Option<Installation>> {
@@ -48,6 +48,22 @@ impl Tx {
 
     pub async fn save_cluster_place(&mut self, place: &Place) -> Result<()> {
         self.save_setting("cluster", place).await
+    }
+
+    pub(crate) async fn images(&mut self) -> Result<ImageLedger> {
+        Ok(self.setting("images").await?.unwrap_or_default())
+    }
+
+    /// Saves the ledger if `edit` changes it.
+    pub(crate) async fn edit_images<T>(&mut self, edit: impl FnOnce(&mut ImageLedger) -> T) -> Result<T> {
+        let stored = self.images().await?;
+        let mut ledger = stored.clone();
+        let result = edit(&mut ledger);
+        if ledger != stored {
+            self.is_news = true;
+            self.save_setting("images", &ledger).await?;
+        }
+        Ok(result)
     }
 
     pub async fn zone(&mut self, name: &ZoneName) -> Result<ZoneRecord> {

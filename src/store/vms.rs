@@ -3,7 +3,9 @@ use std::collections::HashSet;
 use sqlx::{QueryBuilder, types::Json};
 
 use super::{LiveVms, Result, Tx, trends::read_phase, unwrap_all};
-use crate::model::{Bytes, Fleet, GroupName, Phase, Totals, Vm, VmName, ZoneName, ZoneRecord};
+use crate::model::{
+    Bytes, Fleet, GroupName, HostName, ImageBuild, Phase, Totals, Vm, VmName, ZoneName, ZoneRecord,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VmFilter {
@@ -174,7 +176,22 @@ impl Tx {
         let zones: Vec<(String, Json<ZoneRecord>)> =
             sqlx::query_as("SELECT name, doc FROM zones").fetch_all(&mut *self.sql).await?;
         zones.into_iter().for_each(|(zone, Json(record))| fleet.add_zone(zone.into(), &record));
+        fleet.images = self.images().await?;
         Ok(fleet)
+    }
+
+    pub(crate) async fn image_builds_in_use(&mut self) -> Result<Vec<ImageBuild>> {
+        let sql = "SELECT DISTINCT doc -> '$.image_build' AS build FROM vms WHERE holds_machine = 1 AND build IS NOT NULL";
+        Ok(unwrap_all(sqlx::query_scalar(sql).fetch_all(&mut *self.sql).await?))
+    }
+
+    /// The zone's VMs that have a machine on a known host, by name.
+    pub(crate) async fn vms_by_host(&mut self, zone: &ZoneName) -> Result<Vec<(HostName, VmName)>> {
+        let sql = "SELECT doc ->> '$.host' AS host, name FROM vms
+                   WHERE holds_machine = 1 AND zone = ? AND host IS NOT NULL ORDER BY name";
+        let rows: Vec<(String, String)> =
+            sqlx::query_as(sql).bind(zone.as_str()).fetch_all(&mut *self.sql).await?;
+        Ok(rows.into_iter().map(|(host, vm)| (host.into(), vm.into())).collect())
     }
 
     /// The VMs, in any zone, whose machine exists or may come to exist.

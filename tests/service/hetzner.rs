@@ -139,7 +139,17 @@ fn doctor_and_the_api_say_what_the_zone_cannot_do() {
         zone("fsn1", &fake.url)
     );
     let mut herd = Herd::prepare(&tables);
+    let retired = "retired = { cpus = 1, memory = '1Gi', disk = '4Gi', hetzner.server_type = 'cx22' }";
+    std::fs::write(
+        herd.path("nodeherd.toml"),
+        std::fs::read_to_string(herd.path("nodeherd.toml")).unwrap() + retired,
+    )
+    .unwrap();
     let report = herd.cli("doctor", "").unwrap_err();
+    assert!(
+        report.contains("cx22 has not been sold in fsn1 since 2026-01-01") && !report.contains("cpx22"),
+        "{report}"
+    );
     assert!(
         report.contains("no `typo` among the project's firewalls")
             && report.contains("ok    zone fsn1 image"),

@@ -1,4 +1,4 @@
-//! The real join script for k3s, RKE2 and `script`, in a folder, among stand-ins for the installers and systemd.
+//! The real join script in a folder, among stand-ins for the installers and systemd.
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
@@ -12,7 +12,10 @@ use nodeherd::{
 use crate::support::*;
 
 /// The agent's unit is in the state that the file `state` has, and its journal is the file `journal`.
-const STAND_INS: [(&str, &str); 4] = [
+const STAND_INS: [(&str, &str); 7] = [
+    ("modprobe", ""),
+    ("sysctl", ""),
+    ("apt-mark", ""),
     ("systemctl", r#"echo "$*" >>systemctl.log; case $1 in show) cat state ;; cat) exit 1 ;; esac"#),
     ("journalctl", "cat journal"),
     ("curl", r#"while [ "$1" != --output ]; do shift; done; echo "$3" >fetched; cp installer "$2""#),
@@ -21,6 +24,15 @@ const STAND_INS: [(&str, &str); 4] = [
         r#"case $* in *link) echo 'enp7s0 UP 86:00:00:00:00:09' ;; *) echo 'enp7s0 UP 10.0.1.3/32' ;; esac"#,
     ),
 ];
+const HOST_PROGRAMS: &str =
+    "awk cat chmod cp cut env grep install md5sum mkdir rm sed sh sleep sort sync tail touch tr xargs";
+/// An update fails once with each line of the file `refusals`. An install brings the programs of `packaged`.
+const PACKAGE_MANAGER: &str = r#"
+echo "$* $APT_SEQUOIA_CRYPTO_POLICY" >>packages.log
+case $* in
+  *update) [ ! -s refusals ] || { sed -n 1p refusals; sed -i 1d refusals; exit 100; } ;;
+  *install*) [ ! -d packaged ] || cp packaged/* bin ;;
+esac"#;
 const INSTALLER: &str = r#"echo "$* $(env | grep ^INSTALL_ | sort | xargs)" >installed"#;
 
 struct Guest {
@@ -64,11 +76,20 @@ impl Guest {
                 &String::from_utf8(STANDARD.decode(text(&file["content"])).unwrap()).unwrap(),
             );
         }
-        STAND_INS.iter().for_each(|(name, script)| {
-            guest.write(&format!("bin/{name}"), &format!("#!/bin/sh\n{script}\n"))
-        });
+        STAND_INS.iter().for_each(|(name, script)| guest.program(name, script));
+        // Only these of the host's programs, so that its own package manager and containerd stay out of sight.
+        for program in HOST_PROGRAMS.split(' ') {
+            let path = ["/usr/bin", "/bin"].map(|folder| Path::new(folder).join(program));
+            std::os::unix::fs::symlink(
+                path.iter().find(|path| path.exists()).unwrap(),
+                guest.root.path().join("bin").join(program),
+            )
+            .unwrap();
+        }
+        guest.program("apt-get", PACKAGE_MANAGER);
         for (name, content) in [
             ("installer", INSTALLER),
+            ("etc/os-release", "ID=debian\nVERSION_CODENAME=trixie\nVERSION_ID=\"9.8\"\n"),
             ("state", "NRestarts=0\nSubState=running"),
             ("journal", "Running kubelet --address"),
             ("var/lib/cloud/data/instance-id", "4711\n"),
@@ -99,6 +120,21 @@ impl Guest {
         fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
     }
 
+    fn program(&self, name: &str, script: &str) {
+        self.write(&format!("bin/{name}"), &format!("#!/bin/sh\n{script}\n"));
+    }
+
+    /// For an image that lacks the node's programs until they are installed.
+    fn stock(version: &str) -> Self {
+        let guest = Self::new("", "provider = 'libvirt'", version);
+        guest.write(
+            "packaged/containerd",
+            "#!/bin/sh\necho 'SystemdCgroup = false; bin_dir = /usr/lib/cni'\n",
+        );
+        guest.write("packaged/kubeadm", "#!/bin/sh\n");
+        guest
+    }
+
     fn read(&self, name: &str) -> String {
         fs::read_to_string(self.root.path().join(name)).unwrap()
     }
@@ -106,11 +142,7 @@ impl Guest {
     fn boot(&self) -> GuestReport {
         let root: &Path = self.root.path();
         let mut script = Command::new(root.join("var/lib/cloud/instance/scripts/zz-nodeherd-join"));
-        script
-            .current_dir(root)
-            .env_clear()
-            .env("PATH", format!("{}/bin:/usr/bin:/bin", root.display()))
-            .env("NODEHERD_ROOT", root);
+        script.current_dir(root).env_clear().env("PATH", root.join("bin")).env("NODEHERD_ROOT", root);
         let status =
             script.envs([("NODEHERD_CONSOLE", "/dev/null"), ("NODEHERD_PATIENCE", "0")]).status().unwrap();
         let report =
@@ -138,6 +170,8 @@ fn an_agent_is_installed_at_the_right_version_configured_and_started() {
         assert_eq!(guest.read("fetched").trim(), format!("https://get.{method}.io"));
         assert!(guest.read("installed").starts_with("agent ") && guest.read("installed").contains(choice));
         assert!(guest.read("systemctl.log").contains(&format!("restart --no-block {method}-agent")));
+        let packages = fs::read_to_string(guest.root.path().join("packages.log")).unwrap_or_default();
+        assert_eq!(packages.contains("iptables"), method == "rke2");
         let config = guest.agent_configuration(method);
         assert!(
             text(&config["token"]).starts_with("K10c0ffee::")
@@ -216,4 +250,89 @@ fn cloud_init_accepts_the_user_data() {
         let output = schema.arg(guest.root.path().join("user-data")).output().unwrap();
         assert!(output.status.success(), "{output:?}");
     }
+}
+
+#[test]
+fn apt_is_waited_for_and_gets_what_an_old_repository_needs() {
+    let guest = Guest::stock("1.30");
+    guest.program("curl", r#"while [ "$1" != --output ]; do shift; done; case $3 in *v1.3[0-5]*) echo "$3" >"$2" ;; *) exit 22 ;; esac"#);
+    guest.write("usr/share/apt/default-sequoia.config", "[packets]\nsignature.v3 = 2026-02-01\n");
+    let expired = "EXPKEYSIG 234654DA9A296436 E: The repository is not signed.\n";
+    guest.write("refusals", &format!("E: Could not get lock\n{expired}Policy rejected packet type: Signature Packet v3 is not considered secure\n"));
+    assert_eq!(guest.boot().failure, None);
+    assert_eq!(
+        guest.read("etc/apt/keyrings/kubernetes.asc"),
+        "https://pkgs.k8s.io/core:/stable:/v1.35/deb/Release.key\n"
+    );
+    assert!(guest.read("etc/nodeherd/sequoia.config").contains("signature.v3 = 2100"));
+    assert!(guest.read("packages.log").ends_with(&format!(
+        " containerd conntrack kubelet=1.30.* kubeadm=1.30.* {}/etc/nodeherd/sequoia.config\n",
+        guest.root.path().display()
+    )));
+    assert_eq!(guest.read("etc/containerd/config.toml"), "SystemdCgroup = true; bin_dir = /opt/cni/bin\n");
+
+    let guest = Guest::stock("1.30");
+    guest.write("refusals", &expired.repeat(2));
+    let failure = guest.boot().failure.unwrap();
+    assert!(failure.code == PackagesFailed && failure.hint.contains("key has expired"), "{failure:?}");
+}
+
+#[test]
+fn a_preinstalled_containerd_is_configured_unless_somebody_has_done_that() {
+    for (written, is_replaced) in [(None, true), (Some("the package's"), true), (Some("somebody's"), false)] {
+        let guest = Guest::stock("1.34");
+        guest.write("bin/containerd", &guest.read("packaged/containerd"));
+        guest.program(
+            "dpkg-query",
+            r#"echo " /etc/containerd/config.toml $(printf "the package's" | md5sum)""#,
+        );
+        written.iter().for_each(|content| guest.write("etc/containerd/config.toml", content));
+        assert_eq!(guest.boot().failure, None);
+        assert_eq!(
+            guest.read("etc/containerd/config.toml").contains("SystemdCgroup = true"),
+            is_replaced,
+            "{written:?}"
+        );
+        assert!(!guest.read("packages.log").contains("containerd"));
+    }
+}
+
+#[test]
+fn kubernetes_1_38_gets_containerd_2() {
+    let guest = Guest::stock("1.38.1");
+    guest.program("containerd", "echo containerd github.com/containerd/containerd 1.7.24~ds1");
+    assert_eq!(guest.boot().failure, None);
+    assert!(
+        guest.read("packages.log").contains(" containerd.io conntrack kubelet=1.38.1-* kubeadm=1.38.1-*")
+    );
+    assert!(
+        guest
+            .read("etc/apt/sources.list.d/containerd.list")
+            .ends_with("https://download.docker.com/linux/debian trixie stable\n")
+    );
+}
+
+#[test]
+fn an_image_with_dnf_gets_rpm_repositories_and_permissive_selinux() {
+    let guest = Guest::stock("1.34");
+    fs::remove_file(guest.root.path().join("bin/apt-get")).unwrap();
+    assert!(guest.boot().failure.unwrap().message.contains("neither apt-get nor dnf"));
+
+    guest.write("var/log/nodeherd-join.log", "");
+    guest.program("dnf", PACKAGE_MANAGER);
+    guest.program("setenforce", "echo $1 >enforcing");
+    guest.write("etc/selinux/config", "SELINUX=enforcing\n");
+    assert_eq!(guest.boot().failure, None);
+    assert!(
+        guest
+            .read("packages.log")
+            .contains("install containerd.io conntrack-tools kubelet-1.34.* kubeadm-1.34.*")
+    );
+    let kubernetes = guest.read("etc/yum.repos.d/kubernetes.repo");
+    assert!(
+        kubernetes.contains("baseurl=https://pkgs.k8s.io/core:/stable:/v1.34/rpm/\n")
+            && kubernetes.contains("exclude=kubelet")
+    );
+    assert!(guest.read("etc/yum.repos.d/containerd.repo").contains("/linux/centos/9/$basearch/stable\n"));
+    assert_eq!([guest.read("etc/selinux/config"), guest.read("enforcing")], ["SELINUX=permissive\n", "0\n"]);
 }

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use crate::support::{
     conformance::{self, INSTALLATION, launch},
     fake_api::Fake,
-    proxmox::{self, GIB, Pve, settings, zone},
+    proxmox::{self, GIB, Pve, Release, settings, zone},
     *,
 };
 
@@ -34,9 +34,9 @@ async fn launched(provider: &Proxmox) -> VmName {
 
 #[tokio::test]
 async fn old_and_new_releases_conform_through_lost_replies() {
-    for is_old in [false, true] {
+    for release in [Release::Early8, Release::Late8, Release::Nine] {
         let (fake, provider) = cluster();
-        fake.state().is_old = is_old;
+        fake.state().release = release;
         ["POST /clone", "POST /upload", "PUT /config", "PUT /resize", "POST /start"]
             .iter()
             .for_each(|call| fake.lose_reply(call));
@@ -72,7 +72,7 @@ async fn a_clone_gets_the_zones_and_the_machine_types_settings() {
             && guest.get("scsi0").ends_with("size=4096M"),
         "{guest:?}"
     );
-    assert!(guest.get("ide2").starts_with("seeds:iso/"), "it replaces the cloud-init drive");
+    assert_eq!(guest.boot_fault(), None);
     let seed = String::from_utf8_lossy(fake.state().isos.values().next().unwrap()).into_owned();
     assert!(seed.contains("10.0.40.7/24") && seed.contains(&guest.get("net0")[7..24].to_lowercase()));
 
@@ -229,7 +229,119 @@ async fn the_guest_agent_gives_the_log_once_it_runs() {
     let name = launched(&provider).await;
     assert_eq!(provider.guest_log(&name).await.unwrap(), "");
     fake.state().guest_log = Some("nodeherd-step: Packages".into());
+    tokio::time::sleep(settings(&fake.url).pause * 100).await;
     assert_eq!(provider.guest_log(&name).await.unwrap(), "nodeherd-step: Packages");
+}
+
+#[tokio::test]
+async fn an_agent_that_is_off_or_silent_is_left_alone() {
+    let (fake, provider) = cluster();
+    let [silent, off] = [launched(&provider).await, launched(&provider).await];
+    fake.state()
+        .named(off.as_str())
+        .unwrap()
+        .1
+        .config
+        .insert("agent".into(), "0,fstrim_cloned_disks=1".into());
+    let patient = ProxmoxSettings { pause: std::time::Duration::from_secs(60), ..settings(&fake.url) };
+    let provider = Proxmox::new(INSTALLATION.into(), patient).unwrap();
+    for name in [&silent, &off, &silent, &silent] {
+        assert_eq!(provider.guest_log(name).await.unwrap(), "");
+    }
+    assert_eq!(fake.count("file-read"), 1);
+}
+
+#[tokio::test]
+async fn a_template_without_scsi_gets_its_seed_its_data_disks_and_uefi_once() {
+    let (fake, provider) = open(Pve::new(&["pve1"]), |_| {});
+    {
+        let state = &mut *fake.state();
+        state.registered_tags.push("golden");
+        let template = &mut state.guests.get_mut(&9000).unwrap().config;
+        let disk = template.remove("scsi0").unwrap();
+        template.extend(
+            [("virtio0", &*disk), ("boot", "order=virtio0"), ("scsihw", "lsi")]
+                .map(|(k, v)| (k.into(), v.into())),
+        );
+    }
+    let mut launch = launch("debian");
+    launch.machine = serde_json::from_value(json!({"cpus": 1, "memory": "1Gi", "disk": "4Gi", "firmware": "uefi", "data_disks": ["10Gi", "1.5Gi"]})).unwrap();
+    fake.lose_reply("PUT /config");
+    provider.launch(&launch).await.unwrap();
+    let guest = fake.state().named(launch.name.as_str()).unwrap().1.clone();
+    assert_eq!((guest.boot_fault(), guest.get("bios")), (None, "ovmf"));
+    let data: Vec<_> =
+        guest.config.values().filter_map(|drive| Some(drive.split_once(",serial=")?.1)).collect();
+    assert_eq!(data, ["data0,discard=on,size=10G", "data1,discard=on,size=2G"]);
+}
+
+#[tokio::test]
+async fn a_host_in_maintenance_or_with_few_cpus_or_dead_storage_gets_no_vm() {
+    let (fake, provider) = open(Pve::new(&["pve1", "pve2", "pve3", "pve4", "pve5"]), |_| {});
+    for (name, host) in &mut fake.state().hosts {
+        match &**name {
+            "pve1" => host.is_in_maintenance = true,
+            "pve2" => host.cpus = 2,
+            "pve3" => host.dead_storage = Some("seeds"),
+            "pve4" => host.dead_storage = Some("local-lvm"),
+            _ => host.memory = GIB,
+        }
+    }
+    let [mut first, mut second] = [launch("debian"), launch("debian")];
+    (first.machine.cpus, second.machine.cpus, second.machine.memory) = (4, 4, Bytes(GIB));
+    provider.launch(&first).await.unwrap();
+    assert_eq!(fake.state().load(), [0, 0, 0, 0, 1]);
+    let refusal = provider.launch(&second).await.unwrap_err().message;
+    for cause in [
+        "pve1 is in maintenance",
+        "pve2 has only 2 CPUs",
+        "pve3 cannot reach its storage seeds",
+        "storage local-lvm",
+    ] {
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_vm_that_cannot_hibernate_is_shut_down_and_a_lock_left_behind_is_named() {
+    let (fake, provider) = cluster();
+    let [shared, full] = [launched(&provider).await, launched(&provider).await];
+    fake.state().named(shared.as_str()).unwrap().1.config.insert("virtiofs0".into(), "dirid=share".into());
+    provider.park(&shared).await.unwrap();
+    assert!(!fake.state().named(shared.as_str()).unwrap().1.is_running);
+
+    fake.state().cannot_save = true;
+    provider.park(&full).await.unwrap_err();
+    let id = fake.state().named(full.as_str()).unwrap().0;
+    assert!(provider.delete(&full).await.unwrap_err().message.contains(&format!("`qm unlock {id}`")));
+}
+
+#[tokio::test]
+async fn what_a_templates_devices_and_the_tag_policy_need_is_named_before_a_launch() {
+    let (fake, provider) = open(Pve::new(&["pve1"]), |settings| settings.storage = Some("tank".into()));
+    fake.state()
+        .grants
+        .extend(["Datastore.Audit", "Datastore.AllocateSpace"].map(|it| ("/storage/tank".into(), it.into())));
+    fake.state().limits_tags = true;
+    assert!(provider.diagnose(&Default::default()).await.unwrap()[0].message.contains("tag policy"));
+    assert!(provider.launch(&launch("debian")).await.unwrap_err().hint.contains("User Tag Access"));
+
+    fake.state()
+        .grants
+        .retain(|(path, _)| !["/storage/local-lvm", "/sdn/zones/localnetwork"].contains(&&**path));
+    let devices = [("net1", "virtio,bridge=vmbr9"), ("usb0", "mapping=dongle"), ("virtiofs0", "dirid=share")];
+    fake.state()
+        .guests
+        .get_mut(&9000)
+        .unwrap()
+        .config
+        .extend(devices.map(|(key, value)| (key.into(), value.into())));
+    let faults = provider.check_image("debian").await.unwrap_err().message;
+    for path in
+        ["/storage/local-lvm", "/sdn/zones/localnetwork/vmbr9", "/mapping/usb/dongle", "/mapping/dir/share"]
+    {
+        assert!(faults.contains(path), "{faults}");
+    }
 }
 
 #[tokio::test]
@@ -271,8 +383,8 @@ fn doctor_names_each_missing_privilege() {
     assert!(!report().contains("FAIL  zone"), "{}", report());
     let grants = fake.state().grants.clone();
     let is_optional =
-        |privilege: &str| ["HWType", "FileRead", "Mapping.Use"].iter().any(|end| privilege.ends_with(end));
-    for grant in grants.iter().filter(|(_, privilege)| !is_optional(privilege)) {
+        |privilege: &str| ["Monitor", "FileRead", "Mapping.Use"].iter().any(|end| privilege.ends_with(end));
+    for grant in grants.iter().filter(|(path, privilege)| path != "/" && !is_optional(privilege)) {
         fake.state().grants.remove(grant);
         assert!(report().contains(&format!("the token lacks {} on", grant.1)), "{grant:?}: {}", report());
         fake.state().grants.insert(grant.clone());

@@ -97,7 +97,11 @@ impl Project {
             "images" => vec![json!({"id": 7, "name": "debian-12"})],
             "locations" => vec![json!({"id": 1, "name": "fsn1"}), json!({"id": 2, "name": "hel1"})],
             "server_types" => vec![
-                json!({"name": "cpx22", "cores": 2, "memory": 4.0, "prices": [{"location": "fsn1"}, {"location": "hel1"}]}),
+                json!({"name": "cpx22", "cores": 2, "memory": 4.0, "prices": [{"location": "fsn1"}, {"location": "hel1"}],
+                       "locations": [{"name": "fsn1", "deprecation": null}, {"name": "hel1", "deprecation": null}]}),
+                json!({"name": "cx22", "cores": 2, "memory": 4.0, "prices": [{"location": "fsn1"}], "locations": [
+                    {"name": "fsn1", "deprecation": {"announced": "2025-10-16T06:00:00+00:00", "unavailable_after": "2026-01-01T00:00:00+00:00"}},
+                ]}),
             ],
             _ => return None,
         })

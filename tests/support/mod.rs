@@ -4,6 +4,7 @@
 pub mod autoscaler;
 pub mod conformance;
 pub mod fake_api;
+pub mod files;
 mod forms;
 pub mod hetzner;
 pub mod lab;

@@ -1,52 +1,14 @@
 # shellcheck shell=bash
 # The join script's steps for kubeadm.
-: "${dir?}" "${version?}" "${repository?}"
+: "${dir?}" "${root?}"
 
 prepare_kernel() {
-  mkdir -p /etc/modules-load.d /etc/sysctl.d
-  printf 'overlay\nbr_netfilter\n' >/etc/modules-load.d/nodeherd.conf
+  mkdir -p "$root/etc/modules-load.d" "$root/etc/sysctl.d"
+  printf 'overlay\nbr_netfilter\n' >"$root/etc/modules-load.d/nodeherd.conf"
   modprobe -a overlay br_netfilter || echo "the overlay and br_netfilter modules could not be loaded"
   printf '%s = 1\n' net.ipv4.ip_forward -net.bridge.bridge-nf-call-iptables -net.bridge.bridge-nf-call-ip6tables \
-    >/etc/sysctl.d/99-nodeherd.conf
-  sysctl -q -e -p /etc/sysctl.d/99-nodeherd.conf
-}
-
-# Waits out whatever else a first boot does with apt.
-apt_get() {
-  DEBIAN_FRONTEND=noninteractive apt-get -q -y -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3 \
-    -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-confold "$@"
-}
-
-install_packages() {
-  local wanted=() had_containerd=true
-  command -v containerd >/dev/null || { had_containerd=false; wanted+=(containerd conntrack); }
-  if ! command -v kubelet >/dev/null || [[ $(kubeadm version -o short 2>/dev/null). != "v$version"[.+-]* ]]; then
-    local pattern=$version.'*'
-    [[ $version != *.*.* ]] || pattern=$version-'*'
-    wanted+=("kubelet=$pattern" "kubeadm=$pattern")
-  fi
-  ((${#wanted[@]})) || return 0
-
-  echo "installing ${wanted[*]}"
-  command -v apt-get >/dev/null || { echo "error: this image lacks them and has no apt-get"; return 127; }
-  if [[ ${wanted[*]} == *kubeadm* ]]; then
-    install -d -m 755 /etc/apt/keyrings
-    curl --fail --silent --show-error --location --retry 3 --connect-timeout 10 \
-      --output /etc/apt/keyrings/kubernetes.asc "${repository%/}/Release.key"
-    echo "deb [signed-by=/etc/apt/keyrings/kubernetes.asc] ${repository%/}/ /" >/etc/apt/sources.list.d/kubernetes.list
-  fi
-  apt_get update
-  apt_get install --no-install-recommends --allow-downgrades --allow-change-held-packages "${wanted[@]}"
-  apt-mark hold kubelet kubeadm || true
-  $had_containerd || configure_containerd
-}
-
-# kubeadm's kubelet uses systemd's cgroups, and CNI DaemonSets install to /opt/cni/bin. Debian's defaults do neither.
-configure_containerd() {
-  mkdir -p /etc/containerd
-  containerd config default |
-    sed -e 's/SystemdCgroup = false/SystemdCgroup = true/' -e 's#/usr/lib/cni#/opt/cni/bin#' >/etc/containerd/config.toml
-  systemctl restart containerd
+    >"$root/etc/sysctl.d/99-nodeherd.conf"
+  sysctl -q -e -p "$root/etc/sysctl.d/99-nodeherd.conf"
 }
 
 start_containerd() {
@@ -99,6 +61,8 @@ join() {
   [[ -z $kubelet_since ]] || show_journal kubelet "$kubelet_since"
   fail "$status"
 }
+
+bake_node() { install_packages; }
 
 install_node() {
   must "nodeherd: preparing the system failed" prepare_kernel

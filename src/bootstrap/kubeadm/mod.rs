@@ -25,7 +25,7 @@ pub(super) const KUBEADM: Traits = Traits {
     announcement: ("cluster-info", "kubeconfig"),
     read_announcement,
     file: ("join.yaml", join_configuration),
-    steps: include_str!("kubeadm.sh"),
+    steps: concat!(include_str!("../packages.sh"), include_str!("install.sh"), include_str!("kubeadm.sh")),
     release: |_| None,
 };
 

@@ -22,7 +22,7 @@ pub(super) const K3S: Traits = Traits {
     announcement: ("kube-root-ca.crt", "ca.crt"),
     read_announcement,
     file: ("join.yaml", |request| agent_configuration(JoinMethod::K3s, request)),
-    steps: include_str!("rancher.sh"),
+    steps: concat!(include_str!("../packages.sh"), include_str!("rancher.sh")),
     release: |request| release(JoinMethod::K3s, request),
 };
 

@@ -14,11 +14,35 @@ install_agent() {
   [[ $("$method" --version 2>/dev/null) == *" v$version"[.+-]* ]] && systemctl cat "$unit" &>/dev/null && return
   choice=${release:+${prefix}_VERSION=$release}
   echo "installing $method ${release:-v$version}"
-  curl --fail --silent --show-error --location --retry 3 --connect-timeout 10 --output "$dir/installer" "$repository"
+  download "$repository" "$dir/installer"
   env "${choice:-${prefix}_CHANNEL=v$version}" INSTALL_K3S_SKIP_START=true INSTALL_RKE2_TYPE=agent sh "$dir/installer" agent
 }
 
-install_node() { must "nodeherd: installing packages failed" install_agent; }
+# RKE2's network plugins need it for host ports, which its ingress controller uses. k3s brings its own.
+install_iptables() {
+  if [[ $method != rke2 ]] || has iptables; then return 0; fi
+  echo "installing iptables"
+  need_package_manager
+  if has apt-get; then
+    apt_update
+    apt_get install --no-install-recommends iptables
+  else
+    dnf --assumeyes install iptables
+  fi
+}
+
+install_packages() {
+  install_iptables
+  install_agent
+}
+
+install_node() { must "nodeherd: installing packages failed" install_packages; }
+
+# The agent must not start before it has a configuration.
+bake_node() {
+  install_packages
+  systemctl disable --quiet "$unit"
+}
 
 start_agent() {
   install -D -m 600 "$dir/join.yaml" "$root/etc/rancher/$method/config.yaml.d/90-nodeherd.yaml"

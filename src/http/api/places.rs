@@ -1,20 +1,21 @@
-//! The cluster, the zones and the machine types.
+//! The cluster, the zones, the machine types and the images.
 
 use actix_web::{
-    get,
-    web::{Data, Json},
+    HttpResponse, get, post,
+    web::{Data, Json, Path},
 };
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::extract::{PageQuery, Read};
+use super::extract::{PageQuery, Read, Write, WriteQuery};
 use crate::{
-    api::{ClusterView, List, MachineTypeView, ZoneView},
-    http::Site,
+    api::{ClusterView, ImageView, List, MachineTypeView, ZoneView},
+    http::{Site, problem::name_missing},
     service::Result,
 };
 
 pub fn routes(config: &mut ServiceConfig) {
     config.service(get_cluster).service(list_zones).service(list_machine_types);
+    config.service(list_images).service(refresh_image);
 }
 
 /// Read the cluster's state
@@ -37,4 +38,28 @@ async fn list_zones(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<List
 #[get("/machine-types")]
 async fn list_machine_types(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<List<MachineTypeView>>> {
     Ok(Json(List::of(site.service.machine_types(&read.query.paging()?), MachineTypeView::from)))
+}
+
+/// List the images that nodeherd can fetch
+#[utoipa::path(tag = "places", params(PageQuery), responses((status = 200, description = "By name", body = List<ImageView>)))]
+#[get("/images")]
+async fn list_images(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<List<ImageView>>> {
+    Ok(Json(List::of(site.service.images(&read.query.paging()?).await?, |image| image)))
+}
+
+/// Take the newest build of an image (admin)
+///
+/// New VMs get the old build until the download has been checked. Then the VMs of the old build are out of date.
+#[utoipa::path(tag = "places", params(WriteQuery),
+    responses((status = 202, description = "One item for each architecture", body = List<ImageView>)))]
+#[post("/images/{name}/refresh")]
+async fn refresh_image(
+    site: Data<Site>,
+    name: Path<String>,
+    write: Write,
+) -> actix_web::Result<HttpResponse> {
+    let unknown = format!("nodeherd fetches no image `{name}`; `GET /images` lists those that it does");
+    let items = site.service.refresh_image(write.without_body()?, &name).await;
+    let items = items.map_err(|error| name_missing(error, "ImageNotFound", unknown))?;
+    Ok(HttpResponse::Accepted().json(List { items, next: None }))
 }

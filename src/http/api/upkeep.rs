@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     api::{GroupView, VmView, ZoneView, impact_of},
-    http::Site,
-    model::{GroupName, VmName, ZoneMode, ZoneName},
+    http::{Site, problem::name_missing},
+    model::{GroupName, HostName, VmName, ZoneMode, ZoneName},
     service::{Result, VmAction},
 };
 
@@ -25,6 +25,7 @@ pub fn routes(config: &mut ServiceConfig) {
     config.service(stop_vm).service(start_vm).service(replace_vm).service(forget_vm);
     config.service(keep_vm).service(adopt_vm);
     config.service(cordon_zone).service(uncordon_zone).service(drain_zone);
+    config.service(cordon_host).service(uncordon_host).service(drain_host);
 }
 
 /// Pause a group (admin)
@@ -153,4 +154,42 @@ async fn uncordon_zone(site: Data<Site>, name: Path<ZoneName>, write: Write) -> 
 #[post("/zones/{name}/drain")]
 async fn drain_zone(site: Data<Site>, name: Path<ZoneName>, write: Write) -> Result<Json<ZoneView>> {
     set_mode(&site, &name, &write, ZoneMode::Draining).await
+}
+
+type HostPath = Path<(ZoneName, HostName)>;
+
+async fn set_host_mode(
+    site: &Site,
+    (zone, host): &(ZoneName, HostName),
+    write: &Write,
+    mode: ZoneMode,
+) -> actix_web::Result<Json<ZoneView>> {
+    let unknown = format!("zone {zone} has no host `{host}`; `GET /zones` lists its hosts");
+    let zone = site.service.set_host_mode(write.without_body()?, zone, host, mode).await;
+    let zone = zone.map_err(|error| name_missing(error, "HostNotFound", unknown))?;
+    Ok(Json(ZoneView { impact: impact_of(&write.request), ..zone.into() }))
+}
+
+/// Stop launching on a host (admin)
+#[utoipa::path(tag = "places", params(("name" = ZoneName, Path), ("host" = HostName, Path), WriteQuery),
+    responses((status = 200, description = "The host's zone", body = ZoneView)))]
+#[post("/zones/{name}/hosts/{host}/cordon")]
+async fn cordon_host(site: Data<Site>, path: HostPath, write: Write) -> actix_web::Result<Json<ZoneView>> {
+    set_host_mode(&site, &path, &write, ZoneMode::Cordoned).await
+}
+
+/// Launch on a host again, and end its drain (admin)
+#[utoipa::path(tag = "places", params(("name" = ZoneName, Path), ("host" = HostName, Path), WriteQuery),
+    responses((status = 200, description = "The host's zone", body = ZoneView)))]
+#[post("/zones/{name}/hosts/{host}/uncordon")]
+async fn uncordon_host(site: Data<Site>, path: HostPath, write: Write) -> actix_web::Result<Json<ZoneView>> {
+    set_host_mode(&site, &path, &write, ZoneMode::Open).await
+}
+
+/// Cordon a host, and replace its VMs by ones elsewhere (admin)
+#[utoipa::path(tag = "places", params(("name" = ZoneName, Path), ("host" = HostName, Path), WriteQuery),
+    responses((status = 200, description = "The host's zone", body = ZoneView)))]
+#[post("/zones/{name}/hosts/{host}/drain")]
+async fn drain_host(site: Data<Site>, path: HostPath, write: Write) -> actix_web::Result<Json<ZoneView>> {
+    set_host_mode(&site, &path, &write, ZoneMode::Draining).await
 }

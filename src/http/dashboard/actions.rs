@@ -11,13 +11,14 @@ use super::{
 };
 use crate::{
     http::Site,
-    model::{GroupName, VmName, ZoneMode, ZoneName},
+    model::{GroupName, HostName, VmName, ZoneMode, ZoneName},
     service::{Error, Impact, Request, Resize, Result, Service, VmAction},
 };
 
 pub fn routes(config: &mut ServiceConfig) {
     config.service(scale).service(confirm_group).service(act_on_group);
     config.service(confirm_vm).service(act_on_vm).service(confirm_zone).service(act_on_zone);
+    config.service(confirm_host).service(act_on_host);
 }
 
 /// A change that can take pods or VMs away.
@@ -31,6 +32,7 @@ pub enum Deed {
     Forget(VmName),
     DeleteVm(VmName),
     Drain(ZoneName),
+    DrainHost(ZoneName, HostName),
 }
 
 impl Deed {
@@ -64,6 +66,9 @@ impl Deed {
             Self::Forget(name) => service.act_on_vm(request, name, VmAction::Forget).await.map(drop),
             Self::DeleteVm(name) => service.delete_vm(request, name).await.map(drop),
             Self::Drain(name) => service.set_zone_mode(request, name, ZoneMode::Draining).await.map(drop),
+            Self::DrainHost(zone, host) => {
+                service.set_host_mode(request, zone, host, ZoneMode::Draining).await.map(drop)
+            }
         }
     }
 
@@ -81,7 +86,7 @@ impl Deed {
     }
 
     pub fn can_force(&self) -> bool {
-        !matches!(self, Self::Resume(_) | Self::Roll(_) | Self::Drain(_))
+        !matches!(self, Self::Resume(_) | Self::Roll(_) | Self::Drain(_) | Self::DrainHost(..))
     }
 
     pub fn keeps_disks(&self) -> bool {
@@ -103,7 +108,7 @@ impl Deed {
             Self::Stop(_) => "Stop",
             Self::Replace(_) => "Replace",
             Self::Forget(_) => "Forget",
-            Self::Drain(_) => "Drain",
+            Self::Drain(_) | Self::DrainHost(..) => "Drain",
         }
     }
 
@@ -115,6 +120,7 @@ impl Deed {
                 name.to_string()
             }
             Self::Drain(name) => format!("zone {name}"),
+            Self::DrainHost(zone, host) => format!("host {host} of zone {zone}"),
         }
     }
 
@@ -132,6 +138,9 @@ impl Deed {
                 "Only for a host that is gone for good: the Node is deleted without a drain, and the machine is not looked for."
             }
             Self::DeleteVm(_) => "It is drained and deleted with its disk.",
+            Self::DrainHost(..) => {
+                "Its VMs are replaced by ones on other hosts, or in their groups' other zones."
+            }
             Self::Drain(_) => {
                 "Its VMs are replaced by ones in their groups' other zones. A group with no other zone waits."
             }
@@ -147,7 +156,7 @@ impl Deed {
             Self::Stop(name) | Self::Replace(name) | Self::Forget(name) | Self::DeleteVm(name) => {
                 format!("vms/{name}")
             }
-            Self::Drain(_) => "zones".into(),
+            Self::Drain(_) | Self::DrainHost(..) => "zones".into(),
         }
     }
 
@@ -231,5 +240,32 @@ async fn act_on_zone(
         _ => return Err(Error::RouteNotFound),
     };
     site.service.set_zone_mode(&posted.visitor.request(), &name, mode).await?;
+    Ok(posted.visitor.frame.redirect("zones"))
+}
+
+#[get("/zones/{name}/hosts/{host}/drain")]
+async fn confirm_host(
+    site: Data<Site>,
+    path: Path<(ZoneName, HostName)>,
+    visitor: Visitor,
+) -> Result<HttpResponse> {
+    let (zone, host) = path.into_inner();
+    ask(&site, Deed::DrainHost(zone, host), visitor).await
+}
+
+#[post("/zones/{name}/hosts/{host}/{action}")]
+async fn act_on_host(
+    site: Data<Site>,
+    path: Path<(ZoneName, HostName, String)>,
+    posted: Posted<Answer>,
+) -> Result<HttpResponse> {
+    let (zone, host, action) = path.into_inner();
+    let mode = match action.as_str() {
+        "cordon" => ZoneMode::Cordoned,
+        "uncordon" => ZoneMode::Open,
+        "drain" => return carry_out(&site, Deed::DrainHost(zone, host), posted).await,
+        _ => return Err(Error::RouteNotFound),
+    };
+    site.service.set_host_mode(&posted.visitor.request(), &zone, &host, mode).await?;
     Ok(posted.visitor.frame.redirect("zones"))
 }

@@ -20,26 +20,32 @@ const VMS_SHOWN: usize = 10;
 struct ZonesPage {
     frame: Frame,
     cluster: ClusterSummary,
-    /// Each with the first of the VMs that its drain waits for.
-    zones: Vec<(ZoneSummary, Vec<Vm>)>,
+    /// Each with how many VMs its drains wait for, and the first of them.
+    zones: Vec<(ZoneSummary, usize, Vec<Vm>)>,
 }
 
-async fn left_to_drain(service: &Service, zone: &ZoneSummary) -> Result<Vec<Vm>> {
+/// How many there are, and the first of them.
+async fn left_to_drain(service: &Service, zone: &ZoneSummary) -> Result<(usize, Vec<Vm>)> {
+    let hosts: Vec<_> =
+        zone.hosts.iter().filter(|host| host.mode == ZoneMode::Draining).map(|host| &host.name).collect();
+    let names = match zone.mode {
+        ZoneMode::Draining => service.vms_in_zone(&zone.name).await?,
+        _ if hosts.is_empty() => Vec::new(),
+        _ => service.vms_on_hosts(&zone.name, &hosts).await?,
+    };
     let mut vms = Vec::new();
-    if zone.mode == ZoneMode::Draining {
-        for name in service.vms_in_zone(&zone.name).await?.iter().take(VMS_SHOWN) {
-            vms.push(service.vm(name).await?);
-        }
+    for name in names.iter().take(VMS_SHOWN) {
+        vms.push(service.vm(name).await?);
     }
-    Ok(vms)
+    Ok((names.len(), vms))
 }
 
 #[get("/zones")]
 pub async fn show(site: Data<Site>, visitor: Visitor) -> Result<HttpResponse> {
     let mut zones = Vec::new();
     for zone in site.service.zones(&Paging::first(1000)).await?.items {
-        let left = left_to_drain(&site.service, &zone).await?;
-        zones.push((zone, left));
+        let (count, left) = left_to_drain(&site.service, &zone).await?;
+        zones.push((zone, count, left));
     }
     render(&ZonesPage { frame: visitor.frame, cluster: site.service.cluster().await?, zones })
 }

@@ -9,7 +9,7 @@ const UNITS: [(&str, u64); 4] = [("T", 1 << 40), ("G", 1 << 30), ("M", 1 << 20),
 const LARGEST: f64 = (1u64 << 50) as f64;
 
 /// A size such as `4Gi`. Units are powers of 1024 however they are spelled, as hypervisors read them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
 #[schema(value_type = String, examples("4Gi"))]
 pub struct Bytes(pub u64);
 

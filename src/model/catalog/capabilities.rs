@@ -13,6 +13,11 @@ pub(crate) struct Capabilities {
     /// A machine type can name PCI devices.
     #[cfg_attr(not(test), expect(dead_code, reason = "no field of a group asks for a device"))]
     pub devices: bool,
+    /// A machine type can have data disks, and choose its firmware.
+    pub data_disks: bool,
+    /// Its listing says which host each machine is on.
+    pub names_hosts: bool,
+    pub fetches: Fetches,
     pub sizes: Sizes,
     pub spread: Spread,
     pub static_addresses: bool,
@@ -26,6 +31,16 @@ pub(crate) struct Capabilities {
     pub dictated_id_scheme: Option<&'static str>,
     pub default_max_launches: u32,
     pub default_poll_interval: Duration,
+}
+
+/// Which images nodeherd downloads for it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fetches {
+    /// It has images of its own, some under the names that nodeherd knows.
+    Nothing,
+    /// Only those of `[images]`.
+    Configured,
+    Any,
 }
 
 #[derive(Clone, Copy, PartialEq)]

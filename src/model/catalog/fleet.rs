@@ -5,7 +5,9 @@ use std::{
     net::{IpAddr, Ipv4Addr},
 };
 
-use crate::model::{Bytes, MachineType, Phase, WaitReason, ZoneMode, ZoneName, ZoneRecord};
+use crate::model::{
+    Bytes, HostName, ImageLedger, MachineType, Phase, Vm, WaitReason, ZoneMode, ZoneName, ZoneRecord,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
@@ -17,7 +19,10 @@ pub struct Fleet {
     pub health: NodeHealth,
     /// VMs that would launch if warm pools took less of the policy's totals.
     pub awaiting_quota: u64,
+    /// A zone without an open host counts as cordoned.
     pub modes: BTreeMap<ZoneName, ZoneMode>,
+    pub host_modes: BTreeMap<ZoneName, BTreeMap<HostName, ZoneMode>>,
+    pub images: ImageLedger,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,7 +80,9 @@ impl Fleet {
     }
 
     pub fn add_zone(&mut self, zone: ZoneName, record: &ZoneRecord) {
-        self.modes.insert(zone, record.mode);
+        let most_open = record.hosts.values().min().copied().unwrap_or_default();
+        self.modes.insert(zone.clone(), record.mode.max(most_open.min(ZoneMode::Cordoned)));
+        self.host_modes.insert(zone, record.hosts.clone());
         for orphan in record.orphans.iter().chain(&record.foreign) {
             if let Some(IpAddr::V4(address)) = orphan.address {
                 self.static_addresses.insert(address);
@@ -93,6 +100,16 @@ impl Fleet {
 
     pub fn mode(&self, zone: &ZoneName) -> ZoneMode {
         self.modes.get(zone).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn host_mode(&self, zone: &ZoneName, host: &HostName) -> ZoneMode {
+        self.host_modes.get(zone).and_then(|hosts| hosts.get(host)).copied().unwrap_or_default()
+    }
+
+    /// The stricter of its zone's and its host's.
+    pub(crate) fn mode_at(&self, vm: &Vm) -> ZoneMode {
+        self.mode(&vm.zone)
+            .max(vm.host.as_ref().map_or(ZoneMode::Open, |host| self.host_mode(&vm.zone, host)))
     }
 
     pub fn usage(&self, zone: &ZoneName) -> ZoneUsage {

@@ -125,3 +125,10 @@ timeouts! {
     /// Node or a local volume.
     orphan_grace = 5 * 60;
 }
+
+impl Timeouts {
+    /// The pause after a failure that follows so many others.
+    pub(crate) fn backoff_after(&self, earlier: u32) -> Duration {
+        self.backoff.saturating_mul(2u32.saturating_pow(earlier)).min(self.max_backoff)
+    }
+}

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, net::Ipv4Addr, ops::RangeInclusive, time::Durat
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Bytes, MachineTypeName, Policy, ProviderKind, Timeouts, ZoneName};
+use crate::model::{
+    Bytes, HostName, ImageSettings, MachineTypeName, PciPools, Policy, ProviderKind, Timeouts, ZoneLabel,
+    ZoneName,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -15,6 +18,9 @@ pub struct Catalog {
     /// How long after a scale-up a webhook's scale-down waits.
     pub webhook_cooldown: Duration,
     pub autoscale: crate::model::Autoscale,
+    pub images: ImageSettings,
+    /// VMs run Talos, which has neither cloud-init nor a shell.
+    pub is_talos: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,19 +33,30 @@ pub struct MachineType {
     pub memory: Bytes,
     /// The size of the root disk. It must be at least `512Mi`.
     pub disk: Bytes,
+    /// The sizes of further disks, such as `["100Gi"]`; at most 16. They are blank, and are deleted with the VM. Their serial
+    /// numbers are `data0`, `data1` and so on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub data_disks: Vec<Bytes>,
+    /// `"bios"` or `"uefi"`, on libvirt and Proxmox. Secure Boot is off. Default: `uefi` for arm64; else the template's, or `bios`
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<Firmware>,
     /// Extended resources, such as `{ "nvidia.com/gpu" = 1 }`. A VM counts as Ready only once its Node shows them.
     #[serde(default)]
     pub resources: BTreeMap<String, u64>,
     /// The price, in any currency. Autoscalers use it to choose between groups.
     #[serde(default)]
     pub price_per_hour: Option<f64>,
-    /// `"amd64"` or `"arm64"`. Autoscalers are told this of a new node.
+    /// `"amd64"` or `"arm64"`. Autoscalers are told this of a new node. It chooses the build of a [named image](images.md),
+    /// and the machine that libvirt makes. Both are `amd64` without it.
     #[serde(default)]
     pub arch: Option<Arch>,
     /// What autoscalers are told that a new node has for pods, such as `{ cpu = "1900m", memory = "3700Mi", pods = 110
     /// }`. It takes `ephemeral-storage` too. These are Kubernetes quantities, in which `4G` is not `4Gi`.
     #[serde(default)]
     pub allocatable: crate::model::Allocatable,
+    /// What the machine type is on [libvirt](libvirt.md).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub libvirt: Option<LibvirtSize>,
     /// What the machine type is on [Proxmox](proxmox.md).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proxmox: Option<ProxmoxSize>,
@@ -67,6 +84,21 @@ pub struct ProxmoxSize {
     pub pci: Vec<String>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFields))]
+#[serde(default, deny_unknown_fields)]
+pub struct LibvirtSize {
+    /// The names of pools in the zone's `pci`, one for each device.
+    pub pci: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Firmware {
+    Bios,
+    Uefi,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(documented::DocumentedFields))]
 #[serde(deny_unknown_fields)]
@@ -84,6 +116,15 @@ pub enum Arch {
 }
 
 impl MachineType {
+    pub(crate) fn is_uefi(&self) -> bool {
+        self.firmware == Some(Firmware::Uefi) || self.arch == Some(Arch::Arm64)
+    }
+
+    /// The pools that its devices come from on libvirt.
+    pub(crate) fn pci_pools(&self) -> &[String] {
+        self.libvirt.as_ref().map_or(&[], |size| &size.pci)
+    }
+
     /// The one kind of GPU that Cluster Autoscaler waits for on a labelled node.
     pub fn has_gpu(&self) -> bool {
         self.resources.get("nvidia.com/gpu").is_some_and(|count| *count > 0)
@@ -104,6 +145,11 @@ pub struct Zone {
     pub max_memory: Option<Bytes>,
     /// How often the provider may be asked while a VM is changing.
     pub poll_interval: Duration,
+    pub zone_label: ZoneLabel,
+    /// The devices that a libvirt zone hands out.
+    pub pci: PciPools,
+    /// The hosts that a simulated zone pretends to have.
+    pub simulated_hosts: Vec<HostName>,
 }
 
 impl Zone {

@@ -1,12 +1,18 @@
 //! What a zone's provider last showed.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::{Bytes, ConditionReason, ConditionType, Conditions, Event, Failure, Verdict, Vm, VmName};
+use crate::model::{
+    Bytes, ConditionReason, ConditionType, Conditions, Event, Failure, HostName, HostState, StoredImage,
+    Verdict, Vm, VmName, Whereabouts,
+};
 
 /// Whether a zone or the cluster answers.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -76,9 +82,31 @@ pub struct Inventory {
     pub free_memory: Option<Bytes>,
     pub network_fault: Option<Failure>,
     pub storage_fault: Option<Failure>,
+    /// Empty where the provider does not tell.
+    pub hosts: BTreeMap<HostName, HostState>,
+    pub whereabouts: BTreeMap<VmName, Whereabouts>,
+    /// The zone's own templates or volumes that have the name of a published image. They stand for that name.
+    pub own_images: BTreeSet<String>,
 }
 
 impl Inventory {
+    pub(crate) fn only_host(&self) -> Option<&HostName> {
+        self.hosts.keys().next().filter(|_| self.hosts.len() == 1)
+    }
+
+    /// For a zone that is one host. Each machine's ID comes from its name.
+    pub(crate) fn on_one_host(
+        self,
+        host: Option<HostName>,
+        state: HostState,
+        mut id: impl FnMut(&VmName) -> String,
+    ) -> Self {
+        let names = self.machines.keys().chain(self.foreign.keys());
+        let whereabouts =
+            names.map(|name| (name.clone(), Whereabouts { host: host.clone(), id: id(name) })).collect();
+        Self { whereabouts, hosts: host.map(|host| (host, state)).into_iter().collect(), ..self }
+    }
+
     pub(crate) fn machine(&self, name: &VmName) -> Option<&Machine> {
         self.machines.get(name).or_else(|| self.foreign.get(name))
     }
@@ -121,22 +149,24 @@ pub struct ZoneState {
     pub awaits_sweep: bool,
     /// Each is that of several running machines, and has been reported.
     pub shared_addresses: Vec<IpAddr>,
+    pub stored_images: Vec<StoredImage>,
 }
 
 impl ZoneState {
     /// A cheap copy, for whoever asks only how much room there is.
     pub fn without_machines(&self) -> Self {
-        let Inventory { free_memory, network_fault, storage_fault, .. } = &self.inventory;
+        let Inventory { free_memory, network_fault, storage_fault, hosts, .. } = &self.inventory;
         let inventory = Inventory {
             free_memory: *free_memory,
             network_fault: network_fault.clone(),
             storage_fault: storage_fault.clone(),
+            hosts: hosts.clone(),
             ..Inventory::default()
         };
         Self { reach: self.reach.clone(), inventory, ..Self::default() }
     }
 
-    /// Gives the machines that have gone, or have been switched on or off.
+    /// Gives the machines that have gone, have been switched on or off, or are on another host.
     pub fn take_listing(&mut self, listing: Result<Inventory, Failure>, now: Timestamp) -> Vec<VmName> {
         let reach = listing.as_ref().map_or_else(|failure| Reach::Down(failure.clone()), |_| Reach::Up);
         let mut changed = Vec::new();
@@ -148,6 +178,10 @@ impl ZoneState {
             };
             let before = self.inventory.machines.iter().chain(&self.inventory.foreign);
             changed.extend(before.filter(has_changed).map(|(name, _)| name.clone()));
+            let moved = inventory.whereabouts.iter().filter(|(name, now)| {
+                now.host.is_some() && self.inventory.whereabouts.get(*name) != Some(now)
+            });
+            changed.extend(moved.map(|(name, _)| name.clone()));
             (self.inventory, self.listed_at) = (inventory, self.listing_since);
         }
         for (kind, fault) in [
@@ -195,12 +229,35 @@ pub struct ZoneRecord {
     /// Machines of another installation that have not been adopted. None has a deadline.
     pub foreign: Vec<Orphan>,
     pub mode: ZoneMode,
+    /// Every host that the zone has, and any that it had while that was not open.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub hosts: BTreeMap<HostName, ZoneMode>,
     /// The time out of sight of the cluster up to here has been added to its orphans' deadlines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deadlines_moved_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+impl ZoneRecord {
+    pub(crate) fn note_hosts(&mut self, listed: &[HostName]) {
+        self.hosts.retain(|host, mode| *mode != ZoneMode::Open || listed.contains(host));
+        listed.iter().for_each(|host| _ = self.hosts.entry(host.clone()).or_default());
+    }
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::Display,
+)]
 pub enum ZoneMode {
     #[default]
     Open,

@@ -1,7 +1,8 @@
 //! Refuses a definition that asks for what the provider of one of its zones cannot do.
 
 use crate::model::{
-    Capabilities, Catalog, Definition, FaultType::*, Fields, MAX_GROUP_SIZE, Placement, Spread, ZoneName,
+    Capabilities, Catalog, Definition, FaultType::*, Fields, MAX_GROUP_SIZE, Placement, ProviderKind, Spread,
+    ZoneName,
 };
 
 impl Definition {
@@ -24,6 +25,41 @@ impl Definition {
         });
         if let Some(rule) = without_size {
             fields.fault("machineType", Invalid, rule);
+        }
+        self.check_hardware(fields, catalog);
+        if catalog.is_talos {
+            for (field, is_set) in
+                [("cloudInit", self.cloud_init.is_some()), ("warmPool", self.warm_pool > 0)]
+            {
+                if is_set {
+                    fields.fault(
+                        field,
+                        Forbidden,
+                        "needs cloud-init and a shell in the VM, and Talos has neither",
+                    );
+                }
+            }
+        }
+    }
+
+    fn check_hardware(&self, fields: &mut Fields, catalog: &Catalog) {
+        let Some(machine) = catalog.machine_types.get(&self.machine_type) else { return };
+        for (name, zone) in self.zones.iter().filter_map(|name| catalog.zones.get_key_value(name)) {
+            let Capabilities { title, data_disks, .. } = zone.provider.capabilities();
+            if !data_disks && !machine.data_disks.is_empty() {
+                fields.fault(
+                    "machineType",
+                    Invalid,
+                    format!("has data disks, and zone `{name}` is on {title}, which makes none"),
+                );
+            }
+            let unknown = machine.pci_pools().iter().find(|pool| !zone.pci.contains_key(*pool));
+            if let Some(pool) = unknown.filter(|_| zone.provider == ProviderKind::Libvirt) {
+                let rule = format!(
+                    "needs a device of the pool `{pool}`; add that to `pci` in the configuration's [zones.{name}]"
+                );
+                fields.fault("machineType", Invalid, rule);
+            }
         }
     }
 

@@ -71,7 +71,7 @@ pub(crate) enum Hold {
     LocalStorage(String),
     #[error("pod {0} is in kube-system, has no budget and is under an hour old")]
     SystemPod(String),
-    #[error("budget {budget} lets pod {pod} not go now")]
+    #[error("budget {budget} does not allow the eviction of pod {pod} now")]
     Budget { pod: String, budget: String },
     #[error("pod {0} is under more than one budget, which Kubernetes refuses to evict")]
     SeveralBudgets(String),

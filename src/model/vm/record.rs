@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     ARCH_LABEL, Conditions, Definition, DrainMode, Drift, Failure, GPU_LABEL, GROUP_LABEL, GroupName,
-    GuestReport, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, KubernetesVersion, Labels, Learned, MachineType,
-    MachineTypeName, MetPods, Mount, Reclaim, ReclaimStage, Registration, Replace, Revision, ScaleDownPause,
-    Spare, SpareStage, StepName, Steps, Taint, Totals, VmName, Wait, WaitReason, ZONE_LABEL, ZoneName,
-    kubelet_may_set, tail,
+    GuestReport, HOSTNAME_LABEL, HostName, INSTANCE_TYPE_LABEL, ImageBuild, KubernetesVersion, Labels,
+    Learned, MachineType, MachineTypeName, MetPods, Mount, Reclaim, ReclaimStage, Registration, Replace,
+    Revision, ScaleDownPause, Spare, SpareStage, StepName, Steps, Taint, Totals, VmName, Wait, WaitReason,
+    ZONE_LABEL, ZoneLabel, ZoneName, kubelet_may_set, tail,
 };
 
 #[derive(
@@ -53,6 +53,20 @@ pub struct Vm {
     /// The autoscaler asked for it, and in this zone.
     #[serde(default)]
     pub wanted_zone: Option<ZoneName>,
+    /// The autoscaler asked for it on this host, because its pods care.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wanted_host: Option<HostName>,
+    /// As its zone's listing last showed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine_id: Option<Box<str>>,
+    /// Its zone's setting.
+    #[serde(default, skip_serializing_if = "ZoneLabel::is_default")]
+    pub zone_label: ZoneLabel,
+    /// Its host is being drained, and not its whole zone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_on_drained_host: bool,
     /// Set for as long as it is of the warm pool, also while it is removed from there.
     pub spare: Option<Spare>,
     /// When the request was made that took it from the pool.
@@ -72,6 +86,9 @@ pub struct Vm {
     pub failure: Option<Failure>,
     /// Fixed when the launch starts.
     pub build: Option<ArcIntern<Build>>,
+    /// Fixed with `build`, if nodeherd has fetched its image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_build: Option<ArcIntern<ImageBuild>>,
     /// A machine exists or may come to exist, so it counts against every limit.
     pub holds_machine: bool,
     /// When its machine was found to be deleted.
@@ -292,6 +309,12 @@ impl Vm {
             seen_volumes: Vec::new(),
             is_restarting: false,
             wanted_zone: None,
+            wanted_host: None,
+            host: None,
+            machine_id: None,
+            zone_label: ZoneLabel::Zone,
+            is_on_drained_host: false,
+            image_build: None,
             spare: None,
             wanted_at: None,
             reclaim: None,
@@ -333,6 +356,16 @@ impl Vm {
     pub fn is_outgoing(&self) -> bool {
         let is_due = |why| !self.is_stopped() || matches!(why, Replace::Asked | Replace::ZoneDrained);
         self.is_active() && self.replace.is_some_and(is_due)
+    }
+
+    /// Why it is to be replaced, in words.
+    pub(crate) fn replacement_cause(&self) -> Option<String> {
+        match (self.replace?, &self.host) {
+            (Replace::ZoneDrained, Some(host)) if self.is_on_drained_host => {
+                Some(format!("its host {host} is being drained"))
+            }
+            (why, _) => Some(why.to_string()),
+        }
     }
 
     /// Its removal has not passed its drain, so it can still be called off.
@@ -411,6 +444,7 @@ impl Vm {
     pub fn wanted_marks(&self, group: &Definition) -> Marks {
         let mut marks =
             Marks::of(group, &self.machine_type, self.build.as_ref().map(|build| &build.machine), &self.zone);
+        self.zone_label.place(&mut marks.labels, self.host.as_ref());
         marks.taints.extend(self.spare.map(Spare::taint));
         marks
     }

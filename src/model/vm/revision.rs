@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::model::{Catalog, Definition, KubernetesVersion, MachineType, Mount, Placement, ZoneName};
+use crate::model::{
+    Catalog, Definition, Firmware, ImageLedger, KubernetesVersion, MachineType, Mount, NamedImage, Placement,
+    ZoneName,
+};
 
 /// Of the way in which [`Revision::current`] hashes. Running VMs hold these keys and hashes, so to reword a key or to
 /// change what goes into a hash takes a new version. To add a key does not. A VM of an older version is no longer
@@ -71,8 +74,17 @@ impl Revision {
         cluster: Option<KubernetesVersion>,
     ) -> Self {
         // Each input is spelt out here, so that no change to a type's fields or their names reaches a hash.
-        let size =
-            |it: &MachineType| json!([it.cpus, it.memory.to_string(), it.disk.to_string(), it.resources]);
+        let size = |it: &MachineType| {
+            let mut size = vec![
+                json!(it.cpus),
+                json!(it.memory.to_string()),
+                json!(it.disk.to_string()),
+                json!(it.resources),
+            ];
+            size.extend(it.data_disks.iter().map(|disk| json!(disk.to_string())));
+            size.extend(it.firmware.map(|firmware| json!(firmware == Firmware::Uefi)));
+            size
+        };
         let mount = |it: &Mount| json!({"hostPath": it.host_path, "guestPath": it.guest_path});
         let placement = match group.placement {
             Placement::Any => "any",
@@ -102,6 +114,21 @@ impl Revision {
             ("placement", json!(placement)),
         ]);
         Self { version: VERSION, group: group.into(), surroundings: surroundings.into() }
+    }
+
+    /// Adds the build that a fetched image is pinned to.
+    pub(crate) fn with_image(self, image: Option<&NamedImage>, ledger: &ImageLedger) -> Self {
+        let Some((image, record)) = image.and_then(|image| Some((image, ledger.get(&image.key())?))) else {
+            return self;
+        };
+        let build = match (record.pin_for(image), &record.pin) {
+            (Some(pin), _) => pin.build.checksum.short(),
+            (None, Some(_)) => "from another source",
+            (None, None) => return self,
+        };
+        let mut surroundings = Fingerprints::clone(&self.surroundings);
+        surroundings.insert("the image's build".into(), build.into());
+        Self { surroundings: surroundings.into(), ..self }
     }
 
     /// Only what both know is compared, so a release that tracks something new, or hashes anew, replaces nothing.

@@ -31,6 +31,7 @@ impl Vm {
         (self.zone, self.machine_type) = (zone.clone(), group.machine_type.clone());
         if let Some(zone) = catalog.zones.get(zone) {
             self.provider_id = provider_id(zone.provider, &self.group, &self.name);
+            self.zone_label = zone.zone_label;
         }
     }
 

@@ -20,7 +20,9 @@ use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use self::client::{Client, if_found};
 use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours};
-use crate::model::{Failure, HETZNER_SCHEME, InstallationId, Inventory, Labels, Machine, Power, VmName};
+use crate::model::{
+    Failure, HETZNER_SCHEME, HostState, InstallationId, Inventory, Labels, Machine, Power, VmName,
+};
 
 /// At 200 servers, listings this often take a fifth of the project's 3,600 requests an hour.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(20);
@@ -150,7 +152,10 @@ impl Provider for Hetzner {
         let machine = |(name, server): (VmName, Server)| {
             (name, Machine { power: server.power(), address: server.address() })
         };
-        Ok(self.owner.inventory(identity, self.servers().await?.into_iter().map(machine).collect()))
+        let servers = self.servers().await?;
+        let ids: BTreeMap<_, _> = servers.iter().map(|(name, server)| (name.clone(), server.id)).collect();
+        let inventory = self.owner.inventory(identity, servers.into_iter().map(machine).collect());
+        Ok(inventory.on_one_host(None, HostState::default(), |name| ids[name].to_string()))
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {

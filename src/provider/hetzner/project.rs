@@ -1,5 +1,6 @@
 //! What servers refer to in their project: networks, firewalls, keys, types, images and placement groups.
 
+use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -7,6 +8,7 @@ use super::{Hetzner, INSTALLATION_LABEL, PROJECT_LABEL, Server, client::if_found
 use crate::{
     model::{Bytes, Failure, FailureCode::*, GroupName, HetznerSize, MachineType, spell},
     provider::{MachineTypes, Result},
+    system::clock,
 };
 
 /// The API does not say which project a token opens, so an empty placement group, which is free, carries an id.
@@ -128,8 +130,14 @@ fn absent(collection: &str, name: &str) -> Failure {
 fn misfit(server_type: Option<Value>, machine: &MachineType, location: &str) -> Option<String> {
     let Some(found) = server_type else { return Some("does not exist".into()) };
     let (cores, memory) = (found["cores"].as_u64()?, found["memory"].as_f64()?);
-    if !found["prices"].as_array()?.iter().any(|price| price["location"] == location) {
+    let Some(offer) = found["locations"].as_array()?.iter().find(|offer| offer["name"] == location) else {
         return Some(format!("is not sold in {location}"));
+    };
+    // `available` is left alone: a type that is sold out comes back, and launches overflow meanwhile.
+    let end =
+        offer["deprecation"]["unavailable_after"].as_str().and_then(|end| end.parse::<Timestamp>().ok());
+    if let Some(end) = end.filter(|end| *end <= clock::now()) {
+        return Some(format!("has not been sold in {location} since {}", end.strftime("%F")));
     }
     let is_smaller =
         cores < machine.cpus.into() || Bytes::from_mib((memory * 1024.0) as u64) < machine.memory;

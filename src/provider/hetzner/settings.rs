@@ -11,7 +11,9 @@ use super::{Hetzner, ID_SCHEME, POLL_INTERVAL, PRIVATE_MAC_PREFIX};
 use crate::{
     bootstrap::{NodeCard, ZoneSettings},
     config::ZoneReader,
-    model::{Capabilities, FaultType::*, InstallationId, MachineType, Sizes, Spread, ZoneName},
+    model::{
+        Capabilities, FaultType::*, Fetches, InstallationId, MachineType, Sizes, Spread, Zone, ZoneName,
+    },
     provider::{
         registry::{Driver, Opened},
         web::ApiToken,
@@ -83,6 +85,9 @@ impl Driver for HetznerSettings {
         warm_pool: Err("bills stopped servers in full"),
         mounts: false,
         devices: false,
+        data_disks: false,
+        names_hosts: false,
+        fetches: Fetches::Nothing,
         sizes: Sizes::Listed("hetzner.server_type"),
         // The size of a placement group.
         spread: Spread::UpTo(10),
@@ -116,7 +121,7 @@ impl Driver for HetznerSettings {
         }
     }
 
-    fn open(self, zone: &ZoneName, installation: InstallationId) -> anyhow::Result<Opened> {
+    fn open(self, zone: &ZoneName, _: &Zone, installation: InstallationId) -> anyhow::Result<Opened> {
         let hetzner = Hetzner::new(installation, self).with_context(|| format!("zones.{zone}"))?;
         Ok(Opened::new(hetzner.location(), hetzner))
     }

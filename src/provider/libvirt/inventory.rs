@@ -8,23 +8,52 @@ use std::{
 
 use super::{Attachment, Libvirt, parse, parse::DomainStats};
 use crate::{
-    model::{Bytes, Failure, FailureCode, Inventory, Machine, Power, VmName},
+    model::{
+        Bytes, Failure, FailureCode, HostName, HostState, Inventory, Machine, Power, VmName,
+        is_published_image,
+    },
     provider::Result,
 };
 
 /// Left for the host itself and for QEMU's own overhead.
 const HOST_RESERVE: Bytes = Bytes::from_mib(256);
 
+/// What does not change while nodeherd runs.
+pub(super) struct Host {
+    pub name: HostName,
+    cpus: Option<u32>,
+    memory: Option<Bytes>,
+}
+
 impl Libvirt {
     pub(super) async fn inventory(&self) -> Result<Inventory> {
-        let (pool, domains) = tokio::try_join!(self.pool(), self.domain_stats())?;
-        Ok(Inventory {
-            storage_fault: self.storage_fault(&pool).await?,
+        let (pool, domains, host) = tokio::try_join!(self.pool(), self.domain_stats(), self.host())?;
+        let (storage_fault, free_memory) =
+            (self.storage_fault(&pool).await?, Some(self.free_memory(&domains).await?));
+        let volumes =
+            if storage_fault.is_none() { self.virsh.volumes(&self.settings.pool).await? } else { Vec::new() };
+        let (machines, mut uuids) = self.machines(&domains).await?;
+        let inventory = Inventory {
+            storage_fault,
             network_fault: self.network_fault().await?,
-            free_memory: Some(self.free_memory(&domains).await?),
+            free_memory,
+            own_images: volumes.into_iter().filter(|volume| is_published_image(volume)).collect(),
             // The host's own UUID changes at each start where there is no DMI; the pool's is stored.
-            ..self.owner.inventory(pool.uuid, self.machines(&domains).await?)
-        })
+            ..self.owner.inventory(pool.uuid, machines)
+        };
+        let state = HostState { cpus: host.cpus, memory: host.memory, free_memory, fault: None };
+        Ok(inventory
+            .on_one_host(Some(host.name.clone()), state, |name| uuids.remove(name).unwrap_or_default()))
+    }
+
+    pub(super) async fn host(&self) -> Result<&Host> {
+        let ask = async || {
+            let name =
+                HostName::from_system(&self.virsh.run(&["hostname"]).await?).unwrap_or("localhost".into());
+            let (cpus, memory) = parse::host_size(&self.virsh.run(&["nodeinfo"]).await?);
+            Ok(Host { name, cpus, memory })
+        };
+        self.host.get_or_try_init(ask).await
     }
 
     pub(super) async fn pool(&self) -> Result<parse::Pool> {
@@ -68,30 +97,36 @@ impl Libvirt {
         Ok(self.virsh.run(&[listing, "--name"]).await?.lines().any(|line| line.trim() == name))
     }
 
-    async fn machines(&self, domains: &[DomainStats]) -> Result<BTreeMap<VmName, Machine>> {
-        let known = self.listed.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let mut machines = BTreeMap::new();
+    /// With their UUIDs.
+    async fn machines(
+        &self,
+        domains: &[DomainStats],
+    ) -> Result<(BTreeMap<VmName, Machine>, HashMap<VmName, String>)> {
+        let mut known = self.listed.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let (mut machines, mut listed) = (BTreeMap::new(), HashMap::new());
         for DomainStats { name, power, .. } in domains {
-            if !known.contains_key(name) && !self.is_marked(name).await? {
-                continue;
-            }
-            let address = match (power, known.get(name)) {
-                (Power::Running, Some(Some(address))) => Some(*address),
-                (Power::Running, _) => self.address(name).await,
+            let seen = match known.remove(name) {
+                None => self.marked_uuid(name).await?.map(|uuid| (uuid, None)),
+                seen => seen,
+            };
+            let Some((uuid, address)) = seen else { continue };
+            let address = match (power, address) {
+                (Power::Running, None) => self.address(name).await,
+                (Power::Running, known) => known,
                 _ => None,
             };
             machines.insert(name.clone(), Machine { power: *power, address });
+            listed.insert(name.clone(), (uuid, address));
         }
-        let listed: HashMap<_, _> =
-            machines.iter().map(|(name, machine)| (name.clone(), machine.address)).collect();
+        let uuids = listed.iter().map(|(name, (uuid, _))| (name.clone(), uuid.clone())).collect();
         *self.listed.lock().unwrap_or_else(PoisonError::into_inner) = listed;
-        Ok(machines)
+        Ok((machines, uuids))
     }
 
-    async fn is_marked(&self, name: &VmName) -> Result<bool> {
+    async fn marked_uuid(&self, name: &VmName) -> Result<Option<String>> {
         match self.find_marked(name).await {
-            Err(failure) if failure.code == FailureCode::NameTaken => Ok(false),
-            found => Ok(found?.is_some()),
+            Err(failure) if failure.code == FailureCode::NameTaken => Ok(None),
+            found => Ok(found?.map(|domain| domain.uuid)),
         }
     }
 

@@ -3,7 +3,9 @@
 //! A domain is defined before its volumes are made and undefined after they are deleted. Whatever
 //! a crash leaves behind therefore shows in a listing, with our mark on it.
 
+mod devices;
 mod domain;
+mod images;
 mod inventory;
 mod launch;
 mod parse;
@@ -20,22 +22,25 @@ use std::{
 use async_trait::async_trait;
 use domain::Volumes;
 pub use settings::{Attachment, LibvirtSettings};
+pub(crate) use survey::prepare_host;
 pub use survey::{Survey, survey};
 use tokio::sync::OnceCell;
 use virsh::Virsh;
 
-use super::{Launch, Owner, Provider, Result, not_ours};
-use crate::model::{Bytes, InstallationId, Inventory, VmName};
+use super::{Launch, LaunchTerms, Owner, Provider, Result, not_ours};
+use crate::model::{Bytes, HostName, InstallationId, Inventory, PciPools, StoredImage, VmName};
 
 pub struct Libvirt {
     virsh: Virsh,
     settings: LibvirtSettings,
     owner: Owner,
-    has_kvm: OnceCell<bool>,
+    pci: PciPools,
+    processor: OnceCell<launch::Processor>,
+    host: OnceCell<inventory::Host>,
     /// The memory of launches in flight; an entry dies with its launch.
     reserved: tokio::sync::Mutex<Vec<Weak<Bytes>>>,
-    /// Domains seen with a mark, and their addresses. It spares listings, and is never trusted for a delete.
-    listed: Mutex<HashMap<VmName, Option<IpAddr>>>,
+    /// Domains seen with a mark, with their UUIDs and addresses. It spares listings, and is never trusted for a delete.
+    listed: Mutex<HashMap<VmName, (String, Option<IpAddr>)>>,
 }
 
 /// A domain that was ours a moment ago. Acting by UUID keeps a namesake made since then safe.
@@ -43,6 +48,7 @@ struct Owned {
     uuid: String,
     is_active: bool,
     pool: String,
+    has_devices: bool,
 }
 
 impl Libvirt {
@@ -51,7 +57,9 @@ impl Libvirt {
             virsh: Virsh { uri: settings.uri.clone() },
             settings,
             owner: Owner::new(installation),
-            has_kvm: OnceCell::new(),
+            pci: PciPools::new(),
+            processor: OnceCell::new(),
+            host: OnceCell::new(),
             reserved: Default::default(),
             listed: Default::default(),
         }
@@ -80,7 +88,12 @@ impl Libvirt {
             Some(&mark.installation) == self.owner.maker_of(name).as_ref() && mark.vm == *name
         });
         let pool = mark.ok_or_else(|| not_ours(name))?.pool;
-        Ok(Some(Owned { uuid: domain.uuid, is_active: domain.is_active, pool }))
+        Ok(Some(Owned {
+            uuid: domain.uuid,
+            is_active: domain.is_active,
+            pool,
+            has_devices: !domain.devices.is_empty(),
+        }))
     }
 
     /// Runs a command that leaves the domain `active` or not. Failing is fine if the domain got there anyway.
@@ -104,7 +117,29 @@ impl Provider for Libvirt {
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
-        self.create(launch).await
+        self.create(launch, &LaunchTerms::default()).await
+    }
+
+    async fn launch_on(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
+        self.create(launch, terms).await
+    }
+
+    async fn stored_images(&self) -> Result<Vec<StoredImage>> {
+        self.copies().await
+    }
+
+    async fn remove_image(&self, image: &StoredImage) -> Result<bool> {
+        self.remove_copy(&image.file).await
+    }
+
+    async fn hosts_without(&self, image: &str) -> Result<Vec<HostName>> {
+        self.virsh.try_refresh(&self.settings.pool).await;
+        let is_there = self.virsh.volumes(&self.settings.pool).await?.iter().any(|volume| volume == image);
+        Ok(if is_there { Vec::new() } else { vec![self.host().await?.name.clone()] })
+    }
+
+    async fn keep_as_image(&self, name: &VmName, image: &str) -> Result<()> {
+        self.flatten(name, image).await
     }
 
     async fn shut_down(&self, name: &VmName) -> Result<()> {
@@ -114,7 +149,10 @@ impl Provider for Libvirt {
 
     async fn park(&self, name: &VmName) -> Result<()> {
         let domain = self.find(name).await?.ok_or_else(|| super::missing(name))?;
-        self.switch("managedsave", name, &domain, false).await
+        match domain.has_devices {
+            true => self.shut_down_and_wait(name, &domain).await,
+            false => self.switch("managedsave", name, &domain, false).await,
+        }
     }
 
     async fn start(&self, name: &VmName) -> Result<()> {
@@ -141,9 +179,9 @@ impl Provider for Libvirt {
         }
         // A domain that was undefined while it ran went when it was switched off.
         if let Some(domain) = self.find(name).await? {
-            self.virsh
-                .run(&["undefine", "--domain", &domain.uuid, "--managed-save", "--snapshots-metadata"])
-                .await?;
+            let undefine =
+                ["undefine", "--domain", &domain.uuid, "--managed-save", "--snapshots-metadata", "--nvram"];
+            self.virsh.run(&undefine).await?;
         }
         Ok(())
     }

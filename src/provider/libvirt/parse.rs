@@ -6,7 +6,7 @@ use roxmltree::{Document, Node};
 
 use super::domain::MARK_NAMESPACE;
 use crate::{
-    model::{Bytes, Failure, FailureCode, InstallationId, Power, VmName},
+    model::{Bytes, Failure, FailureCode, InstallationId, PciAddress, Power, VmName},
     provider::Result,
 };
 
@@ -33,6 +33,8 @@ pub struct Domain {
     pub uuid: String,
     pub is_active: bool,
     pub mark: Option<Mark>,
+    /// The host's PCI devices that it has.
+    pub devices: Vec<PciAddress>,
 }
 
 pub struct Mark {
@@ -52,7 +54,21 @@ pub fn domain(xml: &str) -> Result<Domain> {
                     pool: mark.attribute("pool")?.into(),
                 })
             });
-        Some(Domain { uuid: text_at(root, &["uuid"])?, is_active: root.has_attribute("id"), mark })
+        let devices = root.descendants().filter_map(pci_device).collect();
+        Some(Domain { uuid: text_at(root, &["uuid"])?, is_active: root.has_attribute("id"), mark, devices })
+    })
+}
+
+/// A network card can be passed through as an `interface` too.
+fn pci_device(device: Node) -> Option<PciAddress> {
+    let is_passed = device.has_tag_name("hostdev") || device.attribute("type") == Some("hostdev");
+    let address = at(device, &["source", "address"]).filter(|_| is_passed)?;
+    let number = |name| u32::from_str_radix(address.attribute(name)?.strip_prefix("0x")?, 16).ok();
+    Some(PciAddress {
+        domain: number("domain")?,
+        bus: number("bus")?,
+        slot: number("slot")?,
+        function: number("function")?,
     })
 }
 
@@ -85,6 +101,8 @@ pub struct Image {
     pub path: String,
     pub format: String,
     pub size: Bytes,
+    /// The path of the image that it is a layer on.
+    pub backing: Option<String>,
 }
 
 pub fn image(xml: &str) -> Result<Image> {
@@ -93,6 +111,7 @@ pub fn image(xml: &str) -> Result<Image> {
             path: text_at(root, &["target", "path"])?,
             format: at(root, &["target", "format"])?.attribute("type")?.into(),
             size: Bytes(text_at(root, &["capacity"])?.parse().ok()?),
+            backing: text_at(root, &["backingStore", "path"]),
         })
     })
 }
@@ -168,6 +187,14 @@ pub fn available_memory(text: &str) -> Result<Bytes> {
     Ok(Bytes::from_kib(free + kib("buffers").unwrap_or(0) + kib("cached").unwrap_or(0)))
 }
 
+/// Reads `nodeinfo`: the host's CPUs and memory.
+pub fn host_size(text: &str) -> (Option<u32>, Option<Bytes>) {
+    let number = |key| {
+        text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok())
+    };
+    (number("CPU(s):").and_then(|cpus| cpus.try_into().ok()), number("Memory size:").map(Bytes::from_kib))
+}
+
 /// Reads `domifaddr`.
 pub fn address(table: &str) -> Option<IpAddr> {
     table.split_whitespace().find_map(|word| word.split_once('/')?.0.parse::<Ipv4Addr>().ok()).map(Into::into)
@@ -180,7 +207,9 @@ mod tests {
     #[test]
     fn damaged_output_causes_no_panic() {
         let stats = "Domain: 'a'\n  state.state=1\n  balloon.maximum=1048576\n  balloon.rss=524288\nfree   :   100 KiB\ncached :   7 KiB\n vnet0 52:54:00:00:00:01 ipv4 10.0.0.2/24";
-        crate::sim::fuzz::fuzz(stats, |text| (domain_stats(text), available_memory(text), address(text)));
+        crate::sim::fuzz::fuzz(stats, |text| {
+            (domain_stats(text), available_memory(text), address(text), host_size(text))
+        });
         let xml = "<volume><uuid>1</uuid><capacity unit='bytes'>12</capacity><target><path>/a</path><format type='qcow2'/></target></volume>";
         crate::sim::fuzz::fuzz(xml, |text| {
             (domain(text), pool(text), image(text), capabilities(text), network_address(text))

@@ -1,14 +1,24 @@
 //! A libvirt zone's keys, and what it can do.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::Libvirt;
 use crate::{
     config::ZoneReader,
-    model::{Capabilities, FaultType::*, InstallationId, Sizes, Spread, ZoneName},
-    provider::registry::{Driver, Opened},
+    model::{
+        Capabilities, FaultType::*, Fetches, InstallationId, MachineType, PciAddress, PciPools, Sizes,
+        Spread, Zone, ZoneName,
+    },
+    provider::{
+        registry::{Driver, Opened},
+        web_settings::Texts,
+    },
 };
 
 #[derive(Clone, Debug)]
@@ -39,6 +49,9 @@ pub(crate) struct Table {
     bridge: Option<String>,
     /// Keep each VM's console in a volume. It shows a join's progress when the guest cannot reach nodeherd.
     console_log: bool,
+    /// Pools of the host's [PCI devices](libvirt.md#pci-devices), such as `{ gpu = ["01:00.0", "02:00.0"] }`. A device with
+    /// several functions is a list of their addresses.
+    pci: BTreeMap<String, Vec<Texts>>,
 }
 
 impl Default for Table {
@@ -49,6 +62,7 @@ impl Default for Table {
             network: None,
             bridge: None,
             console_log: true,
+            pci: BTreeMap::new(),
         }
     }
 }
@@ -58,7 +72,10 @@ impl Driver for LibvirtSettings {
         title: "libvirt",
         warm_pool: Ok(()),
         mounts: false,
-        devices: false,
+        devices: true,
+        data_disks: true,
+        names_hosts: true,
+        fetches: Fetches::Any,
         sizes: Sizes::Any,
         spread: Spread::OneHost,
         static_addresses: true,
@@ -72,16 +89,38 @@ impl Driver for LibvirtSettings {
 
     type Table = Table;
 
-    fn read(Table { uri, pool, network, bridge, console_log }: Table, zone: &mut ZoneReader) -> Self {
+    fn read(Table { uri, pool, network, bridge, console_log, pci }: Table, zone: &mut ZoneReader) -> Self {
         if network.is_some() && bridge.is_some() {
             zone.fault("bridge", Forbidden, "set either `network` or `bridge`");
         }
+        zone.common.pci = read_pools(pci, zone);
         let network = Attachment::Network(network.unwrap_or("default".into()));
         Self { uri, pool, attachment: bridge.map_or(network, Attachment::Bridge), console_log }
     }
 
-    fn open(self, _: &ZoneName, installation: InstallationId) -> anyhow::Result<Opened> {
-        let libvirt = Libvirt::new(installation, self);
+    fn open(self, _: &ZoneName, common: &Zone, installation: InstallationId) -> anyhow::Result<Opened> {
+        let libvirt = Libvirt { pci: common.pci.clone(), ..Libvirt::new(installation, self) };
         Ok(Opened::new(libvirt.location(), libvirt))
     }
+
+    fn machine_settings(machine: &MachineType) -> Value {
+        json!(Some(machine.pci_pools()).filter(|pools| !pools.is_empty()))
+    }
+}
+
+fn read_pools(pools: BTreeMap<String, Vec<Texts>>, zone: &mut ZoneReader) -> PciPools {
+    let read_pool = |(pool, devices): (String, Vec<Texts>)| {
+        let mut seen = BTreeSet::new();
+        let mut read_address = |text: &String| match text.parse::<PciAddress>()? {
+            address if seen.insert(address) => Ok(address),
+            address => Err(format!("lists {address} twice")),
+        };
+        let read_device = |device: Texts| match &device.into_vec()[..] {
+            [] => Err("has a device without an address".to_owned()),
+            addresses => addresses.iter().map(&mut read_address).collect(),
+        };
+        let devices = zone.check(&format!("pci.{pool}"), devices.into_iter().map(read_device).collect());
+        (pool, devices.unwrap_or_default())
+    };
+    pools.into_iter().map(read_pool).collect()
 }

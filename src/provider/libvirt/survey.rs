@@ -21,6 +21,7 @@ pub async fn survey(uri: String) -> Result<Survey> {
     let disks = virsh.run(&["domstats", "--block"]).await?;
     let is_image = |name: &String| {
         (name.ends_with(".qcow2") || name.ends_with(".img"))
+            && !name.starts_with("nodeherd-")
             && !disks.lines().any(|line| line.ends_with(&format!("/{name}")))
     };
     let image = virsh.volumes(&pool).await.unwrap_or_default().into_iter().find(is_image);
@@ -28,6 +29,26 @@ pub async fn survey(uri: String) -> Result<Survey> {
     let local_address =
         parse::network_address(&xml).filter(|address| TcpListener::bind((*address, 0)).is_ok());
     Ok(Survey { uri: virsh.uri, pool, network, image, local_address })
+}
+
+/// Starts libvirt's default pool and network on a host that has no active one, and tells what it did.
+pub async fn prepare_host(uri: String) -> Result<Vec<&'static str>> {
+    let (virsh, mut done) = (Virsh { uri }, Vec::new());
+    if virsh.run(&["pool-list", "--name"]).await?.trim().is_empty() {
+        if virsh.run(&["pool-uuid", "--pool", "default"]).await.is_err() {
+            virsh.run(&["pool-define-as", "default", "dir", "--target", "/var/lib/libvirt/images"]).await?;
+        }
+        virsh.run(&["pool-start", "--build", "--pool", "default"]).await?;
+        virsh.run(&["pool-autostart", "--pool", "default"]).await?;
+        done.push("storage pool");
+    }
+    // The packages define it, and some leave it off.
+    if virsh.run(&["net-list", "--name"]).await?.trim().is_empty() {
+        virsh.run(&["net-start", "--network", "default"]).await?;
+        virsh.run(&["net-autostart", "--network", "default"]).await?;
+        done.push("network");
+    }
+    Ok(done)
 }
 
 /// `default`, unless only others are active.

@@ -37,6 +37,12 @@ impl Virsh {
         Ok(table.lines().filter_map(|row| row.split_whitespace().next()).map(String::from).collect())
     }
 
+    pub async fn volume_paths(&self, pool: &str) -> Result<Vec<String>> {
+        let table = self.run(&["vol-list", "--pool", pool]).await?;
+        // A name can have spaces, but no slash.
+        Ok(table.lines().filter_map(|row| Some(row[row.find('/')?..].trim_end().into())).collect())
+    }
+
     /// Lets libvirt see files that it did not make. It refuses while a volume is being built.
     pub async fn try_refresh(&self, pool: &str) {
         self.run(&["pool-refresh", "--pool", pool]).await.ok();

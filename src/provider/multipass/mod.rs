@@ -10,6 +10,7 @@ mod settings;
 use std::{
     collections::HashMap,
     net::IpAddr,
+    path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
@@ -17,8 +18,10 @@ use async_trait::async_trait;
 use client::{Client, State};
 pub use settings::MultipassSettings;
 
-use super::{Launch, Owner, Provider, Result};
-use crate::model::{FailureCode, InstallationId, Inventory, Machine, Power, VmName};
+use super::{Launch, MachineTypes, Owner, Provider, Result};
+use crate::model::{
+    Failure, FailureCode, HostName, HostState, InstallationId, Inventory, Machine, Power, VmName,
+};
 
 const JOIN_LOG: &str = "/var/log/nodeherd-join.log";
 
@@ -33,6 +36,13 @@ pub struct Multipass {
 /// Whether the client on `PATH` reaches a daemon.
 pub async fn answers() -> bool {
     Client { program: "multipass".into() }.list().await.is_ok()
+}
+
+/// It is confined to removable media, and to what is not hidden at the top of a home directory.
+fn snap_can_see(folder: &Path) -> bool {
+    let in_home = folder.strip_prefix("/home").map(|rest| rest.iter().nth(1));
+    in_home.is_ok_and(|top| top.is_none_or(|top| !top.to_string_lossy().starts_with('.')))
+        || ["/media", "/mnt", "/run/media"].iter().any(|media| folder.starts_with(media))
 }
 
 impl Multipass {
@@ -96,7 +106,11 @@ impl Provider for Multipass {
             };
             Some((name.clone(), Machine { power, address: addresses.get(&name).copied() }))
         };
-        Ok(self.owner.inventory(self.location(), instances.into_iter().filter_map(machine).collect()))
+        let inventory =
+            self.owner.inventory(self.location(), instances.into_iter().filter_map(machine).collect());
+        let host =
+            nix::unistd::gethostname().ok().and_then(|name| HostName::from_system(&name.to_string_lossy()));
+        Ok(inventory.on_one_host(host, HostState::default(), VmName::to_string))
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
@@ -151,6 +165,21 @@ impl Provider for Multipass {
         self.owner.adopt(name);
     }
 
+    async fn diagnose(&self, _: &MachineTypes) -> Result<Vec<Failure>> {
+        let program = &self.settings.program;
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let found =
+            std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.exists());
+        let is_snap =
+            found.is_some_and(|file| file.parent().is_some_and(|folder| folder.ends_with("snap/bin")));
+        let unseen = self.settings.mount_roots.iter().filter(|root| is_snap && !snap_can_see(root));
+        let fault = |root: &PathBuf| {
+            FailureCode::MountFailed
+                .because(format!("the Multipass snap cannot see {}, of `mount_roots`", root.display()))
+        };
+        Ok(unseen.map(fault).collect())
+    }
+
     async fn check_image(&self, image: &str) -> Result<()> {
         // The daemon reads a file or a URL only at a launch.
         let is_known = image.contains("://") || self.client.knows_image(image).await?;
@@ -168,6 +197,39 @@ impl Provider for Multipass {
             // The join has not begun.
             Err(failure) if failure.code == FailureCode::ProviderFailed => Ok(String::new()),
             log => log,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn doctor_names_the_folders_that_the_snap_cannot_see() {
+        let root = tempfile::tempdir().unwrap();
+        for (program, expected) in [("snap/bin/multipass", 2), ("bin/multipass", 0)] {
+            let program = root.path().join(program);
+            std::fs::create_dir_all(&program).unwrap();
+            let settings = MultipassSettings {
+                program,
+                network: None,
+                mount_roots: ["/home/me/src/.cache", "/mnt/big", "/srv/data", "/home/me/.ci"]
+                    .map(Into::into)
+                    .into(),
+                is_serial: true,
+                poll_interval: Default::default(),
+                boot_limit: Default::default(),
+            };
+            let faults =
+                Multipass::new("bcdfgh".into(), settings).diagnose(&MachineTypes::new()).await.unwrap();
+            assert_eq!(faults.len(), expected);
+            assert!(
+                faults
+                    .iter()
+                    .zip(["/srv/data", "/home/me/.ci"])
+                    .all(|(fault, root)| fault.message.contains(root))
+            );
         }
     }
 }

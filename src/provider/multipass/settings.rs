@@ -8,7 +8,7 @@ use super::Multipass;
 use crate::{
     bootstrap::{NodeCard, ZoneSettings},
     config::ZoneReader,
-    model::{Capabilities, InstallationId, Sizes, Spread, ZoneName},
+    model::{Capabilities, Fetches, InstallationId, Sizes, Spread, Zone, ZoneName},
     provider::registry::{Driver, Opened},
 };
 
@@ -50,6 +50,9 @@ impl Driver for MultipassSettings {
         warm_pool: Ok(()),
         mounts: true,
         devices: false,
+        data_disks: false,
+        names_hosts: true,
+        fetches: Fetches::Nothing,
         sizes: Sizes::Any,
         spread: Spread::OneHost,
         static_addresses: false,
@@ -79,7 +82,7 @@ impl Driver for MultipassSettings {
         }
     }
 
-    fn open(self, _: &ZoneName, installation: InstallationId) -> anyhow::Result<Opened> {
+    fn open(self, _: &ZoneName, _: &Zone, installation: InstallationId) -> anyhow::Result<Opened> {
         let multipass = Multipass::new(installation, self);
         Ok(Opened::new(multipass.location(), multipass))
     }

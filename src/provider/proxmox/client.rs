@@ -6,28 +6,38 @@ use std::{
 };
 
 use anyhow::Context;
-use reqwest::{Method, RequestBuilder, header::CONTENT_TYPE};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use reqwest::{
+    Body, Method, RequestBuilder,
+    header::{CONTENT_LENGTH, CONTENT_TYPE},
+};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+use tokio_util::io::ReaderStream;
 use url::Url;
 
 use super::ProxmoxSettings;
 use crate::{
     model::{
-        Failure,
+        Checksum, Failure,
         FailureCode::{self, *},
     },
-    provider::{Result, web},
+    provider::{ImageFile, Result, web},
 };
 
 pub type Params<'a> = &'a [(&'a str, &'a str)];
 
+/// The launch's own deadline ends it sooner.
+const UPLOAD_LIMIT: Duration = Duration::from_hours(24);
+
 /// Nearly every error is a 500, so only its text tells what it is. The first match wins.
-const KNOWN_ERRORS: [(&str, FailureCode); 15] = [
+const KNOWN_ERRORS: [(&str, FailureCode); 17] = [
     ("Permission check failed", ProviderForbidden),
     (".conf' does not exist", VmVanished),
     ("config file already exists", NameTaken),
+    ("already exists on node", NameTaken),
+    ("vcpus allowed per VM", HostFull),
     ("VM is locked", ProviderBusy),
     ("got timeout", ProviderBusy),
     ("got lock request timeout", ProviderBusy),
@@ -56,6 +66,35 @@ pub fn loose<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<
 
 pub fn segment(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+/// What comes before and after the file in an upload.
+struct Envelope {
+    content_type: String,
+    head: String,
+    tail: String,
+}
+
+impl Envelope {
+    /// Proxmox wants the fields in this order, and the headers spelled so.
+    fn new(content: &str, file_name: &str, checksum: &Checksum) -> Self {
+        let boundary = format!("nodeherd{}", &checksum.hex()[..32]);
+        let part = |name: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"");
+        let fields = [
+            ("content", content),
+            ("checksum-algorithm", checksum.algorithm()),
+            ("checksum", checksum.hex()),
+        ];
+        let fields = fields.map(|(name, value)| format!("{}\r\n\r\n{value}\r\n", part(name))).concat();
+        Self {
+            head: format!(
+                "{fields}{}; filename=\"{file_name}\"\r\nContent-Type: application/octet-stream\r\n\r\n",
+                part("filename")
+            ),
+            tail: format!("\r\n--{boundary}--\r\n"),
+            content_type: format!("multipart/form-data; boundary={boundary}"),
+        }
+    }
 }
 
 pub struct Client {
@@ -94,21 +133,30 @@ impl Client {
     }
 
     pub async fn upload_iso(&self, storage_path: &str, file_name: &str, image: &[u8]) -> Result<()> {
-        // Proxmox wants the fields in this order, and the headers spelled so.
-        let checksum = hex::encode(Sha256::digest(image));
-        let part = |name: &str| {
-            format!("--nodeherd{}\r\nContent-Disposition: form-data; name=\"{name}\"", &checksum[..32])
+        let Envelope { content_type, head, tail } =
+            Envelope::new("iso", file_name, &Checksum::of(&Sha256::digest(image)));
+        let body = [head.as_bytes(), image, tail.as_bytes()].concat();
+        let fill = |request: RequestBuilder| request.header(CONTENT_TYPE, &content_type).body(body.clone());
+        self.await_task(self.send(Method::POST, &format!("{storage_path}/upload"), fill).await?).await
+    }
+
+    /// Proxmox checks the checksum again before it keeps the file.
+    pub async fn upload_image(&self, storage_path: &str, file_name: &str, image: &ImageFile) -> Result<()> {
+        let Envelope { content_type, head, tail } = Envelope::new("import", file_name, &image.build.checksum);
+        tokio::fs::metadata(&image.path).await.map_err(|error| {
+            ImageNotFound.because(format!("cannot read {}: {error}", image.path.display()))
+        })?;
+        let fill = |request: RequestBuilder| {
+            let text = |text: &String| stream::iter([Ok(text.clone().into())]);
+            let file = stream::once(tokio::fs::File::open(image.path.clone()));
+            let pieces = file.map_ok(|file| ReaderStream::with_capacity(file, 1 << 18)).try_flatten();
+            request
+                .timeout(UPLOAD_LIMIT)
+                .header(CONTENT_TYPE, &content_type)
+                // Proxmox takes no chunked body.
+                .header(CONTENT_LENGTH, (head.len() + tail.len()) as u64 + image.build.size.0)
+                .body(Body::wrap_stream(text(&head).chain(pieces).chain(text(&tail))))
         };
-        let fields = [("content", "iso"), ("checksum-algorithm", "sha256"), ("checksum", &checksum)];
-        let mut head = fields.map(|(name, value)| format!("{}\r\n\r\n{value}\r\n", part(name))).concat();
-        head += &format!(
-            "{}; filename=\"{file_name}\"\r\nContent-Type: application/octet-stream\r\n\r\n",
-            part("filename")
-        );
-        let body =
-            [head.as_bytes(), image, format!("\r\n--nodeherd{}--\r\n", &checksum[..32]).as_bytes()].concat();
-        let kind = format!("multipart/form-data; boundary=nodeherd{}", &checksum[..32]);
-        let fill = |request: RequestBuilder| request.header(CONTENT_TYPE, &kind).body(body.clone());
         self.await_task(self.send(Method::POST, &format!("{storage_path}/upload"), fill).await?).await
     }
 

@@ -1,4 +1,4 @@
-//! Chooses the host and the template for a new VM.
+//! Chooses the host for a new VM.
 
 use std::sync::{Arc, Weak};
 
@@ -12,16 +12,23 @@ use super::{
 };
 use crate::{
     model::{Bytes, FailureCode::*, Placement, VmName},
-    provider::{Launch, Result},
+    provider::{Launch, LaunchTerms, Result},
 };
 
 /// What a launch holds on a host against other launches, until it is dropped.
 pub struct Claim {
     name: VmName,
     pub host: String,
-    pub template: Resource,
+    pub source: Source,
     memory: Bytes,
     pci: Vec<String>,
+}
+
+/// Where a VM's disk comes from.
+pub enum Source {
+    Template(Box<Resource>),
+    /// A fetched image is imported into this storage.
+    Import(String),
 }
 
 #[derive(Deserialize)]
@@ -44,7 +51,7 @@ pub fn templates<'s>(survey: &'s Survey, image: &'s str) -> impl Iterator<Item =
 
 impl Proxmox {
     /// Of the hosts that can take the VM, the one with the most free memory.
-    pub(super) async fn claim_host(&self, launch: &Launch) -> Result<Arc<Claim>> {
+    pub(super) async fn claim_host(&self, launch: &Launch, terms: &LaunchTerms) -> Result<Arc<Claim>> {
         let mut claims = self.claims.lock().await;
         claims.retain(|claim| claim.strong_count() > 0);
         // Taken before the survey, which then shows any launch that ends meanwhile.
@@ -53,16 +60,33 @@ impl Proxmox {
         let image = launch.image.as_deref().unwrap_or_default();
         let pci = launch.machine.proxmox.clone().unwrap_or_default().pci;
 
-        let mut best: Option<(Bytes, String, Resource)> = None;
-        let mut obstacles = Vec::new();
+        let mut best: Option<(Bytes, String, Source)> = None;
+        let (mut obstacles, mut unfit) = (Vec::new(), None);
         for host in self.usable_hosts(&survey)? {
-            let Some(template) = self.template_for(&survey, &host.node, image).await? else { continue };
+            let objection = terms.objection_to(&host.node.as_str().into()).map(String::from);
+            if let Some(fault) = objection.or_else(|| self.host_fault(&survey, host)) {
+                obstacles.push(format!("{} {fault}", host.node));
+                continue;
+            }
+            let source = match &terms.image {
+                Some(_) => self.import_storage(&survey, &host.node).await?.map(Source::Import),
+                None => self.template_source(&survey, &host.node, image).await?,
+            };
+            let source = match source {
+                Ok(source) => source,
+                Err(why) => {
+                    unfit = Some(why);
+                    continue;
+                }
+            };
             let others: Vec<_> =
                 others.iter().filter(|claim| claim.host == host.node).map(Arc::as_ref).collect();
             let claimed = others.iter().fold(Bytes(0), |sum, claim| sum + claim.memory);
             let free =
                 survey.free_memory(host, &self.owner).unwrap_or(Bytes(u64::MAX)).saturating_sub(claimed);
-            if free < launch.machine.memory {
+            if (1..u64::from(launch.machine.cpus)).contains(&host.maxcpu) {
+                obstacles.push(format!("{} has only {} CPUs", host.node, host.maxcpu));
+            } else if free < launch.machine.memory {
                 obstacles.push(format!("{} has {} of memory free", host.node, Bytes::from_mib(free.mib())));
             } else if launch.placement == Placement::Spread
                 && self.has_sibling(&survey, host, &others, &launch.name)
@@ -71,21 +95,37 @@ impl Proxmox {
             } else if let Some(mapping) = self.lacking_device(&survey, host, &others, &pci).await? {
                 obstacles.push(format!("{} has no free device of the PCI mapping {mapping}", host.node));
             } else if best.as_ref().is_none_or(|(most, ..)| free > *most) {
-                best = Some((free, host.node.clone(), template.clone()));
+                best = Some((free, host.node.clone(), source));
             }
         }
-        let (_, host, template) = best.ok_or_else(|| match obstacles.is_empty() {
-            true => ImageNotFound.because(format!("no usable host has a template {image}")),
-            false => HostFull.because(format!(
-                "no host takes a VM of {}: {}",
-                launch.machine.memory,
-                obstacles.join("; ")
-            )),
+        let (_, host, source) = best.ok_or_else(|| match unfit {
+            Some(cause) if obstacles.is_empty() || terms.host.is_some() => cause,
+            unfit => {
+                obstacles.extend(unfit.map(|cause| cause.message));
+                HostFull.because(format!(
+                    "no host takes a VM of {}: {}",
+                    launch.machine.memory,
+                    obstacles.join("; ")
+                ))
+            }
         })?;
         let claim =
-            Arc::new(Claim { name: launch.name.clone(), host, template, memory: launch.machine.memory, pci });
+            Arc::new(Claim { name: launch.name.clone(), host, source, memory: launch.machine.memory, pci });
         claims.push(Arc::downgrade(&claim));
         Ok(claim)
+    }
+
+    /// The inner error is why this host cannot clone the image.
+    async fn template_source(&self, survey: &Survey, host: &str, image: &str) -> Result<Result<Source>> {
+        let Some(template) = self.template_for(survey, host, image).await? else {
+            return Ok(Err(ImageNotFound.because(format!("{host} has no template {image}"))));
+        };
+        let config = self.config(template).await?;
+        let is_down = |name: &&str| survey.storage(host, name).is_some_and(|storage| !storage.is_available());
+        Ok(match config.disk_storages().find(is_down) {
+            Some(name) => Err(StorageNotReady.because(format!("{host} cannot reach its storage {name}"))),
+            None => Ok(Source::Template(template.clone().into())),
+        })
     }
 
     /// The host's own, or else one whose disks the host shares.

@@ -1,4 +1,4 @@
-//! Clones, configures and starts a VM, picking up wherever an earlier try stopped.
+//! Clones or imports, configures and starts a VM, picking up wherever an earlier try stopped.
 
 use std::sync::Arc;
 
@@ -7,14 +7,15 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Proxmox,
-    hosts::Claim,
+    hosts::{Claim, Source},
+    privileges::TAG_POLICY_HINT,
     silent,
     survey::{Resource, Survey},
-    vm_config::{mark, seed_file},
+    vm_config::{mark, new_vm, seed_file},
 };
 use crate::{
     model::{Failure, FailureCode::*, VmName},
-    provider::{Launch, Result, seed},
+    provider::{Launch, LaunchTerms, Result, seed},
 };
 
 /// For lost replies, lock contention and ids that someone else was quicker to take.
@@ -42,10 +43,10 @@ impl Proxmox {
         (start..=last).chain(first..start)
     }
 
-    pub(super) async fn create(&self, launch: &Launch) -> Result<()> {
+    pub(super) async fn create(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
         let (mut progress, mut tries) = (Progress::default(), 0);
         loop {
-            match self.advance(launch, &mut progress).await {
+            match self.advance(launch, terms, &mut progress).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 Err(failure) if tries < TRIES && is_passing(&failure) => tries += 1,
@@ -56,7 +57,7 @@ impl Proxmox {
     }
 
     /// Does the next step, and tells whether the VM runs.
-    async fn advance(&self, launch: &Launch, progress: &mut Progress) -> Result<bool> {
+    async fn advance(&self, launch: &Launch, terms: &LaunchTerms, progress: &mut Progress) -> Result<bool> {
         let survey = self.survey().await?;
         match self.find(&survey, &launch.name).await?.first() {
             Some(vm) if vm.is_being_made() => Ok(false),
@@ -68,15 +69,21 @@ impl Proxmox {
             None => match self.likely_holder(&survey, &launch.name) {
                 Some(vm) if vm.is_live => Ok(false),
                 Some(vm) => Err(silent(vm)),
-                None => self.clone_template(&survey, launch, progress).await.map(|()| false),
+                None => self.make(&survey, launch, terms, progress).await.map(|()| false),
             },
         }
     }
 
-    async fn clone_template(&self, survey: &Survey, launch: &Launch, progress: &mut Progress) -> Result<()> {
+    async fn make(
+        &self,
+        survey: &Survey,
+        launch: &Launch,
+        terms: &LaunchTerms,
+        progress: &mut Progress,
+    ) -> Result<()> {
         let claim = match &progress.claim {
             Some(claim) => claim.clone(),
-            None => progress.claim.insert(self.claim_host(launch).await?).clone(),
+            None => progress.claim.insert(self.claim_host(launch, terms).await?).clone(),
         };
         let is_free = |id: &u64| !survey.guests.contains_key(id) && !progress.refused_ids.contains(id);
         let id = self
@@ -84,27 +91,43 @@ impl Proxmox {
             .find(is_free)
             .ok_or_else(|| HostFull.because("every id of `vmids` is taken"))?;
         let (new_id, description) = (id.to_string(), mark(&launch.name, id));
-        let mut params =
-            vec![("newid", new_id.as_str()), ("name", launch.name.as_str()), ("description", &description)];
+        let mut params = vec![("name", launch.name.as_str()), ("description", &description)];
         params.extend(self.settings.pool.as_deref().map(|pool| ("pool", pool)));
-        params.extend(
-            self.settings.storage.iter().flat_map(|storage| [("full", "1"), ("storage", storage.as_str())]),
-        );
-        params.extend((claim.host != claim.template.node).then_some(("target", claim.host.as_str())));
-
-        let path = format!("{}/clone", claim.template.path());
-        let result = match self.client.run(Method::POST, &path, &params).await {
-            Err(failure) if failure.message.contains("Linked clone feature is not supported") => {
-                params.push(("full", "1"));
-                self.client.run(Method::POST, &path, &params).await
+        let result = match (&claim.source, &terms.image) {
+            (Source::Template(template), _) => {
+                params.push(("newid", &new_id));
+                self.clone_template(template, &claim.host, params).await
             }
-            result => result,
+            (Source::Import(storage), Some(image)) => {
+                let (volume, _in_use) = self.use_copy(survey, &claim.host, image).await?;
+                let hardware = new_vm(&self.settings, launch, storage, &volume);
+                params.push(("vmid", &new_id));
+                params.extend(hardware.iter().map(|(key, value)| (*key, value.as_str())));
+                self.client.run(Method::POST, &format!("/nodes/{}/qemu", claim.host), &params).await
+            }
+            (Source::Import(_), None) => Err(Internal.because("an import without an image")),
         };
         match result {
             // Whatever has the id stays. If it is our own earlier clone, the next look finds it.
             Err(failure) if failure.code == NameTaken => {
                 progress.refused_ids.push(id);
                 Ok(())
+            }
+            result => result,
+        }
+    }
+
+    async fn clone_template(&self, template: &Resource, host: &str, params: Vec<(&str, &str)>) -> Result<()> {
+        let mut params = params;
+        params.extend(
+            self.settings.storage.iter().flat_map(|storage| [("full", "1"), ("storage", storage.as_str())]),
+        );
+        params.extend((host != template.node).then_some(("target", host)));
+        let path = format!("{}/clone", template.path());
+        match self.client.run(Method::POST, &path, &params).await {
+            Err(failure) if failure.message.contains("Linked clone feature is not supported") => {
+                params.push(("full", "1"));
+                self.client.run(Method::POST, &path, &params).await
             }
             result => result,
         }
@@ -117,7 +140,7 @@ impl Proxmox {
             config.boot_disk().ok_or_else(|| ImageNotFound.because("the template has no boot disk"))?;
         if size > machine.disk {
             return Err(
-                DiskTooSmall.because(format!("the template's disk has {size}, more than {}", machine.disk))
+                DiskTooSmall.because(format!("the image's disk has {size}, more than {}", machine.disk))
             );
         }
         let image = seed::image(launch, &config.card(settings, name).1)?;
@@ -125,7 +148,12 @@ impl Proxmox {
 
         let edit = config.edit(settings, launch);
         let edit: Vec<_> = edit.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-        self.client.run(Method::PUT, &format!("{}/config", vm.path()), &edit).await?;
+        self.client.run(Method::PUT, &format!("{}/config", vm.path()), &edit).await.map_err(|failure| {
+            match failure.message.contains("Sys.Modify") {
+                true => Failure { hint: TAG_POLICY_HINT.into(), ..failure },
+                false => failure,
+            }
+        })?;
         if size < machine.disk {
             let wanted = format!("{}M", machine.disk.0.div_ceil(1 << 20));
             self.change(vm, name, Method::PUT, "/resize", &[("disk", disk), ("size", &wanted)]).await?;

@@ -5,14 +5,16 @@
 
 mod client;
 mod hosts;
+mod images;
 mod launch;
 mod privileges;
 mod settings;
+pub(crate) mod setup;
 mod survey;
 mod vm_config;
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Weak,
 };
 
@@ -20,18 +22,23 @@ use async_trait::async_trait;
 use reqwest::Method;
 use serde_json::Value;
 pub use settings::ProxmoxSettings;
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::Instant};
 
 use self::{
     client::{Client, Params, segment},
     survey::{Resource, Survey},
     vm_config::{VmConfig, seed_volume},
 };
-use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours};
-use crate::model::{Failure, FailureCode::*, InstallationId, Inventory, Machine, Power, VmName};
+use super::{Launch, LaunchTerms, MachineTypes, Owner, Provider, Result, missing, not_ours};
+use crate::model::{
+    Failure, FailureCode::*, HostName, InstallationId, Inventory, Machine, Power, StoredImage, VmName,
+    Whereabouts,
+};
 
 /// So many of a name's first ids are watched for a clone that cannot be told by name.
 const LIKELY_IDS: usize = 8;
+/// Asking an agent that does not run holds one of a host's three API workers for seconds. This makes ten polls.
+const PAUSES_AFTER_NO_AGENT: u32 = 100;
 
 pub struct Proxmox {
     client: Client,
@@ -40,6 +47,9 @@ pub struct Proxmox {
     claims: Mutex<Vec<Weak<hosts::Claim>>>,
     /// VMs seen with a mark. It spares listings, and is never trusted for a change.
     listed: Mutex<HashSet<(u64, VmName)>>,
+    own_images: Mutex<BTreeSet<String>>,
+    /// Until when each VM's agent is left alone.
+    silent_agents: Mutex<HashMap<VmName, Instant>>,
 }
 
 impl Proxmox {
@@ -50,6 +60,8 @@ impl Proxmox {
             owner: Owner::new(installation),
             claims: Mutex::default(),
             listed: Mutex::default(),
+            own_images: Mutex::default(),
+            silent_agents: Mutex::default(),
         })
     }
 
@@ -81,7 +93,15 @@ impl Proxmox {
         params: Params<'_>,
     ) -> Result<()> {
         self.own_config(vm, name).await?;
-        self.client.run(method, &format!("{}{path}", vm.path()), params).await
+        let mut result = self.client.run(method, &format!("{}{path}", vm.path()), params).await;
+        // A task that fails, such as a hibernation, can leave its lock. Only root may remove one.
+        if let Some(failure) =
+            result.as_mut().err().filter(|failure| failure.message.contains("VM is locked"))
+        {
+            failure.message +=
+                &format!("; if no task is at work on it, run `qm unlock {}` on {}", vm.vmid, vm.node);
+        }
+        result
     }
 
     /// A VM that cannot be told by name yet, and that has an id which a launch of `name` would take.
@@ -137,10 +157,10 @@ impl Proxmox {
         Ok(())
     }
 
-    async fn machines(&self, survey: &Survey) -> BTreeMap<VmName, Machine> {
+    async fn machines(&self, survey: &Survey) -> (BTreeMap<VmName, Machine>, BTreeMap<VmName, Whereabouts>) {
         let mut listed = self.listed.lock().await;
         listed.retain(|(id, _)| survey.guests.contains_key(id));
-        let mut machines = BTreeMap::new();
+        let (mut machines, mut whereabouts) = (BTreeMap::new(), BTreeMap::new());
         for vm in survey.guests.values() {
             let Some(name) = vm.generated_name(&self.owner) else { continue };
             let mut power = vm.power();
@@ -154,10 +174,12 @@ impl Proxmox {
                 }
             }
             if power == Power::Running || !machines.contains_key(&name) {
+                let place = Whereabouts { host: Some(vm.node.as_str().into()), id: vm.vmid.to_string() };
+                whereabouts.insert(name.clone(), place);
                 machines.insert(name, Machine { power, address: None });
             }
         }
-        machines
+        (machines, whereabouts)
     }
 
     /// The cluster's CA, which stays the same as hosts come and go.
@@ -171,6 +193,14 @@ impl Proxmox {
     }
 }
 
+/// One failure that names them all.
+fn all_of(mut faults: Vec<Failure>) -> Result<()> {
+    let messages: BTreeSet<_> = faults.iter().map(|fault| fault.message.clone()).collect();
+    faults
+        .pop()
+        .map_or(Ok(()), |fault| Err(Failure { message: Vec::from_iter(messages).join("; "), ..fault }))
+}
+
 fn silent(vm: &Resource) -> Failure {
     ZoneUnreachable.because(format!("host {}, which has VM {}, does not answer", vm.node, vm.vmid))
 }
@@ -179,18 +209,26 @@ fn silent(vm: &Resource) -> Failure {
 impl Provider for Proxmox {
     async fn list(&self) -> Result<Inventory> {
         let (identity, survey) = tokio::try_join!(self.identity(), self.survey())?;
-        let hosts = self.usable_hosts(&survey);
-        let free = hosts.iter().flatten().map(|host| survey.free_memory(host, &self.owner));
+        let (fault, hosts) = (self.usable_hosts(&survey).err(), self.host_states(&survey));
+        let free = hosts.values().filter(|host| host.fault.is_none()).map(|host| host.free_memory);
+        let (machines, whereabouts) = self.machines(&survey).await;
         Ok(Inventory {
             free_memory: free.reduce(|a, b| Some(a? + b?)).flatten(),
-            network_fault: hosts.clone().err().filter(|fault| fault.code != StorageNotReady),
-            storage_fault: hosts.err().filter(|fault| fault.code == StorageNotReady),
-            ..self.owner.inventory(identity, self.machines(&survey).await)
+            network_fault: fault.clone().filter(|fault| fault.code != StorageNotReady),
+            storage_fault: fault.filter(|fault| fault.code == StorageNotReady),
+            hosts,
+            whereabouts,
+            own_images: self.own_images(&survey).await,
+            ..self.owner.inventory(identity, machines)
         })
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
-        self.create(launch).await
+        self.create(launch, &LaunchTerms::default()).await
+    }
+
+    async fn launch_on(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
+        self.create(launch, terms).await
     }
 
     async fn park(&self, name: &VmName) -> Result<()> {
@@ -199,8 +237,10 @@ impl Provider for Proxmox {
             return Ok(());
         }
         match self.change(&vm, name, Method::POST, "/status/suspend", &[("todisk", "1")]).await {
-            // It has a PCI device, or HA manages it.
-            Err(failure) if failure.message.contains("annot suspend") => {
+            // It has a PCI device, a shared folder or encrypted memory, or HA manages it.
+            Err(failure)
+                if ["annot suspend", "or hibernate"].iter().any(|text| failure.message.contains(text)) =>
+            {
                 self.change(&vm, name, Method::POST, "/status/shutdown", &[("forceStop", "1")]).await
             }
             result => result,
@@ -277,36 +317,86 @@ impl Provider for Proxmox {
 
     async fn check_image(&self, image: &str) -> Result<()> {
         let survey = self.survey().await?;
-        let (mut without, mut denied) = (Vec::new(), Vec::new());
-        for host in self.usable_hosts(&survey)? {
-            match self.template_for(&survey, &host.node, image).await? {
-                Some(template) => denied.extend(self.missing_for_template(template).await?),
-                None => without.push(host.node.as_str()),
+        let mut faults = Vec::new();
+        let without = self.hosts_without_template(&survey, image).await?;
+        if !without.is_empty() {
+            let hosts = without.iter().map(HostName::as_str).collect::<Vec<_>>().join(", ");
+            faults.push(ImageNotFound.because(format!("there is no template {image} for {hosts}")));
+        }
+        for template in hosts::templates(&survey, image).collect::<Vec<_>>() {
+            let mut is_used = !without.is_empty();
+            for host in self.usable_hosts(&survey)? {
+                is_used |= self
+                    .template_for(&survey, &host.node, image)
+                    .await?
+                    .is_some_and(|it| it.vmid == template.vmid);
+            }
+            if is_used {
+                faults.extend(self.missing_for_template(template).await?);
             }
         }
-        if !without.is_empty() {
-            return Err(
-                ImageNotFound.because(format!("there is no template {image} for {}", without.join(", ")))
-            );
+        all_of(faults)
+    }
+
+    async fn check_import(&self) -> Result<()> {
+        let (survey, mut faults) = (self.survey().await?, self.missing_for_import().await?);
+        for host in self
+            .usable_hosts(&survey)?
+            .into_iter()
+            .filter(|host| self.host_fault(&survey, host).is_none())
+            .collect::<Vec<_>>()
+        {
+            faults.extend(self.import_storage(&survey, &host.node).await?.err());
         }
-        let lacks: std::collections::BTreeSet<_> = denied.iter().map(|fault| fault.message.clone()).collect();
-        denied
-            .pop()
-            .map_or(Ok(()), |fault| Err(Failure { message: Vec::from_iter(lacks).join("; "), ..fault }))
+        let about: Value = self.client.get("/version", &[]).await?;
+        let version = about["version"].as_str().unwrap_or_default();
+        if ["8.0.", "8.1.", "8.2.", "8.3."].iter().any(|old| version.starts_with(old)) {
+            let fault = ImageNotFound.because(format!("Proxmox {version} takes no uploaded disk image"));
+            faults.push(Failure { hint: "Upgrade to 8.4 or later, or use a template.".into(), ..fault });
+        }
+        all_of(faults)
+    }
+
+    async fn stored_images(&self) -> Result<Vec<StoredImage>> {
+        self.copies().await
+    }
+
+    async fn remove_image(&self, image: &StoredImage) -> Result<bool> {
+        self.remove_copy(image).await
+    }
+
+    async fn hosts_without(&self, image: &str) -> Result<Vec<HostName>> {
+        let survey = self.survey().await?;
+        let states = self.host_states(&survey);
+        let mut hosts = self.hosts_without_template(&survey, image).await?;
+        hosts.retain(|host| states[host].fault.is_none());
+        Ok(hosts)
+    }
+
+    async fn keep_as_image(&self, name: &VmName, image: &str) -> Result<()> {
+        self.make_template(name, image).await
     }
 
     async fn guest_log(&self, name: &VmName) -> Result<String> {
         let Some(vm) = self.find_one(name).await?.filter(Resource::is_running) else {
             return Ok(String::new());
         };
-        if !self.own_config(&vm, name).await?.has_agent() {
+        let is_left_alone = {
+            let mut silent = self.silent_agents.lock().await;
+            silent.retain(|_, until| *until > Instant::now());
+            silent.contains_key(name)
+        };
+        if is_left_alone || !self.own_config(&vm, name).await?.has_agent() {
             return Ok(String::new());
         }
         // The agent is optional, starts late, and at first finds no log.
         let file = [("file", "/var/log/nodeherd-join.log")];
-        let reply: Value =
-            self.client.get(&format!("{}/agent/file-read", vm.path()), &file).await.unwrap_or_default();
-        Ok(reply["content"].as_str().unwrap_or_default().into())
+        let reply = self.client.get::<Value>(&format!("{}/agent/file-read", vm.path()), &file).await;
+        if reply.as_ref().is_err_and(|failure| failure.message.contains("agent is not running")) {
+            let until = Instant::now() + self.settings.pause * PAUSES_AFTER_NO_AGENT;
+            self.silent_agents.lock().await.insert(name.clone(), until);
+        }
+        Ok(reply.unwrap_or_default()["content"].as_str().unwrap_or_default().into())
     }
 
     async fn diagnose(&self, machine_types: &MachineTypes) -> Result<Vec<Failure>> {

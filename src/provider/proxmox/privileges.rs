@@ -8,7 +8,10 @@ use crate::{
     provider::{MachineTypes, Result},
 };
 
-const ON_OWN_VMS: [&str; 9] = [
+pub(super) const TAG_POLICY_HINT: &str = "nodeherd tags each VM with its name, so that it knows the VM while its host is down. \
+    In Datacenter, Options, set User Tag Access to `free`, and do not register the tag `nodeherd`.";
+
+pub(super) const ON_OWN_VMS: [&str; 10] = [
     "VM.Allocate",
     "VM.PowerMgmt",
     "VM.Config.CPU",
@@ -18,6 +21,7 @@ const ON_OWN_VMS: [&str; 9] = [
     "VM.Config.Network",
     "VM.Config.Cloudinit",
     "VM.Config.Options",
+    "VM.Config.HWType",
 ];
 
 impl Proxmox {
@@ -58,14 +62,33 @@ impl Proxmox {
         }
         for mapping in machine_types.values().flat_map(|machine| &machine.proxmox).flat_map(|size| &size.pci)
         {
-            needs.extend([
-                (format!("/mapping/pci/{mapping}"), &["Mapping.Use"][..]),
-                (own.clone(), &["VM.Config.HWType"]),
-            ]);
+            needs.push((format!("/mapping/pci/{mapping}"), &["Mapping.Use"]));
         }
         needs.sort();
         needs.dedup();
-        self.lacking_any(&needs).await
+        let mut faults = self.lacking_any(&needs).await?;
+        faults.extend(self.tag_fault().await?);
+        Ok(faults)
+    }
+
+    /// Proxmox shows its tag policy only to a token that has Sys.Audit on `/`.
+    async fn tag_fault(&self) -> Result<Option<Failure>> {
+        let options: Value = self.client.get("/cluster/options", &[]).await.unwrap_or_default();
+        let is_limited = options["user-tag-access"]["user-allow"]
+            .as_str()
+            .is_some_and(|allowed| allowed != "free")
+            || options["registered-tags"].as_array().is_some_and(|tags| tags.contains(&"nodeherd".into()));
+        let is_refused = is_limited && !self.lacking("/", &["Sys.Modify"]).await?.is_empty();
+        let fault = FailureCode::ProviderForbidden
+            .because("the datacenter's tag policy does not let the token tag its VMs");
+        Ok(is_refused.then(|| Failure { hint: TAG_POLICY_HINT.into(), ..fault }))
+    }
+
+    /// What a VM that has no template takes, beside what the zone does.
+    pub(super) async fn missing_for_import(&self) -> Result<Vec<Failure>> {
+        let bridge = self.settings.bridge.as_deref().unwrap_or("vmbr0");
+        let path = self.bridge_path(bridge, self.settings.vlan.map(|vlan| vlan.to_string()).as_deref()).await;
+        self.lacking(&path, &["SDN.Use"]).await
     }
 
     /// What cloning this template takes, beside what the zone does.
@@ -75,15 +98,16 @@ impl Proxmox {
     ) -> Result<Vec<Failure>> {
         let config = self.config(template).await?;
         let mut needs: Vec<(String, &[&str])> = vec![(format!("/vms/{}", template.vmid), &["VM.Clone"])];
-        if self.settings.storage.is_none() {
-            needs.extend(config.disk_storages().map(|name| {
-                (format!("/storage/{name}"), &["Datastore.Audit", "Datastore.AllocateSpace"][..])
-            }));
+        // Even for a full clone: only a storage that can be seen is known to be shared.
+        let on_disks: &[&str] = match self.settings.storage {
+            Some(_) => &["Datastore.Audit"],
+            None => &["Datastore.Audit", "Datastore.AllocateSpace"],
+        };
+        needs.extend(config.disk_storages().map(|name| (format!("/storage/{name}"), on_disks)));
+        for (bridge, vlan) in config.networks().collect::<Vec<_>>() {
+            needs.push((self.bridge_path(bridge, vlan).await, &["SDN.Use"]));
         }
-        let card = config.text("net0");
-        if let Some(bridge) = super::vm_config::option(card, "bridge") {
-            needs.push((self.bridge_path(bridge, super::vm_config::option(card, "tag")).await, &["SDN.Use"]));
-        }
+        needs.extend(config.mapping_paths().into_iter().map(|path| (path, &["Mapping.Use"][..])));
         self.lacking_any(&needs).await
     }
 

@@ -10,7 +10,9 @@ use url::Url;
 use super::Proxmox;
 use crate::{
     config::ZoneReader,
-    model::{Capabilities, FaultType::*, InstallationId, MachineType, Sizes, Spread, ZoneName},
+    model::{
+        Capabilities, FaultType::*, Fetches, InstallationId, MachineType, Sizes, Spread, Zone, ZoneName,
+    },
     provider::{
         registry::{Driver, Opened},
         web::{ApiToken, Trust},
@@ -19,7 +21,7 @@ use crate::{
 };
 
 /// Far from the low numbers that Proxmox offers to people.
-const DEFAULT_VMIDS: RangeInclusive<u32> = 100_000..=999_999;
+pub(super) const DEFAULT_VMIDS: RangeInclusive<u32> = 100_000..=999_999;
 
 #[derive(Clone, Debug)]
 pub struct ProxmoxSettings {
@@ -55,11 +57,12 @@ pub(crate) struct Table {
     fingerprint: Texts,
     /// The hosts on which VMs may be launched. Default: all
     hosts: Texts,
-    /// The storage for full clones. Without it, clones are linked if the template's storage supports that.
+    /// The storage for the VMs' disks. With it, a template is cloned in full. Default: for a template, its own storage, in
+    /// which clones are linked if they can be; else the one with the most room among those that the token may allocate in
     storage: Option<String>,
-    /// The storage for the cloud-init seeds. It must accept ISO images.
+    /// The storage for the cloud-init seeds, which are ISO images. Fetched images go there too, as `import` content.
     seed_storage: String,
-    /// The bridge of the first network card. Default: the template's
+    /// The bridge of the first network card. Default: the template's, or else `vmbr0`
     bridge: Option<String>,
     /// The VLAN tag of the first network card. Default: the template's
     vlan: Option<u16>,
@@ -94,6 +97,9 @@ impl Driver for ProxmoxSettings {
         warm_pool: Ok(()),
         mounts: false,
         devices: true,
+        data_disks: true,
+        names_hosts: true,
+        fetches: Fetches::Any,
         sizes: Sizes::Any,
         spread: Spread::HostForEachVm,
         static_addresses: true,
@@ -150,7 +156,7 @@ impl Driver for ProxmoxSettings {
         }
     }
 
-    fn open(self, zone: &ZoneName, installation: InstallationId) -> anyhow::Result<Opened> {
+    fn open(self, zone: &ZoneName, _: &Zone, installation: InstallationId) -> anyhow::Result<Opened> {
         let proxmox = Proxmox::new(installation, self).with_context(|| format!("zones.{zone}"))?;
         Ok(Opened::new(proxmox.location(), proxmox))
     }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Proxmox, client::loose};
 use crate::{
-    model::{Bytes, FailureCode, Power, VmName},
+    model::{Bytes, FailureCode, HostName, HostState, Power, VmName},
     provider::{Owner, Result},
 };
 
@@ -33,6 +33,13 @@ pub struct Resource {
     pub maxmem: u64,
     #[serde(deserialize_with = "loose")]
     pub mem: u64,
+    #[serde(deserialize_with = "loose")]
+    pub maxcpu: u64,
+    #[serde(deserialize_with = "loose")]
+    maxdisk: u64,
+    #[serde(deserialize_with = "loose")]
+    disk: u64,
+    hastate: String,
     pub storage: String,
     pub content: String,
     #[serde(deserialize_with = "loose")]
@@ -53,6 +60,20 @@ impl Resource {
 
     pub fn is_template(&self) -> bool {
         self.is_live && self.template == 1
+    }
+
+    /// Of a storage.
+    pub fn takes(&self, content: &str) -> bool {
+        self.content.split(',').any(|kind| kind == content)
+    }
+
+    /// A storage that is down is listed all the same.
+    pub fn is_available(&self) -> bool {
+        self.status != "unknown"
+    }
+
+    pub fn free_space(&self) -> u64 {
+        self.maxdisk.saturating_sub(self.disk)
     }
 
     pub fn is_being_made(&self) -> bool {
@@ -93,6 +114,8 @@ impl Resource {
 pub struct Survey {
     /// Those that answer.
     pub hosts: Vec<Resource>,
+    /// Also those that do not.
+    pub all_hosts: Vec<Resource>,
     /// VMs and containers, by id.
     pub guests: BTreeMap<u64, Resource>,
     pub storages: Vec<Resource>,
@@ -137,6 +160,7 @@ impl Proxmox {
             match resource.kind.as_str() {
                 "qemu" | "lxc" => _ = survey.guests.insert(resource.vmid, resource),
                 "storage" => survey.storages.push(resource),
+                "node" => survey.all_hosts.push(resource),
                 _ => {}
             }
         }
@@ -152,22 +176,16 @@ impl Proxmox {
 
     /// The zone's hosts that answer and have its storage, or why there is none.
     pub(super) fn usable_hosts<'s>(&self, survey: &'s Survey) -> Result<Vec<&'s Resource>> {
-        let settings = &self.settings;
-        let mut hosts: Vec<_> = survey
-            .hosts
-            .iter()
-            .filter(|host| settings.hosts.is_empty() || settings.hosts.contains(&host.node))
-            .collect();
+        let mut hosts: Vec<_> = survey.hosts.iter().filter(|host| self.is_in_zone(host)).collect();
         if hosts.is_empty() {
             let online: Vec<_> = survey.hosts.iter().map(|host| host.node.as_str()).collect();
             return Err(FailureCode::ZoneUnreachable
                 .because(format!("none of its hosts is among those online: {}", online.join(", "))));
         }
-        for (name, content) in
-            settings.storage.iter().map(|name| (name, "images")).chain([(&settings.seed_storage, "iso")])
-        {
-            let takes = |storage: &Resource| storage.content.split(',').any(|kind| kind == content);
-            hosts.retain(|host| survey.storage(&host.node, name).is_some_and(takes));
+        for (name, content) in self.needed_storages() {
+            hosts.retain(|host| {
+                survey.storage(&host.node, name).is_some_and(|storage| storage.takes(content))
+            });
             if hosts.is_empty() {
                 let why =
                     format!("no host has a storage {name} that takes `{content}` and that the token may see");
@@ -175,5 +193,45 @@ impl Proxmox {
             }
         }
         Ok(hosts)
+    }
+
+    fn is_in_zone(&self, host: &Resource) -> bool {
+        self.settings.hosts.is_empty() || self.settings.hosts.contains(&host.node)
+    }
+
+    /// Each with the content that it must take.
+    fn needed_storages(&self) -> impl Iterator<Item = (&String, &str)> {
+        self.settings
+            .storage
+            .iter()
+            .map(|name| (name, "images"))
+            .chain([(&self.settings.seed_storage, "iso")])
+    }
+
+    /// Why the host takes no VM at all, as the end of a sentence that starts with its name.
+    pub(super) fn host_fault(&self, survey: &Survey, host: &Resource) -> Option<String> {
+        if !survey.hosts.iter().any(|answering| answering.node == host.node) {
+            return Some("does not answer".into());
+        }
+        // It stays online, and has the most free memory just before its reboot.
+        if host.hastate == "maintenance" {
+            return Some("is in maintenance mode".into());
+        }
+        self.needed_storages().find_map(|(name, content)| match survey.storage(&host.node, name) {
+            Some(storage) if storage.takes(content) && storage.is_available() => None,
+            Some(storage) if storage.takes(content) => Some(format!("cannot reach its storage {name}")),
+            _ => Some(format!("has no storage {name} that takes `{content}`")),
+        })
+    }
+
+    pub(super) fn host_states(&self, survey: &Survey) -> BTreeMap<HostName, HostState> {
+        let state = |host: &Resource| HostState {
+            cpus: host.maxcpu.try_into().ok().filter(|cpus| *cpus > 0),
+            memory: (host.maxmem > 0).then_some(Bytes(host.maxmem)),
+            free_memory: survey.free_memory(host, &self.owner).map(|free| Bytes::from_mib(free.mib())),
+            fault: self.host_fault(survey, host),
+        };
+        let own = survey.all_hosts.iter().filter(|host| self.is_in_zone(host));
+        own.map(|host| (host.node.as_str().into(), state(host))).collect()
     }
 }

@@ -1,5 +1,6 @@
 //! Machines that exist only as files: one `NAME.json` each, outside the database, so that they outlive a crash.
 
+mod hosts;
 mod settings;
 
 use std::{
@@ -23,10 +24,10 @@ use tokio::sync::watch;
 
 use crate::{
     model::{
-        Failure, FailureCode, InstallationId, Inventory, Machine, MachineType, Power, Registration, VmName,
-        ZoneName, spell,
+        Failure, FailureCode, HostName, ImageBuild, InstallationId, Inventory, Machine, MachineType, Power,
+        Registration, StoredImage, VmName, ZoneName, spell,
     },
-    provider::{Launch, Owner, Provider, Result, not_ours},
+    provider::{Launch, LaunchTerms, Owner, Provider, Result, not_ours},
     system::clock,
 };
 
@@ -50,6 +51,9 @@ pub struct SimMachine {
     pub booted_at: Timestamp,
     pub fault: Option<SimFault>,
     pub registered: bool,
+    /// Without one, it is on the zone's first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostName>,
 }
 
 pub type SimMachines = BTreeMap<VmName, SimMachine>;
@@ -59,6 +63,8 @@ pub struct Sim {
     zone: ZoneName,
     owner: Owner,
     settings: SimSettings,
+    /// At least one.
+    hosts: Vec<HostName>,
     /// This zone's machines as last read or written, for their guests.
     machines: watch::Sender<SimMachines>,
     files: Arc<Mutex<()>>,
@@ -74,6 +80,7 @@ impl Sim {
             fs::write(identity, spell(rand::random(), 16))?;
         }
         let sim = Self {
+            hosts: vec![zone.as_str().into()],
             zone,
             owner: Owner::new(installation),
             settings,
@@ -233,12 +240,17 @@ impl Provider for Sim {
         self.with_files(|sim| {
             let identity = fs::read_to_string(sim.settings.dir.join(IDENTITY_FILE));
             let machines = sim.read_all().map_err(|error| sim.unreachable(&error))?;
-            Ok(sim.owner.inventory(identity.map_err(|error| sim.unreachable(&error))?, machines))
+            Ok(sim
+                .on_hosts(sim.owner.inventory(identity.map_err(|error| sim.unreachable(&error))?, machines)))
         })
         .await
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
+        self.launch_on(launch, &LaunchTerms::default()).await
+    }
+
+    async fn launch_on(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
         if self.settings.fail == Some(SimFault::Launch) {
             tokio::time::sleep(self.settings.boot_time).await;
             return Err(
@@ -263,8 +275,36 @@ impl Provider for Sim {
             booted_at: now + self.settings.boot_time,
             fault: self.settings.fail,
             registered: false,
+            host: None,
         };
-        self.with_files(|sim| if sim.read(&machine.name)?.is_some() { Ok(()) } else { sim.write(machine) })
+        let terms = terms.clone();
+        self.with_files(move |sim| {
+            if sim.read(&machine.name)?.is_some() {
+                return Ok(());
+            }
+            // An empty file stands for the zone's copy.
+            if let Some(image) = &terms.image {
+                let copy = sim.settings.dir.join(image.build.file_name(&sim.owner.id));
+                fs::write(copy, "").map_err(|error| sim.unreachable(&error))?;
+            }
+            sim.write(SimMachine { host: sim.choose_host(&terms)?, ..machine })
+        })
+        .await
+    }
+
+    async fn stored_images(&self) -> Result<Vec<StoredImage>> {
+        self.with_files(|sim| {
+            let entries = fs::read_dir(&sim.settings.dir).map_err(|error| sim.unreachable(&error))?;
+            let files = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+            let ours = files.filter(|file| ImageBuild::is_file_of(&sim.owner.id, file));
+            Ok(ours.map(|file| StoredImage { file, host: None }).collect())
+        })
+        .await
+    }
+
+    async fn remove_image(&self, image: &StoredImage) -> Result<bool> {
+        let path = self.settings.dir.join(&image.file);
+        self.with_files(|sim| fs::remove_file(path).map(|()| true).map_err(|error| sim.unreachable(&error)))
             .await
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Sim;
 use crate::{
     config::ZoneReader,
-    model::{Capabilities, InstallationId, Sizes, Spread, ZoneName},
+    model::{Capabilities, FaultType, Fetches, HostName, InstallationId, Sizes, Spread, Zone, ZoneName},
     provider::registry::{Driver, Opened},
 };
 
@@ -46,6 +46,8 @@ pub(crate) struct Table {
     /// A fault to simulate. With `launch` or `join`, that step fails after `boot_time`. With `ready`, the Node never
     /// becomes Ready. With `resume`, every start fails.
     fail: Option<SimFault>,
+    /// The names of the zone's hosts. To move a machine, change the `host` in its file. Default: one, named as the zone
+    hosts: Vec<HostName>,
 }
 
 impl Default for Table {
@@ -55,6 +57,7 @@ impl Default for Table {
             boot_time: Duration::from_secs(2),
             resume_time: Duration::from_millis(100),
             fail: None,
+            hosts: Vec::new(),
         }
     }
 }
@@ -65,6 +68,9 @@ impl Driver for SimSettings {
         warm_pool: Ok(()),
         mounts: false,
         devices: false,
+        data_disks: true,
+        names_hosts: true,
+        fetches: Fetches::Configured,
         sizes: Sizes::Any,
         // As on Hetzner.
         spread: Spread::UpTo(10),
@@ -79,15 +85,27 @@ impl Driver for SimSettings {
 
     type Table = Table;
 
-    fn read(Table { dir, boot_time, resume_time, fail }: Table, zone: &mut ZoneReader) -> Self {
+    fn read(Table { dir, boot_time, resume_time, fail, hosts }: Table, zone: &mut ZoneReader) -> Self {
         zone.check_duration("boot_time", boot_time, Duration::ZERO);
         zone.check_duration("resume_time", resume_time, Duration::ZERO);
+        if hosts.iter().any(|host| HostName::from_system(host.as_str()).as_ref() != Some(host)) {
+            zone.fault(
+                "hosts",
+                FaultType::Invalid,
+                "each must be a name of letters, digits, `.`, `_` and `-`",
+            );
+        }
+        zone.common.simulated_hosts = hosts;
         let dir = dir.map_or(zone.data_dir.join("sim").join(zone.name.as_str()), |dir| zone.path(dir));
         Self { dir, boot_time, resume_time, fail }
     }
 
-    fn open(self, zone: &ZoneName, installation: InstallationId) -> anyhow::Result<Opened> {
-        let sim = Sim::open(zone.clone(), installation, self).with_context(|| format!("zones.{zone}.dir"))?;
+    fn open(self, zone: &ZoneName, common: &Zone, installation: InstallationId) -> anyhow::Result<Opened> {
+        let mut sim =
+            Sim::open(zone.clone(), installation, self).with_context(|| format!("zones.{zone}.dir"))?;
+        if !common.simulated_hosts.is_empty() {
+            sim.hosts.clone_from(&common.simulated_hosts);
+        }
         Ok(Opened { sim: Some(sim.clone()), ..Opened::new(sim.location(), sim) })
     }
 }

@@ -3,6 +3,7 @@
 //! Time passes by requests: a task takes a few, and the cluster's statistics lag by several.
 
 mod routes;
+mod schema;
 mod vms;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,13 +19,14 @@ pub const TOKEN: &str = "nodeherd@pve!main=0f0e0d0c-0b0a-4908-8706-050403020100"
 pub const GIB: u64 = 1 << 30;
 
 /// As in docs/proxmox.md.
-const GRANTS: [(&str, &str); 7] = [
+const GRANTS: [(&str, &str); 8] = [
+    ("/", "Sys.Audit"),
     ("/vms", "VM.Audit"),
     ("/nodes", "Sys.Audit"),
     (
         "/pool/herd",
         "VM.Allocate VM.Clone VM.PowerMgmt VM.Config.CPU VM.Config.Memory VM.Config.Disk VM.Config.CDROM \
-      VM.Config.Network VM.Config.Cloudinit VM.Config.Options VM.Config.HWType VM.GuestAgent.FileRead",
+      VM.Config.Network VM.Config.Cloudinit VM.Config.Options VM.Config.HWType VM.GuestAgent.FileRead VM.Monitor",
     ),
     ("/storage/local-lvm", "Datastore.Audit Datastore.AllocateSpace"),
     ("/storage/seeds", "Datastore.Audit Datastore.AllocateTemplate Datastore.Allocate"),
@@ -43,7 +45,19 @@ pub struct Guest {
 pub struct Host {
     pub is_online: bool,
     pub memory: u64,
+    pub cpus: u64,
     pub gpus: usize,
+    pub is_in_maintenance: bool,
+    pub dead_storage: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Release {
+    /// Errors are only in the reason phrase. It has no `overrule-shutdown`, and takes no disk images.
+    Early8,
+    Late8,
+    #[default]
+    Nine,
 }
 
 /// The status and the text of an error.
@@ -62,9 +76,17 @@ pub struct Pve {
     pub guests: BTreeMap<u64, Guest>,
     /// By host and volume.
     pub isos: BTreeMap<(String, String), Vec<u8>>,
+    pub imports: BTreeMap<(String, String), Vec<u8>>,
+    /// The name and the content types of the storage for seeds and images.
+    pub files: (String, String),
+    pub pool: String,
     pub grants: BTreeSet<(String, String)>,
-    /// Early Proxmox 8: errors only in the reason phrase, and no `overrule-shutdown`.
-    pub is_old: bool,
+    pub release: Release,
+    /// The datacenter's `user-tag-access` is not `free`.
+    pub limits_tags: bool,
+    pub registered_tags: Vec<&'static str>,
+    /// The next hibernation runs out of room.
+    pub cannot_save: bool,
     pub shares_disks: bool,
     pub cannot_link: bool,
     /// The next task ends with this.
@@ -80,6 +102,25 @@ impl Guest {
         self.config.get(key).map_or("", String::as_str)
     }
 
+    /// The drive that has the seed.
+    pub fn seed(&self) -> Option<(&str, &str)> {
+        let mut drives =
+            self.config.iter().map(|(key, value)| (key.as_str(), value.split(',').next().unwrap()));
+        drives.find(|(_, volume)| volume.contains(":iso/nodeherd-"))
+    }
+
+    /// What would keep a stock Debian cloud image from reading its seed.
+    pub fn boot_fault(&self) -> Option<&'static str> {
+        let faults = [
+            (!self.config.contains_key("serial0"), "it panics without a serial port"),
+            (!self.seed().is_some_and(|(key, _)| key.starts_with("scsi")), "it sees no IDE or SATA drive"),
+            (!self.get("scsihw").starts_with("virtio"), "it has no driver for the controller"),
+            (self.config.values().any(|drive| drive.contains("-cloudinit")), "two seeds compete"),
+            (self.get("bios") == "ovmf" && !self.config.contains_key("efidisk0"), "UEFI has no variables"),
+        ];
+        faults.into_iter().find_map(|(is_so, fault)| is_so.then_some(fault))
+    }
+
     fn memory(&self) -> u64 {
         self.get("memory").parse::<u64>().unwrap_or(512) << 20
     }
@@ -91,9 +132,24 @@ impl Pve {
         let grants = GRANTS
             .iter()
             .flat_map(|(path, all)| all.split_whitespace().map(|one| (path.to_string(), one.into())));
-        let mut pve = Self { grants: grants.collect(), ..Self::default() };
+        let mut pve = Self {
+            grants: grants.collect(),
+            files: ("seeds".into(), "iso,import".into()),
+            pool: "herd".into(),
+            ..Self::default()
+        };
         for (id, host) in (9000..).zip(hosts) {
-            pve.hosts.insert(host.to_string(), Host { is_online: true, memory: 8 * GIB, gpus: 0 });
+            pve.hosts.insert(
+                host.to_string(),
+                Host {
+                    is_online: true,
+                    memory: 8 * GIB,
+                    cpus: 8,
+                    gpus: 0,
+                    is_in_maintenance: false,
+                    dead_storage: None,
+                },
+            );
             let disk = format!("local-lvm:base-{id}-disk-0,size=3G");
             let config = [
                 ("name", "debian"),
@@ -104,6 +160,7 @@ impl Pve {
                 ("balloon", "2048"),
                 ("memory", "2048"),
                 ("boot", "order=scsi0"),
+                ("scsihw", "virtio-scsi-pci"),
                 ("scsi0", &disk),
                 ("ide2", "local-lvm:vm-0-cloudinit,media=cdrom"),
                 ("net0", "virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1"),
@@ -150,9 +207,14 @@ impl Pve {
             .strip_prefix("/vms/")
             .and_then(|id| self.guests.get(&id.parse().ok()?))
             .is_some_and(|guest| guest.in_pool);
-        let applies =
-            |at: &str| format!("{path}/").starts_with(&format!("{at}/")) || (is_pooled && at == "/pool/herd");
-        self.grants.iter().filter(|(at, _)| applies(at)).map(|(_, privilege)| privilege.as_str()).collect()
+        let at = |path: &str| -> BTreeSet<&str> {
+            self.grants.iter().filter(|(at, _)| at == path).map(|(_, privilege)| privilege.as_str()).collect()
+        };
+        // The nearest ACL replaces those above it. The one on `/` does not propagate.
+        let upwards = std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0));
+        let mut privileges = upwards.map(at).find(|granted| !granted.is_empty()).unwrap_or_default();
+        privileges.extend(at(&format!("/pool/{}", self.pool)).into_iter().filter(|_| is_pooled));
+        privileges
     }
 
     fn check(&self, path: &str, privilege: &str) -> Result<(), Refusal> {
@@ -186,8 +248,10 @@ impl Pve {
         for (id, work) in
             due.filter_map(|(id, task)| Some((id.clone(), task.work.take()?))).collect::<Vec<_>>()
         {
-            let end = work(self)
-                .map_or_else(|(_, text)| text, |()| if self.is_old { "OK" } else { "WARNINGS: 1" }.into());
+            let end = work(self).map_or_else(
+                |(_, text)| text,
+                |()| if self.release == Release::Early8 { "OK" } else { "WARNINGS: 1" }.into(),
+            );
             self.tasks.get_mut(&id).unwrap().end = end;
         }
     }
@@ -203,7 +267,7 @@ impl Api for Pve {
                 "Parameter verification failed.".into(),
                 json!({"data": null, "errors": {key: "is not allowed or not valid"}}),
             ),
-            Err((status, text)) if self.is_old => (status, text, json!({"data": null})),
+            Err((status, text)) if self.release == Release::Early8 => (status, text, json!({"data": null})),
             Err((status, text)) => {
                 (status, text.clone(), json!({"data": null, "message": format!("{text}\n")}))
             }

@@ -1,17 +1,10 @@
 //! Everything but the calls on one VM.
 
-use sha2::{Digest, Sha256};
+use sha2::{Digest, Sha256, Sha512};
 
 use super::*;
 
 pub type Params = BTreeMap<String, String>;
-
-pub fn only(params: &Params, allowed: &str) -> Result<(), Refusal> {
-    params
-        .keys()
-        .find(|key| !allowed.split(' ').any(|name| name == *key))
-        .map_or(Ok(()), |key| Err((400, key.clone())))
-}
 
 impl Pve {
     pub(super) fn route(&mut self, request: &Request) -> Result<Value, Refusal> {
@@ -38,8 +31,31 @@ impl Pve {
         }
         let params: Params =
             if takes_body { pairs(&request.body) } else { request.query.clone() }.into_iter().collect();
+        self.check_call(method, &path, &params)?;
         match (method, &path[..]) {
-            ("GET", ["cluster", "resources"]) => only(&params, "").map(|()| self.resources()),
+            ("GET", ["version"]) => Ok(json!({"version": match self.release {
+                Release::Early8 => "8.1.4",
+                Release::Late8 => "8.4.1",
+                Release::Nine => "9.2.11",
+            }})),
+            ("GET", ["cluster", "resources"]) => Ok(self.resources()),
+            ("GET", ["cluster", "options"]) if self.check("/", "Sys.Audit").is_err() => {
+                Ok(json!({"allowed-tags": []}))
+            }
+            ("GET", ["cluster", "options"]) => Ok(json!({
+                "user-tag-access": {"user-allow": if self.limits_tags { "existing" } else { "free" }},
+                "registered-tags": self.registered_tags,
+            })),
+            ("GET", ["nodes", _, "network"]) => {
+                let bridges = [json!({"iface": "vmbr0"}), json!({"iface": "vmbr1", "gateway": "10.0.0.1"})];
+                let path =
+                    |bridge: &Value| format!("/sdn/zones/localnetwork/{}", bridge["iface"].as_str().unwrap());
+                Ok(bridges
+                    .into_iter()
+                    .filter(|bridge| self.check(&path(bridge), "SDN.Use").is_ok())
+                    .collect())
+            }
+            ("POST", ["nodes", node, "qemu"]) => self.create_vm(node, params),
             ("GET", ["access", "permissions"]) => {
                 let granted: serde_json::Map<_, _> =
                     self.privileges(&params["path"]).iter().map(|one| (one.to_string(), 1.into())).collect();
@@ -74,27 +90,24 @@ impl Pve {
                 let local = self.visible().filter(|(_, guest)| guest.node == *node);
                 Ok(local.map(|(id, guest)| describe(*id, guest, Some(guest), json!({}))).collect())
             }
-            ("GET", ["nodes", node, "storage", storage, "content"]) => {
-                only(&params, "content")?;
-                self.check(&format!("/storage/{storage}"), "Datastore.Audit")?;
-                Ok(self
-                    .isos
-                    .keys()
-                    .filter(|(host, _)| host == node)
-                    .map(|(_, volume)| json!({"volid": volume}))
-                    .collect())
+            ("GET", ["nodes", node, "storage", _, "content"]) => {
+                let local = self.files_of(&params["content"]).iter().filter(|((host, _), _)| host == node);
+                Ok(local.map(|((_, volume), file)| json!({"volid": volume, "size": file.len()})).collect())
             }
-            ("DELETE", ["nodes", node, "storage", storage, "content", volume]) => {
-                self.check(&format!("/storage/{storage}"), "Datastore.Allocate")?;
+            ("DELETE", ["nodes", node, "storage", _, "content", volume]) => {
                 let key = (node.to_string(), volume.to_string());
                 Ok(self.fork(node, "imgdel", move |pve| {
-                    pve.isos.remove(&key).map(drop).ok_or((500, "no such file".into()))
+                    pve.isos
+                        .remove(&key)
+                        .or(pve.imports.remove(&key))
+                        .map(drop)
+                        .ok_or((500, "no such file".into()))
                 }))
             }
             (_, ["nodes", node, "qemu", id, rest @ ..]) => {
                 self.on_vm(node, id.parse().unwrap(), (method, &rest.join("/")), params)
             }
-            _ => Err((501, format!("Method '{method} {}' not implemented", request.path))),
+            _ => unreachable!("the schema has no such call"),
         }
     }
 
@@ -113,12 +126,26 @@ impl Pve {
                     .filter(|guest| guest.node == *name && guest.is_running)
                     .map(|guest| guest.memory() / 4);
                 (node["maxmem"], node["mem"]) = (host.memory.into(), touched.sum::<u64>().into());
+                node["maxcpu"] = host.cpus.into();
+            }
+            if host.is_in_maintenance {
+                node["hastate"] = "maintenance".into();
             }
             all.push(node);
-            for (storage, content, shared) in
-                [("seeds", "iso", false), ("local-lvm", "images,rootdir", self.shares_disks)]
-            {
-                let entry = json!({"type": "storage", "node": name, "storage": storage, "content": content, "shared": u8::from(shared)});
+            for (storage, content, shared, size) in [
+                (&*self.files.0, &*self.files.1, false, 50),
+                ("local-lvm", "images,rootdir", self.shares_disks, 100),
+                ("tank", "images", false, 900),
+            ] {
+                let status = if host.is_online && host.dead_storage != Some(storage) {
+                    "available"
+                } else {
+                    "unknown"
+                };
+                let entry = json!({
+                    "type": "storage", "node": name, "storage": storage, "content": content, "shared": u8::from(shared),
+                    "status": status, "maxdisk": size * GIB, "disk": GIB,
+                });
                 all.extend(
                     self.check(&format!("/storage/{storage}"), "Datastore.Audit").ok().map(|()| entry),
                 );
@@ -136,31 +163,55 @@ impl Pve {
         all.into()
     }
 
+    fn files_of(&mut self, content: &str) -> &mut BTreeMap<(String, String), Vec<u8>> {
+        if content == "iso" { &mut self.isos } else { &mut self.imports }
+    }
+
     /// The real parser reads the fields in a fixed order, and the file last.
     fn upload(&mut self, node: &str, storage: &str, request: &Request) -> Result<Value, Refusal> {
-        self.check(&format!("/storage/{storage}"), "Datastore.AllocateTemplate")?;
         let boundary =
             request.headers["content-type"].strip_prefix("multipart/form-data; boundary=").unwrap();
         let part = |name| format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"");
-        let pattern = format!(
-            r#"(?s-u)\A{}\r\n\r\niso\r\n{}\r\n\r\nsha256\r\n{}\r\n\r\n(\w+)\r\n{}; filename="([\w.-]+\.iso)"\r\n[^\r]*\r\n\r\n(.*)\r\n--{boundary}--\r\n\z"#,
-            part("content"),
-            part("checksum-algorithm"),
-            part("checksum"),
-            part("filename"),
-        );
-        let found = regex::bytes::Regex::new(&pattern)
+        let names = ["content", "checksum-algorithm", "checksum", "filename"];
+        let fields: String =
+            names[..3].iter().map(|name| format!(r"{}\r\n\r\n(\w+)\r\n", part(name))).collect();
+        let head = format!(r#"(?-u)\A{fields}{}; filename="([^"]+)"\r\n[^\r]*\r\n\r\n"#, part(&"filename"));
+        let found =
+            regex::bytes::Regex::new(&head).unwrap().captures(&request.body[..request.body.len().min(2048)]);
+        let found = found.ok_or((501, "wrong field order".into()))?;
+        let file = request.body[found[0].len()..]
+            .strip_suffix(format!("\r\n--{boundary}--\r\n").as_bytes())
             .unwrap()
-            .captures(&request.body)
-            .ok_or((501, "wrong field order".into()))?;
-        assert_eq!(hex::encode(Sha256::digest(&found[3])).as_bytes(), &found[1]);
-        let (key, image) = (
-            (node.into(), format!("{storage}:iso/{}", String::from_utf8_lossy(&found[2]))),
-            found[3].to_vec(),
-        );
+            .to_vec();
+        let params: Params = (1..)
+            .zip(names)
+            .map(|(index, name)| (name.into(), String::from_utf8_lossy(&found[index]).into()))
+            .collect();
+        self.check_call("POST", &["nodes", node, "storage", storage, "upload"], &params)?;
+
+        let (content, name) = (params["content"].clone(), &params["filename"]);
+        if !schema::matches(
+            if content == "iso" { r".+\.(iso|img)" } else { r"[\w.+=-]+\.(ova|qcow2|raw|vmdk)" },
+            name,
+        ) {
+            return Err((400, "filename".into()));
+        }
+        if storage != self.files.0 || !self.files.1.contains(&content) {
+            return Err((500, format!("storage '{storage}' does not support '{content}' content")));
+        }
+        let sum = match &*params["checksum-algorithm"] {
+            "sha512" => hex::encode(Sha512::digest(&file)),
+            _ => hex::encode(Sha256::digest(&file)),
+        };
+        let fault = match name.ends_with(".qcow2") == file.starts_with(b"QFI\xfb") {
+            true => (sum != params["checksum"]).then(|| format!("checksum mismatch: got '{sum}'")),
+            false => Some("Image is not in the format that its name gives".into()),
+        };
+        let key = (node.into(), format!("{storage}:{content}/{name}"));
         let receiver = self.hosts.iter().find(|(_, host)| host.is_online).unwrap().0.clone();
         Ok(self.fork(&receiver, "imgcopy", move |pve| {
-            pve.isos.insert(key, image);
+            fault.map_or(Ok(()), |fault| Err((500, fault)))?;
+            pve.files_of(&content).insert(key, file);
             Ok(())
         }))
     }

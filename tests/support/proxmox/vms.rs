@@ -1,9 +1,6 @@
 //! The calls on one VM.
 
-use super::{
-    routes::{Params, only},
-    *,
-};
+use super::{routes::Params, schema::option, *};
 
 fn die<T>(text: impl Into<String>) -> Result<T, Refusal> {
     Err((500, text.into()))
@@ -11,6 +8,20 @@ fn die<T>(text: impl Into<String>) -> Result<T, Refusal> {
 
 fn digest(guest: &Guest) -> String {
     nodeherd::model::fingerprint(&json!(guest.config))
+}
+
+/// `STORAGE:SIZE` asks for a new disk. Every image has 3 GiB.
+fn allocate(id: u64, key: String, value: String) -> (String, String) {
+    let mut parts = value.split(',');
+    let new = parts
+        .next()
+        .and_then(|volume| volume.split_once(':'))
+        .filter(|(_, size)| size.parse::<f64>().is_ok());
+    let Some((storage, size)) = new else { return (key, value) };
+    let options: String =
+        parts.filter(|part| !part.starts_with("import-from")).map(|part| format!(",{part}")).collect();
+    let disk = format!("{storage}:vm-{id}-{key}{options},size={}G", if size == "0" { "3" } else { size });
+    (key, disk)
 }
 
 impl Pve {
@@ -34,24 +45,6 @@ impl Pve {
         call: (&str, &str),
         params: Params,
     ) -> Result<Value, Refusal> {
-        let (privilege, allowed) = match call {
-            ("GET", "config") => ("VM.Audit", ""),
-            ("PUT", "config") => (
-                "VM.Config.Options",
-                "digest delete cores sockets memory balloon cpu net0 tags protection onboot ide2 ide3 scsi30 hostpci0 hostpci1",
-            ),
-            ("PUT", "resize") => ("VM.Config.Disk", "disk size"),
-            ("POST", "clone") => ("VM.Clone", "newid name description pool full storage target"),
-            ("POST", "status/start") => ("VM.PowerMgmt", ""),
-            ("POST", "status/stop") => ("VM.PowerMgmt", if self.is_old { "" } else { "overrule-shutdown" }),
-            ("POST", "status/shutdown") => ("VM.PowerMgmt", "timeout forceStop"),
-            ("POST", "status/suspend") => ("VM.PowerMgmt", "todisk"),
-            ("GET", "agent/file-read") => ("VM.GuestAgent.FileRead", "file"),
-            ("DELETE", "") => ("VM.Allocate", "purge destroy-unreferenced-disks"),
-            _ => return Err((501, "Method not implemented".into())),
-        };
-        self.check(&format!("/vms/{id}"), privilege)?;
-        only(&params, allowed)?;
         let (guest, host) = (self.local(node, id)?.clone(), node.to_owned());
         match call {
             ("GET", "config") => Ok(guest
@@ -62,13 +55,19 @@ impl Pve {
                 .collect()),
             ("PUT", "config") => self.configure(node, id, params),
             (_, "clone") => self.clone_vm(guest, params),
+            (_, "template") if guest.is_running => die("you can't convert a VM to template if VM is running"),
+            (_, "template") => Ok(self.fork(node, "qmtemplate", move |pve| {
+                pve.unlocked(&host, id, "")?.config.insert("template".into(), "1".into());
+                Ok(())
+            })),
+            (_, "agent/file-read") if guest.get("agent") != "1" => die("No QEMU guest agent configured"),
             (_, "agent/file-read") => self
                 .guest_log
                 .as_ref()
                 .map_or(die("QEMU guest agent is not running"), |log| Ok(json!({"content": log}))),
             (_, "resize") => Ok(self.fork(node, "resize", move |pve| {
                 let disk = pve.unlocked(&host, id, "")?.config.get_mut(&params["disk"]).unwrap();
-                *disk = disk.replace("size=3G", &format!("size={}", params["size"]));
+                *disk = disk.replace(option(disk, "size").unwrap(), &params["size"]);
                 Ok(())
             })),
             (_, "status/start") => Ok(self.fork(node, "qmstart", move |pve| pve.start(&host, id))),
@@ -78,7 +77,17 @@ impl Pve {
             ("POST", action) => {
                 let saves = action == "status/suspend";
                 Ok(self.fork(node, "qmstop", move |pve| {
+                    let is_full = saves && std::mem::take(&mut pve.cannot_save);
                     let guest = pve.unlocked(&host, id, "")?;
+                    if saves && guest.config.contains_key("virtiofs0") {
+                        return die(
+                            "Cannot live-migrate, snapshot (with RAM), or hibernate a VM with: virtiofs",
+                        );
+                    }
+                    if is_full {
+                        guest.config.insert("lock".into(), "suspending".into());
+                        return die("unable to save VM state and RAM");
+                    }
                     guest.is_running = false;
                     guest.config.extend(saves.then(|| ("lock".into(), "suspended".into())));
                     Ok(())
@@ -109,6 +118,10 @@ impl Pve {
         if guest.is_running {
             return die(format!("VM {id} already running"));
         }
+        let most = self.hosts[host].cpus;
+        if guest.get("cores").parse().unwrap_or(1) > most {
+            return die(format!("MAX {most} vcpus allowed per VM on this node"));
+        }
         let guest = self.local(host, id)?;
         guest.is_running = true;
         guest.config.remove("lock");
@@ -116,27 +129,8 @@ impl Pve {
     }
 
     fn configure(&mut self, node: &str, id: u64, mut params: Params) -> Result<Value, Refusal> {
-        let vm = format!("/vms/{id}");
-        for key in params.keys() {
-            match key.trim_end_matches(|c: char| c.is_ascii_digit()) {
-                "cores" | "sockets" | "cpu" => self.check(&vm, "VM.Config.CPU"),
-                "memory" | "balloon" => self.check(&vm, "VM.Config.Memory"),
-                "net" => self.check(&vm, "VM.Config.Network"),
-                "ide" | "scsi" => {
-                    self.check(&vm, "VM.Config.CDROM").and(self.check(&vm, "VM.Config.Cloudinit"))
-                }
-                "hostpci" => {
-                    self.check(&vm, "VM.Config.HWType").and(self.check("/mapping/pci/gpu", "Mapping.Use"))
-                }
-                _ => Ok(()),
-            }?;
-        }
-        if params
-            .get("tags")
-            .is_some_and(|tags| !regex::Regex::new("^([a-z0-9_][a-z0-9_+.-]*;?)*$").unwrap().is_match(tags))
-        {
-            return Err((400, "tags".into()));
-        }
+        let old = self.guests.get(&id).cloned().unwrap_or_default();
+        self.check_config(&format!("/vms/{id}"), &old, &params)?;
         let guest = self.unlocked(node, id, "")?;
         if params.remove("digest").is_some_and(|given| given != digest(guest)) {
             return die("checksum mismatch (file change by other user?)");
@@ -147,8 +141,53 @@ impl Pve {
             return die("balloon value too large (must be smaller than assigned memory)");
         }
         params.remove("delete").unwrap_or_default().split(',').for_each(|key| _ = guest.config.remove(key));
-        guest.config.extend(params);
+        guest.config.extend(params.into_iter().map(|(key, value)| allocate(id, key, value)));
         Ok(Value::Null)
+    }
+
+    fn create_vm(&mut self, node: &str, mut params: Params) -> Result<Value, Refusal> {
+        let (id, pool) = (params.remove("vmid").unwrap().parse::<u64>().unwrap(), params.remove("pool"));
+        let object = pool.as_ref().map_or(format!("/vms/{id}"), |pool| format!("/pool/{pool}"));
+        self.check(&object, "VM.Allocate")?;
+        self.check_config(&object, &Guest::default(), &params)?;
+        if params.get("scsi0").is_some_and(|disk| disk.contains("import-from") && !disk.contains(":0,")) {
+            return Err((400, "scsi0".into()));
+        }
+        if let Some(holder) = self.guests.get(&id) {
+            return die(format!(
+                "unable to create VM {id} - VM {id} already exists on node '{}'",
+                holder.node
+            ));
+        }
+        let host = node.to_owned();
+        if self.task_fault.is_none() {
+            self.guests.insert(
+                id,
+                Guest {
+                    node: host.clone(),
+                    config: [("lock".into(), "create".into())].into(),
+                    ..Guest::default()
+                },
+            );
+        }
+        let task = self.fork(node, "qmcreate", move |pve| {
+            pve.guests.remove(&id);
+            // The VM is in no pool yet.
+            if params.contains_key("tags") && pve.release == Release::Nine {
+                pve.check(&format!("/vms/{id}"), "VM.Config.Options")?;
+            }
+            let mut sources = params.values().filter_map(|drive| option(drive, "import-from"));
+            if let Some(source) =
+                sources.find(|source| !pve.imports.contains_key(&(host.clone(), source.to_string())))
+            {
+                return die(format!("unable to create VM {id} - could not get size of {source}"));
+            }
+            let config = params.into_iter().map(|(key, value)| allocate(id, key, value)).collect();
+            pve.guests.insert(id, Guest { node: host, config, in_pool: pool.is_some(), is_running: false });
+            Ok(())
+        });
+        self.tasks.get_mut(task.as_str().unwrap()).unwrap().due += 8;
+        Ok(task)
     }
 
     fn clone_vm(&mut self, template: Guest, params: Params) -> Result<Value, Refusal> {
@@ -157,8 +196,11 @@ impl Pve {
             &params.get("pool").map_or(format!("/vms/{id}"), |pool| format!("/pool/{pool}")),
             "VM.Allocate",
         )?;
-        self.check("/storage/local-lvm", "Datastore.AllocateSpace")?;
-        self.check("/sdn/zones/localnetwork/vmbr0", "SDN.Use")?;
+        let storage = params.get("storage").map_or("local-lvm", String::as_str);
+        self.check(&format!("/storage/{storage}"), "Datastore.AllocateSpace")?;
+        let mut devices =
+            template.config.iter().filter(|(key, _)| schema::matches(r"(net|hostpci|usb|virtiofs)\d+", key));
+        devices.try_for_each(|(key, value)| self.check_resources(key, value))?;
         match (params.get("target"), params.contains_key("full")) {
             (_, false) if params.contains_key("storage") => {
                 return die("parameter 'storage' not allowed for linked clones");

@@ -1,0 +1,204 @@
+//! `nodeherd bake`: boots an image once, installs the node's programs, and keeps the result as a new image.
+//!
+//! It is an installation of its own, in a folder of the data directory, so it can run beside the service.
+//! The next bake removes whatever a killed one has left.
+
+mod oven;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, ensure};
+use indicatif::ProgressBar;
+use oven::Oven;
+
+use super::{
+    output::{remark, say},
+    program::DEFAULT_CONFIG,
+    trial::borrow_zone,
+};
+use crate::{
+    app::{data_dir, stop_signal},
+    cluster::{Cluster, kubernetes::Kubernetes},
+    config::{ClusterSource, Config},
+    images,
+    model::{
+        Catalog, Download, Failure, Fetches, InstallationId, JoinTarget, KubernetesVersion, MachineType,
+        NamedImage, ProviderKind, ZoneName, is_published_image,
+    },
+    provider::{ImageFile, LaunchTerms, Limited, Provider},
+};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The image to start from: a name that nodeherd knows, one of `[images]`, or a volume or template of the zone.
+    image: String,
+    /// The zone that gets the new image. Default: the only libvirt or Proxmox zone.
+    #[arg(long)]
+    zone: Option<String>,
+    /// The new image's name. Default: IMAGE-k8s-VERSION, with `.qcow2` on libvirt.
+    #[arg(long)]
+    name: Option<String>,
+    /// The version to install, such as 1.34 or 1.34.3. Default: the cluster's.
+    #[arg(long, value_name = "VERSION")]
+    kubernetes_version: Option<KubernetesVersion>,
+    /// It gives the architecture and the firmware, and the new image needs a disk of at least its size. Default: the one
+    /// with the smallest disk.
+    #[arg(long, value_name = "NAME")]
+    machine_type: Option<String>,
+    /// The configuration file.
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
+    config: PathBuf,
+}
+
+fn with_cure(failure: Failure) -> anyhow::Error {
+    anyhow!("{}", super::describe::explain(&failure))
+}
+
+pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let mut config = Config::load(&arguments.config)?;
+    ensure!(!config.catalog.is_talos, "Talos installs no packages, so there is nothing to bake");
+    ensure!(
+        !config.bootstrap.method.traits().runs_own_script,
+        "with `join = \"script\"`, nodeherd installs nothing, so there is nothing to bake"
+    );
+    let zone = choose_zone(&config.catalog, arguments.zone)?;
+    borrow_zone(&mut config, &zone).await?;
+    let machine = choose_machine(&config.catalog, arguments.machine_type)?;
+    let (version, target) = find_version(&config, arguments.kubernetes_version).await?;
+
+    let folder = config.data_dir.join("bake");
+    let _alone = data_dir::lock(&folder)?;
+    let (installation, settings) = (installation_in(&folder)?, &config.catalog.zones[&zone]);
+    let opened = config.backends[&zone].clone().open(&zone, settings, installation.clone())?;
+    let provider = Limited::new(opened.provider, &config.catalog.timeouts, settings);
+    let source = settings.resolve_image(Some(&arguments.image)).unwrap_or_default();
+    let name = arguments.name.unwrap_or_else(|| default_name(&source, version, settings.provider));
+    check_name(&name, &config.catalog)?;
+
+    let (interrupted, oven) =
+        (stop_signal()?, Oven { config: &config, zone: &zone, provider: &provider, installation });
+    let bake = async {
+        oven.clean().await.context("cannot remove what an earlier bake has left")?;
+        let mut hosts = provider.hosts_without(&name).await.map_err(with_cure)?;
+        ensure!(!hosts.is_empty(), "zone {zone} has an image {name} already; choose another with --name");
+        let listing = provider.list().await.map_err(with_cure)?;
+        let image = match config.catalog.image_to_fetch(&zone, &source, machine.arch, &listing) {
+            Some(image) => Some(fetch(&image, &config.catalog.images.cache).await?),
+            None => None,
+        };
+        // On shared storage, the first template serves all hosts.
+        while let Some(host) = hosts.pop() {
+            say(format!("Baking {name} from {source} on {host}, with Kubernetes {version}."));
+            let terms = LaunchTerms { image: image.clone(), host: Some(host), ..LaunchTerms::default() };
+            oven.bake(
+                &oven::Recipe { source: &source, machine: &machine, version, target: &target, name: &name },
+                &terms,
+            )
+            .await?;
+            let left = provider.hosts_without(&name).await.map_err(with_cure)?;
+            hosts.retain(|host| left.contains(host));
+        }
+        anyhow::Ok(())
+    };
+    let baked = tokio::select! {
+        baked = bake => baked,
+        _ = interrupted => Err(anyhow!("interrupted")),
+    };
+    let cleaned = oven.clean().await.context("cannot remove the bake's machine; the next bake tries again");
+    cleaned.as_ref().err().filter(|_| baked.is_err()).inspect(|error| remark(format!("{error:#}")));
+    baked.and(cleaned)?;
+    say(format!("Zone {zone} now has the image {name}. Set it as `image` in the zone or in a group."));
+    Ok(())
+}
+
+fn choose_zone(catalog: &Catalog, asked: Option<String>) -> anyhow::Result<ZoneName> {
+    let can_bake = |name: &&ZoneName| catalog.zones[*name].provider.capabilities().fetches == Fetches::Any;
+    let able: Vec<_> = catalog.zones.keys().filter(can_bake).map(ZoneName::as_str).collect();
+    match (asked.as_deref(), &able[..]) {
+        (_, []) => Err(anyhow!("only libvirt and Proxmox zones can bake, and the configuration has none")),
+        (None, [only]) => Ok((*only).into()),
+        (Some(zone), _) if able.contains(&zone) => Ok(zone.into()),
+        _ => Err(anyhow!("--zone must be one of the libvirt and Proxmox zones: {}", able.join(", "))),
+    }
+}
+
+/// Without its devices and data disks, which an image has no use for.
+fn choose_machine(catalog: &Catalog, asked: Option<String>) -> anyhow::Result<MachineType> {
+    let types = catalog
+        .machine_types
+        .iter()
+        .filter(|(name, _)| asked.as_ref().is_none_or(|asked| asked == name.as_str()));
+    let machine = types.map(|(_, machine)| machine).min_by_key(|machine| (machine.disk, machine.memory));
+    let mut machine =
+        machine.with_context(|| format!("there is no machine type `{}`", asked.unwrap_or_default()))?.clone();
+    machine.proxmox.iter_mut().for_each(|size| size.pci.clear());
+    Ok(MachineType { libvirt: None, data_disks: Vec::new(), ..machine })
+}
+
+async fn find_version(
+    config: &Config,
+    asked: Option<KubernetesVersion>,
+) -> anyhow::Result<(KubernetesVersion, JoinTarget)> {
+    let look = async {
+        let ClusterSource::Kubernetes(_, joining) = &config.cluster else {
+            return Err(anyhow!("it is simulated"));
+        };
+        let cluster = Kubernetes::connect(&config.chosen_access())?.joined_by(joining.clone());
+        Ok(tokio::time::timeout(config.catalog.timeouts.provider_call, cluster.describe()).await??)
+    };
+    match (look.await, asked) {
+        (Ok(info), _) => Ok((asked.unwrap_or(info.version.without_patch()), info.join.unwrap_or_default())),
+        (Err(_), Some(version)) => Ok((version, JoinTarget::default())),
+        (Err(error), None) => {
+            Err(error.context("cannot read the cluster's version; --kubernetes-version does without"))
+        }
+    }
+}
+
+fn installation_in(folder: &Path) -> anyhow::Result<InstallationId> {
+    let file = folder.join("installation");
+    if let Some(id) = fs::read_to_string(&file).ok().filter(|id| !id.is_empty()) {
+        return Ok(id.into());
+    }
+    let id = InstallationId::generate(rand::random());
+    fs::write(&file, id.as_str()).with_context(|| format!("cannot write {}", file.display()))?;
+    Ok(id)
+}
+
+fn default_name(source: &str, version: KubernetesVersion, provider: ProviderKind) -> String {
+    let stem =
+        [".qcow2", ".img", ".raw"].iter().find_map(|ending| source.strip_suffix(ending)).unwrap_or(source);
+    let stem = stem
+        .split("-k8s-")
+        .next()
+        .unwrap_or(stem)
+        .replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
+    format!("{stem}-k8s-{version}{}", if provider == ProviderKind::Libvirt { ".qcow2" } else { "" })
+}
+
+fn check_name(name: &str, catalog: &Catalog) -> anyhow::Result<()> {
+    // Proxmox names a template as a host.
+    let is_plain = name.len() <= 63 && name.to_ascii_lowercase().split('.').all(crate::model::is_dns_label);
+    ensure!(
+        is_plain && !name.starts_with("nodeherd-"),
+        "--name must be up to 63 letters, digits, dots and dashes, and not start with `nodeherd-`"
+    );
+    let is_taken = is_published_image(name) || catalog.images.configured.contains_key(name);
+    ensure!(!is_taken, "{name} is the name of an image that nodeherd fetches; choose another with --name");
+    Ok(())
+}
+
+async fn fetch(image: &NamedImage, cache: &Path) -> anyhow::Result<ImageFile> {
+    let (bar, mut told) = (ProgressBar::new_spinner(), None);
+    let tell = |progress: Download| {
+        if told.replace(progress.rounded()) != Some(progress.rounded()) {
+            let text = format!("downloading image {}: {}", image.name, progress.rounded());
+            if bar.is_hidden() { remark(text) } else { bar.set_message(text) }
+        }
+    };
+    let build = images::download(image, cache, tell).await.map_err(with_cure)?;
+    Ok(images::file_of(cache, &build))
+}

@@ -1,0 +1,145 @@
+//! Takes one machine from its launch to an image.
+
+use std::{net::TcpListener, sync::Arc};
+
+use anyhow::{Context, anyhow, ensure};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use super::with_cure;
+use crate::{
+    bootstrap::{Bootstrap, Settings},
+    cli::output::say,
+    config::Config,
+    http::guest,
+    model::{
+        Failure, FailureCode, Installation, InstallationId, JoinTarget, KubernetesVersion, MachineType,
+        Power, VmName, ZoneName, log_tail,
+    },
+    provider::{Launch, LaunchTerms, Provider},
+};
+
+pub struct Oven<'a> {
+    pub config: &'a Config,
+    pub zone: &'a ZoneName,
+    pub provider: &'a dyn Provider,
+    pub installation: InstallationId,
+}
+
+pub struct Recipe<'a> {
+    pub source: &'a str,
+    pub machine: &'a MachineType,
+    pub version: KubernetesVersion,
+    pub target: &'a JoinTarget,
+    /// Of the new image.
+    pub name: &'a str,
+}
+
+fn report(step: &str, began: &mut Instant) {
+    say(format!(
+        "ok    {step:<14}{:>7.1} s",
+        std::mem::replace(began, Instant::now()).elapsed().as_secs_f64()
+    ));
+}
+
+impl Oven<'_> {
+    pub async fn clean(&self) -> Result<(), Failure> {
+        for name in self.provider.list().await?.machines.keys() {
+            self.provider.delete(name).await?;
+        }
+        for copy in self.provider.stored_images().await? {
+            self.provider.remove_image(&copy).await?;
+        }
+        Ok(())
+    }
+
+    /// The guest listener's port is the service's, so this takes a free one beside it.
+    fn listen(&self) -> Option<(TcpListener, Url)> {
+        let (host, _) = self.config.guest_listen.as_ref()?.rsplit_once(':')?;
+        let listener = TcpListener::bind(format!("{host}:0")).ok()?;
+        let (host, port) =
+            (self.config.bootstrap.guest_url.as_ref()?.host_str()?, listener.local_addr().ok()?.port());
+        Some((listener, format!("http://{host}:{port}").parse().ok()?))
+    }
+
+    pub async fn bake(&self, recipe: &Recipe<'_>, terms: &LaunchTerms) -> anyhow::Result<()> {
+        let name = VmName::generate(&"bake".into(), &self.installation, rand::random());
+        let (listener, guest_url) = self.listen().unzip();
+        let settings = Settings { guest_url, guest_pin: None, ..self.config.bootstrap.clone() };
+        let bootstrap =
+            Arc::new(Bootstrap::new(Installation::new(self.installation.clone(), rand::random()), settings));
+        let ((reports, reported), stop) = (watch::channel(String::new()), CancellationToken::new());
+        let _stop_at_end = stop.drop_guard_ref();
+        if let Some(listener) = listener {
+            let (bootstrap, name) = (bootstrap.clone(), name.clone());
+            let is_its_secret = move |secret: &str| bootstrap.is_guest_secret(&name, secret);
+            tokio::spawn(guest::serve_one(is_its_secret, reports, listener, stop.clone())?);
+        }
+        let pool = self.config.catalog.zones[self.zone].addresses.clone();
+        let user_data = bootstrap.bake_data(&name, self.zone, recipe.version, recipe.target);
+        let launch = Launch {
+            name: name.clone(),
+            machine: recipe.machine.clone(),
+            image: Some(recipe.source.into()),
+            static_address: pool.map(|pool| (*pool.range.start(), pool)),
+            mounts: Vec::new(),
+            placement: Default::default(),
+            user_data: user_data.map_err(|why| anyhow!("cloud_init_file {why}"))?,
+            registration: Default::default(),
+        };
+        let mut began = Instant::now();
+        self.provider.launch_on(&launch, terms).await.map_err(with_cure)?;
+        report("Launch", &mut began);
+        self.await_power_off(&name, &bootstrap, &reported, &mut began).await?;
+        self.provider.keep_as_image(&name, recipe.name).await.map_err(with_cure)?;
+        report("Keep", &mut began);
+        Ok(())
+    }
+
+    /// The guest powers off only once it is done. Where its log can be had, that must say so too.
+    async fn await_power_off(
+        &self,
+        name: &VmName,
+        bootstrap: &Bootstrap,
+        reported: &watch::Receiver<String>,
+        began: &mut Instant,
+    ) -> anyhow::Result<()> {
+        let catalog = &self.config.catalog;
+        let (deadline, mut has_booted) =
+            (Instant::now() + catalog.timeouts.boot + catalog.timeouts.join, false);
+        loop {
+            sleep(catalog.zones[self.zone].poll_interval).await;
+            let Ok(listing) = self.provider.list().await else {
+                ensure!(Instant::now() < deadline, "the zone has stopped answering");
+                continue;
+            };
+            let power = listing.machines.get(name).context("the machine was removed during the bake")?.power;
+            let own = reported.borrow().clone();
+            let log =
+                if own.is_empty() { self.provider.guest_log(name).await.unwrap_or_default() } else { own };
+            let progress = bootstrap.read_log(name, &log);
+            if let Some(failure) = progress.failure {
+                return Err(with_cure(failure));
+            }
+            if !has_booted && !progress.steps.is_empty() {
+                has_booted = true;
+                report("Boot", began);
+            }
+            let failure = match power {
+                Power::Off if log.is_empty() || log.contains(Bootstrap::BAKED) => {
+                    report("Packages", began);
+                    return Ok(());
+                }
+                Power::Off => FailureCode::VmStopped.because("the machine stopped before the bake was done"),
+                _ if Instant::now() < deadline => continue,
+                _ if has_booted => FailureCode::JoinTimeout.because("the install did not end in time"),
+                _ => FailureCode::BootTimeout.because("the guest has neither reported nor powered off"),
+            };
+            return Err(with_cure(Failure { log_tail: log_tail(&progress.log), ..failure }));
+        }
+    }
+}
