@@ -5,6 +5,7 @@ mod alertmanager;
 mod doctor;
 mod drains;
 mod faults;
+mod hosts;
 mod jobs;
 mod joins;
 mod local_volumes;
@@ -12,6 +13,7 @@ mod outages;
 mod overflow;
 mod pages;
 mod pending_pods;
+mod proxmox;
 mod runaways;
 mod scheduler;
 #[path = "../support/mod.rs"]

@@ -25,7 +25,7 @@ const STAND_INS: [(&str, &str); 7] = [
     ),
 ];
 const HOST_PROGRAMS: &str =
-    "awk cat chmod cp cut env grep install md5sum mkdir rm sed sh sleep sort sync tail touch tr xargs";
+    "awk cat chmod cp cut echo env grep install md5sum mkdir rm sed sh sleep sort sync tail touch tr xargs";
 /// An update fails once with each line of the file `refusals`. An install brings the programs of `packaged`.
 const PACKAGE_MANAGER: &str = r#"
 echo "$* $APT_SEQUOIA_CRYPTO_POLICY" >>packages.log

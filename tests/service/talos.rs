@@ -47,6 +47,7 @@ fn machine_config(folder: &Path, more: Value, version: &str) -> Vec<Value> {
         mounts: vec![],
         revision: Revision::default(),
     };
+    vm.build = Some(build.clone().into());
     let target = JoinTarget { release: "v1.34.3".into(), ..JoinTarget::default() };
     let text = bootstrap(&config).user_data(&vm, &build, &group, &target).unwrap();
     fs::write(folder.join("vm.yaml"), &text).unwrap();

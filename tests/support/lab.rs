@@ -9,6 +9,13 @@ use std::{
 
 use super::{Value, json, text};
 
+/// For the stock image. With no registry and no CNI DaemonSet in the lab, `pre_join` stands in for both.
+pub const STOCK_BOOTSTRAP: &str = r#"
+[bootstrap]
+packages_url = "http://192.168.122.1:8090/k8s/core:/stable:/v{minor}/deb/"
+pre_join = "curl -fsS --create-dirs -o /etc/cni/net.d/10-lab.conflist http://192.168.122.1:8090/cni.conflist"
+"#;
+
 /// Fails outside a lab, so that no test can reach a real cluster or host.
 pub fn dir() -> PathBuf {
     let dir =

@@ -49,15 +49,9 @@ fn a_guest_that_cannot_reach_nodeherd_joins_with_a_static_address() {
 
 #[test]
 fn long_a_stock_image_installs_its_packages_and_reports_over_tls() {
-    // With no registry and no CNI DaemonSet in the lab, `pre_join` stands in for both.
-    let bootstrap = r#"
-[bootstrap]
-packages_url = "http://192.168.122.1:8090/k8s/core:/stable:/v{minor}/deb/"
-pre_join = "curl -fsS --create-dirs -o /etc/cni/net.d/10-lab.conflist http://192.168.122.1:8090/cni.conflist"
-"#;
     let tls = "tls = { cert_file = 'cert.pem', key_file = 'key.pem' }";
     let mut herd = Herd::prepare(&format!(
-        "{}{}{tls}{bootstrap}",
+        "{}{}{tls}{STOCK_BOOTSTRAP}",
         libvirt_zone("image = 'stock.qcow2'\nconsole_log = false"),
         guest_listener(8101)
     ));
@@ -67,7 +61,9 @@ pre_join = "curl -fsS --create-dirs -o /etc/cni/net.d/10-lab.conflist http://192
     herd.run();
     herd.create("stock", json!({"minSize": 1}));
     let vm = joined(&herd, "stock");
-    assert!(log(&herd, &vm).contains("installing containerd conntrack kubelet=1.34.*"));
+    for line in ["installing containerd conntrack kubelet=1.34.*", "taking the signing key of version 1.35"] {
+        assert!(log(&herd, &vm).contains(line), "{line}");
+    }
     for step in vm["steps"].as_array().unwrap().iter().filter(|step| step["name"] != "TlsBootstrap") {
         assert!(step["state"] == "Done" && time(&step["startedAt"]) <= time(&step["finishedAt"]), "{step}");
     }

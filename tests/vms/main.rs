@@ -4,6 +4,8 @@ mod aging;
 mod broken_joins;
 mod crashes;
 mod first_steps;
+mod hardware;
+mod images;
 mod joins;
 mod multipass;
 mod provider;

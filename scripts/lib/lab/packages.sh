@@ -5,7 +5,7 @@ source "${BASH_SOURCE[0]%/*}/../apt.sh"
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
 
-# install_packages VMS STOCK: each is true or false.
+# install_packages VMS STOCK ARM64: each is true or false.
 install_packages() {
   command -v apt-get >/dev/null || die "the lab needs Debian or Ubuntu"
   [[ $(dpkg --print-architecture) == amd64 ]] || die "the lab needs an x86-64 machine"
@@ -13,11 +13,12 @@ install_packages() {
   local wanted=(ca-certificates curl etcd-server iproute2 jq procps socat) missing=() package
   if $1; then
     wanted+=(
-      qemu-system-x86 qemu-utils libvirt-daemon-system libvirt-clients dnsmasq-base
+      qemu-system-x86 qemu-utils ovmf libvirt-daemon-system libvirt-clients dnsmasq-base
       mmdebstrap debian-archive-keyring gpg e2fsprogs dosfstools fdisk mtools syslinux syslinux-common
     )
   fi
   if $2; then wanted+=(apt-utils gpg-agent); fi
+  if $3; then wanted+=(qemu-system-arm qemu-efi-aarch64 qemu-user-static arch-test); fi
   for package in "${wanted[@]}"; do
     is_installed "$package" || missing+=("$package")
   done

@@ -4,11 +4,12 @@ source "${BASH_SOURCE[0]%/*}/common.sh"
 source "$lib/setup.sh"
 
 lab_run() {
-  local vms=true stock=false ports=() port name
+  local vms=true stock=false arm64=false ports=() port name
   while (($#)); do
     case $1 in
       --no-vms) vms=false ;;
       --stock) stock=true ;;
+      --arm64) arm64=true ;;
       --forward)
         shift
         if [[ ! ${1-} =~ ^[1-9][0-9]{0,4}$ ]] || (($1 > 65535)); then bad_usage "--forward needs a port number"; fi
@@ -21,9 +22,9 @@ lab_run() {
     shift
   done
   (($#)) || bad_usage "run needs a command"
-  if $stock && ! $vms; then bad_usage "--stock and --no-vms exclude each other"; fi
+  if { $stock || $arm64; } && ! $vms; then bad_usage "--no-vms excludes --stock and --arm64"; fi
 
-  prepare $vms $stock >&2 </dev/null
+  prepare $vms $stock $arm64 >&2 </dev/null
   remove_abandoned_labs
 
   relays=()

@@ -145,7 +145,7 @@ impl Pve {
         Ok(Value::Null)
     }
 
-    fn create_vm(&mut self, node: &str, mut params: Params) -> Result<Value, Refusal> {
+    pub(super) fn create_vm(&mut self, node: &str, mut params: Params) -> Result<Value, Refusal> {
         let (id, pool) = (params.remove("vmid").unwrap().parse::<u64>().unwrap(), params.remove("pool"));
         let object = pool.as_ref().map_or(format!("/vms/{id}"), |pool| format!("/pool/{pool}"));
         self.check(&object, "VM.Allocate")?;

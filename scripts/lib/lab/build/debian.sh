@@ -1,10 +1,14 @@
-# shellcheck shell=bash
+# shellcheck shell=bash source-path=SCRIPTDIR
 # Recipe: all that guests take from Debian 12, whichever distribution the host runs.
 #   root.tar  the root file system that both images start from
 #   runtime/  the container runtime's packages and the dependencies that root.tar lacks
 #   agent/    the same for the QEMU guest agent
 #   busybox   a static build
+#   boot.efi  a boot loader for UEFI
 set -euo pipefail
+source "${BASH_SOURCE[0]%/*}/foreign.sh"
+arch=$1
+run_programs_of "$arch"
 
 # download FOLDER PACKAGE...: also takes the dependencies that the guest lacks.
 download() {
@@ -24,11 +28,12 @@ keyring=/usr/share/keyrings/debian-archive-keyring.gpg
   echo 'Acquire::Retries "3"; APT::Install-Recommends "false"; APT::Sandbox::User "root";'
 } >host-apt.conf
 
-mmdebstrap --mode=root --variant=minbase --aptopt="$PWD/host-apt.conf" --skip=cleanup/apt/lists \
+mmdebstrap --mode=root --architectures="$arch" --variant=minbase --aptopt="$PWD/host-apt.conf" --skip=cleanup/apt/lists \
   --include=systemd-sysv,udev,dbus,kmod,procps,iproute2,e2fsprogs,fdisk \
   --include=cloud-init,netplan.io,ca-certificates,curl \
   bookworm root "deb [signed-by=$keyring] ${NODEHERD_LAB_MIRROR:-http://deb.debian.org/debian} bookworm main"
-echo "Dir \"$PWD/root\"; Dir::State::Status \"$PWD/root/var/lib/dpkg/status\";" >guest-apt.conf
+echo "Dir \"$PWD/root\"; Dir::State::Status \"$PWD/root/var/lib/dpkg/status\";
+APT::Architecture \"$arch\"; APT::Architectures \"$arch\";" >guest-apt.conf
 
 download runtime containerd runc containernetworking-plugins conntrack iptables
 download agent qemu-guest-agent
@@ -41,12 +46,14 @@ for deb in runtime/*.deb agent/*.deb; do
 done
 
 # The kernel is unpacked, not installed, as the images bring an initrd of their own.
-download boot linux-image-cloud-amd64 busybox-static
+download boot "linux-image-cloud-$arch" busybox-static systemd-boot-efi
 unpack boot/linux-image-[0-9]*.deb root
 chroot root depmod "$(ls root/usr/lib/modules)"
-mkdir busybox
-unpack boot/busybox-static_*.deb busybox
-install -t out busybox/bin/busybox
+mkdir tools
+unpack boot/busybox-static_*.deb tools
+unpack boot/systemd-boot-efi_*.deb tools
+install -t out tools/bin/busybox
+install -m644 tools/usr/lib/systemd/boot/efi/systemd-boot*.efi out/boot.efi
 
 # Nothing of the host may stay.
 rm -rf root/etc/apt/apt.conf.d/99mmdebstrap root/var/lib/apt/lists/* root/var/cache/apt/*.bin

@@ -21,8 +21,15 @@ flat_repository "$k8s" "$debs"/*.deb
 GNUPGHOME=$(mktemp -d)
 export GNUPGHOME
 trap 'rm -rf "$GNUPGHOME"' EXIT
-gpg --batch --passphrase '' --quick-generate-key 'nodeherd lab <lab@lab.local>' rsa2048 sign never
+# As on pkgs.k8s.io, this version's copy of the key has expired, and only the next version has the renewed one.
+gpg --batch --passphrase '' --faked-system-time 20200101T000000 \
+  --quick-generate-key 'nodeherd lab <lab@lab.local>' rsa2048 sign 1d
 gpg --batch --armor --export --output "$k8s/Release.key"
+gpg --batch --quick-set-expire "$(gpg --list-keys --with-colons | awk -F : '$1 == "fpr" { print $10 }')" never
+IFS=. read -r _ minor _ <<<"$kubernetes_version"
+next=${k8s/v1.$minor/v1.$((minor + 1))}
+mkdir -p "$next"
+gpg --batch --armor --export --output "$next/Release.key"
 gpg --batch --clearsign --output "$k8s/InRelease" "$k8s/Release"
 gpg --batch --armor --detach-sign --output "$k8s/Release.gpg" "$k8s/Release"
 

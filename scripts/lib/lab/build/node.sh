@@ -27,4 +27,4 @@ wait $!
 umount root/proc
 rm -r root/run/{containerd,import.toml}
 
-make_disk "$debian" out/node.qcow2
+make_disk "$debian" out/node.qcow2 amd64
