@@ -9,7 +9,13 @@
   <os{% if machine.is_uefi() %} firmware="efi"{% endif %}>
     <type arch="{{ arch }}" machine="{% if self.is_arm() %}virt{% else %}q35{% endif %}">hvm</type>
     {# Without keys, the firmware boots unsigned systems and loads unsigned modules. #}
-    {% if machine.is_uefi() %}<firmware><feature name="enrolled-keys" enabled="no"/></firmware>{% endif %}
+    {% if machine.is_uefi() %}
+    <firmware>
+      <feature name="enrolled-keys" enabled="no"/>
+      {# Debian 12 lists a secure arm64 firmware that it does not ship. Some x86 hosts have no other kind. #}
+      {% if self.is_arm() %}<feature name="secure-boot" enabled="no"/>{% endif %}
+    </firmware>
+    {% endif %}
     <boot dev="hd"/>
   </os>
   <features><acpi/>{% if !self.is_arm() %}<apic/>{% endif %}</features>

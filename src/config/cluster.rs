@@ -24,7 +24,7 @@ pub enum ClusterSource {
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterTable {
     /// A kubeconfig file, or a list of files that are merged as kubectl merges them. It needs [these
-    /// rights](your-cluster.md#the-cluster). Default: the pod's service account, then `KUBECONFIG`, then
+    /// rights](your-cluster.md#the-kubeconfig). Default: the pod's service account, then `KUBECONFIG`, then
     /// `~/.kube/config`
     kubeconfig: Option<Files>,
     /// The kubeconfig's context. `init` writes it down, so that `kubectl config use-context` does not move nodeherd to
