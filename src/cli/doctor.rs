@@ -207,6 +207,18 @@ async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) 
     } else {
         report.pass("cluster", format!("Kubernetes {}; VMs join at {}", info.version, target.endpoint));
     }
+    if let Some(worker) = &config.bootstrap.talos
+        && report
+            .take("cluster", cluster.authorities().await)?
+            .is_some_and(|pem| worker.is_of_another_cluster(&pem))
+    {
+        let fix = "Use this cluster's own worker config. docs/talos.md shows how to read it from a worker.";
+        report.fail(
+            "cluster.talos_config",
+            "it trusts another cluster's CA, so VMs would not join this one",
+            fix,
+        );
+    }
     if !joining.method.traits().needs_signed_tokens {
         return Some(());
     }

@@ -11,7 +11,7 @@ use crate::{
     model::{
         CloudConfig,
         FaultType::{Forbidden, Invalid},
-        Fetches, JoinMethod, Zone, ZoneName,
+        Fetches, JoinMethod, Zone, ZoneName, published_images,
     },
 };
 
@@ -97,6 +97,10 @@ impl Reader {
         ];
         for (name, zone) in zones {
             keys.push((format!("zones.{name}.cloud_init_file"), has_keys(&settings.zones[name].cloud_init)));
+            if let Some(image) = published_images().find(|name| zone.image.as_deref() == Some(name)) {
+                let rule = format!("{image} is not Talos; use an image such as `talos-1.12.6`");
+                self.faults.add(&format!("zones.{name}.image"), Invalid, rule);
+            }
             if zone.provider.capabilities().fetches == Fetches::Nothing {
                 self.faults.add(
                     &format!("zones.{name}.provider"),

@@ -45,6 +45,7 @@ pub(crate) enum EventReason {
     RemovalCalledOff,
     Removing,
     ReplacementAsked,
+    Relabelled,
     Replacing,
     Resized,
     Restarting,

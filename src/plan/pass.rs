@@ -105,7 +105,12 @@ impl<'a> Pass<'a> {
     }
 
     fn note_whereabouts(&mut self, vm: &mut Vm) {
-        vm.zone_label = self.world.catalog.zones.get(&vm.zone).map_or(vm.zone_label, |zone| zone.zone_label);
+        let wanted = self.world.catalog.zones.get(&vm.zone).map_or(vm.zone_label, |zone| zone.zone_label);
+        if std::mem::replace(&mut vm.zone_label, wanted) != wanted && vm.joined {
+            let message = "`zone_label` has changed, so its Node's zone label changes; \
+                           a pod whose volume is tied to the old value cannot be scheduled there again";
+            self.warn(vm, EventReason::Relabelled, message);
+        }
         let listed = self.world.zones.get(&vm.zone).and_then(|zone| zone.inventory.whereabouts.get(&vm.name));
         let Some(Whereabouts { host, id }) = listed else { return };
         if vm.machine_id.as_deref() != Some(id) {

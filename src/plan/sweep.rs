@@ -72,10 +72,13 @@ pub(crate) fn note_foreign(
     let new: Vec<_> =
         foreign.iter().filter(|it| !known.contains_key(&it.name)).map(|it| it.name.to_string()).collect();
     let event = (!new.is_empty()).then(|| {
-        let message = format!(
-            "machines with another installation's mark are left alone: {}; if its database is lost, adopt them",
-            super::drain::first_few(&new, ", ")
-        );
+        let names = super::drain::first_few(&new, ", ");
+        let message = match new.iter().all(|name| name.starts_with("bake-")) {
+            true => format!("`nodeherd bake` has launched {names}; if that bake is killed, the next one removes it"),
+            false => format!(
+                "machines with another installation's mark are left alone: {names}; if its database is lost, adopt them"
+            ),
+        };
         Event::new(now, EventReason::ForeignMachinesFound, message).warning()
     });
     (foreign, event)

@@ -13,7 +13,8 @@ use super::Result;
 pub type ImageInUse = OwnedRwLockReadGuard<()>;
 
 pub fn lock_of(place: &str, thing: &str) -> Arc<RwLock<()>> {
-    static LOCKS: Mutex<BTreeMap<(String, String), Weak<RwLock<()>>>> = Mutex::new(BTreeMap::new());
+    type ByPlaceAndThing = BTreeMap<(String, String), Weak<RwLock<()>>>;
+    static LOCKS: Mutex<ByPlaceAndThing> = Mutex::new(BTreeMap::new());
     let mut locks = LOCKS.lock().unwrap_or_else(PoisonError::into_inner);
     locks.retain(|_, lock| lock.strong_count() > 0);
     let entry = locks.entry((place.into(), thing.into())).or_default();

@@ -26,3 +26,21 @@ fn the_documented_rights_are_enough_and_each_fault_has_a_fix() {
         assert!(report.contains(fault), "{report}");
     }
 }
+
+#[test]
+fn a_talos_config_of_another_cluster_is_a_fault() {
+    use base64::{Engine, engine::general_purpose::STANDARD};
+    let herd = Herd::prepare(&format!(
+        "{}join = 'talos'\ntalos_config = 'worker.yaml'\n{}",
+        least_rights(),
+        sim_zone("a", "")
+    ));
+    for (file, is_fault) in [("ca.crt", false), ("front-proxy-ca.crt", true)] {
+        let ca = STANDARD.encode(std::fs::read(dir().join("kubernetes/pki").join(file)).unwrap());
+        let worker = json!({"machine": {"type": "worker"}, "cluster": {"ca": {"crt": ca}}});
+        std::fs::write(herd.path("worker.yaml"), worker.to_string()).unwrap();
+        let (Ok(report) | Err(report)) = herd.cli("doctor", "");
+        assert!(report.contains("ok    cluster rights"), "{report}");
+        assert_eq!(report.contains("another cluster's CA"), is_fault, "{report}");
+    }
+}

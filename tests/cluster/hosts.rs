@@ -36,7 +36,7 @@ fn pods_that_spread_over_hosts_get_a_node_on_each() {
 
 #[test]
 fn the_zone_label_names_the_host_or_is_left_to_an_add_on() {
-    let herd = herd("hosts = ['h1', 'h2']\nzone_label = 'host'", &sim_zone("b", "zone_label = 'none'"));
+    let mut herd = herd("hosts = ['h1', 'h2']\nzone_label = 'host'", &sim_zone("b", "zone_label = 'none'"));
     herd.create("placed", json!({"minSize": 2, "zones": ["a", "b"]}));
     let mut vms = herd.settled("placed", 2);
     vms.sort_by_key(|vm| text(&vm["zone"]));
@@ -49,5 +49,14 @@ fn the_zone_label_names_the_host_or_is_left_to_an_add_on() {
     herd.patch("placed", json!({"labels": {"tier": "web"}}));
     until("a later edit of the Node", || label(&by_add_on, "tier") == "web");
     assert_eq!(label(&by_add_on, ZONE), "theirs");
+
+    herd.stop();
+    herd.configure(
+        &[lab::cluster(), sim_zone("a", "hosts = ['h1', 'h2']"), sim_zone("b", "zone_label = 'none'")]
+            .concat(),
+    );
+    herd.run();
+    until("the label to name the zone", || label(&by_host, ZONE) == "a");
+    assert_eq!(herd.events("Relabelled").len(), 1);
     remove(&herd, "placed");
 }

@@ -144,6 +144,9 @@ fn the_file_is_read_as_people_save_it_and_what_talos_cannot_do_is_refused() {
             .unwrap()
             .contains("bootstrap.pre_join: Talos has neither")
     );
+    let ubuntu =
+        Config::parse(&format!("{}{MACHINE_TYPES}", TABLES.replace("talos-1.12.6", "ubuntu-24.04")), folder);
+    assert!(ubuntu.err().unwrap().contains("zones.a.image: ubuntu-24.04 is not Talos"));
     for (content, fault) in [
         (fs::read_to_string(folder.join("controlplane.yaml")).unwrap(), "is not a worker's"),
         (fs::read_to_string(folder.join("talosconfig")).unwrap(), "is not a Talos machine config"),

@@ -2,12 +2,12 @@ use crate::support::*;
 
 #[test]
 fn init_finds_the_cluster_and_libvirt_and_doctor_agrees() {
-    lab::dir();
+    lab::virsh("vol-create-as default blank.qcow2 1G --format qcow2");
     let herd = Herd::prepare("");
     herd.cli("init --force", "").unwrap();
     let config = std::fs::read_to_string(herd.path("nodeherd.toml")).unwrap();
     assert!(config.contains("provider = \"libvirt\"") && config.contains("192.168.122.1:8081"), "{config}");
-    assert!(herd.cli("doctor", "").unwrap().contains("ok    zone libvirt image"));
+    assert!(herd.cli("doctor", "").unwrap().contains("ok    zone libvirt image: node.qcow2"));
 
     herd.configure(&lab::libvirt_zone("image = 'none.qcow2'\nnetwork = 'none'"));
     let report = herd.cli("doctor", "").unwrap_err();

@@ -38,7 +38,10 @@ fn a_pci_device_that_any_domain_has_is_not_given_out() {
         "{}{machine}\n[timeouts]\nbackoff = '10m'",
         libvirt_zone("pci = { gpu = ['f1:00.0'] }")
     ));
-    for (code, cause) in [("HostFull", "every device of the PCI pool gpu"), ("ProviderFailed", "passthrough of host PCI devices")] {
+    for (code, cause) in [
+        ("HostFull", "every device of the PCI pool gpu"),
+        ("ProviderFailed", "passthrough of host PCI devices"),
+    ] {
         let group = code.to_lowercase();
         herd.create(&group, json!({"minSize": 1, "machineType": "gpu"}));
         let failure = herd.failed_vm(&group)["failure"].take();

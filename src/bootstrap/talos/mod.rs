@@ -4,6 +4,7 @@
 
 mod progress;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 pub(super) use progress::read_console;
 pub(crate) use progress::steps_by_ports;
 use serde_json::{Value, json};
@@ -68,6 +69,12 @@ impl WorkerConfig {
             self.0.iter().flat_map(|it| [&it["cluster"]["controlPlane"]["endpoint"], &it["endpoint"]]);
         let url = written.find_map(|url| Url::parse(url.as_str()?).ok())?;
         Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?))
+    }
+
+    /// Whether the CA that it trusts is missing from the cluster's, which are in PEM.
+    pub(crate) fn is_of_another_cluster(&self, authorities: &str) -> bool {
+        let own = self.0[0]["cluster"]["ca"]["crt"].as_str().and_then(|text| STANDARD.decode(text).ok());
+        own.is_some_and(|pem| !authorities.contains(String::from_utf8_lossy(&pem).trim()))
     }
 
     pub(super) fn fingerprint(&self) -> String {

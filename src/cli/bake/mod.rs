@@ -91,7 +91,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         };
         // On shared storage, the first template serves all hosts.
         while let Some(host) = hosts.pop() {
-            say(format!("Baking {name} from {source} on {host}, with Kubernetes {version}."));
+            say(format!("Baking {name} from {source} on host {host}, with Kubernetes {version}."));
             let terms = LaunchTerms { image: image.clone(), host: Some(host), ..LaunchTerms::default() };
             oven.bake(
                 &oven::Recipe { source: &source, machine: &machine, version, target: &target, name: &name },

@@ -56,8 +56,13 @@ struct Findings {
 pub async fn run(Arguments { config: path, force, proxmox, talos_config }: Arguments) -> anyhow::Result<()> {
     // Before anyone is asked to make a token.
     ensure!(force || !path.exists(), "cannot write {}: it exists; --force replaces it", path.display());
-    let worker_config = talos_config.unwrap_or_else(|| path.with_file_name("worker.yaml"));
-    let found = look(proxmox, &worker_config).await?;
+    let worker_config = talos_config.clone().unwrap_or_else(|| path.with_file_name("worker.yaml"));
+    let mut found = look(proxmox, &worker_config).await?;
+    let is_talos =
+        found.cluster.as_ref().is_some_and(|it| matches!(it.kind, Ok(cluster::Kind::Talos { .. })));
+    if talos_config.is_some() && !is_talos {
+        found.notes.push("Talos: found no Talos cluster, so --talos-config is not used".into());
+    }
     let draft = render::render(&found);
     if let Some(proxmox) = &found.proxmox {
         write(&path.with_file_name(TOKEN_FILE), &format!("{}\n", proxmox.sight.token), force, 0o600)?;

@@ -29,6 +29,15 @@ pub async fn describe(client: &Client, joining: &Joining) -> Result<ClusterInfo>
     })
 }
 
+impl super::Kubernetes {
+    /// In PEM.
+    pub(crate) async fn authorities(&self) -> Result<Option<String>> {
+        let public = Api::<ConfigMap>::namespaced(self.client.clone(), "kube-public");
+        let map = public.get_opt("kube-root-ca.crt").await.map_err(failure)?;
+        Ok(map.and_then(|map| map.data?.remove("ca.crt")))
+    }
+}
+
 fn join_target(joining: &Joining, announced: Option<&str>) -> std::result::Result<JoinTarget, String> {
     let target = (joining.method.traits().read_announcement)(announced)?;
     Ok(JoinTarget { endpoint: joining.endpoint.clone().unwrap_or(target.endpoint), ..target })

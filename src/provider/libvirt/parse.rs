@@ -101,6 +101,8 @@ pub struct Image {
     pub path: String,
     pub format: String,
     pub size: Bytes,
+    /// How much of it has been written.
+    pub allocation: Bytes,
     /// The path of the image that it is a layer on.
     pub backing: Option<String>,
 }
@@ -111,6 +113,7 @@ pub fn image(xml: &str) -> Result<Image> {
             path: text_at(root, &["target", "path"])?,
             format: at(root, &["target", "format"])?.attribute("type")?.into(),
             size: Bytes(text_at(root, &["capacity"])?.parse().ok()?),
+            allocation: Bytes(text_at(root, &["allocation"]).and_then(|text| text.parse().ok()).unwrap_or(0)),
             backing: text_at(root, &["backingStore", "path"]),
         })
     })

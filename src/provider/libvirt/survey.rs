@@ -3,7 +3,10 @@
 use std::net::{Ipv4Addr, TcpListener};
 
 use super::{parse, virsh::Virsh};
-use crate::provider::Result;
+use crate::{model::Bytes, provider::Result};
+
+/// A disk with less in it is blank.
+const SMALLEST_SYSTEM: Bytes = Bytes(32 << 20);
 
 pub struct Survey {
     pub uri: String,
@@ -24,7 +27,15 @@ pub async fn survey(uri: String) -> Result<Survey> {
             && !name.starts_with("nodeherd-")
             && !disks.lines().any(|line| line.ends_with(&format!("/{name}")))
     };
-    let image = virsh.volumes(&pool).await.unwrap_or_default().into_iter().find(is_image);
+    let mut image = None;
+    for name in virsh.volumes(&pool).await.unwrap_or_default().into_iter().filter(is_image) {
+        let xml = virsh.run(&["vol-dumpxml", "--pool", &pool, "--vol", &name]).await.unwrap_or_default();
+        if parse::image(&xml).is_ok_and(|found| found.backing.is_none() && found.allocation > SMALLEST_SYSTEM)
+        {
+            image = Some(name);
+            break;
+        }
+    }
     let xml = virsh.run(&["net-dumpxml", "--network", &network]).await.unwrap_or_default();
     let local_address =
         parse::network_address(&xml).filter(|address| TcpListener::bind((*address, 0)).is_ok());

@@ -80,7 +80,8 @@ impl Proxmox {
             format!(
                 "{host} has no storage for disks on which the token has Datastore.Audit and Datastore.AllocateSpace"
             ),
-            "Grant both on a storage that takes disk images. docs/proxmox.md#privileges has an example.".into(),
+            "Grant both on a storage that takes disk images. docs/proxmox.md#privileges has an example."
+                .into(),
         )
     }
 

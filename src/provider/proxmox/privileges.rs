@@ -28,7 +28,8 @@ impl Proxmox {
     pub(super) async fn lacking(&self, path: &str, wanted: &[&str]) -> Result<Vec<Failure>> {
         let granted: Value = self.client.get("/access/permissions", &[("path", path)]).await?;
         let fault = |privilege| Failure {
-            hint: "Grant it to the token, and to its user too. docs/proxmox.md#privileges has an example.".into(),
+            hint: "Grant it to the token, and to its user too. docs/proxmox.md#privileges has an example."
+                .into(),
             ..FailureCode::ProviderForbidden.because(format!("the token lacks {privilege} on {path}"))
         };
         Ok(wanted.iter().filter(|privilege| granted[path].get(**privilege).is_none()).map(fault).collect())
