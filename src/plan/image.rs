@@ -31,6 +31,8 @@ impl Pass<'_> {
         if record.download.is_none() {
             self.plan.wanted_images.insert(image.key());
         }
+        // The download's progress wakes only the groups that wait for news.
+        self.plan.is_waiting = true;
         let progress = record.download.filter(|download| *download != Default::default());
         let progress = progress.map(|download| format!(": {download}")).unwrap_or_default();
         obstacle(WaitReason::LaunchQueued, format!("downloading image {name}{progress}"))

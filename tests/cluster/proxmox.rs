@@ -54,7 +54,7 @@ fn an_image_is_imported_once_on_each_host_that_needs_it_and_goes_with_its_last_g
             herd.vms("plain").iter().all(|vm| {
                 let (id, host) =
                     fake.state().named(&name(vm)).map(|(id, guest)| (id, guest.node.clone())).unwrap();
-                vm["machineId"] == id.to_string() && vm["host"] == host
+                vm["machineId"] == json!(id.to_string()) && vm["host"] == host
             })
         });
 

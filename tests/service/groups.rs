@@ -101,5 +101,8 @@ fn a_name_that_is_held_by_a_group_on_its_way_out_says_so() {
     std::fs::remove_dir_all(herd.path("data/sim/a")).unwrap();
     herd.request("DELETE", "/node-groups/web").reply().ok();
     let refusal = herd.send("POST", "/node-groups", group("web", json!({}))).problem(409, "WrongPhase");
-    assert_eq!(refusal, "node group `web` is being deleted");
+    assert_eq!(
+        refusal,
+        "node group `web` is being deleted; to call that off, `nodeherd keep` one of its VMs"
+    );
 }

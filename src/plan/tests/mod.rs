@@ -32,6 +32,16 @@ fn launches_run_in_parallel_up_to_the_zones_limit() {
 }
 
 #[test]
+fn a_group_that_waits_for_a_download_hears_of_its_progress() {
+    let mut rig = Rig::new(&["a"], 1);
+    let published = rig.catalog.images.named("debian-12", crate::model::Arch::Amd64).unwrap();
+    rig.catalog.images.configured.insert("base".into(), published.source);
+    rig.group.definition.image = Some("base".into());
+    rig.tick();
+    assert!(rig.is_waiting && rig.vms[0].wait.as_ref().unwrap().message == "downloading image base");
+}
+
+#[test]
 fn a_freed_launch_slot_is_used_again_at_once_unless_another_group_waits() {
     for (others_queued, launching) in [(0, 2), (1, 0)] {
         let mut rig = Rig::new(&["a"], 10);

@@ -41,6 +41,8 @@ pub struct Rig {
     pub token_fault: Option<FailureCode>,
     /// Other groups' VMs in line for zone a.
     pub others_queued: u64,
+    /// What the last plan said.
+    pub is_waiting: bool,
     outcomes: Vec<Outcome>,
     names_given: u128,
 }
@@ -82,6 +84,7 @@ impl Rig {
             launch_fault: None,
             token_fault: None,
             others_queued: 0,
+            is_waiting: false,
             outcomes: vec![],
             names_given: 0,
         }
@@ -129,6 +132,7 @@ impl Rig {
         self.vms.iter().for_each(Vm::check_states);
         self.vms.retain(|vm| vm.phase != Phase::Deleted);
         self.events.extend(plan.events);
+        self.is_waiting = plan.is_waiting;
         self.register_guests();
         self.outcomes = plan.actions.iter().map(|(vm, action)| self.call(vm, action)).collect();
         self.calls.extend(plan.actions);
