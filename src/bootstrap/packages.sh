@@ -17,7 +17,7 @@ apt_update() {
   local deadline=$((SECONDS + 300)) status
   while true; do
     apt_said=$(apt_get update 2>&1) && status=0 || status=$?
-    [[ $status != 0 && $apt_said == *'Could not get lock'* ]] && ((SECONDS < deadline)) || break
+    [[ $status != 0 && $apt_said == *'Could not get lock'* && $SECONDS -lt $deadline ]] || break
     sleep 1
   done
   echo "$apt_said"
