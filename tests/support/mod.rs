@@ -64,7 +64,12 @@ pub struct Reply {
 
 pub fn client() -> reqwest::blocking::ClientBuilder {
     rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
-    Client::builder().tls_certs_only([]).no_proxy().redirect(reqwest::redirect::Policy::none())
+    // A service that wakes from a freeze closes its idle connections, even under a request.
+    Client::builder()
+        .pool_idle_timeout(Duration::from_secs(2))
+        .tls_certs_only([])
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
 }
 
 impl Herd {
