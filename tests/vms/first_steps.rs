@@ -2,7 +2,7 @@ use crate::support::*;
 
 #[test]
 fn init_finds_the_cluster_and_libvirt_and_doctor_agrees() {
-    lab::virsh("vol-create-as default blank.qcow2 1G --format qcow2");
+    lab::virsh("vol-create-as default a-blank-disk.qcow2 1G --format qcow2");
     let herd = Herd::prepare("");
     herd.cli("init --force", "").unwrap();
     let config = std::fs::read_to_string(herd.path("nodeherd.toml")).unwrap();
