@@ -118,12 +118,20 @@ impl Reader {
         }
     }
 
-    pub(super) fn cloud_init(&mut self, key: &str, path: Option<PathBuf>) -> CloudConfig {
-        let Some(path) = path.map(|path| self.path(path)) else { return CloudConfig::default() };
+    /// The error of `parse` ends a sentence about the file.
+    pub(super) fn read_file<T>(
+        &self,
+        path: PathBuf,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let path = self.path(path);
         let text = fs::read_to_string(&path).map_err(|error| format!("cannot be read: {error}"));
-        let config = text
-            .and_then(|text| CloudConfig::parse(&text))
-            .map_err(|why| format!("{} {why}", path.display()));
+        text.and_then(|text| parse(&text)).map_err(|why| format!("{} {why}", path.display()))
+    }
+
+    pub(super) fn cloud_init(&mut self, key: &str, path: Option<PathBuf>) -> CloudConfig {
+        let Some(path) = path else { return CloudConfig::default() };
+        let config = self.read_file(path, CloudConfig::parse);
         self.faults.check(key, config).unwrap_or_default()
     }
 }

@@ -1,6 +1,6 @@
 //! The `[cluster]` table.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use url::Url;
@@ -71,12 +71,7 @@ impl Reader {
             (false, None) => return None,
             (false, Some(_)) => Err("needs `join = \"talos\"`".into()),
             (true, None) => Err("is missing; give the path of the cluster's worker.yaml".into()),
-            (true, Some(path)) => {
-                let path = self.path(path.clone());
-                let text = fs::read_to_string(&path).map_err(|error| format!("cannot be read: {error}"));
-                text.and_then(|text| WorkerConfig::parse(&text))
-                    .map_err(|why| format!("{} {why}", path.display()))
-            }
+            (true, Some(path)) => self.read_file(path.clone(), WorkerConfig::parse),
         };
         if table.join == JoinChoice::Talos && table.endpoint.is_some() {
             self.faults.add("cluster.endpoint", Forbidden, "with Talos, the worker config has the endpoint");

@@ -152,10 +152,12 @@ impl Proxmox {
         known.clone()
     }
 
-    pub(super) async fn hosts_without_template(&self, survey: &Survey, image: &str) -> Result<Vec<HostName>> {
-        let mut without = Vec::new();
-        for host in self.usable_hosts(survey)? {
-            if self.template_for(survey, &host.node, image).await?.is_none() {
+    pub(super) async fn hosts_without_template(&self, image: &str) -> Result<Vec<HostName>> {
+        let (survey, mut without) = (self.survey().await?, Vec::new());
+        for host in self.usable_hosts(&survey)? {
+            if self.host_fault(&survey, host).is_none()
+                && self.template_for(&survey, &host.node, image).await?.is_none()
+            {
                 without.push(host.node.as_str().into());
             }
         }

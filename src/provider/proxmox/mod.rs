@@ -317,21 +317,21 @@ impl Provider for Proxmox {
 
     async fn check_image(&self, image: &str) -> Result<()> {
         let survey = self.survey().await?;
-        let mut faults = Vec::new();
-        let without = self.hosts_without_template(&survey, image).await?;
-        if !without.is_empty() {
-            let hosts = without.iter().map(HostName::as_str).collect::<Vec<_>>().join(", ");
-            faults.push(ImageNotFound.because(format!("there is no template {image} for {hosts}")));
-        }
-        for template in hosts::templates(&survey, image).collect::<Vec<_>>() {
-            let mut is_used = !without.is_empty();
-            for host in self.usable_hosts(&survey)? {
-                is_used |= self
-                    .template_for(&survey, &host.node, image)
-                    .await?
-                    .is_some_and(|it| it.vmid == template.vmid);
+        let (mut without, mut used, mut faults) = (Vec::new(), BTreeSet::new(), Vec::new());
+        for host in self.usable_hosts(&survey)? {
+            match self.template_for(&survey, &host.node, image).await? {
+                Some(template) => _ = used.insert(template.vmid),
+                None => without.push(host.node.as_str()),
             }
-            if is_used {
+        }
+        if !without.is_empty() {
+            faults.push(
+                ImageNotFound.because(format!("there is no template {image} for {}", without.join(", "))),
+            );
+        }
+        // A missing privilege may be why a host has none.
+        for template in hosts::templates(&survey, image).collect::<Vec<_>>() {
+            if !without.is_empty() || used.contains(&template.vmid) {
                 faults.extend(self.missing_for_template(template).await?);
             }
         }
@@ -366,11 +366,7 @@ impl Provider for Proxmox {
     }
 
     async fn hosts_without(&self, image: &str) -> Result<Vec<HostName>> {
-        let survey = self.survey().await?;
-        let states = self.host_states(&survey);
-        let mut hosts = self.hosts_without_template(&survey, image).await?;
-        hosts.retain(|host| states[host].fault.is_none());
-        Ok(hosts)
+        self.hosts_without_template(image).await
     }
 
     async fn keep_as_image(&self, name: &VmName, image: &str) -> Result<()> {
