@@ -8,7 +8,7 @@ use super::{Action, Plan, World};
 use crate::model::{
     Assessment, Backoff, Definition, Departure, Event, EventReason, Failure, Fleet, Group, Node, Occupants,
     Phase, Reach, ScaledBy, Sighting, StepName, Timeouts, Vm, VmName, Wait, WaitReason, Whereabouts,
-    ZoneName,
+    ZoneLabel, ZoneName,
 };
 
 pub(super) struct Pass<'a> {
@@ -106,7 +106,7 @@ impl<'a> Pass<'a> {
 
     fn note_whereabouts(&mut self, vm: &mut Vm) {
         let wanted = self.world.catalog.zones.get(&vm.zone).map_or(vm.zone_label, |zone| zone.zone_label);
-        if std::mem::replace(&mut vm.zone_label, wanted) != wanted && vm.joined {
+        if std::mem::replace(&mut vm.zone_label, wanted) != wanted && vm.joined && wanted != ZoneLabel::None {
             let message = "`zone_label` has changed, so its Node's zone label changes; \
                            a pod whose volume is tied to the old value cannot be scheduled there again";
             self.warn(vm, EventReason::Relabelled, message);

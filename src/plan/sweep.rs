@@ -71,9 +71,12 @@ pub(crate) fn note_foreign(
     let foreign: Vec<_> = unclaimed.into_iter().map(look).collect();
     let new: Vec<_> =
         foreign.iter().filter(|it| !known.contains_key(&it.name)).map(|it| it.name.to_string()).collect();
+    let is_of_bake = |name: &String| {
+        VmName::from(name.as_str()).origin().is_some_and(|(group, _)| group.as_str() == "bake")
+    };
     let event = (!new.is_empty()).then(|| {
         let names = super::drain::first_few(&new, ", ");
-        let message = match new.iter().all(|name| name.starts_with("bake-")) {
+        let message = match new.iter().all(is_of_bake) {
             true => format!("`nodeherd bake` has launched {names}; if that bake is killed, the next one removes it"),
             false => format!(
                 "machines with another installation's mark are left alone: {names}; if its database is lost, adopt them"

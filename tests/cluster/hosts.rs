@@ -58,5 +58,19 @@ fn the_zone_label_names_the_host_or_is_left_to_an_add_on() {
     herd.run();
     until("the label to name the zone", || label(&by_host, ZONE) == "a");
     assert_eq!(herd.events("Relabelled").len(), 1);
+
+    herd.stop();
+    herd.configure(
+        &[
+            lab::cluster(),
+            sim_zone("a", "hosts = ['h1', 'h2']\nzone_label = 'none'"),
+            sim_zone("b", "zone_label = 'none'"),
+        ]
+        .concat(),
+    );
+    herd.run();
+    herd.patch("placed", json!({"labels": {"tier": "db"}}));
+    until("a later edit of the Node", || label(&by_host, "tier") == "db");
+    assert_eq!((label(&by_host, ZONE), herd.events("Relabelled").len()), (json!("a"), 1));
     remove(&herd, "placed");
 }
