@@ -37,6 +37,16 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "Group {{ $labels.group }} has fewer Ready nodes than its target."}
+      - alert: NodeherdPodsBlocked
+        expr: nodeherd_group_blocked_pods > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} cannot add a node for {{ $value }} pending pods."
+          description: >-
+            The group's condition RoomForPods says why. Most memory is held by:
+            {{ range query "topk(3, sum by (group) (nodeherd_group_held_memory_bytes))" }}
+            group {{ .Labels.group }} ({{ .Value | humanize1024 }}B){{ end }}
       - alert: NodeherdVmsInTrouble
         expr: nodeherd_troubled_vms > 0
         for: 30m

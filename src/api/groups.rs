@@ -25,6 +25,9 @@ pub struct GroupStatus {
     /// Parked VMs.
     pub warm: u32,
     pub out_of_date: u32,
+    /// Pending pods that fit the group, and for which it cannot add a node. The condition `RoomForPods` says why.
+    #[serde(default)]
+    pub blocked_pods: u32,
     pub paused: bool,
     /// It was made for pending pods, and is deleted once it stays empty.
     pub provisioned: bool,
@@ -60,6 +63,7 @@ impl GroupView {
             ready,
             warm,
             out_of_date,
+            blocked_pods,
             paused,
             provisioned,
             generation,
@@ -77,6 +81,7 @@ impl GroupView {
                 ready,
                 warm,
                 out_of_date,
+                blocked_pods,
                 paused,
                 provisioned,
                 cloud_init_hidden,

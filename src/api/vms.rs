@@ -8,7 +8,8 @@ use utoipa::ToSchema;
 
 use crate::{
     model::{
-        Conditions, Failure, GroupName, HostName, MachineTypeName, Phase, Steps, Vm, VmName, Wait, ZoneName,
+        Bytes, Conditions, Failure, GroupName, HostName, MachineTypeName, Phase, Steps, Vm, VmName, Wait,
+        ZoneName,
     },
     plan::VmImpact,
     service::Request,
@@ -29,6 +30,11 @@ pub struct VmView {
     #[serde(default)]
     pub machine_id: Option<String>,
     pub machine_type: MachineTypeName,
+    /// What it has, or will be launched with.
+    #[serde(default)]
+    pub cpus: Option<u32>,
+    #[serde(default)]
+    pub memory: Option<Bytes>,
     /// What it was launched from.
     #[serde(default)]
     pub image: Option<String>,
@@ -73,6 +79,8 @@ impl VmView {
 impl From<Vm> for VmView {
     fn from(vm: Vm) -> Self {
         Self {
+            cpus: vm.size().map(|size| size.cpus),
+            memory: vm.size().map(|size| size.memory),
             in_pool: vm.spare.is_some(),
             resumed: vm.is_resumed(),
             seconds_to_ready: vm.seconds_to_ready(),

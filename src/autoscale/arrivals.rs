@@ -17,6 +17,7 @@ pub(super) struct Arrival {
     pub why_left_out: Option<String>,
     /// Its priority is too low to add a node.
     pub is_expendable: bool,
+    pub priority: i32,
     /// Its name in the view, if it is one.
     pub daemon_set: Option<String>,
 }
@@ -86,7 +87,7 @@ fn admit(workload: &Workload, admission: &Admission) -> Arrival {
     let mut pod = workload.pod.clone();
     let spec = pod.spec.get_or_insert_default();
     let refusal = admission.admit(workload.namespace(), spec).err();
-    let is_expendable = spec.priority.is_some_and(|priority| priority < LOWEST_PRIORITY);
+    let priority = spec.priority.unwrap_or(0);
     if let Some(node) = spec.node_name.take().filter(|name| !name.is_empty()) {
         pin(spec, node);
     }
@@ -96,7 +97,8 @@ fn admit(workload: &Workload, admission: &Admission) -> Arrival {
         batches: vec![Batch { shape: shape.clone(), count }],
         shape,
         why_left_out: refusal.map(|why| format!("the API server would refuse the pod: {why}")),
-        is_expendable,
+        is_expendable: priority < LOWEST_PRIORITY,
+        priority,
         daemon_set: None,
     }
 }

@@ -6,24 +6,24 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::{
-    Decision, NodeNote, UnremovableReason,
+    Decision, Load, NodeNote, UnremovableReason,
     snapshot::ClusterSnapshot,
-    unremovable::{Reason, Rules, must_move, utilization},
+    unremovable::{Reason, Rules, is_in_use, must_move, utilization},
     up::Demand,
 };
 use crate::{
     cluster::pods::Pod,
-    fit::{Mover, NodeId, SharedShape},
-    model::{Allocatable, DrainRules, Group, GroupName, Hold, Reclaim, ReclaimStage, ScaledBy, Vm, VmName},
+    fit::{Mover, Moves, NodeId, SharedShape},
+    model::{Allocatable, DrainRules, Group, GroupName, Reclaim, ReclaimStage, ScaledBy, Vm, VmName},
     plan::HoldView,
     service::Order,
 };
 
-/// Nodes with pods go one at a time.
 const EMPTY_AT_ONCE: usize = 50;
-const REHEARSALS: u32 = 10;
+const DRAINS_AT_ONCE: usize = 10;
+const REHEARSALS: u32 = 20;
 /// For a binding that was under way at the cordon to show.
-const SETTLE: Duration = Duration::from_secs(1);
+pub(super) const SETTLE: Duration = Duration::from_secs(1);
 /// A node that is added this soon for a pod that was moved counts as caused by the move.
 const BLAME: Duration = Duration::from_mins(2);
 const REGRET: Duration = Duration::from_hours(6);
@@ -31,7 +31,7 @@ const REGRET: Duration = Duration::from_hours(6);
 /// What one decision tells the next. A restart forgets it, which only delays removals.
 #[derive(Default)]
 pub struct Memory {
-    unneeded_since: HashMap<VmName, Timestamp>,
+    pub(super) unneeded_since: HashMap<VmName, Timestamp>,
     empty_since: HashMap<GroupName, Timestamp>,
     /// Until when each shape counts as just moved.
     moved: HashMap<SharedShape, Timestamp>,
@@ -54,26 +54,96 @@ impl Memory {
     }
 }
 
-struct Candidate<'a> {
-    node: NodeId,
-    group: &'a Group,
-    vm: &'a Vm,
-    pods: Vec<&'a Pod>,
-    utilization: f64,
-    since: Timestamp,
+/// A node of a group that pending pods scale.
+pub(super) struct Candidate<'a> {
+    pub node: NodeId,
+    pub group: &'a Group,
+    pub vm: &'a Vm,
+    /// Those that need another node.
+    pub pods: Vec<&'a Pod>,
+    pub utilization: f64,
+    pub since: Timestamp,
+    /// Why it cannot simply be removed, once that is known.
+    pub reason: Option<Reason>,
+    pub goes_alone: bool,
 }
 
-struct Round<'a, 's> {
-    snapshot: &'s mut ClusterSnapshot<'a>,
-    memory: &'s mut Memory,
-    decision: &'s mut Decision,
-    mover: Mover,
-    takers: HashSet<NodeId>,
+pub(super) struct Round<'a, 's> {
+    pub snapshot: &'s mut ClusterSnapshot<'a>,
+    pub demand: &'s Demand,
+    pub memory: &'s mut Memory,
+    pub decision: &'s mut Decision,
+    pub takers: HashSet<NodeId>,
     /// By group: how many of its nodes have been counted out.
-    spent: HashMap<&'a GroupName, u32>,
+    pub spent: HashMap<&'a GroupName, u32>,
+    mover: Mover,
     leaving: usize,
-    is_draining: bool,
+    /// Of the nodes that leave with pods: how many there are, where their pods go, and which budgets cover those.
+    draining: usize,
+    moves: Moves,
+    budgets: HashSet<&'a String>,
     rehearsals: u32,
+}
+
+/// The nodes that may take pods, and those of our groups. Their `reason` is what can be told without moving pods.
+fn survey<'a>(
+    snapshot: &ClusterSnapshot<'a>,
+    demand: &Demand,
+    since: &HashMap<VmName, Timestamp>,
+    decision: &mut Decision,
+) -> (Vec<NodeId>, Vec<Candidate<'a>>) {
+    let (now, no_rules) = (snapshot.facts.now, DrainRules::default());
+    let (rules, mut candidates, mut targets) = (Rules::new(snapshot.facts), Vec::new(), Vec::new());
+    for (id, member) in snapshot.members.iter().enumerate() {
+        let Some(node) = member.node else { continue };
+        let drain = member.vm.map_or(&no_rules, |(group, _)| &group.definition.drain);
+        let used = utilization(node, member.pods, drain);
+        let stays = |(group, vm): (&Group, &Vm)| {
+            vm.is_active() && vm.reclaim.is_none() && vm.replace.is_none() && !group.is_consolidating(vm)
+        };
+        if node.is_ready && member.vm.is_none_or(stays) {
+            targets.push((member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone)), used, id));
+        }
+        let is_ours = |(group, vm): &(&Group, &Vm)| {
+            group.definition.scaled_by == ScaledBy::PendingPods && vm.is_active()
+        };
+        let Some((group, vm)) = member.vm.filter(is_ours) else { continue };
+        // A node in use can still be replaced, so all else that holds it must be known.
+        let mut reason = rules
+            .check(member, node, group, vm, if group.definition.consolidates() { 0.0 } else { used })
+            .err();
+        if reason.is_none() && demand.reserved.contains(&id) && vm.drain_mode().is_none() {
+            reason = Some(UnremovableReason::Awaited.into());
+        }
+        let moving =
+            member.pods.iter().map(|pod| &**pod).filter(|pod| reason.is_none() && must_move(pod, drain));
+        let (pods, since) = (moving.collect(), since.get(&vm.name).copied().unwrap_or(now));
+        let goes_alone = node.shares_volumes;
+        candidates.push(Candidate {
+            node: id,
+            group,
+            vm,
+            pods,
+            utilization: used,
+            since,
+            reason,
+            goes_alone,
+        });
+        decision
+            .report
+            .loads
+            .insert(vm.name.clone(), Load::of(vm.size_in(snapshot.facts.catalog), member.pods));
+        vm.reprieve.iter().for_each(|reprieve| _ = decision.due_or_requeue(reprieve.until, now));
+    }
+    // The fullest nodes of the first zones take the pods.
+    targets.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
+    // The order of the candidates must last, or none would stay unneeded.
+    let rank = |candidate: &Candidate| {
+        let zone = std::cmp::Reverse(candidate.group.definition.zone_rank(&candidate.vm.zone));
+        (candidate.vm.reclaim.is_none(), zone, !candidate.pods.is_empty(), candidate.since)
+    };
+    candidates.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
+    (targets.into_iter().map(|(.., node)| node).collect(), candidates)
 }
 
 pub(super) fn scale_down(
@@ -82,85 +152,63 @@ pub(super) fn scale_down(
     memory: &mut Memory,
     decision: &mut Decision,
 ) {
-    let now = snapshot.facts.now;
+    let (now, groups) = (snapshot.facts.now, &snapshot.facts.standing.groups);
     memory.resume(now);
     memory.moved.retain(|_, until| *until > now);
     memory.regretted.retain(|_, until| *until > now);
     let blamed = demand.adding_for.iter().filter(|shape| memory.moved.contains_key(*shape));
     memory.regretted.extend(blamed.map(|shape| (shape.clone(), now + REGRET)));
 
-    let since = std::mem::take(&mut memory.unneeded_since);
-    let (rules, mut candidates, mut targets) = (Rules::new(snapshot.facts), Vec::new(), Vec::new());
-    let no_rules = DrainRules::default();
-    for (id, member) in snapshot.members.iter().enumerate() {
-        let Some(node) = member.node else { continue };
-        let drain = member.vm.map_or(&no_rules, |(group, _)| &group.definition.drain);
-        let used = utilization(node, member.pods, drain);
-        if node.is_ready
-            && member.vm.is_none_or(|(_, vm)| vm.is_active() && vm.reclaim.is_none() && vm.replace.is_none())
-        {
-            targets.push((member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone)), used, id));
-        }
-        let is_ours = |(group, vm): &(&Group, &Vm)| {
-            group.definition.scaled_by == ScaledBy::PendingPods && vm.is_active()
-        };
-        let Some((group, vm)) = member.vm.filter(is_ours) else { continue };
-        let is_awaited = demand.reserved.contains(&id) && vm.drain_mode().is_none();
-        let mut candidate =
-            Candidate { node: id, group, vm, pods: Vec::new(), utilization: used, since: now };
-        match rules.check(member, node, group, vm, used).and(if is_awaited {
-            Err(UnremovableReason::Awaited.into())
-        } else {
-            Ok(())
-        }) {
-            Err(reason) => conclude(&candidate, reason, decision),
-            Ok(()) => {
-                candidate.pods =
-                    member.pods.iter().map(|pod| &**pod).filter(|pod| must_move(pod, drain)).collect();
-                candidate.since = since.get(&vm.name).copied().unwrap_or(now);
-                candidates.push(candidate);
-            }
-        }
-        vm.reprieve.iter().for_each(|reprieve| _ = decision.due_or_requeue(reprieve.until, now));
-    }
-    // The fullest nodes of the first zones take the pods.
-    // The order of the candidates must last, or none would stay unneeded.
-    targets.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
-    let rank = |candidate: &Candidate| {
-        let zone = std::cmp::Reverse(candidate.group.definition.zone_rank(&candidate.vm.zone));
-        (candidate.vm.reclaim.is_none(), zone, !candidate.pods.is_empty(), candidate.since)
-    };
-    candidates.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
-
+    let (targets, mut candidates) =
+        survey(snapshot, demand, &std::mem::take(&mut memory.unneeded_since), decision);
+    snapshot.keep_zones_in_spreads();
     let mut round = Round {
         snapshot,
+        demand,
         memory,
         decision,
-        mover: Mover::new(targets.into_iter().map(|(.., node)| node).collect()),
         takers: HashSet::default(),
         spent: HashMap::default(),
+        mover: Mover::new(targets.clone()),
         leaving: 0,
-        is_draining: false,
+        draining: 0,
+        moves: Moves::new(),
+        budgets: HashSet::default(),
         rehearsals: 0,
     };
     round.reserve_for_drains();
-    for candidate in &candidates {
-        let keep = round.try_without(candidate).unwrap_or_else(|keep| keep);
-        if keep.is_unneeded() {
-            round.memory.unneeded_since.insert(candidate.vm.name.clone(), candidate.since);
-        }
-        conclude(candidate, keep.into(), round.decision);
+    for (group, record) in groups.iter().filter_map(|(group, _)| Some((group, group.consolidation.as_ref()?)))
+    {
+        let old: Vec<_> = candidates.extract_if(.., |it| record.goes.contains(&it.vm.name)).collect();
+        round.pursue(group, record, &old, &targets);
     }
-    round.delete_empty_groups(demand);
+    let mut replaceable: HashMap<&GroupName, Vec<_>> = HashMap::default();
+    for candidate in candidates {
+        round
+            .judge(candidate)
+            .into_iter()
+            .for_each(|it| replaceable.entry(it.group.name()).or_default().push(it));
+    }
+    for (group, vms) in groups {
+        let Some(mut nodes) = replaceable.remove(group.name()) else { continue };
+        for taker in nodes.extract_if(.., |it| round.takers.contains(&it.node)) {
+            conclude(&taker, UnremovableReason::TakesPods.into(), round.decision);
+        }
+        round.consolidate(group, vms, nodes);
+    }
+    round.delete_empty_groups();
     decision.report.nodes.sort_by(|a, b| a.vm.cmp(&b.vm));
 }
 
-fn conclude(Candidate { group, vm, utilization, .. }: &Candidate, reason: Reason, decision: &mut Decision) {
-    let Reason { keep, holds } = reason;
-    if vm.reclaim.is_some() && !keep.is_unneeded() {
-        let why = holds.first().map_or_else(|| keep.to_string(), Hold::to_string);
-        decision.order(group.name(), Order::CallOff { vm: vm.name.clone(), why });
+pub(super) fn conclude(
+    Candidate { group, vm, utilization, .. }: &Candidate,
+    reason: Reason,
+    decision: &mut Decision,
+) {
+    if vm.reclaim.is_some() && !reason.keep.is_unneeded() {
+        decision.order(group.name(), Order::CallOff { vm: vm.name.clone(), why: reason.to_string() });
     }
+    let Reason { keep, holds } = reason;
     if !holds.is_empty() {
         decision.report.holds.insert(vm.name.clone(), holds.iter().map(HoldView::of).collect());
     }
@@ -185,6 +233,32 @@ impl<'a> Round<'a, '_> {
         }
     }
 
+    /// Concludes on the node, or gives it back if it may yet be replaced.
+    fn judge(&mut self, mut candidate: Candidate<'a>) -> Option<Candidate<'a>> {
+        use UnremovableReason::{InUse, Minimum, MoveRegretted, NoRoom, TightFit};
+        let Candidate { group, vm, utilization, .. } = candidate;
+        if let Some(reason) = candidate.reason.take() {
+            conclude(&candidate, reason, self.decision);
+            return None;
+        }
+        let regretted = candidate.pods.iter().find(|pod| self.memory.regretted.contains_key(&pod.shape));
+        let keep = match regretted {
+            Some(pod) => MoveRegretted(pod.name.clone()),
+            None if is_in_use(group, vm, utilization) => InUse,
+            None => self.try_without(&candidate).unwrap_or_else(|keep| keep),
+        };
+        let is_replaceable =
+            matches!(keep, InUse | Minimum | NoRoom(_) | TightFit(_)) && vm.reclaim.is_none();
+        if is_replaceable && group.definition.consolidates() {
+            return Some(Candidate { reason: Some(keep.into()), ..candidate });
+        }
+        if keep.is_unneeded() {
+            self.memory.unneeded_since.insert(vm.name.clone(), candidate.since);
+        }
+        conclude(&candidate, keep.into(), self.decision);
+        None
+    }
+
     /// An error says why the node is needed.
     fn try_without(&mut self, candidate: &Candidate<'a>) -> Result<UnremovableReason, UnremovableReason> {
         let Candidate { node, group, vm, ref pods, .. } = *candidate;
@@ -195,10 +269,7 @@ impl<'a> Round<'a, '_> {
         if self.takers.contains(&node) {
             return Err(UnremovableReason::TakesPods);
         }
-        if let Some(index) = pods.iter().position(|pod| self.memory.regretted.contains_key(&pod.shape)) {
-            return Err(UnremovableReason::MoveRegretted(name(index)));
-        }
-        let delay = self.delay(candidate);
+        let mut delay = self.delay(candidate);
         let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
         let simulation = &mut self.snapshot.packer.simulation;
         let is_rehearsed = delay.is_none() && !pods.is_empty() && vm.drain_mode().is_none();
@@ -211,17 +282,22 @@ impl<'a> Round<'a, '_> {
                 UnremovableReason::TightFit(name(index))
             });
         }
-        self.takers.extend(
-            self.mover
-                .vacate(simulation, node, &shapes)
-                .map_err(|index| UnremovableReason::NoRoom(name(index)))?,
-        );
+        let has_company = is_rehearsed && vm.reclaim.is_none() && !self.moves.is_empty();
+        if has_company && self.mover.rehearse_beside(simulation, node, &shapes, &self.moves).is_err() {
+            self.decision.due_or_requeue(now + SETTLE, now);
+            delay = Some(UnremovableReason::Queued);
+        }
+        let moves = self.mover.move_pods(simulation, node, &shapes);
+        let moves = moves.map_err(|index| UnremovableReason::NoRoom(name(index)))?;
+        self.takers.extend(moves.iter().map(|(_, node)| node));
         *self.spent.entry(group.name()).or_default() += 1;
         if let Some(delay) = delay {
             return Ok(delay);
         }
         self.leaving += 1;
-        self.is_draining |= !pods.is_empty();
+        self.draining += if candidate.goes_alone { DRAINS_AT_ONCE } else { usize::from(!pods.is_empty()) };
+        self.moves.extend(moves);
+        self.budgets.extend(self.budgets_of(candidate));
         match vm.reclaim {
             None => {
                 let why = match pods.len() {
@@ -241,7 +317,7 @@ impl<'a> Round<'a, '_> {
             Some(_) => {}
         }
         if vm.reclaim.is_some() {
-            self.memory.moved.extend(shapes.into_iter().map(|shape| (shape.clone(), now + BLAME)));
+            self.note_moved(candidate);
         }
         Ok(if self.snapshot.facts.catalog.autoscale.observe_only {
             UnremovableReason::Observed
@@ -250,12 +326,33 @@ impl<'a> Round<'a, '_> {
         })
     }
 
+    pub(super) fn note_moved(&mut self, candidate: &Candidate) {
+        let until = self.snapshot.facts.now + BLAME;
+        self.memory.moved.extend(candidate.pods.iter().map(|pod| (pod.shape.clone(), until)));
+    }
+
+    fn budgets_of(&self, candidate: &Candidate<'a>) -> HashSet<&'a String> {
+        let budgets = &self.snapshot.facts.view.budgets;
+        candidate.pods.iter().flat_map(|pod| budgets.covering(&pod.traits)).map(|(name, _)| name).collect()
+    }
+
     /// Why the node does not go yet, should it be unneeded.
-    fn delay(&mut self, Candidate { group, vm, pods, since, .. }: &Candidate) -> Option<UnremovableReason> {
+    fn delay(&mut self, candidate: &Candidate<'a>) -> Option<UnremovableReason> {
+        let Candidate { group, vm, pods, since, goes_alone, .. } = candidate;
         let (now, after) = (self.snapshot.facts.now, group.definition.scale_down.after);
-        let (due, cool) = (*since + after, group.scaled_up_at.map_or(now, |at| at + after));
+        // Where most new pods get a VM of their own, a pause after each scale-up would never end.
+        let scaled_up_at = group.scaled_up_at.filter(|_| !group.definition.consolidates());
+        let (due, cool) = (*since + after, scaled_up_at.map_or(now, |at| at + after));
+        let must_wait_to_drain = || {
+            self.draining >= DRAINS_AT_ONCE
+                || self.rehearsals >= REHEARSALS
+                || (due <= now
+                    && !self.budgets.is_empty()
+                    && !self.budgets.is_disjoint(&self.budgets_of(candidate)))
+        };
         let is_busy = self.leaving >= EMPTY_AT_ONCE
-            || (!pods.is_empty() && (self.is_draining || self.rehearsals >= REHEARSALS));
+            || (*goes_alone && self.leaving > 0)
+            || (!pods.is_empty() && must_wait_to_drain());
         match vm.reclaim {
             Some(_) => None,
             None if cool > due && !self.decision.due_or_requeue(cool, now) => {
@@ -269,7 +366,7 @@ impl<'a> Round<'a, '_> {
         }
     }
 
-    fn delete_empty_groups(&mut self, demand: &Demand) {
+    fn delete_empty_groups(&mut self) {
         let (facts, before) = (self.snapshot.facts, std::mem::take(&mut self.memory.empty_since));
         for (group, vms) in &facts.standing.groups {
             let is_idle =
@@ -289,7 +386,7 @@ impl<'a> Round<'a, '_> {
                 blank.as_ref().is_some_and(|room| room.holds(&pod.requests))
                     && templates.iter().any(|template| pod.accepts(&template.host))
             };
-            if demand.unplaced.iter().any(would_ask) {
+            if self.demand.unplaced.iter().any(would_ask) {
                 continue;
             }
             let since = before.get(group.name()).copied().unwrap_or(facts.now);

@@ -1,6 +1,6 @@
 //! For workloads that are not in the cluster yet: which groups fit, and how many nodes would be added.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -9,14 +9,14 @@ use super::{
     Decision, Facts, Manifests, View,
     arrivals::{Arrival, arrive},
     hosts, misses,
-    offers::Templates,
     snapshot::ClusterSnapshot,
-    up,
+    templates::Templates,
+    unplaced, up,
 };
 use crate::{
     cluster::pods::LOWEST_PRIORITY,
-    fit::{Batch, Placed, Refusal, ShapeId, Simulation, Template},
-    model::{Group, GroupName, ScaledBy, ZoneName, clip},
+    fit::{Batch, Placed, Refusal, ShapeId, Simulation, Template, Wishes},
+    model::{Bytes, Group, GroupName, ScaledBy, ZoneName, clip},
 };
 
 /// A refusal quotes the manifest, and there is one for each workload and group.
@@ -69,6 +69,16 @@ pub struct PlanStep {
     /// Auto-provisioning would make the group first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub create: bool,
+    /// In a group with `sizing`: how large they would be.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<NodeSize>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeSize {
+    pub cpus: u32,
+    pub memory: Bytes,
+    pub count: u32,
 }
 
 /// Of a group's refusals in its zones, the one that got furthest through the filters.
@@ -113,9 +123,8 @@ pub(super) fn explain_while(
     {
         snapshot.add_daemon(&arrival.shape);
     }
-    let (pending, _) = up::gather(&snapshot, &mut Decision::default());
-    misses::bar(&mut snapshot, &pending);
-    snapshot.packer.pack_while(&pending, wanted);
+    let (pending, pods) = up::gather(&snapshot, &mut Decision::default());
+    up::pack(&mut snapshot, &pending, &pods, wanted);
     let (nodes_before, added_before) = (snapshot.packer.simulation.node_count(), snapshot.packer.added.len());
 
     let verdicts = judge_groups(&mut snapshot, &arrivals, verbose, wanted);
@@ -163,7 +172,8 @@ fn judge_groups(
 ) -> Vec<Vec<GroupVerdict>> {
     let facts = snapshot.facts;
     let by_host = arrivals.iter().any(|arrival| hosts::minds_hosts(&arrival.shape, facts));
-    let with_hosts = |(template, zone): (Template, &ZoneName)| {
+    let with_hosts = |(zone, template): (ZoneName, Template)| {
+        let zone = &zone;
         let hosts = if by_host { hosts::choices(facts, zone) } else { Vec::new() };
         let on_hosts: Vec<_> =
             hosts.iter().map(|host| hosts::on_host(&template, facts, zone, host)).collect();
@@ -171,7 +181,7 @@ fn judge_groups(
     };
     let new_nodes = |templates: &Templates| -> Vec<_> {
         let of = |group: &Group, vms| {
-            templates.of(group, vms).into_iter().zip(&group.definition.zones).flat_map(with_hosts).collect()
+            templates.of_all_kinds(group, vms).into_iter().flat_map(with_hosts).collect()
         };
         facts.standing.groups.iter().map(|(group, vms)| (group.name(), of(group, vms))).collect()
     };
@@ -196,19 +206,15 @@ fn place(
     arrivals: &[Arrival],
     wanted: &dyn Fn() -> bool,
 ) -> Vec<Vec<Placed>> {
-    let batches = |are_expendable: bool| -> Vec<Batch> {
-        arrivals
-            .iter()
-            .filter(|it| it.is_expendable == are_expendable)
-            .flat_map(|it| it.batches.clone())
-            .collect()
+    let mut pack = |are_expendable: bool| {
+        let own = arrivals.iter().filter(|it| it.is_expendable == are_expendable);
+        let (batches, priorities): (Vec<Batch>, _) =
+            own.flat_map(|it| it.batches.iter().map(|batch| (batch.clone(), it.priority))).unzip();
+        misses::bar(snapshot, &batches);
+        let wishes = Wishes { priorities, ..Wishes::default() };
+        snapshot.packer.pack_while(&batches, &wishes, !are_expendable, wanted).into_iter()
     };
-    let (usual, expendable) = (batches(false), batches(true));
-    misses::bar(snapshot, &usual);
-    let mut usual = snapshot.packer.pack_while(&usual, wanted).into_iter();
-    let offers = std::mem::take(&mut snapshot.packer.offers);
-    let mut expendable = snapshot.packer.pack_while(&expendable, wanted).into_iter();
-    snapshot.packer.offers = offers;
+    let (mut usual, mut expendable) = (pack(false), pack(true));
     let share = |it: &Arrival| {
         if it.is_expendable { &mut expendable } else { &mut usual }.take(it.batches.len()).collect()
     };
@@ -231,18 +237,18 @@ fn why_unplaced(
         let unscaled = groups.iter().find(is_unscaled).filter(|_| batch.shape == arrival.shape);
         let unscaled =
             unscaled.map(|verdict| format!("group {} fits, but no autoscaler scales it; ", verdict.group));
-        unscaled.unwrap_or_default() + &up::why_unplaced(snapshot, &batch.shape).1
+        unscaled.unwrap_or_default() + &unplaced::why_unplaced(snapshot, &batch.shape).message
     });
     let causes: Vec<_> = arrival.why_left_out.clone().into_iter().chain(stuck).collect();
     clip(&causes.join("; "), 4 * MAX_MESSAGE_BYTES)
 }
 
 fn plan(snapshot: &ClusterSnapshot, added_before: usize) -> Vec<PlanStep> {
-    let mut added: BTreeMap<usize, u32> = BTreeMap::new();
-    snapshot.packer.added[added_before..].iter().for_each(|node| *added.entry(node.offer).or_default() += 1);
-    let step = |(offer, add): (usize, u32)| {
-        let source = &snapshot.sources[offer];
-        PlanStep { group: source.group.name().clone(), add, create: !source.exists }
+    let step = |nodes: Vec<usize>| {
+        let source = &snapshot.sources[snapshot.packer.added[nodes[0]].offer];
+        let sizes = source.group.definition.sizing.as_ref().map(|_| snapshot.sizes_of(&nodes));
+        let (group, add) = (source.group.name().clone(), nodes.len() as u32);
+        PlanStep { group, add, create: !source.exists, nodes: sizes.unwrap_or_default() }
     };
-    added.into_iter().map(step).collect()
+    snapshot.added_by_group(added_before).into_values().map(step).collect()
 }

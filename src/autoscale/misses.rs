@@ -89,11 +89,20 @@ pub(super) fn judge(snapshot: &mut ClusterSnapshot, batches: &[Batch], pods: &[V
         let findings: Vec<_> = nodes
             .iter()
             .map(|node| {
+                let sized = snapshot.members[*node].vm.filter(|(_, vm)| vm.wanted_size.is_some());
+                let own = sized.and_then(|(_, vm)| {
+                    Some(snapshot.templates.of_machine(
+                        group,
+                        vms,
+                        &vm.machine_type,
+                        &vm.build.as_ref()?.machine,
+                    ))
+                });
                 examine(
                     &mut snapshot.packer.simulation,
                     &snapshot.members[*node],
                     *node,
-                    &templates,
+                    own.as_ref().unwrap_or(&templates),
                     &oldest,
                     &is_on_every_node,
                     facts,

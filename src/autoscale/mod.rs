@@ -2,6 +2,8 @@
 
 mod arrivals;
 mod asking;
+mod burst;
+mod consolidate;
 mod down;
 mod explain;
 mod hosts;
@@ -11,8 +13,13 @@ mod misses;
 mod notices;
 mod offers;
 mod report;
+mod room;
 mod runner;
+mod sizes;
 mod snapshot;
+mod swaps;
+mod templates;
+mod unplaced;
 mod unremovable;
 mod up;
 mod view;
@@ -20,10 +27,11 @@ mod view;
 use std::collections::BTreeMap;
 
 pub use down::Memory;
-pub(crate) use explain::WorkloadVerdict;
 pub use explain::{Explanation, GroupVerdict, explain};
+pub(crate) use explain::{NodeSize, WorkloadVerdict};
 use jiff::Timestamp;
 pub use manifests::{Manifests, read_manifests};
+pub(crate) use report::Load;
 pub use report::{NodeNote, Outcome, PendingPods, Report};
 pub use runner::Autoscaler;
 pub use unremovable::UnremovableReason;
@@ -32,8 +40,8 @@ pub use view::View;
 #[doc(hidden)]
 pub use crate::compat::autoscale::*;
 use crate::{
-    model::{Catalog, ClusterInfo, GroupName, HostName, Lessons, ScaledBy, ZoneName, ZoneState},
-    service::{GroupsSnapshot, Order},
+    model::{Catalog, ClusterInfo, GroupName, Lessons, ScaledBy, ZoneName, ZoneState},
+    service::{Blocked, Details, GroupsSnapshot, Order},
 };
 
 /// Everything that a decision may look at.
@@ -53,8 +61,9 @@ pub struct Decision {
     pub report: Report,
     /// For the groups whose lessons have changed: the generation that was seen, and the new ones.
     pub lessons: BTreeMap<GroupName, (u64, Lessons)>,
-    /// The hosts that some of the added VMs must be on, one entry for each.
-    pub hosts: BTreeMap<GroupName, Vec<(ZoneName, HostName)>>,
+    /// Each of these groups has an entry in `orders`, which may be empty.
+    pub details: BTreeMap<GroupName, Details>,
+    pub blocked: BTreeMap<GroupName, Blocked>,
     /// When to decide again if nothing else happens.
     pub wake_at: Option<Timestamp>,
 }
@@ -62,6 +71,11 @@ pub struct Decision {
 impl Decision {
     fn order(&mut self, group: &GroupName, order: Order) {
         self.orders.entry(group.clone()).or_default().push(order);
+    }
+
+    fn details_of(&mut self, group: &GroupName) -> &mut Details {
+        self.orders.entry(group.clone()).or_default();
+        self.details.entry(group.clone()).or_default()
     }
 
     /// Whether `time` has come. If not, there is another decision when it does.

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::UnremovableReason;
 use crate::{
     cluster::pods::Pod,
-    model::{GroupName, VmName},
+    fit::Resources,
+    model::{Bytes, GroupName, Size, VmName},
     plan::HoldView,
 };
 
@@ -17,6 +18,17 @@ pub struct Report {
     pub nodes: Vec<NodeNote>,
     /// For the nodes that something on them keeps. The first says more than the node's `keep`.
     pub holds: HashMap<VmName, Vec<HoldView>>,
+    /// What consolidation has to say of a node, in place of its `keep`.
+    pub remarks: HashMap<VmName, String>,
+    pub loads: HashMap<VmName, Load>,
+}
+
+/// What a VM holds of its host, and how much of that its pods request.
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    pub(crate) held: Size,
+    pub(crate) requested_cpus: f64,
+    pub(crate) requested_memory: Bytes,
 }
 
 /// Pods that have the same answer.
@@ -60,4 +72,13 @@ pub struct NodeNote {
     /// Requests over allocatable, without DaemonSet and static pods.
     pub utilization: f64,
     pub keep: UnremovableReason,
+}
+
+impl Load {
+    pub(super) fn of(held: Size, pods: &[Arc<Pod>]) -> Self {
+        let sum =
+            |of: fn(&Resources) -> i64| pods.iter().map(|pod| of(&pod.shape.requests) as f64).sum::<f64>();
+        let (millicores, memory) = (sum(Resources::millicores), sum(Resources::memory));
+        Self { held, requested_cpus: millicores / 1000.0, requested_memory: Bytes(memory as u64) }
+    }
 }

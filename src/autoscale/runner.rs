@@ -16,18 +16,19 @@ use tokio::{
 };
 
 use super::{
-    Decision, Facts, Memory, Report, View, asking::Turns, decide, unremovable::utilization, view::NodeFacts,
+    Decision, Facts, Memory, Report, View, asking::Turns, burst::Burst, decide, unremovable::utilization,
+    view::NodeFacts,
 };
 use crate::{
     cluster::{Change, Cluster, Update},
     model::{DrainRules, Event, EventReason, Group, Reach, ScaledBy, VmName},
     reconcile::observed::Observed,
-    service::{Error, GroupsSnapshot, Order, Result, Service},
+    service::{Consolidate, Details, Error, GroupsSnapshot, Order, Result, Service},
     system::clock,
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
-/// Between two decisions, so that a burst of pods is not decided pod by pod.
+/// Between two decisions.
 const SHORTEST_REST: Duration = Duration::from_millis(50);
 const RESYNC: Duration = Duration::from_secs(60);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(2);
@@ -89,6 +90,14 @@ impl Autoscaler {
             State::Loading => {
                 Err(Error::ClusterUnavailable("its pods are still being read; try again".into()))
             }
+        }
+    }
+
+    /// As [`Self::report`], if there is one. It neither waits nor starts a watch.
+    pub(crate) fn last_report(&self) -> Option<Arc<Report>> {
+        match &*self.state.borrow() {
+            State::Live { report, .. } => Some(report.clone()),
+            _ => None,
         }
     }
 
@@ -195,7 +204,7 @@ impl Autoscaler {
     async fn follow(&self) -> std::result::Result<Infallible, String> {
         let mut updates = self.cluster.watch_scheduling().ready_chunks(UPDATES_AT_ONCE);
         let (mut listed, mut said) = (HashSet::new(), HashSet::new());
-        let (mut is_urgent, mut is_dirty) = (true, true);
+        let (mut is_urgent, mut is_dirty, mut burst) = (true, true, Burst::default());
         let [mut look_at, mut rested_at, mut due] = [Instant::now(); 3];
         loop {
             let mut chunk = tokio::select! {
@@ -209,6 +218,13 @@ impl Autoscaler {
                 for update in arrived.ok_or("the watch has ended")? {
                     let update = update.map_err(|failure| failure.verdict().message)?;
                     listed.extend(is_listing(&update).then(|| discriminant(&update)));
+                    match &update {
+                        Update::Pods(Change::Put(pod)) => {
+                            burst.note(view.pod(&pod.name), pod, Instant::now())
+                        }
+                        Update::Pods(Change::Gone(pod)) => burst.forget(&pod.name),
+                        _ => {}
+                    }
                     is_urgent |= view.apply(update);
                     is_dirty = true;
                 }
@@ -231,6 +247,10 @@ impl Autoscaler {
             }
             self.inputs.lock().await.seen_at = now;
             if !(is_dirty || started >= due || self.has_news().await) {
+                continue;
+            }
+            if let Some(end) = burst.holds_until(started) {
+                (look_at, rested_at) = (look_at.min(end), end.min(started + SHORTEST_REST));
                 continue;
             }
             let decision = self
@@ -257,7 +277,7 @@ impl Autoscaler {
     /// Tells whether all went through. `said` holds the events that need no repeating while they stay true.
     async fn act(
         &self,
-        Decision { orders, report, lessons, hosts, .. }: Decision,
+        Decision { orders, report, lessons, details, blocked, .. }: Decision,
         said: &mut HashSet<String>,
     ) -> bool {
         let (settings, now) = (&self.service.catalog().autoscale, clock::now());
@@ -267,14 +287,23 @@ impl Autoscaler {
                 tracing::error!(%error, %group, "cannot record what was learned");
             }
         }
+        let was_blocked = self.inputs.lock().await.standing.groups.iter().any(|(it, _)| it.blocked_pods > 0);
+        if (was_blocked || !blocked.is_empty())
+            && let Err(error) = self.service.note_blocked(&blocked).await
+        {
+            tracing::error!(%error, "cannot record which pods are blocked");
+        }
+        let no_details = Details::default();
         for (group, orders) in &orders {
+            let details = details.get(group).unwrap_or(&no_details);
             if settings.observe_only {
+                if let Some(Consolidate::Begin { why, .. }) = &details.consolidate {
+                    events.push(Event::new(now, EventReason::WouldConsolidate, why).on_group(group));
+                }
                 events.extend(
                     orders.iter().filter_map(|order| would(order, now)).map(|event| event.on_group(group)),
                 );
-            } else if let Err(error) =
-                self.service.carry_out_on(group, orders, hosts.get(group).map_or(&[], Vec::as_slice)).await
-            {
+            } else if let Err(error) = self.service.carry_out_on(group, orders, details).await {
                 events.push(
                     Event::new(now, EventReason::AutoscalingRefused, error.to_string())
                         .on_group(group)

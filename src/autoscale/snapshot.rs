@@ -1,19 +1,21 @@
 //! The cluster as it will be once the nodes on their way have come.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::{
-    Facts, hosts,
-    offers::{ScaleUpOptions, Source, Templates, is_stuck},
+    Facts, NodeSize, hosts,
+    offers::{ScaleUpOptions, Source},
+    templates::Templates,
     view::NodeFacts,
 };
 use crate::{
     cluster::pods::{Pod, PodRole},
-    fit::{Host, HostTaint, NodeId, Packer, SharedShape, Simulation, Surroundings, Template},
+    fit::{Host, HostTaint, LimitId, NodeId, Packer, SharedShape, Simulation, Surroundings, Template},
     model::{Group, GroupName, LabelSet, Phase, ReclaimStage, ScaledBy, Vm, ZoneName},
+    service::Scarcity,
 };
 
 /// For this long after a node is Ready, its DaemonSet pods may be yet to come and its first taints yet to go.
@@ -32,6 +34,7 @@ pub(super) struct ClusterSnapshot<'a> {
     /// By node. The packer's new nodes follow these.
     pub members: Vec<Member<'a>>,
     pub templates: Templates<'a>,
+    pub scarcities: BTreeMap<LimitId, Scarcity>,
 }
 
 pub(super) struct Member<'a> {
@@ -46,7 +49,7 @@ pub(super) fn is_young(vm: &Vm, now: Timestamp) -> bool {
 }
 
 /// A controller is about to take it off a node that has just become Ready.
-fn is_passing(taint: &HostTaint) -> bool {
+pub(super) fn is_passing(taint: &HostTaint) -> bool {
     let key = taint.key.as_str();
     matches!(
         key.strip_prefix("node.kubernetes.io/"),
@@ -64,7 +67,7 @@ pub(super) fn is_revocable(vm: &Vm) -> bool {
 }
 
 fn is_coming(vm: &Vm) -> bool {
-    vm.is_active() && (vm.is_on_its_way() || vm.phase == Phase::Starting) && !is_stuck(vm)
+    vm.is_active() && (vm.is_on_its_way() || vm.phase == Phase::Starting) && !vm.is_waiting_without_end()
 }
 
 impl<'a> ClusterSnapshot<'a> {
@@ -79,18 +82,26 @@ impl<'a> ClusterSnapshot<'a> {
         let by_host = facts.zones.values().any(|zone| zone.inventory.hosts.len() > 1)
             && pods.any(|pod| hosts::minds_hosts(pod, facts));
         let (templates, mut options) = (Templates::new(facts), ScaleUpOptions::new(facts, by_host));
-        let mut by_zone: HashMap<(&GroupName, &ZoneName), Template> = HashMap::default();
+        let kind = |vm: &'a Vm| vm.wanted_size.as_ref().map(|_| (&vm.machine_type, vm.size()));
+        let mut by_zone: HashMap<(&GroupName, &ZoneName, _), Template> = HashMap::default();
         let mut owners: HashMap<&str, (&Group, &Vm)> = HashMap::default();
         for (group, vms) in &facts.standing.groups {
-            let own = templates.of(group, vms);
-            by_zone.extend(group.definition.zones.iter().map(|zone| (group.name(), zone)).zip(own.clone()));
+            let zones = || group.definition.zones.iter();
+            by_zone.extend(zones().map(|zone| (group.name(), zone, None)).zip(templates.of(group, vms)));
+            let is_new = |vm: &&Vm| is_coming(vm) || is_young(vm, facts.now);
+            for vm in vms.iter().filter(is_new).filter(|vm| vm.wanted_size.is_some()) {
+                let machine = facts.catalog.machine_types.get(&vm.machine_type);
+                if let Some(machine) =
+                    machine.filter(|_| !by_zone.contains_key(&(group.name(), &vm.zone, kind(vm))))
+                {
+                    let machine = machine.resized(vm.size_in(facts.catalog));
+                    let own = templates.of_machine(group, vms, &vm.machine_type, &machine);
+                    by_zone.extend(zones().map(|zone| (group.name(), zone, kind(vm))).zip(own));
+                }
+            }
             owners.extend(vms.iter().map(|vm| (vm.name.as_str(), (group, vm))));
             if may_grow(group.definition.scaled_by) && !group.deleting {
-                options.add(
-                    Source { group: Cow::Borrowed(group), exists: true, places: Vec::new() },
-                    vms,
-                    own,
-                );
+                options.add(Cow::Borrowed(group), true, vms, &templates);
             }
         }
         options.add_provisions(&templates);
@@ -109,8 +120,9 @@ impl<'a> ClusterSnapshot<'a> {
                 pods: facts.view.pods_on(&crate::fit::symbol(vm.name.as_str())),
             }));
         }
-        let template_of =
-            |member: &Member<'a>| member.vm.and_then(|(group, vm)| by_zone.get(&(group.name(), &vm.zone)));
+        let template_of = |member: &Member<'a>| {
+            member.vm.and_then(|(group, vm)| by_zone.get(&(group.name(), &vm.zone, kind(vm))))
+        };
         members.retain(|member| member.node.is_some() || template_of(member).is_some());
         // Pods take the first node that they fit, so those that are about to go come last.
         members.sort_by_key(|member| member.vm.is_some_and(|(_, vm)| vm.reclaim.is_some()));
@@ -128,8 +140,43 @@ impl<'a> ClusterSnapshot<'a> {
             });
             add_member(&mut simulation, member, on_host.as_ref().or(template_of(member)), facts.now);
         }
-        let ScaleUpOptions { offers, sources, limits, .. } = options;
-        Self { facts, packer: Packer::new(simulation, offers, limits), sources, members, templates }
+        let ScaleUpOptions { offers, terms, sources, room, .. } = options;
+        let packer = Packer::new(simulation, offers, room.limits).on_terms(terms);
+        Self { facts, packer, sources, members, templates, scarcities: room.scarcities }
+    }
+
+    /// The indices of the packer's new nodes from `first` on, by the first offer of their group.
+    pub fn added_by_group(&self, first: usize) -> BTreeMap<Option<usize>, Vec<usize>> {
+        let mut by_group: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (index, added) in self.packer.added.iter().enumerate().skip(first) {
+            by_group.entry(self.packer.terms[added.offer].family).or_default().push(index);
+        }
+        by_group
+    }
+
+    /// Of such new nodes, the largest first.
+    pub fn sizes_of(&self, nodes: &[usize]) -> Vec<NodeSize> {
+        let mut sizes: Vec<_> = nodes.iter().map(|index| self.packer.cuts[*index].size).collect();
+        sizes.sort_by_key(|size| std::cmp::Reverse(*size));
+        let alike = sizes.chunk_by(PartialEq::eq);
+        alike
+            .map(|all| NodeSize { cpus: all[0].cpus, memory: all[0].memory, count: all.len() as u32 })
+            .collect()
+    }
+
+    /// A zone that has a node of ours goes on counting in a spread, so its last node's pods cannot leave it.
+    pub fn keep_zones_in_spreads(&mut self) {
+        let ours = self.members.iter().filter_map(|member| {
+            let (group, vm) = member.vm.filter(|(_, vm)| vm.is_active() && vm.replace.is_none())?;
+            Some(((group.name(), &vm.zone), member.node?.host.clone()))
+        });
+        self.packer.simulation.expect_zones_of(ours.collect::<HashMap<_, _>>().into_values().collect());
+    }
+
+    pub fn offers_of(&self, group: &GroupName) -> Vec<usize> {
+        let is_its =
+            |offer: &usize| self.sources[*offer].exists && self.sources[*offer].group.name() == group;
+        (0..self.sources.len()).filter(is_its).collect()
     }
 
     /// Puts the pod of a new DaemonSet on each node that it accepts, unless the node's template has brought it.

@@ -85,9 +85,19 @@ impl UnremovableReason {
 }
 
 /// Why a node stays, with all that holds it if that is the reason.
+#[derive(Clone)]
 pub(super) struct Reason {
     pub keep: UnremovableReason,
     pub holds: Vec<Hold>,
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.holds.first() {
+            Some(hold) => hold.fmt(f),
+            None => self.keep.fmt(f),
+        }
+    }
 }
 
 impl From<UnremovableReason> for Reason {
@@ -142,6 +152,12 @@ pub(super) fn utilization(node: &NodeFacts, pods: &[Arc<Pod>], rules: &DrainRule
     }
 }
 
+pub(super) fn is_in_use(group: &Group, vm: &Vm, utilization: f64) -> bool {
+    utilization >= UNDERUSED_BELOW
+        && vm.drain_mode().is_none()
+        && group.definition.scale_down.when != ScaleDownWhen::Empty
+}
+
 pub(super) struct Rules<'a> {
     facts: Facts<'a>,
     pause: Option<String>,
@@ -181,12 +197,7 @@ impl<'a> Rules<'a> {
             _ if !lasting_holds.is_empty() => return Reason::unless_free(lasting_holds),
             (.., Some(reprieve)) => UnremovableReason::CalledOff(reprieve.why.clone()),
             _ if node.host.is_cordoned && !vm.cordoned_by_stop => UnremovableReason::Cordoned,
-            _ if utilization >= UNDERUSED_BELOW
-                && !is_draining
-                && group.definition.scale_down.when != ScaleDownWhen::Empty =>
-            {
-                UnremovableReason::InUse
-            }
+            _ if is_in_use(group, vm, utilization) => UnremovableReason::InUse,
             (when, ..) => {
                 let mut holds = self.holds(node, member.pods, rules);
                 // A drain uses budgets up as it goes, and the eviction API has the last word on them.

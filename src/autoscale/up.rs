@@ -4,17 +4,20 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Decision, Outcome, PendingPods, hosts, misses, offers::is_stuck, snapshot::ClusterSnapshot};
+use super::{
+    Decision, Outcome, PendingPods, hosts, misses, sizes,
+    snapshot::ClusterSnapshot,
+    unplaced::{Unplaced, why_unplaced},
+};
 use crate::{
     cluster::pods::{LOWEST_PRIORITY, Pod, PodRole, PodState},
-    fit::{Added, Batch, NodeId, Placed, Predicate, RefusalType, SharedShape},
+    fit::{Added, Batch, NodeId, Placed, SharedShape, Wishes},
     model::{GroupName, ScaledBy, ZoneName},
-    service::Order,
+    service::{Blocked, NewVm, Order},
 };
 
 /// Not all that can unblock a scale-up announces itself.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
-const GROUPS_NAMED: usize = 8;
 
 /// What scale-down has to know of the pending pods.
 #[derive(Default)]
@@ -47,14 +50,15 @@ fn why_ignored(pod: &Pod, snapshot: &ClusterSnapshot, decision: &mut Decision) -
 
 /// Once the scheduler has refused one pod of a shape, those that it has yet to try count too.
 pub(super) fn gather(snapshot: &ClusterSnapshot, decision: &mut Decision) -> (Vec<Batch>, Vec<Pods>) {
-    let (mut places, mut shapes) = (HashMap::<&SharedShape, usize>::default(), Vec::<(Pods, bool)>::new());
+    let (mut places, mut shapes) =
+        (HashMap::<(&SharedShape, i32), usize>::default(), Vec::<(Pods, bool)>::new());
     let mut ignored: BTreeMap<String, Pods> = BTreeMap::new();
     for pod in snapshot.facts.view.pending.values() {
         if let Some(why) = why_ignored(pod, snapshot, decision) {
             ignored.entry(why).or_default().push(pod.clone());
             continue;
         }
-        let index = *places.entry(&pod.shape).or_insert_with(|| {
+        let index = *places.entry((&pod.shape, pod.traits.priority)).or_insert_with(|| {
             shapes.push(Default::default());
             shapes.len() - 1
         });
@@ -79,31 +83,36 @@ pub(super) fn gather(snapshot: &ClusterSnapshot, decision: &mut Decision) -> (Ve
     refused.into_iter().map(batch).unzip()
 }
 
+pub(super) fn pack(
+    snapshot: &mut ClusterSnapshot,
+    batches: &[Batch],
+    pods: &[Pods],
+    wanted: &dyn Fn() -> bool,
+) -> Vec<Placed> {
+    misses::bar(snapshot, batches);
+    let priorities = pods.iter().map(|pods| pods[0].traits.priority).collect();
+    let wishes = Wishes { priorities, promises: sizes::promises(snapshot, batches) };
+    snapshot.packer.pack_while(batches, &wishes, true, wanted)
+}
+
 pub(super) fn scale_up(snapshot: &mut ClusterSnapshot, decision: &mut Decision) -> Demand {
     let (batches, pods) = gather(snapshot, decision);
     misses::judge(snapshot, &batches, &pods);
-    misses::bar(snapshot, &batches);
-    let placed = snapshot.packer.pack(&batches);
+    let placed = pack(snapshot, &batches, &pods, &|| true);
     let mut demand = Demand::default();
-    // By offer: how many pods it is asked to take, and one of them.
-    let mut causes: BTreeMap<usize, (u32, Arc<Pod>)> = BTreeMap::new();
-    let mut on_chosen_hosts = HashSet::default();
+    // By new node: its pods, and one of them.
+    let mut loads: Vec<(Vec<Batch>, Option<Arc<Pod>>)> =
+        vec![Default::default(); snapshot.packer.added.len()];
     for ((batch, pods), placed) in batches.iter().zip(pods).zip(&placed) {
         demand.reserved.extend(placed.nodes.iter().map(|(node, _)| node));
-        for (node, count) in placed.nodes.iter().filter(|(node, _)| *node >= snapshot.members.len()) {
-            let Added { offer, site, .. } = snapshot.packer.added[node - snapshot.members.len()];
-            let source = &snapshot.sources[offer];
-            if let (zone, Some(host)) = &source.places[site]
-                && hosts::minds_hosts(&batch.shape, snapshot.facts)
-                && on_chosen_hosts.insert(*node)
-            {
-                decision
-                    .hosts
-                    .entry(source.group.name().clone())
-                    .or_default()
-                    .push((zone.clone(), host.clone()));
+        for (node, count) in &placed.nodes {
+            let Some(index) = snapshot.packer.index_of_added(*node) else { continue };
+            let (load, example) = &mut loads[index];
+            match load.last_mut().filter(|last| last.shape == batch.shape) {
+                Some(last) => last.count += count,
+                None => load.push(Batch { shape: batch.shape.clone(), count: *count }),
             }
-            causes.entry(offer).or_insert_with(|| (0, pods[0].clone())).0 += count;
+            example.get_or_insert_with(|| pods[0].clone());
             if demand.adding_for.last() != Some(&batch.shape) {
                 demand.adding_for.push(batch.shape.clone());
             }
@@ -115,22 +124,41 @@ pub(super) fn scale_up(snapshot: &mut ClusterSnapshot, decision: &mut Decision) 
         answer(snapshot, pods, placed, decision);
     }
     decision.report.pending.sort_by_key(|answer| answer.outcome);
-    for (offer, (count, example)) in causes {
-        order_nodes(snapshot, offer, count, &example, decision);
+    for nodes in snapshot.added_by_group(0).values() {
+        order_nodes(snapshot, nodes, &loads, decision);
     }
+    sizes::size_successors(snapshot, decision);
     tidy_groups(snapshot, decision);
     demand
 }
 
-fn order_nodes(snapshot: &ClusterSnapshot, offer: usize, pods: u32, example: &Pod, decision: &mut Decision) {
-    let source = &snapshot.sources[offer];
-    let mut zones: BTreeMap<ZoneName, u32> = BTreeMap::new();
-    for added in snapshot.packer.added.iter().filter(|added| added.offer == offer) {
-        *zones.entry(source.places[added.site].0.clone()).or_default() += 1;
+/// `nodes` are those of one group, as indices of `loads`.
+fn order_nodes(
+    snapshot: &ClusterSnapshot,
+    nodes: &[usize],
+    loads: &[(Vec<Batch>, Option<Arc<Pod>>)],
+    decision: &mut Decision,
+) {
+    let source = &snapshot.sources[snapshot.packer.added[nodes[0]].offer];
+    let (asker, mut zones) = (sizes::Asker::new(snapshot, &source.group), BTreeMap::<ZoneName, u32>::new());
+    for index in nodes {
+        let (Added { offer, site, .. }, (pods, _)) = (snapshot.packer.added[*index], &loads[*index]);
+        let (zone, host) = snapshot.sources[offer].places[site].clone();
+        let host = host.filter(|_| pods.iter().any(|pods| hosts::minds_hosts(&pods.shape, snapshot.facts)));
+        let size = asker.ask(offer, snapshot.packer.cuts[*index].size, pods);
+        *zones.entry(zone.clone()).or_default() += 1;
+        if host.is_some() || size.is_some() {
+            decision.details_of(source.group.name()).new_vms.push(NewVm { zone, host, size });
+        }
     }
     let counts: Vec<_> = zones.iter().map(|(zone, count)| format!("{count} in zone {zone}")).collect();
+    let pods: u32 = nodes.iter().flat_map(|index| &loads[*index].0).map(|pods| pods.count).sum();
     let others = if pods > 1 { format!(" and {} more", pods - 1) } else { String::new() };
-    let why = format!("adding {} for pending pod {}{others}", counts.join(" and "), example.name);
+    let example = nodes.iter().find_map(|index| loads[*index].1.as_ref()).map_or("", |pod| &pod.name);
+    let mut why = format!("adding {} for pending pod {example}{others}", counts.join(" and "));
+    if source.group.definition.sizing.is_some() {
+        why += &format!(": {}", crate::display::node_sizes(&snapshot.sizes_of(nodes)));
+    }
     let create = (!source.exists).then(|| Box::new(source.group.definition.clone()));
     decision.order(source.group.name(), Order::Add { zones, create, why });
 }
@@ -140,7 +168,7 @@ fn tidy_groups(snapshot: &ClusterSnapshot, decision: &mut Decision) {
         if group.definition.scaled_by != ScaledBy::PendingPods || group.deleting {
             continue;
         }
-        let stuck = vms.iter().filter(|vm| vm.wanted_zone.is_some() && is_stuck(vm));
+        let stuck = vms.iter().filter(|vm| vm.wanted_zone.is_some() && vm.is_waiting_without_end());
         let stuck: Vec<_> = stuck.map(|vm| vm.name.clone()).collect();
         if !stuck.is_empty() {
             decision.order(group.name(), Order::Cancel(stuck));
@@ -177,57 +205,13 @@ fn answer(snapshot: &mut ClusterSnapshot, pods: Pods, placed: &Placed, decision:
         decision.report.pending.push(PendingPods { pods, outcome, message });
     }
     if placed.left > 0 {
-        let (outcome, message) = why_unplaced(snapshot, &shape);
+        let Unplaced { outcome, message, blocked } = why_unplaced(snapshot, &shape);
+        for (group, Blocked { causes, scarcities, .. }) in blocked {
+            let all = decision.blocked.entry(group).or_default();
+            all.pods += placed.left;
+            all.causes.extend(causes);
+            all.scarcities.extend(scarcities);
+        }
         decision.report.pending.push(PendingPods { pods: pods.collect(), outcome, message });
     }
-}
-
-pub(super) fn why_unplaced(snapshot: &mut ClusterSnapshot, shape: &SharedShape) -> (Outcome, String) {
-    let packer = &mut snapshot.packer;
-    let shape = packer.simulation.prepare(shape);
-    if let Some(refusal) = packer.simulation.refusal_everywhere(shape) {
-        let outcome =
-            if refusal.kind == RefusalType::Internal { Outcome::CannotTell } else { Outcome::NoGroupFits };
-        return (outcome, refusal.message.clone());
-    }
-    let (mut blocked, mut refused) = (Vec::new(), Vec::new());
-    for (offer, source) in packer.offers.iter().zip(&snapshot.sources) {
-        let name = format!("{}group {}", if source.exists { "" } else { "new " }, source.group.name());
-        let (mut obstacles, mut refusals) = (Vec::new(), Vec::new());
-        for (site, (zone, _)) in offer.sites.iter().zip(&source.places) {
-            match packer.simulation.refusal_on_new(shape, &site.template, false) {
-                Some(mut refusal) => {
-                    if refusal.predicate == Predicate::NodeResourcesFit {
-                        let surprises = snapshot.templates.surprises(&source.group, zone, &site.template);
-                        surprises.iter().for_each(|surprise| refusal.message += &format!("; {surprise}"));
-                    }
-                    refusals.push(refusal);
-                }
-                None => {
-                    let bar = packer.simulation.why_barred(shape, &site.template);
-                    obstacles.extend(bar.or(packer.limits.obstacle(site)).map(String::from));
-                }
-            }
-        }
-        obstacles.dedup();
-        if !obstacles.is_empty() {
-            blocked.push(format!("{name} fits, but {}", obstacles.join(", and ")));
-        } else if refusals.len() == offer.sites.len() {
-            refused.extend(
-                super::explain::nearest_miss(refusals).map(|refusal| format!("{name}: {}", refusal.message)),
-            );
-        }
-    }
-    let (outcome, mut reasons) = match blocked.is_empty() {
-        true => (Outcome::NoGroupFits, refused),
-        false => (Outcome::ScaleUpBlocked, blocked),
-    };
-    match reasons.len() {
-        0 => reasons.push("no group has scaledBy: pendingPods".into()),
-        all if all > GROUPS_NAMED => {
-            _ = reasons.splice(GROUPS_NAMED.., [format!("and {} more groups", all - GROUPS_NAMED)])
-        }
-        _ => {}
-    }
-    (outcome, reasons.join("; "))
 }

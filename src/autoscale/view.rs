@@ -36,6 +36,8 @@ pub(super) struct NodeFacts {
     pub is_protected: bool,
     /// Those that only this node can reach.
     pub volumes: Vec<LocalVolume>,
+    /// It reaches a volume that only certain nodes do, so it must not leave together with the others.
+    pub shares_volumes: bool,
 }
 
 fn apply_to<K: Eq + Hash, V>(map: &mut HashMap<K, V>, change: Change<(K, V)>) {
@@ -71,6 +73,10 @@ impl View {
         self.on_node.get(node).map_or(&[], Vec::as_slice)
     }
 
+    pub(super) fn pod(&self, name: &str) -> Option<&Pod> {
+        self.pods.get(name).map(|pod| &**pod)
+    }
+
     pub(super) fn node(&self, name: &VmName) -> Option<&NodeFacts> {
         let index = self.nodes.binary_search_by(|node| node.host.name.as_str().cmp(name.as_str())).ok()?;
         Some(&self.nodes[index])
@@ -83,11 +89,17 @@ impl View {
     /// Nodes come from the reconciler's own watch, so that they are never older than the VMs' records.
     pub fn take_nodes(&mut self, cluster: &ClusterState) {
         if self.nodes_version.replace(cluster.nodes_version) != Some(cluster.nodes_version) {
+            let no_others = Default::default();
             let facts = cluster.nodes.values().map(|node| NodeFacts {
                 host: Arc::new(Host::of(node)),
                 is_ready: node.ready.is_true(),
                 is_protected: node.is_protected,
                 volumes: cluster.contents.volumes.only_on(&node.name, &[], Some(node), &cluster.nodes),
+                shares_volumes: !cluster
+                    .contents
+                    .volumes
+                    .only_on(&node.name, &[], Some(node), &no_others)
+                    .is_empty(),
             });
             self.nodes = facts.collect();
             self.nodes.sort_unstable_by(|a, b| a.host.name.cmp(&b.host.name));

@@ -59,28 +59,30 @@ fn describe_group(group: &GroupView, vms: &[VmView]) -> anyhow::Result<()> {
 }
 
 fn describe_vm(vm: &VmView) {
-    let facts =
-        [
-            ("Phase:", format!("{} ({})", vm.phase, display::relative(&vm.phase_since))),
-            ("Group:", vm.group.to_string()),
-            ("Machine:", format!("{} in zone {}", vm.machine_type, vm.zone)),
-            ("Host:", or_dash(vm.host.as_ref())),
-            ("Machine ID:", or_dash(vm.machine_id.as_ref())),
-            (
-                "Image:",
-                or_dash(vm.image.as_ref())
-                    + &vm.image_checksum.as_ref().map(|sum| format!(" ({sum:.19})")).unwrap_or_default(),
+    let facts = [
+        ("Phase:", format!("{} ({})", vm.phase, display::relative(&vm.phase_since))),
+        ("Group:", vm.group.to_string()),
+        ("Machine:", format!("{} in zone {}", vm.machine_type, vm.zone)),
+        ("Size:", or_dash(vm.cpus.zip(vm.memory).map(|(cpus, memory)| crate::model::Size { cpus, memory }))),
+        ("Host:", or_dash(vm.host.as_ref())),
+        ("Machine ID:", or_dash(vm.machine_id.as_ref())),
+        (
+            "Image:",
+            or_dash(vm.image.as_ref())
+                + &vm.image_checksum.as_ref().map(|sum| format!(" ({sum:.19})")).unwrap_or_default(),
+        ),
+        ("Kubernetes:", or_dash(vm.kubernetes_version.as_ref())),
+        ("Address:", or_dash(vm.address)),
+        ("Provider ID:", vm.provider_id.clone()),
+        (
+            "Waiting:",
+            or_dash(
+                vm.wait
+                    .as_ref()
+                    .map(|wait| format!("{} (deadline {})", wait.message, display::relative(&wait.deadline))),
             ),
-            ("Kubernetes:", or_dash(vm.kubernetes_version.as_ref())),
-            ("Address:", or_dash(vm.address)),
-            ("Provider ID:", vm.provider_id.clone()),
-            (
-                "Waiting:",
-                or_dash(vm.wait.as_ref().map(|wait| {
-                    format!("{} (deadline {})", wait.message, display::relative(&wait.deadline))
-                })),
-            ),
-        ];
+        ),
+    ];
     table(["Name:", vm.name.as_str()], facts.map(|(label, value)| [label.into(), value]));
     if let Some(failure) = &vm.failure {
         say(format!("\n{}", explain(failure)));

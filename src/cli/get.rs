@@ -146,11 +146,13 @@ pub fn vms(vms: &[VmView]) {
             vm.zone.to_string(),
             or_dash(vm.host.as_ref()),
             or_dash(vm.address),
+            or_dash(vm.cpus),
+            or_dash(vm.memory),
             display::relative(&vm.phase_since),
             now.unwrap_or_default(),
         ]
     });
-    table(["NAME", "PHASE", "ZONE", "HOST", "ADDRESS", "SINCE", "NOW"], rows);
+    table(["NAME", "PHASE", "ZONE", "HOST", "ADDRESS", "CPUS", "MEMORY", "SINCE", "NOW"], rows);
 }
 
 fn zones(zones: &[ZoneView]) {

@@ -132,6 +132,7 @@ pub(super) fn traits(pod: &core::Pod, spec: &core::PodSpec) -> PodTraits {
         has_local_files: spec.volumes.iter().flatten().any(is_local),
         is_terminating: pod.metadata.deletion_timestamp.is_some(),
         is_expendable: spec.priority.is_some_and(|priority| priority < LOWEST_PRIORITY),
+        priority: spec.priority.unwrap_or(0),
         system_pod_since: created_at.filter(|_| namespace == "kube-system"),
     }
 }

@@ -1,15 +1,17 @@
 //! What the autoscaler would do for a manifest, in sentences.
 
 use super::counted;
-use crate::autoscale::{Explanation, WorkloadVerdict};
+use crate::autoscale::{Explanation, NodeSize, WorkloadVerdict};
+use crate::model::{Size, first_lines};
 
 pub fn plan(explanation: &Explanation) -> String {
     let steps = explanation.plan.iter().map(|step| {
         format!(
-            "{} to {}group {}",
+            "{} to {}group {}{}",
             counted(step.add, "node"),
             if step.create { "the new " } else { "" },
-            step.group
+            step.group,
+            if step.nodes.is_empty() { String::new() } else { format!(" ({})", node_sizes(&step.nodes)) }
         )
     });
     let added = match steps.collect::<Vec<_>>().join(", ") {
@@ -20,6 +22,12 @@ pub fn plan(explanation: &Explanation) -> String {
         0 => added,
         pods => format!("{added} {} would stay pending.", counted(pods, "pod")),
     }
+}
+
+pub(crate) fn node_sizes(nodes: &[NodeSize]) -> String {
+    const SHOWN: usize = 8;
+    let spell = |&NodeSize { cpus, memory, count }| format!("{count} of {}", Size { cpus, memory });
+    first_lines(&nodes.iter().map(spell).collect::<Vec<_>>(), SHOWN).join(", ")
 }
 
 pub(crate) fn extent(workload: &WorkloadVerdict) -> String {

@@ -4,6 +4,7 @@
 //! number of shapes and nodes rather than with the number of pods.
 
 mod admission;
+mod cut;
 mod filters;
 mod host;
 mod labels;
@@ -17,22 +18,27 @@ mod resources;
 mod shape;
 mod simulation;
 mod storage;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod topology;
 
 pub use admission::Admission;
+pub(crate) use cut::Cut;
 pub use host::{Host, HostTaint};
 pub use labels::Selector;
 pub use offer::{LimitId, Limits, Offer, Site, Template};
+pub(crate) use pack::Wishes;
 pub use pack::{Added, Batch, Packer, Placed};
 pub use read::{admit_template, daemon_shape, shape_of};
 pub use refusal::{Predicate, Refusal, RefusalType};
 pub use relocate::Mover;
+pub(crate) use relocate::Moves;
 pub use resources::Resources;
 pub use shape::{Shape, SharedShape};
 pub use simulation::{NodeId, ShapeId, Simulation, Surroundings};
 pub use storage::{Claim, Storage, StorageClass, Volume};
+pub(crate) use terms::{HostRoom, Meters, Range, Terms};
 
 pub use crate::model::{LabelSet, Symbol, symbol};
 

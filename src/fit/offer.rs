@@ -100,11 +100,26 @@ impl Limits {
 
     /// Why no further node can be had at the site.
     pub fn obstacle(&self, site: &Site) -> Option<&str> {
-        let (limit, _) = site.costs.iter().find(|(limit, cost)| self.0[*limit].0 < *cost)?;
-        Some(&self.0[*limit].1)
+        self.used_up(site).map(|limit| self.when_used_up(limit))
+    }
+
+    pub(crate) fn used_up(&self, site: &Site) -> Option<LimitId> {
+        site.costs.iter().find(|(limit, cost)| self.left(*limit) < *cost).map(|(limit, _)| *limit)
     }
 
     pub(super) fn charge(&mut self, site: &Site) {
-        site.costs.iter().for_each(|(limit, cost)| self.0[*limit].0 -= cost);
+        site.costs.iter().for_each(|(limit, cost)| self.take(*limit, *cost));
+    }
+
+    pub(crate) fn left(&self, limit: LimitId) -> u64 {
+        self.0[limit].0
+    }
+
+    pub(crate) fn when_used_up(&self, limit: LimitId) -> &str {
+        &self.0[limit].1
+    }
+
+    pub(crate) fn take(&mut self, limit: LimitId, amount: u64) {
+        self.0[limit].0 = self.0[limit].0.saturating_sub(amount);
     }
 }

@@ -1,6 +1,6 @@
-//! Which kind of node to add next: the cheapest for the pods that it would hold, then the least wasteful.
+//! Which kind of node to add next: by weight, then the cheapest for the pods that it would hold, then the least wasteful.
 
-use super::{Batch, Offer, Resources, Shape, Template, shape::HOSTNAME};
+use super::{Batch, Offer, Resources, Shape, Template, Terms};
 
 /// How many of the next batches are imagined on the node as well.
 const LOOKAHEAD: usize = 32;
@@ -13,7 +13,11 @@ pub(super) struct Ranking {
 }
 
 /// The first of `waiting` is the batch that needs the node.
-pub(super) fn rank<'a>(offers: &[Offer], waiting: impl Iterator<Item = &'a Batch> + Clone) -> Ranking {
+pub(super) fn rank<'a>(
+    offers: &[Offer],
+    terms: &[Terms],
+    waiting: impl Iterator<Item = &'a Batch> + Clone,
+) -> Ranking {
     let (mut scored, mut holds_from) = (Vec::new(), 0);
     let Some(first) = waiting.clone().next() else { return Ranking { offers: Vec::new(), holds_from } };
     for (index, offer) in offers.iter().enumerate() {
@@ -28,12 +32,16 @@ pub(super) fn rank<'a>(offers: &[Offer], waiting: impl Iterator<Item = &'a Batch
             let count = if offer.is_last_resort { 1 } else { batch.count };
             room.add(&batch.shape.requests, -i64::from(most_on(template, &room, &batch.shape).min(count)));
         }
-        let used = template.room.weight() - room.weight();
+        let (terms, mut used) = (&terms[index], template.room.clone());
+        used.add(&room, -1);
+        let size = terms.cut(template, &used, terms.size);
+        let share = terms.range.as_ref().map_or(1.0, |_| size.weight() / terms.size.weight());
+        let whole = template.host.allocatable.weight() - terms.shortfall(size).weight();
         // Rounded, so that prices in proportion to size count as equal.
-        let price = (offer.price / used) as f32;
-        scored.push((price, template.host.allocatable.weight() / used, index));
+        let price = (offer.price * share / used.weight()) as f32;
+        scored.push((terms.weight, price, whole / used.weight(), index));
     }
-    scored.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    scored.sort_by(|a, b| b.0.cmp(&a.0).then(a.1.total_cmp(&b.1)).then(a.2.total_cmp(&b.2)));
     Ranking { offers: scored.into_iter().map(|(.., index)| index).collect(), holds_from }
 }
 
@@ -42,12 +50,7 @@ fn most_on(template: &Template, room: &Resources, pod: &Shape) -> u32 {
     if !room.holds(&pod.requests) || !pod.accepts(&template.host) {
         return 0;
     }
-    let is_own_host_term = |term: &super::shape::PodTerm| {
-        term.topology_key == *HOSTNAME
-            && term.pods.labels.as_ref().is_some_and(|pods| pods.matches(&pod.labels))
-    };
-    let stands_alone = !pod.ports.is_empty() || pod.anti_affinity.iter().any(is_own_host_term);
     let skews =
-        pod.spread.iter().filter(|spread| is_own_host_term(&spread.term)).map(|spread| spread.max_skew);
-    skews.chain(stands_alone.then_some(1)).fold(room.room_for(&pod.requests), u32::min)
+        pod.spread.iter().filter(|spread| pod.is_own_host_term(&spread.term)).map(|spread| spread.max_skew);
+    skews.chain(pod.stands_alone().then_some(1)).fold(room.room_for(&pod.requests), u32::min)
 }

@@ -12,7 +12,7 @@ pub struct Mover {
     stuck: Map<ShapeId, NodeId>,
 }
 
-type Moves = Vec<(ShapeId, NodeId)>;
+pub(crate) type Moves = Vec<(ShapeId, NodeId)>;
 
 impl Mover {
     pub fn new(targets: Vec<NodeId>) -> Self {
@@ -27,7 +27,17 @@ impl Mover {
         node: NodeId,
         pods: &[&SharedShape],
     ) -> Result<Vec<NodeId>, usize> {
-        let moves = move_all(simulation, node, pods, true, |simulation, shape, is_first| {
+        Ok(self.move_pods(simulation, node, pods)?.into_iter().map(|(_, node)| node).collect())
+    }
+
+    /// As [`Self::vacate`], with each pod's shape.
+    pub(crate) fn move_pods(
+        &mut self,
+        simulation: &mut Simulation,
+        node: NodeId,
+        pods: &[&SharedShape],
+    ) -> Result<Moves, usize> {
+        move_all(simulation, node, pods, true, |simulation, shape, is_first| {
             if let Some(untried) = self.stuck.get(&shape) {
                 return simulation.fits(shape, *untried).then_some(*untried);
             }
@@ -39,8 +49,7 @@ impl Mover {
             }
             *cursor = found?;
             Some(targets[*cursor])
-        })?;
-        Ok(moves.into_iter().map(|(_, node)| node).collect())
+        })
     }
 
     /// As [`Self::vacate`], but changes nothing, and assumes the worst of the scheduler: small pods come
@@ -60,6 +69,39 @@ impl Mover {
         undo(simulation, node, moves);
         Ok(())
     }
+
+    /// As [`Self::rehearse`], while the pods of `earlier` moves are evicted too. The error may be the index of one of those.
+    pub(crate) fn rehearse_beside(
+        &self,
+        simulation: &mut Simulation,
+        node: NodeId,
+        pods: &[&SharedShape],
+        earlier: &Moves,
+    ) -> Result<(), usize> {
+        let others: Vec<_> =
+            earlier.iter().map(|(shape, _)| simulation.shapes[*shape].shape.clone()).collect();
+        earlier.iter().rev().for_each(|(shape, target)| simulation.unplace(*shape, *target, 1));
+        let result =
+            self.rehearse(simulation, node, &pods.iter().copied().chain(&others).collect::<Vec<_>>());
+        earlier.iter().for_each(|(shape, target)| simulation.place(*shape, *target, 1));
+        result
+    }
+
+    /// Takes the node out and puts all of its `pods` on `target`; or changes nothing, and gives a pod that does not fit.
+    pub(crate) fn move_onto(
+        simulation: &mut Simulation,
+        node: NodeId,
+        pods: &[&SharedShape],
+        target: NodeId,
+    ) -> Result<Moves, usize> {
+        move_all(simulation, node, pods, true, |simulation, shape, _| {
+            simulation.fits(shape, target).then_some(target)
+        })
+    }
+
+    pub(crate) fn move_back(simulation: &mut Simulation, node: NodeId, moves: Moves) {
+        undo(simulation, node, moves);
+    }
 }
 
 /// `find` is also told whether the pod is the first to move.
@@ -72,7 +114,8 @@ fn move_all(
 ) -> Result<Moves, usize> {
     let sign = if largest_first { -1.0 } else { 1.0 };
     let mut order: Vec<_> = pods.iter().map(|pod| pod.requests.weight() * sign).zip(0..).collect();
-    order.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let follows = |index: usize| !pods[index].affinity.is_empty();
+    order.sort_by(|a, b| follows(a.1).cmp(&follows(b.1)).then(a.0.total_cmp(&b.0)));
     simulation.set_present(node, false);
     let mut moves = Moves::new();
     for (_, index) in order {

@@ -41,6 +41,15 @@ impl Resources {
         Self::of(allocatable.entries().map(|(name, amount)| (name as &str, amount)).chain(extended))
     }
 
+    pub(crate) fn cpu_and_memory(millicores: i64, bytes: i64) -> Self {
+        Self { basic: [0, millicores, bytes, 0], other: Vec::new() }
+    }
+
+    /// How many times `room` it takes, of the resource of which it takes most.
+    pub(crate) fn share_of(&self, room: &Self) -> f64 {
+        room.beside(self).map(|(_, room, wanted)| wanted as f64 / room.max(1) as f64).fold(0.0, f64::max)
+    }
+
     pub fn to_allocatable(&self) -> Allocatable {
         Allocatable::by_name(|name| {
             let amount = self.basic[BASIC.iter().position(|basic| *basic == name)?] as f64;

@@ -52,6 +52,16 @@ impl Shape {
         }
     }
 
+    /// No two such pods share a node.
+    pub(super) fn stands_alone(&self) -> bool {
+        !self.ports.is_empty() || self.anti_affinity.iter().any(|term| self.is_own_host_term(term))
+    }
+
+    pub(super) fn is_own_host_term(&self, term: &PodTerm) -> bool {
+        term.topology_key == *HOSTNAME
+            && term.pods.labels.as_ref().is_some_and(|pods| pods.matches(&self.labels))
+    }
+
     /// Whether taints and node affinity let it onto such a node. They alone decide where a DaemonSet runs.
     pub fn accepts(&self, host: &Host) -> bool {
         self.tolerations.first_untolerated(host).is_none() && self.node_rules.matches(host)

@@ -51,6 +51,10 @@ pub(super) struct Entry {
 }
 
 impl Slot {
+    pub fn copy_of(host: Arc<Host>) -> Self {
+        Self { host, is_copy: true, is_present: true, pods: Vec::new() }
+    }
+
     pub fn domain(&self, id: NodeId, key: &Symbol) -> Option<Domain> {
         match self.is_copy && *key == *HOSTNAME {
             true => Some(Domain::own(id)),
@@ -122,7 +126,7 @@ impl<'a> Simulation<'a> {
 
     fn add(&mut self, host: Arc<Host>, is_copy: bool) -> NodeId {
         self.free.push(host.allocatable.clone());
-        self.nodes.push(Slot { host, is_copy, is_present: true, pods: Vec::new() });
+        self.nodes.push(Slot { is_copy, ..Slot::copy_of(host) });
         let id = self.nodes.len() - 1;
         self.topology.count_node(id, &self.nodes[id], 1);
         id

@@ -91,6 +91,8 @@ pub struct Topology {
     scopes: Vec<Scope>,
     scope_ids: Map<ScopeRules, usize>,
     repellers: Vec<TallyId>,
+    /// Nodes that could be added. Their zones count in a spread, as empty ones.
+    expected: Vec<Slot>,
     /// Spares a new tally a look at every shape.
     shapes_by_label: Map<(Symbol, Symbol), Vec<ShapeId>>,
 }
@@ -107,13 +109,25 @@ fn adjust(counts: &mut Map<Domain, u32>, domain: Domain, change: i64) -> (u32, u
 }
 
 impl Scope {
-    fn count_node(&mut self, id: NodeId, slot: &Slot, change: i64) {
+    fn domain(&self, id: NodeId, slot: &Slot) -> Option<Domain> {
         let ScopeRules { key, needed_keys, node_rules, tolerations } = &self.rules;
         let is_in = needed_keys.iter().all(|key| slot.domain(id, key).is_some())
             && node_rules.as_ref().is_none_or(|rules| rules.matches(&slot.host))
             && tolerations.as_ref().is_none_or(|all| all.first_untolerated(&slot.host).is_none());
+        slot.domain(id, key).filter(|_| is_in)
+    }
+
+    fn count_expected(&mut self, slots: &[Slot], change: i64) {
+        if self.rules.key.as_str() == crate::model::ZONE_LABEL {
+            for slot in slots {
+                self.domain(0, slot).map(|domain| adjust(&mut self.nodes_in, domain, change));
+            }
+        }
+    }
+
+    fn count_node(&mut self, id: NodeId, slot: &Slot, change: i64) {
         self.domains.resize(self.domains.len().max(id + 1), None);
-        self.domains[id] = slot.domain(id, key).filter(|_| is_in);
+        self.domains[id] = self.domain(id, slot);
         if let Some(domain) = self.domains[id] {
             adjust(&mut self.nodes_in, domain, change);
         }
@@ -183,6 +197,16 @@ impl Topology {
 }
 
 impl Simulation<'_> {
+    /// Takes the place of those that were expected before.
+    pub(crate) fn expect_zones_of(&mut self, hosts: Vec<std::sync::Arc<super::Host>>) {
+        let Topology { scopes, expected, .. } = &mut self.topology;
+        let before = std::mem::replace(expected, hosts.into_iter().map(Slot::copy_of).collect());
+        for scope in scopes {
+            scope.count_expected(&before, -1);
+            scope.count_expected(expected, 1);
+        }
+    }
+
     /// Tells the tallies of a shape that has no pods yet.
     pub(super) fn enrol(&mut self, id: ShapeId) {
         let (shape, topology, surroundings) =
@@ -229,12 +253,13 @@ impl Simulation<'_> {
             node_rules: spread.honors_node_rules.then(|| pod.node_rules.clone()),
             tolerations: spread.honors_taints.then(|| pod.tolerations.clone()),
         };
-        let Topology { scopes, scope_ids, .. } = &mut self.topology;
+        let Topology { scopes, scope_ids, expected, .. } = &mut self.topology;
         let scope = *scope_ids.entry(rules).or_insert_with_key(|rules| {
             let mut scope = Scope { rules: rules.clone(), domains: Vec::new(), nodes_in: Map::default() };
             for (id, slot) in self.nodes.iter().enumerate() {
                 scope.count_node(id, slot, slot.is_present.into());
             }
+            scope.count_expected(expected, 1);
             scopes.push(scope);
             scopes.len() - 1
         });

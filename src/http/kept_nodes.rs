@@ -3,18 +3,28 @@
 use std::collections::BTreeMap;
 
 use super::Site;
-use crate::{api::KeptNodeView, autoscale::Report, service::Result};
+use crate::{
+    api::KeptNodeView,
+    autoscale::{NodeNote, Report},
+    service::Result,
+};
+
+pub(super) fn view_of(note: &NodeNote, report: &Report) -> KeptNodeView {
+    let mut node = KeptNodeView::from(note);
+    node.holds = report.holds.get(&note.vm).cloned().unwrap_or_default();
+    if let Some(hold) = node.holds.first() {
+        (node.reason, node.message) = (hold.reason.clone(), hold.message.clone());
+    } else if let Some(remark) = report.remarks.get(&note.vm) {
+        node.message.clone_from(remark);
+    }
+    node
+}
 
 /// By name, each with whether it is about to go.
 pub(super) async fn list(site: &Site, report: &Report) -> Result<Vec<(KeptNodeView, bool)>> {
     let mut all = BTreeMap::new();
     for note in &report.nodes {
-        let mut node = KeptNodeView::from(note);
-        node.holds = report.holds.get(&note.vm).cloned().unwrap_or_default();
-        if let Some(hold) = node.holds.first() {
-            (node.reason, node.message) = (hold.reason.clone(), hold.message.clone());
-        }
-        all.insert(note.vm.clone(), (node, note.keep.is_unneeded()));
+        all.insert(note.vm.clone(), (view_of(note, report), note.keep.is_unneeded()));
     }
     let held = site.service.held_vms().await?;
     let utilizations = site.autoscaler.utilizations(held.iter().map(|(vm, _)| &vm.name)).await;

@@ -137,7 +137,7 @@ impl WaitReason {
             Self::NoBootstrapData => {
                 "Run `nodeherd doctor`, which checks what a join needs from the cluster."
             }
-            Self::PolicyLimit => "Raise the total in `[policy]`, or shrink another group.",
+            Self::PolicyLimit => "Raise the group's `limits` or the total in `[policy]`, or shrink a group.",
             Self::SurgeLimit => "See what keeps the leaving VMs, or raise `maxSurge`.",
             Self::RepairPaused => {
                 "Look for a common cause, such as the network or a host. A VM can still be replaced by hand."

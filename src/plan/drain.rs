@@ -97,6 +97,7 @@ impl Pass<'_> {
         self.fresh_node = Some(FreshLook { has_node: progress.has_node, is_ready: progress.is_node_ready });
         if !evicted.is_empty() {
             self.tell(vm, EventReason::Evicted, format!("evicted {}", evicted.join(", ")));
+            self.group.evicted_at = vm.reclaim.map(|_| self.now).or(self.group.evicted_at);
         }
         let Some(mode) = vm.drain_mode() else { return };
         if progress.is_node_ready && vm.may_recover() {

@@ -15,10 +15,12 @@ pub fn mark_drift(
     let mut current = BTreeMap::new();
     for vm in vms.iter_mut().filter(|vm| !vm.is_leaving() || vm.is_making_way()) {
         let Some(build) = &vm.build else { continue };
-        let current = current.entry(vm.zone.clone()).or_insert_with(|| {
+        let machine_type = if vm.wanted_size.is_some() { &vm.machine_type } else { &group.machine_type };
+        let current = current.entry((vm.zone.clone(), machine_type.clone())).or_insert_with(|| {
             // Only a VM whose image was fetched has a build to compare, so the zone's own images do not matter.
             let image = catalog.image_of(group, &vm.zone, &Default::default());
-            Revision::current(group, catalog, &vm.zone, version).with_image(image.as_ref(), &fleet.images)
+            Revision::of_type(group, machine_type, catalog, &vm.zone, version)
+                .with_image(image.as_ref(), &fleet.images)
         });
         let drift = build.revision.drift_to(current);
         // Until the cluster has been read, what its version caused is still believed.

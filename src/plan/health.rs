@@ -8,6 +8,8 @@ use crate::model::{
 
 /// A machine that keeps going off is left to be replaced.
 const MAX_RESTARTS: u32 = 3;
+/// After that, a VM's record no longer says which pods it was made for.
+const PODS_COME_WITHIN: std::time::Duration = std::time::Duration::from_mins(5);
 
 impl Pass<'_> {
     pub(super) fn watch_health(&mut self, vm: &mut Vm) {
@@ -114,6 +116,10 @@ impl Pass<'_> {
         if vm.phase != Phase::Ready {
             vm.become_ready(self.now);
             self.tell(vm, EventReason::Ready, "the node is Ready again");
+        }
+        if let Some(wanted) = vm.wanted_size.as_mut().filter(|_| self.now > vm.phase_since + PODS_COME_WITHIN)
+        {
+            wanted.pods = Vec::new();
         }
         self.uncordon(vm);
         self.keep_marks(vm, node);

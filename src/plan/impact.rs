@@ -136,6 +136,7 @@ fn surplus(
     let definition = &group.definition;
     // Outgoing VMs have the surge to themselves, and beyond that they go without a successor.
     let surge = if group.target == 0 { 0 } else { group.surge().min(count(vms, Vm::is_outgoing)) };
+    let surge = surge + u32::from(group.surge_vm().is_some());
     let wanted = count(vms, Vm::is_active).saturating_sub(group.target + surge);
     let may_go = |vm: &Vm| may_be_picked(definition, vm, cluster, zones, now);
     let free = cheapest_to_lose(definition, vms, wanted, cluster, may_go);

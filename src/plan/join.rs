@@ -136,6 +136,9 @@ impl Pass<'_> {
 
     fn become_ready(&mut self, vm: &mut Vm, node: &Node) {
         if let Some(build) = vm.build.as_ref().filter(|_| vm.drift.is_none()) {
+            if self.group.definition.sizing.is_some() {
+                self.group.measured.note(&self.group.definition, &build.machine, node.allocatable);
+            }
             let key = Learned::key(&self.group.definition, &build.machine);
             self.group.learned = Some(Learned {
                 key,

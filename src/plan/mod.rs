@@ -5,6 +5,7 @@
 
 mod action;
 mod conditions;
+mod consolidation;
 mod deadlines;
 mod drain;
 mod drain_round;
@@ -23,6 +24,7 @@ mod reclaim;
 mod removal;
 mod replacement;
 mod room;
+mod successors;
 mod surplus;
 mod sweep;
 mod target;
@@ -104,11 +106,14 @@ pub fn plan_group(
     }
     pass.leave_slots_to_others(vms);
     let stored = vms.len();
+    pass.watch_consolidation(vms);
     pass.keep_target(vms, new_name);
+    pass.held = vms.iter().filter(|vm| vm.holds_machine).map(Vm::totals).sum();
     pass.take_spares(vms);
     // A request that a spare has met at once needs no record.
     vms.extract_if(stored.., |vm| vm.phase == Phase::Deleted).for_each(drop);
     pass.admit(vms);
+    pass.watch_consolidation(vms);
     pass.keep_pool(vms, new_name);
     let plan = pass.plan;
     summarize(group, vms, world.cluster, world.now);

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::{Action, Plan, World};
 use crate::model::{
     Assessment, Backoff, Definition, Departure, Event, EventReason, Failure, Fleet, Group, Node, Occupants,
-    Phase, Reach, ScaledBy, Sighting, StepName, Timeouts, Vm, VmName, Wait, WaitReason, Whereabouts,
-    ZoneLabel, ZoneName,
+    Phase, Reach, RefusedSize, ScaledBy, Sighting, StepName, Timeouts, Totals, Vm, VmName, Wait, WaitReason,
+    Whereabouts, ZoneLabel, ZoneName,
 };
 
 pub(super) struct Pass<'a> {
@@ -26,6 +26,8 @@ pub(super) struct Pass<'a> {
     pub beyond_target: u32,
     /// The launch slots that this pass has freed, by zone. `fleet` still counts them as taken.
     pub freed_slots: BTreeMap<ZoneName, u64>,
+    /// The group's machines, for its `limits`.
+    pub held: Totals,
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +49,7 @@ impl<'a> Pass<'a> {
             fresh_node: None,
             beyond_target: 0,
             freed_slots: BTreeMap::new(),
+            held: Totals::default(),
         }
     }
 
@@ -244,6 +247,13 @@ impl<'a> Pass<'a> {
         } else if vm.is_on_its_way() {
             let backoff = self.next_backoff(self.group.backoff.get(&vm.zone), vm, &failure);
             self.group.backoff.insert(vm.zone.clone(), backoff);
+            if let Some(size) =
+                vm.size().filter(|_| vm.wanted_size.is_some() && failure.code.is_lack_of_room())
+            {
+                let refused =
+                    RefusedSize { size, code: failure.code, until: self.now + self.timeouts.max_backoff };
+                self.group.refused_sizes.insert(vm.zone.clone(), refused);
+            }
             // The autoscaler decides anew, and may choose another group.
             let Definition { scaled_by, min_size, .. } = self.group.definition;
             let is_for_pods = vm.wanted_zone.is_some() && scaled_by == ScaledBy::PendingPods;

@@ -76,12 +76,13 @@ impl<'a> Pass<'a> {
                 continue;
             }
             let Definition { zones, machine_type, .. } = &self.group.definition;
-            let is_alike = *zones == std::slice::from_ref(&vm.zone) && vm.machine_type == *machine_type;
+            let is_usual = vm.machine_type == *machine_type && vm.wanted_size.is_none();
+            let is_alike = *zones == std::slice::from_ref(&vm.zone) && is_usual;
             let verdict = match line.clone().filter(|_| is_alike) {
                 Some(same) => Err(same),
                 None => self.check_group(allowance).and_then(|()| self.try_launch(vm, &mut shares)),
             };
-            if line.is_none() {
+            if line.is_none() && is_usual {
                 line = verdict.clone().err().filter(|why| why.reason == WaitReason::LaunchQueued);
             }
             match verdict {
@@ -142,12 +143,14 @@ impl<'a> Pass<'a> {
     pub(super) fn try_launch(&mut self, vm: &mut Vm, shares: &mut Shares) -> Result<(), Obstacle> {
         let kubernetes_version = version_to_install(&self.group.definition, self.world.cluster.info.as_ref())
             .or_else(|why| obstacle(WaitReason::NoBootstrapData, why))?;
-        let type_name = &self.group.definition.machine_type;
-        let Some(machine) = self.world.catalog.machine_types.get(type_name) else {
-            return obstacle(
-                WaitReason::NoZoneAvailable,
-                format!("machine type {type_name} is not configured"),
-            );
+        if let until @ Some(_) = self.awaits_size_until(vm) {
+            let message = "waiting for the size that its pods need".into();
+            return Err(Obstacle { reason: WaitReason::LaunchQueued, message, until, failure: None });
+        }
+        let machine = self.group.definition.machine_for(vm.wanted_size.as_deref(), self.world.catalog);
+        let Some(machine) = &machine.map(|(_, machine)| machine.into_owned()) else {
+            let message = format!("machine type {} is not configured", vm.machine_type);
+            return obstacle(WaitReason::NoZoneAvailable, message);
         };
         let size = Totals::of(machine, 1);
         self.check_policy(size)?;
@@ -187,6 +190,7 @@ impl<'a> Pass<'a> {
         share.on_their_way += 1;
         let add = if vm.is_spare() { Fleet::add_spares } else { Fleet::add };
         add(&mut self.fleet, name.clone(), Phase::Launching, size);
+        self.held = self.held + size;
         vm.static_address = zone.addresses.as_ref().and_then(|pool| free_address(pool, &self.fleet));
         self.fleet.static_addresses.extend(vm.static_address);
         let definition = &self.group.definition;
@@ -196,8 +200,9 @@ impl<'a> Pass<'a> {
             kubernetes_version,
             startup_taints: definition.startup_taints.clone(),
             mounts: definition.mounts.clone(),
-            revision: Revision::current(
+            revision: Revision::of_type(
                 definition,
+                &vm.machine_type,
                 self.world.catalog,
                 &name,
                 self.world.cluster.info.as_ref().map(|info| info.version),
@@ -212,6 +217,9 @@ impl<'a> Pass<'a> {
     }
 
     fn check_policy(&self, size: Totals) -> Result<(), Obstacle> {
+        if let Some(limit) = self.group.definition.limits.passed(self.held, self.held + size) {
+            return obstacle(WaitReason::PolicyLimit, format!("{limit}; a machine counts until it is gone"));
+        }
         let passed = |held: Totals| self.world.catalog.policy.limit_passed(held, held + size);
         match (passed(self.fleet.held()), passed(self.fleet.held_outside_pools())) {
             (None, _) => Ok(()),
@@ -229,11 +237,11 @@ impl<'a> Pass<'a> {
         vm.address = vm.static_address.map(Into::into);
         vm.begin_launch(self.now + lifetime, self.now);
         let purpose = if vm.is_spare() { ", for the warm pool" } else { "" };
-        self.tell(
-            vm,
-            EventReason::Launching,
-            format!("launching a {} in zone {}{purpose}", vm.machine_type, vm.zone),
-        );
+        let what = match vm.size().filter(|_| vm.wanted_size.is_some()) {
+            Some(size) => format!("VM of {size}"),
+            None => vm.machine_type.to_string(),
+        };
+        self.tell(vm, EventReason::Launching, format!("launching a {what} in zone {}{purpose}", vm.zone));
     }
 
     /// Of the usable zones of the lowest rank, the one with the fewest of the group's VMs; the first on a tie.

@@ -12,6 +12,16 @@ fn is_current(vm: &Vm) -> bool {
     vm.is_spare() && vm.drift.is_none() && vm.replace.is_none()
 }
 
+/// A warm VM may be this many times as large as the VM that its pods need.
+const MOST_OVERSIZE: f64 = 2.0;
+
+fn is_worth_waking(spare: &Vm, request: &Vm) -> bool {
+    request.wanted_size.as_ref().is_none_or(|wanted| {
+        wanted.fits_warm_vm
+            && spare.size().is_some_and(|size| size.weight() <= wanted.size.weight() * MOST_OVERSIZE)
+    })
+}
+
 impl Pass<'_> {
     /// Puts spares in the place of Pending VMs: parked ones first, and then those that are still joining.
     pub(super) fn take_spares(&mut self, vms: &mut [Vm]) {
@@ -31,6 +41,7 @@ impl Pass<'_> {
             let suits = |spare: &Vm| {
                 vms[request].wanted_zone.as_ref().is_none_or(|zone| *zone == spare.zone)
                     && (vms[request].wanted_host.is_none() || vms[request].wanted_host == spare.host)
+                    && is_worth_waking(spare, &vms[request])
                     && self.has_room_to_wake(spare)
             };
             let cost = |spare: &Vm| (spare.phase != Phase::Warm, sizes.get(&spare.zone), spare.created_at);
@@ -67,6 +78,7 @@ impl Pass<'_> {
         let (held, catalog) = (self.fleet.held(), self.world.catalog);
         let awake = Totals { nodes: 0, ..Totals::of(&build.machine, 1) };
         catalog.policy.limit_passed(held, held + awake).is_none()
+            && self.group.definition.limits.passed(self.held, self.held + awake).is_none()
             && catalog.zones.get(&vm.zone).is_some_and(|zone| {
                 memory_room(
                     zone,
@@ -83,7 +95,11 @@ impl Pass<'_> {
         spare.take_place_of(request, self.now);
         request.remove(false, self.now);
         request.finish_removal(self.now);
+        if let Some(record) = self.group.consolidation.as_mut().filter(|it| it.comes == request.name) {
+            record.comes = spare.name.clone();
+        }
         if was_parked {
+            self.held = self.held + (spare.totals() - before);
             self.fleet.add(spare.zone.clone(), Phase::Launching, spare.totals() - before);
             spare.marks = spare.wanted_marks(&self.group.definition).into();
             if let Some(build) = &mut spare.build {

@@ -11,7 +11,8 @@ impl Pass<'_> {
         let Some(Reclaim { stage, since }) = vm.reclaim else { return };
         let Definition { scaled_by, scale_down, min_size, .. } = self.group.definition;
         let is_allowed = scaled_by == ScaledBy::PendingPods && scale_down.when != ScaleDownWhen::Never;
-        if !is_allowed || self.group.paused || self.group.target <= min_size {
+        let is_succeeded = self.group.is_consolidating(vm) && self.group.surge_vm().is_some();
+        if !is_allowed || self.group.paused || (self.group.target <= min_size && !is_succeeded) {
             return self.call_off(vm, "the group no longer allows it".into());
         }
         let limit = self.timeouts.scale_down;
@@ -21,7 +22,9 @@ impl Pass<'_> {
                 || vm.call_error.is_some()
                 || !matches!(wait.reason, WaitReason::Draining | WaitReason::VolumesAttached)
         };
-        if self.due_or_requeue(since + limit)
+        let moved_at =
+            self.group.evicted_at.filter(|_| stage == Drain).map_or(since, |at| since.max(at.min(self.now)));
+        if self.due_or_requeue(moved_at + limit)
             && stage != Drained
             && let Some(wait) = vm.wait.as_ref().filter(is_stuck)
         {
@@ -33,12 +36,11 @@ impl Pass<'_> {
             Cordon | Cordoned => self.await_second_look(vm, stage, since + limit),
             Drain if !self.drain(vm) => {}
             Drain | Drained => {
-                let before = self.lower_target();
-                self.tell(
-                    vm,
-                    EventReason::ScaledDown,
-                    format!("the node is drained; target changed from {before} to {}", before - 1),
-                );
+                let sequel = match self.is_succeeded_in_consolidation(vm) {
+                    true => "the new VM takes its place".into(),
+                    false => format!("target changed from {} to {}", self.lower_target(), self.group.target),
+                };
+                self.tell(vm, EventReason::ScaledDown, format!("the node is drained; {sequel}"));
                 vm.remove(false, self.now);
                 vm.leave_pods_to_finish();
             }

@@ -119,9 +119,13 @@ impl Pass<'_> {
         if self.world.catalog.policy.repair_pause(self.fleet.health).is_none() {
             self.retire(vms, (ready + count(vms, is_ailing)).saturating_sub(needed), is_ailing);
         }
-        self.retire_ready(vms, ready.saturating_sub(needed), roll, |vm| {
-            is_free(vm) && vm.phase == Phase::Ready
-        });
+        // A successor has room for the pods of one VM, which therefore goes first.
+        let (may_go, succeeded) =
+            (|vm: &Vm| is_free(vm) && vm.phase == Phase::Ready, super::successors::succeeded(vms));
+        let is_succeeded = |vm: &Vm| succeeded.contains(&vm.name) && !roll.busy.contains_key(&vm.name);
+        let spare = ready.saturating_sub(needed);
+        let spare = spare - self.retire(vms, spare, |vm| may_go(vm) && is_succeeded(vm));
+        self.retire_ready(vms, spare, roll, may_go);
 
         for vm in vms.iter().filter(|vm| is_free(vm)) {
             let wait = match roll.busy.get(&vm.name).filter(|_| vm.finishing_since.is_some()) {

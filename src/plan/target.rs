@@ -93,12 +93,15 @@ impl Pass<'_> {
 
     /// The target, and a surge for the VMs that `are_replaced`.
     fn room(&self, vms: &[Vm], are_replaced: impl Fn(&Vm) -> bool) -> u32 {
-        self.group.target + self.group.surge().min(count(vms, are_replaced))
+        let consolidating = u32::from(self.group.surge_vm().is_some());
+        self.group.target + self.group.surge().min(count(vms, are_replaced)) + consolidating
     }
 
     fn remove_surplus(&mut self, vms: &mut [Vm], roll: &Roll, waits: &mut Waits) {
         let (cluster, zones, target) = (self.world.cluster, self.world.zones, self.group.target);
-        let is_staying = |vm: &Vm| vm.is_active() && !roll.replaces(vm);
+        let surge_vm = self.group.surge_vm().cloned();
+        let is_staying =
+            |vm: &Vm| vm.is_active() && !roll.replaces(vm) && surge_vm.as_ref() != Some(&vm.name);
         let beyond_target = |vms: &[Vm]| count(vms, is_staying).saturating_sub(target);
         let definition = &self.group.definition;
         let may_go = |vm: &Vm| self.group.deleting || may_be_picked(definition, vm, cluster, zones, self.now);
@@ -146,8 +149,11 @@ impl Pass<'_> {
         if missing > MAX_REQUESTS_PER_PASS {
             self.plan.wake_at = Some(self.now);
         }
-        for _ in 0..missing.min(MAX_REQUESTS_PER_PASS) {
+        let missing = missing.min(MAX_REQUESTS_PER_PASS);
+        let mut sizes = self.sizes_of_successors(vms, roll, missing).into_iter();
+        for _ in 0..missing {
             let mut vm = Vm::requested(new_name(), &self.group.definition, self.now);
+            vm.wanted_size = sizes.next().map(Box::new);
             vm.assign(&self.group.definition, &self.group.definition.zones[0], self.world.catalog);
             vms.push(vm);
         }

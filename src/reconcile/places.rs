@@ -63,14 +63,16 @@ pub(crate) async fn check_configuration(
     }
     let mut warnings = Vec::new();
     for group in tx.all_groups().await? {
-        let Definition { name, machine_type, .. } = &group.definition;
+        let Definition { name, .. } = &group.definition;
         for zone in group.definition.zones.iter().filter(|zone| !zones.contains_key(zone)) {
             warnings.push(format!(
                 "node group {name} lists zone {zone}, which is not configured; take it out of the group"
             ));
         }
-        let is_known = catalog.machine_types.contains_key(machine_type);
-        ensure!(is_known, "machine_types.{machine_type} is missing, but node group {name} uses it");
+        for machine_type in group.definition.machine_types() {
+            let is_known = catalog.machine_types.contains_key(machine_type);
+            ensure!(is_known, "machine_types.{machine_type} is missing, but node group {name} uses it");
+        }
     }
     Ok(warnings)
 }

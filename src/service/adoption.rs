@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Error, Request, Result, Service, change::Change, sizing::within_bounds};
 use crate::model::{
     Build, Definition, EventReason, INSTANCE_TYPE_LABEL, MachineTypeName, Node, Phase, Power, Revision, Role,
-    Sighting, Vm, VmName, ZONE_LABEL, ZoneName, count,
+    SIZE_LABEL, Sighting, Size, Vm, VmName, WantedSize, ZONE_LABEL, ZoneName, count,
 };
 
 impl Service {
@@ -103,13 +103,24 @@ impl Service {
         vm.machine_type =
             labelled.filter(|name| catalog.machine_types.contains_key(name)).unwrap_or(vm.machine_type);
         let unknown = || Error::Internal("a group's machine type or the cluster's version is unknown".into());
+        let machine = catalog.machine_types.get(&vm.machine_type).ok_or_else(unknown)?;
+        let size: Option<Size> = node.labels.value_of(SIZE_LABEL).and_then(|label| label.parse().ok());
+        let wanted =
+            |size| WantedSize { machine_type: vm.machine_type.clone(), size, ..WantedSize::default() };
+        (vm.wanted_size, vm.pending_size) = (size.map(wanted).map(Box::new), None);
         let build = Build {
-            machine: catalog.machine_types.get(&vm.machine_type).ok_or_else(unknown)?.clone(),
+            machine: machine.resized(size.unwrap_or(machine.size())),
             image: catalog.zones[zone].resolve_image(group.image.as_ref()),
             kubernetes_version: group.kubernetes_version.or(version).ok_or_else(unknown)?,
             startup_taints: Vec::new(),
             mounts: group.mounts.clone(),
-            revision: Revision::current(group, catalog, zone, version),
+            revision: Revision::of_type(
+                group,
+                size.map_or(&group.machine_type, |_| &vm.machine_type),
+                catalog,
+                zone,
+                version,
+            ),
         };
         (vm.build, vm.address) = (Some(build.into()), node.address);
         vm.enter_as_adopted(now);

@@ -239,8 +239,13 @@ impl Change<'_> {
         }
         draft.group.generation += 1;
         plan::summarize(&mut draft.group, &mut draft.vms, &self.service.observed.read().cluster, self.now);
-        let demand = |group: &Group| (group.target, group.definition.machine_type.clone());
+        let demand = |group: &Group| (group.target, group.definition.machine_type.clone(), group.sized);
         let may_grow = draft.stored_group.as_ref().map(demand) != Some(demand(&draft.group));
+        let catalog = &*self.service.catalog;
+        let targeted = draft.stored_group.as_ref().map(|group| group.targeted(catalog)).unwrap_or_default();
+        if let Some(limit) = draft.group.definition.limits.passed(targeted, draft.group.targeted(catalog)) {
+            return Err(Error::LimitExceeded(limit));
+        }
         let before = if may_grow { Some(self.targeted_totals().await?) } else { None };
         self.tx.save_group(&draft.group).await?;
         if let Some(before) = before
@@ -260,10 +265,14 @@ impl Change<'_> {
         if (policy.max_nodes, policy.max_cpus, policy.max_memory) == (None, None, None) {
             return Ok(Totals::default());
         }
-        let targets = self.tx.targets().await?;
-        Ok(targets
-            .iter()
-            .filter_map(|(name, target)| Some(Totals::of(machine_types.get(name)?, *target)))
-            .sum())
+        let as_typed =
+            |name, target| machine_types.get(name).map(|it| Totals::of(it, target)).unwrap_or_default();
+        let (targets, sized) = (self.tx.targets().await?, self.tx.sized_groups().await?);
+        let mut totals: Totals = targets.iter().map(|(name, target)| as_typed(name, *target)).sum();
+        for group in &sized {
+            totals = totals + group.targeted(&self.service.catalog)
+                - as_typed(&group.definition.machine_type, group.target);
+        }
+        Ok(totals)
     }
 }

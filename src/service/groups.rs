@@ -155,6 +155,10 @@ impl Change<'_> {
             draft.group.provisioned = false;
             // The edit may be the cure.
             draft.group.backoff.clear();
+            draft.group.consolidation_pause = None;
+            if draft.group.definition.scaled_by != ScaledBy::PendingPods {
+                draft.group.note_blocked(None, self.now);
+            }
             draft.group.lessons.misses.clear();
             self.mark_drift(&mut draft).await?;
             self.set_target(&mut draft, target);

@@ -61,6 +61,7 @@ impl Service {
             gauges.set("group_max_size", [name], group.definition.max_size);
             gauges.set("group_paused", [name], group.paused);
             gauges.set("group_failing", [name], group.is_failing());
+            gauges.set("group_blocked_pods", [name], group.blocked_pods);
             for count in tx.headcounts(group.name()).await? {
                 gauges.set(
                     "vms",
@@ -68,6 +69,11 @@ impl Service {
                     count.vms,
                 );
             }
+        }
+        for (group, zone, held) in tx.holdings().await? {
+            let labels = [("group", group.as_str()), ("zone", zone.as_str())];
+            gauges.set("group_held_cpus", labels, held.cpus.cast_signed());
+            gauges.set("group_held_memory_bytes", labels, held.memory.0.cast_signed());
         }
         for count in tx.trouble_counts(clock::now()).await? {
             gauges.set(

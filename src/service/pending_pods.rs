@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Error, Request, Result, Service, VmFilter};
+use super::{Details, Error, Order, Request, Result, Service, VmFilter, follow};
 use crate::model::{
-    Caller, Definition, Event, EventReason, Fleet, Group, GroupName, HostName, Learned, Lessons, Miss,
-    PENDING_PODS_ACTOR, Phase, ReclaimStage, Role, ScaledBy, Vm, VmName, ZoneName, count,
+    Caller, Event, EventReason, Fleet, Group, GroupName, Lessons, Miss, PENDING_PODS_ACTOR, Phase, Role,
+    ScaledBy, Vm, VmName,
 };
 
 /// The groups and their VMs, from one transaction.
@@ -16,32 +16,8 @@ pub struct GroupsSnapshot {
     pub fleet: Fleet,
 }
 
-/// One change to one group.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Order {
-    /// So many VMs in each of these zones. With `create`, the group is made first.
-    Add {
-        zones: BTreeMap<ZoneName, u32>,
-        create: Option<Box<Definition>>,
-        why: String,
-    },
-    /// Gives up VMs that cannot launch.
-    Cancel(Vec<VmName>),
-    Cordon {
-        vm: VmName,
-        why: String,
-    },
-    Drain(VmName),
-    CallOff {
-        vm: VmName,
-        why: String,
-    },
-    NoteResidents(Learned),
-    DeleteGroup,
-}
-
 impl Request {
-    fn by_pending_pods() -> Self {
+    pub(super) fn by_pending_pods() -> Self {
         Self {
             scaled_by: Some(ScaledBy::PendingPods),
             ..Self::by(Caller::internal(PENDING_PODS_ACTOR, Role::Admin))
@@ -75,15 +51,14 @@ impl Service {
 
     /// An order for a VM that has since moved on is skipped.
     pub async fn carry_out(&self, name: &GroupName, orders: &[Order]) -> Result<()> {
-        self.carry_out_on(name, orders, &[]).await
+        self.carry_out_on(name, orders, &Details::default()).await
     }
 
-    /// For each of `hosts`, one of the VMs that are added in its zone must be on it.
     pub(crate) async fn carry_out_on(
         &self,
         name: &GroupName,
         orders: &[Order],
-        hosts: &[(ZoneName, HostName)],
+        details: &Details,
     ) -> Result<()> {
         self.change(&Request::by_pending_pods(), Role::Admin, async |change| {
             if let Some(Order::Add { create: Some(definition), .. }) = orders.first() {
@@ -96,18 +71,11 @@ impl Service {
             }
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
-            let before = draft.vms.len();
-            for order in orders {
-                change.follow(&mut draft, order)?;
-            }
-            for (zone, host) in hosts {
-                let mut added = draft.vms[before..].iter_mut();
-                if let Some(vm) =
-                    added.find(|vm| vm.wanted_host.is_none() && vm.wanted_zone.as_ref() == Some(zone))
-                {
-                    vm.wanted_host = Some(host.clone());
-                }
-            }
+            let (catalog, id) = (&*self.catalog, &self.bootstrap.installation().id);
+            let new_name = &mut || VmName::generate(name, id, crate::system::entropy::draw());
+            let events =
+                follow(&mut draft.group, &mut draft.vms, orders, details, catalog, change.now, new_name)?;
+            events.into_iter().for_each(|event| change.record(event.by(PENDING_PODS_ACTOR.into())));
             change.save(&mut draft).await.map(drop)
         })
         .await
@@ -139,84 +107,5 @@ impl Service {
             Ok(())
         })
         .await
-    }
-}
-
-impl super::change::Change<'_> {
-    fn follow(&mut self, draft: &mut super::change::Draft, order: &Order) -> Result<()> {
-        let (now, group) = (self.now, &mut draft.group);
-        let vm = |name: &VmName, stages: &[Option<ReclaimStage>]| {
-            let is_it =
-                |vm: &Vm| vm.name == *name && stages.contains(&vm.reclaim.map(|reclaim| reclaim.stage));
-            draft.vms.iter().position(is_it)
-        };
-        match order {
-            Order::Add { zones, why, .. } => {
-                let added = zones.values().sum::<u32>();
-                let mut size = i128::from(group.target) + i128::from(added);
-                if added <= group.room_to_grow(&draft.vms) {
-                    size = size.min(group.definition.max_size.into());
-                }
-                let target = super::sizing::within_bounds(&group.definition, size)?;
-                self.record(self.event(EventReason::ScaleUp, why).on_group(group.name()));
-                self.note_target(group, target);
-                for zone in zones.iter().flat_map(|(zone, count)| std::iter::repeat_n(zone, *count as usize))
-                {
-                    draft.vms.push(Vm {
-                        wanted_zone: Some(zone.clone()),
-                        ..self.request_vm(&group.definition, zone)
-                    });
-                }
-            }
-            Order::Cancel(names) => {
-                let (mut target, mut active) = (group.target, count(&draft.vms, Vm::is_active));
-                for vm in
-                    draft.vms.iter_mut().filter(|vm| vm.phase == Phase::Pending && names.contains(&vm.name))
-                {
-                    if target > group.definition.min_size {
-                        let why = vm.wait.as_ref().map_or(String::new(), |wait| wait.message.clone());
-                        self.remove(vm, &format!("it cannot launch: {why}"));
-                        // One that stood in for a cordoned node has not raised the target.
-                        target -= u32::from(active <= target);
-                        active -= 1;
-                    }
-                    vm.wanted_zone = None;
-                }
-                self.note_target(group, target);
-            }
-            Order::Cordon { vm: name, why } => {
-                if let Some(vm) =
-                    vm(name, &[None]).map(|index| &mut draft.vms[index]).filter(|vm| vm.phase == Phase::Ready)
-                {
-                    self.record(self.event(EventReason::ScaleDown, why).on_vm(vm));
-                    vm.begin_reclaim(now);
-                }
-            }
-            Order::Drain(name) => {
-                if let Some(index) = vm(name, &[Some(ReclaimStage::Cordoned)]) {
-                    draft.vms[index].enter_reclaim_stage(ReclaimStage::Drain, now);
-                }
-            }
-            Order::CallOff { vm: name, why } => {
-                let stages = [ReclaimStage::Cordon, ReclaimStage::Cordoned, ReclaimStage::Drain].map(Some);
-                if let Some(vm) = vm(name, &stages).map(|index| &mut draft.vms[index]) {
-                    self.record(self.event(EventReason::ScaleDownCalledOff, why).on_vm(vm));
-                    vm.call_off_scale_down(why.clone(), group.definition.scale_down.after, now);
-                }
-            }
-            Order::NoteResidents(residents) => group.residents = Some(residents.clone()),
-            Order::DeleteGroup if group.provisioned && group.target == 0 => {
-                group.deleting = true;
-                self.record(
-                    self.event(
-                        EventReason::GroupDeleting,
-                        "it was made for pending pods, and has stayed empty",
-                    )
-                    .on_group(group.name()),
-                );
-            }
-            Order::DeleteGroup => {}
-        }
-        Ok(())
     }
 }

@@ -124,9 +124,13 @@ impl Change<'_> {
     /// One that must stay is not picked. It is surplus until it may go, or until the target rises again.
     pub(super) fn set_target(&mut self, draft: &mut Draft, target: u32) {
         let (force, deleting) = (self.request.force, draft.group.deleting);
+        if target != draft.group.target {
+            self.end_consolidation(draft, "the group's size has changed");
+        }
         // The VMs of a surge are not surplus while there is a target for them to serve.
         let lowered_by = if target == 0 { u32::MAX } else { draft.group.target.saturating_sub(target) };
-        let beyond = |matches: fn(&Vm) -> bool| count(&draft.vms, matches).saturating_sub(target);
+        let kept = target + u32::from(target == draft.group.target && draft.group.surge_vm().is_some());
+        let beyond = |matches: fn(&Vm) -> bool| count(&draft.vms, matches).saturating_sub(kept);
         let surge = draft.group.surge().min(count(&draft.vms, Vm::is_outgoing));
         let overdue = if force { beyond(Vm::is_active).saturating_sub(surge) } else { 0 };
         let surplus = beyond(Vm::is_active).min(lowered_by).max(overdue);
@@ -154,6 +158,14 @@ impl Change<'_> {
         }
     }
 
+    /// Takes back its new VM before VMs are counted. Once that has joined, it counts like any other.
+    fn end_consolidation(&mut self, Draft { group, vms, .. }: &mut Draft, why: &str) {
+        let serves = vms.iter().any(|vm| Some(&vm.name) == group.surge_vm() && vm.joined);
+        if !serves && let Some(event) = group.call_off_consolidation(vms, why, false, self.now) {
+            self.record(event.by(self.request.caller.actor()));
+        }
+    }
+
     /// An autoscaler that reads right after its increase must find the instances that it asked for.
     fn request_missing(&mut self, draft: &mut Draft) {
         let Draft { group, vms, .. } = draft;
@@ -162,7 +174,7 @@ impl Change<'_> {
         }
     }
 
-    pub(super) fn request_vm(&self, group: &Definition, zone: &ZoneName) -> Vm {
+    fn request_vm(&self, group: &Definition, zone: &ZoneName) -> Vm {
         let name = VmName::generate(
             &group.name,
             &self.service.bootstrap.installation().id,
@@ -174,13 +186,8 @@ impl Change<'_> {
     }
 
     pub(super) fn note_target(&mut self, group: &mut Group, target: u32) {
-        if target != group.target {
-            let message = format!("target changed from {} to {target}", group.target);
-            self.record(self.event(EventReason::Resized, message).on_group(group.name()));
-            if target > group.target {
-                group.scaled_up_at = Some(self.now);
-            }
-            (group.target, group.deferred) = (target, None);
+        if let Some(event) = group.set_target(target, self.now) {
+            self.record(event.by(self.request.caller.actor()));
         }
     }
 
@@ -199,6 +206,7 @@ impl Change<'_> {
     /// Asking again for a VM that is on its way out does not lower the target again.
     fn take_off_target(&mut self, draft: &mut Draft, names: &HashSet<VmName>) -> Result<()> {
         let is_named = |vm: &Vm| names.contains(&vm.name);
+        self.end_consolidation(draft, "a VM of the group is deleted by name");
         let target = target_without(&draft.group, &draft.vms, is_named)?;
         for vm in draft.vms.iter_mut().filter(|vm| is_named(vm)) {
             self.remove(vm, "its deletion was asked for");

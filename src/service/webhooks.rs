@@ -233,9 +233,13 @@ impl Change<'_> {
         let (catalog, totals) = (&self.service.catalog, self.targeted_totals().await?);
         let machine = catalog.machine_types.get(&group.definition.machine_type);
         let passed = |size: u32| {
-            catalog
-                .policy
-                .limit_passed(totals, totals + Totals::of(machine?, size.saturating_sub(group.target)))
+            let (more, own) =
+                (Totals::of(machine?, size.saturating_sub(group.target)), group.targeted(catalog));
+            group
+                .definition
+                .limits
+                .passed(own, own + more)
+                .or_else(|| catalog.policy.limit_passed(totals, totals + more))
         };
         if let Some(limit) = passed(size) {
             let fitting = (group.target..size).take_while(|size| passed(*size).is_none()).last();

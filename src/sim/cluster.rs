@@ -1,7 +1,7 @@
 //! A cluster in memory that holds only the Nodes of simulated machines.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::watchers::Watchers;
+use super::{apps, watchers::Watchers};
 use crate::{
     cluster::{
         Change, Changes, Cluster, Result, Update, Updates,
@@ -23,6 +23,7 @@ use crate::{
         Workload, tail,
     },
     sim::kubelet::SimKubelet,
+    system::clock,
 };
 
 const VERSION: KubernetesVersion = KubernetesVersion { minor: 34, patch: Some(0) };
@@ -31,11 +32,13 @@ pub struct SimCluster {
     state: Mutex<State>,
     /// Each Node gets a pod of each of these names.
     sample_pods: &'static [&'static str],
+    started_at: Timestamp,
 }
 
 #[derive(Default)]
 struct State {
     nodes: BTreeMap<VmName, Node>,
+    /// Pending pods are under the empty name.
     workloads: BTreeMap<VmName, Vec<Workload>>,
     node_watchers: Watchers<Node>,
     workload_watchers: Watchers<Workload>,
@@ -43,7 +46,7 @@ struct State {
 
 impl SimCluster {
     pub fn new(nodes: impl IntoIterator<Item = Node>, sample_pods: &'static [&'static str]) -> Self {
-        let cluster = Self { state: Mutex::default(), sample_pods };
+        let cluster = Self { state: Mutex::default(), sample_pods, started_at: clock::now() };
         nodes.into_iter().for_each(|node| cluster.add_node(node));
         cluster
     }
@@ -58,9 +61,8 @@ impl SimCluster {
             return;
         }
         let suffix = tail(node.name.as_str(), 5);
-        for app in
-            self.sample_pods.iter().filter(|_| !node.taints.iter().any(|taint| taint.key == WARM_TAINT))
-        {
+        let takes_samples = !apps::is_ours(&node) && !node.taints.iter().any(|taint| taint.key == WARM_TAINT);
+        for app in self.sample_pods.iter().filter(|_| takes_samples) {
             let pod = Workload {
                 name: format!("default/{app}-{suffix}"),
                 node: node.name.clone(),
@@ -78,6 +80,36 @@ impl SimCluster {
         if let Some(node) = state.nodes.get_mut(name) {
             change(node);
             state.node_watchers.tell(&Change::Put(node.clone()));
+        }
+    }
+
+    /// Does for the demo's apps what their controllers and the scheduler would.
+    fn run_apps(&self, wanted: &BTreeSet<String>) {
+        let State { nodes, workloads, workload_watchers, .. } = &mut *self.state();
+        let is_unwanted =
+            |pod: &mut Workload| pod.name.starts_with(apps::GROUP) && !wanted.contains(&pod.name);
+        for pod in workloads.values_mut().flat_map(|pods| pods.extract_if(.., is_unwanted)) {
+            workload_watchers.tell(&Change::Gone(pod));
+        }
+        for name in wanted {
+            let known = workloads.values().flatten().find(|pod| pod.name == *name).cloned();
+            let on = |node: &Node| workloads.get(&node.name).map_or(&[][..], Vec::as_slice);
+            let home = nodes.values().find(|node| apps::has_room(node, on(node), name));
+            let pod = Workload {
+                name: name.clone(),
+                node: home.map(|it| it.name.clone()).unwrap_or_default(),
+                is_pinned: false,
+            };
+            match known {
+                Some(known) if known == pod || known.node != VmName::default() => continue,
+                Some(pending) => {
+                    workloads.entry(VmName::default()).or_default().retain(|other| *other != pending);
+                    workload_watchers.tell(&Change::Gone(pending));
+                }
+                None => {}
+            }
+            workload_watchers.tell(&Change::Put(pod.clone()));
+            workloads.entry(pod.node.clone()).or_default().push(pod);
         }
     }
 
@@ -153,11 +185,11 @@ impl Cluster for SimCluster {
     }
 
     fn watch_scheduling(&self) -> Updates {
-        let pods = self.watch_workloads().map(|change| Ok(Update::Pods(change?.map(sample_pod))));
+        let pods = self.watch_workloads().map(|change| Ok(Update::Pods(change?.map(apps::pod))));
         empty_listings().chain(pods).boxed()
     }
 
-    // No pod here is ever pending.
+    // Nobody could read such an event here.
     async fn tell_pod(&self, _: &Pod, _: &str, _: &str) -> Result<()> {
         Ok(())
     }
@@ -232,8 +264,12 @@ impl SimKubelet for SimCluster {
         std::time::Duration::from_hours(24)
     }
 
-    // The sample pods come and go with their Node.
+    // The sample pods come and go with their Node. Only the demo has them, and its apps.
     async fn run_pods(&self, _: watch::Receiver<HashSet<VmName>>) -> Failure {
+        while !self.sample_pods.is_empty() {
+            self.run_apps(&apps::wanted(clock::now().duration_since(self.started_at)));
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
         std::future::pending().await
     }
 }

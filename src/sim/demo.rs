@@ -26,9 +26,16 @@ pub async fn create_groups(service: &Service) -> anyhow::Result<()> {
             1,
             json!({"name": "gpu", "machineType": "gpu", "zones": ["basement"], "maxSize": 2, "taints": [gpu_taint]}),
         ),
+        (
+            0,
+            json!({"name": super::apps::GROUP, "machineType": "small", "zones": ["rack1"], "maxSize": 10, "scaledBy": "pendingPods",
+                "sizing": {"cpus": {"min": 1, "max": 8}, "memory": {"min": "1Gi", "max": "32Gi"}}, "scaleDown": {"after": "1m"}}),
+        ),
     ] {
         let group = service.create_group(&request, definition).await?;
-        service.resize(&request, group.name(), Resize::To(size)).await?;
+        if size > 0 {
+            service.resize(&request, group.name(), Resize::To(size)).await?;
+        }
     }
     Ok(())
 }

@@ -36,6 +36,12 @@ impl Tx {
         Ok(rows.into_iter().map(|(machine_type, target)| (machine_type.into(), target)).collect())
     }
 
+    /// Those with VMs whose size follows their pods.
+    pub(crate) async fn sized_groups(&mut self) -> Result<Vec<Group>> {
+        let query = sqlx::query_scalar("SELECT doc FROM node_groups WHERE doc -> '$.sized' IS NOT NULL");
+        Ok(unwrap_all(query.fetch_all(&mut *self.sql).await?))
+    }
+
     pub async fn save_group(&mut self, group: &Group) -> Result<()> {
         sqlx::query("REPLACE INTO node_groups (name, machine_type, target, doc) VALUES (?, ?, ?, ?)")
             .bind(group.name().as_str())

@@ -180,6 +180,18 @@ impl Tx {
         Ok(fleet)
     }
 
+    /// What each group's machines hold in each zone.
+    pub(crate) async fn holdings(&mut self) -> Result<Vec<(GroupName, ZoneName, Totals)>> {
+        let sql = "SELECT group_name, zone, count(*), sum(cpus), sum(memory) FROM vms
+                   WHERE holds_machine = 1 GROUP BY group_name, zone";
+        let rows: Vec<(String, String, u64, u64, u64)> =
+            sqlx::query_as(sql).fetch_all(&mut *self.sql).await?;
+        let read = |(group, zone, nodes, cpus, memory): (String, String, _, _, _)| {
+            (group.into(), zone.into(), Totals { nodes, cpus, memory: Bytes(memory) })
+        };
+        Ok(rows.into_iter().map(read).collect())
+    }
+
     pub(crate) async fn image_builds_in_use(&mut self) -> Result<Vec<ImageBuild>> {
         let sql = "SELECT DISTINCT doc -> '$.image_build' AS build FROM vms WHERE holds_machine = 1 AND build IS NOT NULL";
         Ok(unwrap_all(sqlx::query_scalar(sql).fetch_all(&mut *self.sql).await?))

@@ -1,6 +1,10 @@
 //! Prometheus metrics. Counters and histograms go by zone, never by group, so that their number stays bounded.
 
-use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{LazyLock, atomic::AtomicU64},
+    time::Duration,
+};
 
 use prometheus_client::{
     encoding::text::{encode_eof, encode_registry},
@@ -17,7 +21,7 @@ use crate::model::{Failure, StepState, Vm, ZoneName};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-const GAUGES: [(&str, &str); 14] = [
+const GAUGES: [(&str, &str); 19] = [
     ("database_writable", "Whether a change can be recorded"),
     ("cluster_reachable", "Whether the API server answers"),
     ("zone_reachable", "Whether the zone answers"),
@@ -30,6 +34,11 @@ const GAUGES: [(&str, &str); 14] = [
     ("group_max_size", "The group's maxSize"),
     ("group_paused", "Whether the group is paused"),
     ("group_failing", "Whether the group's nodes are unhealthy or its new VMs fail"),
+    ("group_blocked_pods", "Pending pods that fit the group, and for which it cannot add a node"),
+    ("group_held_cpus", "The CPUs of the group's machines"),
+    ("group_held_memory_bytes", "The memory of the group's machines"),
+    ("group_requested_cpus", "What the pods on the nodes of a pendingPods group request"),
+    ("group_requested_memory_bytes", "What the pods on the nodes of a pendingPods group request"),
     ("vms", "VMs by phase"),
     ("troubled_vms", "VMs by failure code, or by a wait that needs a person"),
 ];
@@ -89,7 +98,10 @@ pub fn note_call(zone: &ZoneName, call: &str, took: Duration, failure: Option<&F
 
 /// The state at one scrape.
 #[derive(Default)]
-pub struct Gauges(BTreeMap<&'static str, Family<Labels, Gauge>>);
+pub struct Gauges {
+    whole: BTreeMap<&'static str, Family<Labels, Gauge>>,
+    fractional: BTreeMap<&'static str, Family<Labels, Gauge<f64, AtomicU64>>>,
+}
 
 impl Gauges {
     pub fn set<const N: usize>(
@@ -99,14 +111,27 @@ impl Gauges {
         value: impl Into<i64>,
     ) {
         debug_assert!(GAUGES.iter().any(|(known, _)| *known == name));
-        self.0.entry(name).or_default().get_or_create(&labels(pairs)).set(value.into());
+        self.whole.entry(name).or_default().get_or_create(&labels(pairs)).set(value.into());
+    }
+
+    pub(crate) fn add<const N: usize>(
+        &mut self,
+        name: &'static str,
+        pairs: [(&'static str, &str); N],
+        value: f64,
+    ) {
+        debug_assert!(GAUGES.iter().any(|(known, _)| *known == name));
+        self.fractional.entry(name).or_default().get_or_create(&labels(pairs)).inc_by(value);
     }
 
     /// With the counters and histograms.
     pub fn encode(mut self) -> Result<String, std::fmt::Error> {
         let (mut registry, mut text) = (Registry::with_prefix("nodeherd"), String::new());
         for (name, help) in GAUGES {
-            registry.register(name, help, self.0.remove(name).unwrap_or_default());
+            match self.fractional.remove(name) {
+                Some(gauges) => registry.register(name, help, gauges),
+                None => registry.register(name, help, self.whole.remove(name).unwrap_or_default()),
+            }
         }
         encode_registry(&mut text, &registry)?;
         encode_registry(&mut text, &TOTALS.registry)?;

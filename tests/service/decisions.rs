@@ -304,3 +304,97 @@ fn a_move_that_led_to_a_new_node_is_not_repeated() {
     scene.run_pod("other", "n1", "1", NONE);
     assert_eq!(keep(&once_due(&mut scene), "n2"), Keep::MoveRegretted("default/web".into()));
 }
+
+const RANGES: &str =
+    r#"{"sizing": {"cpus": {"min": 1, "max": 16}, "memory": {"min": "1Gi", "max": "64Gi"}}}"#;
+
+fn with_ranges(zones: &[&str]) -> Scene {
+    let (mut scene, mut group) = (Scene::new(TYPES), RANGES.parse::<Value>().unwrap());
+    group["zones"] = zones.into();
+    scene.add_group("cut", group);
+    scene
+}
+
+fn why_added(decision: &Decision) -> &str {
+    let mut orders = decision.orders.values().flatten();
+    orders.find_map(|order| if let Order::Add { why, .. } = order { Some(why) } else { None }).unwrap()
+}
+
+#[test]
+fn scarce_room_goes_to_the_higher_priority_whichever_group_it_needs() {
+    let only_in = |group: &str, priority: i32| json!({"spec": {"priority": priority, "nodeSelector": {GROUP_LABEL: group}}});
+    for tables in ["[policy]\nmax_nodes = 1", "[policy]\nmax_memory = '5Gi'", ""] {
+        let mut scene = Scene::new(&format!("{TYPES}{tables}"));
+        scene.catalog.zones.get_mut(&"a".into()).unwrap().max_memory =
+            tables.is_empty().then_some(Bytes(5 << 30));
+        ["batch", "urgent"].iter().for_each(|name| scene.add_group(name, json!({})));
+        scene.add_pods("low", 1, "1900m", &only_in("batch", -5));
+        scene.add_pods("high", 1, "1", &only_in("urgent", 100_000));
+        let decision = scene.decide();
+        assert_eq!((added(&decision).as_str(), answer(&decision).0), ("urgent/a+1", Outcome::ScaleUpBlocked));
+    }
+}
+
+#[test]
+fn weight_goes_before_price() {
+    let mut scene = scene("");
+    scene.add_group("large", json!({"machineType": "large", "weight": 1, "maxSize": 1}));
+    scene.add_pods("web", 1, "1", NONE);
+    assert_eq!(added(&scene.decide()), "large/a+1");
+    scene.add_pods("web", 9, "1", NONE);
+    assert_eq!(added(&scene.decide()), "large/a+1 small/a+1");
+}
+
+#[test]
+fn a_spread_counts_the_zones_that_have_no_node_yet() {
+    let mut scene = scene("");
+    scene.group("small").0.definition.zones.push("c".into());
+    scene.add_pods("web", 3, "100m", &spread("web", ZONE_LABEL));
+    assert_eq!(added(&scene.decide()), "small/a+1 small/b+1 small/c+1");
+    // The scheduler is content with fewer.
+    scene.group("small").0.definition.max_size = 1;
+    let decision = scene.decide();
+    assert_eq!((added(&decision).as_str(), answer(&decision).0), ("small/a+1", Outcome::NodeOnItsWay));
+}
+
+#[test]
+fn a_spread_is_not_undone_by_a_scale_down() {
+    let mut scene = with_nodes(1);
+    scene.add_vm("small", "n1", "b", Phase::Ready);
+    for node in ["n0", "n1"] {
+        let mut pod = pod_object(node, "web", "100m", &spread("web", ZONE_LABEL));
+        pod.spec.as_mut().unwrap().node_name = Some(node.into());
+        scene.put(&pod);
+    }
+    assert!(once_due(&mut scene).orders.is_empty());
+}
+
+#[test]
+fn sizes_count_the_pod_limit_affinity_and_spread() {
+    for (pods, cpu, rules, expected) in [
+        (200, "10m", Value::Null, "1 of 2 CPUs and 7Gi, 1 of 2 CPUs and 6912Mi"),
+        (3, "1500m", affinity("podAntiAffinity", "web", HOSTNAME_LABEL), "3 of 2 CPUs and 1Gi"),
+        (5, "1", affinity("podAffinity", "web", HOSTNAME_LABEL), "1 of 6 CPUs and 1Gi"),
+        (30, "1", spread("web", ZONE_LABEL), "3 of 11 CPUs and 1Gi"),
+    ] {
+        let mut scene = with_ranges(&["a", "b", "c"]);
+        scene.catalog.machine_types.values_mut().for_each(|machine| machine.allocatable.cpu = None);
+        scene.add_pods("web", pods, cpu, &rules);
+        assert_eq!(why_added(&scene.decide()).rsplit(": ").next(), Some(expected));
+    }
+}
+
+#[test]
+fn several_underused_nodes_go_at_once_unless_they_share_a_budget() {
+    for (is_guarded, leaving) in [(false, 3), (true, 1)] {
+        let mut scene = with_nodes(4);
+        let budget = json!({"metadata": {"namespace": "default"}, "spec": {"selector": is_guarded.then_some(json!({}))},
+            "status": {"disruptionsAllowed": 1, "currentHealthy": 4, "desiredHealthy": 3, "expectedPods": 4}});
+        let budget = Budget::of(&serde_json::from_value(budget).unwrap());
+        scene.view.apply(Update::Budgets(Change::Put(("b".into(), budget))));
+        for (node, cpu) in [("n0", "1"), ("n1", "300m"), ("n2", "300m"), ("n3", "300m")] {
+            scene.run_pod(node, node, cpu, NONE);
+        }
+        assert_eq!(once_due(&mut scene).orders[&"small".into()].len(), leaving);
+    }
+}

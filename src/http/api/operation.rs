@@ -28,7 +28,14 @@ pub async fn readyz(site: Data<Site>) -> Result<&'static str> {
 #[utoipa::path(tag = "service", responses((status = 200, description = "As text", body = String, content_type = "application/openmetrics-text")))]
 #[get("/metrics")]
 pub async fn get_metrics(site: Data<Site>, _read: Read) -> Result<HttpResponse> {
-    let text = site.service.gauges().await?.encode().map_err(|error| Error::Internal(error.to_string()))?;
+    let (mut gauges, report) =
+        (site.service.gauges().await?, site.autoscaler.last_report().unwrap_or_default());
+    for (note, load) in report.nodes.iter().filter_map(|note| Some((note, report.loads.get(&note.vm)?))) {
+        let group = [("group", note.group.as_str())];
+        gauges.add("group_requested_cpus", group, load.requested_cpus);
+        gauges.add("group_requested_memory_bytes", group, load.requested_memory.0 as f64);
+    }
+    let text = gauges.encode().map_err(|error| Error::Internal(error.to_string()))?;
     Ok(HttpResponse::Ok().content_type(metrics::CONTENT_TYPE).body(text))
 }
 

@@ -9,7 +9,11 @@ pub enum Kind {
     Text,
     Number,
     Switch,
+    /// Yes, no, or the default.
+    Flag,
     MachineType,
+    /// One on each line.
+    Names,
     /// Values and their labels.
     Choice(&'static [(&'static str, &'static str)]),
     Zones,
@@ -39,6 +43,7 @@ const SCALERS: &[(&str, &str)] = &[
     ("pendingPods", "Pending pods"),
     ("clusterAutoscaler", "Cluster Autoscaler"),
 ];
+const FLAG: &[(&str, &str)] = &[("", "If VM sizes follow the pods"), ("true", "Yes"), ("false", "No")];
 const REMOVALS: &[(&str, &str)] =
     &[("underused", "Empty and underused nodes"), ("empty", "Empty nodes"), ("never", "No nodes")];
 
@@ -51,7 +56,7 @@ pub const ZONE_SEQUENCE: Field = field(
     "Their names, with commas. It cannot be changed later.",
 );
 
-pub const SECTIONS: [(&str, &[Field]); 6] = [
+pub const SECTIONS: [(&str, &[Field]); 7] = [
     (
         "Size and place",
         &[
@@ -65,6 +70,8 @@ pub const SECTIONS: [(&str, &[Field]); 6] = [
                 Kind::Number,
                 "Extra VMs that wait on disk, to be Ready in seconds.",
             ),
+            field("limits.cpus", "CPUs of all VMs together", Kind::Number, "Empty sets no limit."),
+            field("limits.memory", "Memory of all VMs together", Kind::Text, "Such as 256Gi."),
             field("scaledBy", "Scaled by", Kind::Choice(SCALERS), "A person can always resize it."),
             field("zones", "Zones", Kind::Zones, "Zones can be added later, but not removed."),
             field(
@@ -86,6 +93,28 @@ pub const SECTIONS: [(&str, &[Field]); 6] = [
         &[
             field("scaleDown.when", "Remove", Kind::Choice(REMOVALS), ""),
             field("scaleDown.after", "Once unneeded for", Kind::Text, "Also the pause after a scale-up."),
+            field("scaleDown.replace", "Replace nodes by cheaper ones", Kind::Flag, ""),
+            field(
+                "weight",
+                "Weight",
+                Kind::Number,
+                "0 to 100. Of the groups that a pod fits, the highest goes first.",
+            ),
+        ],
+    ),
+    (
+        "VM sizes that follow the pods",
+        &[
+            field(
+                "sizing.cpus.min",
+                "Fewest CPUs of a VM",
+                Kind::Number,
+                "Fill in all four, or list machine types.",
+            ),
+            field("sizing.cpus.max", "Most CPUs of a VM", Kind::Number, ""),
+            field("sizing.memory.min", "Least memory of a VM", Kind::Text, "Such as 2Gi."),
+            field("sizing.memory.max", "Most memory of a VM", Kind::Text, ""),
+            field("sizing.machineTypes", "Or these types", Kind::Names, "One machine type on each line."),
         ],
     ),
     (
@@ -178,6 +207,10 @@ impl Field {
         fault.field.strip_prefix(self.key).is_some_and(|rest| rest.is_empty() || rest.starts_with(['[', '.']))
     }
 
+    pub fn choices(&self) -> &'static [(&'static str, &'static str)] {
+        if let Kind::Choice(choices) = self.kind { choices } else { FLAG }
+    }
+
     fn digest(&self, entries: &Entries) -> String {
         fingerprint(&self.value_of(entries)).chars().take(12).collect()
     }
@@ -191,6 +224,7 @@ impl Field {
         let items = value.as_array().into_iter().flatten();
         let lines: Vec<String> = match self.kind {
             Kind::Zones => return items.map(text).collect(),
+            Kind::Flag if value.is_boolean() => vec![text(value)],
             _ if value.is_null() || *value == false => return Vec::new(),
             Kind::Pairs => value
                 .as_object()
@@ -205,7 +239,7 @@ impl Field {
             Kind::Mounts => items
                 .map(|mount| format!("{}:{}", text(&mount["hostPath"]), text(&mount["guestPath"])))
                 .collect(),
-            Kind::Mappings => items.map(text).collect(),
+            Kind::Mappings | Kind::Names => items.map(text).collect(),
             _ => vec![text(value)],
         };
         vec![lines.join("\n")]
@@ -225,6 +259,8 @@ impl Field {
             Kind::Text | Kind::MachineType | Kind::Choice(_) => text.trim().into(),
             Kind::Number => text.trim().parse::<i64>().map_or(text.as_str().into(), Value::from),
             Kind::Document => text.as_str().into(),
+            Kind::Flag => text.parse::<bool>().map_or(text.as_str().into(), Value::from),
+            Kind::Names => lines.collect(),
             Kind::Pairs => lines
                 .map(|line| split(line, '='))
                 .map(|(key, value)| (key, Value::from(value)))
@@ -327,6 +363,11 @@ impl Entries {
         for field in fields().filter(|field| field.value_of(self) != field.value_of(&shown)) {
             let slot = field.key.split('.').fold(&mut body, |object, key| &mut object[key]);
             *slot = field.value_of(self);
+        }
+        for path in ["/sizing/cpus", "/sizing/memory", "/sizing"] {
+            let is_blank =
+                |it: &&mut Value| it.as_object().is_some_and(|all| all.values().all(Value::is_null));
+            body.pointer_mut(path).filter(is_blank).map(Value::take);
         }
         body
     }

@@ -11,6 +11,7 @@ use strum::IntoEnumIterator;
 use super::{
     charts::SizeChart,
     frame::{Frame, render},
+    loads::Loads,
     markup::{Tone, given},
     visitor::Visitor,
 };
@@ -51,6 +52,7 @@ struct GroupPage {
     troubles: Vec<Trouble>,
     has_vms_to_roll: bool,
     chart: SizeChart,
+    loads: Loads,
     headcounts: Vec<Headcount>,
     vms: Page<Vm>,
     events: Vec<RecordedEvent>,
@@ -76,7 +78,17 @@ impl GroupPage {
     }
 
     fn cost(&self) -> Option<String> {
-        Some(format!("{:.2}", self.machine.as_ref()?.price_per_hour? * f64::from(self.group.target)))
+        let price =
+            self.machine.as_ref()?.price_per_hour.filter(|_| self.group.definition.sizing.is_none())?;
+        Some(format!("{:.2}", price * f64::from(self.group.target)))
+    }
+
+    fn sizes(&self) -> Option<String> {
+        let sizing = self.group.definition.sizing.as_ref()?;
+        let names = || sizing.machine_types.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(", ");
+        Some(sizing.range().map_or_else(names, |(min, max)| {
+            format!("{} to {} CPUs, {} to {}", min.cpus, max.cpus, min.memory, max.memory)
+        }))
     }
 
     fn replaced(&self) -> u32 {
@@ -112,6 +124,7 @@ pub async fn show(
         troubles: service.troubles(std::slice::from_ref(&group)).await?,
         has_vms_to_roll: service.has_vms_to_roll(&group).await?,
         chart: SizeChart::new(&service.size_history(&name, since, CHART_POINTS).await?, since, now),
+        loads: site.autoscaler.last_report().map(|report| Loads::of(&name, &report)).unwrap_or_default(),
         headcounts: service.headcounts(&name).await?,
         vms: service.vms(&filter, &Paging { after: query.after.clone(), limit: VMS_PER_PAGE }).await?,
         events: service.events(&events, &Paging::first(EVENTS_SHOWN)).await?.items,

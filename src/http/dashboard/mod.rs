@@ -14,6 +14,7 @@ mod form;
 mod frame;
 mod group;
 mod live;
+mod loads;
 pub(crate) mod markup;
 mod overview;
 mod reference;

@@ -122,17 +122,24 @@ fn estimate(group: &Definition, machine: &MachineType, name: &str) -> Option<f64
     let (whole, argument) = (Allocatable::capacity(machine).get(name)?, |flag| group.kubelet_args.get(flag));
     let usable = match name {
         "cpu" => whole - 0.1,
-        // The kernel's own share, and the kubelet's eviction threshold.
-        "memory" => whole * 0.94 - 200.0 * MIB,
+        "memory" => whole - guessed_loss(whole),
         "ephemeral-storage" => whole * 0.8 - 1024.0 * MIB,
         _ => argument("max-pods").and_then(|pods| quantity(pods)).unwrap_or(whole),
     };
-    let pairs = ["kube-reserved", "system-reserved"]
-        .into_iter()
-        .filter_map(argument)
-        .flat_map(|list| list.split(','));
-    let reserved: f64 = pairs.filter_map(|pair| quantity(pair.strip_prefix(name)?.strip_prefix('=')?)).sum();
-    Some((usable - reserved).max(0.0))
+    Some((usable - reserved(group, name)).max(0.0))
+}
+
+/// The kernel's own share of so much memory, and the kubelet's eviction threshold.
+pub(super) fn guessed_loss(memory: f64) -> f64 {
+    memory * super::overhead::MOST_SHARE + 200.0 * MIB
+}
+
+/// What the group's `kubeletArgs` set aside of a resource.
+pub(super) fn reserved(group: &Definition, name: &str) -> f64 {
+    let lists =
+        ["kube-reserved", "system-reserved"].into_iter().filter_map(|flag| group.kubelet_args.get(flag));
+    let pairs = lists.flat_map(|list| list.split(','));
+    pairs.filter_map(|pair| quantity(pair.strip_prefix(name)?.strip_prefix('=')?)).sum()
 }
 
 #[cfg(test)]

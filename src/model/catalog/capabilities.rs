@@ -19,6 +19,8 @@ pub(crate) struct Capabilities {
     pub names_hosts: bool,
     pub fetches: Fetches,
     pub sizes: Sizes,
+    /// A VM may have more CPUs than its host.
+    pub oversubscribes_cpus: bool,
     pub spread: Spread,
     pub static_addresses: bool,
     /// A launch that names no image gets one.

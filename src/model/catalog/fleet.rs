@@ -123,7 +123,7 @@ pub struct NodeHealth {
     pub unhealthy: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Totals {
     pub nodes: u64,
     pub cpus: u64,

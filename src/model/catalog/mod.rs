@@ -9,6 +9,8 @@ pub(super) mod image_ledger;
 pub(super) mod images;
 pub(super) mod join;
 pub(super) mod limits;
+pub(super) mod overhead;
 pub(super) mod pci;
 pub(super) mod settings;
+pub(super) mod size;
 pub(super) mod zone_state;

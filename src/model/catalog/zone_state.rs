@@ -163,7 +163,7 @@ impl ZoneState {
             hosts: hosts.clone(),
             ..Inventory::default()
         };
-        Self { reach: self.reach.clone(), inventory, ..Self::default() }
+        Self { reach: self.reach.clone(), inventory, listed_at: self.listed_at, ..Self::default() }
     }
 
     /// Gives the machines that have gone, have been switched on or off, or are on another host.

@@ -24,6 +24,7 @@ pub struct PodTraits {
     pub(crate) is_terminating: bool,
     /// Its priority is too low to keep a node.
     pub(crate) is_expendable: bool,
+    pub(crate) priority: i32,
     /// When it was made, if it is in `kube-system`.
     pub(crate) system_pod_since: Option<Timestamp>,
 }

@@ -10,6 +10,7 @@ use crate::model::is_dns_label;
 pub type Labels = BTreeMap<String, String>;
 
 pub const GROUP_LABEL: &str = "nodeherd.io/group";
+pub(crate) const SIZE_LABEL: &str = "nodeherd.io/size";
 pub(crate) const HOST_LABEL: &str = "nodeherd.io/host";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";

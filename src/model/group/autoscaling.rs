@@ -18,6 +18,9 @@ pub struct ScaleDown {
     #[serde(with = "humantime_serde")]
     #[schema(value_type = String, default = "10m")]
     pub after: Duration,
+    /// Whether nodes are replaced by one that costs less. Default: true with `sizing`, and else false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replace: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
@@ -31,7 +34,7 @@ pub enum ScaleDownWhen {
 
 impl Default for ScaleDown {
     fn default() -> Self {
-        Self { when: ScaleDownWhen::Underused, after: Duration::from_mins(10) }
+        Self { when: ScaleDownWhen::Underused, after: Duration::from_mins(10), replace: None }
     }
 }
 
@@ -41,6 +44,7 @@ pub(crate) fn read_scale_down(fields: &mut Fields) -> ScaleDown {
         Some(ScaleDown {
             when: fields.optional("when").unwrap_or(default.when),
             after: read_duration(fields, "after").unwrap_or(default.after),
+            replace: fields.optional("replace"),
         })
     };
     fields.object("scaleDown", read).unwrap_or(default)

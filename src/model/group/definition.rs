@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::model::{
-    DrainRules, GroupName, KubernetesVersion, Labels, MachineTypeName, Mount, Placement, Portion, Repair,
-    ScaleDown, Taint, ZoneName, ZoneOrder,
+    DrainRules, GroupLimits, GroupName, KubernetesVersion, Labels, MachineTypeName, Mount, Placement,
+    Portion, Repair, ScaleDown, Sizing, Taint, ZoneName, ZoneOrder,
 };
 
 /// Who sets a group's target. A person always may.
@@ -49,6 +49,15 @@ pub struct Definition {
     /// For `pendingPods`.
     #[serde(default)]
     pub scale_down: ScaleDown,
+    /// Makes each VM for pending pods as large as they need.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sizing: Option<Sizing>,
+    #[serde(default, skip_serializing_if = "GroupLimits::is_none")]
+    pub limits: GroupLimits,
+    /// Of the groups that a pod fits, the one with the highest is tried first.
+    #[serde(default)]
+    #[schema(maximum = 100)]
+    pub weight: u32,
     /// Extra machines while VMs are replaced. Default 1.
     #[schema(required = false)]
     pub max_surge: Portion,
@@ -94,6 +103,9 @@ impl Default for Definition {
             scaled_by: ScaledBy::default(),
             warm_pool: 0,
             scale_down: ScaleDown::default(),
+            sizing: None,
+            limits: GroupLimits::default(),
+            weight: 0,
             max_surge: Portion::ONE,
             max_unavailable: Portion::NONE,
             repair: Repair::default(),
@@ -114,7 +126,10 @@ impl Definition {
     /// Names only: the values may be secret.
     pub fn changed_fields(&self, new: &Self) -> Vec<String> {
         let (old, new) = (serde_json::json!(self), serde_json::json!(new));
-        let fields = new.as_object().into_iter().flatten();
-        fields.filter(|(key, value)| old[key.as_str()] != **value).map(|(key, _)| key.clone()).collect()
+        let keys = |all: &serde_json::Value| -> Vec<String> {
+            all.as_object().into_iter().flat_map(|all| all.keys().cloned()).collect()
+        };
+        let dropped = keys(&old).into_iter().filter(|key| new.get(key).is_none());
+        keys(&new).into_iter().chain(dropped).filter(|key| old[key] != new[key]).collect()
     }
 }

@@ -2,12 +2,14 @@
 
 pub(super) mod autoscaling;
 pub(super) mod cloud_config;
+pub(super) mod consolidation;
 pub(super) mod definition;
 pub(super) mod drain_rules;
 pub(super) mod lessons;
 pub(super) mod mounts;
 pub(super) mod placement;
 pub(super) mod record;
+pub(super) mod sizing;
 pub(super) mod timing;
 pub(super) mod upkeep;
 pub(super) mod webhook;

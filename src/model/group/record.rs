@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Catalog, Condition, ConditionReason, ConditionType, Conditions, Deferred, Definition, FailureCode,
-    GroupName, Learned, Lessons, Phase, UsualTimes, Verdict, Vm, WaitReason, ZoneName,
+    Catalog, Condition, ConditionReason, ConditionType, Conditions, Consolidation, ConsolidationPause,
+    Deferred, Definition, Event, EventReason, FailureCode, GroupName, Learned, Lessons, Measurements, Phase,
+    RefusedSize, Size, Totals, UsualTimes, Verdict, Vm, WaitReason, ZoneName,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +45,23 @@ pub struct Group {
     /// It was made for pending pods, and is deleted once it stays empty.
     #[serde(default)]
     pub provisioned: bool,
+    /// The active VMs whose size follows their pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sized: Option<Totals>,
+    #[serde(default, skip_serializing_if = "Measurements::is_empty")]
+    pub measured: Measurements,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub refused_sizes: BTreeMap<ZoneName, RefusedSize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consolidation: Option<Consolidation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consolidation_pause: Option<ConsolidationPause>,
+    /// When a scale-down last evicted a pod. Drains that share a budget take turns, and are not stuck while one goes on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evicted_at: Option<Timestamp>,
+    /// Pending pods that fit the group, and for which it cannot add a node.
+    #[serde(default)]
+    pub blocked_pods: u32,
     pub usual_times: UsualTimes,
     pub usual_resume: UsualTimes,
     /// Parked VMs.
@@ -86,6 +104,13 @@ impl Group {
             deadlines_moved_at: None,
             removals_asked: 0,
             provisioned: false,
+            sized: None,
+            measured: Measurements::default(),
+            refused_sizes: BTreeMap::new(),
+            consolidation: None,
+            consolidation_pause: None,
+            evicted_at: None,
+            blocked_pods: 0,
             usual_times: UsualTimes::default(),
             usual_resume: UsualTimes::default(),
             warm: 0,
@@ -128,6 +153,17 @@ impl Group {
         self.conditions.report(ConditionType::ZonesConfigured, ConditionReason::NoZone.fails(message), now);
     }
 
+    /// Gives the event, if that is a change.
+    pub(crate) fn set_target(&mut self, target: u32, now: Timestamp) -> Option<Event> {
+        let before = Some(self.target).filter(|before| *before != target)?;
+        if target > before {
+            self.scaled_up_at = Some(now);
+        }
+        (self.target, self.deferred) = (target, None);
+        let message = format!("target changed from {before} to {target}");
+        Some(Event::new(now, EventReason::Resized, message).on_group(self.name()))
+    }
+
     pub fn usual_for(&self, vm: &Vm) -> &UsualTimes {
         if vm.is_resumed() { &self.usual_resume } else { &self.usual_times }
     }
@@ -158,6 +194,8 @@ impl Group {
             vm.is_outgoing()
                 || (vm.is_leaving() && vm.spare.is_none() && vm.replace.is_some() && vm.holds_machine)
         });
+        let sized = vms.iter().filter(|vm| vm.is_active() && vm.wanted_size.is_some());
+        self.sized = sized.filter_map(Vm::size).map(Size::totals).reduce(|a, b| a + b);
         self.established |= self.ready >= self.target;
         self.conditions.report(ConditionType::Running, self.running(vms), now);
         self.conditions.report(ConditionType::DesiredReplicas, self.desired_replicas(vms), now);
@@ -245,7 +283,9 @@ impl Group {
         } else if leaving > 0 {
             ConditionReason::ScalingDown
                 .fails(format!("VMs being removed: {leaving}{}", first_wait(vms, is_leaving)))
-        } else if count(vms, |vm| vm.is_active() && !vm.is_outgoing()) > self.target {
+        } else if count(vms, |vm| vm.is_active() && !vm.is_outgoing() && self.surge_vm() != Some(&vm.name))
+            > self.target
+        {
             ConditionReason::ScalingDown.fails(self.progress() + &first_wait(vms, Vm::is_active))
         } else {
             ConditionReason::AtTarget.holds()

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::sizes::{read_sizes, read_warm_pool};
+use super::{
+    sizes::{read_sizes, read_warm_pool},
+    sizing::{read_limits, read_sizing, read_weight},
+};
 use crate::model::{
     Catalog, CloudConfig, Definition, FaultType::*, Faults, Fields, GPU_LABEL, GROUP_LABEL, GroupName,
     HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, KubernetesVersion, MachineTypeName, Taint, WARM_TAINT, ZONE_LABEL,
@@ -51,7 +54,10 @@ impl Definition {
             let scaled_by = fields.optional("scaledBy").unwrap_or_default();
             let zone_order = fields.optional("zoneOrder").unwrap_or_default();
             let placement = fields.optional("placement").unwrap_or_default();
-            let scale_down = read_scale_down(fields);
+            let mut scale_down = read_scale_down(fields);
+            let sizing = read_sizing(fields, catalog);
+            scale_down.replace = scale_down.replace.or(sizing.as_ref().map(|_| true));
+            let (limits, weight) = (read_limits(fields), read_weight(fields));
             let warm_pool = read_warm_pool(fields);
             let repair = read_repair(fields);
             let drain = crate::model::read_drain_rules(fields);
@@ -76,6 +82,9 @@ impl Definition {
                 scaled_by,
                 warm_pool,
                 scale_down,
+                sizing,
+                limits,
+                weight,
                 max_surge,
                 max_unavailable,
                 repair,
@@ -90,12 +99,13 @@ impl Definition {
                 cloud_init,
             };
             definition.check_providers(fields, catalog);
+            definition.check_sizing(fields, catalog);
             Some(definition)
         })
     }
 }
 
-fn not_among<K: ToString, V>(what: &str, name: &K, known: &BTreeMap<K, V>) -> String {
+pub(super) fn not_among<K: ToString, V>(what: &str, name: &K, known: &BTreeMap<K, V>) -> String {
     let known: Vec<_> = known.keys().map(K::to_string).collect();
     let name = name.to_string();
     format!(

@@ -6,4 +6,5 @@ pub(super) mod duration;
 pub(super) mod fields;
 pub(super) mod providers;
 pub(super) mod sizes;
+mod sizing;
 pub(crate) mod yaml;

@@ -1,8 +1,8 @@
 //! Refuses a definition that asks for what the provider of one of its zones cannot do.
 
 use crate::model::{
-    Capabilities, Catalog, Definition, FaultType::*, Fields, MAX_GROUP_SIZE, Placement, ProviderKind, Spread,
-    ZoneName,
+    Capabilities, Catalog, Definition, FaultType::*, Fields, MAX_GROUP_SIZE, MachineTypeName, Placement,
+    ProviderKind, Spread, ZoneName,
 };
 
 impl Definition {
@@ -18,15 +18,11 @@ impl Definition {
         if let Some(rule) = without_pool.filter(|_| self.warm_pool > 0) {
             fields.fault("warmPool", Forbidden, rule);
         }
-        let name = &self.machine_type;
-        let without_size = zones().find_map(|(zone, provider)| {
-            let key = provider.missing_size_key(catalog.machine_types.get(name)?)?;
-            Some(format!("zone `{zone}` needs `{key}` in the configuration's [machine_types.{name}]"))
-        });
-        if let Some(rule) = without_size {
-            fields.fault("machineType", Invalid, rule);
+        for (index, name) in self.machine_types().enumerate() {
+            let field =
+                index.checked_sub(1).map_or("machineType".into(), |at| format!("sizing.machineTypes[{at}]"));
+            self.check_hardware(fields, catalog, name, &field);
         }
-        self.check_hardware(fields, catalog);
         if catalog.is_talos {
             for (field, is_set) in
                 [("cloudInit", self.cloud_init.is_some()), ("warmPool", self.warm_pool > 0)]
@@ -42,13 +38,27 @@ impl Definition {
         }
     }
 
-    fn check_hardware(&self, fields: &mut Fields, catalog: &Catalog) {
-        let Some(machine) = catalog.machine_types.get(&self.machine_type) else { return };
-        for (name, zone) in self.zones.iter().filter_map(|name| catalog.zones.get_key_value(name)) {
+    fn check_hardware(
+        &self,
+        fields: &mut Fields,
+        catalog: &Catalog,
+        type_name: &MachineTypeName,
+        field: &str,
+    ) {
+        let Some(machine) = catalog.machine_types.get(type_name) else { return };
+        let zones = || self.zones.iter().filter_map(|name| catalog.zones.get_key_value(name));
+        let without_size = zones().find_map(|(name, zone)| {
+            let key = zone.provider.missing_size_key(machine)?;
+            Some(format!("zone `{name}` needs `{key}` in the configuration's [machine_types.{type_name}]"))
+        });
+        if let Some(rule) = without_size {
+            fields.fault(field, Invalid, rule);
+        }
+        for (name, zone) in zones() {
             let Capabilities { title, data_disks, .. } = zone.provider.capabilities();
             if !data_disks && !machine.data_disks.is_empty() {
                 fields.fault(
-                    "machineType",
+                    field,
                     Invalid,
                     format!("has data disks, and zone `{name}` is on {title}, which makes none"),
                 );
@@ -58,7 +68,7 @@ impl Definition {
                 let rule = format!(
                     "needs a device of the pool `{pool}`; add that to `pci` in the configuration's [zones.{name}]"
                 );
-                fields.fault("machineType", Invalid, rule);
+                fields.fault(field, Invalid, rule);
             }
         }
     }

@@ -10,8 +10,8 @@ use crate::model::{
     ARCH_LABEL, Conditions, Definition, DrainMode, Drift, Failure, GPU_LABEL, GROUP_LABEL, GroupName,
     GuestReport, HOSTNAME_LABEL, HostName, INSTANCE_TYPE_LABEL, ImageBuild, KubernetesVersion, Labels,
     Learned, MachineType, MachineTypeName, MetPods, Mount, Reclaim, ReclaimStage, Registration, Replace,
-    Revision, ScaleDownPause, Spare, SpareStage, StepName, Steps, Taint, Totals, VmName, Wait, WaitReason,
-    ZONE_LABEL, ZoneLabel, ZoneName, kubelet_may_set, tail,
+    Revision, SIZE_LABEL, ScaleDownPause, Size, Spare, SpareStage, StepName, Steps, Taint, Totals, VmName,
+    Wait, WaitReason, WantedSize, ZONE_LABEL, ZoneLabel, ZoneName, kubelet_may_set, tail,
 };
 
 #[derive(
@@ -56,6 +56,11 @@ pub struct Vm {
     /// The autoscaler asked for it on this host, because its pods care.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wanted_host: Option<HostName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wanted_size: Option<Box<WantedSize>>,
+    /// What it would be launched with, while it is Pending.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending_size: Option<Size>,
     /// As its zone's listing last showed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<HostName>,
@@ -310,6 +315,8 @@ impl Vm {
             is_restarting: false,
             wanted_zone: None,
             wanted_host: None,
+            wanted_size: None,
+            pending_size: None,
             host: None,
             machine_id: None,
             zone_label: ZoneLabel::Zone,
@@ -346,6 +353,15 @@ impl Vm {
     /// It has not been Ready yet.
     pub fn is_on_its_way(&self) -> bool {
         matches!(self.phase, Phase::Pending | Phase::Launching | Phase::Booting | Phase::Joining)
+    }
+
+    /// Its launch waits for something that may never come.
+    pub(crate) fn is_waiting_without_end(&self) -> bool {
+        use WaitReason::*;
+        let is_open_ended = |wait: &Wait| {
+            matches!(wait.reason, NoZoneAvailable | BackingOff | PolicyLimit | NoBootstrapData | GroupPaused)
+        };
+        self.phase == Phase::Pending && self.wait.as_ref().is_some_and(is_open_ended)
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -445,6 +461,8 @@ impl Vm {
         let mut marks =
             Marks::of(group, &self.machine_type, self.build.as_ref().map(|build| &build.machine), &self.zone);
         self.zone_label.place(&mut marks.labels, self.host.as_ref());
+        let size = self.size().filter(|_| self.wanted_size.is_some());
+        marks.labels.extend(size.map(|size| (SIZE_LABEL.into(), size.label())));
         marks.taints.extend(self.spare.map(Spare::taint));
         marks
     }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::model::{
-    Catalog, Definition, Firmware, ImageLedger, KubernetesVersion, MachineType, Mount, NamedImage, Placement,
-    ZoneName,
+    Catalog, Definition, Firmware, ImageLedger, KubernetesVersion, MachineType, MachineTypeName, Mount,
+    NamedImage, Placement, ZoneName,
 };
 
 /// Of the way in which [`Revision::current`] hashes. Running VMs hold these keys and hashes, so to reword a key or to
@@ -73,6 +73,17 @@ impl Revision {
         zone: &ZoneName,
         cluster: Option<KubernetesVersion>,
     ) -> Self {
+        Self::of_type(group, &group.machine_type, catalog, zone, cluster)
+    }
+
+    /// As [`Self::current`], for one of the machine types that the group lists.
+    pub(crate) fn of_type(
+        group: &Definition,
+        machine_type: &MachineTypeName,
+        catalog: &Catalog,
+        zone: &ZoneName,
+        cluster: Option<KubernetesVersion>,
+    ) -> Self {
         // Each input is spelt out here, so that no change to a type's fields or their names reaches a hash.
         let size = |it: &MachineType| {
             let mut size = vec![
@@ -90,7 +101,7 @@ impl Revision {
             Placement::Any => "any",
             Placement::Spread => "spread",
         };
-        let machine = catalog.machine_types.get(&group.machine_type);
+        let machine = catalog.machine_types.get(machine_type);
         let zone = catalog.zones.get(zone);
         let mut surroundings = fingerprints([
             ("the machine type's size", json!(machine.map(size))),

@@ -28,7 +28,9 @@ impl Vm {
 
     /// For a Pending VM, whose zone can still change.
     pub fn assign(&mut self, group: &Definition, zone: &ZoneName, catalog: &Catalog) {
-        (self.zone, self.machine_type) = (zone.clone(), group.machine_type.clone());
+        let (name, machine) = group.machine_for(self.wanted_size.as_deref(), catalog).unzip();
+        (self.zone, self.machine_type) = (zone.clone(), name.unwrap_or(&group.machine_type).clone());
+        self.pending_size = machine.map(|machine| machine.size());
         if let Some(zone) = catalog.zones.get(zone) {
             self.provider_id = provider_id(zone.provider, &self.group, &self.name);
             self.zone_label = zone.zone_label;
@@ -42,7 +44,7 @@ impl Vm {
 
     /// From here on a machine may come to exist, so the VM counts against every limit.
     pub(crate) fn begin_launch(&mut self, token_expires_at: Timestamp, now: Timestamp) {
-        self.holds_machine = true;
+        (self.holds_machine, self.pending_size) = (true, None);
         self.token = Some(TokenLease { expires_at: token_expires_at, retry_at: None });
         self.steps.reach(StepName::JoinToken, now);
         self.set_phase(Phase::Launching, now);

@@ -99,6 +99,7 @@ impl Vm {
         }
         (self.spare, self.wanted_at) = (None, Some(request.created_at));
         self.wanted_zone.clone_from(&request.wanted_zone);
+        self.wanted_size.clone_from(&request.wanted_size);
     }
 
     /// From the request that it serves to its first Ready.

@@ -89,6 +89,7 @@ impl Driver for HetznerSettings {
         names_hosts: false,
         fetches: Fetches::Nothing,
         sizes: Sizes::Listed("hetzner.server_type"),
+        oversubscribes_cpus: false,
         // The size of a placement group.
         spread: Spread::UpTo(10),
         static_addresses: false,

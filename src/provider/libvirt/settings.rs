@@ -77,6 +77,7 @@ impl Driver for LibvirtSettings {
         names_hosts: true,
         fetches: Fetches::Any,
         sizes: Sizes::Any,
+        oversubscribes_cpus: true,
         spread: Spread::OneHost,
         static_addresses: true,
         default_image: false,

@@ -54,6 +54,7 @@ impl Driver for MultipassSettings {
         names_hosts: true,
         fetches: Fetches::Nothing,
         sizes: Sizes::Any,
+        oversubscribes_cpus: false,
         spread: Spread::OneHost,
         static_addresses: false,
         default_image: true,

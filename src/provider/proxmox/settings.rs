@@ -101,6 +101,7 @@ impl Driver for ProxmoxSettings {
         names_hosts: true,
         fetches: Fetches::Any,
         sizes: Sizes::Any,
+        oversubscribes_cpus: false,
         spread: Spread::HostForEachVm,
         static_addresses: true,
         default_image: false,

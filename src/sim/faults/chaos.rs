@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{GROUPS, Simulation, ZONES, process::Process, scheduler::moment};
 use crate::{
-    model::{Caller, FailureCode::*, GroupName, Role, Vm, VmName, ZoneMode, ZoneName},
+    model::{Caller, FailureCode::*, GroupName, Policy, Role, Vm, VmName, ZoneMode, ZoneName},
     service::{Request, Resize, VmAction},
     system::clock,
 };
@@ -32,14 +32,23 @@ impl Simulation {
         let (surge, unavailable) = [(1, 0), (2, 1), (0, 1)][rng.random_range(0..3)];
         let deadline = rng.random_bool(0.5).then_some(DEADLINE);
         self.world.get().tenants.deadlines.extend(deadline.map(|deadline| (name.clone(), deadline)));
-        let definition = json!({
+        let mut definition = json!({
             "drain": {"deadline": deadline.map(|deadline| format!("{}s", deadline.as_secs()))},
             "machineType": "small", "zones": ZONES, "minSize": rng.random_range(0..3), "maxSize": 4, "warmPool": rng.random_range(0..2),
             "maxSurge": surge, "maxUnavailable": unavailable, "image": format!("v{}", rng.random_range(0..2)),
             "zoneOrder": if rng.random() { "ordered" } else { "balanced" }, "labels": {"round": rng.random_range(0..2).to_string()},
-            "scaledBy": if rng.random_bool(0.4) { "pendingPods" } else { "api" }, "scaleDown": {"after": "20s"},
+            "scaledBy": if rng.random_bool(0.25) { "pendingPods" } else { "api" }, "scaleDown": {"after": "20s"},
             "repair": {"after": "2m", "keepFailed": rng.random_bool(0.2).then_some("1m")},
         });
+        if rng.random_bool(0.3) {
+            definition["limits"] = json!({"cpus": rng.random_range(5..8), "memory": "6Gi"});
+        }
+        let range = json!({"cpus": {"min": 1, "max": 3}, "memory": {"min": "256Mi", "max": "2Gi"}});
+        let sizing =
+            [range.clone(), range, json!({"machineTypes": ["small", "large"]})].into_iter().choose(rng);
+        if rng.random_bool(0.4) {
+            json_patch::merge(&mut definition, &json!({"scaledBy": "pendingPods", "sizing": sizing}));
+        }
         self.note(format_args!("{name} is defined as {definition}"));
         self.process.service.put_group(&admin(false), name, definition).await.ok();
     }
@@ -105,10 +114,10 @@ impl Simulation {
         }
     }
 
-    pub async fn crash(&mut self, max_nodes: Option<u64>) {
+    pub async fn crash(&mut self, policy: Policy) {
         self.note(format_args!("nodeherd crashes"));
         self.process.kill().await;
-        self.process = Process::start(&self.store, &self.world, max_nodes);
+        self.process = Process::start(&self.store, &self.world, policy);
         let world = &mut *self.world.get();
         world
             .late_calls
@@ -130,8 +139,9 @@ impl Simulation {
     pub async fn strike(&mut self) {
         let (zone, vm, choice) = (self.pick::<ZoneName>(ZONES), self.some_vm(), self.rng.random_range(0..16));
         if choice < 3 {
-            let max_nodes = self.rng.random_bool(0.2).then_some(5);
-            return self.crash(max_nodes).await;
+            let (max_nodes, max_cpus) =
+                (self.rng.random_bool(0.2).then_some(5), self.rng.random_bool(0.2).then_some(7));
+            return self.crash(Policy { max_nodes, max_cpus, ..Policy::default() }).await;
         }
         if choice == 3 {
             let seconds = self.rng.random_range(-600..1800);

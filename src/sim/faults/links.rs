@@ -147,9 +147,11 @@ impl Provider for Host {
         listing
     }
 
-    async fn launch(&self, Launch { name, registration, .. }: &Launch) -> Result<()> {
-        super::rules::check_launch(&self.0, name).await;
-        self.send("launch", name, HostCall::Launch(self.1.clone(), registration.clone())).await.map(drop)
+    async fn launch(&self, Launch { name, registration, machine, .. }: &Launch) -> Result<()> {
+        super::rules::check_launch(&self.0, name, machine.size()).await;
+        self.send("launch", name, HostCall::Launch(self.1.clone(), registration.clone(), machine.size()))
+            .await
+            .map(drop)
     }
 
     async fn park(&self, name: &VmName) -> Result<()> {

@@ -20,9 +20,11 @@ use std::{
 use futures_util::FutureExt;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
+use serde_json::json;
+
 use self::{chaos::admin, process::Process, tenants::PodKind, world::Shared};
 use crate::{
-    model::{GroupName, Orphan, Phase, Vm, VmName, WaitReason, ZoneMode},
+    model::{GroupName, Orphan, Phase, Policy, Vm, VmName, WaitReason, ZoneMode},
     service::VmAction,
     store::{Store, VmFilter},
     system::{clock, entropy},
@@ -50,7 +52,12 @@ impl Simulation {
         let store = Store::in_memory().await.unwrap();
         drop(turn);
         world.get().store = Some(store.clone());
-        Self { rng: StdRng::seed_from_u64(seed), process: Process::start(&store, &world, None), store, world }
+        Self {
+            rng: StdRng::seed_from_u64(seed),
+            process: Process::start(&store, &world, Policy::default()),
+            store,
+            world,
+        }
     }
 
     fn note(&self, what: std::fmt::Arguments) {
@@ -197,8 +204,9 @@ impl Simulation {
         }
 
         self.note(format_args!("the faults end"));
-        if self.process.service.catalog().policy.max_nodes.is_some() {
-            self.crash(None).await;
+        let policy = &self.process.service.catalog().policy;
+        if policy.max_nodes.or(policy.max_cpus).is_some() {
+            self.crash(Policy::default()).await;
         }
         self.set_weather(0.0, 0.0);
         {
@@ -206,6 +214,11 @@ impl Simulation {
             (world.is_cluster_down, world.down_zones) = Default::default();
         }
         for (group, zone) in GROUPS.into_iter().zip(ZONES) {
+            self.process
+                .service
+                .patch_group(&admin(false), &group.into(), json!({"limits": null}))
+                .await
+                .ok();
             self.process.service.set_paused(&admin(false), &group.into(), false).await.ok();
             self.process.service.set_zone_mode(&admin(false), &zone.into(), ZoneMode::Open).await.unwrap();
         }
@@ -272,5 +285,13 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn the_autoscaler_takes_part() {
-    assert!((0..40).any(|seed| play(seed).0.contains("ScaledDown")));
+    let mut unseen = vec!["ScaledDown", "launching a VM of 3 CPUs", "Consolidated", "ConsolidationCalledOff"];
+    for seed in 0..60 {
+        let story = play(seed).0;
+        unseen.retain(|words| !story.contains(words));
+        if unseen.is_empty() {
+            return;
+        }
+    }
+    panic!("no story has {unseen:?}");
 }

@@ -12,7 +12,7 @@ use crate::{
     autoscale::Autoscaler,
     bootstrap::Bootstrap,
     config::Config,
-    model::{Installation, ZoneName},
+    model::{Installation, Policy, ZoneName},
     reconcile::{Reconciler, ZoneLink, observed::Observed, wake::Waker},
     service::Service,
     store::Store,
@@ -21,6 +21,7 @@ use crate::{
 const CONFIG: &str = "
     cluster.simulated = true
     machine_types.small = { cpus = 1, memory = '1Gi', disk = '4Gi' }
+    machine_types.large = { cpus = 3, memory = '2Gi', disk = '4Gi' }
     zones.a = { provider = 'sim', poll_interval = '2s', max_launches = 2, addresses = { range = '10.0.0.2-10.0.0.60', prefix = 24, gateway = '10.0.0.1' } }
     zones.b = { provider = 'sim', poll_interval = '2s' }
     timeouts = { max_backoff = '1m', orphan_grace = '1m', boot = '4m', join = '4m', node_ready = '3m' }
@@ -32,9 +33,10 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(store: &Store, world: &Shared, max_nodes: Option<u64>) -> Self {
+    pub fn start(store: &Store, world: &Shared, policy: Policy) -> Self {
         let Config { mut catalog, bootstrap, history, .. } = Config::parse(CONFIG, Path::new("/")).unwrap();
-        catalog.policy.max_nodes = max_nodes;
+        world.get().policy = policy.clone();
+        catalog.policy = policy;
         let link = |name: &ZoneName| {
             (name.clone(), ZoneLink::new(Box::new(Host(world.clone(), name.clone())), name.to_string()))
         };

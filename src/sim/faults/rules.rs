@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::world::{Shared, World};
 use crate::{
     model::{
-        Event, Failure, FailureCode::*, Group, GroupName, NodeHealth, Phase, Policy, Reach, ScaledBy, Vm,
-        VmName,
+        Event, Failure, FailureCode::*, Group, GroupName, NodeHealth, Phase, Policy, Reach, ScaledBy, Size,
+        Totals, Vm, VmName,
     },
     plan::Plan,
     reconcile::{group::RESYNC, observed::View, wake::Wake},
@@ -30,6 +30,7 @@ pub fn check_pass(view: &View, group: &Group, vms: &[Vm], plan: &Plan, busy: &Ha
     assert!(plan.actions.keys().all(|vm| !busy.contains(vm)), "a VM of {name} has two calls in flight");
     world.check_wake(name, plan);
     world.check_vms(view, group, vms);
+    world.check_limits(group, vms);
     world.records.retain(|_, vm| vm.group != *name);
     let live = vms.iter().filter(|vm| vm.phase != Phase::Deleted);
     world.records.extend(live.clone().map(|vm| (vm.name.clone(), vm.clone())));
@@ -40,10 +41,14 @@ pub fn check_pass(view: &View, group: &Group, vms: &[Vm], plan: &Plan, busy: &Ha
     }
 }
 
-pub(super) async fn check_launch(shared: &Shared, name: &VmName) {
+pub(super) async fn check_launch(shared: &Shared, name: &VmName, size: Size) {
     let store = shared.get().store.clone().unwrap();
     let stored = store.read().await.unwrap().vm(name).await.unwrap();
     let world = shared.get();
+    assert!(
+        stored.as_ref().is_none_or(|vm| vm.size() == Some(size)),
+        "limits: {name} is not the size on record"
+    );
     // Forgetting a VM does not call back a launch under way; the sweep gets that machine.
     assert!(
         stored.is_some_and(|vm| vm.holds_machine || world.forgotten.contains(name)),
@@ -95,6 +100,15 @@ impl World {
         for vm in vms {
             let (name, before) = (&vm.name, self.records.get(&vm.name));
             vm.check_states();
+            if let Some(record) =
+                group.consolidation.as_ref().filter(|it| vm.reclaim.is_some() && it.goes.contains(name))
+            {
+                let is_ready = |vm: &Vm| vm.name == record.comes && vm.phase == Phase::Ready;
+                assert!(
+                    vms.iter().any(is_ready),
+                    "consolidation: {name} is cordoned before its successor is Ready"
+                );
+            }
             if vm.finishing_since.is_some() {
                 self.tenants.due_since.entry(name.clone()).or_insert(now);
             }
@@ -134,6 +148,26 @@ impl World {
         }
     }
 
+    /// A limit that was lowered may be exceeded, but no machine is added then.
+    fn check_limits(&self, group: &Group, vms: &[Vm]) {
+        let size = |vm: &Vm| if vm.holds_machine { vm.totals() } else { Totals::default() };
+        let has_grown =
+            |vm: &Vm| size(vm).cpus > self.records.get(&vm.name).map_or(0, |before| size(before).cpus);
+        if vms.iter().any(has_grown) {
+            let own: Totals = vms.iter().map(size).sum();
+            let others: Totals = self.records.values().filter(|vm| vm.group != *group.name()).map(size).sum();
+            let (limits, all) = (group.definition.limits, (own + others).cpus);
+            let is_within = limits.cpus.is_none_or(|most| own.cpus <= most)
+                && limits.memory.is_none_or(|most| own.memory <= most)
+                && self.policy.max_cpus.is_none_or(|most| all <= most);
+            assert!(
+                is_within,
+                "limits: {} holds {own} after a launch, and all groups {all} CPUs",
+                group.name()
+            );
+        }
+    }
+
     fn repair_pause(&self) -> Option<String> {
         let in_phase = |phase| self.records.values().filter(|vm| vm.phase == phase).count() as u64;
         let unhealthy = in_phase(Phase::NotReady);
@@ -143,7 +177,9 @@ impl World {
     /// What still differs from the groups' wishes, if anything does.
     pub(super) fn unsettled(&self) -> Option<String> {
         if let Some(group) = self.groups.values().find(|group| {
-            group.deleting || (group.ready, group.warm) != (group.target, group.definition.warm_pool)
+            group.deleting
+                || group.consolidation.is_some()
+                || (group.ready, group.warm) != (group.target, group.definition.warm_pool)
         }) {
             return Some(format!("group {}: {:?}", group.name(), group.conditions));
         }
@@ -155,10 +191,12 @@ impl World {
             return Some(format!("{} is {}: {:?}", vm.name, vm.phase, vm.wait));
         }
         let has_room = |group: &&Group| {
-            group.definition.scaled_by == ScaledBy::PendingPods && group.target < group.definition.max_size
+            let fits = |pod: &u32| group.definition.sizing.is_some() || !super::tenants::is_large(*pod);
+            group.definition.scaled_by == ScaledBy::PendingPods
+                && group.target < group.definition.max_size
+                && self.tenants.pending.iter().any(fits)
         };
-        if let Some(group) = self.groups.values().find(has_room).filter(|_| !self.tenants.pending.is_empty())
-        {
+        if let Some(group) = self.groups.values().find(has_room) {
             return Some(format!("pods are pending, and group {} does not grow", group.name()));
         }
         let ready = self.records.values().filter(|vm| vm.phase == Phase::Ready).map(|vm| &vm.name);

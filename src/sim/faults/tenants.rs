@@ -13,6 +13,7 @@ use crate::{
         Change, Changes,
         pods::{Pod, PodState},
     },
+    fit::{Resources, Shape},
     model::{
         BoundPod, GroupName, HOSTNAME_LABEL, LocalVolumes, PodTraits, TiedVolume, VmName, Workload,
         selector::{Operator, Requirement, Selector},
@@ -78,7 +79,15 @@ fn as_scheduled(BoundPod { workload, traits }: BoundPod) -> Pod {
 
 fn pending_pod(number: u32) -> Pod {
     let state = PodState::Waiting { is_unschedulable: true, from: Timestamp::UNIX_EPOCH };
-    Pod { state, ..as_scheduled(pod_on(&number.to_string().into(), PodKind::Plain)) }
+    let pod = as_scheduled(pod_on(&number.to_string().into(), PodKind::Plain));
+    let mut shape = Shape::clone(&pod.shape);
+    shape.requests.add(&Resources::cpu_and_memory(2000, 0), is_large(number).into());
+    Pod { state, shape: shape.into(), ..pod }
+}
+
+/// Only a group with `sizing` fits such a pending pod. It asks for little once it runs, so its VM can be replaced.
+pub fn is_large(number: u32) -> bool {
+    number.is_multiple_of(2)
 }
 
 impl Tenants {

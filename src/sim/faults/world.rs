@@ -12,8 +12,8 @@ use super::tenants::Tenants;
 use crate::{
     cluster::Change,
     model::{
-        Allocatable, FailureCode, FailureCode::*, Group, GroupName, Node, PARKING, Quiesced, Registration,
-        Verdict, Vm, VmName, ZoneName,
+        Allocatable, FailureCode, FailureCode::*, Group, GroupName, Node, PARKING, Policy, Quiesced,
+        Registration, Size, Verdict, Vm, VmName, ZoneName,
     },
     sim::watchers::Watchers,
     store::Store,
@@ -26,6 +26,7 @@ pub struct Guest {
     /// Its kubelet never gets Ready.
     pub is_sick: bool,
     registration: Registration,
+    size: Size,
     boots: u32,
     /// A kubelet registers only when it starts.
     is_starting: bool,
@@ -35,7 +36,7 @@ pub struct Guest {
 
 #[derive(Clone)]
 pub enum HostCall {
-    Launch(ZoneName, Registration),
+    Launch(ZoneName, Registration, Size),
     Start,
     Delete,
 }
@@ -69,6 +70,7 @@ pub struct World {
     /// Such a machine can outlast its VM, and is then an orphan.
     pub launched_late: BTreeSet<VmName>,
     pub forgotten: BTreeSet<VmName>,
+    pub policy: Policy,
     pub store: Option<Store>,
     /// As last committed.
     pub groups: BTreeMap<GroupName, Group>,
@@ -86,12 +88,13 @@ impl World {
     /// Tells whether the machine exists afterwards.
     pub fn carry_out(&mut self, name: &VmName, call: HostCall) -> bool {
         match call {
-            HostCall::Launch(zone, registration) => {
+            HostCall::Launch(zone, registration, size) => {
                 let guest = Guest {
                     zone,
                     is_on: true,
                     is_sick: false,
                     registration,
+                    size,
                     boots: 0,
                     is_starting: true,
                     has_certificate: false,
@@ -183,6 +186,7 @@ impl World {
             Verdict::holds("KubeletReady")
         };
         let (boot_id, quiesced) = (guest.boots.to_string(), guest.is_quiet.then(Quiesced::default));
+        let size = guest.size;
         if std::mem::take(&mut guest.is_starting) {
             let registration = guest.registration.clone();
             self.add_node(name, &registration);
@@ -190,8 +194,8 @@ impl World {
         self.edit_node(name, |node| {
             (node.ready, node.boot_id, node.quiesced) = (ready, boot_id, quiesced);
             node.allocatable = Allocatable {
-                cpu: Some(1.0),
-                memory: Some(5e8),
+                cpu: Some(size.cpus.into()),
+                memory: Some(size.memory.0 as f64 - 1e8),
                 ephemeral_storage: Some(1e9),
                 pods: Some(110.0),
             };

@@ -72,6 +72,7 @@ impl Driver for SimSettings {
         names_hosts: true,
         fetches: Fetches::Configured,
         sizes: Sizes::Any,
+        oversubscribes_cpus: false,
         // As on Hetzner.
         spread: Spread::UpTo(10),
         static_addresses: true,

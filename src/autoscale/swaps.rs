@@ -1,0 +1,207 @@
+//! Searches a group's nodes for sets whose pods would all fit one new node that costs less.
+
+use super::{down::Candidate, sizes, snapshot::ClusterSnapshot};
+use crate::{
+    fit::{LimitId, Mover, Offer, Packer, Resources, Terms},
+    model::{Catalog, Group, Size},
+};
+
+/// Below this, a replacement is not worth its evictions. It also keeps nodes from being replaced back and forth.
+pub(super) const LEAST_SAVING: f64 = 0.1;
+/// Of the next emptiest nodes, so many are tried as company for a node.
+const LOOKAHEAD: usize = 64;
+
+/// Nodes that one new node can replace.
+pub(super) struct Swap {
+    /// Indices of candidates.
+    pub goes: Vec<usize>,
+    pub offer: usize,
+    pub site: usize,
+    pub size: Size,
+    pub old_cost: f64,
+    pub new_cost: f64,
+    /// It brings overflow back to a zone that the group prefers.
+    pub moves_back: bool,
+}
+
+impl Swap {
+    pub fn saving(&self) -> f64 {
+        1.0 - self.new_cost / self.old_cost
+    }
+
+    fn is_worthwhile(&self) -> bool {
+        self.moves_back || self.saving() >= LEAST_SAVING - 1e-9
+    }
+}
+
+/// Where a new node can be had now, beside the old ones.
+#[derive(Clone, Copy)]
+struct Opening {
+    offer: usize,
+    site: usize,
+    rank: usize,
+    most: Size,
+}
+
+struct Node {
+    pods: Resources,
+    cost: f64,
+    rank: usize,
+}
+
+pub(super) struct Search<'r, 'a> {
+    catalog: &'a Catalog,
+    group: &'a Group,
+    candidates: &'r [Candidate<'a>],
+    nodes: Vec<Node>,
+    openings: Vec<Opening>,
+    is_priced: bool,
+    /// The group's target, without the nodes that are leaving.
+    target: u32,
+    /// A limit that leaves no room for some new node.
+    pub obstacle: Option<LimitId>,
+}
+
+impl<'r, 'a> Search<'r, 'a> {
+    /// `candidates` are tried in their order.
+    pub fn new(
+        snapshot: &ClusterSnapshot<'a>,
+        group: &'a Group,
+        candidates: &'r [Candidate<'a>],
+        target: u32,
+    ) -> Self {
+        let (catalog, packer) = (snapshot.facts.catalog, &snapshot.packer);
+        let price = |name| catalog.machine_types.get(name)?.price_per_hour.filter(|price| *price > 0.0);
+        let types = group.definition.machine_types().chain(candidates.iter().map(|it| &it.vm.machine_type));
+        let is_priced = types.into_iter().all(|name| price(name).is_some());
+        let node = |Candidate { vm, pods, .. }: &Candidate| {
+            let (size, mut total) = (vm.size_in(catalog), Resources::default());
+            pods.iter().for_each(|pod| total.add(&pod.shape.requests, 1));
+            let machine = catalog.machine_types.get(&vm.machine_type).filter(|_| is_priced);
+            let rate = machine.and_then(|machine| Some(machine.price_per_hour? / machine.size().weight()));
+            Node {
+                pods: total,
+                cost: size.weight() * rate.unwrap_or(1.0),
+                rank: group.definition.zone_rank(&vm.zone),
+            }
+        };
+        let (mut openings, mut obstacle) = (Vec::new(), None);
+        for offer in snapshot.offers_of(group.name()) {
+            let (terms, headcount) = (&packer.terms[offer], snapshot.sources[offer].headcount);
+            let least = terms.range.as_ref().map_or(terms.size, |range| range.min);
+            for (site, place) in
+                packer.offers[offer].sites.iter().enumerate().filter(|(_, it)| !it.is_suspect)
+            {
+                // The new node is a surge, for which maxSize need not leave room.
+                let mut limits =
+                    place.costs.iter().map(|(limit, _)| *limit).filter(|limit| *limit != headcount);
+                let used_up = limits.find(|limit| packer.limits.left(*limit) == 0);
+                match used_up.map_or_else(|| packer.limits.admit(terms.meters(site), least), Err) {
+                    Ok(host) => {
+                        let most = packer
+                            .limits
+                            .largest(terms.meters(site), host)
+                            .at_most(terms.size)
+                            .at_least(least);
+                        openings.push(Opening { offer, site, rank: place.rank, most });
+                    }
+                    Err(limit) => _ = obstacle.get_or_insert(limit),
+                }
+            }
+        }
+        Self {
+            catalog,
+            group,
+            candidates,
+            nodes: candidates.iter().map(node).collect(),
+            openings,
+            is_priced,
+            target,
+            obstacle,
+        }
+    }
+
+    /// No two share a node. Only the candidates that `may_go` are in one.
+    pub fn swaps(&self, snapshot: &mut ClusterSnapshot, may_go: impl Fn(&Candidate) -> bool) -> Vec<Swap> {
+        let mut left: Vec<_> =
+            (0..self.nodes.len()).rev().filter(|at| may_go(&self.candidates[*at])).collect();
+        let mut swaps = Vec::new();
+        while let Some(first) = left.pop() {
+            let company = left.iter().rev().take(LOOKAHEAD).copied();
+            let nodes: Vec<_> = [first].into_iter().chain(company).collect();
+            let Packer { offers, terms, .. } = &snapshot.packer;
+            let estimate =
+                |opening: &Opening| Some((self.gather(offers, terms, opening, &nodes, |_| true)?, *opening));
+            let mut options: Vec<_> = self.openings.iter().filter_map(estimate).collect();
+            let merit = |(swap, opening): &(Swap, Opening)| {
+                let is_elsewhere =
+                    snapshot.sources[swap.offer].places[swap.site].0 != self.candidates[first].vm.zone;
+                (opening.rank, -(swap.saving() * 1e6) as i64, is_elsewhere)
+            };
+            options.sort_by_key(merit);
+            let swap = options.iter().find_map(|(_, opening)| self.prove(snapshot, opening, &nodes));
+            if let Some(swap) = swap {
+                left.retain(|at| !swap.goes.contains(at));
+                swaps.push(swap);
+            }
+        }
+        swaps
+    }
+
+    /// As [`Self::gather`], with the scheduler's filters.
+    fn prove(&self, snapshot: &mut ClusterSnapshot, opening: &Opening, nodes: &[usize]) -> Option<Swap> {
+        let Packer { simulation, offers, terms, .. } = &mut snapshot.packer;
+        let target = simulation.add_template(&offers[opening.offer].sites[opening.site].template);
+        let mut moved = Vec::new();
+        let swap = self.gather(offers, terms, opening, nodes, |Candidate { node, pods, .. }| {
+            let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
+            Mover::move_onto(simulation, *node, &shapes, target)
+                .map(|moves| moved.push((*node, moves)))
+                .is_ok()
+        });
+        moved.into_iter().rev().for_each(|(node, moves)| Mover::move_back(simulation, node, moves));
+        simulation.remove_last_node();
+        swap
+    }
+
+    /// The first of `nodes`, with each further one that saves enough by joining it, and whose pods `fit`.
+    fn gather(
+        &self,
+        offers: &[Offer],
+        terms: &[Terms],
+        &Opening { offer, site, rank, most }: &Opening,
+        nodes: &[usize],
+        mut fit: impl FnMut(&Candidate) -> bool,
+    ) -> Option<Swap> {
+        let (terms, kind) = (&terms[offer], &offers[offer]);
+        let (template, rate) =
+            (&kind.sites[site].template, if self.is_priced { kind.price / terms.size.weight() } else { 1.0 });
+        let (room, mut pods) = (terms.room(template, most), Resources::default());
+        let moves_back = self.nodes[nodes[0]].rank > rank;
+        let mut swap =
+            Swap { goes: Vec::new(), offer, site, size: most, old_cost: 0.0, new_cost: 0.0, moves_back };
+        for at in nodes {
+            let (node, candidate, is_first) = (&self.nodes[*at], &self.candidates[*at], swap.goes.is_empty());
+            let (mut all, target) = (pods.clone(), self.target.saturating_sub(swap.goes.len() as u32));
+            all.add(&node.pods, 1);
+            let must_go_alone = !is_first && (candidate.goes_alone || self.candidates[nodes[0]].goes_alone);
+            let may_join = node.rank >= rank && room.holds(&all) && !must_go_alone;
+            let size = (may_join && target >= self.group.definition.min_size).then(|| {
+                terms.cut(template, &all, most).at_least(sizes::floor(self.catalog, self.group, target))
+            });
+            let pays = |size: &Size| size.weight() * rate - swap.new_cost <= node.cost * (1.0 - LEAST_SAVING);
+            match size.filter(|size| {
+                most.holds(*size) && (is_first || node.rank > rank || pays(size)) && fit(candidate)
+            }) {
+                Some(size) => {
+                    (pods, swap.size, swap.new_cost) = (all, size, size.weight() * rate);
+                    swap.old_cost += node.cost;
+                    swap.goes.push(*at);
+                }
+                None if is_first => return None,
+                None => {}
+            }
+        }
+        swap.is_worthwhile().then_some(swap)
+    }
+}
