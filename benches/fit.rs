@@ -175,14 +175,59 @@ fn whole_decision() {
     println!("{}", status.lines().find(|line| line.starts_with("VmHWM")).unwrap_or_default());
 }
 
+fn with_ranges() -> Scene {
+    let mut scene = Scene::new("[machine_types.small]\ncpus = 16\nmemory = '64Gi'\ndisk = '20Gi'");
+    let sizing = json!({"cpus": {"min": 1, "max": 32}, "memory": {"min": "2Gi", "max": "128Gi"}});
+    scene.add_group("cut", json!({"zones": ["a", "b", "c"], "maxSize": 50_000, "sizing": sizing}));
+    scene
+}
+
+fn sizing() {
+    for (name, kinds) in [("sizing, 100 plain shapes", 1), ("sizing, 100 shapes with rules", 5)] {
+        let mut scene = with_ranges();
+        for index in 0..100 {
+            let (app, requests) = (format!("app{index}"), json!({"cpu": format!("{}m", 100 + index * 37 % 1900), "memory": format!("{}Mi", 128 + index * 211 % 4000)}));
+            let mut more = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": requests}}]}});
+            json_patch::merge(&mut more, &rules(index % kinds, &app));
+            scene.add_pods(&app, 100, "0", &more);
+        }
+        measure(name, || tally(&scene.decide()), |(nodes, stuck)| *nodes > 0 && *stuck == 0);
+    }
+}
+
+/// Each node is from 55% to 100% full, so none can simply go. The running pods are 3,000 workloads.
+fn consolidation() {
+    let mut scene = with_ranges();
+    for index in 0..1000 {
+        let node = format!("n{index}");
+        scene.add_vm("cut", &node, ["a", "b", "c"][index % 3], Phase::Ready);
+        for slot in 0..30 {
+            let (app, cpu) = ((index * 31 + slot) % 3000, format!("{}m", 295 + index % 230));
+            let name = format!("app{app}");
+            let mut pod = scene::pod_object(&format!("{node}-{slot}"), &name, &cpu, &rules([0, 4][app % 2], &name));
+            pod.spec.as_mut().unwrap().node_name = Some(node.clone());
+            scene.put(&pod);
+        }
+    }
+    scene.decide();
+    scene.now += std::time::Duration::from_mins(10);
+    let decide = || {
+        let decision = scene.decide();
+        (decision.details.len(), decision.report.nodes.iter().filter(|node| node.keep.is_unneeded()).count())
+    };
+    measure("consolidation, 1,000 nodes", decide, |(begun, replaceable)| *begun == 1 && *replaceable > 0);
+}
+
 fn main() {
     let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
     // The largest goes first, so that the peak of memory is its own.
-    let parts: [(&str, fn()); 4] = [
+    let parts: [(&str, fn()); 6] = [
         ("whole", whole_decision),
         ("binpacking", binpacking),
         ("none", none_fitting),
         ("constraints", constraints),
+        ("sizing", sizing),
+        ("consolidation", consolidation),
     ];
     parts.into_iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, part)| part());
 }

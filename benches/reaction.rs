@@ -15,7 +15,8 @@ fn main() {
     let mut herd = Herd::prepare(&format!("{}{}", lab::cluster(), sim_zone("a", "")));
     herd.environment.push(("RUST_LOG".into(), "nodeherd=debug".into()));
     herd.run();
-    herd.create("bench", json!({"scaledBy": "pendingPods", "maxSize": ROUNDS}));
+    let sizing = json!({"cpus": {"min": 1, "max": 8}, "memory": {"min": "1Gi", "max": "8Gi"}});
+    herd.create("bench", json!({"scaledBy": "pendingPods", "maxSize": ROUNDS, "sizing": sizing}));
     herd.list("/pending-pods");
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let pods = runtime

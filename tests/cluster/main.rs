@@ -16,6 +16,7 @@ mod pending_pods;
 mod proxmox;
 mod runaways;
 mod scheduler;
+mod sizing;
 #[path = "../support/mod.rs"]
 mod support;
 mod upkeep;

@@ -7,12 +7,12 @@ use crate::{
     support::{lived_in::await_pods, *},
 };
 
-fn herd(zone_b: &str, more: &str) -> Herd {
+pub fn herd(zone_b: &str, more: &str) -> Herd {
     let zones = [sim_zone("a", "max_launches = 20"), sim_zone("b", zone_b)].concat();
     Herd::start(&format!("{}{zones}{more}", lab::cluster()))
 }
 
-fn deployment(app: &str, replicas: usize, cpu: &str, more: &Value) -> Value {
+pub fn deployment(app: &str, replicas: usize, cpu: &str, more: &Value) -> Value {
     let mut deployment = lab::workload("Deployment", app, "");
     deployment["spec"]["replicas"] = replicas.into();
     let template = &mut deployment["spec"]["template"];
@@ -24,11 +24,11 @@ fn deployment(app: &str, replicas: usize, cpu: &str, more: &Value) -> Value {
     deployment
 }
 
-fn deploy(app: &str, replicas: usize, cpu: &str, more: &Value) {
+pub fn deploy(app: &str, replicas: usize, cpu: &str, more: &Value) {
     lab::apply(deployment(app, replicas, cpu, more));
 }
 
-fn clear(herd: &Herd) {
+pub fn clear(herd: &Herd) {
     lab::kubectl("delete deployments,daemonsets,pdb --all");
     until("the pods to go", || lab::kubectl("get pods -o name").is_empty());
     let groups = names(&herd.list("/node-groups"));

@@ -110,7 +110,9 @@ fn every_default_and_example_of_a_field_is_accepted() {
             ["PodPattern", _, field] => {
                 json!({"drain": {"ignore": [{"namespace": "a", "ownerKind": "Agent", field: value}]}})
             }
-            // Only the configuration takes one.
+            ["GroupLimits", _, field] => json!({"limits": {field: value}}),
+            // A null there counts as absent, and no part of it is complete alone.
+            ["Sizing", ..] if value.is_null() || value == json!([]) => continue,
             ["Bytes"] => {
                 serde_json::from_value::<nodeherd::model::Bytes>(value).unwrap();
                 continue;

@@ -32,6 +32,7 @@ mod released_paths;
 mod restarts;
 mod revisions;
 mod sizes;
+mod sizing;
 mod strays;
 #[path = "../support/mod.rs"]
 mod support;

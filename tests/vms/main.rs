@@ -10,6 +10,7 @@ mod joins;
 mod multipass;
 mod provider;
 mod proxmox_seed;
+mod sizing;
 #[path = "../support/mod.rs"]
 mod support;
 mod warm_pool;
