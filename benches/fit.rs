@@ -186,8 +186,12 @@ fn sizing() {
     for (name, kinds) in [("sizing, 100 plain shapes", 1), ("sizing, 100 shapes with rules", 5)] {
         let mut scene = with_ranges();
         for index in 0..100 {
-            let (app, requests) = (format!("app{index}"), json!({"cpu": format!("{}m", 100 + index * 37 % 1900), "memory": format!("{}Mi", 128 + index * 211 % 4000)}));
-            let mut more = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": requests}}]}});
+            let (app, requests) = (
+                format!("app{index}"),
+                json!({"cpu": format!("{}m", 100 + index * 37 % 1900), "memory": format!("{}Mi", 128 + index * 211 % 4000)}),
+            );
+            let mut more =
+                json!({"spec": {"containers": [{"name": "main", "resources": {"requests": requests}}]}});
             json_patch::merge(&mut more, &rules(index % kinds, &app));
             scene.add_pods(&app, 100, "0", &more);
         }
@@ -204,7 +208,8 @@ fn consolidation() {
         for slot in 0..30 {
             let (app, cpu) = ((index * 31 + slot) % 3000, format!("{}m", 295 + index % 230));
             let name = format!("app{app}");
-            let mut pod = scene::pod_object(&format!("{node}-{slot}"), &name, &cpu, &rules([0, 4][app % 2], &name));
+            let mut pod =
+                scene::pod_object(&format!("{node}-{slot}"), &name, &cpu, &rules([0, 4][app % 2], &name));
             pod.spec.as_mut().unwrap().node_name = Some(node.clone());
             scene.put(&pod);
         }

@@ -1,6 +1,6 @@
 //! Begins the replacement of nodes by one that costs less, and sees it through or calls it off.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, time::Duration};
 
 use jiff::Timestamp;
 
@@ -11,6 +11,7 @@ use super::{
     sizes::Asker,
     snapshot::is_passing,
     swaps::{LEAST_SAVING, Search, Swap},
+    unremovable::{Reason, must_move},
 };
 use crate::{
     display::percent,
@@ -21,6 +22,17 @@ use crate::{
 };
 
 const NAMED: usize = 5;
+const REMOVALS_TRIED: usize = 3;
+/// Moving pods is taken to cost as much as holding their new VM for this many times `scaleDown.after`.
+const COST_OF_MOVING: f64 = 8.0;
+
+/// Unless it `is_pressing`, a swap waits until the waste has come to as much as the move would cost.
+fn wait_for(swap: &Swap, is_pressing: bool, after: Duration) -> Duration {
+    match is_pressing || swap.moves_back {
+        true => after,
+        false => after.mul_f64((COST_OF_MOVING * swap.new_cost / swap.gain()).max(1.0)),
+    }
+}
 
 impl<'a> Round<'a, '_> {
     /// `old` are the record's nodes. Their pods go to its new node, and else to the `targets`.
@@ -39,14 +51,24 @@ impl<'a> Round<'a, '_> {
         let takes_pods = members[new].vm.is_some_and(|(_, vm)| vm.phase == Phase::Ready)
             && members[new].node.is_some_and(|node| !node.host.taints.iter().any(is_passing));
         let rules = &group.definition.drain;
-        let has_pods = members[new].pods.iter().any(|pod| super::unremovable::must_move(pod, rules));
+        let has_pods = members[new].pods.iter().any(|pod| must_move(pod, rules));
         let is_needed = has_pods || self.demand.reserved.contains(&new);
         *self.spent.entry(group.name()).or_default() +=
             (old.len() as u32).saturating_sub(record.is_surge.into());
         self.takers.insert(new);
-        if let Err(why) = self.find_room(group, record, old, new, targets) {
+        // A budget is often used up for a moment.
+        let now = self.snapshot.facts.now;
+        let ready_since = members[new].vm.filter(|_| takes_pods).map_or(now, |(_, vm)| vm.phase_since);
+        let is_patient = now < ready_since + self.snapshot.facts.catalog.timeouts.scale_down;
+        let lasts = |reason: &&Reason| !(is_patient && matches!(reason.keep, UnremovableReason::Budget(..)));
+        let held = old
+            .iter()
+            .find_map(|it| Some(format!("{} stays: {}", it.vm.name, it.reason.as_ref().filter(lasts)?)));
+        if let Err(why) = held.map_or_else(|| self.find_room(group, record, old, new, targets), Err) {
             let order = Consolidate::CallOff { comes: record.comes.clone(), is_needed, why };
             self.decision.details_of(group.name()).consolidate = Some(order);
+        } else if old.iter().any(|it| it.reason.is_some() && it.vm.reclaim.is_none()) {
+            self.decision.due_or_requeue(now + SETTLE, now);
         } else if takes_pods {
             self.empty(group, record, old);
         }
@@ -66,9 +88,6 @@ impl<'a> Round<'a, '_> {
         new: NodeId,
         targets: &[NodeId],
     ) -> Result<(), String> {
-        if let Some((candidate, reason)) = old.iter().find_map(|it| Some((it, it.reason.as_ref()?))) {
-            return Err(format!("{} stays: {reason}", candidate.vm.name));
-        }
         let may_simply_go = group.target >= group.definition.min_size + old.len() as u32;
         let has_begun = old.iter().any(|it| it.vm.reclaim.is_some()) || !record.is_surge;
         if !has_begun && may_simply_go && old.iter().all(|it| it.pods.is_empty()) {
@@ -116,7 +135,13 @@ impl<'a> Round<'a, '_> {
     }
 
     /// Concludes on the group's nodes that nothing holds, and that cannot simply go.
-    pub(super) fn consolidate(&mut self, group: &'a Group, vms: &[Vm], mut nodes: Vec<Candidate<'a>>) {
+    pub(super) fn consolidate(
+        &mut self,
+        group: &'a Group,
+        vms: &[Vm],
+        mut nodes: Vec<Candidate<'a>>,
+        targets: &[NodeId],
+    ) {
         let facts = self.snapshot.facts;
         let has_choice =
             |it: &Candidate| facts.zones.get(&it.vm.zone).is_some_and(|zone| zone.inventory.hosts.len() > 1);
@@ -130,24 +155,36 @@ impl<'a> Round<'a, '_> {
         nodes.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
         let target = group.target.saturating_sub(self.spent.get(group.name()).copied().unwrap_or(0));
         let search = Search::new(self.snapshot, group, &nodes, target);
-        let mut is_in_swap = vec![false; nodes.len()];
-        search
-            .swaps(self.snapshot, |_| true)
-            .into_iter()
-            .flat_map(|swap| swap.goes)
-            .for_each(|at| is_in_swap[at] = true);
-
-        let due_at = |it: &Candidate| it.since + group.definition.scale_down.after;
-        let pause = self.pause(group, vms);
-        // Nodes that have only just become wasteful must not hold up the others.
-        let due = if pause.is_none() {
-            search.swaps(self.snapshot, |it| due_at(it) <= facts.now)
-        } else {
-            Vec::new()
+        let (swaps, mut due_at) = (search.swaps(self.snapshot, |_| true), vec![None; nodes.len()]);
+        let held: f64 = vms.iter().filter(|vm| vm.is_active()).map(|vm| search.cost_of(vm)).sum();
+        let is_wasteful = swaps.iter().map(Swap::gain).sum::<f64>() >= held * LEAST_SAVING;
+        let wait = |swap: &Swap| {
+            let is_first_move = swap.goes.iter().all(|at| !nodes[*at].vm.is_consolidated);
+            wait_for(swap, is_wasteful && is_first_move, group.definition.scale_down.after)
         };
-        let gain = |swap: &Swap| swap.old_cost - swap.new_cost;
-        let best = due.into_iter().max_by(|a, b| gain(a).total_cmp(&gain(b)));
-        best.iter().for_each(|swap| self.begin(group, swap, &nodes));
+        for swap in &swaps {
+            swap.goes.iter().for_each(|at| due_at[*at] = Some(nodes[*at].since + wait(swap)));
+        }
+        // Nodes that have only just become wasteful must not hold up the others.
+        let pause = self.pause(group, vms);
+        let mut due =
+            search.swaps(self.snapshot, |at| pause.is_none() && due_at[at].is_some_and(|at| at <= facts.now));
+        due.retain(|swap| {
+            let since = swap.goes.iter().map(|at| nodes[*at].since).max().unwrap_or(facts.now);
+            self.decision.due_or_requeue(since + wait(swap), facts.now)
+        });
+        let mut best = due.into_iter().max_by(|a, b| a.gain().total_cmp(&b.gain()));
+        // Room on the other nodes costs nothing, and the scheduler would send some of the pods there anyway.
+        let shrinks = best
+            .iter()
+            .filter(|swap| !swap.moves_back)
+            .flat_map(|swap| swap.goes.iter().take(REMOVALS_TRIED));
+        let removed = shrinks.copied().find_map(|at| Some((at, self.try_without(&nodes[at]).ok()?)));
+        best.take_if(|_| removed.is_some());
+        if let Some(swap) = &mut best {
+            search.trim(self.snapshot, swap, targets);
+            self.begin(group, swap, &nodes);
+        }
         let why_not = match search.obstacle {
             Some(limit) => format!(
                 "a new VM must start beside it, and {}",
@@ -157,12 +194,16 @@ impl<'a> Round<'a, '_> {
         };
         for (at, candidate) in nodes.iter().enumerate() {
             let is_chosen = best.as_ref().is_some_and(|swap| swap.goes.contains(&at));
-            if !(is_in_swap[at] || is_chosen) {
+            let Some(due) = due_at[at] else {
                 self.stay(candidate, &why_not);
                 continue;
-            }
-            let (keep, when) = self.outlook(is_chosen, due_at(candidate), pause.as_deref());
+            };
             self.memory.unneeded_since.insert(candidate.vm.name.clone(), candidate.since);
+            if let Some((_, keep)) = removed.as_ref().filter(|(removed, _)| *removed == at) {
+                conclude(candidate, keep.clone().into(), self.decision);
+                continue;
+            }
+            let (keep, when) = self.outlook(is_chosen, due, pause.as_deref());
             self.remark(candidate, format!("its pods fit a VM that costs less, {when}"));
             conclude(candidate, keep.into(), self.decision);
         }
@@ -204,18 +245,21 @@ impl<'a> Round<'a, '_> {
             .consolidation_pause
             .as_ref()
             .filter(|it| !self.decision.due_or_requeue(it.until, facts.now));
-        let adds = |orders: &Vec<Order>| orders.iter().any(|order| matches!(order, Order::Add { .. }));
+        let has_order = |is_meant: fn(&Order) -> bool| {
+            self.decision.orders.get(group.name()).into_iter().flatten().any(is_meant)
+        };
+        let is_changing = vms.iter().any(|vm| vm.is_outgoing() || vm.reclaim.is_some())
+            || count(vms, Vm::is_active) != group.target
+            || has_order(|order| matches!(order, Order::Cordon { .. }));
         Some(match (pause, group.lessons.misses.first()) {
             _ if group.consolidation.is_some() => "another consolidation is under way".into(),
             (Some(pause), _) => {
                 format!("none begins until {:.0}, as the last was called off: {}", pause.until, pause.why)
             }
             (_, Some(miss)) => format!("the group launches none: {}", miss.why),
-            _ if vms.iter().any(Vm::is_outgoing) || count(vms, Vm::is_active) != group.target => {
-                "other VMs of the group are being replaced or removed".into()
-            }
+            _ if is_changing => "other VMs of the group are being replaced or removed".into(),
             _ if machines >= most => "maxSize and maxSurge leave no room for it".into(),
-            _ if self.decision.orders.get(group.name()).is_some_and(adds) => "pending pods go first".into(),
+            _ if has_order(|order| matches!(order, Order::Add { .. })) => "pending pods go first".into(),
             _ => return plan::version_to_install(definition, facts.cluster).err(),
         })
     }

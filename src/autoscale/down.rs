@@ -115,8 +115,8 @@ fn survey<'a>(
         if reason.is_none() && demand.reserved.contains(&id) && vm.drain_mode().is_none() {
             reason = Some(UnremovableReason::Awaited.into());
         }
-        let moving =
-            member.pods.iter().map(|pod| &**pod).filter(|pod| reason.is_none() && must_move(pod, drain));
+        let may_go = reason.is_none() || group.is_consolidating(vm);
+        let moving = member.pods.iter().map(|pod| &**pod).filter(|pod| may_go && must_move(pod, drain));
         let (pods, since) = (moving.collect(), since.get(&vm.name).copied().unwrap_or(now));
         let goes_alone = node.shares_volumes;
         candidates.push(Candidate {
@@ -194,7 +194,7 @@ pub(super) fn scale_down(
         for taker in nodes.extract_if(.., |it| round.takers.contains(&it.node)) {
             conclude(&taker, UnremovableReason::TakesPods.into(), round.decision);
         }
-        round.consolidate(group, vms, nodes);
+        round.consolidate(group, vms, nodes, &targets);
     }
     round.delete_empty_groups();
     decision.report.nodes.sort_by(|a, b| a.vm.cmp(&b.vm));
@@ -235,9 +235,13 @@ impl<'a> Round<'a, '_> {
 
     /// Concludes on the node, or gives it back if it may yet be replaced.
     fn judge(&mut self, mut candidate: Candidate<'a>) -> Option<Candidate<'a>> {
-        use UnremovableReason::{InUse, Minimum, MoveRegretted, NoRoom, TightFit};
+        use UnremovableReason::{Budget, InUse, Minimum, MoveRegretted, NoRoom, TightFit};
         let Candidate { group, vm, utilization, .. } = candidate;
         if let Some(reason) = candidate.reason.take() {
+            // Each drain uses a budget up for a moment, which must not make the next node wait anew.
+            if matches!(reason.keep, Budget(..)) && candidate.since < self.snapshot.facts.now {
+                self.memory.unneeded_since.insert(vm.name.clone(), candidate.since);
+            }
             conclude(&candidate, reason, self.decision);
             return None;
         }
@@ -260,7 +264,10 @@ impl<'a> Round<'a, '_> {
     }
 
     /// An error says why the node is needed.
-    fn try_without(&mut self, candidate: &Candidate<'a>) -> Result<UnremovableReason, UnremovableReason> {
+    pub(super) fn try_without(
+        &mut self,
+        candidate: &Candidate<'a>,
+    ) -> Result<UnremovableReason, UnremovableReason> {
         let Candidate { node, group, vm, ref pods, .. } = *candidate;
         let (now, name) = (self.snapshot.facts.now, |index: usize| pods[index].name.clone());
         if self.spent.get(group.name()).unwrap_or(&0) + group.definition.min_size >= group.target {
@@ -345,6 +352,7 @@ impl<'a> Round<'a, '_> {
         let (due, cool) = (*since + after, scaled_up_at.map_or(now, |at| at + after));
         let must_wait_to_drain = || {
             self.draining >= DRAINS_AT_ONCE
+                || group.consolidation.is_some()
                 || self.rehearsals >= REHEARSALS
                 || (due <= now
                     && !self.budgets.is_empty()

@@ -2,8 +2,8 @@
 
 use super::{down::Candidate, sizes, snapshot::ClusterSnapshot};
 use crate::{
-    fit::{LimitId, Mover, Offer, Packer, Resources, Terms},
-    model::{Catalog, Group, Size},
+    fit::{LimitId, Mover, NodeId, Offer, Packer, Resources, Terms},
+    model::{Catalog, Group, Size, Vm},
 };
 
 /// Below this, a replacement is not worth its evictions. It also keeps nodes from being replaced back and forth.
@@ -27,6 +27,10 @@ pub(super) struct Swap {
 impl Swap {
     pub fn saving(&self) -> f64 {
         1.0 - self.new_cost / self.old_cost
+    }
+
+    pub fn gain(&self) -> f64 {
+        self.old_cost - self.new_cost
     }
 
     fn is_worthwhile(&self) -> bool {
@@ -62,6 +66,13 @@ pub(super) struct Search<'r, 'a> {
     pub obstacle: Option<LimitId>,
 }
 
+/// By price if every machine type in question has one, and else by size.
+fn cost_of(vm: &Vm, catalog: &Catalog, is_priced: bool) -> f64 {
+    let machine = catalog.machine_types.get(&vm.machine_type).filter(|_| is_priced);
+    let rate = machine.and_then(|machine| Some(machine.price_per_hour? / machine.size().weight()));
+    vm.size_in(catalog).weight() * rate.unwrap_or(1.0)
+}
+
 impl<'r, 'a> Search<'r, 'a> {
     /// `candidates` are tried in their order.
     pub fn new(
@@ -75,13 +86,11 @@ impl<'r, 'a> Search<'r, 'a> {
         let types = group.definition.machine_types().chain(candidates.iter().map(|it| &it.vm.machine_type));
         let is_priced = types.into_iter().all(|name| price(name).is_some());
         let node = |Candidate { vm, pods, .. }: &Candidate| {
-            let (size, mut total) = (vm.size_in(catalog), Resources::default());
+            let mut total = Resources::default();
             pods.iter().for_each(|pod| total.add(&pod.shape.requests, 1));
-            let machine = catalog.machine_types.get(&vm.machine_type).filter(|_| is_priced);
-            let rate = machine.and_then(|machine| Some(machine.price_per_hour? / machine.size().weight()));
             Node {
                 pods: total,
-                cost: size.weight() * rate.unwrap_or(1.0),
+                cost: cost_of(vm, catalog, is_priced),
                 rank: group.definition.zone_rank(&vm.zone),
             }
         };
@@ -121,10 +130,13 @@ impl<'r, 'a> Search<'r, 'a> {
         }
     }
 
+    pub fn cost_of(&self, vm: &Vm) -> f64 {
+        cost_of(vm, self.catalog, self.is_priced)
+    }
+
     /// No two share a node. Only the candidates that `may_go` are in one.
-    pub fn swaps(&self, snapshot: &mut ClusterSnapshot, may_go: impl Fn(&Candidate) -> bool) -> Vec<Swap> {
-        let mut left: Vec<_> =
-            (0..self.nodes.len()).rev().filter(|at| may_go(&self.candidates[*at])).collect();
+    pub fn swaps(&self, snapshot: &mut ClusterSnapshot, may_go: impl Fn(usize) -> bool) -> Vec<Swap> {
+        let mut left: Vec<_> = (0..self.nodes.len()).rev().filter(|at| may_go(*at)).collect();
         let mut swaps = Vec::new();
         while let Some(first) = left.pop() {
             let company = left.iter().rev().take(LOOKAHEAD).copied();
@@ -146,6 +158,40 @@ impl<'r, 'a> Search<'r, 'a> {
             }
         }
         swaps
+    }
+
+    /// Makes the new node smaller by what the `targets` are sure to take of its pods.
+    pub fn trim(&self, snapshot: &mut ClusterSnapshot, swap: &mut Swap, targets: &[NodeId]) {
+        const PARTS: i64 = 8;
+        let terms = &snapshot.packer.terms[swap.offer];
+        if terms.range.is_none() || swap.moves_back {
+            return;
+        }
+        let (template, mut all) =
+            (&snapshot.packer.offers[swap.offer].sites[swap.site].template, Resources::default());
+        swap.goes.iter().for_each(|at| all.add(&self.nodes[*at].pods, 1));
+        let floor = sizes::floor(self.catalog, self.group, self.target + 1 - swap.goes.len() as u32);
+        let size_for = |parts: i64| {
+            let pods =
+                Resources::cpu_and_memory(all.millicores() * parts / PARTS, all.memory() * parts / PARTS);
+            terms.cut(template, &pods, swap.size).at_least(floor).at_most(swap.size)
+        };
+        let old = || swap.goes.iter().map(|at| &self.candidates[*at]);
+        let shapes: Vec<_> = old().flat_map(|it| &it.pods).map(|pod| &pod.shape).collect();
+        let simulation = &mut snapshot.packer.simulation;
+        let mut is_enough = |parts: &i64| {
+            let new = simulation.add_template(&terms.template_at(template, size_for(*parts)));
+            old().for_each(|it| simulation.set_present(it.node, false));
+            let mover = Mover::new([new].into_iter().chain(targets.iter().copied()).collect());
+            let fits = mover.rehearse(simulation, self.candidates[swap.goes[0]].node, &shapes).is_ok();
+            old().for_each(|it| simulation.set_present(it.node, true));
+            simulation.remove_last_node();
+            fits
+        };
+        // One part more than the least that passes, since the scheduler's order is not known.
+        let least = (0..PARTS - 1).rev().take_while(&mut is_enough).last();
+        let size = least.map_or(swap.size, |parts| size_for(parts + 1));
+        (swap.new_cost, swap.size) = (swap.new_cost * size.weight() / swap.size.weight(), size);
     }
 
     /// As [`Self::gather`], with the scheduler's filters.

@@ -155,6 +155,7 @@ pub(super) fn utilization(node: &NodeFacts, pods: &[Arc<Pod>], rules: &DrainRule
 pub(super) fn is_in_use(group: &Group, vm: &Vm, utilization: f64) -> bool {
     utilization >= UNDERUSED_BELOW
         && vm.drain_mode().is_none()
+        && !(vm.reclaim.is_some() && group.definition.consolidates())
         && group.definition.scale_down.when != ScaleDownWhen::Empty
 }
 

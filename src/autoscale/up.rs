@@ -151,8 +151,15 @@ fn order_nodes(
             decision.details_of(source.group.name()).new_vms.push(NewVm { zone, host, size });
         }
     }
+    let all_pods = || nodes.iter().flat_map(|index| &loads[*index].0);
+    let is_cut = source.group.definition.sizing.as_ref().is_some_and(|sizing| sizing.range().is_some());
+    let is_mixed = all_pods().zip(all_pods().skip(1)).any(|(a, b)| a.shape.requests != b.shape.requests);
+    let is_spread = zones.len() > 1 && all_pods().any(|pods| !pods.shape.spread.is_empty());
+    if is_spread || (nodes.len() > 1 && is_cut && is_mixed) {
+        decision.details_of(source.group.name()).opens_together = true;
+    }
     let counts: Vec<_> = zones.iter().map(|(zone, count)| format!("{count} in zone {zone}")).collect();
-    let pods: u32 = nodes.iter().flat_map(|index| &loads[*index].0).map(|pods| pods.count).sum();
+    let pods: u32 = all_pods().map(|pods| pods.count).sum();
     let others = if pods > 1 { format!(" and {} more", pods - 1) } else { String::new() };
     let example = nodes.iter().find_map(|index| loads[*index].1.as_ref()).map_or("", |pod| &pod.name);
     let mut why = format!("adding {} for pending pod {example}{others}", counts.join(" and "));

@@ -11,7 +11,7 @@ use crate::model::{Bytes, MEMORY_STEP, Size};
 
 /// The scheduler does not follow our packing. Where it can mix pods up between new nodes, these get so much more than
 /// the pods and the nodes' overhead come to.
-const LEEWAY: f64 = 1.095;
+const LEEWAY: f64 = 1.09;
 
 /// The size of a node that was added.
 #[derive(Clone, Debug)]

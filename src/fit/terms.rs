@@ -1,6 +1,6 @@
 //! How large an offer's nodes are or may be, and what their size counts against.
 
-use super::{LimitId, Limits, Resources, Template};
+use super::{Host, LimitId, Limits, Resources, Template};
 use crate::model::{Bytes, MEMORY_STEP, Overhead, Size};
 
 #[derive(Clone, Debug, Default)]
@@ -63,6 +63,12 @@ impl Terms {
         let mut room = template.room.clone();
         room.add(&self.shortfall(size), -1);
         room
+    }
+
+    pub fn template_at(&self, template: &Template, size: Size) -> Template {
+        let mut host = Host::clone(&template.host);
+        host.allocatable.add(&self.shortfall(size), -1);
+        Template { host: host.into(), daemons: template.daemons.clone(), room: self.room(template, size) }
     }
 
     /// The least size that holds `pods`. They must fit `most`.

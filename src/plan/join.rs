@@ -224,6 +224,9 @@ fn what_is_missing(vm: &Vm, node: &Node) -> Option<String> {
     if !node.ready.is_true() {
         return Some(node.ready.message.clone());
     }
+    if vm.awaits_peers {
+        return Some("it waits for the other new nodes, so that the scheduler sees them together".into());
+    }
     if node.taints.iter().any(|taint| taint.key == UNINITIALIZED_TAINT) {
         return Some(format!("no cloud controller has removed its taint {UNINITIALIZED_TAINT}"));
     }

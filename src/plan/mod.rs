@@ -17,6 +17,7 @@ mod join;
 mod outcome;
 mod park;
 mod pass;
+mod peers;
 mod placement;
 mod pool;
 mod power;
@@ -104,6 +105,7 @@ pub fn plan_group(
             *pass.freed_slots.entry(vm.zone.clone()).or_default() += 1;
         }
     }
+    pass.release_peers(vms);
     pass.leave_slots_to_others(vms);
     let stored = vms.len();
     pass.watch_consolidation(vms);

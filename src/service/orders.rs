@@ -42,6 +42,8 @@ pub struct Details {
     /// For VMs that are Pending.
     pub(crate) sizes: Vec<(VmName, WantedSize)>,
     pub(crate) consolidate: Option<Consolidate>,
+    /// The added VMs take pods only once all of them are Ready.
+    pub(crate) opens_together: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,7 +72,7 @@ pub(crate) fn follow(
     let mut follower = Follower { group, vms, catalog, now, new_name, events: Vec::new() };
     details.consolidate.iter().for_each(|order| follower.consolidate(order));
     for order in orders {
-        follower.follow(order, &details.new_vms)?;
+        follower.follow(order, details)?;
     }
     for (name, size) in &details.sizes {
         if let Some(vm) = follower.vms.iter_mut().find(|vm| vm.name == *name && vm.phase == Phase::Pending) {
@@ -91,11 +93,11 @@ struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    fn follow(&mut self, order: &Order, new_vms: &[NewVm]) -> Result<()> {
+    fn follow(&mut self, order: &Order, details: &Details) -> Result<()> {
         use ReclaimStage::{Cordon, Cordoned, Drain};
         let now = self.now;
         match order {
-            Order::Add { zones, why, .. } => self.add(zones, new_vms, why)?,
+            Order::Add { zones, why, .. } => self.add(zones, details, why)?,
             Order::Cancel(names) => self.cancel(names),
             Order::Cordon { vm, why } => {
                 if let Some(vm) = in_stage(self.vms, vm, &[None]).filter(|vm| vm.phase == Phase::Ready) {
@@ -128,7 +130,7 @@ impl Follower<'_> {
         self.events.push(Event::new(self.now, reason, message).on_group(self.group.name()));
     }
 
-    fn add(&mut self, zones: &BTreeMap<ZoneName, u32>, new_vms: &[NewVm], why: &str) -> Result<()> {
+    fn add(&mut self, zones: &BTreeMap<ZoneName, u32>, details: &Details, why: &str) -> Result<()> {
         let added = zones.values().sum::<u32>();
         let mut size = i128::from(self.group.target) + i128::from(added);
         if added <= self.group.room_to_grow(self.vms) {
@@ -139,20 +141,19 @@ impl Follower<'_> {
         self.events.extend(self.group.set_target(target, self.now));
         for (zone, count) in zones {
             let plain = NewVm { zone: zone.clone(), host: None, size: None };
-            let all = new_vms.iter().filter(|vm| vm.zone == *zone).chain(std::iter::repeat(&plain));
-            all.take(*count as usize).for_each(|vm| _ = self.request(vm));
+            let all = details.new_vms.iter().filter(|vm| vm.zone == *zone).chain(std::iter::repeat(&plain));
+            all.take(*count as usize).for_each(|vm| self.request(vm).awaits_peers = details.opens_together);
         }
         Ok(())
     }
 
-    fn request(&mut self, NewVm { zone, host, size }: &NewVm) -> VmName {
+    fn request(&mut self, NewVm { zone, host, size }: &NewVm) -> &mut Vm {
         let (name, definition) = ((self.new_name)(), &self.group.definition);
-        let mut vm = Vm::requested(name.clone(), definition, self.now);
+        let mut vm = Vm::requested(name, definition, self.now);
         (vm.wanted_zone, vm.wanted_host) = (Some(zone.clone()), host.clone());
         vm.wanted_size = size.clone().map(Box::new);
         vm.assign(definition, zone, self.catalog);
-        self.vms.push(vm);
-        name
+        self.vms.push_mut(vm)
     }
 
     fn cancel(&mut self, names: &[VmName]) {
@@ -182,7 +183,9 @@ impl Follower<'_> {
                     && serving as usize == goes.len()
                     && count(self.vms, Vm::is_active) == group.target
                 {
-                    let (goes, comes) = (goes.clone(), self.request(comes));
+                    let vm = self.request(comes);
+                    vm.is_consolidated = true;
+                    let (goes, comes) = (goes.clone(), vm.name.clone());
                     self.tell(EventReason::Consolidating, &format!("{why}; the new VM is {comes}"));
                     self.group.consolidation =
                         Some(Consolidation { goes, comes, saves: saves.clone(), is_surge: true });

@@ -32,11 +32,15 @@ fn deploy_all(apps: &[App]) {
             json!({"cpu": format!("{cpu}m"), "memory": format!("{mib}Mi")});
         all
     };
-    lab::apply(json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(apps.iter().enumerate().map(deployment))}));
+    lab::apply(
+        json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(apps.iter().enumerate().map(deployment))}),
+    );
 }
 
 fn await_all(apps: &[App]) {
-    apps.iter().enumerate().for_each(|(index, (replicas, ..))| _ = await_pods(&format!("app{index}"), *replicas));
+    apps.iter()
+        .enumerate()
+        .for_each(|(index, (replicas, ..))| _ = await_pods(&format!("app{index}"), *replicas));
 }
 
 /// Of CPUs and of memory.
@@ -54,12 +58,19 @@ fn held_over_requested(vms: &[Value], apps: &[App]) -> [f64; 2] {
 fn bursts_of_mixed_pods_run_on_their_first_vms() {
     let bursts = std::env::var("BURSTS").ok().map(|count| count.parse::<u64>().unwrap());
     for seed in 0..bursts.unwrap_or(2) {
-        let (herd, rng) = (herd("boot_time = '4s'", ""), &mut StdRng::seed_from_u64(seed));
-        herd.create("burst", ranges("10m", json!({"zones": ["b"]})));
+        let (herd, rng) =
+            (herd("boot_time = '8s'", &sim_zone("c", "boot_time = '5s'")), &mut StdRng::seed_from_u64(seed));
+        herd.create("burst", ranges("10m", json!({"zones": ["b", "c"]})));
         herd.list("/pending-pods");
-        let (kinds, scale) = (Vec::from_iter(KINDS.sample(rng, 6).copied()), [100.0, 350.0, 800.0][seed as usize % 3]);
+        let (kinds, scale) =
+            (Vec::from_iter(KINDS.sample(rng, 6).copied()), [100.0, 350.0, 800.0][seed as usize % 3]);
         let app = |(cpu, mib): (u32, u64)| {
-            ((rng.random_range(0.5..1.5) * scale / (f64::from(cpu) + mib as f64 / 4.0).sqrt()).ceil() as usize, cpu, mib)
+            (
+                (rng.random_range(0.5..1.5) * scale / (f64::from(cpu) + mib as f64 / 4.0).sqrt()).ceil()
+                    as usize,
+                cpu,
+                mib,
+            )
         };
         let apps: Vec<App> = kinds.into_iter().map(app).collect();
         deploy_all(&apps);
@@ -68,7 +79,11 @@ fn bursts_of_mixed_pods_run_on_their_first_vms() {
         let first_ready = herd.events("Ready").iter().map(|event| time(&event["time"])).min().unwrap();
         let later = scale_ups.iter().filter(|event| time(&event["time"]) > first_ready).count();
         let (ratios, pods) = (held_over_requested(&vms, &apps), apps.iter().map(|app| app.0).sum::<usize>());
-        println!("seed {seed}: {pods} pods on {} VMs from {} scale-ups, {later} later; {ratios:.3?}", vms.len(), scale_ups.len());
+        println!(
+            "seed {seed}: {pods} pods on {} VMs from {} scale-ups, {later} later; {ratios:.3?}",
+            vms.len(),
+            scale_ups.len()
+        );
         assert!(bursts.is_some() || (later == 0 && ratios.iter().all(|ratio| *ratio < 1.15)));
         clear(&herd);
     }
@@ -91,12 +106,9 @@ fn a_deployment_gets_the_nodes_that_explain_promised() {
 
 #[test]
 fn replicas_with_a_zone_spread_get_a_zone_each() {
-    let herd = herd("", &sim_zone("c", ""));
-    let startup = json!({"zones": ["a", "b", "c"], "startupTaints": [{"key": "cni", "effect": "NoSchedule"}]});
-    herd.create("spread", ranges("10m", startup));
+    let herd = herd("boot_time = '2s'", &sim_zone("c", "boot_time = '4s'"));
+    herd.create("spread", scaled("10m", json!({"zones": ["a", "b", "c"]})));
     deploy("web", 3, "100m", &scene::spread("web", "topology.kubernetes.io/zone"));
-    until("three Nodes", || lab::objects("nodes").len() == 3);
-    lab::kubectl("taint nodes --all cni-");
     assert_eq!(HashSet::<String>::from_iter(await_pods("web", 3)).len(), 3);
     clear(&herd);
 }
@@ -126,7 +138,9 @@ fn the_group_shrinks_within_a_budget_through_a_crash_and_then_rests() {
     });
     await_all(&apps[..1]);
     let launches = herd.events("Launching").len();
-    throughout(8.0, "nothing moves", || herd.events("Launching").len() == launches && herd.target("shrink") == 1);
+    throughout(8.0, "nothing moves", || {
+        herd.events("Launching").len() == launches && herd.target("shrink") == 1
+    });
     assert!(herd.has_event("Consolidated") && !herd.has_event("ConsolidationCalledOff"));
     assert!(herd.page("/groups/shrink").contains("9.0 of 9"));
     let metrics = herd.page("/metrics");
@@ -140,7 +154,10 @@ fn the_group_shrinks_within_a_budget_through_a_crash_and_then_rests() {
 #[test]
 fn consolidation_costs_no_volume_and_no_build() {
     let (_lived_in, herd) = (LivedIn::start(), herd("", ""));
-    herd.create("data", ranges("1s", json!({"scaleDown": {"when": "never"}, "machineType": "large", "maxSize": 4})));
+    herd.create(
+        "data",
+        ranges("1s", json!({"scaleDown": {"when": "never"}, "machineType": "large", "maxSize": 4})),
+    );
     let mut nodes = Vec::new();
     let fillers: [&dyn Fn(); 2] = [&|| _ = database("db", "data", 1), &|| job("build", "data", 1, "3500m")];
     for (index, fill) in fillers.into_iter().enumerate() {
@@ -154,10 +171,13 @@ fn consolidation_costs_no_volume_and_no_build() {
     nodes.extend([lab::running_on("db"), lab::running_on("build")].concat());
     let pair: Vec<_> = all.iter().filter(|node| !nodes.contains(node)).collect();
     let mut shared = volume("shared", "kubernetes.io/hostname", "");
-    shared["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"] = json!(pair);
+    shared["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"] =
+        json!(pair);
     shared["spec"]["local"] = json!({"path": "/data"});
     lab::apply(shared);
-    lab::apply(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "shared"}, "spec": claim_spec()}));
+    lab::apply(
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "shared"}, "spec": claim_spec()}),
+    );
     lab::kubectl(r#"patch pvc shared -p {"spec":{"volumeName":"shared"}}"#);
     until("the claim to be bound", || lab::object("pvc shared")["status"]["phase"] == "Bound");
 
@@ -181,7 +201,10 @@ fn blocked_pods_show_who_holds_the_room() {
     let status = || herd.get("/node-groups/wants")["status"].take();
     until("two blocked pods", || status()["blockedPods"] == 2);
     let message = text(&condition(&status()["conditions"], "RoomForPods")["message"]);
-    assert!(message.ends_with("max_memory of 4Gi; in zone b, group hog holds 4 CPUs and 4Gi in 1 VM"), "{message}");
+    assert!(
+        message.ends_with("max_memory of 4Gi; in zone b, group hog holds 4 CPUs and 4Gi in 1 VM"),
+        "{message}"
+    );
     assert!(herd.page("/groups/wants").contains("group hog holds"));
     assert!(herd.page("/metrics").contains(r#"nodeherd_group_blocked_pods{group="wants"} 2"#));
     herd.patch("hog", json!({"minSize": 0, "maxSize": 0}));

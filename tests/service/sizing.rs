@@ -40,8 +40,14 @@ fn a_cloud_takes_a_list_and_no_range() {
         let body = group("web", json!({"zones": ["cloud"], "scaledBy": "pendingPods", "sizing": sizing}));
         nodeherd::model::Definition::read(body, &catalog, None).map(drop).map_err(|faults| faults.to_string())
     };
-    assert!(read(ranges(json!({}))["sizing"].take()).unwrap_err().contains("name them in `sizing.machineTypes`"));
-    assert!(read(json!({"machineTypes": ["large"]})).unwrap_err().starts_with("sizing.machineTypes[0]: zone `cloud` needs"));
+    assert!(
+        read(ranges(json!({}))["sizing"].take()).unwrap_err().contains("name them in `sizing.machineTypes`")
+    );
+    assert!(
+        read(json!({"machineTypes": ["large"]}))
+            .unwrap_err()
+            .starts_with("sizing.machineTypes[0]: zone `cloud` needs")
+    );
     assert_eq!(read(json!({"machineTypes": ["small"]})), Ok(()));
 }
 
@@ -69,9 +75,13 @@ fn explain_gives_the_sizes_and_adding_sizing_replaces_no_vm() {
     assert_eq!((&edited["scaleDown"]["replace"], &edited["status"]["replaces"]), (&json!(true), &json!([])));
     let mut app = lab::workload("Deployment", "app", "web");
     app["spec"]["replicas"] = 5.into();
-    app["spec"]["template"]["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "3", "memory": "2Gi"}});
+    app["spec"]["template"]["spec"]["containers"][0]["resources"] =
+        json!({"requests": {"cpu": "3", "memory": "2Gi"}});
     let nodes = json!([{"cpus": 6, "memory": "4Gi", "count": 2}, {"cpus": 3, "memory": "2Gi", "count": 1}]);
-    assert_eq!(herd.send("POST", "/explain", app.clone()).ok()["plan"], json!([{"group": "web", "add": 3, "nodes": nodes}]));
+    assert_eq!(
+        herd.send("POST", "/explain", app.clone()).ok()["plan"],
+        json!([{"group": "web", "add": 3, "nodes": nodes}])
+    );
     let said = herd.cli("explain -f -", &app.to_string()).unwrap();
     assert!(said.contains("3 nodes to group web (2 of 6 CPUs and 4Gi, 1 of 3 CPUs and 2Gi)"), "{said}");
 }

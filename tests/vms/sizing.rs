@@ -11,7 +11,8 @@ fn a_pod_runs_on_a_vm_that_was_cut_to_it() {
     let sizing = json!({"cpus": {"min": 1, "max": 4}, "memory": {"min": "768Mi", "max": "4Gi"}});
     herd.create("cut", json!({"scaledBy": "pendingPods", "sizing": sizing}));
     let mut app = workload("Deployment", "cut", "cut");
-    app["spec"]["template"]["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "1200m", "memory": "900Mi"}});
+    app["spec"]["template"]["spec"]["containers"][0]["resources"] =
+        json!({"requests": {"cpu": "1200m", "memory": "900Mi"}});
     apply(app);
     let vm = joined(&herd, "cut");
     assert_eq!((&vm["cpus"], &vm["memory"]), (&json!(2), &json!("1280Mi")));

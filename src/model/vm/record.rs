@@ -10,9 +10,11 @@ use crate::model::{
     ARCH_LABEL, Conditions, Definition, DrainMode, Drift, Failure, GPU_LABEL, GROUP_LABEL, GroupName,
     GuestReport, HOSTNAME_LABEL, HostName, INSTANCE_TYPE_LABEL, ImageBuild, KubernetesVersion, Labels,
     Learned, MachineType, MachineTypeName, MetPods, Mount, Reclaim, ReclaimStage, Registration, Replace,
-    Revision, SIZE_LABEL, ScaleDownPause, Size, Spare, SpareStage, StepName, Steps, Taint, Totals, VmName,
-    Wait, WaitReason, WantedSize, ZONE_LABEL, ZoneLabel, ZoneName, kubelet_may_set, tail,
+    Revision, SIZE_LABEL, ScaleDownPause, Size, Spare, SpareStage, StepName, Steps, Taint, TaintEffect,
+    Totals, VmName, Wait, WaitReason, WantedSize, ZONE_LABEL, ZoneLabel, ZoneName, kubelet_may_set, tail,
 };
+
+const PEERS_TAINT: &str = "nodeherd.io/awaiting-peers";
 
 #[derive(
     Clone,
@@ -58,6 +60,12 @@ pub struct Vm {
     pub wanted_host: Option<HostName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wanted_size: Option<Box<WantedSize>>,
+    /// Its Node is tainted until the others of its burst are Ready too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_peers: bool,
+    /// A consolidation has launched it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_consolidated: bool,
     /// What it would be launched with, while it is Pending.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending_size: Option<Size>,
@@ -317,6 +325,8 @@ impl Vm {
             wanted_host: None,
             wanted_size: None,
             pending_size: None,
+            awaits_peers: false,
+            is_consolidated: false,
             host: None,
             machine_id: None,
             zone_label: ZoneLabel::Zone,
@@ -463,6 +473,9 @@ impl Vm {
         self.zone_label.place(&mut marks.labels, self.host.as_ref());
         let size = self.size().filter(|_| self.wanted_size.is_some());
         marks.labels.extend(size.map(|size| (SIZE_LABEL.into(), size.label())));
+        let waiting =
+            || Taint { key: PEERS_TAINT.into(), value: String::new(), effect: TaintEffect::NoSchedule };
+        marks.taints.extend(self.awaits_peers.then(waiting));
         marks.taints.extend(self.spare.map(Spare::taint));
         marks
     }

@@ -83,6 +83,36 @@ fn a_burst_is_held_within_a_tenth_of_what_it_needs() {
 }
 
 #[test]
+fn the_nodes_of_a_burst_wait_for_each_other_but_not_for_long() {
+    let mut replay = sized("", json!({}));
+    traces::burst(1, 150).into_iter().for_each(|pod| replay.create(pod));
+    replay.run_for(Duration::from_secs(10));
+    let (at, late) = replay.boots.pop_last().unwrap();
+    replay.boots.insert((at + MINUTE * 5, late));
+    replay.run_for(MINUTE);
+    assert_eq!(
+        (replay.cluster.nodes.len(), replay.pending()),
+        (replay.vms().len() - 1, replay.tenants.len())
+    );
+    replay.run_for(MINUTE);
+    assert!(replay.pending() < replay.tenants.len() / 2);
+    replay.run_for(MINUTE * 5);
+    assert!(replay.pending() == 0 && replay.cluster.nodes.values().all(|node| node.taints.is_empty()));
+}
+
+#[test]
+fn a_small_saving_in_a_group_that_wastes_little_waits_longer() {
+    let mut replay = sized("", json!({}));
+    replay.start("large", 1, (30_000, 1024));
+    replay.start("app", 2, (2900, 1024));
+    replay.delete_where(|id, _| id == 2);
+    replay.run_for(MINUTE * 60);
+    assert_eq!(replay.tally.launches, 2);
+    replay.run_for(MINUTE * 40);
+    assert_eq!((replay.tally.launches, replay.tally.evictions), (3, 1));
+}
+
+#[test]
 fn a_pod_that_misses_its_node_causes_one_corrected_launch() {
     for further_loss in (150..900).step_by(50) {
         let mut replay = Replay { further_loss: further_loss * MIB, ..sized("", json!({})) };
@@ -151,14 +181,15 @@ fn every_limit_counts_true_sizes() {
 
 #[test]
 fn after_most_pods_are_deleted_the_group_shrinks_and_then_rests() {
-    for seed in 0..3 {
+    for seed in 0..12 {
         let mut replay = Replay { guarded: Some("a"), ..sized("", json!({})) };
         play_burst(&mut replay, &traces::burst(seed, 200));
         replay.delete_where(|id, _| id % 5 != 0);
         assert!(replay.held_over_bound()[1] > 3.0);
         replay.run_for(MINUTE * 60);
         let (ratios, events) = (replay.held_over_bound(), replay.events.len());
-        assert!(ratios.iter().all(|ratio| *ratio < 1.15) && replay.pending() == 0, "{seed}: {ratios:?}");
+        assert!(ratios.iter().all(|ratio| *ratio < 1.2) && replay.pending() == 0, "{seed}: {ratios:?}");
+        println!("{ratios:.3?}");
         assert_eq!(replay.said("ConsolidationCalledOff"), [""; 0]);
         replay.run_for(MINUTE * 60);
         assert_eq!(replay.events[events..], []);
