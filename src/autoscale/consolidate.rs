@@ -6,7 +6,8 @@ use jiff::Timestamp;
 
 use super::{
     UnremovableReason,
-    down::{Candidate, Round, SETTLE, conclude},
+    candidates::{Candidate, conclude},
+    down::{Round, SETTLE},
     hosts,
     sizes::Asker,
     snapshot::is_passing,
@@ -158,8 +159,12 @@ impl<'a> Round<'a, '_> {
         let (swaps, mut due_at) = (search.swaps(self.snapshot, |_| true), vec![None; nodes.len()]);
         let held: f64 = vms.iter().filter(|vm| vm.is_active()).map(|vm| search.cost_of(vm)).sum();
         let is_wasteful = swaps.iter().map(Swap::gain).sum::<f64>() >= held * LEAST_SAVING;
+        // The scheduler may have sent a new node's pods elsewhere, and then its consolidation is not done.
+        let has_been_tight = |it: &Candidate| {
+            it.vm.is_consolidated && it.since > it.vm.phase_since + group.definition.scale_down.after * 2
+        };
         let wait = |swap: &Swap| {
-            let is_first_move = swap.goes.iter().all(|at| !nodes[*at].vm.is_consolidated);
+            let is_first_move = swap.goes.iter().all(|at| !has_been_tight(&nodes[*at]));
             wait_for(swap, is_wasteful && is_first_move, group.definition.scale_down.after)
         };
         for swap in &swaps {

@@ -3,6 +3,7 @@
 mod arrivals;
 mod asking;
 mod burst;
+mod candidates;
 mod consolidate;
 mod down;
 mod explain;

@@ -1,6 +1,6 @@
 //! Searches a group's nodes for sets whose pods would all fit one new node that costs less.
 
-use super::{down::Candidate, sizes, snapshot::ClusterSnapshot};
+use super::{candidates::Candidate, sizes, snapshot::ClusterSnapshot};
 use crate::{
     fit::{LimitId, Mover, NodeId, Offer, Packer, Resources, Terms},
     model::{Catalog, Group, Size, Vm},

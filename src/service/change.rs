@@ -239,11 +239,11 @@ impl Change<'_> {
         }
         draft.group.generation += 1;
         plan::summarize(&mut draft.group, &mut draft.vms, &self.service.observed.read().cluster, self.now);
-        let demand = |group: &Group| (group.target, group.definition.machine_type.clone(), group.sized);
+        let demand = |group: &Group| (group.target, group.definition.machine_type.clone());
         let may_grow = draft.stored_group.as_ref().map(demand) != Some(demand(&draft.group));
-        let catalog = &*self.service.catalog;
-        let targeted = draft.stored_group.as_ref().map(|group| group.targeted(catalog)).unwrap_or_default();
-        if let Some(limit) = draft.group.definition.limits.passed(targeted, draft.group.targeted(catalog)) {
+        let targeted = |group: &Group| group.targeted(&self.service.catalog);
+        let own = draft.stored_group.as_ref().map(targeted).unwrap_or_default();
+        if may_grow && let Some(limit) = draft.group.definition.limits.passed(own, targeted(&draft.group)) {
             return Err(Error::LimitExceeded(limit));
         }
         let before = if may_grow { Some(self.targeted_totals().await?) } else { None };

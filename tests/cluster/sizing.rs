@@ -212,3 +212,19 @@ fn blocked_pods_show_who_holds_the_room() {
     until("the condition to go", || condition(&status()["conditions"], "RoomForPods").is_null());
     clear(&herd);
 }
+
+#[test]
+fn an_adopted_vm_keeps_its_size() {
+    let mut herd = herd("", "");
+    herd.create("lost", ranges("10m", json!({})));
+    deploy("web", 1, "2500m", &Value::Null);
+    let vm = await_pods("web", 1).remove(0);
+    herd.settled("lost", 1);
+    herd.stop();
+    herd.sql("UPDATE vms SET holds_machine = 0; DELETE FROM vms; UPDATE node_groups SET doc = json_set(doc, '$.target', 0)");
+    herd.run();
+    until("the adoption", || herd.cli(&format!("adopt {vm}"), "").is_ok());
+    let adopted = herd.vm_in_phase(&vm, "Ready");
+    assert_eq!((&adopted["cpus"], herd.target("lost")), (&json!(3), 1));
+    clear(&herd);
+}

@@ -189,7 +189,6 @@ fn after_most_pods_are_deleted_the_group_shrinks_and_then_rests() {
         replay.run_for(MINUTE * 60);
         let (ratios, events) = (replay.held_over_bound(), replay.events.len());
         assert!(ratios.iter().all(|ratio| *ratio < 1.2) && replay.pending() == 0, "{seed}: {ratios:?}");
-        println!("{ratios:.3?}");
         assert_eq!(replay.said("ConsolidationCalledOff"), [""; 0]);
         replay.run_for(MINUTE * 60);
         assert_eq!(replay.events[events..], []);
