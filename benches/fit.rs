@@ -199,7 +199,7 @@ fn sizing() {
     }
 }
 
-/// Each node is from 55% to 100% full, so none can simply go. The running pods are 3,000 workloads.
+/// Each node is from 55% to 100% full, so none is underused. The running pods are 3,000 workloads.
 fn consolidation() {
     let mut scene = with_ranges();
     for index in 0..1000 {
@@ -218,7 +218,7 @@ fn consolidation() {
     scene.now += std::time::Duration::from_mins(10);
     let decide = || {
         let decision = scene.decide();
-        (decision.details.len(), decision.report.nodes.iter().filter(|node| node.keep.is_unneeded()).count())
+        (decision.orders.len(), decision.report.nodes.iter().filter(|node| node.keep.is_unneeded()).count())
     };
     measure("consolidation, 1,000 nodes", decide, |(begun, replaceable)| *begun == 1 && *replaceable > 0);
 }

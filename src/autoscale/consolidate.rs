@@ -15,7 +15,7 @@ use super::{
     unremovable::{Reason, must_move},
 };
 use crate::{
-    display::percent,
+    display::{counted, percent},
     fit::{Batch, Mover, NodeId},
     model::{Consolidation, Group, Phase, Reclaim, ReclaimStage, Totals, Vm, count, first_lines},
     plan,
@@ -190,17 +190,10 @@ impl<'a> Round<'a, '_> {
             search.trim(self.snapshot, swap, targets);
             self.begin(group, swap, &nodes);
         }
-        let why_not = match search.obstacle {
-            Some(limit) => format!(
-                "a new VM must start beside it, and {}",
-                self.snapshot.packer.limits.when_used_up(limit)
-            ),
-            None => format!("a new VM for its pods would save less than {}", percent(LEAST_SAVING)),
-        };
         for (at, candidate) in nodes.iter().enumerate() {
             let is_chosen = best.as_ref().is_some_and(|swap| swap.goes.contains(&at));
             let Some(due) = due_at[at] else {
-                self.stay(candidate, &why_not);
+                self.stay(candidate, &search.why_not(self.snapshot, at));
                 continue;
             };
             self.memory.unneeded_since.insert(candidate.vm.name.clone(), candidate.since);
@@ -209,7 +202,12 @@ impl<'a> Round<'a, '_> {
                 continue;
             }
             let (keep, when) = self.outlook(is_chosen, due, pause.as_deref());
-            self.remark(candidate, format!("its pods fit a VM that costs less, {when}"));
+            let company =
+                match swaps.iter().find(|swap| swap.goes.contains(&at)).map_or(0, |it| it.goes.len() - 1) {
+                    0 => String::new(),
+                    others => format!(", with those of {},", counted(others, "other node")),
+                };
+            self.remark(candidate, format!("its pods{company} fit a VM that costs less, {when}"));
             conclude(candidate, keep.into(), self.decision);
         }
     }
@@ -259,7 +257,10 @@ impl<'a> Round<'a, '_> {
         Some(match (pause, group.lessons.misses.first()) {
             _ if group.consolidation.is_some() => "another consolidation is under way".into(),
             (Some(pause), _) => {
-                format!("none begins until {:.0}, as the last was called off: {}", pause.until, pause.why)
+                format!(
+                    "the group replaces no node until {:.0}, as its last try was called off: {}",
+                    pause.until, pause.why
+                )
             }
             (_, Some(miss)) => format!("the group launches none: {}", miss.why),
             _ if is_changing => "other VMs of the group are being replaced or removed".into(),

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     cluster::pods::LOWEST_PRIORITY,
-    fit::{Batch, Placed, Refusal, ShapeId, Simulation, Template, Wishes},
-    model::{Bytes, Group, GroupName, ScaledBy, ZoneName, clip},
+    fit::{Batch, Placed, Predicate, Refusal, ShapeId, Simulation, Template, Wishes},
+    model::{Bytes, Definition, Group, GroupName, ScaledBy, ZoneName, clip},
 };
 
 /// A refusal quotes the manifest, and there is one for each workload and group.
@@ -183,14 +183,17 @@ fn judge_groups(
         let of = |group: &Group, vms| {
             templates.of_all_kinds(group, vms).into_iter().flat_map(with_hosts).collect()
         };
-        facts.standing.groups.iter().map(|(group, vms)| (group.name(), of(group, vms))).collect()
+        facts.standing.groups.iter().map(|(group, vms)| (&group.definition, of(group, vms))).collect()
     };
     let (usual, simulation) = (new_nodes(&snapshot.templates), &mut snapshot.packer.simulation);
     let judge = |arrival: &Arrival| {
         let shape = simulation.prepare(&arrival.shape);
-        let verdict = |(group, zones): &(&GroupName, Vec<Template>)| {
-            let refusal = refusal_in_all(simulation, shape, zones, verbose);
-            GroupVerdict { group: (*group).clone(), fits: refusal.is_none(), refusal }
+        let verdict = |(group, zones): &(&Definition, Vec<Template>)| {
+            let mut refusal = refusal_in_all(simulation, shape, zones, verbose);
+            for refusal in refusal.iter_mut().filter(|it| it.predicate == Predicate::NodeResourcesFit) {
+                refusal.message += &unplaced::largest_size(group);
+            }
+            GroupVerdict { group: group.name.clone(), fits: refusal.is_none(), refusal }
         };
         // A DaemonSet is not in its own way.
         let own =

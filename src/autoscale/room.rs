@@ -81,7 +81,7 @@ impl<'a> Room<'a> {
         let (usage, scarcity) = (standing.fleet.usage(name), || Scarcity::Zone(name.clone()));
         let taken = (usage.held - usage.spare + self.queued.get(name).copied().unwrap_or_default()).memory;
         let max_memory = zone.max_memory.map(|limit| {
-            let why = format!("zone {name} is full: its max_memory is {limit}");
+            let why = format!("zone {name} is full: its max_memory of {limit} leaves too little");
             self.share(limit.saturating_sub(taken).0, why, scarcity())
         });
         let open = plan::open_hosts(name, state, &standing.fleet);
@@ -130,11 +130,13 @@ impl<'a> Room<'a> {
         };
         let cpus = limits.cpus.map(|limit| {
             let taken = taken(|it| it.cpus);
-            self.limits.add(limit.saturating_sub(taken), format!("its limits.cpus of {limit} is reached"))
+            self.limits
+                .add(limit.saturating_sub(taken), format!("its limits.cpus of {limit} leaves too little"))
         });
         let memory = limits.memory.map(|limit| {
             let taken = taken(|it| it.memory.0);
-            self.limits.add(limit.0.saturating_sub(taken), format!("its limits.memory of {limit} is reached"))
+            self.limits
+                .add(limit.0.saturating_sub(taken), format!("its limits.memory of {limit} leaves too little"))
         });
         Meters {
             cpus: cpus.into_iter().chain(self.cpus).collect(),

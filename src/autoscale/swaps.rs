@@ -2,7 +2,8 @@
 
 use super::{candidates::Candidate, sizes, snapshot::ClusterSnapshot};
 use crate::{
-    fit::{LimitId, Mover, NodeId, Offer, Packer, Resources, Terms},
+    display::percent,
+    fit::{HostRoom, LimitId, Mover, NodeId, Offer, Packer, Resources, Terms},
     model::{Catalog, Group, Size, Vm},
 };
 
@@ -58,12 +59,25 @@ pub(super) struct Search<'r, 'a> {
     group: &'a Group,
     candidates: &'r [Candidate<'a>],
     nodes: Vec<Node>,
+    offers: Vec<usize>,
     openings: Vec<Opening>,
     is_priced: bool,
     /// The group's target, without the nodes that are leaving.
     target: u32,
-    /// A limit that leaves no room for some new node.
-    pub obstacle: Option<LimitId>,
+}
+
+/// The host for a new node, or the limit in its way. It is a surge, for which `maxSize` need not leave room.
+fn room_for(
+    snapshot: &ClusterSnapshot,
+    offer: usize,
+    site: usize,
+    size: Size,
+) -> Result<Option<HostRoom>, LimitId> {
+    let Packer { offers, terms, limits, .. } = &snapshot.packer;
+    let mut counted = offers[offer].sites[site].costs.iter().map(|(limit, _)| *limit);
+    let used_up =
+        counted.find(|limit| *limit != snapshot.sources[offer].headcount && limits.left(*limit) == 0);
+    used_up.map_or_else(|| limits.admit(terms[offer].meters(site), size), Err)
 }
 
 /// By price if every machine type in question has one, and else by size.
@@ -94,28 +108,18 @@ impl<'r, 'a> Search<'r, 'a> {
                 rank: group.definition.zone_rank(&vm.zone),
             }
         };
-        let (mut openings, mut obstacle) = (Vec::new(), None);
-        for offer in snapshot.offers_of(group.name()) {
-            let (terms, headcount) = (&packer.terms[offer], snapshot.sources[offer].headcount);
+        let mut openings = Vec::new();
+        let offers = snapshot.offers_of(group.name());
+        for offer in offers.iter().copied() {
+            let terms = &packer.terms[offer];
             let least = terms.range.as_ref().map_or(terms.size, |range| range.min);
             for (site, place) in
                 packer.offers[offer].sites.iter().enumerate().filter(|(_, it)| !it.is_suspect)
             {
-                // The new node is a surge, for which maxSize need not leave room.
-                let mut limits =
-                    place.costs.iter().map(|(limit, _)| *limit).filter(|limit| *limit != headcount);
-                let used_up = limits.find(|limit| packer.limits.left(*limit) == 0);
-                match used_up.map_or_else(|| packer.limits.admit(terms.meters(site), least), Err) {
-                    Ok(host) => {
-                        let most = packer
-                            .limits
-                            .largest(terms.meters(site), host)
-                            .at_most(terms.size)
-                            .at_least(least);
-                        openings.push(Opening { offer, site, rank: place.rank, most });
-                    }
-                    Err(limit) => _ = obstacle.get_or_insert(limit),
-                }
+                let Ok(host) = room_for(snapshot, offer, site, least) else { continue };
+                let most =
+                    packer.limits.largest(terms.meters(site), host).at_most(terms.size).at_least(least);
+                openings.push(Opening { offer, site, rank: place.rank, most });
             }
         }
         Self {
@@ -123,15 +127,36 @@ impl<'r, 'a> Search<'r, 'a> {
             group,
             candidates,
             nodes: candidates.iter().map(node).collect(),
+            offers,
             openings,
             is_priced,
             target,
-            obstacle,
         }
     }
 
     pub fn cost_of(&self, vm: &Vm) -> f64 {
         cost_of(vm, self.catalog, self.is_priced)
+    }
+
+    /// For a node that is in no swap.
+    pub fn why_not(&self, snapshot: &ClusterSnapshot, at: usize) -> String {
+        let Packer { offers, terms, limits, .. } = &snapshot.packer;
+        let mut why = format!("a new VM for its pods would save less than {}", percent(LEAST_SAVING));
+        for offer in self.offers.iter().copied() {
+            for (site, place) in offers[offer].sites.iter().enumerate() {
+                let unlimited = Opening { offer, site, rank: place.rank, most: terms[offer].size };
+                let Some(Swap { size, .. }) = self.gather(offers, terms, &unlimited, &[at], |_| true) else {
+                    continue;
+                };
+                let cause = match room_for(snapshot, offer, site, size) {
+                    Err(limit) => limits.when_used_up(limit),
+                    Ok(_) if place.is_suspect => "launches have failed lately",
+                    Ok(_) => return format!("its pods could not all run on a new VM of {size}"),
+                };
+                why = format!("a new VM of {size} would have to start beside it, but {cause}");
+            }
+        }
+        why
     }
 
     /// No two share a node. Only the candidates that `may_go` are in one.

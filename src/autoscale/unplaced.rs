@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Outcome, explain::nearest_miss, snapshot::ClusterSnapshot};
 use crate::{
     fit::{Predicate, Refusal, RefusalType, ShapeId, SharedShape},
-    model::GroupName,
+    model::{Definition, GroupName, Size, Sizing},
     service::Blocked,
 };
 
@@ -18,13 +18,20 @@ pub(super) struct Unplaced {
     pub blocked: BTreeMap<GroupName, Blocked>,
 }
 
+/// To go after a refusal for lack of resources.
+pub(super) fn largest_size(group: &Definition) -> String {
+    let range = group.sizing.as_ref().and_then(Sizing::range);
+    range.map(|(_, max)| format!(" on a VM of {max}, the largest that its sizing allows")).unwrap_or_default()
+}
+
 /// What the sites of one group make of a pod.
 #[derive(Default)]
 struct Finding {
     obstacles: Vec<String>,
     blocked: Blocked,
     refusals: Vec<Refusal>,
-    fits: bool,
+    /// The smallest VM that would take it.
+    fits: Option<Size>,
 }
 
 pub(super) fn why_unplaced(snapshot: &mut ClusterSnapshot, shape: &SharedShape) -> Unplaced {
@@ -46,16 +53,22 @@ pub(super) fn why_unplaced(snapshot: &mut ClusterSnapshot, shape: &SharedShape) 
         let source = &snapshot.sources[offers[0].1];
         let name = format!("{}group {}", if source.exists { "" } else { "new " }, source.group.name());
         if !finding.obstacles.is_empty() {
-            hindered.push(format!("{name} fits, but {}", finding.obstacles.join(", and ")));
+            let size = finding.fits.filter(|_| source.group.definition.sizing.is_some());
+            let size = size.map(|size| format!(" with a VM of {size}")).unwrap_or_default();
+            hindered.push(format!("{name} fits{size}, but {}", finding.obstacles.join(", and ")));
             finding.blocked.causes.extend(finding.obstacles);
             blocked.extend(source.exists.then(|| (source.group.name().clone(), finding.blocked)));
-        } else if !finding.fits {
-            refused
-                .extend(nearest_miss(finding.refusals).map(|refusal| format!("{name}: {}", refusal.message)));
+        } else if finding.fits.is_none() {
+            refused.extend(
+                nearest_miss(finding.refusals)
+                    .map(|refusal| (refusal.predicate as u8, format!("{name}: {}", refusal.message))),
+            );
         }
     }
+    // The groups that came nearest say most.
+    refused.sort_by_key(|(predicate, _)| std::cmp::Reverse(*predicate));
     let (outcome, mut reasons) = match hindered.is_empty() {
-        true => (Outcome::NoGroupFits, refused),
+        true => (Outcome::NoGroupFits, refused.into_iter().map(|(_, why)| why).collect()),
         false => (Outcome::ScaleUpBlocked, hindered),
     };
     match reasons.len() {
@@ -75,13 +88,14 @@ impl Finding {
             let template = &packer.offers[offer].sites[site].template;
             if let Some(mut refusal) = packer.simulation.refusal_on_new(shape, template, false) {
                 if refusal.predicate == Predicate::NodeResourcesFit {
+                    refusal.message += &largest_size(&source.group.definition);
                     let surprises = snapshot.templates.surprises(&source.group, zone, template);
                     surprises.iter().for_each(|surprise| refusal.message += &format!("; {surprise}"));
                 }
                 self.refusals.push(refusal);
                 continue;
             }
-            self.fits = true;
+            self.fits = self.fits.into_iter().chain([packer.least_size(shape, offer, site)]).min();
             let limit = packer.used_up(shape, offer, site);
             let bar = packer.simulation.why_barred(shape, template);
             let obstacle = bar.or(limit.map(|limit| packer.limits.when_used_up(limit))).map(String::from);

@@ -26,7 +26,7 @@ pub fn plan(explanation: &Explanation) -> String {
 
 pub(crate) fn node_sizes(nodes: &[NodeSize]) -> String {
     const SHOWN: usize = 8;
-    let spell = |&NodeSize { cpus, memory, count }| format!("{count} of {}", Size { cpus, memory });
+    let spell = |&NodeSize { cpus, memory, count }| format!("{count} with {}", Size { cpus, memory });
     first_lines(&nodes.iter().map(spell).collect::<Vec<_>>(), SHOWN).join(", ")
 }
 

@@ -316,7 +316,7 @@ impl<'a> Packer<'a> {
         self.limits.admit(self.terms[offer].meters(site), self.least_size(shape, offer, site)).err()
     }
 
-    fn least_size(&self, shape: ShapeId, offer: usize, site: usize) -> Size {
+    pub(crate) fn least_size(&self, shape: ShapeId, offer: usize, site: usize) -> Size {
         let (terms, template) = (&self.terms[offer], &self.offers[offer].sites[site].template);
         terms.cut(template, &self.simulation.shape(shape).requests, terms.size)
     }

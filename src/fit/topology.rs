@@ -90,7 +90,8 @@ pub struct Topology {
     tally_ids: Map<(Counted, Symbol), TallyId>,
     scopes: Vec<Scope>,
     scope_ids: Map<ScopeRules, usize>,
-    repellers: Vec<TallyId>,
+    /// By a label that each pod which they repel must have, if there is one.
+    repellers: Map<Option<(Symbol, Symbol)>, Vec<TallyId>>,
     /// Nodes that could be added. Their zones count in a spread, as empty ones.
     expected: Vec<Slot>,
     /// Spares a new tally a look at every shape.
@@ -221,7 +222,8 @@ impl Simulation<'_> {
                 topology.tally_id(Counted::Repellers(term.pods.clone()), &term.topology_key);
             self.shapes[id].tallies.push(tally);
             if is_new {
-                topology.repellers.push(tally);
+                let label = term.pods.labels.as_ref().and_then(|labels| labels.required_pair());
+                topology.repellers.entry(label).or_default().push(tally);
                 for entry in &mut self.shapes {
                     let is_repelled = |_: &_| term.pods.matches(&entry.shape, &surroundings.namespaces);
                     if let Some(probe) = entry.probe.as_mut().filter(|probe| is_repelled(&**probe)) {
@@ -238,7 +240,13 @@ impl Simulation<'_> {
             matches!(&self.topology.tallies[*tally].counted,
                 Counted::Repellers(pods) if pods.matches(pod, &self.surroundings.namespaces))
         };
-        self.topology.repellers.iter().copied().filter(repels).collect()
+        let labels = pod.labels.pairs().iter().cloned().map(Some).chain([None]);
+        labels
+            .filter_map(|label| self.topology.repellers.get(&label))
+            .flatten()
+            .copied()
+            .filter(repels)
+            .collect()
     }
 
     /// Of the pods that match all of `terms`.

@@ -14,9 +14,7 @@ impl Pass<'_> {
             return self.plan.events.push(event.on_group(self.group.name()));
         }
         let Some(why) = self.obstacle_to(&record, vms) else { return };
-        let rules = &self.group.definition.drain;
-        let has_pods = |vm: &Vm| self.occupants(vm).pods.iter().any(|(_, pod)| !rules.ignores(pod));
-        let is_needed = vms.iter().any(|vm| vm.name == record.comes && has_pods(vm));
+        let is_needed = self.group.has_pods_on_surge_vm(self.world.cluster);
         self.plan.events.extend(self.group.call_off_consolidation(vms, &why, is_needed, self.now));
         self.plan.wake_at = Some(self.now);
     }
@@ -39,17 +37,20 @@ impl Pass<'_> {
                 .map(|reprieve| format!("{name} stays: {}", reprieve.why)),
             vm => Some(format!("{name} is {}", vm.map_or(Phase::Deleted, |vm| vm.phase))),
         };
-        let (group, active) = (&*self.group, count(vms, Vm::is_active));
+        let group = &*self.group;
         let of_group = match () {
             () if group.paused => Some("the group is paused"),
-            () if !group.definition.consolidates() || group.deleting => Some("the group no longer allows it"),
+            () if !group.definition.consolidates() => {
+                Some("the group's scaleDown or scaledBy no longer allows it")
+            }
             () if vms.iter().any(Vm::is_outgoing) => Some("VMs of the group are being replaced"),
-            () if active != group.target + u32::from(record.is_surge) => Some("the group's size has changed"),
             () => None,
         };
-        (of_new.map(|why| format!("the new VM {} {why}", record.comes)))
+        let is_resized = count(vms, Vm::is_active) != group.target + u32::from(record.is_surge);
+        (of_group.map(String::from))
+            .or(of_new.map(|why| format!("the new VM {} {why}", record.comes)))
             .or_else(|| record.goes.iter().find_map(of_old))
-            .or(of_group.map(Into::into))
+            .or(is_resized.then(|| "the group's size has changed".into()))
     }
 
     /// Notes that a node is drained. Tells whether the new VM takes its place in the target.

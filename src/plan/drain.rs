@@ -86,7 +86,9 @@ impl Pass<'_> {
     }
 
     pub(super) fn block(&mut self, vm: &mut Vm, message: String) {
-        if vm.wait.as_ref().is_none_or(|wait| wait.reason != WaitReason::DrainBlocked) {
+        // The nodes of a consolidation take turns at their budgets. If that lasts, it is called off with the cause.
+        let is_news = vm.wait.as_ref().is_none_or(|wait| wait.reason != WaitReason::DrainBlocked);
+        if is_news && !self.group.is_consolidating(vm) {
             self.warn(vm, EventReason::DrainBlocked, &message);
         }
         self.stall(vm, WaitReason::DrainBlocked, message);

@@ -141,6 +141,10 @@ impl Change<'_> {
         if definition != *current {
             let message = format!("changed {}", current.changed_fields(&definition).join(", "));
             self.record(self.event(EventReason::GroupUpdated, message).on_group(&definition.name));
+            if definition.sizing != current.sizing {
+                self.end_consolidation(&mut draft, "the group's sizing was edited");
+            }
+            let current = &draft.group.definition;
             let target = draft.group.target.clamp(definition.min_size, definition.max_size);
             draft.group.deferred.take_if(|_| definition.scaled_by != ScaledBy::Api);
             let revision =

@@ -43,6 +43,11 @@ impl Change<'_> {
             .nodes
             .get(&draft.vms[index].name)
             .is_some_and(|it| it.cordoned);
+        let is_consolidating = draft.group.is_consolidating(&draft.vms[index]);
+        if is_consolidating {
+            let why = format!("someone asked to keep {}", draft.vms[index].name);
+            self.end_consolidation(draft, &why);
+        }
         let (group, vm) = (&mut draft.group, &mut draft.vms[index]);
         let is_off_target = vm.removal.as_ref().map_or(is_surplus, |removal| removal.off_target);
         let pause = group.definition.scale_down.after;
@@ -54,7 +59,7 @@ impl Change<'_> {
             return Err(wrong_phase(vm, "it is not being removed; a start calls off a stop"));
         } else if vm.reclaim.is_some() {
             vm.call_off_scale_down(KEPT.into(), pause, self.now);
-        } else if vm.replace.is_none() && !is_surplus {
+        } else if vm.replace.is_none() && !is_surplus && !is_consolidating {
             vm.cordoned_by_stop |= is_cordoned && vm.phase == Phase::Ready;
             return Ok(());
         }

@@ -129,7 +129,7 @@ impl Change<'_> {
         }
         // The VMs of a surge are not surplus while there is a target for them to serve.
         let lowered_by = if target == 0 { u32::MAX } else { draft.group.target.saturating_sub(target) };
-        let kept = target + u32::from(target == draft.group.target && draft.group.surge_vm().is_some());
+        let kept = target + u32::from(draft.group.surge_vm().is_some());
         let beyond = |matches: fn(&Vm) -> bool| count(&draft.vms, matches).saturating_sub(kept);
         let surge = draft.group.surge().min(count(&draft.vms, Vm::is_outgoing));
         let overdue = if force { beyond(Vm::is_active).saturating_sub(surge) } else { 0 };
@@ -158,10 +158,10 @@ impl Change<'_> {
         }
     }
 
-    /// Takes back its new VM before VMs are counted. Once that has joined, it counts like any other.
-    fn end_consolidation(&mut self, Draft { group, vms, .. }: &mut Draft, why: &str) {
-        let serves = vms.iter().any(|vm| Some(&vm.name) == group.surge_vm() && vm.joined);
-        if !serves && let Some(event) = group.call_off_consolidation(vms, why, false, self.now) {
+    /// Its new VM stays if it runs pods, and then counts in the target.
+    pub(super) fn end_consolidation(&mut self, Draft { group, vms, .. }: &mut Draft, why: &str) {
+        let is_needed = group.has_pods_on_surge_vm(&self.service.observed.read().cluster);
+        if let Some(event) = group.call_off_consolidation(vms, why, is_needed, self.now) {
             self.record(event.by(self.request.caller.actor()));
         }
     }
@@ -206,7 +206,7 @@ impl Change<'_> {
     /// Asking again for a VM that is on its way out does not lower the target again.
     fn take_off_target(&mut self, draft: &mut Draft, names: &HashSet<VmName>) -> Result<()> {
         let is_named = |vm: &Vm| names.contains(&vm.name);
-        self.end_consolidation(draft, "a VM of the group is deleted by name");
+        self.end_consolidation(draft, "a VM of the group was deleted by name");
         let target = target_without(&draft.group, &draft.vms, is_named)?;
         for vm in draft.vms.iter_mut().filter(|vm| is_named(vm)) {
             self.remove(vm, "its deletion was asked for");

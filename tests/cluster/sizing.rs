@@ -228,3 +228,26 @@ fn an_adopted_vm_keeps_its_size() {
     assert_eq!((&adopted["cpus"], herd.target("lost")), (&json!(3), 1));
     clear(&herd);
 }
+
+#[test]
+fn a_person_can_call_a_consolidation_off_while_its_vm_boots() {
+    let herd = herd("boot_time = '6s'", "");
+    herd.create("kept", ranges("2s", json!({"zones": ["b"], "scaleDown": {"when": "never"}})));
+    deploy("web", 3, "2", &Value::Null);
+    let old = await_pods("web", 3).remove(0);
+    lab::kubectl("scale deployment web --replicas 1");
+    let acts: [&dyn Fn(); 2] = [&|| _ = herd.post(&format!("/vms/{old}/keep")), &|| {
+        _ = herd.patch("kept", json!({"sizing": {"cpus": {"min": 6}}}))
+    }];
+    for (index, act) in acts.into_iter().enumerate() {
+        // An edit also ends the pause that follows a call-off.
+        herd.patch("kept", json!({"weight": index, "scaleDown": {"when": "underused"}}));
+        until("a consolidation", || herd.events("Consolidating").len() > index);
+        act();
+        assert_eq!(herd.events("ConsolidationCalledOff").len(), index + 1);
+        herd.patch("kept", json!({"scaleDown": {"when": "never"}}));
+        assert_eq!(names(&herd.settled("kept", 1)), [old.as_str()]);
+    }
+    assert!(!herd.has_event("Evicted") && herd.machines() == [old]);
+    clear(&herd);
+}

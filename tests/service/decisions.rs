@@ -372,10 +372,10 @@ fn a_spread_is_not_undone_by_a_scale_down() {
 #[test]
 fn sizes_count_the_pod_limit_affinity_and_spread() {
     for (pods, cpu, rules, expected) in [
-        (200, "10m", Value::Null, "1 of 2 CPUs and 7Gi, 1 of 2 CPUs and 6912Mi"),
-        (3, "1500m", affinity("podAntiAffinity", "web", HOSTNAME_LABEL), "3 of 2 CPUs and 1Gi"),
-        (5, "1", affinity("podAffinity", "web", HOSTNAME_LABEL), "1 of 6 CPUs and 1Gi"),
-        (30, "1", spread("web", ZONE_LABEL), "3 of 11 CPUs and 1Gi"),
+        (200, "10m", Value::Null, "1 with 2 CPUs and 7Gi, 1 with 2 CPUs and 6912Mi"),
+        (3, "1500m", affinity("podAntiAffinity", "web", HOSTNAME_LABEL), "3 with 2 CPUs and 1Gi"),
+        (5, "1", affinity("podAffinity", "web", HOSTNAME_LABEL), "1 with 6 CPUs and 1Gi"),
+        (30, "1", spread("web", ZONE_LABEL), "3 with 11 CPUs and 1Gi"),
     ] {
         let mut scene = with_ranges(&["a", "b", "c"]);
         scene.catalog.machine_types.values_mut().for_each(|machine| machine.allocatable.cpu = None);

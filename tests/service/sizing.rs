@@ -25,6 +25,7 @@ fn each_fault_names_its_field() {
         (list(json!(["small", "larg"])), "sizing.machineTypes[1] NotFound"),
         (json!({"limits": {"cpu": 4}}), "limits.cpu Forbidden"),
         (json!({"limits": {"cpus": 1}, "minSize": 2}), "limits Invalid"),
+        (json!({"limits": {"memory": "512Mi"}}), "limits Invalid"),
         (json!({"weight": 101}), "weight Invalid"),
     ] {
         assert_eq!(herd.send("POST", "/node-groups", group("web", ranges(more))).faults(), [fault]);
@@ -33,8 +34,8 @@ fn each_fault_names_its_field() {
 
 #[test]
 fn a_cloud_takes_a_list_and_no_range() {
-    let zone = "[zones.cloud]\nprovider = 'hetzner'\nlocation = 'fsn1'\nimage = 'debian-12'";
-    let text = format!("{SIMULATED}{zone}{MACHINE_TYPES}");
+    let zone = "provider = 'hetzner', token_file = 'hcloud', location = 'fsn1', image = 'debian-12'";
+    let text = format!("zones.cloud = {{ {zone} }}\n[cluster]\nkubeconfig = 'none'\n{MACHINE_TYPES}");
     let catalog = nodeherd::config::Config::parse(&text, "/".as_ref()).unwrap().catalog;
     let read = |sizing: Value| {
         let body = group("web", json!({"zones": ["cloud"], "scaledBy": "pendingPods", "sizing": sizing}));
@@ -83,5 +84,5 @@ fn explain_gives_the_sizes_and_adding_sizing_replaces_no_vm() {
         json!([{"group": "web", "add": 3, "nodes": nodes}])
     );
     let said = herd.cli("explain -f -", &app.to_string()).unwrap();
-    assert!(said.contains("3 nodes to group web (2 of 6 CPUs and 4Gi, 1 of 3 CPUs and 2Gi)"), "{said}");
+    assert!(said.contains("3 nodes to group web (2 with 6 CPUs and 4Gi, 1 with 3 CPUs and 2Gi)"), "{said}");
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Event, EventReason, Group, Vm, VmName, count};
+use crate::model::{ClusterState, Event, EventReason, Group, Vm, VmName, count};
 
 const FIRST_PAUSE: Duration = Duration::from_mins(1);
 const LONGEST_PAUSE: Duration = Duration::from_hours(6);
@@ -37,6 +37,12 @@ impl Group {
     /// The VM that a consolidation holds beyond the target.
     pub(crate) fn surge_vm(&self) -> Option<&VmName> {
         self.consolidation.as_ref().filter(|it| it.is_surge).map(|it| &it.comes)
+    }
+
+    pub(crate) fn has_pods_on_surge_vm(&self, cluster: &ClusterState) -> bool {
+        let pods = self.surge_vm().into_iter().flat_map(|vm| cluster.workloads_on(vm));
+        pods.filter_map(|pod| cluster.contents.pods.get(&pod.name))
+            .any(|pod| !self.definition.drain.ignores(pod))
     }
 
     /// The old nodes are uncordoned. The new VM stays if it `is_needed` and the group may grow, and else it goes.

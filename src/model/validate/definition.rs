@@ -18,7 +18,8 @@ use crate::model::{
 /// The first release in the package repositories that nodeherd installs from.
 const OLDEST_MINOR: u16 = 28;
 
-const OWN_LABELS: [&str; 5] = [GROUP_LABEL, GPU_LABEL, ZONE_LABEL, INSTANCE_TYPE_LABEL, HOSTNAME_LABEL];
+const OWN_LABELS: [&str; 6] =
+    [crate::model::SIZE_LABEL, GROUP_LABEL, GPU_LABEL, ZONE_LABEL, INSTANCE_TYPE_LABEL, HOSTNAME_LABEL];
 const OWN_KUBELET_ARGS: [&str; 8] = [
     "provider-id",
     "node-labels",

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use super::definition::not_among;
 use crate::model::{
     Bytes, Catalog, CpuRange, Definition, FaultType::*, Fields, GroupLimits, MachineTypeName, MemoryRange,
-    ScaledBy, Sizes, Sizing, Totals,
+    ScaledBy, Size, Sizes, Sizing, Totals,
 };
 
 const MOST_CPUS: u32 = 4096;
@@ -91,6 +91,17 @@ impl Definition {
         let at_least = base.map(|machine| Totals::of(machine, self.min_size)).unwrap_or_default();
         if let Some(limit) = self.limits.passed(Totals::default(), at_least) {
             fields.fault("limits", Invalid, format!("leave no room for minSize: {limit}"));
+        }
+        let types = self.machine_types().filter_map(|name| Some(catalog.machine_types.get(name)?.size()));
+        let least =
+            self.sizing.as_ref().and_then(Sizing::range).map(|(min, _)| min).or(types.reduce(Size::at_most));
+        // A limit of 0 is a way to stop launches.
+        let is_off = self.limits.cpus == Some(0) || self.limits.memory == Some(Bytes(0));
+        if let Some(limit) = least
+            .filter(|_| !is_off && self.min_size == 0)
+            .and_then(|it| self.limits.passed(Totals::default(), it.totals()))
+        {
+            fields.fault("limits", Invalid, format!("leave no room for the smallest VM: {limit}"));
         }
         let Some(sizing) = &self.sizing else { return };
         if self.scaled_by != ScaledBy::PendingPods {

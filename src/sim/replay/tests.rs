@@ -154,9 +154,9 @@ fn each_vm_fits_one_host() {
     replay.decide();
     assert_eq!(replay.sizes(), ["2cpu-9Gi", "1cpu-4864Mi"]);
     let causes: Vec<_> = replay.report.pending.iter().map(|pods| pods.message.as_str()).collect();
-    assert!(causes.contains(&"group work fits, but zone a has no host with enough CPUs"), "{causes:?}");
+    assert!(causes.concat().contains("but zone a has no host with enough CPUs"), "{causes:?}");
     assert!(
-        causes.contains(&"group work fits, but zone a is full: no host has enough memory free"),
+        causes.concat().contains("1 CPU and 4864Mi, but zone a is full: no host has enough memory free"),
         "{causes:?}"
     );
 }
@@ -267,6 +267,16 @@ fn a_small_saving_moves_nothing_and_says_so() {
         replay.report.remarks.values().all(|why| why.contains("less than 10%"))
             && replay.report.remarks.len() == 1
     );
+}
+
+#[test]
+fn a_limit_that_leaves_no_room_for_the_new_vm_is_named() {
+    let mut replay = sized("", json!({"limits": {"cpus": 10}}));
+    replay.start("app", 2, (3000, 1024));
+    replay.delete_where(|id, _| id == 1);
+    replay.run_for(MINUTE * 30);
+    let why = replay.report.remarks.values().next().unwrap();
+    assert!(why.contains("a new VM of 4 CPUs") && why.contains("limits.cpus of 10"), "{why}");
 }
 
 #[test]
