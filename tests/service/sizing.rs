@@ -36,7 +36,9 @@ fn each_fault_names_its_field() {
 fn a_cloud_takes_a_list_and_no_range() {
     let zone = "provider = 'hetzner', token_file = 'hcloud', location = 'fsn1', image = 'debian-12'";
     let text = format!("zones.cloud = {{ {zone} }}\n[cluster]\nkubeconfig = 'none'\n{MACHINE_TYPES}");
-    let catalog = nodeherd::config::Config::parse(&text, "/".as_ref()).unwrap().catalog;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("hcloud"), "token").unwrap();
+    let catalog = nodeherd::config::Config::parse(&text, folder.path()).unwrap().catalog;
     let read = |sizing: Value| {
         let body = group("web", json!({"zones": ["cloud"], "scaledBy": "pendingPods", "sizing": sizing}));
         nodeherd::model::Definition::read(body, &catalog, None).map(drop).map_err(|faults| faults.to_string())
