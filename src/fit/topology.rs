@@ -84,6 +84,14 @@ struct Scope {
     nodes_in: Map<Domain, u32>,
 }
 
+type ByLabel = Map<Option<(Symbol, Symbol)>, Vec<TallyId>>;
+
+/// The tallies that `pod`'s labels do not rule out.
+fn possible_for(pod: &Shape, index: &ByLabel) -> impl Iterator<Item = TallyId> {
+    let labels = pod.labels.pairs().iter().cloned().map(Some).chain([None]);
+    labels.filter_map(|label| index.get(&label)).flatten().copied()
+}
+
 #[derive(Default)]
 pub struct Topology {
     pub tallies: Vec<Tally>,
@@ -91,7 +99,9 @@ pub struct Topology {
     scopes: Vec<Scope>,
     scope_ids: Map<ScopeRules, usize>,
     /// By a label that each pod which they repel must have, if there is one.
-    repellers: Map<Option<(Symbol, Symbol)>, Vec<TallyId>>,
+    repellers: ByLabel,
+    /// The other tallies, by a label that each pod which they count must have, if there is one.
+    counters: ByLabel,
     /// Nodes that could be added. Their zones count in a spread, as empty ones.
     expected: Vec<Slot>,
     /// Spares a new tally a look at every shape.
@@ -216,7 +226,7 @@ impl Simulation<'_> {
             topology.shapes_by_label.entry(pair.clone()).or_default().push(id);
         }
         let counts_it = |tally: &TallyId| topology.tallies[*tally].counted.includes(&shape, surroundings);
-        self.shapes[id].tallies = (0..topology.tallies.len()).filter(counts_it).collect();
+        self.shapes[id].tallies = possible_for(&shape, &topology.counters).filter(counts_it).collect();
         for term in &shape.anti_affinity {
             let (tally, is_new) =
                 topology.tally_id(Counted::Repellers(term.pods.clone()), &term.topology_key);
@@ -240,13 +250,7 @@ impl Simulation<'_> {
             matches!(&self.topology.tallies[*tally].counted,
                 Counted::Repellers(pods) if pods.matches(pod, &self.surroundings.namespaces))
         };
-        let labels = pod.labels.pairs().iter().cloned().map(Some).chain([None]);
-        labels
-            .filter_map(|label| self.topology.repellers.get(&label))
-            .flatten()
-            .copied()
-            .filter(repels)
-            .collect()
+        possible_for(pod, &self.topology.repellers).filter(repels).collect()
     }
 
     /// Of the pods that match all of `terms`.
@@ -279,11 +283,12 @@ impl Simulation<'_> {
         if !is_new {
             return tally;
         }
-        let candidates =
-            match counted.selectors().iter().find_map(|pods| pods.labels.as_ref()?.required_pair()) {
-                Some(pair) => self.topology.shapes_by_label.get(&pair).cloned().unwrap_or_default(),
-                None => (0..self.shapes.len()).collect(),
-            };
+        let label = counted.selectors().iter().find_map(|pods| pods.labels.as_ref()?.required_pair());
+        self.topology.counters.entry(label.clone()).or_default().push(tally);
+        let candidates = match label {
+            Some(pair) => self.topology.shapes_by_label.get(&pair).cloned().unwrap_or_default(),
+            None => (0..self.shapes.len()).collect(),
+        };
         for id in candidates {
             let entry = &mut self.shapes[id];
             if counted.includes(&entry.shape, self.surroundings) {

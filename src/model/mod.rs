@@ -100,7 +100,7 @@ pub(crate) use self::{
     cluster::{
         blind_time::BlindTime,
         contents::{Budgets, DO_NOT_DISRUPT, EvictionWish},
-        labels::{HOST_LABEL, SIZE_LABEL},
+        labels::{HOST_LABEL, PEERS_TAINT, SIZE_LABEL},
         local_volumes::{LocalVolume, is_place_label},
         selector,
     },

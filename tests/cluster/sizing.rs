@@ -53,11 +53,11 @@ fn held_over_requested(vms: &[Value], apps: &[App]) -> [f64; 2] {
     ]
 }
 
-/// `BURSTS` makes it try so many, and only count those that needed a second launch.
+/// Across several nodes, the scheduler's own placement can leave a pod over. `BURSTS` tries so many, to show how often.
 #[test]
-fn bursts_of_mixed_pods_run_on_their_first_vms() {
-    let bursts = std::env::var("BURSTS").ok().map(|count| count.parse::<u64>().unwrap());
-    for seed in 0..bursts.unwrap_or(2) {
+fn bursts_of_mixed_pods_need_at_most_one_later_vm() {
+    let bursts = std::env::var("BURSTS").map_or(2, |count| count.parse::<u64>().unwrap());
+    for seed in 0..bursts {
         let (herd, rng) =
             (herd("boot_time = '8s'", &sim_zone("c", "boot_time = '5s'")), &mut StdRng::seed_from_u64(seed));
         herd.create("burst", ranges("10m", json!({"zones": ["b", "c"]})));
@@ -77,14 +77,15 @@ fn bursts_of_mixed_pods_run_on_their_first_vms() {
         await_all(&apps);
         let (vms, scale_ups) = (herd.vms("burst"), herd.events("ScaleUp"));
         let first_ready = herd.events("Ready").iter().map(|event| time(&event["time"])).min().unwrap();
-        let later = scale_ups.iter().filter(|event| time(&event["time"]) > first_ready).count();
+        let later = vms.iter().filter(|vm| time(&vm["createdAt"]) > first_ready).count();
         let (ratios, pods) = (held_over_requested(&vms, &apps), apps.iter().map(|app| app.0).sum::<usize>());
         println!(
             "seed {seed}: {pods} pods on {} VMs from {} scale-ups, {later} later; {ratios:.3?}",
             vms.len(),
             scale_ups.len()
         );
-        assert!(bursts.is_some() || (later == 0 && ratios.iter().all(|ratio| *ratio < 1.15)));
+        assert!(later <= usize::from(vms.len() - later > 1), "one VM alone takes all of its pods");
+        assert!(ratios.iter().all(|ratio| *ratio < if later == 0 { 1.15 } else { 1.25 }));
         clear(&herd);
     }
 }

@@ -6,7 +6,7 @@ use crate::{
 };
 
 #[test]
-fn a_pod_runs_on_a_vm_that_was_cut_to_it() {
+fn long_a_pod_runs_on_a_vm_that_was_cut_to_it() {
     let herd = Herd::start(&format!("{}{}", libvirt_zone(""), guest_listener(8131)));
     let sizing = json!({"cpus": {"min": 1, "max": 4}, "memory": {"min": "768Mi", "max": "4Gi"}});
     herd.create("cut", json!({"scaledBy": "pendingPods", "sizing": sizing}));

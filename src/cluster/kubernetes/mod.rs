@@ -29,7 +29,8 @@ use super::{Change, Changes, Cluster, ContentChanges, Result, Updates, pods::Pod
 use crate::{
     model::{
         ClusterInfo, ConditionReason, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod,
-        JoinToken, Joining, LocalVolumes, Node, NodeEdit, Registration, Verdict, VmName, Workload,
+        JoinToken, Joining, LocalVolumes, Node, NodeEdit, PEERS_TAINT, Registration, Verdict, VmName,
+        Workload,
     },
     system::clock,
 };
@@ -37,6 +38,9 @@ use crate::{
 const RESUME_PAUSE: Duration = Duration::from_millis(100);
 /// A new Node is written to by several controllers at once.
 const EDIT_TRIES: usize = 5;
+/// The Nodes of a burst must lose their taint at one moment, but a read that opens a connection takes longer than others.
+/// The scheduler places a pod in each millisecond between them.
+const PEERS_READ_TIME: Duration = Duration::from_millis(300);
 pub(crate) const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 pub struct Kubernetes {
@@ -120,7 +124,13 @@ impl Kubernetes {
         }
         if !(edit.add_taints.is_empty() && edit.remove_taints.is_empty()) {
             // Taints are one list, so the patch must fail if someone else has changed it meanwhile.
-            let node = self.nodes().get(name.as_str()).await?;
+            let nodes = self.nodes();
+            let read = nodes.get(name.as_str());
+            let node = if edit.remove_taints.iter().any(|taint| taint.key == PEERS_TAINT) {
+                tokio::join!(read, tokio::time::sleep(PEERS_READ_TIME)).0?
+            } else {
+                read.await?
+            };
             let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
             let kept = taints
                 .iter()

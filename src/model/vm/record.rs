@@ -9,12 +9,11 @@ use serde::{Deserialize, Serialize};
 use crate::model::{
     ARCH_LABEL, Conditions, Definition, DrainMode, Drift, Failure, GPU_LABEL, GROUP_LABEL, GroupName,
     GuestReport, HOSTNAME_LABEL, HostName, INSTANCE_TYPE_LABEL, ImageBuild, KubernetesVersion, Labels,
-    Learned, MachineType, MachineTypeName, MetPods, Mount, Reclaim, ReclaimStage, Registration, Replace,
-    Revision, SIZE_LABEL, ScaleDownPause, Size, Spare, SpareStage, StepName, Steps, Taint, TaintEffect,
-    Totals, VmName, Wait, WaitReason, WantedSize, ZONE_LABEL, ZoneLabel, ZoneName, kubelet_may_set, tail,
+    Learned, MachineType, MachineTypeName, MetPods, Mount, PEERS_TAINT, Reclaim, ReclaimStage, Registration,
+    Replace, Revision, SIZE_LABEL, ScaleDownPause, Size, Spare, SpareStage, StepName, Steps, Taint,
+    TaintEffect, Totals, VmName, Wait, WaitReason, WantedSize, ZONE_LABEL, ZoneLabel, ZoneName,
+    kubelet_may_set, tail,
 };
-
-const PEERS_TAINT: &str = "nodeherd.io/awaiting-peers";
 
 #[derive(
     Clone,
