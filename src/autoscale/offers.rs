@@ -10,8 +10,8 @@ use super::{
 use crate::{
     fit::{LimitId, Meters, Offer, Range, Site, Terms},
     model::{
-        Backoff, Definition, Group, HostName, MachineType, MachineTypeName, Overhead, Phase, Size, Sizing,
-        Vm, ZoneName, count,
+        Backoff, Definition, Group, HostName, MachineType, MachineTypeName, Overhead, Phase, Size, Vm,
+        ZoneName, count,
     },
     plan,
 };
@@ -48,7 +48,7 @@ impl<'a> ScaleUpOptions<'a> {
         let (definition, catalog) = (&group.definition, self.facts.catalog);
         let Some(base) = catalog.machine_types.get(&definition.machine_type) else { return };
         let machines = machines_for_pods(definition, catalog);
-        let range = definition.sizing.as_ref().and_then(Sizing::range);
+        let range = definition.size_range();
         let range = range.map(|(min, _)| Range { min, overhead: Overhead::of(&group, base) });
         let sizes = machines.iter().map(|(_, machine)| machine.size());
         let least = range.as_ref().map(|range| range.min).or(sizes.reduce(Size::at_most)).unwrap_or_default();

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::pods::{Pod, PodRole},
-    fit::{Host, HostTaint, LimitId, NodeId, Packer, SharedShape, Simulation, Surroundings, Template},
+    fit::{Host, HostTaint, LimitId, NodeId, Packing, SharedShape, Simulation, Surroundings, Template},
     model::{Group, GroupName, LabelSet, Phase, ReclaimStage, ScaledBy, Vm, ZoneName},
     service::Scarcity,
 };
@@ -28,7 +28,7 @@ const STARTUP_TAINTS: [&str; 2] =
 
 pub(super) struct ClusterSnapshot<'a> {
     pub facts: Facts<'a>,
-    pub packer: Packer<'a>,
+    pub packer: Packing<'a>,
     /// By offer.
     pub sources: Vec<Source<'a>>,
     /// By node. The packer's new nodes follow these.
@@ -141,7 +141,7 @@ impl<'a> ClusterSnapshot<'a> {
             add_member(&mut simulation, member, on_host.as_ref().or(template_of(member)), facts.now);
         }
         let ScaleUpOptions { offers, terms, sources, room, .. } = options;
-        let packer = Packer::new(simulation, offers, room.limits).on_terms(terms);
+        let packer = Packing::new(simulation, offers, terms, room.limits);
         Self { facts, packer, sources, members, templates, scarcities: room.scarcities }
     }
 

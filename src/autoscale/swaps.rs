@@ -3,7 +3,7 @@
 use super::{candidates::Candidate, sizes, snapshot::ClusterSnapshot};
 use crate::{
     display::percent,
-    fit::{HostRoom, LimitId, Mover, NodeId, Offer, Packer, Resources, Terms},
+    fit::{HostRoom, LimitId, Mover, NodeId, Offer, Packing, Resources, Terms},
     model::{Catalog, Group, Size, Vm},
 };
 
@@ -73,7 +73,7 @@ fn room_for(
     site: usize,
     size: Size,
 ) -> Result<Option<HostRoom>, LimitId> {
-    let Packer { offers, terms, limits, .. } = &snapshot.packer;
+    let Packing { offers, terms, limits, .. } = &snapshot.packer;
     let mut counted = offers[offer].sites[site].costs.iter().map(|(limit, _)| *limit);
     let used_up =
         counted.find(|limit| *limit != snapshot.sources[offer].headcount && limits.left(*limit) == 0);
@@ -140,7 +140,7 @@ impl<'r, 'a> Search<'r, 'a> {
 
     /// For a node that is in no swap.
     pub fn why_not(&self, snapshot: &ClusterSnapshot, at: usize) -> String {
-        let Packer { offers, terms, limits, .. } = &snapshot.packer;
+        let Packing { offers, terms, limits, .. } = &snapshot.packer;
         let mut why = format!("a new VM for its pods would save less than {}", percent(LEAST_SAVING));
         for offer in self.offers.iter().copied() {
             for (site, place) in offers[offer].sites.iter().enumerate() {
@@ -166,7 +166,7 @@ impl<'r, 'a> Search<'r, 'a> {
         while let Some(first) = left.pop() {
             let company = left.iter().rev().take(LOOKAHEAD).copied();
             let nodes: Vec<_> = [first].into_iter().chain(company).collect();
-            let Packer { offers, terms, .. } = &snapshot.packer;
+            let Packing { offers, terms, .. } = &snapshot.packer;
             let estimate =
                 |opening: &Opening| Some((self.gather(offers, terms, opening, &nodes, |_| true)?, *opening));
             let mut options: Vec<_> = self.openings.iter().filter_map(estimate).collect();
@@ -221,7 +221,7 @@ impl<'r, 'a> Search<'r, 'a> {
 
     /// As [`Self::gather`], with the scheduler's filters.
     fn prove(&self, snapshot: &mut ClusterSnapshot, opening: &Opening, nodes: &[usize]) -> Option<Swap> {
-        let Packer { simulation, offers, terms, .. } = &mut snapshot.packer;
+        let Packing { simulation, offers, terms, .. } = &mut snapshot.packer;
         let target = simulation.add_template(&offers[opening.offer].sites[opening.site].template);
         let mut moved = Vec::new();
         let swap = self.gather(offers, terms, opening, nodes, |Candidate { node, pods, .. }| {

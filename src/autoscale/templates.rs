@@ -8,7 +8,7 @@ use crate::{
     fit::{Host, Resources, SharedShape, Template, symbol},
     model::{
         Allocatable, Catalog, Definition, Group, GroupName, LabelSet, Learned, Lessons, MachineType,
-        MachineTypeName, Marks, Miss, Overhead, Phase, ScaledBy, Sizing, Vm, ZoneName,
+        MachineTypeName, Marks, Miss, Overhead, Phase, ScaledBy, Vm, ZoneName,
     },
 };
 
@@ -19,7 +19,7 @@ pub(super) fn machines_for_pods<'a>(
 ) -> Vec<(&'a MachineTypeName, MachineType)> {
     let listed =
         group.sizing.as_ref().map(|sizing| &sizing.machine_types[..]).filter(|names| !names.is_empty());
-    let largest = group.sizing.as_ref().and_then(Sizing::range).map(|(_, max)| max);
+    let largest = group.size_range().map(|(_, max)| max);
     let machine = |name| {
         let machine = catalog.machine_types.get(name)?;
         Some((name, machine.resized(largest.unwrap_or(machine.size()))))

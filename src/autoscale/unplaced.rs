@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Outcome, explain::nearest_miss, snapshot::ClusterSnapshot};
 use crate::{
     fit::{Predicate, Refusal, RefusalType, ShapeId, SharedShape},
-    model::{Definition, GroupName, Size, Sizing},
+    model::{Definition, GroupName, Size},
     service::Blocked,
 };
 
@@ -20,7 +20,7 @@ pub(super) struct Unplaced {
 
 /// To go after a refusal for lack of resources.
 pub(super) fn largest_size(group: &Definition) -> String {
-    let range = group.sizing.as_ref().and_then(Sizing::range);
+    let range = group.size_range();
     range.map(|(_, max)| format!(" on a VM of {max}, the largest that its sizing allows")).unwrap_or_default()
 }
 

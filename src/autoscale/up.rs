@@ -152,9 +152,11 @@ fn order_nodes(
         }
     }
     let all_pods = || nodes.iter().flat_map(|index| &loads[*index].0);
-    let is_cut = source.group.definition.sizing.as_ref().is_some_and(|sizing| sizing.range().is_some());
+    let is_cut = source.group.definition.size_range().is_some();
     let is_mixed = all_pods().zip(all_pods().skip(1)).any(|(a, b)| a.shape.requests != b.shape.requests);
-    let is_spread = zones.len() > 1 && all_pods().any(|pods| !pods.shape.spread.is_empty());
+    // Also for one node, since the other replicas may be yet to come.
+    let is_spread =
+        source.group.definition.zones.len() > 1 && all_pods().any(|pods| !pods.shape.spread.is_empty());
     if is_spread || (nodes.len() > 1 && is_cut && is_mixed) {
         decision.details_of(source.group.name()).opens_together = true;
     }

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 use super::{
-    Added, NodeId, Packer, Resources, ShapeId,
+    Added, NodeId, Packing, Resources, ShapeId,
     pack::Waiting,
     terms::{HostRoom, Range},
 };
@@ -26,7 +26,7 @@ pub(crate) struct Cut {
     pub(super) first: ShapeId,
 }
 
-impl Packer<'_> {
+impl Packing<'_> {
     /// Among `added` and `cuts`.
     pub(crate) fn index_of_added(&self, node: NodeId) -> Option<usize> {
         node.checked_sub(self.added.first()?.node)

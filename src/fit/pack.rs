@@ -45,7 +45,7 @@ pub struct Placed {
     pub left: u32,
 }
 
-pub struct Packer<'a> {
+pub(crate) struct Packing<'a> {
     pub simulation: Simulation<'a>,
     pub offers: Vec<Offer>,
     pub limits: Limits,
@@ -122,22 +122,12 @@ impl Search {
     }
 }
 
-impl<'a> Packer<'a> {
-    pub fn new(simulation: Simulation<'a>, offers: Vec<Offer>, limits: Limits) -> Self {
-        let terms = vec![Terms::default(); offers.len()];
+impl<'a> Packing<'a> {
+    pub fn new(simulation: Simulation<'a>, offers: Vec<Offer>, terms: Vec<Terms>, limits: Limits) -> Self {
         Self { simulation, offers, limits, added: Vec::new(), terms, cuts: Vec::new(), may_grow: false }
     }
 
-    pub(crate) fn on_terms(self, terms: Vec<Terms>) -> Self {
-        Self { terms, ..self }
-    }
-
-    /// Gives one result for each batch.
-    pub fn pack(&mut self, batches: &[Batch]) -> Vec<Placed> {
-        self.pack_while(batches, &Wishes::default(), true, &|| true)
-    }
-
-    /// Once it is no longer `wanted`, the rest is left unplaced.
+    /// Gives one result for each batch. Once it is no longer `wanted`, the rest is left unplaced.
     pub(crate) fn pack_while(
         &mut self,
         batches: &[Batch],

@@ -66,7 +66,7 @@ impl Mover {
             let fitting = self.targets.iter().copied().filter(|node| simulation.fits(shape, *node));
             fitting.max_by(|a, b| emptiness(*a).total_cmp(&emptiness(*b)))
         })?;
-        undo(simulation, node, moves);
+        Mover::move_back(simulation, node, moves);
         Ok(())
     }
 
@@ -100,7 +100,8 @@ impl Mover {
     }
 
     pub(crate) fn move_back(simulation: &mut Simulation, node: NodeId, moves: Moves) {
-        undo(simulation, node, moves);
+        moves.into_iter().rev().for_each(|(shape, target)| simulation.unplace(shape, target, 1));
+        simulation.set_present(node, true);
     }
 }
 
@@ -121,16 +122,11 @@ fn move_all(
     for (_, index) in order {
         let shape = simulation.prepare(pods[index]);
         let Some(target) = find(simulation, shape, moves.is_empty()) else {
-            undo(simulation, node, moves);
+            Mover::move_back(simulation, node, moves);
             return Err(index);
         };
         simulation.place(shape, target, 1);
         moves.push((shape, target));
     }
     Ok(moves)
-}
-
-fn undo(simulation: &mut Simulation, node: NodeId, moves: Moves) {
-    moves.into_iter().rev().for_each(|(shape, target)| simulation.unplace(shape, target, 1));
-    simulation.set_present(node, true);
 }

@@ -247,9 +247,7 @@ impl<'a> Pass<'a> {
         } else if vm.is_on_its_way() {
             let backoff = self.next_backoff(self.group.backoff.get(&vm.zone), vm, &failure);
             self.group.backoff.insert(vm.zone.clone(), backoff);
-            if let Some(size) =
-                vm.size().filter(|_| vm.wanted_size.is_some() && failure.code.is_lack_of_room())
-            {
+            if let Some(size) = vm.size_for_pods().filter(|_| failure.code.is_lack_of_room()) {
                 let refused =
                     RefusedSize { size, code: failure.code, until: self.now + self.timeouts.max_backoff };
                 self.group.refused_sizes.insert(vm.zone.clone(), refused);

@@ -23,7 +23,7 @@ impl Pass<'_> {
             };
             self.node(vm).is_some_and(|node| node.ready.is_true() && !node.taints.iter().any(is_passing))
         };
-        let are_fit = vms.iter().filter(is_awaited).all(is_fit);
+        let are_fit = vms.iter().filter(is_awaited).all(is_fit) || vms.iter().filter(is_awaited).count() == 1;
         if are_fit
             || first > self.now
             || self.due_or_requeue(first + LONGEST_WAIT.min(self.timeouts.node_ready / 2))

@@ -237,7 +237,7 @@ impl<'a> Pass<'a> {
         vm.address = vm.static_address.map(Into::into);
         vm.begin_launch(self.now + lifetime, self.now);
         let purpose = if vm.is_spare() { ", for the warm pool" } else { "" };
-        let what = match vm.size().filter(|_| vm.wanted_size.is_some()) {
+        let what = match vm.size_for_pods() {
             Some(size) => format!("VM of {size}"),
             None => vm.machine_type.to_string(),
         };

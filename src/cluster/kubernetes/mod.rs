@@ -38,9 +38,6 @@ use crate::{
 const RESUME_PAUSE: Duration = Duration::from_millis(100);
 /// A new Node is written to by several controllers at once.
 const EDIT_TRIES: usize = 5;
-/// The Nodes of a burst must lose their taint at one moment, but a read that opens a connection takes longer than others.
-/// The scheduler places a pod in each millisecond between them.
-const PEERS_READ_TIME: Duration = Duration::from_millis(300);
 pub(crate) const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 pub struct Kubernetes {
@@ -48,6 +45,8 @@ pub struct Kubernetes {
     server: String,
     joining: Joining,
     volume_listing: contents::VolumeListing,
+    /// Shared by the reads that `read_with_peers` has in flight.
+    peer_reads: tokio::sync::RwLock<()>,
 }
 
 impl Kubernetes {
@@ -58,7 +57,13 @@ impl Kubernetes {
 
     pub(crate) fn connect(access: &Access) -> anyhow::Result<Self> {
         let (server, client) = access.client()?;
-        Ok(Self { server, client, joining: Joining::default(), volume_listing: Default::default() })
+        Ok(Self {
+            server,
+            client,
+            joining: Joining::default(),
+            volume_listing: Default::default(),
+            peer_reads: Default::default(),
+        })
     }
 
     pub fn joined_by(self, joining: Joining) -> Self {
@@ -117,6 +122,16 @@ impl Kubernetes {
         }
     }
 
+    /// Ends when the other reads have. The Nodes of a burst must lose their taint at one moment, because the scheduler
+    /// places a pod in each millisecond between them, and a read that opens a connection takes longer than others.
+    async fn read_with_peers(&self, name: &VmName) -> kube::Result<core::Node> {
+        let reading = self.peer_reads.read().await;
+        let node = self.nodes().get(name.as_str()).await;
+        drop(reading);
+        drop(self.peer_reads.write().await);
+        node
+    }
+
     async fn try_edit_node(&self, name: &VmName, edit: &NodeEdit) -> kube::Result<()> {
         let mut patch = json!({"metadata": {"labels": edit.labels}, "spec": {}});
         if let Some(cordon) = edit.cordon {
@@ -124,12 +139,10 @@ impl Kubernetes {
         }
         if !(edit.add_taints.is_empty() && edit.remove_taints.is_empty()) {
             // Taints are one list, so the patch must fail if someone else has changed it meanwhile.
-            let nodes = self.nodes();
-            let read = nodes.get(name.as_str());
             let node = if edit.remove_taints.iter().any(|taint| taint.key == PEERS_TAINT) {
-                tokio::join!(read, tokio::time::sleep(PEERS_READ_TIME)).0?
+                self.read_with_peers(name).await?
             } else {
-                read.await?
+                self.nodes().get(name.as_str()).await?
             };
             let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
             let kept = taints

@@ -92,7 +92,12 @@ pub const SECTIONS: [(&str, &[Field]); 7] = [
         "When scaled by pending pods",
         &[
             field("scaleDown.when", "Remove", Kind::Choice(REMOVALS), ""),
-            field("scaleDown.after", "Once unneeded for", Kind::Text, "Also the pause after a scale-up."),
+            field(
+                "scaleDown.after",
+                "Once unneeded for",
+                Kind::Text,
+                "Also the pause after a scale-up, unless nodes are replaced.",
+            ),
             field("scaleDown.replace", "Replace nodes by cheaper ones", Kind::Flag, ""),
             field(
                 "weight",

@@ -115,6 +115,10 @@ impl Definition {
             && self.scale_down.replace.unwrap_or(self.sizing.is_some())
     }
 
+    pub(crate) fn size_range(&self) -> Option<(Size, Size)> {
+        self.sizing.as_ref()?.range()
+    }
+
     /// `machineType`, and those that `sizing` lists.
     pub(crate) fn machine_types(&self) -> impl Iterator<Item = &MachineTypeName> {
         [&self.machine_type].into_iter().chain(self.sizing.iter().flat_map(|sizing| &sizing.machine_types))
@@ -130,7 +134,7 @@ impl Definition {
             wanted.and_then(|wanted| self.machine_types().find(|name| **name == wanted.machine_type));
         let name = listed.unwrap_or(&self.machine_type);
         let machine = catalog.machine_types.get(name)?;
-        Some(match wanted.zip(self.sizing.as_ref().and_then(Sizing::range)) {
+        Some(match wanted.zip(self.size_range()) {
             Some((wanted, (min, max))) if wanted.size != machine.size() => {
                 (name, Cow::Owned(machine.resized(wanted.size.at_least(min).at_most(max))))
             }
@@ -154,6 +158,11 @@ impl Vm {
     /// What it has, or is about to be launched with.
     pub(crate) fn size(&self) -> Option<Size> {
         self.build.as_ref().map(|build| build.machine.size()).or(self.pending_size)
+    }
+
+    /// Its size, if that was chosen for pods.
+    pub(crate) fn size_for_pods(&self) -> Option<Size> {
+        self.size().filter(|_| self.wanted_size.is_some())
     }
 
     pub(crate) fn size_in(&self, catalog: &Catalog) -> Size {

@@ -93,8 +93,7 @@ impl Definition {
             fields.fault("limits", Invalid, format!("leave no room for minSize: {limit}"));
         }
         let types = self.machine_types().filter_map(|name| Some(catalog.machine_types.get(name)?.size()));
-        let least =
-            self.sizing.as_ref().and_then(Sizing::range).map(|(min, _)| min).or(types.reduce(Size::at_most));
+        let least = self.size_range().map(|(min, _)| min).or(types.reduce(Size::at_most));
         // A limit of 0 is a way to stop launches.
         let is_off = self.limits.cpus == Some(0) || self.limits.memory == Some(Bytes(0));
         if let Some(limit) = least

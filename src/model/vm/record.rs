@@ -470,7 +470,7 @@ impl Vm {
         let mut marks =
             Marks::of(group, &self.machine_type, self.build.as_ref().map(|build| &build.machine), &self.zone);
         self.zone_label.place(&mut marks.labels, self.host.as_ref());
-        let size = self.size().filter(|_| self.wanted_size.is_some());
+        let size = self.size_for_pods();
         marks.labels.extend(size.map(|size| (SIZE_LABEL.into(), size.label())));
         let waiting =
             || Taint { key: PEERS_TAINT.into(), value: String::new(), effect: TaintEffect::NoSchedule };

@@ -9,7 +9,7 @@ use super::{
     machines::LOSS,
     traces::{self, TracePod},
 };
-use crate::model::{Size, Sizing, Totals};
+use crate::model::{Size, Totals};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
@@ -26,7 +26,7 @@ fn room_on(size: Size) -> [f64; 2] {
 
 impl Replay {
     fn largest_size(&self) -> Size {
-        let range = self.standing.groups[0].0.definition.sizing.as_ref().and_then(Sizing::range);
+        let range = self.standing.groups[0].0.definition.size_range();
         let sizes = self.catalog.machine_types.values().map(|machine| machine.size());
         sizes.chain(range.map(|(_, max)| max)).max().unwrap()
     }
