@@ -62,3 +62,8 @@ groups:
         for: 1d
         labels: {severity: warning}
         annotations: {summary: "The sweep is still off after a restore."}
+      - alert: NodeherdNotificationsFailing
+        expr: nodeherd_notifications_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A receiver of notifications fails. The cluster's condition NotificationsDelivered says which."}

@@ -144,6 +144,12 @@ impl crate::model::Vm {
 }
 
 impl crate::service::Service {
+    /// As at the start. A reload does not change it.
+    #[doc(hidden)]
+    pub fn catalog(&self) -> &crate::model::Catalog {
+        &self.first_catalog
+    }
+
     #[doc(hidden)]
     pub async fn standing(&self) -> crate::service::Result<service::Standing> {
         self.groups_snapshot().await

@@ -18,6 +18,7 @@ mod images;
 #[cfg(test)]
 mod manual;
 pub mod model;
+mod notify;
 pub mod plan;
 pub mod provider;
 pub mod reconcile;

@@ -44,6 +44,8 @@ pub struct GroupStatus {
     pub impact: Option<Vec<VmImpact>>,
     /// A webhook's scale-down that waits out the cool-down.
     pub deferred: Option<Deferred>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scheduled: Option<super::Scheduled>,
     /// Seconds that each step of a join has lately taken.
     pub usual_times: UsualTimes,
     /// The same for VMs from the warm pool.
@@ -57,6 +59,7 @@ pub struct GroupStatus {
 impl GroupView {
     pub fn new(mut group: Group, caller: &Caller) -> Self {
         let cloud_init_hidden = group.definition.cloud_init.take_if(|_| !caller.is(Role::Admin)).is_some();
+        let scheduled = super::Scheduled::of(&group);
         let Group {
             definition,
             target,
@@ -89,6 +92,7 @@ impl GroupView {
                 removes: None,
                 impact: None,
                 deferred,
+                scheduled,
                 usual_times,
                 usual_resume,
                 generation,

@@ -1,19 +1,23 @@
 //! What the API shows of each record. `http` serves these types, and `cli` reads them.
 
 mod autoscale;
+mod calendar;
 mod catalog;
 mod groups;
 mod images;
 mod list;
+mod reload;
 mod tokens;
 mod vms;
 
 pub use autoscale::{KeptNodeView, PendingPodView};
+pub(crate) use calendar::{Calendar, CalendarItem, CalendarKind, Scheduled};
 pub(crate) use catalog::HostView;
 pub use catalog::{ClusterView, MachineTypeView, ZoneView};
 pub use groups::{GroupStatus, GroupView};
 pub(crate) use images::{CopyState, ImageInZone, ImageState, ImageView};
 pub use list::List;
+pub(crate) use reload::Reloaded;
 pub use tokens::{NewToken, SignInLink};
 pub use vms::VmView;
 pub(crate) use vms::impact_of;

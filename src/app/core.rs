@@ -1,20 +1,20 @@
 //! The parts that keep groups, without any server in front of them.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use tokio::task::JoinSet;
+use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use super::{Mode, SHUTDOWN_GRACE, data_dir::DataDir, links::Links};
+use super::{Mode, SHUTDOWN_GRACE, data_dir::DataDir, links::Links, reload::InForce};
 use crate::{
     autoscale::Autoscaler,
     bootstrap::Bootstrap,
     config::Config,
-    model::SecretHash,
+    model::{SecretHash, ZoneName},
     reconcile::{Reconciler, observed::Observed, wake::Waker},
-    service::Service,
-    sim::demo,
+    service::{Service, Settings},
+    sim::{demo, guests::SimGuests, kubelet::SimKubelet, zone::Sim},
     store::{Store, StoreError},
 };
 
@@ -22,6 +22,9 @@ pub struct Core {
     pub service: Arc<Service>,
     pub autoscaler: Arc<Autoscaler>,
     pub reconciler: Arc<Reconciler>,
+    pub in_force: InForce,
+    /// The id of the last event from before this start.
+    pub earlier_event: i64,
     pub data_dir: DataDir,
     pub stop: CancellationToken,
     /// Each must end at `stop`.
@@ -41,7 +44,6 @@ impl Core {
         let (store, catalog) = (data_dir.store.clone(), Arc::new(config.catalog));
         let observed = Arc::new(Observed::new(&catalog));
         let bootstrap = Arc::new(Bootstrap::new(installation, config.bootstrap));
-        let guests = links.sim_guests(&observed);
         let (waker, wakes) = Waker::channel();
         let reconciler = Arc::new(Reconciler {
             store: store.clone(),
@@ -54,26 +56,36 @@ impl Core {
         });
         reconciler.check_configuration().await.context("the configuration does not fit the stored VMs")?;
 
-        let service =
-            Arc::new(Service::new(store.clone(), catalog, observed.clone(), bootstrap, waker, token));
+        let service = Arc::new(Service::new(
+            store.clone(),
+            catalog.clone(),
+            observed.clone(),
+            bootstrap.clone(),
+            waker,
+            token,
+        ));
+        service.take_settings(Settings { catalog, bootstrap, signing_keys: config.signing_keys });
+        let earlier_event = crate::notify::latest_event(&service).await?;
+        let in_force = InForce {
+            reconciler: watch::Sender::new(reconciler.clone()),
+            sims: watch::Sender::new(links.sims),
+            notify: watch::Sender::new(config.notify),
+        };
         let autoscaler = Arc::new(Autoscaler::new(service.clone(), observed, reconciler.cluster.clone()));
         let mut core = Self {
             service,
             autoscaler: autoscaler.clone(),
             reconciler: reconciler.clone(),
+            in_force: in_force.clone(),
+            earlier_event,
             data_dir,
             stop: CancellationToken::new(),
             tasks: JoinSet::new(),
         };
-        core.spawn(reconciler.run(wakes, config.history));
+        core.spawn(Reconciler::follow(in_force.reconciler.subscribe(), wakes, config.history));
         core.spawn(autoscaler.run());
         core.spawn(watch_integrity(store));
-        for guests in guests {
-            core.spawn(async {
-                guests.run().await;
-                Ok(())
-            });
-        }
+        core.spawn(play_guests(in_force.sims.subscribe(), reconciler, links.kubelet));
         Ok(core)
     }
 
@@ -95,6 +107,33 @@ impl Core {
             tracing::warn!("some work did not end in time; the next start picks it up");
         }
         first?
+    }
+}
+
+/// Runs the guests of each simulated zone, and starts them anew after a reload.
+async fn play_guests(
+    mut sims: watch::Receiver<BTreeMap<ZoneName, Sim>>,
+    reconciler: Arc<Reconciler>,
+    kubelet: Arc<dyn SimKubelet>,
+) -> anyhow::Result<()> {
+    let (Reconciler { cluster, observed, .. }, mut zones) = (&*reconciler, JoinSet::new());
+    loop {
+        for sim in sims.borrow_and_update().values().cloned() {
+            zones.spawn(
+                SimGuests {
+                    sim,
+                    cluster: cluster.clone(),
+                    kubelet: kubelet.clone(),
+                    observed: observed.clone(),
+                }
+                .run(),
+            );
+        }
+        tokio::select! {
+            Some(ended) = zones.join_next() => return Ok(ended?),
+            Ok(()) = sims.changed() => zones.shutdown().await,
+            else => return std::future::pending().await,
+        }
     }
 }
 

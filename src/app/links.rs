@@ -9,20 +9,27 @@ use crate::{
     config::{ClusterSource, Config},
     model::{InstallationId, ZoneName},
     provider::{Limited, registry::Opened},
-    reconcile::{ZoneLink, observed::Observed},
-    sim::{
-        cluster::SimCluster,
-        guests::{SimGuests, node_of},
-        kubelet::SimKubelet,
-        zone::Sim,
-    },
+    reconcile::ZoneLink,
+    sim::{cluster::SimCluster, guests::node_of, kubelet::SimKubelet, zone::Sim},
 };
 
 pub struct Links {
     pub cluster: Arc<dyn Cluster>,
     pub zones: BTreeMap<ZoneName, ZoneLink>,
-    kubelet: Arc<dyn SimKubelet>,
-    sims: Vec<Sim>,
+    pub kubelet: Arc<dyn SimKubelet>,
+    pub sims: BTreeMap<ZoneName, Sim>,
+}
+
+/// With the zone's machines, if they are simulated.
+pub fn open_zone(
+    config: &Config,
+    name: &ZoneName,
+    installation: &InstallationId,
+) -> anyhow::Result<(ZoneLink, Option<Sim>)> {
+    let zone = &config.catalog.zones[name];
+    let Opened { provider, location, sim } =
+        config.backends[name].clone().open(name, zone, installation.clone())?;
+    Ok((ZoneLink::new(Box::new(Limited::new(provider, &config.catalog.timeouts, zone)), location), sim))
 }
 
 impl Links {
@@ -31,17 +38,15 @@ impl Links {
         installation: &InstallationId,
         sample_pods: &'static [&'static str],
     ) -> anyhow::Result<Self> {
-        let (mut zones, mut sims) = (BTreeMap::new(), Vec::new());
-        for (name, backend) in config.backends.clone() {
-            let zone = &config.catalog.zones[&name];
-            let Opened { provider, location, sim } = backend.open(&name, zone, installation.clone())?;
-            sims.extend(sim);
-            let limited = Limited::new(provider, &config.catalog.timeouts, zone);
-            zones.insert(name, ZoneLink::new(Box::new(limited), location));
+        let (mut zones, mut sims) = (BTreeMap::new(), BTreeMap::new());
+        for name in config.backends.keys() {
+            let (link, sim) = open_zone(config, name, installation)?;
+            sims.extend(sim.map(|sim| (name.clone(), sim)));
+            zones.insert(name.clone(), link);
         }
         Ok(match &config.cluster {
             ClusterSource::Simulated => {
-                let machines = sims.iter().flat_map(|sim| sim.machines().borrow().clone().into_values());
+                let machines = sims.values().flat_map(|sim| sim.machines().borrow().clone().into_values());
                 let nodes = machines.filter(|machine| machine.registered).map(|machine| node_of(&machine));
                 let cluster = Arc::new(SimCluster::new(nodes, sample_pods));
                 Self { cluster: cluster.clone(), zones, kubelet: cluster, sims }
@@ -58,15 +63,5 @@ impl Links {
                 Self { cluster, zones, kubelet, sims }
             }
         })
-    }
-
-    pub fn sim_guests(&self, observed: &Arc<Observed>) -> Vec<SimGuests> {
-        let guests = |sim: &Sim| SimGuests {
-            sim: sim.clone(),
-            cluster: self.cluster.clone(),
-            kubelet: self.kubelet.clone(),
-            observed: observed.clone(),
-        };
-        self.sims.iter().map(guests).collect()
     }
 }

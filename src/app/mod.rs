@@ -3,6 +3,7 @@
 pub(crate) mod core;
 pub(crate) mod data_dir;
 pub(crate) mod links;
+mod reload;
 pub(crate) mod tls;
 
 use std::{
@@ -13,13 +14,13 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use data_dir::DataDir;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use self::core::Core;
+use self::{core::Core, reload::Reloader};
 #[doc(hidden)]
 pub use crate::compat::app::*;
 use crate::{
-    config::Config,
+    config::{Config, Source},
     http::{self, Site},
     model::SecretHash,
     service::Service,
@@ -36,7 +37,18 @@ pub enum Mode {
 }
 
 /// Runs until SIGINT or SIGTERM.
-pub async fn run(mut config: Config, mode: Mode) -> anyhow::Result<()> {
+pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
+    run_from(config, mode, None).await
+}
+
+/// As [`run`]. SIGHUP and the API read the file again.
+pub(crate) async fn serve(path: &std::path::Path) -> anyhow::Result<()> {
+    let hang_ups = signal(SignalKind::hangup())?;
+    let (source, config) = Source::load(path)?;
+    run_from(config, Mode::Serve, Some((source, hang_ups))).await
+}
+
+async fn run_from(mut config: Config, mode: Mode, file: Option<(Source, Signal)>) -> anyhow::Result<()> {
     let (stop_signal, size_limit) = (stop_signal()?, FileSizeLimit::watch()?);
     let environment_token = environment_token()?;
     let tls = config.tls.as_ref().map(tls::server_config).transpose()?;
@@ -52,7 +64,7 @@ pub async fn run(mut config: Config, mode: Mode) -> anyhow::Result<()> {
     let grpc = config.grpc.clone();
     let grpc_listener = grpc.as_ref().map(|grpc| bind("grpc.listen", &grpc.listen)).transpose()?;
 
-    let (history, signing_keys) = (config.history, config.signing_keys.clone());
+    let history = config.history;
     let mut core = Core::start(config, data_dir, token_hash, mode).await?;
     let service = core.service.clone();
     if mode == Mode::Demo {
@@ -71,11 +83,16 @@ pub async fn run(mut config: Config, mode: Mode) -> anyhow::Result<()> {
         history,
         scratch_dir,
         limits: Default::default(),
-
-        signing_keys,
+        signing_keys: Vec::new(),
         stop: core.stop.clone(),
     };
     let url = url_of(listener.local_addr()?, site.uses_tls);
+    if let Some((source, hang_ups)) = file {
+        let reloader = Reloader { source, service: service.clone(), in_force: core.in_force.clone() };
+        core.spawn(reloader.run(service.receive_reloads(), hang_ups));
+    }
+    let (observed, receivers) = (core.reconciler.observed.clone(), core.in_force.notify.subscribe());
+    core.spawn(crate::notify::run(service.clone(), observed, receivers, url.clone(), core.earlier_event));
     core.tasks.spawn(http::serve(site, listener, tls)?);
     if let Some(listener) = guest_listener {
         core.tasks.spawn(http::guest::serve(service.clone(), listener, guest_tls, core.stop.clone())?);

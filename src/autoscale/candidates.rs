@@ -5,6 +5,7 @@ use jiff::Timestamp;
 
 use super::{
     Decision, Load, NodeNote, UnremovableReason,
+    headroom::is_stand_in,
     snapshot::ClusterSnapshot,
     unremovable::{Reason, Rules, must_move, utilization},
     up::Demand,
@@ -31,6 +32,13 @@ pub(super) struct Candidate<'a> {
     pub goes_alone: bool,
 }
 
+impl Candidate<'_> {
+    /// Without the stand-ins for headroom.
+    pub fn real_pods(&self) -> usize {
+        self.pods.iter().filter(|pod| !is_stand_in(&pod.name)).count()
+    }
+}
+
 /// The nodes that may take pods, and those of our groups. Their `reason` is what can be told without moving pods.
 pub(super) fn survey<'a>(
     snapshot: &ClusterSnapshot<'a>,
@@ -45,7 +53,7 @@ pub(super) fn survey<'a>(
         let drain = member.vm.map_or(&no_rules, |(group, _)| &group.definition.drain);
         let used = utilization(node, member.pods, drain);
         let stays = |(group, vm): (&Group, &Vm)| {
-            vm.is_active() && vm.reclaim.is_none() && vm.replace.is_none() && !group.is_consolidating(vm)
+            vm.is_active() && vm.reclaim.is_none() && vm.is_unreplaced() && !group.is_consolidating(vm)
         };
         if node.is_ready && member.vm.is_none_or(stays) {
             targets.push((member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone)), used, id));
@@ -63,6 +71,8 @@ pub(super) fn survey<'a>(
         }
         let may_go = reason.is_none() || group.is_consolidating(vm);
         let moving = member.pods.iter().map(|pod| &**pod).filter(|pod| may_go && must_move(pod, drain));
+        let moving =
+            moving.chain(snapshot.headroom.get(&id).into_iter().flatten().copied().filter(|_| may_go));
         let (pods, since) = (moving.collect(), since.get(&vm.name).copied().unwrap_or(now));
         let goes_alone = node.shares_volumes;
         candidates.push(Candidate {
@@ -97,6 +107,16 @@ pub(super) fn conclude(
     reason: Reason,
     decision: &mut Decision,
 ) {
+    let reason = match &reason.keep {
+        UnremovableReason::NoRoom(pod)
+        | UnremovableReason::TightFit(pod)
+        | UnremovableReason::MoveRegretted(pod)
+            if is_stand_in(pod) =>
+        {
+            UnremovableReason::Paused("the group's headroom needs its free room".into()).into()
+        }
+        _ => reason,
+    };
     if vm.reclaim.is_some() && !reason.keep.is_unneeded() {
         decision.order(group.name(), Order::CallOff { vm: vm.name.clone(), why: reason.to_string() });
     }

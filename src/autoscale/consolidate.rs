@@ -89,7 +89,7 @@ impl<'a> Round<'a, '_> {
         new: NodeId,
         targets: &[NodeId],
     ) -> Result<(), String> {
-        let may_simply_go = group.target >= group.definition.min_size + old.len() as u32;
+        let may_simply_go = group.target >= group.min_size() + old.len() as u32;
         let has_begun = old.iter().any(|it| it.vm.reclaim.is_some()) || !record.is_surge;
         if !has_begun && may_simply_go && old.iter().all(|it| it.pods.is_empty()) {
             return Err("the old nodes have no pods left".into());
@@ -241,6 +241,9 @@ impl<'a> Round<'a, '_> {
     /// Why the group begins no consolidation now.
     fn pause(&mut self, group: &Group, vms: &[Vm]) -> Option<String> {
         let (facts, definition) = (self.snapshot.facts, &group.definition);
+        if let (Err(why), None) = (self.disruption_room(group), &group.consolidation) {
+            return Some(format!("it waits {why}"));
+        }
         let most = definition.max_size + definition.max_surge.rounded_up(definition.max_size);
         let machines =
             count(vms, |vm| vm.spare.is_none() && (vm.holds_machine || vm.phase == Phase::Pending));

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use jiff::Timestamp;
 
 use super::{
-    Decision, UnremovableReason,
+    Decision, Facts, Memory, UnremovableReason,
     candidates::{Candidate, conclude, survey},
     snapshot::ClusterSnapshot,
     unremovable::{is_in_use, must_move},
@@ -15,7 +14,7 @@ use super::{
 use crate::{
     cluster::pods::Pod,
     fit::{Mover, Moves, NodeId, SharedShape},
-    model::{Allocatable, GroupName, Reclaim, ReclaimStage, VmName},
+    model::{Allocatable, Group, GroupName, HeldBack, Reach, Reclaim, ReclaimStage},
     service::Order,
 };
 
@@ -27,32 +26,6 @@ pub(super) const SETTLE: Duration = Duration::from_secs(1);
 /// A node that is added this soon for a pod that was moved counts as caused by the move.
 const BLAME: Duration = Duration::from_mins(2);
 const REGRET: Duration = Duration::from_hours(6);
-
-/// What one decision tells the next. A restart forgets it, which only delays removals.
-#[derive(Default)]
-pub struct Memory {
-    pub(super) unneeded_since: HashMap<VmName, Timestamp>,
-    empty_since: HashMap<GroupName, Timestamp>,
-    /// Until when each shape counts as just moved.
-    moved: HashMap<SharedShape, Timestamp>,
-    /// Until when each shape is not moved again.
-    regretted: HashMap<SharedShape, Timestamp>,
-    paused_at: Option<Timestamp>,
-}
-
-impl Memory {
-    /// The time from `at` to the next decision counts toward no node's `scaleDown.after`.
-    pub(super) fn pause(&mut self, at: Timestamp) {
-        self.paused_at.get_or_insert(at);
-    }
-
-    fn resume(&mut self, now: Timestamp) {
-        let Some(paused_at) = self.paused_at.take().filter(|at| *at < now) else { return };
-        for since in self.unneeded_since.values_mut().chain(self.empty_since.values_mut()) {
-            *since = now.min(*since + now.duration_since(paused_at));
-        }
-    }
-}
 
 pub(super) struct Round<'a, 's> {
     pub snapshot: &'s mut ClusterSnapshot<'a>,
@@ -148,7 +121,10 @@ impl<'a> Round<'a, '_> {
         let Candidate { group, vm, utilization, .. } = candidate;
         if let Some(reason) = candidate.reason.take() {
             // Each drain uses a budget up for a moment, which must not make the next node wait anew.
-            if matches!(reason.keep, Budget(..)) && candidate.since < self.snapshot.facts.now {
+            // Nor must a restart, after which a zone has yet to answer.
+            let Facts { zones, now, .. } = self.snapshot.facts;
+            let is_unseen = zones.get(&vm.zone).is_some_and(|zone| zone.reach == Reach::Unknown);
+            if (is_unseen || matches!(reason.keep, Budget(..))) && candidate.since < now {
                 self.memory.unneeded_since.insert(vm.name.clone(), candidate.since);
             }
             conclude(&candidate, reason, self.decision);
@@ -179,13 +155,25 @@ impl<'a> Round<'a, '_> {
     ) -> Result<UnremovableReason, UnremovableReason> {
         let Candidate { node, group, vm, ref pods, .. } = *candidate;
         let (now, name) = (self.snapshot.facts.now, |index: usize| pods[index].name.clone());
-        if self.spent.get(group.name()).unwrap_or(&0) + group.definition.min_size >= group.target {
+        if self.spent.get(group.name()).unwrap_or(&0) + group.min_size() >= group.target {
             return Err(UnremovableReason::Minimum);
         }
         if self.takers.contains(&node) {
             return Err(UnremovableReason::TakesPods);
         }
         let mut delay = self.delay(candidate);
+        let disrupts =
+            vm.reclaim.is_none() && candidate.real_pods() > 0 && !group.definition.disruption.is_none();
+        if disrupts
+            && delay.is_none()
+            && let Err(why) = self.disruption_room(group)
+        {
+            self.decision
+                .report
+                .remarks
+                .insert(vm.name.clone(), format!("it is unneeded, and it waits {why}"));
+            delay = Some(UnremovableReason::Queued);
+        }
         let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
         let simulation = &mut self.snapshot.packer.simulation;
         let is_rehearsed = delay.is_none() && !pods.is_empty() && vm.drain_mode().is_none();
@@ -216,13 +204,14 @@ impl<'a> Round<'a, '_> {
         self.budgets.extend(self.budgets_of(candidate));
         match vm.reclaim {
             None => {
-                let why = match pods.len() {
+                let why = match candidate.real_pods() {
                     0 => "the node is empty".into(),
                     count => format!(
                         "{:.0}% of the node is requested, and its pods ({count}) fit elsewhere",
                         candidate.utilization * 100.0
                     ),
                 };
+                self.decision.details_of(group.name()).disrupts.extend(disrupts.then(|| vm.name.clone()));
                 self.decision.order(group.name(), Order::Cordon { vm: vm.name.clone(), why });
             }
             Some(Reclaim { stage: ReclaimStage::Cordoned, since })
@@ -239,6 +228,18 @@ impl<'a> Round<'a, '_> {
             UnremovableReason::Observed
         } else {
             UnremovableReason::Leaving
+        })
+    }
+
+    /// How many more of the group's nodes may start to go. An error follows "it waits".
+    pub(super) fn disruption_room(&mut self, group: &Group) -> Result<u32, String> {
+        let Facts { standing, now, .. } = self.snapshot.facts;
+        let vms =
+            standing.groups.iter().find(|(it, _)| it.name() == group.name()).map_or(&[][..], |(_, vms)| vms);
+        let ordered = self.decision.details.get(group.name()).map_or(0, |it| it.disrupts.len() as u32);
+        group.disruption_room(group.disrupted(vms) + ordered, now).map_err(|HeldBack { why, until }| {
+            until.into_iter().for_each(|at| _ = self.decision.due_or_requeue(at, now));
+            why
         })
     }
 

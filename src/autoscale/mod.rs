@@ -7,9 +7,11 @@ mod candidates;
 mod consolidate;
 mod down;
 mod explain;
+mod headroom;
 mod hosts;
 mod lessons;
 mod manifests;
+mod memory;
 mod misses;
 mod notices;
 mod offers;
@@ -27,11 +29,11 @@ mod view;
 
 use std::collections::BTreeMap;
 
-pub use down::Memory;
 pub use explain::{Explanation, GroupVerdict, explain};
 pub(crate) use explain::{NodeSize, WorkloadVerdict};
 use jiff::Timestamp;
 pub use manifests::{Manifests, read_manifests};
+pub use memory::Memory;
 pub(crate) use report::Load;
 pub use report::{NodeNote, Outcome, PendingPods, Report};
 pub use runner::Autoscaler;
@@ -90,10 +92,11 @@ impl Decision {
 
 pub fn decide(facts: Facts, memory: &mut Memory) -> Decision {
     let mut decision = Decision::default();
+    let stand_ins = headroom::stand_ins(facts);
     let mut snapshot = snapshot::ClusterSnapshot::new(facts, &facts.view.surroundings, &[], |scaled_by| {
         scaled_by == ScaledBy::PendingPods
     });
-    let demand = up::scale_up(&mut snapshot, &mut decision);
+    let demand = up::scale_up(&mut snapshot, &stand_ins, &mut decision);
     down::scale_down(&mut snapshot, &demand, memory, &mut decision);
     decision
 }

@@ -16,8 +16,8 @@ use tokio::{
 };
 
 use super::{
-    Decision, Facts, Memory, Report, View, asking::Turns, burst::Burst, decide, unremovable::utilization,
-    view::NodeFacts,
+    Decision, Facts, Memory, Report, View, asking::Turns, burst::Burst, decide, memory::record_interval,
+    unremovable::utilization, view::NodeFacts,
 };
 use crate::{
     cluster::{Change, Cluster, Update},
@@ -127,7 +127,7 @@ impl Autoscaler {
                 let zones = seen.zones.iter().map(|(name, zone)| (name.clone(), zone.without_machines()));
                 (zones.collect::<BTreeMap<_, _>>(), seen.cluster.info.clone())
             };
-            let (now, catalog) = (clock::now(), service.catalog());
+            let (now, catalog) = (clock::now(), &service.current_catalog());
             work(
                 Facts { now, catalog, view, standing, zones: &zones, cluster: cluster.as_ref() },
                 memory,
@@ -142,6 +142,10 @@ impl Autoscaler {
         tokio::select! {
             () = self.wanted.notified() => {}
             () = self.until_needed() => {}
+        }
+        match self.service.scale_down_waits().await {
+            Ok(waits) => self.inputs.lock().await.memory = Memory::recall(waits),
+            Err(error) => tracing::error!(%error, "cannot read the scale-down waits, so they start anew"),
         }
         let follow = async {
             loop {
@@ -162,14 +166,44 @@ impl Autoscaler {
             }
         };
         tokio::select! {
+            biased;
             never = follow => never,
             () = self.tell_pods() => Ok(()),
+            () = self.record_waits() => Ok(()),
+        }
+    }
+
+    async fn record_waits(&self) {
+        let (mut states, mut had_waits) = (self.state.subscribe(), true);
+        loop {
+            let (waits, shortest) = {
+                let inputs = self.inputs.lock().await;
+                let ours = inputs
+                    .standing
+                    .groups
+                    .iter()
+                    .filter(|(it, _)| it.definition.scaled_by == ScaledBy::PendingPods);
+                (
+                    inputs.memory.waits(inputs.seen_at),
+                    ours.map(|(it, _)| it.definition.scale_down.after).min(),
+                )
+            };
+            let has_waits = !(waits.nodes.is_empty() && waits.groups.is_empty());
+            if (std::mem::replace(&mut had_waits, has_waits) || has_waits)
+                && let Err(error) = self.service.note_scale_down_waits(&waits).await
+            {
+                tracing::error!(%error, "cannot record the scale-down waits");
+            }
+            match has_waits {
+                true => sleep(record_interval(shortest.unwrap_or_default())).await,
+                false => _ = states.changed().await,
+            }
         }
     }
 
     async fn until_needed(&self) {
         let mut changes = self.service.watch_changes();
-        while self.service.catalog().autoscale.provision.is_none() {
+        while self.service.current_catalog().autoscale.provision.is_none() {
             match self.service.has_pending_pods_group().await {
                 Ok(true) => return,
                 Ok(false) => {
@@ -280,7 +314,7 @@ impl Autoscaler {
         Decision { orders, report, lessons, details, blocked, .. }: Decision,
         said: &mut HashSet<String>,
     ) -> bool {
-        let (settings, now) = (&self.service.catalog().autoscale, clock::now());
+        let (settings, now) = (&self.service.current_catalog().autoscale, clock::now());
         let mut events = Vec::new();
         for (group, (generation, lessons)) in lessons.into_iter().filter(|_| !settings.observe_only) {
             if let Err(error) = self.service.note_lessons(&group, generation, lessons).await {

@@ -57,7 +57,7 @@ pub(super) struct Asker<'s> {
 
 impl<'s> Asker<'s> {
     pub fn new(snapshot: &'s ClusterSnapshot<'s>, group: &Group) -> Self {
-        let has_pool = group.definition.warm_pool > 0 && group.definition.sizing.is_some();
+        let has_pool = group.warm_pool() > 0 && group.definition.sizing.is_some();
         Self { snapshot, warm: if has_pool { snapshot.templates.of(group, &[]) } else { Vec::new() } }
     }
 
@@ -80,7 +80,7 @@ impl<'s> Asker<'s> {
 /// A VM that is there for `minSize` is at least as large as the group's machine type.
 pub(super) fn floor(catalog: &Catalog, group: &Group, target: u32) -> Size {
     let base = catalog.machine_types.get(&group.definition.machine_type);
-    base.filter(|_| target <= group.definition.min_size).map(|base| base.size()).unwrap_or_default()
+    base.filter(|_| target <= group.min_size()).map(|base| base.size()).unwrap_or_default()
 }
 
 /// Gives each VM that a roll or a repair has asked for the size that its predecessor's pods need.

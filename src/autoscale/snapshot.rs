@@ -35,6 +35,8 @@ pub(super) struct ClusterSnapshot<'a> {
     pub members: Vec<Member<'a>>,
     pub templates: Templates<'a>,
     pub scarcities: BTreeMap<LimitId, Scarcity>,
+    /// The stand-ins for headroom that have been put on each node.
+    pub headroom: HashMap<NodeId, Vec<&'a Pod>>,
 }
 
 pub(super) struct Member<'a> {
@@ -142,7 +144,15 @@ impl<'a> ClusterSnapshot<'a> {
         }
         let ScaleUpOptions { offers, terms, sources, room, .. } = options;
         let packer = Packing::new(simulation, offers, terms, room.limits);
-        Self { facts, packer, sources, members, templates, scarcities: room.scarcities }
+        Self {
+            facts,
+            packer,
+            sources,
+            members,
+            templates,
+            scarcities: room.scarcities,
+            headroom: HashMap::default(),
+        }
     }
 
     /// The indices of the packer's new nodes from `first` on, by the first offer of their group.
@@ -167,7 +177,7 @@ impl<'a> ClusterSnapshot<'a> {
     /// A zone that has a node of ours goes on counting in a spread, so its last node's pods cannot leave it.
     pub fn keep_zones_in_spreads(&mut self) {
         let ours = self.members.iter().filter_map(|member| {
-            let (group, vm) = member.vm.filter(|(_, vm)| vm.is_active() && vm.replace.is_none())?;
+            let (group, vm) = member.vm.filter(|(_, vm)| vm.is_active() && vm.is_unreplaced())?;
             Some(((group.name(), &vm.zone), member.node?.host.clone()))
         });
         self.packer.simulation.expect_zones_of(ours.collect::<HashMap<_, _>>().into_values().collect());

@@ -255,9 +255,12 @@ impl<'r, 'a> Search<'r, 'a> {
             let (node, candidate, is_first) = (&self.nodes[*at], &self.candidates[*at], swap.goes.is_empty());
             let (mut all, target) = (pods.clone(), self.target.saturating_sub(swap.goes.len() as u32));
             all.add(&node.pods, 1);
-            let must_go_alone = !is_first && (candidate.goes_alone || self.candidates[nodes[0]].goes_alone);
+            let must_go_alone = !is_first
+                && (candidate.goes_alone
+                    || self.candidates[nodes[0]].goes_alone
+                    || swap.goes.len() as u32 >= self.group.disruption_budget());
             let may_join = node.rank >= rank && room.holds(&all) && !must_go_alone;
-            let size = (may_join && target >= self.group.definition.min_size).then(|| {
+            let size = (may_join && target >= self.group.min_size()).then(|| {
                 terms.cut(template, &all, most).at_least(sizes::floor(self.catalog, self.group, target))
             });
             let pays = |size: &Size| size.weight() * rate - swap.new_cost <= node.cost * (1.0 - LEAST_SAVING);

@@ -192,7 +192,7 @@ impl<'a> Rules<'a> {
             _ if group.paused => UnremovableReason::Paused("the group is paused".into()),
             (_, Some(pause), _) => UnremovableReason::Paused(pause.clone()),
             _ if !zone_answers => UnremovableReason::Paused(format!("zone {} does not answer", vm.zone)),
-            _ if vm.replace.is_some() && vm.reclaim.is_none() => {
+            _ if !vm.is_unreplaced() && vm.reclaim.is_none() => {
                 UnremovableReason::Paused("it is about to be replaced".into())
             }
             _ if !lasting_holds.is_empty() => return Reason::unless_free(lasting_holds),

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Decision, Outcome, PendingPods, hosts, misses, sizes,
+    Decision, Outcome, PendingPods,
+    headroom::{self, StandIns, is_stand_in},
+    hosts, misses, sizes,
     snapshot::ClusterSnapshot,
     unplaced::{Unplaced, why_unplaced},
 };
@@ -95,33 +97,55 @@ pub(super) fn pack(
     snapshot.packer.pack_while(batches, &wishes, true, wanted)
 }
 
-pub(super) fn scale_up(snapshot: &mut ClusterSnapshot, decision: &mut Decision) -> Demand {
+/// By new node: its pods, and one of them.
+type Loads = Vec<(Vec<Batch>, Option<Arc<Pod>>)>;
+
+/// Tells whether any of the pods, which are like `pod`, is on a new node.
+fn note_loads(snapshot: &ClusterSnapshot, pod: &Arc<Pod>, placed: &Placed, loads: &mut Loads) -> bool {
+    loads.resize(snapshot.packer.added.len(), Default::default());
+    let mut adds = false;
+    for (node, count) in &placed.nodes {
+        let Some(index) = snapshot.packer.index_of_added(*node) else { continue };
+        let (load, example) = &mut loads[index];
+        match load.last_mut().filter(|last| last.shape == pod.shape) {
+            Some(last) => last.count += count,
+            None => load.push(Batch { shape: pod.shape.clone(), count: *count }),
+        }
+        example.get_or_insert_with(|| pod.clone());
+        adds = true;
+    }
+    adds
+}
+
+pub(super) fn scale_up<'a>(
+    snapshot: &mut ClusterSnapshot<'a>,
+    headroom: &'a [StandIns],
+    decision: &mut Decision,
+) -> Demand {
     let (batches, pods) = gather(snapshot, decision);
     misses::judge(snapshot, &batches, &pods);
     let placed = pack(snapshot, &batches, &pods, &|| true);
-    let mut demand = Demand::default();
-    // By new node: its pods, and one of them.
-    let mut loads: Vec<(Vec<Batch>, Option<Arc<Pod>>)> =
-        vec![Default::default(); snapshot.packer.added.len()];
+    let (mut demand, mut loads) = (Demand::default(), Loads::new());
     for ((batch, pods), placed) in batches.iter().zip(pods).zip(&placed) {
         demand.reserved.extend(placed.nodes.iter().map(|(node, _)| node));
-        for (node, count) in &placed.nodes {
-            let Some(index) = snapshot.packer.index_of_added(*node) else { continue };
-            let (load, example) = &mut loads[index];
-            match load.last_mut().filter(|last| last.shape == batch.shape) {
-                Some(last) => last.count += count,
-                None => load.push(Batch { shape: batch.shape.clone(), count: *count }),
-            }
-            example.get_or_insert_with(|| pods[0].clone());
-            if demand.adding_for.last() != Some(&batch.shape) {
-                demand.adding_for.push(batch.shape.clone());
-            }
+        if note_loads(snapshot, &pods[0], placed, &mut loads) {
+            demand.adding_for.push(batch.shape.clone());
         }
         if placed.left > 0 {
             demand.unplaced.push(batch.shape.clone());
             decision.due_or_requeue(snapshot.facts.now + RETRY_PAUSE, snapshot.facts.now);
         }
         answer(snapshot, pods, placed, decision);
+    }
+    for stand_ins in headroom {
+        let placed = headroom::place(snapshot, stand_ins);
+        if note_loads(snapshot, &stand_ins.pod, &placed, &mut loads) {
+            demand.adding_for.push(stand_ins.pod.shape.clone());
+        }
+        if placed.left > 0 {
+            decision.report.missing_headroom.insert(stand_ins.group.name().clone(), placed.left);
+            decision.due_or_requeue(snapshot.facts.now + RETRY_PAUSE, snapshot.facts.now);
+        }
     }
     decision.report.pending.sort_by_key(|answer| answer.outcome);
     for nodes in snapshot.added_by_group(0).values() {
@@ -133,12 +157,7 @@ pub(super) fn scale_up(snapshot: &mut ClusterSnapshot, decision: &mut Decision) 
 }
 
 /// `nodes` are those of one group, as indices of `loads`.
-fn order_nodes(
-    snapshot: &ClusterSnapshot,
-    nodes: &[usize],
-    loads: &[(Vec<Batch>, Option<Arc<Pod>>)],
-    decision: &mut Decision,
-) {
+fn order_nodes(snapshot: &ClusterSnapshot, nodes: &[usize], loads: &Loads, decision: &mut Decision) {
     let source = &snapshot.sources[snapshot.packer.added[nodes[0]].offer];
     let (asker, mut zones) = (sizes::Asker::new(snapshot, &source.group), BTreeMap::<ZoneName, u32>::new());
     for index in nodes {
@@ -161,10 +180,13 @@ fn order_nodes(
         decision.details_of(source.group.name()).opens_together = true;
     }
     let counts: Vec<_> = zones.iter().map(|(zone, count)| format!("{count} in zone {zone}")).collect();
-    let pods: u32 = all_pods().map(|pods| pods.count).sum();
+    let pods: u32 =
+        all_pods().filter(|pods| !is_stand_in(&pods.shape.namespace)).map(|pods| pods.count).sum();
     let others = if pods > 1 { format!(" and {} more", pods - 1) } else { String::new() };
     let example = nodes.iter().find_map(|index| loads[*index].1.as_ref()).map_or("", |pod| &pod.name);
-    let mut why = format!("adding {} for pending pod {example}{others}", counts.join(" and "));
+    let cause =
+        if pods == 0 { "the group's headroom".into() } else { format!("pending pod {example}{others}") };
+    let mut why = format!("adding {} for {cause}", counts.join(" and "));
     if source.group.definition.sizing.is_some() {
         why += &format!(": {}", crate::display::node_sizes(&snapshot.sizes_of(nodes)));
     }

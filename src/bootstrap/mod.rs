@@ -11,7 +11,7 @@ mod request;
 mod script;
 pub(crate) mod talos;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -108,11 +108,27 @@ impl Settings {
 pub struct Bootstrap {
     installation: Installation,
     settings: Settings,
+    /// From before a reload. VMs that were launched then may still print them.
+    former_secrets: BTreeSet<String>,
 }
 
 impl Bootstrap {
     pub fn new(installation: Installation, settings: Settings) -> Self {
-        Self { installation, settings }
+        Self { installation, settings, former_secrets: BTreeSet::new() }
+    }
+
+    pub(crate) fn reloaded(&self, settings: Settings) -> Self {
+        Self {
+            installation: self.installation.clone(),
+            settings: Settings { guest_pin: self.settings.guest_pin.clone(), ..settings },
+            former_secrets: self.secrets().map(String::from).collect(),
+        }
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = &str> {
+        let env = self.settings.env.iter().flat_map(|(name, value)| redact::secrets_in(name, value));
+        let talos = self.settings.talos.iter().flat_map(|config| config.secrets());
+        env.chain(talos).chain(self.former_secrets.iter().map(String::as_str))
     }
 
     pub fn installation(&self) -> &Installation {
@@ -234,11 +250,9 @@ impl Bootstrap {
     /// Reads the join script's log, or a console that it was copied to.
     pub fn read_log(&self, vm: &VmName, log: &str) -> GuestReport {
         let own = [self.installation.join_token(vm).secret, self.installation.guest_secret(vm)];
-        let env = self.settings.env.iter().flat_map(|(name, value)| redact::secrets_in(name, value));
-        if let Some(config) = &self.settings.talos {
-            return talos::read_console(progress::read(log, &config.secrets().collect::<Vec<_>>()).log);
-        }
-        progress::read(log, &own.iter().map(String::as_str).chain(env).collect::<Vec<_>>())
+        let report =
+            progress::read(log, &own.iter().map(String::as_str).chain(self.secrets()).collect::<Vec<_>>());
+        if self.settings.talos.is_some() { talos::read_console(report.log) } else { report }
     }
 }
 

@@ -42,6 +42,9 @@ fn describe_group(group: &GroupView, vms: &[VmView]) -> anyhow::Result<()> {
         "{ready} of {target_size} nodes are Ready.{}\n",
         if *paused { " The group is paused." } else { "" }
     ));
+    if let Some(scheduled) = &group.status.scheduled {
+        say(format!("Scheduled: {}.\n", scheduled.in_words()));
+    }
     if let Some(deferred) = &group.status.deferred {
         say(format!(
             "A webhook's scale-down to {} takes effect {}.\n",

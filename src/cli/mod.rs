@@ -1,4 +1,4 @@
-//! Every command. `program` lists them all; those of [`Command`] and [`Rescue`] are clients of the HTTP API.
+//! Every command. `program` lists them all; those of [`Command`], [`Rescue`] and `upkeep` are clients of the HTTP API.
 
 mod apply;
 mod backup;
@@ -20,6 +20,7 @@ pub(crate) mod restore;
 mod strays;
 mod token;
 pub(crate) mod trial;
+mod upkeep;
 mod wait;
 
 use anyhow::{Context, bail};

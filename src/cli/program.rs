@@ -6,7 +6,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use super::{bake, certs, demo, doctor, init, output, restore, trial};
 use crate::{
-    app::{self, Mode},
+    app,
     config::{Config, DEFAULT_LISTEN},
     system::file_size::FileSizeLimit,
     telemetry::log::start_log,
@@ -76,6 +76,8 @@ enum Command {
     Client(super::Command),
     #[command(flatten)]
     Rescue(super::Rescue),
+    #[command(flatten)]
+    Upkeep(super::upkeep::Upkeep),
     /// Print a completion script for a shell.
     Completions {
         /// The shell.
@@ -110,7 +112,7 @@ pub async fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Serve { config } => app::run(Config::load(&config)?, Mode::Serve).await,
+        Command::Serve { config } => app::serve(&config).await,
         Command::Demo { listen } => demo::run(listen).await,
         Command::Init(arguments) => init::run(arguments).await,
         Command::Bake(arguments) => bake::run(arguments).await,
@@ -122,6 +124,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Certs { dir, hosts } => certs::run(&dir, &hosts),
         Command::Client(command) => super::run(command).await,
         Command::Rescue(command) => command.run().await,
+        Command::Upkeep(command) => command.run().await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "nodeherd", &mut script);

@@ -98,6 +98,36 @@ impl Watcher<'_> {
         if self.is_asked { self.until(Goal::Settled, groups).await } else { Ok(()) }
     }
 
+    /// Until the zone, or its host, has no VM left.
+    pub async fn until_empty(mut self, zone: &str, host: Option<&str>) -> anyhow::Result<()> {
+        let (started, mut groups) = (Instant::now(), std::collections::BTreeSet::new());
+        while self.is_asked {
+            let (round, mut vms) =
+                (Instant::now(), self.client.list::<VmView>("vms", &[("zone", zone)], usize::MAX).await?);
+            vms.retain(|vm| {
+                vm.phase != Phase::Pending
+                    && (host.is_none() || vm.host.as_ref().map(|it| it.as_str()) == host)
+            });
+            let Some(first) = vms.first() else {
+                self.display.clear()?;
+                say("no VM is left there");
+                break;
+            };
+            let wait = first.wait.as_ref().map_or(first.phase.to_string(), |wait| wait.message.clone());
+            let limit = humantime::format_duration(self.timeout);
+            ensure!(
+                started.elapsed() < self.timeout,
+                "gave up after {limit}; VMs left: {}\n{}: {wait}",
+                vms.len(),
+                first.name
+            );
+            groups.extend(vms.iter().map(|vm| vm.group.to_string()));
+            groups.iter().try_for_each(|group| self.show(group, &vms, &UsualTimes::default()))?;
+            tokio::time::sleep(LOOK_INTERVAL.max(round.elapsed() * 3)).await;
+        }
+        Ok(())
+    }
+
     /// Waits with or without `--wait`.
     pub async fn until_serving(&mut self, groups: &[String]) -> anyhow::Result<()> {
         self.until(Goal::Serving, groups).await
@@ -151,9 +181,14 @@ impl Watcher<'_> {
             return Ok(None);
         }
         let is_open = |condition: &&Condition| {
-            ![ConditionType::ModelUpdated, ConditionType::WarmPoolFilled, ConditionType::ZonesConfigured]
-                .iter()
-                .any(|kind| condition.is(*kind))
+            ![
+                ConditionType::ModelUpdated,
+                ConditionType::WarmPoolFilled,
+                ConditionType::ZonesConfigured,
+                ConditionType::DisruptionAllowed,
+            ]
+            .iter()
+            .any(|kind| condition.is(*kind))
                 && condition.status != ConditionStatus::True
         };
         let open = status.conditions.0.iter().rfind(is_open).map(|condition| condition.message.clone());
@@ -175,7 +210,12 @@ impl Watcher<'_> {
             }
             None => {
                 self.display.suspend(|| {
-                    say(format!("group {name}: {} of {} nodes are Ready", status.ready, status.target_size))
+                    let held = status.conditions.of(ConditionType::DisruptionAllowed);
+                    let held = held.map(|it| format!("; {}", it.message)).unwrap_or_default();
+                    say(format!(
+                        "group {name}: {} of {} nodes are Ready{held}",
+                        status.ready, status.target_size
+                    ))
                 });
                 Ok(None)
             }

@@ -6,7 +6,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use url::Url;
 
-use super::{DEFAULT_LISTEN, bootstrap::BootstrapTable, cluster::ClusterTable, images::ImageTable};
+use super::{
+    DEFAULT_LISTEN, bootstrap::BootstrapTable, cluster::ClusterTable, images::ImageTable, notify::NotifyTable,
+};
 use crate::model::{Autoscale, MachineType, MachineTypeName, Policy, Timeouts, ZoneName};
 
 #[derive(Deserialize)]
@@ -15,6 +17,8 @@ use crate::model::{Autoscale, MachineType, MachineTypeName, Policy, Timeouts, Zo
 pub(crate) struct File {
     /// The address of the API and the dashboard.
     pub listen: String,
+    /// The dashboard, as people reach it. The links in notifications start with it. Default: from `listen`
+    pub public_url: Option<Url>,
     /// The folder for the database, its lock and the first token. Only their owner can read these files.
     pub data_dir: PathBuf,
     /// How long events and the records of deleted VMs are kept.
@@ -38,6 +42,8 @@ pub(crate) struct File {
     pub autoscale: Autoscale,
     /// [Scaling from webhooks](#webhooks).
     pub webhooks: WebhooksTable,
+    /// [Where events are sent](#notify).
+    pub notify: Vec<NotifyTable>,
     /// [The listener](#grpc) for Cluster Autoscaler.
     pub grpc: Option<Grpc>,
     /// [Limits](#policy) over all groups.
@@ -61,6 +67,8 @@ impl Default for File {
             guest: None,
             autoscale: Autoscale::default(),
             webhooks: WebhooksTable::default(),
+            notify: Vec::new(),
+            public_url: None,
             grpc: None,
             policy: Policy::default(),
             timeouts: Timeouts::default(),

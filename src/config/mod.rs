@@ -4,7 +4,9 @@ pub(crate) mod bootstrap;
 pub(crate) mod cluster;
 pub(crate) mod file;
 pub(crate) mod images;
+pub(crate) mod notify;
 mod report;
+mod source;
 #[cfg(test)]
 mod tests;
 pub(crate) mod zone;
@@ -16,10 +18,10 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
 pub use cluster::ClusterSource;
 use file::{File, GuestTable};
 pub use file::{Grpc, Tls};
+pub(crate) use source::{Reread, Source};
 use url::Url;
 pub(crate) use zone::ZoneReader;
 
@@ -52,6 +54,7 @@ pub struct Config {
     pub bootstrap: crate::bootstrap::Settings,
     pub catalog: Catalog,
     pub backends: BTreeMap<ZoneName, Backend>,
+    pub notify: crate::notify::Settings,
 }
 
 /// Collects every fault of a file, and finds the files that it names.
@@ -62,16 +65,7 @@ struct Reader {
 
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let text = fs::read_to_string(path).with_context(|| {
-            format!(
-                "cannot read {}{}",
-                path.display(),
-                if path.exists() { "" } else { "; `nodeherd init` writes one" }
-            )
-        })?;
-        let path = std::path::absolute(path)?;
-        Self::parse(&text, path.parent().unwrap_or(&path))
-            .map_err(|faults| anyhow::anyhow!("{} is not a valid configuration:\n{faults}", path.display()))
+        Ok(Source::load(path)?.1)
     }
 
     /// [`Self::access`], unless a caller has since put another file in [`Self::cluster`].
@@ -87,8 +81,13 @@ impl Config {
 
     /// Relative paths start at `folder`. The error has one line for each fault.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
+        Self::read(&report::parse(text)?, text, folder)
+    }
+
+    /// `text` only gives the faults their lines.
+    fn read(document: &serde_json::Value, text: &str, folder: &Path) -> Result<Self, String> {
         let mut reader = Reader { folder: folder.into(), faults: Faults::default() };
-        let config = decode(&report::parse(text)?).and_then(|file| reader.config(file));
+        let config = decode(document).and_then(|file| reader.config(file));
         let config = config.map_err(|error| report::describe(error, text))?;
         reader.check_provision(&config.catalog);
         match reader.faults.0.is_empty() {
@@ -146,6 +145,7 @@ impl Reader {
         let images = self.images(file.images, &data_dir);
         let is_talos = bootstrap.talos.is_some();
         Ok(Config {
+            notify: self.notify(file.notify, file.public_url),
             listen: file.listen,
             data_dir,
             history,

@@ -77,7 +77,7 @@ async fn identify(site: &Site, request: &HttpRequest, payload: Payload) -> Resul
             let (id, timestamp) =
                 (header("webhook-id")?.unwrap_or_default(), header("webhook-timestamp")?.unwrap_or_default());
             Signed { id, timestamp, signatures, body: &body }
-                .verify(&site.signing_keys, clock::now())
+                .verify(&[site.signing_keys.clone(), site.service.signing_keys()].concat(), clock::now())
                 .map_err(Error::BadSignature)?;
             Ok((Caller::internal("signed-webhook", Role::Scaler), Ok(body)))
         }

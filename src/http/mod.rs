@@ -30,6 +30,7 @@ pub struct Site {
     pub autoscaler: Arc<Autoscaler>,
     pub is_demo: bool,
     pub uses_tls: bool,
+    /// Beside those of the service, which a reload replaces.
     pub signing_keys: Vec<SigningKey>,
     pub history: std::time::Duration,
     /// For files on their way to a caller.

@@ -14,6 +14,7 @@ use crate::{
         cluster::ClusterTable,
         file::{File, GuestTable, WebhooksTable},
         images::ImageTable,
+        notify::NotifyTable,
         zone::{AddressTable, ZoneTable},
     },
     model::{
@@ -96,6 +97,7 @@ fn the_reference_has_every_key() {
         ("guest", key_table(keys_with::<GuestTable>("", json!({"listen": ""})), &tls)),
         ("autoscale", key_table(keys::<Autoscale>(""), &[provision])),
         ("webhooks", key_table(keys::<WebhooksTable>(""), &[])),
+        ("notify", key_table(keys::<NotifyTable>(""), &[])),
         ("grpc", key_table(keys_with::<Grpc>("", json!({"listen": ""})), &[])),
         ("policy", key_table(keys::<Policy>(""), &[])),
         ("timeouts", key_table(keys::<Timeouts>(""), &[])),

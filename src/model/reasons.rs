@@ -6,13 +6,15 @@ use strum::{Display, EnumString, IntoStaticStr};
 
 use crate::model::{Condition, Conditions, FailureCode, Verdict, ZoneMode};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, strum::VariantNames)]
 pub(crate) enum EventReason {
     AddressShared,
     Adopted,
     AutoscalingHalted,
     AutoscalingRefused,
     BackupRestored,
+    ConfigRefused,
+    ConfigReloaded,
     Consolidated,
     Consolidating,
     ConsolidationCalledOff,
@@ -40,6 +42,7 @@ pub(crate) enum EventReason {
     Moved,
     NodeKept,
     NotReady,
+    NotificationFailed,
     OrphanDeleted,
     OrphanFound,
     Overdue,
@@ -53,12 +56,15 @@ pub(crate) enum EventReason {
     Resized,
     Restarting,
     Resuming,
+    RollHalted,
     RollStarted,
     ScaleDown,
     ScaleDownCalledOff,
     ScaleUp,
     ScaleUpStopped,
     ScaledDown,
+    ScheduleEnded,
+    ScheduleStarting,
     ShutdownIgnored,
     StartedByHand,
     Starting,
@@ -88,12 +94,16 @@ pub(crate) enum ConditionType {
     BootstrapSucceeded,
     DesiredReplicas,
     DisksReady,
+    /// A group has it only while `disruption` holds a replacement back.
+    DisruptionAllowed,
     /// A zone has it only while its latest join has failed.
     JoinsSucceed,
     ModelUpdated,
     NetworkReady,
     NodeGroupsReady,
     NodeReady,
+    /// The cluster has it only while a receiver fails.
+    NotificationsDelivered,
     Reachable,
     /// A group has it only while pods wait for room that it cannot add.
     RoomForPods,
@@ -119,6 +129,7 @@ pub(crate) enum ConditionReason {
     Failed,
     Filled,
     Filling,
+    HeldBack,
     Joined,
     JoinsFailing,
     ModelOutOfDate,
@@ -127,6 +138,7 @@ pub(crate) enum ConditionReason {
     NodeNotFound,
     Reachable,
     Ready,
+    ReceiverFailing,
     RepairPaused,
     RestoredBackup,
     Resuming,

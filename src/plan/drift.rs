@@ -30,6 +30,8 @@ pub fn mark_drift(
         let (is_edited, is_drained) =
             (vm.drift.as_ref().is_some_and(|drift| drift.is_edit), fleet.mode_at(vm) == ZoneMode::Draining);
         vm.is_on_drained_host = is_drained && fleet.mode(&vm.zone) != ZoneMode::Draining;
+        vm.is_outside_zones = !group.zones.contains(&vm.zone);
+        let is_drained = is_drained || vm.is_outside_zones;
         let mut kept = vm.kept.unwrap_or_default();
         (kept.edit, kept.zone_drain) = (kept.edit && is_edited, kept.zone_drain && is_drained);
         vm.kept = (kept != KeptFrom::default()).then_some(kept);
@@ -37,7 +39,8 @@ pub fn mark_drift(
             Some(Replace::Asked | Replace::RolledAll) => vm.replace,
             _ if is_drained && !kept.zone_drain => Some(Replace::ZoneDrained),
             _ if is_edited && !kept.edit => Some(Replace::Edited),
-            asked => asked.filter(|asked| *asked == Replace::Rolled && vm.drift.is_some()),
+            asked => asked.filter(|asked| *asked == Replace::Rolled && (vm.drift.is_some() || vm.is_expired)),
         };
+        vm.is_expired &= vm.replace == Some(Replace::Rolled);
     }
 }

@@ -77,6 +77,12 @@ pub(crate) fn foresee<'v>(
 ) -> Vec<(&'v Vm, VmImpact)> {
     let surplus = surplus(group, vms, cluster, zones, now);
     let is_known = cluster.reach.is_up();
+    let next_window = group.disruption_room(0, now).err().map(|held| HoldView {
+        reason: "Disruption".into(),
+        message: format!("its replacement waits {}", held.why),
+        pod: None,
+        claim: None,
+    });
     let impact = |(index, vm): (usize, &'v Vm)| {
         let mut occupants = cluster.occupants(vm, Sighting::of(vm, zones));
         let (fate, why) = match &vm.removal {
@@ -92,7 +98,7 @@ pub(crate) fn foresee<'v>(
             }
             None if surplus.contains(&index) => (VmFate::Remove, Departure::Replacement),
             None if vm.stop.is_some() && !vm.is_restarting => (VmFate::Stop, vm.departure(occupants.life)),
-            None if vm.is_outgoing() => (VmFate::Replace, vm.replacement_departure()),
+            None if vm.is_due_for_replacement() => (VmFate::Replace, vm.replacement_departure()),
             None => return None,
         };
         let is_overdue = why == Departure::Replacement && vm.finish_by(group).is_some_and(|end| end <= now);
@@ -107,6 +113,7 @@ pub(crate) fn foresee<'v>(
         let no_zone =
             no_zone.map(|message| HoldView { reason: "NoOtherZone".into(), message, pod: None, claim: None });
         let stays = answer.has(Effect::Stays) || no_zone.is_some();
+        let closed = next_window.clone().filter(|_| is_due && vm.is_rolled() && fate == VmFate::Replace);
         let unless_it_stays =
             |names: Vec<&str>| names.into_iter().filter(|_| !stays).map(Into::into).collect();
         let impact = VmImpact {
@@ -115,7 +122,7 @@ pub(crate) fn foresee<'v>(
             stays,
             awaits_resume: is_due && group.paused,
             is_known,
-            holds: no_zone.into_iter().chain(answer.holds.iter().map(HoldView::of)).collect(),
+            holds: no_zone.into_iter().chain(closed).chain(answer.holds.iter().map(HoldView::of)).collect(),
             evicts: unless_it_stays(answer.evicts),
             interrupts: unless_it_stays(answer.interrupts),
             destroys: unless_it_stays(answer.loses.iter().map(|volume| volume.claim.as_str()).collect()),

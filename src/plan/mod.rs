@@ -4,6 +4,7 @@
 //! commits the records before it makes any call.
 
 mod action;
+mod calendar;
 mod conditions;
 mod consolidation;
 mod deadlines;
@@ -31,6 +32,7 @@ mod sweep;
 mod target;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -89,8 +91,9 @@ pub fn plan_group(
     mark_drift(&group.definition, vms, world.catalog, world.cluster, &fleet);
     deadlines::skip_blind_time(group, vms, world.cluster, world.now);
     vms.iter_mut().for_each(|vm| deadlines::resume(vm, world));
-    let beyond_target = count(vms, Vm::is_active).saturating_sub(group.target);
-    let mut pass = Pass { beyond_target, ..Pass::new(world, fleet, group) };
+    let mut pass = Pass::new(world, fleet, group);
+    pass.follow_clock(vms);
+    pass.beyond_target = count(vms, Vm::is_active).saturating_sub(pass.group.target);
     let is_kept = |vm: &&Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::KeptForDebugging);
     pass.kept = vms.iter().find(is_kept).map(|vm| vm.name.clone());
     let outcomes: HashMap<_, _> = outcomes.iter().map(|outcome| (&outcome.vm, outcome)).collect();
@@ -108,8 +111,9 @@ pub fn plan_group(
     pass.release_peers(vms);
     pass.leave_slots_to_others(vms);
     let stored = vms.len();
+    let waits = pass.give_turns(vms);
     pass.watch_consolidation(vms);
-    pass.keep_target(vms, new_name);
+    pass.keep_target(vms, waits, new_name);
     pass.held = vms.iter().filter(|vm| vm.holds_machine).map(Vm::totals).sum();
     pass.take_spares(vms);
     // A request that a spare has met at once needs no record.

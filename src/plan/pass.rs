@@ -6,9 +6,9 @@ use jiff::Timestamp;
 
 use super::{Action, Plan, World};
 use crate::model::{
-    Assessment, Backoff, Definition, Departure, Event, EventReason, Failure, Fleet, Group, Node, Occupants,
-    Phase, Reach, RefusedSize, ScaledBy, Sighting, StepName, Timeouts, Totals, Vm, VmName, Wait, WaitReason,
-    Whereabouts, ZoneLabel, ZoneName,
+    Assessment, Backoff, Departure, Event, EventReason, Failure, Fleet, Group, Node, Occupants, Phase, Reach,
+    RefusedSize, ScaledBy, Sighting, StepName, Timeouts, Totals, Vm, VmName, Wait, WaitReason, Whereabouts,
+    ZoneLabel, ZoneName,
 };
 
 pub(super) struct Pass<'a> {
@@ -28,6 +28,8 @@ pub(super) struct Pass<'a> {
     pub freed_slots: BTreeMap<ZoneName, u64>,
     /// The group's machines, for its `limits`.
     pub held: Totals,
+    /// When the VMs that wait for a disruption window get one.
+    pub next_window: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +52,7 @@ impl<'a> Pass<'a> {
             beyond_target: 0,
             freed_slots: BTreeMap::new(),
             held: Totals::default(),
+            next_window: None,
         }
     }
 
@@ -246,14 +249,18 @@ impl<'a> Pass<'a> {
             self.group.pool_backoff = Some(self.next_backoff(self.group.pool_backoff.as_ref(), vm, &failure));
         } else if vm.is_on_its_way() {
             let backoff = self.next_backoff(self.group.backoff.get(&vm.zone), vm, &failure);
-            self.group.backoff.insert(vm.zone.clone(), backoff);
+            if self.group.backoff.insert(vm.zone.clone(), backoff).is_none() && self.group.replacing > 0 {
+                let message =
+                    format!("the old nodes stay until a new one is Ready; this one failed with {failure}");
+                self.warn(vm, EventReason::RollHalted, message);
+            }
             if let Some(size) = vm.size_for_pods().filter(|_| failure.code.is_lack_of_room()) {
                 let refused =
                     RefusedSize { size, code: failure.code, until: self.now + self.timeouts.max_backoff };
                 self.group.refused_sizes.insert(vm.zone.clone(), refused);
             }
             // The autoscaler decides anew, and may choose another group.
-            let Definition { scaled_by, min_size, .. } = self.group.definition;
+            let (scaled_by, min_size) = (self.group.definition.scaled_by, self.group.min_size());
             let is_for_pods = vm.wanted_zone.is_some() && scaled_by == ScaledBy::PendingPods;
             match self.beyond_target.checked_sub(1) {
                 Some(left) => self.beyond_target = left,

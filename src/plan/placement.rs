@@ -254,7 +254,10 @@ impl<'a> Pass<'a> {
         let mut usable = Vec::new();
         let (mut obstacles, mut busy_rank) = (Vec::new(), usize::MAX);
         let Definition { zones, scaled_by, .. } = &self.group.definition;
-        let wanted = vm.wanted_zone.as_ref().filter(|_| *scaled_by == ScaledBy::PendingPods);
+        let wanted = vm
+            .wanted_zone
+            .as_ref()
+            .filter(|zone| *scaled_by == ScaledBy::PendingPods && zones.contains(zone));
         for name in wanted.map_or(zones.as_slice(), std::slice::from_ref) {
             let share = shares.get(name).copied().unwrap_or_default();
             match self.check_zone(vm, name, machine, share) {

@@ -118,7 +118,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn keep_pool(&mut self, vms: &mut Vec<Vm>, new_name: &mut dyn FnMut() -> VmName) {
-        let size = if self.group.deleting { 0 } else { self.group.definition.warm_pool };
+        let size = if self.group.deleting { 0 } else { self.group.warm_pool() };
         if !self.group.paused {
             self.trim_pool(vms, size);
             self.make_way(vms);

@@ -9,10 +9,10 @@ use crate::model::{
 impl Pass<'_> {
     pub(super) fn advance_reclaim(&mut self, vm: &mut Vm) {
         let Some(Reclaim { stage, since }) = vm.reclaim else { return };
-        let Definition { scaled_by, scale_down, min_size, .. } = self.group.definition;
+        let Definition { scaled_by, scale_down, .. } = self.group.definition;
         let is_allowed = scaled_by == ScaledBy::PendingPods && scale_down.when != ScaleDownWhen::Never;
         let is_succeeded = self.group.is_consolidating(vm) && self.group.surge_vm().is_some();
-        if !is_allowed || self.group.paused || (self.group.target <= min_size && !is_succeeded) {
+        if !is_allowed || self.group.paused || (self.group.target <= self.group.min_size() && !is_succeeded) {
             return self.call_off(vm, "the group no longer allows it".into());
         }
         let limit = self.timeouts.scale_down;

@@ -158,7 +158,7 @@ impl Pass<'_> {
             } else if beyond_target > 0 {
                 beyond_target -= 1;
                 self.retire_one(vm);
-            } else if self.group.target > self.group.definition.min_size {
+            } else if self.group.target > self.group.min_size() {
                 let before = self.lower_target();
                 let message =
                     format!("{}, and it is idle; target changed from {before} to {}", cause(vm), before - 1);
@@ -210,7 +210,7 @@ impl Pass<'_> {
     }
 
     /// What keeps an outgoing VM from being drained, whatever is on it and however many others serve.
-    fn objection(&self, vm: &Vm) -> Option<(WaitReason, String)> {
+    pub(super) fn objection(&self, vm: &Vm) -> Option<(WaitReason, String)> {
         let answers = self.world.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());
         let miss = self.group.lessons.misses.first().filter(|_| vm.phase == Phase::Ready);
         match vm.replace {

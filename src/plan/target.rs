@@ -24,8 +24,12 @@ pub(super) fn stay(answer: &Assessment) -> Option<(WaitReason, String)> {
 }
 
 impl Pass<'_> {
-    pub(super) fn keep_target(&mut self, vms: &mut Vec<Vm>, new_name: &mut dyn FnMut() -> VmName) {
-        let mut waits = Waits::new();
+    pub(super) fn keep_target(
+        &mut self,
+        vms: &mut Vec<Vm>,
+        mut waits: Waits,
+        new_name: &mut dyn FnMut() -> VmName,
+    ) {
         self.end_cooldown();
         self.reserve_for_failures(vms);
         let roll = self.survey_roll(vms, &mut waits);
@@ -41,7 +45,10 @@ impl Pass<'_> {
             match waits.remove(&vm.name) {
                 // Another VM's wait is the one that can be overdue.
                 Some((reason @ WaitReason::AwaitingReplacement, message)) => {
-                    _ = self.wait(vm, reason, message, self.timeouts.stalled)
+                    match self.next_window.filter(|_| vm.awaits_turn) {
+                        Some(opening) => self.wait_until(vm, reason, message, opening),
+                        None => self.wait(vm, reason, message, self.timeouts.stalled),
+                    };
                 }
                 Some((WaitReason::PodNotEvictable, message)) => self.await_pods(vm, message),
                 Some((WaitReason::DrainBlocked, message)) => self.block(vm, message),
@@ -57,7 +64,7 @@ impl Pass<'_> {
             return;
         };
         let (before, group) = (self.group.target, &mut *self.group);
-        (group.target, group.deferred) = (deferred.size.max(group.definition.min_size).min(before), None);
+        (group.target, group.deferred) = (deferred.size.max(group.min_size()).min(before), None);
         group.generation += 1;
         group.removals_asked += before - group.target;
         let message =
@@ -165,8 +172,7 @@ pub(super) fn launch_allowance(group: &Group, vms: &[Vm]) -> u32 {
     let Definition { max_size, max_surge, .. } = group.definition;
     let holds = |vm: &Vm| vm.holds_machine && vm.spare.is_none();
     let in_all = (max_size + max_surge.rounded_up(max_size)).saturating_sub(count(vms, holds));
-    let is_rolling =
-        vms.iter().any(|vm| vm.is_outgoing() || (vm.replace.is_some() && vm.joined && holds(vm)));
+    let is_rolling = vms.iter().any(|vm| vm.is_outgoing() || (!vm.is_unreplaced() && vm.joined && holds(vm)));
     // Outside a roll, a node that is slow to leave must not hold up one that is needed.
     match is_rolling {
         true => in_all.min((group.target + group.surge()).saturating_sub(count(vms, holds))),

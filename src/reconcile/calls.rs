@@ -61,6 +61,7 @@ impl Reconciler {
             }
             Action::Launch => {
                 let provider = self.provider(vm)?;
+                let _turn = self.zones[&vm.zone].turn_to_launch().await;
                 provider.launch_on(&self.describe_launch(group, vm)?, &self.terms(vm).await?).await?;
                 return Ok(provider.dictated_id(name).await?.map_or(Reply::Done, Reply::Identified));
             }

@@ -9,7 +9,7 @@ use std::{
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{sync::watch, time::sleep};
 
-use super::{Reconciler, wake::Wake};
+use super::{Current, Reconciler, wake::Wake};
 use crate::{
     images,
     model::{
@@ -24,13 +24,14 @@ pub(super) const LOOK_INTERVAL: Duration = Duration::from_mins(1);
 pub(super) const REST: Duration = Duration::from_millis(250);
 
 impl Reconciler {
-    pub(super) async fn keep_downloads(self: Arc<Self>) {
+    pub(super) async fn keep_downloads(self: Arc<Self>, current: Current) {
         let (mut woken, mut running, mut keys) =
             (self.waker.watch_images(), FuturesUnordered::new(), HashSet::new());
         let (asked, mut wanted) = watch::channel(Vec::new());
         let looks = async {
             loop {
-                match self.tidy_ledger().await {
+                let this = current.borrow().clone();
+                match this.tidy_ledger().await {
                     Ok(images) => _ = asked.send_replace(images),
                     Err(error) => tracing::error!(%error, "cannot look after the images"),
                 }

@@ -14,7 +14,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Reconciler, awaited::Awaited};
+use super::{Current, Reconciler, awaited::Awaited};
 use crate::{
     model::{Event, EventReason, Group, GroupName, Phase, Vm, VmName, WaitReason, ZoneName},
     plan::{self, Outcome, Plan, Reply, World},
@@ -47,7 +47,7 @@ struct Committed {
 impl Reconciler {
     /// Ends when the group is gone, and hands its alarm back.
     pub(super) async fn keep_group(
-        self: Arc<Self>,
+        current: Current,
         name: GroupName,
         mut woken: watch::Receiver<()>,
         mut waiting: watch::Receiver<()>,
@@ -55,7 +55,7 @@ impl Reconciler {
         let mut calls: JoinSet<Outcome> = JoinSet::new();
         let mut busy = HashSet::new();
         let mut outcomes: Vec<Outcome> = Vec::new();
-        let (mut room, mut in_line) = (self.waker.watch_room(), BTreeSet::new());
+        let (mut room, mut in_line) = (current.borrow().waker.watch_room(), BTreeSet::new());
         let mut copy = WorkingCopy::default();
         loop {
             [&mut woken, &mut waiting, &mut room].into_iter().for_each(watch::Receiver::mark_unchanged);
@@ -64,36 +64,40 @@ impl Reconciler {
             }
             outcomes.iter().for_each(|outcome| _ = busy.remove(&outcome.vm));
 
-            let (pause, rest, awaited) = match self.pass(&name, take(&mut copy), &outcomes, &busy).await {
-                Ok(None) => {
-                    self.offer_slots(&in_line);
-                    return Ok((name, woken));
-                }
-                Ok(Some(committed)) => {
-                    outcomes.clear();
-                    let until = committed.plan.wake_at.map(|at| at.duration_since(clock::now()));
-                    let pause =
-                        until.map_or(RESYNC, |until| until.try_into().unwrap_or(Duration::ZERO).min(RESYNC));
-                    let awaited = Awaited::after(&committed.plan, &committed.copy.vms);
-                    let rest = REST_PER_VM * committed.copy.vms.len() as u32;
-                    let used = self.start_calls(committed, &mut calls, &mut busy);
-                    // An idle group would only double its memory.
-                    if !calls.is_empty() {
-                        copy = used;
+            let store = current.borrow().store.clone();
+            // A reload comes only between two writing transactions.
+            let (tx, this) = (store.write().await, current.borrow().clone());
+            let (pause, rest, awaited) =
+                match async { this.pass(tx?, &name, take(&mut copy), &outcomes, &busy).await }.await {
+                    Ok(None) => {
+                        this.offer_slots(&in_line);
+                        return Ok((name, woken));
                     }
-                    let rest = rest.max(REST_PER_CALL * calls.len().min(100) as u32);
-                    (pause, rest, awaited)
-                }
-                Err(error) => {
-                    tracing::error!(group = %name, %error, "cannot record a pass, so nothing is done");
-                    (AFTER_STORE_ERROR, Duration::ZERO, Awaited::default())
-                }
-            };
+                    Ok(Some(committed)) => {
+                        outcomes.clear();
+                        let until = committed.plan.wake_at.map(|at| at.duration_since(clock::now()));
+                        let pause = until
+                            .map_or(RESYNC, |until| until.try_into().unwrap_or(Duration::ZERO).min(RESYNC));
+                        let awaited = Awaited::after(&committed.plan, &committed.copy.vms);
+                        let rest = REST_PER_VM * committed.copy.vms.len() as u32;
+                        let used = this.start_calls(committed, &mut calls, &mut busy);
+                        // An idle group would only double its memory.
+                        if !calls.is_empty() {
+                            copy = used;
+                        }
+                        let rest = rest.max(REST_PER_CALL * calls.len().min(100) as u32);
+                        (pause, rest, awaited)
+                    }
+                    Err(error) => {
+                        tracing::error!(group = %name, %error, "cannot record a pass, so nothing is done");
+                        (AFTER_STORE_ERROR, Duration::ZERO, Awaited::default())
+                    }
+                };
             let rested_at = Instant::now() + rest;
             // It may have left slots over, so whoever leaves a line wakes the next in it.
-            self.offer_slots(in_line.difference(&awaited.slots));
+            this.offer_slots(in_line.difference(&awaited.slots));
             in_line = awaited.slots;
-            let zones = in_line.iter().filter_map(|zone| self.zones.get(zone));
+            let zones = in_line.iter().filter_map(|zone| this.zones.get(zone));
             let mut slots: FuturesUnordered<_> = zones.map(|zone| zone.free_slot.notified()).collect();
             tokio::select! {
                 // Each branch leads to a pass, so none can starve, and a fixed order lets a simulation be replayed.
@@ -127,17 +131,17 @@ impl Reconciler {
     #[tracing::instrument(level = "debug", skip_all, fields(group = %name, replies = outcomes.len()))]
     async fn pass(
         &self,
+        mut tx: store::Tx,
         name: &GroupName,
         mut copy: WorkingCopy,
         outcomes: &[Outcome],
         busy: &HashSet<VmName>,
     ) -> store::Result<Option<Committed>> {
-        let mut tx = self.store.write().await?;
         let Some(stored_group) = tx.group(name).await? else { return Ok(None) };
         let stored_vms = tx.live_vms(name).await?;
         // Counting who else waits grows with the whole fleet. A warm pool must know, and a large group saves passes by it.
         let has_pool =
-            stored_group.definition.warm_pool > 0 || stored_vms.iter().any(|vm| vm.spare.is_some());
+            stored_group.definition.largest_warm_pool() > 0 || stored_vms.iter().any(|vm| vm.spare.is_some());
         let fleet = if has_pool || stored_vms.iter().len() > LARGE_GROUP {
             tx.fleet().await?
         } else {

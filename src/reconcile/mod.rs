@@ -21,16 +21,16 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use places::check_configuration;
+pub(crate) use places::{check_configuration, check_needs};
 use tokio::{
-    sync::{Notify, mpsc, watch},
+    sync::{Notify, RwLock, RwLockReadGuard, mpsc, watch},
     task::{JoinError, JoinSet},
 };
 
 use crate::{
     bootstrap::Bootstrap,
     cluster::Cluster,
-    model::{Catalog, GroupName, ZoneName},
+    model::{Catalog, GroupName, ZoneName, ZoneState},
     provider::Provider,
     reconcile::{
         observed::Observed,
@@ -54,19 +54,44 @@ pub struct Reconciler {
     pub waker: Waker,
 }
 
+/// The reconciler of the configuration that is in force. Calls in flight finish with the one that began them.
+pub(crate) type Current = watch::Receiver<Arc<Reconciler>>;
+
+#[derive(Clone)]
 pub struct ZoneLink {
-    provider: Box<dyn Provider>,
+    provider: Arc<dyn Provider>,
     /// Where the configuration points.
     location: String,
     /// Someone waits for the next listing.
-    hurry: Notify,
+    hurry: Arc<Notify>,
     /// Wakes the group that has waited longest for a launch slot.
-    free_slot: Notify,
+    free_slot: Arc<Notify>,
+    /// Shared by the launches in flight.
+    launches: Arc<RwLock<()>>,
+    /// Those of the link from before a reload, whose provider does not know which devices and IDs this one hands out.
+    former_launches: Arc<RwLock<()>>,
 }
 
 impl ZoneLink {
     pub fn new(provider: Box<dyn Provider>, location: String) -> Self {
-        Self { provider, location, hurry: Notify::new(), free_slot: Notify::new() }
+        Self {
+            provider: provider.into(),
+            location,
+            hurry: Arc::default(),
+            free_slot: Arc::default(),
+            launches: Arc::default(),
+            former_launches: Arc::default(),
+        }
+    }
+
+    pub(crate) fn succeeding(self, former: &Self) -> Self {
+        Self { former_launches: former.launches.clone(), hurry: former.hurry.clone(), ..self }
+    }
+
+    async fn turn_to_launch(&self) -> RwLockReadGuard<'_, ()> {
+        let turn = self.launches.read().await;
+        drop(self.former_launches.write().await);
+        turn
     }
 }
 
@@ -77,25 +102,56 @@ impl Reconciler {
         wakes: mpsc::UnboundedReceiver<Wake>,
         history: Duration,
     ) -> anyhow::Result<()> {
-        self.recall_last_sight().await;
+        let (_never_reloaded, current) = watch::channel(self);
+        Self::follow(current, wakes, history).await
+    }
+
+    /// As [`Self::run`], through reloads.
+    pub(crate) async fn follow(
+        current: Current,
+        wakes: mpsc::UnboundedReceiver<Wake>,
+        history: Duration,
+    ) -> anyhow::Result<()> {
+        let first = current.borrow().clone();
+        first.recall_last_sight().await;
         let mut watchers = JoinSet::new();
-        watchers.spawn(self.clone().watch_for_freezes());
-        watchers.spawn(self.clone().watch_cluster());
-        watchers.spawn(self.clone().prune(history));
-        watchers.spawn(self.clone().keep_downloads());
-        for name in self.zones.keys() {
-            watchers.spawn(self.clone().keep_image_copies(name.clone()));
-            watchers.spawn(self.clone().watch_zone(name.clone()));
-        }
+        watchers.spawn(first.clone().watch_for_freezes());
+        watchers.spawn(first.clone().watch_cluster());
+        watchers.spawn(first.clone().keep_downloads(current.clone()));
         tokio::select! {
+            biased;
             Some(ended) = watchers.join_next() => Ok(ended?),
-            ended = self.supervise_groups(wakes) => ended,
+            ended = Self::supervise_zones(current.clone(), history) => ended,
+            ended = first.supervise_groups(current, wakes) => ended,
+        }
+    }
+
+    /// Starts the zones' loops anew after each reload.
+    async fn supervise_zones(mut current: Current, history: Duration) -> anyhow::Result<()> {
+        loop {
+            let (this, mut loops) = (current.borrow_and_update().clone(), JoinSet::new());
+            // The entry of a zone that has gone stays, for requests that still hold the old catalog.
+            this.observed.update(|view| {
+                let gone = view.zones.iter_mut().filter(|(name, _)| !this.zones.contains_key(name));
+                gone.for_each(|(_, state)| *state = ZoneState::unseen());
+            });
+            loops.spawn(this.clone().prune(history));
+            for name in this.zones.keys() {
+                loops.spawn(this.clone().keep_image_copies(name.clone()));
+                loops.spawn(this.clone().watch_zone(name.clone()));
+            }
+            tokio::select! {
+                biased;
+                Some(ended) = loops.join_next() => return Ok(ended?),
+                Ok(()) = current.changed() => loops.shutdown().await,
+            }
         }
     }
 
     /// Keeps a loop running for each group, and passes wakes on to it.
     async fn supervise_groups(
         self: Arc<Self>,
+        current: Current,
         mut wakes: mpsc::UnboundedReceiver<Wake>,
     ) -> anyhow::Result<()> {
         let mut roll_call = tokio::time::interval(ROLL_CALL_INTERVAL);
@@ -125,7 +181,7 @@ impl Reconciler {
                     Wake::Group(name) => {
                         let start = |name: &GroupName| {
                             let (alarm, woken) = watch::channel(());
-                            loops.spawn(self.clone().keep_group(name.clone(), woken, waiting.subscribe()));
+                            loops.spawn(Self::keep_group(current.clone(), name.clone(), woken, waiting.subscribe()));
                             alarm
                         };
                         alarms.entry(name).or_insert_with_key(start).send_replace(());

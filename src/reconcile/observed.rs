@@ -69,8 +69,7 @@ pub struct Observed(RwLock<View>);
 
 impl Observed {
     pub fn new(catalog: &Catalog) -> Self {
-        let unseen = || ZoneState { awaits_sweep: true, ..ZoneState::default() };
-        let zones = catalog.zones.keys().map(|name| (name.clone(), unseen())).collect();
+        let zones = catalog.zones.keys().map(|name| (name.clone(), ZoneState::unseen())).collect();
         Self(RwLock::new(View { zones, ..View::default() }))
     }
 

@@ -8,7 +8,7 @@ use super::{Reconciler, ZoneLink, calls::on_cluster, cluster::PROBE_LIMIT};
 use crate::{
     cluster::Cluster,
     model::{Catalog, Definition, Failure, FailureCode, Place, ZoneName, ZoneRecord},
-    store::{Store, StoreError},
+    store::{Store, StoreError, Tx},
 };
 
 impl From<StoreError> for Failure {
@@ -37,12 +37,9 @@ pub(crate) async fn check_configuration(
     zones: &BTreeMap<ZoneName, ZoneLink>,
 ) -> anyhow::Result<Vec<String>> {
     let mut tx = store.read().await?;
-    let fleet = tx.fleet().await?;
-    for (name, usage) in fleet.zones.iter().filter(|(_, usage)| usage.held.nodes > 0) {
-        let vms = usage.held.nodes;
-        let link = zones
-            .get(name)
-            .with_context(|| format!("zones.{name} is missing, but it still has VMs ({vms})"))?;
+    let (warnings, fleet) = (check_needs(&mut tx, catalog).await?, tx.fleet().await?);
+    for (name, link) in zones.iter().filter(|(name, _)| fleet.usage(name).held.nodes > 0) {
+        let vms = fleet.usage(name).held.nodes;
         if let Some(was) = tx.zone(name).await?.place.filter(|place| place.location != link.location) {
             let moved =
                 || format!("zones.{name} has moved from {}, which still has VMs ({vms})", was.location);
@@ -61,10 +58,22 @@ pub(crate) async fn check_configuration(
         let identity = on_cluster(PROBE_LIMIT, cluster.describe()).await.with_context(moved)?.identity;
         check_same("the cluster", Some(&was), &Place { location, identity }, vms)?;
     }
+    Ok(warnings)
+}
+
+/// The part of that which asks no provider.
+pub(crate) async fn check_needs(tx: &mut Tx, catalog: &Catalog) -> anyhow::Result<Vec<String>> {
+    for (name, usage) in tx.fleet().await?.zones {
+        let vms = usage.held.nodes;
+        ensure!(
+            vms == 0 || catalog.zones.contains_key(&name),
+            "zones.{name} is missing, but it still has VMs ({vms})"
+        );
+    }
     let mut warnings = Vec::new();
     for group in tx.all_groups().await? {
         let Definition { name, .. } = &group.definition;
-        for zone in group.definition.zones.iter().filter(|zone| !zones.contains_key(zone)) {
+        for zone in group.definition.zones.iter().filter(|zone| !catalog.zones.contains_key(zone)) {
             warnings.push(format!(
                 "node group {name} lists zone {zone}, which is not configured; take it out of the group"
             ));

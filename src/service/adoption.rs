@@ -40,7 +40,7 @@ impl Service {
                 let nodes = &self.observed.read().cluster.nodes;
                 count(&draft.vms, |vm| vm.is_active() && nodes.contains_key(&vm.name))
             };
-            let target = within_bounds(definition, draft.group.target.max(serving + 1).into())?;
+            let target = within_bounds(&draft.group, draft.group.target.max(serving + 1).into())?;
             change.note_target(&mut draft.group, target);
             let adopted = |message| change.event(EventReason::Adopted, message).on_vm(&vm);
             let event = match vm.phase {
@@ -93,7 +93,7 @@ impl Service {
 
     fn record_of(&self, node: &Node, group: &Definition, zone: &ZoneName, now: Timestamp) -> Result<Vm> {
         let (catalog, version) =
-            (&self.catalog, self.observed.read().cluster.info.as_ref().map(|info| info.version));
+            (&self.current_catalog(), self.observed.read().cluster.info.as_ref().map(|info| info.version));
         let mut vm = Vm::requested(node.name.clone(), group, now);
         vm.assign(group, zone, catalog);
         if let Some(id) = node.provider_id.as_ref().filter(|id| **id != vm.provider_id) {
@@ -136,7 +136,7 @@ impl Service {
 impl Change<'_> {
     /// The VM's address, if its zone hands that out. An old record may hold it for a machine that has gone since.
     async fn claim_address(&mut self, siblings: &mut [Vm], vm: &Vm) -> Result<Option<std::net::Ipv4Addr>> {
-        let pool = self.service.catalog.zones[&vm.zone].addresses.as_ref();
+        let pool = self.catalog.zones[&vm.zone].addresses.as_ref();
         let Some(std::net::IpAddr::V4(address)) = vm.address else { return Ok(None) };
         if !pool.is_some_and(|pool| pool.range.contains(&address)) {
             return Ok(None);

@@ -29,7 +29,7 @@ fn error_of(vm: &Vm, group: &Group) -> Option<(String, String)> {
     }
     // Giving up lowers the target, which is wrong for a surge and impossible at the minimum.
     let may_be_dropped =
-        vm.phase == Phase::Pending && group.replacing == 0 && group.target > group.definition.min_size;
+        vm.phase == Phase::Pending && group.replacing == 0 && group.target > group.min_size();
     let is_stuck =
         |wait: &&Wait| matches!(wait.reason, NoZoneAvailable | PolicyLimit | NoBootstrapData | GroupPaused);
     vm.wait

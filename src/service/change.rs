@@ -64,6 +64,8 @@ pub(super) struct Change<'a> {
     pub service: &'a Service,
     pub request: &'a Request,
     pub tx: Tx,
+    /// No reload comes while `tx` is open.
+    pub catalog: Arc<Catalog>,
     pub now: Timestamp,
     pub impact: Impact,
     events: Vec<Event>,
@@ -131,6 +133,7 @@ impl Service {
             service: self,
             request,
             tx,
+            catalog: self.current_catalog(),
             now,
             impact: Impact::default(),
             events: Vec::new(),
@@ -210,10 +213,11 @@ impl Change<'_> {
         plan::mark_drift(
             &draft.group.definition,
             &mut draft.vms,
-            &service.catalog,
+            &self.catalog,
             &service.observed.read().cluster,
             &fleet,
         );
+        draft.group.definition.mark_expired(&mut draft.vms, self.now);
         Ok(())
     }
 
@@ -241,7 +245,8 @@ impl Change<'_> {
         plan::summarize(&mut draft.group, &mut draft.vms, &self.service.observed.read().cluster, self.now);
         let demand = |group: &Group| (group.target, group.definition.machine_type.clone());
         let may_grow = draft.stored_group.as_ref().map(demand) != Some(demand(&draft.group));
-        let targeted = |group: &Group| group.targeted(&self.service.catalog);
+        let catalog = self.catalog.clone();
+        let targeted = |group: &Group| group.targeted(&catalog);
         let own = draft.stored_group.as_ref().map(targeted).unwrap_or_default();
         if may_grow && let Some(limit) = draft.group.definition.limits.passed(own, targeted(&draft.group)) {
             return Err(Error::LimitExceeded(limit));
@@ -249,8 +254,7 @@ impl Change<'_> {
         let before = if may_grow { Some(self.targeted_totals().await?) } else { None };
         self.tx.save_group(&draft.group).await?;
         if let Some(before) = before
-            && let Some(limit) =
-                self.service.catalog.policy.limit_passed(before, self.targeted_totals().await?)
+            && let Some(limit) = catalog.policy.limit_passed(before, self.targeted_totals().await?)
         {
             return Err(Error::LimitExceeded(limit));
         }
@@ -261,7 +265,7 @@ impl Change<'_> {
 
     /// To be held against the policy. If that has no totals, nothing is added up.
     pub async fn targeted_totals(&mut self) -> Result<Totals> {
-        let Catalog { machine_types, policy, .. } = &*self.service.catalog;
+        let Catalog { machine_types, policy, .. } = &*self.catalog;
         if (policy.max_nodes, policy.max_cpus, policy.max_memory) == (None, None, None) {
             return Ok(Totals::default());
         }
@@ -270,7 +274,7 @@ impl Change<'_> {
         let (targets, sized) = (self.tx.targets().await?, self.tx.sized_groups().await?);
         let mut totals: Totals = targets.iter().map(|(name, target)| as_typed(name, *target)).sum();
         for group in &sized {
-            totals = totals + group.targeted(&self.service.catalog)
+            totals = totals + group.targeted(&self.catalog)
                 - as_typed(&group.definition.machine_type, group.target);
         }
         Ok(totals)

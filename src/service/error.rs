@@ -32,7 +32,7 @@ pub enum Error {
     TokenExists(String),
     #[error("the size would be {size}, above the group's maxSize of {max}")]
     SizeTooLarge { size: i128, max: u32 },
-    #[error("the size would be {size}, below the group's minSize of {min}")]
+    #[error("the size would be {size}, below the group's minSize of {min}, counting an active schedule")]
     MinSizeReached { size: i128, min: u32 },
     #[error(
         "the size would be {size}, but {nodes} VMs have joined; use delete-nodes or set the size instead"

@@ -36,13 +36,14 @@ impl Service {
         size: Option<u32>,
     ) -> Result<Group> {
         self.change(request, Role::Admin, async |change| {
-            let definition = Definition::read(body, &self.catalog, None)?;
+            let definition = Definition::read(body, &self.current_catalog(), None)?;
             if let Some(namesake) = change.tx.group(&definition.name).await? {
                 Draft::new(namesake).check_not_deleting()?;
                 return Err(Error::NodeGroupExists(definition.name));
             }
-            let target = within_bounds(&definition, size.unwrap_or(definition.min_size).into())?;
-            change.create(Group { target, ..Group::new(definition, change.now) }).await
+            let group = Group::new(definition, change.now);
+            let target = within_bounds(&group, size.unwrap_or(group.target).into())?;
+            change.create(Group { target, ..group }).await
         })
         .await
     }
@@ -109,7 +110,7 @@ impl Service {
         current: Option<&Definition>,
     ) -> Result<Definition> {
         let given = body.as_object_mut().and_then(|body| body.insert("name".into(), name.as_str().into()));
-        let definition = Definition::read(body, &self.catalog, current);
+        let definition = Definition::read(body, &self.current_catalog(), current);
         if given.is_none_or(|given| given == name.as_str()) {
             return Ok(definition?);
         }
@@ -124,13 +125,17 @@ impl Service {
 }
 
 impl Change<'_> {
-    pub(super) async fn create(&mut self, group: Group) -> Result<Group> {
+    pub(super) async fn create(&mut self, mut group: Group) -> Result<Group> {
+        let (floor, _) = group.floor_at(&self.catalog, self.now);
+        group.target = group.target_on(floor.as_ref());
+        let scheduled = group.take_floor(floor, self.now);
         let definition = &group.definition;
         if self.request.if_generation.is_some() {
             return Err(Error::Stale(format!("there is no node group `{}` to match", definition.name)));
         }
         let message = format!("created with a target of {}", group.target);
         self.record(self.event(EventReason::GroupCreated, message).on_group(&definition.name));
+        scheduled.into_iter().for_each(|event| self.record(event));
         self.save(&mut Draft::new(group)).await
     }
 
@@ -145,16 +150,14 @@ impl Change<'_> {
                 self.end_consolidation(&mut draft, "the group's sizing was edited");
             }
             let current = &draft.group.definition;
-            let target = draft.group.target.clamp(definition.min_size, definition.max_size);
             draft.group.deferred.take_if(|_| definition.scaled_by != ScaledBy::Api);
-            let revision =
-                |group| Revision::current(group, &self.service.catalog, &definition.zones[0], None);
+            let revision = |group| Revision::current(group, &self.catalog, &definition.zones[0], None);
             if revision(current).drift_to(&revision(&definition)).is_some_and(|drift| drift.is_edit) {
                 draft.vms.iter_mut().filter_map(|vm| vm.kept.as_mut()).for_each(|kept| kept.edit = false);
                 draft.subject = Subject::Replacements;
             }
             draft.group.definition = definition;
-            draft.group.note_zones(&self.service.catalog, self.now);
+            draft.group.note_zones(&self.catalog, self.now);
             // Whoever edits it means to keep it.
             draft.group.provisioned = false;
             // The edit may be the cure.
@@ -165,7 +168,10 @@ impl Change<'_> {
             }
             draft.group.lessons.misses.clear();
             self.mark_drift(&mut draft).await?;
+            let (floor, _) = draft.group.floor_at(&self.catalog, self.now);
+            let target = draft.group.target_on(floor.as_ref());
             self.set_target(&mut draft, target);
+            draft.group.take_floor(floor, self.now).into_iter().for_each(|event| self.record(event));
         }
         self.save_edit(&mut draft).await
     }

@@ -7,12 +7,12 @@ use crate::{model::VmName, reconcile::wake::Wake, system::clock};
 
 impl Service {
     pub fn is_guest(&self, vm: &VmName, secret: &str) -> bool {
-        self.bootstrap.is_guest_secret(vm, secret)
+        self.current_bootstrap().is_guest_secret(vm, secret)
     }
 
     /// Takes the whole of the guest's join log so far.
     pub async fn report_progress(&self, name: &VmName, log: &str) -> Result<()> {
-        let report = self.bootstrap.read_log(name, log);
+        let report = self.current_bootstrap().read_log(name, log);
         let mut tx = self.store.write().await?;
         let stored = tx.vm(name).await?.ok_or_else(|| Error::VmNotFound(name.to_string()))?;
         // The secret stays readable on the VM, so it must not let the record be rewritten later.

@@ -11,8 +11,9 @@ use crate::{
 impl Service {
     /// By key: those of the configuration, the published ones, and any other that has been fetched.
     fn known_images(&self, ledger: &ImageLedger) -> BTreeMap<String, NamedImage> {
-        let (settings, types) = (&self.catalog.images, self.catalog.machine_types.values());
-        let defaults = self.catalog.zones.values().filter_map(|zone| zone.resolve_image(None));
+        let catalog = self.current_catalog();
+        let (settings, types) = (&catalog.images, catalog.machine_types.values());
+        let defaults = catalog.zones.values().filter_map(|zone| zone.resolve_image(None));
         let names =
             published_images().map(String::from).chain(settings.configured.keys().cloned()).chain(defaults);
         let for_each_type = |name: String| {
@@ -35,30 +36,32 @@ impl Service {
     ///
     /// An unknown name is a `RouteNotFound`.
     pub(crate) async fn refresh_image(&self, request: &Request, name: &str) -> Result<Vec<ImageView>> {
-        let views =
-            self.change(request, Role::Admin, async |change| {
-                let ledger = change.tx.images().await?;
-                let known = self.known_images(&ledger);
-                let mut images: Vec<_> = known.values().filter(|image| image.name == name).cloned().collect();
-                images.extend(self.catalog.images.named(name, Arch::Amd64).filter(|_| images.is_empty()));
-                if images.is_empty() {
-                    return Err(Error::RouteNotFound);
-                }
-                if images.iter().any(|image| ledger.contains_key(&image.key())) {
-                    images.retain(|image| ledger.contains_key(&image.key()));
-                }
-                change.record(change.event(
+        let views = self.change(request, Role::Admin, async |change| {
+            let ledger = change.tx.images().await?;
+            let known = self.known_images(&ledger);
+            let mut images: Vec<_> = known.values().filter(|image| image.name == name).cloned().collect();
+            images
+                .extend(self.current_catalog().images.named(name, Arch::Amd64).filter(|_| images.is_empty()));
+            if images.is_empty() {
+                return Err(Error::RouteNotFound);
+            }
+            if images.iter().any(|image| ledger.contains_key(&image.key())) {
+                images.retain(|image| ledger.contains_key(&image.key()));
+            }
+            change.record(
+                change.event(
                     EventReason::ImageRefreshAsked,
                     format!("looking for a newer build of image {name}"),
-                ));
-                let ask = |ledger: &mut ImageLedger| {
-                    for image in &images {
-                        ledger.entry(image.key()).or_default().download.get_or_insert_default();
-                    }
-                    images.iter().map(|image| self.image_view(image, ledger)).collect()
-                };
-                Ok(change.tx.edit_images(ask).await?)
-            });
+                ),
+            );
+            let ask = |ledger: &mut ImageLedger| {
+                for image in &images {
+                    ledger.entry(image.key()).or_default().download.get_or_insert_default();
+                }
+                images.iter().map(|image| self.image_view(image, ledger)).collect()
+            };
+            Ok(change.tx.edit_images(ask).await?)
+        });
         views.await.inspect(|_| self.waker.note_images())
     }
 
@@ -68,10 +71,15 @@ impl Service {
         let file = pin.map(|pin| pin.build.file_name(self.installation_id()));
         let view = self.observed.read();
         let zones = view.zones.iter().filter_map(|(zone, state)| {
-            self.catalog.image_to_fetch(zone, &image.name, image.arch, &Default::default())?;
+            self.current_catalog().image_to_fetch(zone, &image.name, image.arch, &Default::default())?;
             let copies: Vec<_> =
                 state.stored_images.iter().filter(|copy| Some(&copy.file) == file.as_ref()).collect();
-            let state = match self.catalog.image_to_fetch(zone, &image.name, image.arch, &state.inventory) {
+            let state = match self.current_catalog().image_to_fetch(
+                zone,
+                &image.name,
+                image.arch,
+                &state.inventory,
+            ) {
                 None => CopyState::Overridden,
                 Some(_) if copies.is_empty() => CopyState::Absent,
                 Some(_) => CopyState::Present,

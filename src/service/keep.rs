@@ -63,6 +63,7 @@ impl Change<'_> {
             vm.cordoned_by_stop |= is_cordoned && vm.phase == Phase::Ready;
             return Ok(());
         }
+        vm.renewed_at = vm.is_expired.then_some(self.now).or(vm.renewed_at);
         vm.kept = Some(KeptFrom { edit: true, zone_drain: true, surplus: true });
         (vm.replace, vm.reprieve) =
             (None, Some(ScaleDownPause { until: self.now + pause, why: KEPT.into() }));
@@ -74,8 +75,8 @@ impl Change<'_> {
             );
         }
         if is_off_target {
-            let size = (group.target + 1).max(group.definition.min_size);
-            self.note_target(group, within_bounds(&group.definition, size.into())?);
+            let size = (group.target + 1).max(group.min_size());
+            self.note_target(group, within_bounds(group, size.into())?);
         }
         // This also ends each exemption that has no cause.
         self.mark_drift(draft).await

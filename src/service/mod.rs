@@ -6,6 +6,7 @@ mod access;
 mod adoption;
 mod autoscaler;
 mod blocked;
+mod calendar;
 mod change;
 mod error;
 mod groups;
@@ -19,6 +20,7 @@ mod operation;
 mod orders;
 mod pending_pods;
 mod reads;
+mod reload;
 mod restored;
 mod review;
 mod sizing;
@@ -26,7 +28,7 @@ mod upkeep;
 mod webhooks;
 mod zone_joins;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use access::{SESSION_LIFETIME, new_secret};
 pub use autoscaler::Instance;
@@ -41,9 +43,11 @@ pub use orders::Order;
 pub(crate) use orders::{Consolidate, Details, NewVm, follow};
 pub use pending_pods::GroupsSnapshot;
 pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
+pub(crate) use reload::{ReloadAsked, Settings};
 pub(crate) use restored::pause_after_restore;
 pub(crate) use review::Impact;
 pub use sizing::Resize;
+use tokio::sync::{mpsc, watch};
 pub use upkeep::VmAction;
 
 #[doc(hidden)]
@@ -51,16 +55,19 @@ pub use crate::compat::service::*;
 pub use crate::store::{EventFilter, Headcount, SizeSample, VmFilter};
 use crate::{
     bootstrap::Bootstrap,
-    model::{Catalog, SecretHash},
+    model::{Catalog, InstallationId, SecretHash},
     reconcile::{observed::Observed, wake::Waker},
     store::Store,
 };
 
 pub struct Service {
     store: Store,
-    catalog: Arc<Catalog>,
+    /// As at the start, for callers of the released `catalog`.
+    pub(crate) first_catalog: Arc<Catalog>,
+    settings: watch::Sender<Settings>,
+    reloads: OnceLock<mpsc::Sender<ReloadAsked>>,
+    installation_id: InstallationId,
     observed: Arc<Observed>,
-    bootstrap: Arc<Bootstrap>,
     waker: Waker,
     environment_token: Option<SecretHash>,
     sign_in_links: access::SignInLinks,
@@ -80,9 +87,11 @@ impl Service {
     ) -> Self {
         Self {
             store,
-            catalog,
+            first_catalog: catalog.clone(),
+            installation_id: bootstrap.installation().id.clone(),
+            settings: watch::Sender::new(Settings { catalog, bootstrap, signing_keys: Vec::new() }),
+            reloads: OnceLock::new(),
             observed,
-            bootstrap,
             waker,
             environment_token,
             sign_in_links: Default::default(),
@@ -90,9 +99,5 @@ impl Service {
             instances: Default::default(),
             last_probe: Default::default(),
         }
-    }
-
-    pub fn catalog(&self) -> &Catalog {
-        &self.catalog
     }
 }

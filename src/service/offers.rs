@@ -67,7 +67,7 @@ impl Service {
         let Some(group) = tx.group(&vm.group).await? else { return Ok((false, false)) };
         let has_room = group.target < group.definition.max_size;
         // Only at the minimum is it worth reading all of the group's VMs.
-        if group.target > group.definition.min_size {
+        if group.target > group.min_size() {
             return Ok((false, has_room));
         }
         let vms = match self.store.cached_vms(&vm.group) {

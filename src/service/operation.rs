@@ -6,7 +6,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Error, Paging, Request, Result, Service};
 use crate::{
-    model::{Caller, EventReason, Role},
+    model::{Caller, ConditionType, Event, EventReason, Role},
     system::clock,
     telemetry::metrics::Gauges,
 };
@@ -45,6 +45,9 @@ impl Service {
         let mut gauges = Gauges::default();
         gauges.set("database_writable", [], self.database_fault().await.is_none());
         gauges.set("cluster_reachable", [], self.observed.read().cluster.reach.is_up());
+        let is_failing =
+            self.observed.read().cluster.conditions.of(ConditionType::NotificationsDelivered).is_some();
+        gauges.set("notifications_failing", [], is_failing);
         for zone in self.zones(&Paging::first(u32::MAX)).await?.items {
             let labels = [("zone", zone.name.as_str())];
             gauges.set("zone_reachable", labels, self.zone_answers(&zone.name));
@@ -52,12 +55,17 @@ impl Service {
             gauges.set("zone_foreign_machines", labels, zone.foreign.len() as u32);
         }
         let mut tx = self.store.read().await?;
-        gauges.set("repair_paused", [], self.catalog.policy.repair_pause(tx.fleet().await?.health).is_some());
+        gauges.set(
+            "repair_paused",
+            [],
+            self.current_catalog().policy.repair_pause(tx.fleet().await?.health).is_some(),
+        );
         gauges.set("sweep_paused", [], tx.is_sweep_paused().await?);
         for group in tx.all_groups().await? {
             let name = ("group", group.name().as_str());
             gauges.set("group_target", [name], group.target);
             gauges.set("group_ready", [name], group.ready);
+            gauges.set("group_min_size", [name], group.min_size());
             gauges.set("group_max_size", [name], group.definition.max_size);
             gauges.set("group_paused", [name], group.paused);
             gauges.set("group_failing", [name], group.is_failing());
@@ -83,6 +91,18 @@ impl Service {
             );
         }
         Ok(gauges)
+    }
+
+    /// For an event that goes with no change. If it cannot be stored, it is still logged.
+    pub(crate) async fn record(&self, event: &Event) {
+        let recorded = async {
+            let mut tx = self.store.write().await?;
+            tx.add_events(std::slice::from_ref(event)).await?;
+            tx.commit().await
+        };
+        if let Err(error) = recorded.await {
+            tracing::error!(%error, "cannot record {}: {}", event.reason, event.message);
+        }
     }
 
     /// Gives a file that has no name, made in `folder`, and its size.

@@ -44,6 +44,8 @@ pub struct Details {
     pub(crate) consolidate: Option<Consolidate>,
     /// The added VMs take pods only once all of them are Ready.
     pub(crate) opens_together: bool,
+    /// Those of the cordoned nodes whose pods are moved for it, so that `disruption` must allow it.
+    pub(crate) disrupts: Vec<VmName>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,6 +101,9 @@ impl Follower<'_> {
         match order {
             Order::Add { zones, why, .. } => self.add(zones, details, why)?,
             Order::Cancel(names) => self.cancel(names),
+            Order::Cordon { vm, .. }
+                if details.disrupts.contains(vm)
+                    && self.group.disruption_room(self.group.disrupted(self.vms), now).is_err() => {}
             Order::Cordon { vm, why } => {
                 if let Some(vm) = in_stage(self.vms, vm, &[None]).filter(|vm| vm.phase == Phase::Ready) {
                     self.events.push(Event::new(now, EventReason::ScaleDown, why).on_vm(vm));
@@ -136,7 +141,7 @@ impl Follower<'_> {
         if added <= self.group.room_to_grow(self.vms) {
             size = size.min(self.group.definition.max_size.into());
         }
-        let target = within_bounds(&self.group.definition, size)?;
+        let target = within_bounds(self.group, size)?;
         self.tell(EventReason::ScaleUp, why);
         self.events.extend(self.group.set_target(target, self.now));
         for (zone, count) in zones {
@@ -159,7 +164,7 @@ impl Follower<'_> {
     fn cancel(&mut self, names: &[VmName]) {
         let (mut target, mut active) = (self.group.target, count(self.vms, Vm::is_active));
         for vm in self.vms.iter_mut().filter(|vm| vm.phase == Phase::Pending && names.contains(&vm.name)) {
-            if target > self.group.definition.min_size {
+            if target > self.group.min_size() {
                 let why = format!("it cannot launch: {}", vm.wait.as_ref().map_or("", |wait| &wait.message));
                 self.events.push(Event::new(self.now, EventReason::Removing, why).on_vm(vm));
                 vm.remove(false, self.now);
@@ -180,6 +185,9 @@ impl Follower<'_> {
                 let is_allowed =
                     group.definition.consolidates() && !group.paused && group.consolidation.is_none();
                 if is_allowed
+                    && group
+                        .disruption_room(group.disrupted(self.vms), self.now)
+                        .is_ok_and(|room| room >= serving)
                     && serving as usize == goes.len()
                     && count(self.vms, Vm::is_active) == group.target
                 {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Details, Error, Order, Request, Result, Service, VmFilter, follow};
 use crate::model::{
     Caller, Event, EventReason, Fleet, Group, GroupName, Lessons, Miss, PENDING_PODS_ACTOR, Phase, Role,
-    ScaledBy, Vm, VmName,
+    ScaleDownWaits, ScaledBy, Vm, VmName,
 };
 
 /// The groups and their VMs, from one transaction.
@@ -71,7 +71,7 @@ impl Service {
             }
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
-            let (catalog, id) = (&*self.catalog, &self.bootstrap.installation().id);
+            let (catalog, id) = (&*change.catalog.clone(), self.installation_id());
             let new_name = &mut || VmName::generate(name, id, crate::system::entropy::draw());
             let events =
                 follow(&mut draft.group, &mut draft.vms, orders, details, catalog, change.now, new_name)?;
@@ -98,6 +98,16 @@ impl Service {
             Ok(change.tx.save_group(&Group { lessons, ..group }).await?)
         })
         .await
+    }
+
+    pub(crate) async fn scale_down_waits(&self) -> Result<ScaleDownWaits> {
+        Ok(self.store.read().await?.scale_down_waits().await?)
+    }
+
+    pub(crate) async fn note_scale_down_waits(&self, waits: &ScaleDownWaits) -> Result<()> {
+        let mut tx = self.store.write().await?;
+        tx.save_scale_down_waits(waits).await?;
+        Ok(tx.commit().await?)
     }
 
     /// Records events of the autoscaler that go with no change.

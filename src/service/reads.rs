@@ -138,7 +138,7 @@ impl Service {
     }
 
     pub fn machine_types(&self, paging: &Paging) -> Page<(MachineTypeName, MachineType)> {
-        let all = self.catalog.machine_types.clone().into_iter();
+        let all = self.current_catalog().machine_types.clone().into_iter();
         paging.cut(all.filter(|(name, _)| name.as_str() > paging.after.as_str()).collect(), |(name, _)| {
             name.to_string()
         })
@@ -157,7 +157,7 @@ impl Service {
         let mut tx = self.store.read().await?;
         let fleet = tx.fleet().await?;
         let (mut zones, mut failing) = (Vec::new(), zone_joins::failing(&mut tx).await?);
-        for (name, settings) in self.catalog.zones.iter().filter(|(name, _)| is_wanted(name)) {
+        for (name, settings) in self.current_catalog().zones.iter().filter(|(name, _)| is_wanted(name)) {
             let ZoneRecord { orphans, foreign, mode, hosts, .. } = tx.zone(name).await?;
             let hosts = self.host_views(&mut tx, name, &hosts, fleet.usage(name)).await?;
             let view = self.observed.read();
@@ -181,20 +181,19 @@ impl Service {
     }
 
     pub(crate) fn installation_id(&self) -> &InstallationId {
-        &self.bootstrap.installation().id
+        &self.installation_id
     }
 
     pub async fn cluster(&self) -> Result<ClusterSummary> {
         let mut tx = self.store.read().await?;
-        let pause = self.catalog.policy.repair_pause(tx.fleet().await?.health);
+        let pause = self.current_catalog().policy.repair_pause(tx.fleet().await?.health);
         let is_sweep_paused = tx.is_sweep_paused().await?;
         let verdict = groups_ready(&tx.all_groups().await?, pause);
         Ok(self.observed.update(|view| {
             view.cluster.conditions.report(ConditionType::NodeGroupsReady, verdict, clock::now());
             let sweeping = match is_sweep_paused {
-                true => ConditionReason::RestoredBackup.fails(
-                    "machines without a record are only reported, until POST /api/v1/cluster/resume-sweep",
-                ),
+                true => ConditionReason::RestoredBackup
+                    .fails("machines without a record are only reported, until `nodeherd resume-sweep`"),
                 false => ConditionReason::Sweeping.holds(),
             };
             view.cluster.conditions.report(ConditionType::Sweeping, sweeping, clock::now());

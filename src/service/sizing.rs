@@ -32,6 +32,9 @@ impl Service {
             let target = new_target(&draft.group, &draft.vms, resize)?;
             (draft.group.deferred, draft.subject) = (None, Subject::Surplus);
             change.set_target(&mut draft, target);
+            if let Resize::To(size) = resize {
+                draft.group.note_own_size(size.into());
+            }
             if request.scaled_by.is_some() {
                 change.request_missing(&mut draft);
             }
@@ -84,7 +87,7 @@ fn new_target(group: &Group, vms: &[Vm], resize: Resize) -> Result<u32> {
     if matches!(resize, Resize::Decrease(_)) && nodes > 0 && size < i128::from(nodes) {
         return Err(Error::WouldDeleteNodes { size, nodes });
     }
-    within_bounds(&group.definition, size)
+    within_bounds(group, size)
 }
 
 /// The target once the named VMs are deleted.
@@ -101,18 +104,18 @@ pub(super) fn target_without(group: &Group, vms: &[Vm], is_named: impl Fn(&Vm) -
     let coming = count(vms, |vm| is_named(vm) && vm.is_active() && vm.is_on_its_way());
     let surge = coming.min(count(vms, Vm::is_active).saturating_sub(group.target));
     let without_active = group.target.saturating_sub(active.saturating_sub(surplus.max(surge)));
-    let target = without_active
-        .saturating_sub(failed)
-        .max(nodes_left.max(group.definition.min_size).min(without_active));
+    let target =
+        without_active.saturating_sub(failed).max(nodes_left.max(group.min_size()).min(without_active));
     if target < group.target {
-        within_bounds(&group.definition, i128::from(target))?;
+        within_bounds(group, i128::from(target))?;
     }
     Ok(target)
 }
 
-pub(super) fn within_bounds(definition: &Definition, size: i128) -> Result<u32> {
-    if size < i128::from(definition.min_size) {
-        return Err(Error::MinSizeReached { size, min: definition.min_size });
+pub(super) fn within_bounds(group: &Group, size: i128) -> Result<u32> {
+    let (min, definition) = (group.min_size(), &group.definition);
+    if size < i128::from(min) {
+        return Err(Error::MinSizeReached { size, min });
     }
     let fitting = u32::try_from(size).ok().filter(|size| *size <= definition.max_size);
     fitting.ok_or(Error::SizeTooLarge { size, max: definition.max_size })
@@ -175,17 +178,15 @@ impl Change<'_> {
     }
 
     fn request_vm(&self, group: &Definition, zone: &ZoneName) -> Vm {
-        let name = VmName::generate(
-            &group.name,
-            &self.service.bootstrap.installation().id,
-            crate::system::entropy::draw(),
-        );
+        let name =
+            VmName::generate(&group.name, self.service.installation_id(), crate::system::entropy::draw());
         let mut vm = Vm::requested(name, group, self.now);
-        vm.assign(group, zone, &self.service.catalog);
+        vm.assign(group, zone, &self.catalog);
         vm
     }
 
     pub(super) fn note_target(&mut self, group: &mut Group, target: u32) {
+        group.note_own_size(i64::from(group.own_size()) + i64::from(target) - i64::from(group.target));
         if let Some(event) = group.set_target(target, self.now) {
             self.record(event.by(self.request.caller.actor()));
         }
@@ -230,8 +231,7 @@ impl Change<'_> {
             return Ok(vm);
         }
         if is_provider_id {
-            let mut providers: Vec<_> =
-                self.service.catalog.zones.values().map(|zone| zone.provider).collect();
+            let mut providers: Vec<_> = self.catalog.zones.values().map(|zone| zone.provider).collect();
             providers.sort();
             providers.dedup();
             check_provider_id(node, &providers)

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Error, IdempotencyKey, Request, Result, Service, change::Change};
 use crate::model::{
-    Alert, Caller, Deferred, Definition, Delivery, EventReason, Group, GroupName, HookOutcome, HookResult,
-    Role, Scale, ScaledBy, Totals, clip, fingerprint,
+    Alert, Caller, Deferred, Delivery, EventReason, Group, GroupName, HookOutcome, HookResult, Role, Scale,
+    ScaledBy, Totals, clip, fingerprint,
 };
 
 /// Of each delivery, those that did something come first.
@@ -196,12 +196,16 @@ impl Change<'_> {
             Scale::By(delta) => delta.saturating_add(bound_for.into()),
         };
         let (size, limit) = self.nearest_allowed(group, wanted).await?;
+        // A schedule holds the target up, but not the size that the group returns to.
+        let granted = wanted.min(size.into());
+        let own_size = match scale {
+            Scale::To(_) => granted,
+            Scale::By(_) => granted.saturating_add(i64::from(group.own_size()) - i64::from(bound_for)),
+        };
         let clamp =
             limit.as_ref().map(|limit| format!("; {scale} was clamped, because {limit}")).unwrap_or_default();
-        let cools_until = group
-            .scaled_up_at
-            .map(|at| at + self.service.catalog.webhook_cooldown)
-            .filter(|until| *until > self.now);
+        let cools_until =
+            group.scaled_up_at.map(|at| at + self.catalog.webhook_cooldown).filter(|until| *until > self.now);
 
         let (outcome, message) = match cools_until.filter(|_| size < before) {
             Some(at) => {
@@ -217,6 +221,7 @@ impl Change<'_> {
                 (HookOutcome::Applied, format!("the target went from {before} to {size}"))
             }
         };
+        draft.group.note_own_size(own_size);
         self.record(
             self.event(EventReason::Webhook, format!("{cause} asked for {scale}: {message}{clamp}"))
                 .on_group(name),
@@ -228,9 +233,9 @@ impl Change<'_> {
 
     /// With the limit that stands in the way of `wanted`, if one does.
     async fn nearest_allowed(&mut self, group: &Group, wanted: i64) -> Result<(u32, Option<String>)> {
-        let Definition { min_size, max_size, .. } = group.definition;
+        let (min_size, max_size) = (group.min_size(), group.definition.max_size);
         let size = wanted.clamp(min_size.into(), max_size.into()) as u32;
-        let (catalog, totals) = (&self.service.catalog, self.targeted_totals().await?);
+        let (catalog, totals) = (&self.catalog.clone(), self.targeted_totals().await?);
         let machine = catalog.machine_types.get(&group.definition.machine_type);
         let passed = |size: u32| {
             let (more, own) =
@@ -246,7 +251,10 @@ impl Change<'_> {
             return Ok((fitting.unwrap_or(group.target), Some(limit)));
         }
         let bound = if wanted < size.into() {
-            format!("minSize is {min_size}")
+            format!(
+                "{}minSize is {min_size}",
+                if min_size > group.definition.min_size { "a schedule's " } else { "" }
+            )
         } else {
             format!("maxSize is {max_size}")
         };

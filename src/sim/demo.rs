@@ -16,7 +16,9 @@ pub async fn create_groups(service: &Service) -> anyhow::Result<()> {
     for (size, definition) in [
         (
             4,
-            json!({"name": "web", "machineType": "small", "zones": ["rack1", "rack2"], "minSize": 2, "maxSize": 20, "warmPool": 2}),
+            json!({"name": "web", "machineType": "small", "zones": ["rack1", "rack2"], "minSize": 2, "maxSize": 20, "warmPool": 2,
+                "schedules": [{"name": "office", "cron": "0 8 * * mon-fri", "for": "10h", "timeZone": "Europe/Berlin", "minSize": 3}],
+                "maxAge": "6d", "disruption": {"budget": "25%"}}),
         ),
         (
             2,

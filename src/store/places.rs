@@ -4,7 +4,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use sqlx::types::Json;
 
 use super::{Result, Tx};
-use crate::model::{ImageLedger, Installation, InstallationId, Place, ZoneName, ZoneRecord};
+use crate::model::{ImageLedger, Installation, InstallationId, Place, ScaleDownWaits, ZoneName, ZoneRecord};
 
 impl Tx {
     pub async fn installation(&mut self) -> Result<Option<Installation>> {
@@ -82,6 +82,14 @@ impl Tx {
         let sql = "UPDATE zones SET doc = json_remove(doc, '$.orphans', '$.foreign')
                    WHERE name NOT IN (SELECT value FROM json_each(?)) AND doc -> '$.orphans' IS NOT NULL";
         Ok(sqlx::query(sql).bind(Json(zones)).execute(&mut *self.sql).await.map(drop)?)
+    }
+
+    pub(crate) async fn scale_down_waits(&mut self) -> Result<ScaleDownWaits> {
+        Ok(self.setting("scale_down_waits").await?.unwrap_or_default())
+    }
+
+    pub(crate) async fn save_scale_down_waits(&mut self, waits: &ScaleDownWaits) -> Result<()> {
+        self.save_setting("scale_down_waits", waits).await
     }
 
     async fn setting<T: DeserializeOwned + Send + Unpin + 'static>(

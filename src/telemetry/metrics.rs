@@ -21,16 +21,18 @@ use crate::model::{Failure, StepState, Vm, ZoneName};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-const GAUGES: [(&str, &str); 19] = [
+const GAUGES: [(&str, &str); 21] = [
     ("database_writable", "Whether a change can be recorded"),
     ("cluster_reachable", "Whether the API server answers"),
     ("zone_reachable", "Whether the zone answers"),
     ("zone_orphans", "Marked machines without a record"),
     ("zone_foreign_machines", "Machines with the mark of another installation"),
+    ("notifications_failing", "Whether the last post to some receiver has failed"),
     ("repair_paused", "Whether so many nodes are unhealthy that repair has paused"),
     ("sweep_paused", "Whether orphans are only reported, as after a restore"),
     ("group_target", "The group's target size"),
     ("group_ready", "The group's Ready nodes"),
+    ("group_min_size", "The group's minSize, or an active schedule's"),
     ("group_max_size", "The group's maxSize"),
     ("group_paused", "Whether the group is paused"),
     ("group_failing", "Whether the group's nodes are unhealthy or its new VMs fail"),

@@ -22,6 +22,26 @@ scenario("a new group takes its zones in the order ticked, and a starting size",
   assert.deepEqual((await herd.api("GET", "/node-groups/web")).zones, ["slow", "quick", "broken"]);
 });
 
+scenario("a schedule's next starts show as it is typed, and the week is drawn", async (page, herd) => {
+  await herd.api("POST", "/node-groups", { name: "web", machineType: "small", zones: ["slow", "quick"], maxSize: 9 });
+  await signIn(page, `${herd.url}/groups/web/edit`);
+  const preview = page.locator("#starts-schedules");
+  await page.getByLabel("Schedules").fill('{name: office, cron: "0 25 * * *", for: 10h, minSize: 0}');
+  await preview.getByText("Line 1, cron").waitFor();
+  await page.getByLabel("Schedules").fill('{name: office, cron: "0 8 * * mon", for: 10h, timeZone: Asia/Tokyo, minSize: 0}');
+  await preview.getByText(/office starts next on (Mon \d+ \w+ \d+, 08:00 JST( · )?){3}$/).waitFor();
+  await page.getByLabel("Disruption windows").fill('{cron: "0 2 * * *", for: 3h}');
+  await page.getByLabel("Replace each VM within").fill("30d");
+  await page.getByLabel("slow").uncheck();
+  await checkAccessible(page);
+  await press(page, "Save");
+  await page.waitForURL("**/groups/web");
+  const { zones, maxAge } = await herd.api("GET", "/node-groups/web");
+  assert.deepEqual([zones, maxAge], [["quick"], "30d"]);
+  assert.ok((await page.locator("#week .window rect").count()) >= 7);
+  await checkAccessible(page);
+});
+
 scenario("without JavaScript, the order of the zones is asked for", async (page, herd) => {
   await signIn(page, `${herd.url}/new-group`);
   await page.getByLabel("Name", { exact: true }).fill("web");
@@ -29,7 +49,7 @@ scenario("without JavaScript, the order of the zones is asked for", async (page,
   await page.getByLabel("Fill the zones").selectOption("ordered");
   await press(page, "Create group");
   await sees(page, "Say in which order these are filled: quick, slow");
-  await page.getByLabel("Order of the new zones").fill("slow, quick");
+  await page.getByLabel("Order of the zones").fill("slow, quick");
   await press(page, "Create group");
   await page.waitForURL("**/groups/web");
   assert.deepEqual((await herd.api("GET", "/node-groups/web")).zones, ["slow", "quick"]);

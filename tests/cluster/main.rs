@@ -2,6 +2,7 @@
 
 mod admission;
 mod alertmanager;
+mod calendar;
 mod doctor;
 mod drains;
 mod faults;

@@ -110,6 +110,16 @@ fn every_default_and_example_of_a_field_is_accepted() {
             ["PodPattern", _, field] => {
                 json!({"drain": {"ignore": [{"namespace": "a", "ownerKind": "Agent", field: value}]}})
             }
+            ["Disruption", _, field] => json!({"disruption": {field: value}}),
+            ["Window", _, field] => {
+                json!({"disruption": {"windows": [{"cron": "0 0 * * *", "for": "1h", field: value}]}})
+            }
+            ["Schedule", _, field] => {
+                json!({"schedules": [{"name": "a", "cron": "0 0 * * *", "for": "1h", "minSize": 1, field: value}]})
+            }
+            ["Headroom", _, field] => {
+                json!({"scaledBy": "pendingPods", "headroom": {"pods": 1, "cpu": 1, field: value}})
+            }
             ["GroupLimits", _, field] => json!({"limits": {field: value}}),
             // A null there counts as absent, and no part of it is complete alone.
             ["Sizing", ..] if value.is_null() || value == json!([]) => continue,

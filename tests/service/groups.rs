@@ -55,8 +55,20 @@ fn scale_to_zero_can_be_forbidden() {
 }
 
 #[test]
-fn zones_may_only_be_appended() {
+fn zones_can_be_reordered_and_removed() {
     let herd = Herd::simulated("");
+    herd.create("web", json!({"zones": ["a", "b"], "minSize": 2}));
+    herd.settled("web", 2);
+    assert_eq!(herd.patch("web", json!({"zones": ["b", "a"]}))["status"]["replaces"], json!([]));
+    let replaces = herd.patch("web", json!({"zones": ["b"]}))["status"]["replaces"].take();
+    assert_eq!(herd.vm_in_phase(&text(&replaces[0]), "Deleted")["zone"], "a");
+    assert!(herd.settled("web", 2).iter().all(|vm| vm["zone"] == "b"));
+    assert_eq!(herd.events("Replacing")[0]["message"], "its zone a is no longer one of the group's");
+}
+
+#[test]
+fn by_policy_zones_may_only_be_appended() {
+    let herd = Herd::simulated("[policy]\nappend_only_zones = true");
     herd.create("web", json!({}));
     herd.patch("web", json!({"zones": ["a", "b"]}));
     for zones in [json!(["b", "a"]), json!(["a"]), json!(["b"])] {

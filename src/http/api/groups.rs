@@ -6,11 +6,12 @@ use actix_web::{
     patch, post, put,
     web::{Data, Json, Path},
 };
+use jiff::Timestamp;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::extract::{PageQuery, Read, Removal, RemovalQuery, Write, WriteHeaders, WriteQuery};
 use crate::{
-    api::{GroupView, List, impact_of},
+    api::{Calendar, GroupView, List, impact_of},
     http::Site,
     model::{Definition, Group, GroupName},
     service::{Edited, Request, Result},
@@ -21,6 +22,7 @@ pub fn routes(config: &mut ServiceConfig) {
         .service(list_groups)
         .service(create_group)
         .service(get_group)
+        .service(get_calendar)
         .service(put_group)
         .service(patch_group)
         .service(delete_group);
@@ -71,6 +73,25 @@ async fn create_group(site: Data<Site>, write: Write) -> Result<HttpResponse> {
 #[get("/node-groups/{name}")]
 async fn get_group(site: Data<Site>, name: Path<GroupName>, read: Read) -> Result<HttpResponse> {
     Ok(with_etag(StatusCode::OK, GroupView::new(site.service.group(&name).await?, &read.caller)))
+}
+
+#[derive(serde::Deserialize, utoipa::IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Range {
+    /// Such as `2027-03-01T00:00:00Z`. Default: now.
+    from: Option<Timestamp>,
+    /// Default: a week after `from`. The range can be two years long, and hold 20,000 starts.
+    to: Option<Timestamp>,
+}
+
+/// List a group's schedules, disruption windows and expiries by time
+#[utoipa::path(tag = "groups", params(Range), responses((status = 200, description = "All that overlaps the range", body = Calendar)))]
+#[get("/node-groups/{name}/calendar")]
+async fn get_calendar(site: Data<Site>, name: Path<GroupName>, read: Read<Range>) -> Result<Json<Calendar>> {
+    let from = read.query.from.unwrap_or_else(crate::system::clock::now);
+    let to = read.query.to.unwrap_or(from.checked_add(crate::model::WEEK).unwrap_or(from));
+    Ok(Json(Calendar { items: site.service.calendar(&name, from, to).await? }))
 }
 
 /// Create a group or replace its definition (admin)

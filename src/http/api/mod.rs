@@ -29,6 +29,7 @@ fn documented_routes(config: &mut ServiceConfig) {
         utoipa_actix_web::scope("/api/v1")
             .service(operation::get_backup)
             .service(operation::resume_sweep)
+            .service(operation::reload_config)
             .configure(groups::routes)
             .configure(sizing::routes)
             .configure(vms::routes)

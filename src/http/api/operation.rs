@@ -1,10 +1,16 @@
-//! Health, metrics and backups.
+//! Health, metrics, backups and reloads.
 
-use actix_web::{HttpResponse, body::SizedStream, get, post, web::Data};
+use actix_web::{
+    HttpResponse,
+    body::SizedStream,
+    get, post,
+    web::{Data, Json},
+};
 use tokio_util::io::ReaderStream;
 
 use super::extract::{Read, Write, WriteQuery};
 use crate::{
+    api::Reloaded,
     http::Site,
     service::{Error, Result},
     telemetry::metrics,
@@ -55,4 +61,13 @@ pub async fn get_backup(site: Data<Site>, read: Read) -> Result<HttpResponse> {
 pub async fn resume_sweep(site: Data<Site>, write: Write) -> Result<HttpResponse> {
     site.service.resume_sweep(write.without_body()?).await?;
     Ok(HttpResponse::NoContent().finish())
+}
+
+/// Read the configuration file again (admin)
+///
+/// A faulty file, or one that would strand VMs, gets 422 and changes nothing.
+#[utoipa::path(tag = "service", params(WriteQuery), responses((status = 200, description = "It is in force", body = Reloaded)))]
+#[post("/config/reload")]
+pub async fn reload_config(site: Data<Site>, write: Write) -> Result<Json<Reloaded>> {
+    Ok(Json(site.service.reload(write.without_body()?).await?))
 }

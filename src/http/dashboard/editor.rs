@@ -1,5 +1,7 @@
 //! Creating and editing a group.
 
+use std::sync::Arc;
+
 use actix_web::{
     HttpResponse, ResponseError, get,
     http::StatusCode,
@@ -10,8 +12,9 @@ use askama::Template;
 
 use super::{
     faults,
-    form::{Entries, Field, Kind, OtherEdit, SECTIONS, STARTING_SIZE, ZONE_SEQUENCE},
+    form::{Entries, Field, Kind, OtherEdit, SECTIONS, STARTING_SIZE, ZONE_SEQUENCE, fields},
     frame::{Frame, render, render_with},
+    starts::NextStarts,
     visitor::{Posted, Visitor},
 };
 use crate::{
@@ -22,14 +25,14 @@ use crate::{
 };
 
 pub fn routes(config: &mut ServiceConfig) {
-    config.service(show_new).service(create).service(show_edit).service(save);
+    config.service(show_new).service(create).service(show_edit).service(save).service(preview_starts);
 }
 
 #[derive(Template)]
 #[template(path = "dashboard/editor.html")]
-struct EditorPage<'a> {
+struct EditorPage {
     frame: Frame,
-    catalog: &'a Catalog,
+    catalog: Arc<Catalog>,
     current: Option<Definition>,
     entries: Entries,
     faults: Vec<Fault>,
@@ -39,19 +42,14 @@ struct EditorPage<'a> {
     preview: Option<(Impact, String)>,
 }
 
-impl<'a> EditorPage<'a> {
-    fn new(
-        site: &'a Site,
-        visitor: Visitor,
-        current: Option<Definition>,
-        mut entries: Entries,
-    ) -> Result<Self> {
+impl EditorPage {
+    fn new(site: &Site, visitor: Visitor, current: Option<Definition>, mut entries: Entries) -> Result<Self> {
         visitor.needs(Role::Admin)?;
         let kept_zones = current.as_ref().map(|current| &current.zones[..]).unwrap_or_default();
         entries.order_zones(kept_zones);
         Ok(Self {
             frame: visitor.frame,
-            catalog: site.service.catalog(),
+            catalog: site.service.current_catalog(),
             faults: faults::of_entries(&entries, kept_zones),
             current,
             entries,
@@ -110,6 +108,10 @@ impl<'a> EditorPage<'a> {
         kept.into_iter().map(|zone| (zone, true)).chain(others).collect()
     }
 
+    fn next_starts(&self, field: &'static Field) -> NextStarts {
+        NextStarts::of(field, &self.entries)
+    }
+
     fn has_zone(&self, zone: &ZoneName) -> bool {
         self.entries.all("zones").any(|chosen| chosen == zone.as_str())
     }
@@ -153,14 +155,19 @@ fn starting_point(catalog: &Catalog) -> Definition {
 
 #[get("/new-group")]
 async fn show_new(site: Data<Site>, visitor: Visitor) -> Result<HttpResponse> {
-    render(&EditorPage::new(&site, visitor, None, Entries::of(&starting_point(site.service.catalog())))?)
+    render(&EditorPage::new(
+        &site,
+        visitor,
+        None,
+        Entries::of(&starting_point(&site.service.current_catalog())),
+    )?)
 }
 
 #[post("/new-group")]
 async fn create(site: Data<Site>, posted: Posted<Entries>) -> Result<HttpResponse> {
     let request = posted.visitor.request();
     let page = EditorPage::new(&site, posted.visitor, None, posted.form)?;
-    let body = page.entries.applied_to(&starting_point(site.service.catalog()));
+    let body = page.entries.applied_to(&starting_point(&site.service.current_catalog()));
     let (size, nonce) =
         (page.entries.first(STARTING_SIZE.key).trim().parse().ok(), page.entries.first("nonce"));
     // A double click sends the form twice, and both times lead to the new group.
@@ -173,6 +180,13 @@ async fn create(site: Data<Site>, posted: Posted<Entries>) -> Result<HttpRespons
         Ok(group) => Ok(page.frame.redirect(&format!("groups/{}", group.name()))),
         Err(error) => page.refuse(error),
     }
+}
+
+/// For the field `key`, as it is being typed.
+#[post("/next-starts/{key}")]
+async fn preview_starts(key: Path<String>, posted: Posted<Entries>) -> Result<HttpResponse> {
+    let field = fields().find(|field| field.is_timed() && field.key == *key).ok_or(Error::RouteNotFound)?;
+    render(&NextStarts::of(field, &posted.form))
 }
 
 #[get("/groups/{name}/edit")]

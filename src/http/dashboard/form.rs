@@ -51,12 +51,12 @@ const REMOVALS: &[(&str, &str)] =
 pub const STARTING_SIZE: Field = field("size", "Starting size", Kind::Number, "Empty starts at the minimum.");
 pub const ZONE_SEQUENCE: Field = field(
     "zoneSequence",
-    "Order of the new zones",
+    "Order of the zones",
     Kind::Text,
-    "Their names, with commas. It cannot be changed later.",
+    "Their names, with commas. Zones that the group has and that are not named come first.",
 );
 
-pub const SECTIONS: [(&str, &[Field]); 7] = [
+pub const SECTIONS: [(&str, &[Field]); 8] = [
     (
         "Size and place",
         &[
@@ -73,7 +73,12 @@ pub const SECTIONS: [(&str, &[Field]); 7] = [
             field("limits.cpus", "CPUs of all VMs together", Kind::Number, "Empty sets no limit."),
             field("limits.memory", "Memory of all VMs together", Kind::Text, "Such as 256Gi."),
             field("scaledBy", "Scaled by", Kind::Choice(SCALERS), "A person can always resize it."),
-            field("zones", "Zones", Kind::Zones, "Zones can be added later, but not removed."),
+            field(
+                "zones",
+                "Zones",
+                Kind::Zones,
+                "The VMs in a zone that you untick are replaced in the others.",
+            ),
             field(
                 "zoneOrder",
                 "Fill the zones",
@@ -105,6 +110,14 @@ pub const SECTIONS: [(&str, &[Field]); 7] = [
                 Kind::Number,
                 "0 to 100. Of the groups that a pod fits, the highest goes first.",
             ),
+            field(
+                "headroom.pods",
+                "Spare room, in pods",
+                Kind::Number,
+                "Kept free for pods that are not there yet.",
+            ),
+            field("headroom.cpu", "CPU of each spare pod", Kind::Text, "Such as 2 or 500m."),
+            field("headroom.memory", "Memory of each spare pod", Kind::Text, "Such as 4Gi."),
         ],
     ),
     (
@@ -120,6 +133,30 @@ pub const SECTIONS: [(&str, &[Field]); 7] = [
             field("sizing.memory.min", "Least memory of a VM", Kind::Text, "Such as 2Gi."),
             field("sizing.memory.max", "Most memory of a VM", Kind::Text, ""),
             field("sizing.machineTypes", "Or these types", Kind::Names, "One machine type on each line."),
+        ],
+    ),
+    (
+        "By the clock",
+        &[
+            field(
+                "schedules",
+                "Schedules",
+                Kind::Mappings,
+                "One on each line: {name: office, cron: \"0 8 * * mon-fri\", for: 10h, timeZone: Europe/Berlin, minSize: 5}",
+            ),
+            field("maxAge", "Replace each VM within", Kind::Text, "Such as 30d. Empty keeps VMs for good."),
+            field(
+                "disruption.budget",
+                "Nodes out at once",
+                Kind::Text,
+                "For rolls, expiry and consolidation. A number, or a share such as 10%.",
+            ),
+            field(
+                "disruption.windows",
+                "Disruption windows",
+                Kind::Mappings,
+                "Outside of them, none of those starts. One on each line: {cron: \"0 2 * * *\", for: 3h, timeZone: Europe/Berlin}",
+            ),
         ],
     ),
     (
@@ -216,6 +253,11 @@ impl Field {
         if let Kind::Choice(choices) = self.kind { choices } else { FLAG }
     }
 
+    /// Its lines are cron expressions with a length.
+    pub fn is_timed(&self) -> bool {
+        matches!(self.key, "schedules" | "disruption.windows")
+    }
+
     fn digest(&self, entries: &Entries) -> String {
         fingerprint(&self.value_of(entries)).chars().take(12).collect()
     }
@@ -250,7 +292,7 @@ impl Field {
         vec![lines.join("\n")]
     }
 
-    fn value_of(&self, entries: &Entries) -> Value {
+    pub fn value_of(&self, entries: &Entries) -> Value {
         let text = entries.first(self.key).replace("\r\n", "\n");
         let lines = entries.lines(self.key);
         let split = |line: &str, at: char| {
@@ -325,9 +367,8 @@ impl Entries {
         let (sequence, mut zones) =
             (self.zone_sequence(), self.all("zones").map(String::from).collect::<Vec<_>>());
         zones.sort_by_key(|zone| match sequence.iter().position(|named| named == zone) {
-            Some(place) => place + 1,
-            None if kept.iter().any(|kept| kept.as_str() == zone) => 0,
-            None => usize::MAX,
+            Some(place) => kept.len() + place,
+            None => kept.iter().position(|kept| kept.as_str() == zone).unwrap_or(usize::MAX),
         });
         self.0.retain(|(key, _)| key != "zones");
         self.0.extend(zones.into_iter().map(|zone| ("zones".into(), zone)));
@@ -351,15 +392,26 @@ impl Entries {
                 continue;
             }
             let is_touched = ![was, &field.digest(&saved)].contains(&field.digest(self).as_str());
-            // A zone cannot be removed, so there both edits stand.
-            if !is_touched || field.kind == Kind::Zones {
-                self.0.retain(|(key, _)| is_touched || key != field.key);
+            if field.kind == Kind::Zones && is_touched {
+                self.merge_zones(&saved);
+            } else if !is_touched {
+                self.0.retain(|(key, _)| key != field.key);
                 self.0.splice(..0, saved.0.iter().filter(|(key, _)| key == field.key).cloned());
             }
             let text = saved.all(field.key).collect::<Vec<_>>().join("\n");
             edits.push(OtherEdit { field, text, is_overwritten: is_touched && field.kind != Kind::Zones });
         }
         edits
+    }
+
+    /// What was ticked and unticked in the form, on top of the zones that have been `saved` meanwhile.
+    fn merge_zones(&mut self, saved: &Self) {
+        let has = |key: &str, zone: &str| self.all(key).any(|it| it == zone);
+        let kept = saved.all("zones").filter(|zone| has("zones", zone) || !has("zonesBefore", zone));
+        let is_added = |zone: &&str| !has("zonesBefore", zone) && saved.all("zones").all(|it| it != *zone);
+        let zones: Vec<_> = kept.chain(self.all("zones").filter(is_added)).map(String::from).collect();
+        self.0.retain(|(key, _)| key != "zones");
+        self.0.extend(zones.into_iter().map(|zone| ("zones".into(), zone)));
     }
 
     /// A field that was not touched keeps its value to the byte. Browsers rewrite line ends, and that must roll no VM.
@@ -369,7 +421,7 @@ impl Entries {
             let slot = field.key.split('.').fold(&mut body, |object, key| &mut object[key]);
             *slot = field.value_of(self);
         }
-        for path in ["/sizing/cpus", "/sizing/memory", "/sizing"] {
+        for path in ["/sizing/cpus", "/sizing/memory", "/sizing", "/headroom"] {
             let is_blank =
                 |it: &&mut Value| it.as_object().is_some_and(|all| all.values().all(Value::is_null));
             body.pointer_mut(path).filter(is_blank).map(Value::take);

@@ -14,11 +14,12 @@ use super::{
     loads::Loads,
     markup::{Tone, given},
     visitor::Visitor,
+    week::Week,
 };
 use crate::{
     display,
     http::{Site, dashboard::markup, input},
-    model::{Group, GroupName, MachineType, Phase, RecordedEvent, ScaledBy, Vm, ZoneName},
+    model::{Group, GroupName, MachineType, Phase, RecordedEvent, ScaledBy, Vm, WEEK, ZoneName},
     service::{EventFilter, Headcount, Page, Paging, Result, Trouble, VmFilter},
     system::clock,
 };
@@ -26,11 +27,8 @@ use crate::{
 const VMS_PER_PAGE: u32 = 25;
 const EVENTS_SHOWN: u32 = 10;
 const CHART_POINTS: i64 = 300;
-const PERIODS: [(&str, Duration); 3] = [
-    ("hour", Duration::from_hours(1)),
-    ("day", Duration::from_hours(24)),
-    ("week", Duration::from_hours(7 * 24)),
-];
+const PERIODS: [(&str, Duration); 3] =
+    [("hour", Duration::from_hours(1)), ("day", Duration::from_hours(24)), ("week", WEEK)];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -53,6 +51,10 @@ struct GroupPage {
     has_vms_to_roll: bool,
     chart: SizeChart,
     loads: Loads,
+    week: Week,
+    /// In seconds.
+    lead: f64,
+    missing_headroom: u32,
     headcounts: Vec<Headcount>,
     vms: Page<Vm>,
     events: Vec<RecordedEvent>,
@@ -65,6 +67,15 @@ impl GroupPage {
 
     fn in_zone(&self, zone: &ZoneName) -> Vec<&Headcount> {
         self.headcounts.iter().filter(|count| count.zone == *zone).collect()
+    }
+
+    /// With those that it has left, while they have VMs.
+    fn zones(&self) -> Vec<&ZoneName> {
+        let mut zones: Vec<_> = self.group.definition.zones.iter().collect();
+        for Headcount { zone, .. } in &self.headcounts {
+            zones.extend((!zones.contains(&zone)).then_some(zone));
+        }
+        zones
     }
 
     fn phases(&self) -> Vec<String> {
@@ -118,13 +129,20 @@ pub async fn show(
         provider_id: None,
     };
     let events = EventFilter { group: Some(name.clone()), ..EventFilter::default() };
+    let (report, expiries) = (
+        site.autoscaler.last_report().unwrap_or_default(),
+        service.expiries(&group.definition, now + WEEK).await?,
+    );
     render(&GroupPage {
+        lead: group.lead(&service.current_catalog()).as_secs_f64(),
+        week: Week::of(&group.definition, &expiries, now),
+        missing_headroom: report.missing_headroom.get(&name).copied().unwrap_or(0),
         frame: visitor.frame,
-        machine: service.catalog().machine_types.get(&group.definition.machine_type).cloned(),
+        machine: service.current_catalog().machine_types.get(&group.definition.machine_type).cloned(),
         troubles: service.troubles(std::slice::from_ref(&group)).await?,
         has_vms_to_roll: service.has_vms_to_roll(&group).await?,
         chart: SizeChart::new(&service.size_history(&name, since, CHART_POINTS).await?, since, now),
-        loads: site.autoscaler.last_report().map(|report| Loads::of(&name, &report)).unwrap_or_default(),
+        loads: Loads::of(&name, &report),
         headcounts: service.headcounts(&name).await?,
         vms: service.vms(&filter, &Paging { after: query.after.clone(), limit: VMS_PER_PAGE }).await?,
         events: service.events(&events, &Paging::first(EVENTS_SHOWN)).await?.items,

@@ -20,9 +20,11 @@ mod overview;
 mod reference;
 mod session;
 mod sign_in;
+mod starts;
 mod visitor;
 mod vm;
 mod webhooks;
+mod week;
 mod zones;
 
 use actix_web::{middleware::from_fn, web};

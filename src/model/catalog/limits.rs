@@ -20,6 +20,8 @@ pub struct Policy {
     pub max_memory: Option<Bytes>,
     /// Repair pauses when more than this percentage of all nodes is unhealthy, and these are more than two nodes.
     pub max_unhealthy_percent: u8,
+    /// If true, zones can be appended to a group's `zones`, but not removed or reordered.
+    pub append_only_zones: bool,
 }
 
 impl Default for Policy {
@@ -30,6 +32,7 @@ impl Default for Policy {
             max_cpus: None,
             max_memory: None,
             max_unhealthy_percent: 40,
+            append_only_zones: false,
         }
     }
 }

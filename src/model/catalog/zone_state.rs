@@ -153,6 +153,10 @@ pub struct ZoneState {
 }
 
 impl ZoneState {
+    pub(crate) fn unseen() -> Self {
+        Self { awaits_sweep: true, ..Self::default() }
+    }
+
     /// A cheap copy, for whoever asks only how much room there is.
     pub fn without_machines(&self) -> Self {
         let Inventory { free_memory, network_fault, storage_fault, hosts, .. } = &self.inventory;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use crate::model::{Fields, MachineTypeName, ZoneName, read_duration};
+use crate::model::{Bytes, Fields, GroupName, MachineTypeName, VmName, ZoneName, read_duration};
 
 /// Which nodes a `pendingPods` group gives up.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -36,6 +36,19 @@ impl Default for ScaleDown {
     fn default() -> Self {
         Self { when: ScaleDownWhen::Underused, after: Duration::from_mins(10), replace: None }
     }
+}
+
+/// Room that is kept free for pods that are not there yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Headroom {
+    #[schema(maximum = 1000)]
+    pub pods: u32,
+    /// What each of them requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(examples("500m"))]
+    pub cpu: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Bytes>,
 }
 
 pub(crate) fn read_scale_down(fields: &mut Fields) -> ScaleDown {
@@ -112,4 +125,12 @@ pub enum ReclaimStage {
 pub struct ScaleDownPause {
     pub until: Timestamp,
     pub why: String,
+}
+
+/// Since when nodes have been unneeded and groups empty. The time from `seen_at` to the next decision does not count.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ScaleDownWaits {
+    pub nodes: Vec<(VmName, Timestamp)>,
+    pub groups: Vec<(GroupName, Timestamp)>,
+    pub seen_at: Timestamp,
 }

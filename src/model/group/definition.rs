@@ -1,13 +1,13 @@
 //! What an operator declares of a node group. `validate/definition.rs` reads and checks it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::model::{
-    DrainRules, GroupLimits, GroupName, KubernetesVersion, Labels, MachineTypeName, Mount, Placement,
-    Portion, Repair, ScaleDown, Sizing, Taint, ZoneName, ZoneOrder,
+    Disruption, DrainRules, GroupLimits, GroupName, Headroom, KubernetesVersion, Labels, MachineTypeName,
+    Mount, Placement, Portion, Repair, ScaleDown, Schedule, Sizing, Taint, ZoneName, ZoneOrder,
 };
 
 /// Who sets a group's target. A person always may.
@@ -29,7 +29,7 @@ pub enum ScaledBy {
 pub struct Definition {
     pub name: GroupName,
     pub machine_type: MachineTypeName,
-    /// Zones may be appended later, but not removed or reordered.
+    /// The VMs in a zone that is taken off the list are replaced in the others.
     #[schema(min_items = 1)]
     pub zones: Vec<ZoneName>,
     #[serde(default)]
@@ -58,6 +58,18 @@ pub struct Definition {
     #[serde(default)]
     #[schema(maximum = 100)]
     pub weight: u32,
+    /// While one is active, it raises `minSize` or `warmPool`. Of several, the highest counts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub schedules: Vec<Schedule>,
+    /// For `pendingPods`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub headroom: Option<Headroom>,
+    /// VMs are replaced in the last tenth of this time, the oldest first.
+    #[serde(default, with = "crate::model::in_days", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, examples("30d"))]
+    pub max_age: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Disruption::is_none")]
+    pub disruption: Disruption,
     /// Extra machines while VMs are replaced. Default 1.
     #[schema(required = false)]
     pub max_surge: Portion,
@@ -106,6 +118,10 @@ impl Default for Definition {
             sizing: None,
             limits: GroupLimits::default(),
             weight: 0,
+            schedules: Vec::new(),
+            headroom: None,
+            max_age: None,
+            disruption: Disruption::default(),
             max_surge: Portion::ONE,
             max_unavailable: Portion::NONE,
             repair: Repair::default(),

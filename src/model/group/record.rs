@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     Catalog, Condition, ConditionReason, ConditionType, Conditions, Consolidation, ConsolidationPause,
-    Deferred, Definition, Event, EventReason, FailureCode, GroupName, Learned, Lessons, Measurements, Phase,
-    RefusedSize, Size, Totals, UsualTimes, Verdict, Vm, WaitReason, ZoneName,
+    Deferred, Definition, Event, EventReason, FailureCode, Floor, GroupName, Learned, Lessons, Measurements,
+    Phase, RefusedSize, Size, Totals, UsualTimes, Verdict, Vm, WaitReason, ZoneName,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +62,8 @@ pub struct Group {
     /// Pending pods that fit the group, and for which it cannot add a node.
     #[serde(default)]
     pub blocked_pods: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub floor: Option<Floor>,
     pub usual_times: UsualTimes,
     pub usual_resume: UsualTimes,
     /// Parked VMs.
@@ -111,6 +113,7 @@ impl Group {
             consolidation_pause: None,
             evicted_at: None,
             blocked_pods: 0,
+            floor: None,
             usual_times: UsualTimes::default(),
             usual_resume: UsualTimes::default(),
             warm: 0,
@@ -214,6 +217,9 @@ impl Group {
         };
         let state = match self.last_failure(vms) {
             _ if self.paused => "the group is paused".into(),
+            _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && vm.awaits_turn) => {
+                "they wait for their turn".into()
+            }
             _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && !vm.is_stopped()) => {
                 "a roll replaces them".into()
             }

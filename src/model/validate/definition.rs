@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     sizes::{read_sizes, read_warm_pool},
     sizing::{read_limits, read_sizing, read_weight},
+    time::{read_disruption, read_headroom, read_max_age, read_schedules},
 };
 use crate::model::{
     Catalog, CloudConfig, Definition, FaultType::*, Faults, Fields, GPU_LABEL, GROUP_LABEL, GroupName,
@@ -60,6 +61,9 @@ impl Definition {
             scale_down.replace = scale_down.replace.or(sizing.as_ref().map(|_| true));
             let (limits, weight) = (read_limits(fields), read_weight(fields));
             let warm_pool = read_warm_pool(fields);
+            let schedules = read_schedules(fields, sizes.map(|(_, max)| max));
+            let (headroom, max_age, disruption) =
+                (read_headroom(fields), read_max_age(fields), read_disruption(fields));
             let repair = read_repair(fields);
             let drain = crate::model::read_drain_rules(fields);
             let mounts = read_mounts(fields, catalog, &zones);
@@ -86,6 +90,10 @@ impl Definition {
                 sizing,
                 limits,
                 weight,
+                schedules,
+                headroom,
+                max_age,
+                disruption,
                 max_surge,
                 max_unavailable,
                 repair,
@@ -101,6 +109,7 @@ impl Definition {
             };
             definition.check_providers(fields, catalog);
             definition.check_sizing(fields, catalog);
+            definition.check_time(fields, catalog);
             Some(definition)
         })
     }
@@ -139,9 +148,10 @@ fn read_zones(fields: &mut Fields, catalog: &Catalog, current: Option<&Definitio
         seen.push(zone.clone());
         Some(zone)
     });
-    if !zones.is_empty() && !zones.iter().take(kept.len()).eq(kept.iter().copied()) {
+    let is_appended = zones.is_empty() || zones.iter().take(kept.len()).eq(kept.iter().copied());
+    if catalog.policy.append_only_zones && !is_appended {
         let kept: Vec<_> = kept.iter().map(|zone| zone.as_str()).collect();
-        let rule = "zones may be appended, but not removed or reordered";
+        let rule = "policy.append_only_zones is set, so zones may be appended, but not removed or reordered";
         fields.fault("zones", Forbidden, format!("{rule}; the list must start with {}", kept.join(", ")));
     }
     zones

@@ -21,3 +21,28 @@ pub fn deserialize_duration<'de, D: Deserializer<'de>, T: From<Duration>>(
         .map_err(|_| D::Error::custom(format!("must be a duration in quotes, {EXAMPLES}")))?;
     parse_duration(&text).map(T::from).map_err(D::Error::custom)
 }
+
+/// Stores whole days as `45d`, which humantime would turn into a month and some days, hours and minutes.
+pub(crate) mod in_days {
+    use std::time::Duration;
+
+    pub use humantime_serde::deserialize;
+
+    const DAY: Duration = Duration::from_hours(24);
+
+    pub fn spell(duration: Duration) -> String {
+        let days = (duration.as_secs() / DAY.as_secs()) as u32;
+        match (days, humantime::format_duration(duration - DAY * days)) {
+            (0, rest) => rest.to_string(),
+            (days, rest) if rest.get_ref().is_zero() => format!("{days}d"),
+            (days, rest) => format!("{days}d {rest}"),
+        }
+    }
+
+    pub fn serialize<S: serde::Serializer>(
+        duration: &(impl Copy + Into<Option<Duration>>),
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serde::Serialize::serialize(&(*duration).into().map(spell), serializer)
+    }
+}

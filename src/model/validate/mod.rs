@@ -7,4 +7,5 @@ pub(super) mod fields;
 pub(super) mod providers;
 pub(super) mod sizes;
 mod sizing;
+pub(super) mod time;
 pub(crate) mod yaml;

@@ -11,12 +11,13 @@ impl Definition {
         if self.placement == Placement::Spread {
             self.check_spread(fields, zones().map(|(zone, provider)| (zone, provider.capabilities().spread)));
         }
+        let pool_field = if self.warm_pool > 0 { "warmPool" } else { "schedules" };
         let without_pool = zones().find_map(|(zone, provider)| {
             let Capabilities { title, warm_pool, .. } = provider.capabilities();
             Some(format!("zone `{zone}` is on {title}, which {}", warm_pool.err()?))
         });
-        if let Some(rule) = without_pool.filter(|_| self.warm_pool > 0) {
-            fields.fault("warmPool", Forbidden, rule);
+        if let Some(rule) = without_pool.filter(|_| self.largest_warm_pool() > 0) {
+            fields.fault(pool_field, Forbidden, rule);
         }
         for (index, name) in self.machine_types().enumerate() {
             let field =
@@ -25,7 +26,7 @@ impl Definition {
         }
         if catalog.is_talos {
             for (field, is_set) in
-                [("cloudInit", self.cloud_init.is_some()), ("warmPool", self.warm_pool > 0)]
+                [("cloudInit", self.cloud_init.is_some()), (pool_field, self.largest_warm_pool() > 0)]
             {
                 if is_set {
                     fields.fault(
@@ -87,7 +88,7 @@ impl Definition {
         }
         let most = self
             .max_size
-            .saturating_add(self.warm_pool)
+            .saturating_add(self.largest_warm_pool())
             .saturating_add(self.max_surge.rounded_up(self.max_size.min(MAX_GROUP_SIZE)));
         let too_many = zones.find_map(|(zone, spread)| match spread {
             Spread::UpTo(limit) if most > limit => Some(format!(

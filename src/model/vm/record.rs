@@ -79,6 +79,18 @@ pub struct Vm {
     /// Its host is being drained, and not its whole zone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_on_drained_host: bool,
+    /// Its zone is not being drained, but has been taken out of its group.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_outside_zones: bool,
+    /// Its `replace` is `Rolled` for its age.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_expired: bool,
+    /// It was kept when it had expired, and its age counts from then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewed_at: Option<Timestamp>,
+    /// Its roll or its expiry has not begun, so it serves as any other VM does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_turn: bool,
     /// Set for as long as it is of the warm pool, also while it is removed from there.
     pub spare: Option<Spare>,
     /// When the request was made that took it from the pool.
@@ -330,6 +342,10 @@ impl Vm {
             machine_id: None,
             zone_label: ZoneLabel::Zone,
             is_on_drained_host: false,
+            is_outside_zones: false,
+            is_expired: false,
+            renewed_at: None,
+            awaits_turn: false,
             image_build: None,
             spare: None,
             wanted_at: None,
@@ -379,6 +395,20 @@ impl Vm {
 
     /// It is to be replaced now. One that a user has stopped is rolled only once it is started.
     pub fn is_outgoing(&self) -> bool {
+        self.is_due_for_replacement() && !self.is_waiting_for_turn()
+    }
+
+    pub(crate) fn is_waiting_for_turn(&self) -> bool {
+        self.awaits_turn && self.is_rolled()
+    }
+
+    /// Nothing replaces it for now.
+    pub(crate) fn is_unreplaced(&self) -> bool {
+        self.replace.is_none() || self.is_waiting_for_turn()
+    }
+
+    /// As [`Self::is_outgoing`], also before its turn.
+    pub(crate) fn is_due_for_replacement(&self) -> bool {
         let is_due = |why| !self.is_stopped() || matches!(why, Replace::Asked | Replace::ZoneDrained);
         self.is_active() && self.replace.is_some_and(is_due)
     }
@@ -389,6 +419,10 @@ impl Vm {
             (Replace::ZoneDrained, Some(host)) if self.is_on_drained_host => {
                 Some(format!("its host {host} is being drained"))
             }
+            (Replace::ZoneDrained, _) if self.is_outside_zones => {
+                Some(format!("its zone {} is no longer one of the group's", self.zone))
+            }
+            (Replace::Rolled, _) if self.is_expired => Some("it has reached the group's maxAge".into()),
             (why, _) => Some(why.to_string()),
         }
     }

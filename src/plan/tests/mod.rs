@@ -1,4 +1,5 @@
 mod bounds;
+mod calendar;
 mod pool;
 mod rig;
 mod upkeep;

@@ -49,6 +49,18 @@ impl Simulation {
         if rng.random_bool(0.4) {
             json_patch::merge(&mut definition, &json!({"scaledBy": "pendingPods", "sizing": sizing}));
         }
+        if rng.random_bool(0.5) {
+            let windows = rng.random_bool(0.7).then(|| json!([{"cron": "*/3 * * * *", "for": "1m"}]));
+            definition["disruption"] = json!({"budget": rng.random_range(1..3), "windows": windows});
+            definition["maxAge"] = json!(rng.random_bool(0.8).then_some("90s"));
+        }
+        if rng.random_bool(0.2) {
+            definition["schedules"] =
+                json!([{"name": "often", "cron": "*/10 * * * *", "for": "2m", "minSize": 3}]);
+        }
+        if rng.random_bool(0.15) {
+            definition["zones"] = json!([ZONES.into_iter().choose(rng)]);
+        }
         self.note(format_args!("{name} is defined as {definition}"));
         self.process.service.put_group(&admin(false), name, definition).await.ok();
     }

@@ -4,6 +4,7 @@
 //! prints its story if it fails.
 
 mod chaos;
+mod disruption;
 mod links;
 mod process;
 pub mod rules;
@@ -204,7 +205,7 @@ impl Simulation {
         }
 
         self.note(format_args!("the faults end"));
-        let policy = &self.process.service.catalog().policy;
+        let policy = &self.process.service.current_catalog().policy;
         if policy.max_nodes.or(policy.max_cpus).is_some() {
             self.crash(Policy::default()).await;
         }
@@ -216,7 +217,11 @@ impl Simulation {
         for (group, zone) in GROUPS.into_iter().zip(ZONES) {
             self.process
                 .service
-                .patch_group(&admin(false), &group.into(), json!({"limits": null}))
+                .patch_group(
+                    &admin(false),
+                    &group.into(),
+                    json!({"limits": null, "maxAge": null, "schedules": null}),
+                )
                 .await
                 .ok();
             self.process.service.set_paused(&admin(false), &group.into(), false).await.ok();
@@ -285,7 +290,14 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn the_autoscaler_takes_part() {
-    let mut unseen = vec!["ScaledDown", "launching a VM of 3 CPUs", "Consolidated", "ConsolidationCalledOff"];
+    let mut unseen = vec![
+        "ScaledDown",
+        "launching a VM of 3 CPUs",
+        "Consolidated",
+        "ConsolidationCalledOff",
+        "Replacing: it has reached",
+        "ScheduleEnded",
+    ];
     for seed in 0..60 {
         let story = play(seed).0;
         unseen.retain(|words| !story.contains(words));

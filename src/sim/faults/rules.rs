@@ -31,6 +31,7 @@ pub fn check_pass(view: &View, group: &Group, vms: &[Vm], plan: &Plan, busy: &Ha
     world.check_wake(name, plan);
     world.check_vms(view, group, vms);
     world.check_limits(group, vms);
+    world.check_disruption(group, vms, plan);
     world.records.retain(|_, vm| vm.group != *name);
     let live = vms.iter().filter(|vm| vm.phase != Phase::Deleted);
     world.records.extend(live.clone().map(|vm| (vm.name.clone(), vm.clone())));
@@ -179,7 +180,7 @@ impl World {
         if let Some(group) = self.groups.values().find(|group| {
             group.deleting
                 || group.consolidation.is_some()
-                || (group.ready, group.warm) != (group.target, group.definition.warm_pool)
+                || (group.ready, group.warm) != (group.target, group.warm_pool())
         }) {
             return Some(format!("group {}: {:?}", group.name(), group.conditions));
         }

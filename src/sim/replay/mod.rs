@@ -3,6 +3,7 @@
 mod machines;
 mod scheduler;
 mod tests;
+mod time_tests;
 mod traces;
 mod waste;
 

@@ -11,35 +11,35 @@ use super::{
 };
 use crate::model::{Bytes, HostState, Phase, Replace, Size, Vm};
 
-const MINUTE: Duration = Duration::from_mins(1);
+pub(super) const MINUTE: Duration = Duration::from_mins(1);
 
-fn sized(tables: &str, more: Value) -> Replay {
+pub(super) fn sized(tables: &str, more: Value) -> Replay {
     let mut group = ranges(32, 128);
     json_patch::merge(&mut group, &more);
     Replay::new(tables, group)
 }
 
 impl Replay {
-    fn deploy(&mut self, app: &'static str, replicas: usize, requests: (i64, i64)) {
+    pub(super) fn deploy(&mut self, app: &'static str, replicas: usize, requests: (i64, i64)) {
         (0..replicas).for_each(|_| self.create(TracePod::service(app, requests)));
     }
 
     /// As [`Self::deploy`], and waits until they run.
-    fn start(&mut self, app: &'static str, replicas: usize, requests: (i64, i64)) {
+    pub(super) fn start(&mut self, app: &'static str, replicas: usize, requests: (i64, i64)) {
         self.deploy(app, replicas, requests);
         self.run_for(MINUTE * 2);
     }
 
-    fn delete_where(&mut self, is_meant: impl Fn(usize, &TracePod) -> bool) {
+    pub(super) fn delete_where(&mut self, is_meant: impl Fn(usize, &TracePod) -> bool) {
         let ids = self.tenants.iter().filter(|(id, tenant)| is_meant(**id, &tenant.spec)).map(|(id, _)| *id);
         ids.collect::<Vec<_>>().into_iter().for_each(|id| self.delete(id));
     }
 
-    fn sizes(&self) -> Vec<String> {
+    pub(super) fn sizes(&self) -> Vec<String> {
         self.vms().iter().filter(|vm| vm.is_active()).filter_map(Vm::size).map(Size::label).collect()
     }
 
-    fn said(&self, reason: &str) -> Vec<&str> {
+    pub(super) fn said(&self, reason: &str) -> Vec<&str> {
         self.events
             .iter()
             .filter(|event| event.reason == reason)
@@ -47,7 +47,7 @@ impl Replay {
             .collect()
     }
 
-    fn pending(&self) -> usize {
+    pub(super) fn pending(&self) -> usize {
         self.tenants.values().filter(|tenant| tenant.node.is_none()).count()
     }
 
