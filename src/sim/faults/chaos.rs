@@ -49,16 +49,16 @@ impl Simulation {
         if rng.random_bool(0.4) {
             json_patch::merge(&mut definition, &json!({"scaledBy": "pendingPods", "sizing": sizing}));
         }
-        if rng.random_bool(0.5) {
+        if self.goes_by_clock && rng.random_bool(0.7) {
             let windows = rng.random_bool(0.7).then(|| json!([{"cron": "*/3 * * * *", "for": "1m"}]));
             definition["disruption"] = json!({"budget": rng.random_range(1..3), "windows": windows});
             definition["maxAge"] = json!(rng.random_bool(0.8).then_some("90s"));
         }
-        if rng.random_bool(0.2) {
+        if self.goes_by_clock && rng.random_bool(0.3) {
             definition["schedules"] =
                 json!([{"name": "often", "cron": "*/10 * * * *", "for": "2m", "minSize": 3}]);
         }
-        if rng.random_bool(0.15) {
+        if self.goes_by_clock && rng.random_bool(0.2) {
             definition["zones"] = json!([ZONES.into_iter().choose(rng)]);
         }
         self.note(format_args!("{name} is defined as {definition}"));

@@ -43,6 +43,8 @@ struct Simulation {
     store: Store,
     world: Shared,
     process: Process,
+    /// In every other run, groups get schedules, `maxAge` and `disruption`, which leave less time for consolidation.
+    goes_by_clock: bool,
 }
 
 impl Simulation {
@@ -56,6 +58,7 @@ impl Simulation {
         Self {
             rng: StdRng::seed_from_u64(seed),
             process: Process::start(&store, &world, Policy::default()),
+            goes_by_clock: seed % 2 == 1,
             store,
             world,
         }
@@ -298,7 +301,8 @@ fn the_autoscaler_takes_part() {
         "Replacing: it has reached",
         "ScheduleEnded",
     ];
-    for seed in 0..60 {
+    // The first few only save time, for as long as their stories have it all.
+    for seed in [3, 7, 14, 24].into_iter().chain(0..60) {
         let story = play(seed).0;
         unseen.retain(|words| !story.contains(words));
         if unseen.is_empty() {
