@@ -170,7 +170,10 @@ impl Change<'_> {
             self.mark_drift(&mut draft).await?;
             let (floor, _) = draft.group.floor_at(&self.catalog, self.now);
             let target = draft.group.target_on(floor.as_ref());
-            self.set_target(&mut draft, target);
+            let within_bounds = draft.group.target.max(target).min(draft.group.definition.max_size);
+            self.set_target(&mut draft, within_bounds);
+            // Nobody has asked for a schedule's nodes to go, so the next pass takes them and lets their jobs finish.
+            self.note_target(&mut draft.group, target);
             draft.group.take_floor(floor, self.now).into_iter().for_each(|event| self.record(event));
         }
         self.save_edit(&mut draft).await

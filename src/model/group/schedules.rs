@@ -41,7 +41,7 @@ pub struct Floor {
     pub(crate) schedules: Vec<String>,
     pub(crate) min_size: u32,
     pub(crate) warm_pool: u32,
-    /// It does not shrink while the floor stands, or a quick join would lower the floor again before its start.
+    /// Kept until the start, or a quick join would shorten it and so lower the floor again.
     lead: Duration,
     /// The target that the group would have without its schedules.
     pub(crate) own_size: u32,
@@ -84,11 +84,15 @@ impl Group {
             return (None, None);
         }
         let (lead, own_size) = (self.lead(catalog), self.own_size());
-        let mut floor = Floor { schedules: Vec::new(), min_size: 0, warm_pool: 0, lead, own_size };
+        let mut floor =
+            Floor { schedules: Vec::new(), min_size: 0, warm_pool: 0, lead: Duration::ZERO, own_size };
         let changes = definition.schedules.iter().filter_map(|schedule| {
             let span = schedule.recurrence()?.at_or_after(now)?;
             if now < span.start - lead {
                 return Some(span.start - lead);
+            }
+            if now < span.start {
+                floor.lead = lead;
             }
             floor.schedules.push(schedule.name.clone());
             floor.min_size = floor.min_size.max(schedule.min_size.unwrap_or(0));
