@@ -102,23 +102,22 @@ pub(super) fn survey<'a>(
     (targets.into_iter().map(|(.., node)| node).collect(), candidates)
 }
 
+fn is_for_headroom(keep: &UnremovableReason) -> bool {
+    use UnremovableReason::{MoveRegretted, NoRoom, TightFit};
+    matches!(keep, NoRoom(pod) | TightFit(pod) | MoveRegretted(pod) if is_stand_in(pod))
+}
+
 pub(super) fn conclude(
     Candidate { group, vm, utilization, .. }: &Candidate,
     reason: Reason,
     decision: &mut Decision,
 ) {
-    let reason = match &reason.keep {
-        UnremovableReason::NoRoom(pod)
-        | UnremovableReason::TightFit(pod)
-        | UnremovableReason::MoveRegretted(pod)
-            if is_stand_in(pod) =>
-        {
-            UnremovableReason::Paused("the group's headroom needs its free room".into()).into()
-        }
-        _ => reason,
-    };
+    let why = is_for_headroom(&reason.keep).then_some("the group's headroom needs its free room");
+    let reason = if why.is_some() { UnremovableReason::InUse.into() } else { reason };
+    decision.report.remarks.extend(why.map(|why| (vm.name.clone(), why.into())));
     if vm.reclaim.is_some() && !reason.keep.is_unneeded() {
-        decision.order(group.name(), Order::CallOff { vm: vm.name.clone(), why: reason.to_string() });
+        let why = why.map_or_else(|| reason.to_string(), String::from);
+        decision.order(group.name(), Order::CallOff { vm: vm.name.clone(), why });
     }
     let Reason { keep, holds } = reason;
     if !holds.is_empty() {

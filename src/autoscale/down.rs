@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::{
     Decision, Facts, Memory, UnremovableReason,
     candidates::{Candidate, conclude, survey},
+    headroom::is_stand_in,
     snapshot::ClusterSnapshot,
     unremovable::{is_in_use, must_move},
     up::Demand,
@@ -54,7 +55,9 @@ pub(super) fn scale_down(
     memory.resume(now);
     memory.moved.retain(|_, until| *until > now);
     memory.regretted.retain(|_, until| *until > now);
-    let blamed = demand.adding_for.iter().filter(|shape| memory.moved.contains_key(*shape));
+    // The scheduler knows nothing of headroom, so any pod that was moved may be what has taken it.
+    let restores_headroom = demand.adding_for.iter().any(|shape| is_stand_in(&shape.namespace));
+    let blamed = memory.moved.keys().filter(|shape| restores_headroom || demand.adding_for.contains(shape));
     memory.regretted.extend(blamed.map(|shape| (shape.clone(), now + REGRET)));
 
     let (targets, mut candidates) =

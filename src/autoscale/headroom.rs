@@ -7,10 +7,12 @@ use serde_json::json;
 use super::{
     Facts,
     snapshot::{ClusterSnapshot, Member},
+    unplaced::why_unplaced_in,
     unremovable::must_move,
 };
 use crate::{
     cluster::pods::Pod,
+    display::counted,
     fit::{Batch, NodeId, Placed, Wishes},
     model::{GROUP_LABEL, Group, PEERS_TAINT, Phase, ScaledBy},
 };
@@ -103,4 +105,10 @@ pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, stand_ins: &'a Stand
             .remove(0),
         false => Placed { nodes: Vec::new(), left },
     }
+}
+
+pub(super) fn why_missing(snapshot: &mut ClusterSnapshot, stand_ins: &StandIns, missing: u32) -> String {
+    let why = why_unplaced_in(snapshot, &stand_ins.pod.shape, Some(stand_ins.group.name())).message;
+    let why = if why.is_empty() { "the group's nodes have less room than was expected" } else { &why };
+    format!("no node can be added for {} of the headroom: {why}", counted(missing, "pod"))
 }

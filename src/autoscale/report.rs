@@ -21,8 +21,8 @@ pub struct Report {
     /// What consolidation has to say of a node, in place of its `keep`.
     pub remarks: HashMap<VmName, String>,
     pub loads: HashMap<VmName, Load>,
-    /// By group: for how many pods of its headroom there is no room, and none is to come.
-    pub missing_headroom: HashMap<GroupName, u32>,
+    /// By group: how much of its headroom is missing with no node to come, and why.
+    pub missing_headroom: HashMap<GroupName, String>,
 }
 
 /// What a VM holds of its host, and how much of that its pods request.

@@ -346,6 +346,9 @@ impl Autoscaler {
             }
         }
         let went_through = settings.observe_only || events.is_empty();
+        for (group, why) in &report.missing_headroom {
+            events.push(Event::new(now, EventReason::HeadroomMissing, why).on_group(group).warning());
+        }
         let key = |event: &Event| format!("{:?} {:?} {}", event.group, event.vm, event.message);
         let before = std::mem::replace(said, events.iter().map(key).collect());
         events.retain(|event| !before.contains(&key(event)));

@@ -35,6 +35,15 @@ struct Finding {
 }
 
 pub(super) fn why_unplaced(snapshot: &mut ClusterSnapshot, shape: &SharedShape) -> Unplaced {
+    why_unplaced_in(snapshot, shape, None)
+}
+
+/// With `only`, the message speaks of that group alone, and is empty if nothing speaks against it.
+pub(super) fn why_unplaced_in(
+    snapshot: &mut ClusterSnapshot,
+    shape: &SharedShape,
+    only: Option<&GroupName>,
+) -> Unplaced {
     let shape = snapshot.packer.simulation.prepare(shape);
     let mut blocked = BTreeMap::new();
     if let Some(refusal) = snapshot.packer.simulation.refusal_everywhere(shape) {
@@ -45,6 +54,7 @@ pub(super) fn why_unplaced(snapshot: &mut ClusterSnapshot, shape: &SharedShape) 
     let (mut hindered, mut refused) = (Vec::new(), Vec::new());
     let mut offers: Vec<_> =
         (0..snapshot.sources.len()).map(|it| (snapshot.packer.terms[it].family, it)).collect();
+    offers.retain(|(_, at)| only.is_none_or(|name| snapshot.sources[*at].group.name() == name));
     for offers in offers.chunk_by_mut(|a, b| a.0 == b.0) {
         // Of equal refusals the first is shown, and that of the largest node says most.
         offers.sort_by_key(|(_, offer)| std::cmp::Reverse(snapshot.packer.terms[*offer].size));
@@ -72,7 +82,7 @@ pub(super) fn why_unplaced(snapshot: &mut ClusterSnapshot, shape: &SharedShape) 
         false => (Outcome::ScaleUpBlocked, hindered),
     };
     match reasons.len() {
-        0 => reasons.push("no group has scaledBy: pendingPods".into()),
+        0 if only.is_none() => reasons.push("no group has scaledBy: pendingPods".into()),
         all if all > GROUPS_NAMED => {
             _ = reasons.splice(GROUPS_NAMED.., [format!("and {} more groups", all - GROUPS_NAMED)])
         }

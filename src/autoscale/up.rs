@@ -143,7 +143,8 @@ pub(super) fn scale_up<'a>(
             demand.adding_for.push(stand_ins.pod.shape.clone());
         }
         if placed.left > 0 {
-            decision.report.missing_headroom.insert(stand_ins.group.name().clone(), placed.left);
+            let why = headroom::why_missing(snapshot, stand_ins, placed.left);
+            decision.report.missing_headroom.insert(stand_ins.group.name().clone(), why);
             decision.due_or_requeue(snapshot.facts.now + RETRY_PAUSE, snapshot.facts.now);
         }
     }

@@ -31,6 +31,7 @@ pub(crate) enum EventReason {
     GroupDeleted,
     GroupDeleting,
     GroupKept,
+    HeadroomMissing,
     GroupPaused,
     GroupResumed,
     GroupUpdated,

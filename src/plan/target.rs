@@ -36,6 +36,7 @@ impl Pass<'_> {
         if !self.group.paused {
             self.remove_surplus(vms, &roll, &mut waits);
             self.retire_outgoing(vms, &roll, &mut waits);
+            self.call_back_for_schedule(vms);
             self.request_missing(vms, &roll, new_name);
         }
         if !self.world.cluster.reach.is_up() {

@@ -76,10 +76,16 @@ impl Pass<'_> {
         // What has begun goes on when the window closes. A new VM that has not been launched is no beginning.
         let left = group.disruption_budget().saturating_sub(count(vms, Vm::is_rolled_out));
         let begun = cordoned.max(successors).min(left);
-        let out = count(vms, |vm| group.is_disrupting(vm));
+        let out = count(vms, |vm| group.is_disrupting(vm)) + self.unfilled_places(vms);
         let at_once =
             if group.consolidation.is_some() { 0 } else { cordoned + group.surge() + group.unavailable() };
         let turns = group.disruption_room(out, self.now).unwrap_or(0).min(at_once).max(begun);
         (turns, group.disruption_room(out + turns, self.now).err())
+    }
+
+    /// With `maxUnavailable`, a node may be gone before its successor serves. Its turn lasts until then.
+    fn unfilled_places(&self, vms: &[Vm]) -> u32 {
+        let is_filled = |vm: &Vm| (vm.is_active() && !vm.is_on_its_way()) || vm.is_rolled_out();
+        self.group.target.saturating_sub(count(vms, is_filled)).min(self.group.unavailable())
     }
 }

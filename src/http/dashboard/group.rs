@@ -54,7 +54,7 @@ struct GroupPage {
     week: Week,
     /// In seconds.
     lead: f64,
-    missing_headroom: u32,
+    missing_headroom: Option<String>,
     headcounts: Vec<Headcount>,
     vms: Page<Vm>,
     events: Vec<RecordedEvent>,
@@ -136,7 +136,7 @@ pub async fn show(
     render(&GroupPage {
         lead: group.lead(&service.current_catalog()).as_secs_f64(),
         week: Week::of(&group.definition, &expiries, now),
-        missing_headroom: report.missing_headroom.get(&name).copied().unwrap_or(0),
+        missing_headroom: report.missing_headroom.get(&name).cloned(),
         frame: visitor.frame,
         machine: service.current_catalog().machine_types.get(&group.definition.machine_type).cloned(),
         troubles: service.troubles(std::slice::from_ref(&group)).await?,

@@ -33,9 +33,10 @@ pub(crate) fn parse_cron(text: &str) -> Result<Cron, String> {
     }
     // As Vixie cron has it, `30 2,14 * * *` is not lost on the night that has no 02:30.
     let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).sloppy_ranges(true).build();
-    let cron = parser
-        .parse(text)
-        .map_err(|error| format!("{}; the fields are {FORM}", error.to_string().trim_end_matches('.')))?;
+    let cron = parser.parse(text).map_err(|error| {
+        let hint = if text.contains('-') { ", and a range runs from low to high" } else { "" };
+        format!("{}; the fields are {FORM}{hint}", error.to_string().trim_end_matches('.'))
+    })?;
     let first = cron.find_next_occurrence(&Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC), true);
     first.map(|_| cron).map_err(|_| "names a day that never comes".into())
 }

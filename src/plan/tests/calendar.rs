@@ -228,3 +228,34 @@ fn taking_max_age_off_calls_a_blocked_expiry_back() {
     rig.run(60);
     assert_eq!(rig.names(), [old]);
 }
+
+#[test]
+fn a_turn_lasts_until_the_new_node_is_ready_whatever_max_unavailable_allows() {
+    for (surge, joins_hang) in [(0, false), (1, false), (0, true), (1, true)] {
+        let mut rig =
+            Rig::in_june(4, json!({"maxSurge": surge, "maxUnavailable": 4, "disruption": {"budget": 1}}));
+        rig.edit(json!({"image": "new"}));
+        rig.joins_hang = true;
+        for second in 0..900 {
+            rig.joins_hang = joins_hang || second % 60 < 50;
+            rig.tick();
+            assert!(rig.in_phase(Phase::Ready) >= 3, "{surge} {joins_hang} {second}");
+        }
+        assert_eq!(rig.group.out_of_date, if joins_hang { 3 } else { 0 });
+    }
+}
+
+#[test]
+fn a_schedule_takes_back_the_nodes_that_its_last_run_left_draining() {
+    let mut rig = Rig::in_june(1, noon(json!({"cron": "0,20 12 * * *", "minSize": 3})));
+    rig.edit(json!({"maxSize": 3}));
+    rig.drains_blocked = true;
+    rig.run_until(at("2027-06-01T12:15Z"));
+    let names = rig.names();
+    assert_eq!(rig.in_phase(Phase::Draining), 2);
+    rig.run_until(at("2027-06-01T12:20Z"));
+    assert_eq!((rig.in_phase(Phase::Ready), rig.names()), (3, names));
+    rig.drains_blocked = false;
+    rig.run_until(at("2027-06-01T12:32Z"));
+    assert_eq!(rig.vms.len(), 1);
+}

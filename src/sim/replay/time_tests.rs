@@ -81,3 +81,36 @@ fn a_schedule_holds_empty_nodes_until_its_end() {
     });
     assert_eq!((ready, replay.tally.launches), ([0, 3, 3, 0], 3));
 }
+
+#[test]
+fn a_pod_that_the_scheduler_puts_into_the_headroom_is_not_moved_over_and_over() {
+    for (more, headroom, pods) in [
+        (
+            json!({"sizing": {"cpus": {"min": 2, "max": 2}}, "scaleDown": {"replace": false}}),
+            "1500m",
+            [1000, 500, 0],
+        ),
+        (json!({"sizing": {"cpus": {"min": 1, "max": 8}}}), "2", [1500; 3]),
+    ] {
+        let mut group = json!({"headroom": {"pods": 1, "cpu": headroom}});
+        json_patch::merge(&mut group, &more);
+        let mut replay = sized("", group);
+        pods.iter().filter(|cpu| **cpu > 0).for_each(|cpu| replay.start("web", 1, (*cpu, 64)));
+        replay.run_for(MINUTE * 90);
+        let settled = (replay.tally.launches, replay.tally.evictions);
+        replay.run_for(MINUTE * 180);
+        assert_eq!((replay.tally.launches, replay.tally.evictions), settled, "{more}");
+        assert!(replay.report.remarks.values().all(|why| !why.contains("Headroom/")));
+    }
+}
+
+#[test]
+fn headroom_that_fits_no_node_says_why() {
+    let mut replay = sized("", json!({"headroom": {"pods": 2, "cpu": 32}}));
+    replay.run_for(MINUTE);
+    let why = replay.report.missing_headroom.values().next().unwrap();
+    assert!(
+        why.starts_with("no node can be added for 2 pods of the headroom: ") && why.contains("cpu"),
+        "{why}"
+    );
+}
