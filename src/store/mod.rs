@@ -76,6 +76,7 @@ pub struct Tx {
     lease: Option<Lease>,
     /// A statement has failed or was cut short. PostgreSQL would answer a commit by undoing all, with no error.
     is_broken: bool,
+    has_written: bool,
     changes: watch::Sender<u64>,
     /// Logged once they are committed.
     events: Vec<Event>,
@@ -129,6 +130,7 @@ impl Store {
             sql: guarded(self.lease.as_ref(), is_writer, Box::pin(connection)).await?,
             lease: self.lease.clone(),
             is_broken: false,
+            has_written: false,
             changes: self.changes.clone(),
             events: Vec::new(),
             is_news: false,
@@ -173,7 +175,14 @@ impl Tx {
         // Boxed, so that the task is compiled once for all callers.
         let after: Box<dyn FnOnce() + Send> = Box::new(after);
         let whole = async move {
-            let commit = Box::pin(async { Ok(self.sql.commit().await?) });
+            let commit = Box::pin(async {
+                match self.has_written {
+                    true => self.sql.commit().await?,
+                    // This saves a round trip.
+                    false => drop(self.sql),
+                }
+                Ok(())
+            });
             guarded(self.lease.as_ref(), true, commit).await.map_err(|error| {
                 match self.lease.is_some_and(|it| !it.holds()) {
                     true => StoreError::Unavailable(format!(

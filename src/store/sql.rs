@@ -13,7 +13,7 @@ use sqlx::{
     sqlite::{SqliteArguments, SqliteRow},
 };
 
-use super::{Result, Tx, lease::guarded};
+use super::{Result, Tx, lease::guarded, vm_cache::CacheWriter};
 
 /// The most rows that [`Tx::insert`] sends at once.
 pub(super) const BATCH: usize = 16;
@@ -145,8 +145,17 @@ impl Connection {
 }
 
 impl Tx {
+    fn note_statement(&mut self, sql: &str) {
+        const LEAVE_FLEET: [&str; 3] = ["SELECT ", "INSERT INTO node_groups ", "INSERT INTO events "];
+        self.has_written |= !sql.starts_with("SELECT ");
+        if !LEAVE_FLEET.iter().any(|start| sql.starts_with(start)) {
+            self.cache_writer.iter_mut().for_each(CacheWriter::forget_fleet);
+        }
+    }
+
     /// Gives how many rows it changed.
     pub(super) async fn run(&mut self, sql: &str, args: Vec<Arg>) -> Result<u64> {
+        self.note_statement(sql);
         let work = async {
             Ok(match &mut self.sql {
                 Connection::Sqlite(tx) => for_sqlite(sql, args).execute(&mut **tx).await?.rows_affected(),
@@ -184,6 +193,7 @@ impl Tx {
         args: Vec<Arg>,
         take: &mut (dyn FnMut(Row) -> Result<()> + Send),
     ) -> Result<()> {
+        self.note_statement(sql);
         let mut rows = self.sql.stream(sql, args);
         let work = async {
             while let Some(row) = rows.try_next().await? {

@@ -1,11 +1,11 @@
-//! The live VMs of each group as last committed, because reading their records is most of a pass.
+//! The live VMs of each group and the fleet's totals as last committed, because reading them is most of a pass.
 
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use crate::model::{GroupName, Phase, Vm};
+use crate::model::{Fleet, GroupName, Phase, Vm};
 
 /// In VMs. Past it, everything is read anew.
 const CAPACITY: usize = 32_768;
@@ -69,6 +69,7 @@ enum Entry {
 #[derive(Default)]
 struct State {
     groups: HashMap<GroupName, Entry>,
+    fleet: Option<Fleet>,
     writers: u64,
     /// How many VMs may be added before it is worth counting them again.
     slack: usize,
@@ -109,7 +110,12 @@ impl VmCache {
     pub fn cache_writer(&self) -> CacheWriter {
         let mut state = self.state();
         state.writers += 1;
-        CacheWriter { cache: self.clone(), number: state.writers, changed: HashMap::new() }
+        CacheWriter {
+            cache: self.clone(),
+            number: state.writers,
+            changed: HashMap::new(),
+            may_change_fleet: false,
+        }
     }
 }
 
@@ -119,6 +125,7 @@ pub(super) struct CacheWriter {
     number: u64,
     /// What each group will be after the commit, where that is known.
     changed: HashMap<GroupName, Option<LiveVms>>,
+    may_change_fleet: bool,
 }
 
 impl CacheWriter {
@@ -130,6 +137,20 @@ impl CacheWriter {
         if !self.changed.contains_key(group) {
             self.cache.state().keep(group.clone(), vms.clone());
         }
+    }
+
+    pub fn fleet(&self) -> Option<Fleet> {
+        self.cache.state().fleet.clone()
+    }
+
+    pub fn note_fleet(&self, fleet: &Fleet) {
+        if !self.may_change_fleet {
+            self.cache.state().fleet = Some(fleet.clone());
+        }
+    }
+
+    pub fn forget_fleet(&mut self) {
+        (self.may_change_fleet, self.cache.state().fleet) = (true, None);
     }
 
     pub fn note_write(&mut self, vm: &Vm) {

@@ -3,6 +3,7 @@ use std::{collections::HashSet, sync::LazyLock};
 use super::{
     LiveVms, Result, Tx,
     sql::{Arg, BATCH, Row, Statement, args, json},
+    vm_cache::CacheWriter,
 };
 use crate::model::{
     Bytes, Fleet, GroupName, HostName, ImageBuild, Phase, StepState, Totals, Vm, VmName, ZoneName,
@@ -170,6 +171,9 @@ impl Tx {
 
     /// As [`Self::fleet`], without the counts of Pending VMs.
     pub(crate) async fn fleet_without_queues(&mut self) -> Result<Fleet> {
+        if let Some(fleet) = self.cache_writer.as_ref().and_then(CacheWriter::fleet) {
+            return Ok(fleet);
+        }
         // Each pass needs all of this, and each statement costs a round trip.
         let sql = "SELECT 'held', zone, phase, is_spare, nodes, cpus, memory FROM holdings WHERE nodes > 0
                    UNION ALL SELECT 'address', static_address, '', is_spare, 0, 0, 0 FROM vms INDEXED BY taken_addresses
@@ -193,6 +197,7 @@ impl Tx {
             Ok(())
         })
         .await?;
+        self.cache_writer.iter().for_each(|cache_writer| cache_writer.note_fleet(&fleet));
         Ok(fleet)
     }
 
@@ -258,5 +263,32 @@ impl Tx {
                    ON CONFLICT (vm) DO UPDATE SET log = $2 WHERE $2 NOT IN (vm_logs.log, '')";
         self.is_news |= self.run(sql, args![vm.as_str(), log]).await? > 0;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{model::Definition, store::Store};
+
+    async fn held(tx: &mut Tx) -> u64 {
+        tx.fleet_without_queues().await.unwrap().zones.values().map(|zone| zone.held.nodes).sum()
+    }
+
+    #[tokio::test]
+    async fn the_fleet_shows_a_change_at_once_and_forgets_one_that_is_undone() {
+        let store = Store::in_memory().await.unwrap();
+        let vm = Vm::requested("a".into(), &Definition::default(), jiff::Timestamp::UNIX_EPOCH);
+        let vms = [Vm { holds_machine: true, ..vm }];
+        for is_committed in [false, true] {
+            let mut tx = store.write().await.unwrap();
+            assert_eq!(held(&mut tx).await, 0);
+            tx.save_vms([].iter(), &vms).await.unwrap();
+            assert_eq!(held(&mut tx).await, 1);
+            if is_committed {
+                tx.commit().await.unwrap();
+            }
+        }
+        assert_eq!(held(&mut store.write().await.unwrap()).await, 1);
     }
 }
