@@ -39,11 +39,18 @@ impl Server {
             .workers(workers)
             .max_connections(max_connections / workers)
             .shutdown_timeout(shutdown_seconds)
-            .shutdown_signal(stop.cancelled_owned());
-        let server = match tls {
+            .disable_signals();
+        let mut server = match tls {
             Some(tls) => server.listen_rustls_0_23(listener, tls)?.run(),
             None => server.listen(listener)?.run(),
         };
-        Ok(async { Ok(server.await?) })
+        // With its own `shutdown_signal`, actix sleeps for 300 ms afterwards, which would delay each takeover.
+        Ok(async move {
+            if let Some(ended) = stop.run_until_cancelled(&mut server).await {
+                return Ok(ended?);
+            }
+            let stopped = server.handle().stop(true);
+            Ok(tokio::join!(server, stopped).0?)
+        })
     }
 }
