@@ -87,8 +87,8 @@ fn fleet(groups: usize) {
     println!("  idle: {:.2}% of a core", (herd.processor_seconds() - before) / IDLE_SECONDS as f64 * 100.0);
     herd.stop();
     let started = Instant::now();
-    herd.run();
-    herd.get("/node-groups/g0");
+    herd.stand_by();
+    until("an answer", || herd.request("GET", "/node-groups/g0").send().is_ok_and(|it| it.status() == 200));
     println!("  start to the first answer: {:.2} s", started.elapsed().as_secs_f64());
 }
 

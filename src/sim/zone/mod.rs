@@ -67,7 +67,6 @@ pub struct Sim {
     hosts: Vec<HostName>,
     /// This zone's machines as last read or written, for their guests.
     machines: watch::Sender<SimMachines>,
-    files: Arc<Mutex<()>>,
     /// When each of their files had last been changed when it was read.
     stamps: Arc<Mutex<HashMap<VmName, SystemTime>>>,
 }
@@ -85,7 +84,6 @@ impl Sim {
             owner: Owner::new(installation),
             settings,
             machines: watch::Sender::default(),
-            files: Arc::default(),
             stamps: Arc::default(),
         };
         sim.read_all()?;
@@ -121,10 +119,9 @@ impl Sim {
     ) -> Result<T> {
         let sim = self.clone();
         let locked = move || {
-            let _only_one = sim.files.lock().unwrap_or_else(PoisonError::into_inner);
             // A hypervisor takes each call whole, also when two processes share it.
             let identity = fs::File::open(sim.settings.dir.join(IDENTITY_FILE));
-            let _only_this_process = identity
+            let _only_one = identity
                 .and_then(|file| file.lock().map(|()| file))
                 .map_err(|error| sim.unreachable(&error))?;
             work(&sim)
