@@ -10,6 +10,14 @@ fn readiness(herd: &Herd) -> Reply {
     herd.anonymous("GET", "/readyz").reply()
 }
 
+/// A leader that has just been deposed still listens for a moment, so only the stored events tell.
+fn until_it_has_led(herd: &Herd, times: usize) {
+    until("it to lead again", || {
+        let events = herd.request("GET", "/events?limit=1000").send().and_then(|reply| reply.text());
+        events.is_ok_and(|events| events.matches("LeaderChanged").count() >= times)
+    });
+}
+
 /// `FAILOVERS` of them, over several pairs at once, because each mostly waits.
 #[test]
 fn failovers_under_load_lose_no_write_and_no_vm() {
@@ -99,11 +107,11 @@ fn while_the_database_is_away_requests_get_a_503_and_nothing_is_deleted() {
     });
     throughout(1.0, "nothing is deleted", || is_refused() && files() == before);
     pair.server.order("start");
-    until("it to lead again", || herd.leads());
+    until_it_has_led(herd, 2);
     pair.cables[0].set_cut(true);
     until("a refusal", is_refused);
     pair.cables[0].set_cut(false);
-    until("it to lead again", || herd.leads());
+    until_it_has_led(herd, 3);
     assert_eq!(names(&herd.settled("web", 2)), vms);
     assert!(!herd.log().contains(&password));
 }
@@ -124,7 +132,7 @@ fn a_write_of_an_earlier_epoch_is_refused() {
         herd.send("PUT", "/node-groups/web/size", json!({"size": 1})).problem(503, "DatabaseUnavailable");
     assert!(refusal.contains("another nodeherd has taken over"), "{refusal}");
     session.run("DROP VIEW leader; ALTER TABLE stored RENAME TO leader");
-    until("it to lead again", || herd.leads() && herd.events("LeaderChanged").len() > 1);
+    until_it_has_led(&herd, 2);
     assert_eq!(herd.target("web"), 0);
 }
 
