@@ -103,9 +103,9 @@ impl Reconciler {
             tokio::select! {
                 // Each branch leads to a pass, so none can starve, and a fixed order lets a simulation be replayed.
                 biased;
-                _ = woken.changed() => {}
-                _ = waiting.changed(), if awaited.news => {}
-                _ = room.changed(), if awaited.room => {}
+                Ok(()) = woken.changed() => {}
+                Ok(()) = waiting.changed(), if awaited.news => {}
+                Ok(()) = room.changed(), if awaited.room => {}
                 Some(()) = slots.next() => {}
                 Some(outcome) = calls.join_next() => outcomes.push(outcome?),
                 () = tokio::time::sleep(pause) => {}

@@ -128,12 +128,15 @@ fn a_write_of_an_earlier_epoch_is_refused() {
         "ALTER TABLE leader RENAME TO stored;
          CREATE VIEW leader AS SELECT epoch + (current_setting('application_name') = 'nodeherd')::integer AS epoch, holder FROM stored",
     );
-    let refusal =
-        herd.send("PUT", "/node-groups/web/size", json!({"size": 1})).problem(503, "DatabaseUnavailable");
-    assert!(refusal.contains("another nodeherd has taken over"), "{refusal}");
+    // A write of its own may come first. The connection can then close while the listener changes hands.
+    let resize = || herd.request("PUT", "/node-groups/web/size").json(&json!({"size": 1})).send().ok();
+    assert_eq!(eventually("an answer", resize).status(), 503);
+    until("the cause", || herd.log().contains("another nodeherd has taken over"));
     session.run("DROP VIEW leader; ALTER TABLE stored RENAME TO leader");
     until_it_has_led(&herd, 2);
     assert_eq!(herd.target("web"), 0);
+    // The group's loop does not spin while its term ends.
+    assert!(herd.log().matches("cannot record a pass").count() < 10, "{}", herd.log());
 }
 
 #[test]
