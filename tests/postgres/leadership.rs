@@ -122,18 +122,27 @@ fn a_write_of_an_earlier_epoch_is_refused() {
     herd.use_database(&postgres::SHARED.new_database());
     herd.run();
     herd.create("web", json!({}));
-    // Only a writer sees the new epoch, so no heartbeat can end the lease first.
     let mut session = Session::open(herd.database().unwrap());
-    session.run(
-        "ALTER TABLE leader RENAME TO stored;
-         CREATE VIEW leader AS SELECT epoch + (current_setting('application_name') = 'nodeherd')::integer AS epoch, holder FROM stored",
-    );
-    // A write of its own may come first. The connection can then close while the listener changes hands.
-    let resize = || herd.request("PUT", "/node-groups/web/size").json(&json!({"size": 1})).send().ok();
-    assert_eq!(eventually("an answer", resize).status(), 503);
-    until("the cause", || herd.log().contains("another nodeherd has taken over"));
-    session.run("DROP VIEW leader; ALTER TABLE stored RENAME TO leader");
-    until_it_has_led(&herd, 2);
+    // A write of its own may end the term first. The request then meets a standby, or a closed connection.
+    until("a refusal with its cause", || {
+        let terms = herd.events("LeaderChanged").len();
+        // Only a writer sees the new epoch, so no heartbeat can end the lease first.
+        session.run(
+            "ALTER TABLE leader RENAME TO stored;
+             CREATE VIEW leader AS SELECT epoch + (current_setting('application_name') = 'nodeherd')::integer AS epoch, holder FROM stored",
+        );
+        let reply = herd.request("PUT", "/node-groups/web/size").json(&json!({"size": 1})).send();
+        let problem = reply.and_then(|reply| {
+            assert_eq!(reply.status(), 503);
+            reply.json::<Value>()
+        });
+        session.run("DROP VIEW leader; ALTER TABLE stored RENAME TO leader");
+        until_it_has_led(&herd, terms + 1);
+        problem.is_ok_and(|problem| {
+            problem["code"] == "DatabaseUnavailable"
+                && text(&problem["detail"]).contains("another nodeherd has taken over")
+        })
+    });
     assert_eq!(herd.target("web"), 0);
     // The group's loop does not spin while its term ends.
     assert!(herd.log().matches("cannot record a pass").count() < 10, "{}", herd.log());
