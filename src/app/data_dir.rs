@@ -15,6 +15,7 @@ use backon::{BlockingRetryable, ConstantBuilder};
 use crate::{
     config::Config,
     model::{Installation, InstallationId, Move, Role, SecretHash, Token, spell},
+    reconcile::pause_after_restore,
     service::new_secret,
     store::Store,
     system::clock,
@@ -158,7 +159,7 @@ impl DataDir {
             return Ok(installation);
         }
         let id = match tx.backup_of().await? {
-            Some(id) => crate::service::pause_after_restore(&mut tx).await.map(|()| id)?,
+            Some(id) => pause_after_restore(&mut tx).await.map(|()| id)?,
             None => {
                 let id = InstallationId::generate(rand::random());
                 tracing::warn!("there was no database, so this is a new installation, {id}");

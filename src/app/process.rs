@@ -86,7 +86,9 @@ impl Process {
             sim::demo::create_groups(&service).await?;
         }
         match resources {
-            Some(resources) => core.spawn(resources.follow(service.clone(), observed.clone())),
+            Some(resources) => {
+                core.spawn(resources.follow(service.clone(), core.autoscaler.clone(), observed.clone()))
+            }
             None => service.release_all_groups(Release::TurnedOff).await?,
         }
         if let Some((source, hang_ups)) = file {

@@ -13,7 +13,7 @@ use crate::{
     config::{Config, Reread, Source},
     model::{Event, EventReason, FaultType, Faults, SELF_ACTOR, ZoneName, ZoneState},
     notify,
-    reconcile::{Reconciler, ZoneLink, check_configuration, check_needs, wake::Wake},
+    reconcile::{Reconciler, ZoneLink, check_configuration, check_needs, check_zone_labels, wake::Wake},
     service::{Error, ReloadAsked, Result, Service, Settings},
     sim::zone::Sim,
     system::clock,
@@ -103,6 +103,7 @@ impl Reloader {
         // From here on no VM is launched and no group edited, so what this look finds stays true.
         let mut tx = old.store.write().await?;
         let warnings = check_needs(&mut tx, &config.catalog).await.map_err(stranding)?;
+        check_zone_labels(&mut tx, &config.catalog, &old.observed).await.map_err(stranding)?;
         let reloaded = Reloaded { changed: source.differences(&self.source), needs_restart, warnings };
         if dry_run {
             return Ok(reloaded);

@@ -1,4 +1,4 @@
-//! Pending pods and idle nodes become calls to the service. Only `runner`, `asking` and `notices` do I/O.
+//! Pending pods and idle nodes become calls to the service. Only `runner`, `asking`, `movable` and `notices` do I/O.
 
 mod arrivals;
 mod asking;
@@ -13,6 +13,7 @@ mod lessons;
 mod manifests;
 mod memory;
 mod misses;
+mod movable;
 mod notices;
 mod offers;
 mod report;
@@ -34,6 +35,7 @@ pub(crate) use explain::{NodeSize, WorkloadVerdict};
 use jiff::Timestamp;
 pub use manifests::{Manifests, read_manifests};
 pub use memory::Memory;
+pub(crate) use movable::Deleted;
 pub(crate) use report::Load;
 pub use report::{NodeNote, Outcome, PendingPods, Report};
 pub use runner::Autoscaler;

@@ -9,7 +9,8 @@ use crate::{
     cluster::pods::{Eviction, Pod, PodRole},
     fit::Resources,
     model::{
-        Departure, DrainRules, Group, Hold, Life, Occupants, Phase, SCALE_DOWN_DISABLED, ScaleDownWhen, Vm,
+        Data, Departure, DrainRules, Group, Hold, Life, Occupants, Phase, SCALE_DOWN_DISABLED, ScaleDownWhen,
+        Vm,
     },
 };
 
@@ -110,7 +111,7 @@ impl Reason {
     fn unless_free(holds: Vec<Hold>) -> Result<(), Self> {
         let keep = match holds.first().cloned() {
             None => return Ok(()),
-            Some(Hold::Protected) => UnremovableReason::Protected,
+            Some(Hold::Data(Data::Protected)) => UnremovableReason::Protected,
             Some(Hold::PodPinned { pod, .. }) => UnremovableReason::PodPinned(pod.into()),
             Some(Hold::BarePod(pod)) => UnremovableReason::BarePod(pod.into()),
             Some(Hold::UnknownController { pod, .. }) => UnremovableReason::UnknownController(pod.into()),
@@ -118,7 +119,7 @@ impl Reason {
             Some(Hold::SystemPod(pod)) => UnremovableReason::SystemPod(pod.into()),
             Some(Hold::Budget { pod, budget }) => UnremovableReason::Budget(pod.into(), budget),
             Some(Hold::SeveralBudgets(pod)) => UnremovableReason::SeveralBudgets(pod.into()),
-            Some(hold @ (Hold::LocalVolume(_) | Hold::RunsToCompletion(_))) => {
+            Some(hold @ (Hold::Data(_) | Hold::RunsToCompletion(_))) => {
                 UnremovableReason::Paused(hold.to_string())
             }
         };
@@ -183,7 +184,7 @@ impl<'a> Rules<'a> {
         let reprieve = vm.reprieve.as_ref().filter(|reprieve| reprieve.until > self.facts.now);
         let zone_answers = self.facts.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());
         // What holds the node whatever runs on it is worth more to know than how busy it is.
-        let lasting_holds = self.holds(node, &[], rules);
+        let lasting_holds = self.holds(node, vm, &[], rules);
         let keep = match (group.definition.scale_down.when, &self.pause, reprieve) {
             (ScaleDownWhen::Never, ..) => UnremovableReason::ScaleDownOff,
             _ if vm.phase != Phase::Ready && vm.reclaim.is_none() => {
@@ -200,7 +201,7 @@ impl<'a> Rules<'a> {
             _ if node.host.is_cordoned && !vm.cordoned_by_stop => UnremovableReason::Cordoned,
             _ if is_in_use(group, vm, utilization) => UnremovableReason::InUse,
             (when, ..) => {
-                let mut holds = self.holds(node, member.pods, rules);
+                let mut holds = self.holds(node, vm, member.pods, rules);
                 // A drain uses budgets up as it goes, and the eviction API has the last word on them.
                 holds.retain(|hold| !(is_draining && matches!(hold, Hold::Budget { .. })));
                 if when == ScaleDownWhen::Empty && moving.clone().next().is_some() {
@@ -217,13 +218,12 @@ impl<'a> Rules<'a> {
         Err(keep.into())
     }
 
-    fn holds(&self, node: &NodeFacts, pods: &[Arc<Pod>], rules: &DrainRules) -> Vec<Hold> {
+    fn holds(&self, node: &NodeFacts, vm: &Vm, pods: &[Arc<Pod>], rules: &DrainRules) -> Vec<Hold> {
         let workloads = pods.iter().filter(|pod| pod.role == PodRole::Workload);
         let occupants = Occupants {
             life: Life::Ready,
-            is_protected: node.is_protected,
             pods: workloads.map(|pod| (&*pod.name, &*pod.traits)).collect(),
-            volumes: node.volumes.clone(),
+            data: node.data.iter().cloned().chain(vm.has_data_disks().then_some(Data::DataDisks)).collect(),
             budgets: &self.facts.view.budgets,
         };
         occupants.assess(Departure::ScaleDown, rules, self.facts.now).holds

@@ -10,7 +10,7 @@ use crate::{
         pods::{Pod, PodRole, PodState},
     },
     fit::{Host, SharedShape, Surroundings, Symbol},
-    model::{Budgets, ClusterState, LocalVolume, VmName},
+    model::{Budgets, ClusterState, Data, Disks, Node, Tie, Together, VmName},
 };
 
 #[derive(Default)]
@@ -33,11 +33,22 @@ pub struct View {
 pub(super) struct NodeFacts {
     pub host: Arc<Host>,
     pub is_ready: bool,
-    pub is_protected: bool,
-    /// Those that only this node can reach.
-    pub volumes: Vec<LocalVolume>,
+    /// All but its `data_disks`, which its VM's record has.
+    pub data: Vec<Data>,
     /// It reaches a volume that only certain nodes do, so it must not leave together with the others.
     pub shares_volumes: bool,
+}
+
+impl NodeFacts {
+    fn of(node: &Node, cluster: &ClusterState) -> Self {
+        let (disks, evidence) = (Disks::of_node(&node.name), cluster.evidence(&node.name));
+        Self {
+            host: Arc::new(Host::of(node)),
+            is_ready: node.ready.is_true(),
+            data: cluster.data_on(disks, &evidence, &Together::new()),
+            shares_volumes: cluster.relied_on(disks, &evidence).iter().any(|(_, tie)| *tie == Tie::Nodes),
+        }
+    }
 }
 
 fn apply_to<K: Eq + Hash, V>(map: &mut HashMap<K, V>, change: Change<(K, V)>) {
@@ -89,19 +100,7 @@ impl View {
     /// Nodes come from the reconciler's own watch, so that they are never older than the VMs' records.
     pub fn take_nodes(&mut self, cluster: &ClusterState) {
         if self.nodes_version.replace(cluster.nodes_version) != Some(cluster.nodes_version) {
-            let no_others = Default::default();
-            let facts = cluster.nodes.values().map(|node| NodeFacts {
-                host: Arc::new(Host::of(node)),
-                is_ready: node.ready.is_true(),
-                is_protected: node.is_protected,
-                volumes: cluster.contents.volumes.only_on(&node.name, &[], Some(node), &cluster.nodes),
-                shares_volumes: !cluster
-                    .contents
-                    .volumes
-                    .only_on(&node.name, &[], Some(node), &no_others)
-                    .is_empty(),
-            });
-            self.nodes = facts.collect();
+            self.nodes = cluster.nodes.values().map(|node| NodeFacts::of(node, cluster)).collect();
             self.nodes.sort_unstable_by(|a, b| a.host.name.cmp(&b.host.name));
         }
     }

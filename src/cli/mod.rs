@@ -162,8 +162,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 enum Found {
     Group(Box<GroupView>),
     Vm(Box<VmView>),
-    /// A machine without a record, in words.
-    Stray(String),
+    Stray(Box<strays::Stray>),
 }
 
 impl Subject {
@@ -181,7 +180,7 @@ impl Subject {
         // An orphan can have a record that says Deleted.
         let vm: Option<Box<VmView>> = client.find(&["vms", name]).await?;
         let stray = match vm.as_ref().is_none_or(|vm| vm.phase == crate::model::Phase::Deleted) {
-            true => strays::describe(client, name).await?,
+            true => strays::find(client, name).await?.map(Box::new),
             false => None,
         };
         let found = stray.map(Found::Stray).or(vm.map(Found::Vm));
@@ -228,6 +227,16 @@ async fn delete(client: &Client, Delete { subject, terms }: Delete) -> anyhow::R
             let group: GroupView = change(client, delete(&["node-groups", &name]), terms.dry_run).await?;
             say(format!("group {name}: deleting{note}{}", output::impact(&group.status.impact)));
             watcher.until_settled(&[name]).await
+        }
+        Found::Stray(stray) if terms.force && !stray.machine.has_node => {
+            let name = stray.machine.name.as_str();
+            let request =
+                delete(&["zones", stray.zone.as_str(), "machines", name]).query(&[("dryRun", terms.dry_run)]);
+            client.respond(request).await?;
+            let data =
+                stray.machine.kept_for.as_ref().map(|data| format!("\n  DESTROYS its disks, though {data}"));
+            say(format!("machine {name}: deleting{note}{}", data.unwrap_or_default()));
+            Ok(())
         }
         Found::Stray(what) => bail!("nothing was deleted. {what}"),
         Found::Vm(vm) if vm.phase == crate::model::Phase::Deleted => {

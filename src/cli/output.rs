@@ -100,6 +100,7 @@ pub fn impact(foreseen: &Option<Vec<VmImpact>>) -> String {
         lines("replaces", &with_fate(VmFate::Replace)),
         lines("evicts pod", &losses.pods),
         lines("DESTROYS the data of claim", &losses.claims),
+        lines("DESTROYS the data of", &losses.other_data),
         lines("waits on", &losses.holds),
         if losses.is_known { String::new() } else { unknown.into() },
     ]

@@ -43,6 +43,7 @@ pub(super) async fn borrow_zone(config: &mut Config, zone: &ZoneName) -> anyhow:
 pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> anyhow::Result<()> {
     borrow_zone(&mut config, &zone).await?;
     config.catalog.images.borrows_cache = true;
+    config.catalog.installation_name = None;
     let folder = config.data_dir.join(GROUP);
     for (name, backend) in &mut config.backends {
         if let Backend::Sim(sim) = backend {

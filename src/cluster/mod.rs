@@ -1,9 +1,10 @@
 //! The Kubernetes cluster, real or simulated: watches, join tokens, cordon and drain.
 
 pub mod kubernetes;
+mod mounts;
 pub mod pods;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -16,7 +17,8 @@ use crate::{
     fit,
     model::{
         BoundPod, Budgets, ClusterInfo, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod,
-        JoinToken, LocalVolumes, Node, NodeEdit, Registration, TiedVolume, VmName, Workload,
+        JoinToken, Node, NodeEdit, NodePin, NodePod, Owner, Registration, Storage, StorageKind, VmName,
+        Volume, Workload,
     },
 };
 
@@ -73,15 +75,67 @@ pub type Updates = BoxStream<'static, Result<Update>>;
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum ContentChange {
-    Pods(Change<BoundPod>),
-    /// `None` is a volume that is not bound, or not tied to nodes.
-    Volumes(Change<(String, Option<TiedVolume>)>),
+    Pods(Change<NodePod>),
+    /// `None` is a volume that needs no certain node.
+    Volumes(Change<(String, Option<Volume>)>),
+    /// `None` is a resource that is on no node. An error says why a kind that the cluster has cannot be read.
+    Storage(StorageKind, std::result::Result<Change<(String, Option<NodePin>)>, String>),
     /// With whether a pod owns the claim.
     Claims(Change<(String, bool)>),
     Budgets(Change<(String, Budget)>),
 }
 
 pub type ContentChanges = BoxStream<'static, Result<ContentChange>>;
+
+impl ContentChange {
+    /// Tells whether it is news of a volume, a claim or a storage system.
+    pub(crate) fn apply_to(self, Storage { volumes, systems }: &mut Storage) -> bool {
+        match self {
+            Self::Volumes(Change::All(all)) => {
+                volumes.put_all(all);
+                true
+            }
+            Self::Volumes(Change::Put((name, volume))) => volumes.put(name, volume),
+            Self::Volumes(Change::Gone((name, _))) => volumes.put(name, None),
+            Self::Claims(Change::All(all)) => {
+                volumes.ephemeral_claims =
+                    all.into_iter().filter_map(|(name, is)| is.then_some(name)).collect();
+                true
+            }
+            Self::Claims(Change::Put((name, true))) => volumes.ephemeral_claims.insert(name),
+            Self::Claims(Change::Put((name, false)) | Change::Gone((name, _))) => {
+                volumes.ephemeral_claims.remove(&name)
+            }
+            Self::Storage(kind, Ok(Change::All(all))) => systems.put_all(kind, all),
+            Self::Storage(kind, Ok(Change::Put((name, pin)))) => systems.put(kind, name, pin),
+            Self::Storage(kind, Ok(Change::Gone((name, _)))) => systems.put(kind, name, None),
+            Self::Storage(kind, Err(why)) => systems.note_unread(kind, why),
+            Self::Pods(_) | Self::Budgets(_) => false,
+        }
+    }
+}
+
+/// What has become of the object that made a pod.
+#[derive(Debug, PartialEq)]
+pub enum OwnerState {
+    Exists,
+    /// It is a ReplicaSet or a Job, which comes and goes while this other object lasts.
+    PartOf(Owner),
+    Gone,
+}
+
+/// One of nodeherd's own ConfigMaps in `kube-system`. They keep what must outlast the database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+pub enum OwnMap {
+    #[strum(serialize = "nodeherd-installations")]
+    Installations,
+    #[strum(serialize = "nodeherd-data")]
+    Data,
+}
+
+pub type Entries = BTreeMap<String, String>;
+/// `None` removes the key.
+pub type EntryChanges = BTreeMap<String, Option<String>>;
 
 async fn listing<T>(mut changes: Changes<T>) -> Result<Vec<T>> {
     match changes.next().await.transpose()? {
@@ -106,7 +160,11 @@ pub trait Cluster: Send + Sync {
 
     /// A watch for each kind, as `watch_nodes`. The default knows of pods alone.
     fn watch_contents(&self) -> Vec<ContentChanges> {
-        vec![self.watch_workloads().map_ok(|change| ContentChange::Pods(change.map(Into::into))).boxed()]
+        vec![
+            self.watch_workloads()
+                .map_ok(|change| ContentChange::Pods(change.map(|pod| BoundPod::from(pod).into())))
+                .boxed(),
+        ]
     }
 
     /// From the API server itself, and not from a cache.
@@ -114,13 +172,19 @@ pub trait Cluster: Send + Sync {
         let node = listing(self.watch_nodes()).await?.into_iter().find(|node| node.name == *name);
         let pods = listing(self.watch_workloads()).await?.into_iter().filter(|pod| pod.node == *name);
         let pods = pods.map(|pod| BoundPod::from(pod).into()).collect();
-        Ok(node.map(|node| FreshNode { node, pods, attached_volumes: Vec::new() }))
+        Ok(node.map(|node| FreshNode { node, pods, mounts: Vec::new(), attached_volumes: Vec::new() }))
     }
 
     /// As `read_node`.
-    async fn read_volumes(&self) -> Result<Arc<LocalVolumes>> {
-        Ok(Arc::default())
-    }
+    async fn read_storage(&self) -> Result<Arc<Storage>>;
+
+    async fn read_owner(&self, owner: &Owner) -> Result<OwnerState>;
+
+    /// One that does not exist is empty.
+    async fn read_map(&self, map: OwnMap) -> Result<Entries>;
+
+    /// Leaves its other keys alone, and makes it if it does not exist.
+    async fn patch_map(&self, map: OwnMap, changes: &EntryChanges) -> Result<()>;
 
     /// Tells these pods of the node to go, and leaves an event that says `why` on them and on the Node.
     async fn evict(

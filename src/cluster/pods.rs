@@ -114,12 +114,19 @@ pub(super) fn timestamp(time: &Time) -> Option<Timestamp> {
     Timestamp::from_second(time.0.as_second()).ok()
 }
 
+pub(super) fn is_disposable(pod: &core::Pod, volume: &str) -> bool {
+    annotation(pod, DISPOSABLE_VOLUMES)
+        .is_some_and(|names| names.split(',').any(|name| name.trim() == volume))
+}
+
+pub(super) fn has_ended(pod: &core::Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
 pub(super) fn traits(pod: &core::Pod, spec: &core::PodSpec) -> PodTraits {
-    let disposable = annotation(pod, DISPOSABLE_VOLUMES).unwrap_or_default();
     let is_local = |volume: &core::Volume| {
         let on_disk = volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.as_deref() != Some("Memory"));
-        (on_disk || volume.host_path.is_some())
-            && !disposable.split(',').any(|name| name.trim() == volume.name)
+        on_disk && !is_disposable(pod, &volume.name)
     };
     let namespace = pod.metadata.namespace.as_deref().unwrap_or("default");
     let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp);

@@ -9,7 +9,7 @@ use super::{Reader, file::KubeTable};
 use crate::{
     bootstrap::{registry::JoinChoice, talos::WorkerConfig},
     cluster::kubernetes::Access,
-    model::{FaultType::*, JoinMethod, Joining, is_dns_label},
+    model::{DEFAULT_INSTALLATION, FaultType::*, JoinMethod, Joining, check_name, is_dns_label},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +32,9 @@ pub struct ClusterTable {
     context: Option<String>,
     /// The kubeconfig with which `sim` machines act as kubelets. They need an admin's rights. Default: `kubeconfig`
     pub sim_kubeconfig: Option<PathBuf>,
+    /// A name for this nodeherd, needed only if [several run on one cluster](operating.md#two-installations-on-one-cluster).
+    /// Default: `default`
+    installation: Option<String>,
     /// Use a cluster in memory. Only `sim` zones can join it.
     simulated: bool,
     /// How VMs join: `kubeadm`, [`k3s` or `rke2`](providers.md#k3s-and-rke2), [`talos`](talos.md), or
@@ -64,6 +67,12 @@ impl Reader {
             files: files.iter().map(|path| self.path(path.clone())).collect(),
             context: table.context.clone(),
         }
+    }
+
+    pub(super) fn installation_name(&mut self, table: &ClusterTable) -> String {
+        let name = table.installation.as_deref().unwrap_or(DEFAULT_INSTALLATION);
+        self.faults.check("cluster.installation", check_name(name));
+        name.into()
     }
 
     pub(super) fn check_kube(&mut self, table: &KubeTable, cluster: &ClusterSource) {

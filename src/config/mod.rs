@@ -133,6 +133,7 @@ impl Reader {
 
         let talos = self.talos(&file.cluster);
         let (cluster, access) = (self.cluster(&file.cluster, talos.as_ref()), self.access(&file.cluster));
+        let installation_name = self.installation_name(&file.cluster);
         self.check_kube(&file.kube, &cluster);
         let mut bootstrap =
             self.bootstrap(file.bootstrap, file.cluster.join.method(), file.cluster.join_script);
@@ -196,6 +197,7 @@ impl Reader {
                 autoscale: file.autoscale,
                 images,
                 is_talos,
+                installation_name: Some(installation_name),
             },
             backends,
         })

@@ -7,6 +7,8 @@ pub(crate) struct Losses {
     pub vms: Vec<String>,
     pub pods: Vec<String>,
     pub claims: Vec<String>,
+    /// Data that has no claim.
+    pub other_data: Vec<String>,
     pub holds: Vec<String>,
     /// Whether the cluster could be asked.
     pub is_known: bool,
@@ -15,7 +17,10 @@ pub(crate) struct Losses {
 impl Losses {
     pub fn of(impact: &[VmImpact]) -> Self {
         let mut losses = Self { is_known: impact.iter().all(|vm| vm.is_known), ..Self::default() };
-        for VmImpact { name, stays, awaits_resume, evicts, interrupts, destroys, holds, .. } in impact {
+        for VmImpact {
+            name, stays, awaits_resume, evicts, interrupts, destroys, also_destroys, holds, ..
+        } in impact
+        {
             losses.vms.push(match (stays, awaits_resume) {
                 (true, _) => format!("{name} (stays for now)"),
                 (_, true) => format!("{name} (once the group is resumed)"),
@@ -26,6 +31,7 @@ impl Losses {
                 false => pod.clone(),
             }));
             losses.claims.extend(destroys.iter().map(|claim| format!("{claim}, on {name}")));
+            losses.other_data.extend(also_destroys.iter().map(|data| format!("{data}, on {name}")));
             losses.holds.extend(holds.iter().map(|hold| format!("{name}: {}", hold.message)));
         }
         losses

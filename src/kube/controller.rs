@@ -13,11 +13,13 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     Resources,
     client::NO_CRD,
+    deletion::{drain_movable, unconfirmed},
     objects::{Listing, NodeGroup, UserData},
     status::Status,
     step::{Facts, Step, is_cleanup, refusal_of},
 };
 use crate::{
+    autoscale::Autoscaler,
     cluster::kubernetes::events::Subject,
     model::{
         Catalog, ConditionReason, ConditionType, Event, EventReason, Group, GroupName, RESOURCE_ACTOR,
@@ -41,6 +43,7 @@ const MAX_STEPS: usize = 8;
 struct Controller {
     resources: Resources,
     service: Arc<Service>,
+    autoscaler: Arc<Autoscaler>,
     observed: Arc<Observed>,
 }
 
@@ -62,8 +65,13 @@ struct Refusal {
 
 impl Resources {
     /// Runs until dropped.
-    pub async fn follow(self, service: Arc<Service>, observed: Arc<Observed>) -> anyhow::Result<()> {
-        let controller = Controller { resources: self, service, observed };
+    pub async fn follow(
+        self,
+        service: Arc<Service>,
+        autoscaler: Arc<Autoscaler>,
+        observed: Arc<Observed>,
+    ) -> anyhow::Result<()> {
+        let controller = Controller { resources: self, service, autoscaler, observed };
         let (groups, secrets) = (watch::channel(Listing::Pending), watch::channel(Listing::Pending));
         tokio::join!(
             controller.resources.watch_groups(groups.0),
@@ -90,13 +98,20 @@ impl Controller {
             }
             changes.mark_unchanged();
             let listings = (resources.borrow_and_update().clone(), secrets.borrow_and_update().clone());
+            let mut has_deletions = false;
             let trouble = match listings.0 {
                 Listing::Pending => None,
-                Listing::Whole(all) => self.pass(&all, &listings.1, &mut memories).await.err().map(failed),
+                Listing::Whole(all) => {
+                    has_deletions = all.values().any(|resource| resource.is_deleted());
+                    let passed = self.pass(&all, &listings.1, &mut memories).await;
+                    passed.and(drain_movable(&self.service, &self.autoscaler, &all).await).err().map(failed)
+                }
                 Listing::Failed(failure) => Some(self.explain(failure.message).await),
             };
-            let pause = if trouble.is_some() { AFTER_FAILURE } else { REFUSAL_KEPT };
-            let is_waiting = trouble.is_some() || memories.values().any(|it| it.refusal.is_some());
+            // A deletion may wait for room in the cluster, of which nothing here gets word.
+            let is_urgent = trouble.is_some() || has_deletions;
+            let pause = if is_urgent { AFTER_FAILURE } else { REFUSAL_KEPT };
+            let is_waiting = is_urgent || memories.values().any(|it| it.refusal.is_some());
             self.note_trouble(trouble);
             tokio::select! {
                 _ = resources.changed() => {}
@@ -193,7 +208,9 @@ impl Controller {
                 && it.group_generation == generation(&group)
         });
         for _ in 0..MAX_STEPS {
+            let unconfirmed = unconfirmed(service, group.as_ref()).await?;
             let facts = Facts {
+                is_unconfirmed: !unconfirmed.is_empty(),
                 resource: &resource,
                 group: group.as_ref(),
                 secrets,
@@ -211,6 +228,12 @@ impl Controller {
                 Step::Report(status) => self.report(&resource, &status).await?,
                 Step::Release(why) => {
                     group = Some(service.release_group(&name, why).await?);
+                    continue;
+                }
+                Step::Confirm => {
+                    service
+                        .confirm_removals(&name, &unconfirmed, "its group's deletion is confirmed")
+                        .await?;
                     continue;
                 }
                 Step::Delete => {
@@ -240,7 +263,7 @@ impl Controller {
             };
             let Some(latest) = written.filter(|latest| latest.version() != resource.version()) else { break };
             memory.superseded.push(resource.version().into());
-            resource = Arc::new(NodeGroup { was_orphaned: resource.was_orphaned, ..latest });
+            resource = Arc::new(NodeGroup { past: resource.past, ..latest });
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 
 mod client;
 mod controller;
+mod deletion;
 mod objects;
 mod status;
 mod step;

@@ -7,7 +7,7 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::{Failure, GroupName, RESOURCE_KIND};
+use crate::model::{CONFIRM_DELETE, Failure, GroupName, RESOURCE_KIND};
 
 pub(super) const FINALIZER: &str = "nodeherd.io/drain";
 pub(super) const FIELD_MANAGER: &str = "nodeherd";
@@ -21,9 +21,19 @@ pub(super) struct NodeGroup {
     pub metadata: ObjectMeta,
     pub spec: Value,
     pub status: Value,
-    /// An earlier version had the finalizer of `--cascade=orphan`, which the garbage collector soon removes.
     #[serde(skip)]
-    pub was_orphaned: bool,
+    pub past: Past,
+}
+
+/// What the watch has shown of a resource's earlier versions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Past {
+    /// It was deleted already when it was listed, and the garbage collector may have been at it since.
+    #[default]
+    Unwatched,
+    Watched,
+    /// It had the finalizer of `--cascade=orphan`, which the garbage collector soon removes.
+    Orphaned,
 }
 
 /// Who last wrote `spec.replicas`.
@@ -66,13 +76,21 @@ impl NodeGroup {
     }
 
     pub fn is_orphaned(&self) -> bool {
-        self.was_orphaned || self.finalizers().any(|name| name == "orphan")
+        self.past == Past::Orphaned || self.finalizers().any(|name| name == "orphan")
     }
 
     /// A misspelt value keeps it too.
     pub fn keeps_group(&self) -> bool {
         let asked = self.metadata.annotations.as_ref().and_then(|all| all.get(KEEP_ANNOTATION));
         self.is_orphaned() || asked.is_some_and(|value| value != "false")
+    }
+
+    pub fn is_deletion_confirmed(&self) -> bool {
+        self.metadata
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(CONFIRM_DELETE))
+            .is_some_and(|value| value == "true")
     }
 
     pub fn replicas_writer(&self) -> ReplicasWriter {
@@ -144,7 +162,12 @@ impl Watched for NodeGroup {
     }
 
     fn succeed(&mut self, earlier: &Self) {
-        self.was_orphaned = earlier.uid() == self.uid() && earlier.is_deleted() && earlier.is_orphaned();
+        self.past = match earlier {
+            _ if earlier.uid() != self.uid() => Past::Unwatched,
+            _ if !earlier.is_deleted() => Past::Watched,
+            _ if earlier.is_orphaned() => Past::Orphaned,
+            _ => earlier.past,
+        };
     }
 }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::api::ObjectMeta;
 
 use super::{
-    objects::{Listing, NodeGroup, ReplicasWriter, SECRET_LABEL, UserData},
+    objects::{Listing, NodeGroup, Past, ReplicasWriter, SECRET_LABEL, UserData},
     status::Status,
 };
 use crate::{
@@ -22,6 +22,8 @@ pub(super) enum Step {
     Declare(Declaration),
     /// Unless [`is_cleanup`] holds.
     Delete,
+    /// The nodes go, also those whose pods have no other place.
+    Confirm,
     Release(Release),
     /// `kubectl scale` to the number that is there already would change nothing, so that number follows the target.
     SetReplicas(u32),
@@ -32,6 +34,8 @@ pub(super) struct Facts<'a> {
     pub resource: &'a NodeGroup,
     /// The one of the resource's name.
     pub group: Option<&'a Group>,
+    /// Some of its VMs await the confirmation of its deletion.
+    pub is_unconfirmed: bool,
     pub secrets: &'a Listing<UserData>,
     pub secrets_namespace: &'a str,
     /// What `service` has answered to the same facts.
@@ -48,7 +52,18 @@ impl Facts<'_> {
         match (self.resource.is_deleted(), self.resource.has_finalizer(), own) {
             (true, true, None) => Some(Step::RemoveFinalizer),
             (true, false, None) => None,
+            (true, _, Some(_)) if self.is_unconfirmed && self.resource.keeps_group() => {
+                Some(Step::Release(Release::Kept))
+            }
+            (true, _, Some(_)) if self.is_unconfirmed && self.resource.is_deletion_confirmed() => {
+                Some(Step::Confirm)
+            }
             (true, _, Some(group)) if group.deleting => self.report(own, None),
+            (true, true, Some(_))
+                if self.resource.past == Past::Unwatched && !self.resource.keeps_group() =>
+            {
+                Some(Step::Release(Release::Unwatched))
+            }
             (true, true, Some(_)) if !self.resource.keeps_group() => Some(Step::Delete),
             (true, _, Some(_)) => Some(Step::Release(Release::Kept)),
             // It comes before the group, so that no VM outlives a resource that is deleted at once.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    objects::{FINALIZER, Listing, NodeGroup, UserData, Watched},
+    objects::{FINALIZER, Listing, NodeGroup, Past, UserData, Watched},
     step::{Facts, Step, is_cleanup},
 };
 use crate::{
@@ -42,8 +42,16 @@ fn step(resource: &NodeGroup, secrets: &Listing<UserData>) -> Option<Step> {
     };
     let now = Timestamp::UNIX_EPOCH;
     let group = Group { resource: Some(link), ..Group::new(Definition::default(), now) };
-    Facts { resource, group: Some(&group), secrets, secrets_namespace: "herd", refusal: None, now }
-        .next_step()
+    Facts {
+        resource,
+        group: Some(&group),
+        is_unconfirmed: false,
+        secrets,
+        secrets_namespace: "herd",
+        refusal: None,
+        now,
+    }
+    .next_step()
 }
 
 #[test]
@@ -70,11 +78,19 @@ fn an_unseen_secret_is_not_an_empty_one() {
 fn only_the_deletion_of_its_own_resource_deletes_a_group() {
     let deleted = |mut metadata: Value| {
         metadata["deletionTimestamp"] = NOON.into();
-        resource(json!({"metadata": metadata}))
+        let mut deleted = resource(json!({"metadata": metadata}));
+        deleted.succeed(&resource(json!({})));
+        deleted
     };
     let then = |resource: NodeGroup| step(&resource, &secrets(100)).unwrap();
     assert_eq!(then(deleted(json!({}))), Step::Delete);
     assert_eq!(then(deleted(json!({"uid": "second"}))), Step::Release(Release::Missing));
+    let unwatched = NodeGroup { past: Past::default(), ..deleted(json!({})) };
+    let mut edited_since = deleted(json!({}));
+    edited_since.succeed(&unwatched);
+    for resource in [unwatched, edited_since] {
+        assert_eq!(then(resource), Step::Release(Release::Unwatched));
+    }
     let (orphaned, mut collected) =
         (deleted(json!({"finalizers": [FINALIZER, "orphan"]})), deleted(json!({})));
     collected.succeed(&orphaned);

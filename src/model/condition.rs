@@ -134,7 +134,7 @@ impl WaitReason {
     pub fn cure(self) -> Option<&'static str> {
         Some(match self {
             Self::DrainBlocked => {
-                "For a budget, add a replica or loosen it. For a claim, move its data and delete it. You can also keep the node, and an admin can force the removal."
+                "For a budget, add a replica or loosen it. For data, move it and delete what points to it. You can also keep the node, and an admin can force the removal."
             }
             Self::NoZoneAvailable => {
                 "Make room in a zone, uncordon or mend it, or add another zone to the group."
@@ -149,7 +149,7 @@ impl WaitReason {
             }
             Self::NodeNotReady => "Look at the Node's conditions and its kubelet, or replace the VM now.",
             Self::PodNotEvictable => "Let the pods end, set `drain.deadline`, or keep the node.",
-            Self::ScaleDownDisabled => "Take the annotation off the Node, or delete the VM by name.",
+            Self::ScaleDownDisabled => "Take the annotation off the Node, or force the removal.",
             _ => return None,
         })
     }

@@ -10,6 +10,7 @@ use crate::model::{Condition, Conditions, FailureCode, Verdict, ZoneMode};
 pub(crate) enum EventReason {
     AddressShared,
     Adopted,
+    AnotherInstallation,
     AutoscalingHalted,
     AutoscalingRefused,
     BackupRestored,
@@ -19,6 +20,7 @@ pub(crate) enum EventReason {
     Consolidating,
     ConsolidationCalledOff,
     Cordoning,
+    DatabaseBehind,
     Deleted,
     DrainBlocked,
     DrainDeadlinePassed,
@@ -46,6 +48,7 @@ pub(crate) enum EventReason {
     Migrated,
     Moved,
     NodeKept,
+    NodeRemoved,
     NotReady,
     NotificationFailed,
     OrphanDeleted,

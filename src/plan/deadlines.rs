@@ -115,6 +115,9 @@ mod tests {
             since: at(0),
             deadline: Some(at(300)),
             has_node: false,
+            has_joined: false,
+            kept_for: None,
+            is_forced: false,
             address: None,
         };
         let (mut zone, mut cluster) =

@@ -5,14 +5,13 @@ use super::{
     pass::{FreshLook, Pass},
 };
 use crate::model::{
-    DrainMode, DrainProgress, Effect, EventReason, Life, RemovalStage, Starter, StopStage, Vm, WaitReason,
-    first_lines,
+    DrainMode, DrainProgress, Effect, EventReason, Life, Phase, RemovalStage, Starter, StopStage, Vm,
+    WaitReason, first_lines,
 };
 
 impl Pass<'_> {
     /// Tells whether the drain is over.
     pub(super) fn drain(&mut self, vm: &mut Vm) -> bool {
-        self.end_time_to_finish(vm);
         let Some(mode) = vm.drain_mode() else { return true };
         let cluster_is_up = self.world.cluster.reach.is_up();
         let life = Life::of(self.node(vm).filter(|_| cluster_is_up), self.sighting(vm));
@@ -22,10 +21,13 @@ impl Pass<'_> {
         if mode != DrainMode::Force && (!self.cluster_up_or_wait(vm) || self.is_held(vm, life)) {
             return false;
         }
+        self.end_time_to_finish(vm);
+        let mode = vm.drain_mode().unwrap_or(mode);
         if matches!(life, Life::Off | Life::Gone) || self.has_waited_enough(vm, mode) {
             return true;
         }
         if cluster_is_up {
+            vm.cordoned_by_stop |= vm.is_leaving() && self.node(vm).is_some_and(|node| !node.cordoned);
             self.act(vm, Action::Drain(mode));
         }
         false
@@ -34,10 +36,26 @@ impl Pass<'_> {
     /// While a node must stay, nothing on it is touched.
     fn is_held(&mut self, vm: &mut Vm, life: Life) -> bool {
         let reasons = self.assess(vm, vm.departure(life)).reasons(Effect::Stays);
-        if !reasons.is_empty() {
-            self.block(vm, first_few(&reasons, "; "));
+        if reasons.is_empty() {
+            return false;
         }
-        !reasons.is_empty()
+        let reasons = first_few(&reasons, "; ");
+        if life == Life::Ready && vm.may_recover() {
+            // This only reads the Node, and calls the removal off if the watch is right.
+            self.act(vm, Action::Drain(DrainMode::Evict));
+        } else if life == Life::Ready && vm.is_leaving() {
+            vm.finishing_since = None;
+            vm.met_pods = None;
+            self.uncordon(vm);
+        } else if vm.phase == Phase::Failed && vm.starter == Starter::Caller {
+            self.act(vm, Action::Start);
+        }
+        let message = match life {
+            Life::Off if vm.may_recover() => format!("its machine is off and kept, as {reasons}"),
+            _ => reasons,
+        };
+        self.block(vm, message);
+        true
     }
 
     /// Keeps up the wait that the last round of the drain named.

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::Action;
 use crate::model::{
-    Budgets, Departure, DrainProgress, DrainRules, Effect, FreshNode, FreshPod, Life, LocalVolume, MetPods,
+    Budgets, Data, Departure, DrainProgress, DrainRules, Effect, FreshNode, FreshPod, Life, MetPods,
     Occupants, Sighting, Vm,
 };
 
@@ -32,12 +32,11 @@ pub(crate) fn needs_last_look(vm: &Vm, action: &Action) -> bool {
         }
 }
 
-/// `volumes` are those that only this node can reach.
 pub(crate) fn next_round(
     vm: &Vm,
     rules: &DrainRules,
     fresh: Option<&FreshNode>,
-    volumes: Vec<LocalVolume>,
+    data: Vec<Data>,
     machine: Sighting,
     now: Timestamp,
 ) -> Round {
@@ -51,9 +50,8 @@ pub(crate) fn next_round(
     let why = vm.departure(life);
     let occupants = Occupants {
         life,
-        is_protected: node.is_some_and(|node| node.is_protected),
         pods: pods.iter().map(|pod| (pod.name.as_str(), &*pod.traits)).collect(),
-        volumes,
+        data,
         // The eviction API has the last word on them.
         budgets: &Budgets::default(),
     };

@@ -1,15 +1,19 @@
 //! Watches over VMs that have been Ready, and repairs them.
 
-use super::{Action, pass::Pass};
+use std::time::Duration;
+
+use super::{Action, drain::first_few, pass::Pass};
 use crate::model::{
-    ClusterState, Departure, DrainMode, Effect, EventReason, FailureCode, Node, Phase, Repair, Sighting,
-    Starter, Vm, WaitReason,
+    Departure, DrainMode, Effect, EventReason, FailureCode, Node, Phase, Repair, Sighting, Starter, Vm,
+    WaitReason,
 };
 
 /// A machine that keeps going off is left to be replaced.
 const MAX_RESTARTS: u32 = 3;
 /// After that, a VM's record no longer says which pods it was made for.
-const PODS_COME_WITHIN: std::time::Duration = std::time::Duration::from_mins(5);
+const PODS_COME_WITHIN: Duration = Duration::from_mins(5);
+/// A node whose restart has not helped has had its time already.
+const AFTER_RESTART: Duration = Duration::from_mins(1);
 
 impl Pass<'_> {
     pub(super) fn watch_health(&mut self, vm: &mut Vm) {
@@ -18,10 +22,6 @@ impl Pass<'_> {
                 self.cluster_up_or_wait(vm);
             }
             return;
-        }
-        if let Some(node) = self.node(vm) {
-            let ClusterState { contents, nodes, .. } = self.world.cluster;
-            vm.seen_volumes = contents.volumes.to_remember(vm, node, nodes);
         }
         let trouble = match self.node(vm) {
             Some(node) if node.ready.is_true() => return self.stay_ready(vm, node),
@@ -63,7 +63,7 @@ impl Pass<'_> {
                 self.warn(vm, EventReason::Restarting, "the machine was switched off outside nodeherd");
                 self.advance_start(vm);
             }
-        } else if confirmed && sighting != Sighting::Gone && self.is_lost_unseen(vm) {
+        } else if confirmed && sighting != Sighting::Gone && self.node(vm).is_none() && vm.restarts == 0 {
             self.register_again(vm, &trouble);
         } else if let Some(pause) = self.world.catalog.policy.repair_pause(self.fleet.health) {
             self.stall(vm, WaitReason::RepairPaused, format!("{trouble}; {pause}"));
@@ -73,17 +73,13 @@ impl Pass<'_> {
         }
     }
 
-    fn is_lost_unseen(&self, vm: &Vm) -> bool {
-        self.node(vm).is_none() && vm.restarts == 0 && !self.world.cluster.deleted_nodes.contains(&vm.name)
-    }
-
     /// A restore of the cluster loses many Nodes at once, so no pause holds this back. A kubelet registers when it starts.
     fn register_again(&mut self, vm: &mut Vm, trouble: &str) {
         match self.fresh_node {
             None => self.act(vm, Action::Drain(DrainMode::Evict)),
             Some(node) if node.has_node => self.await_watch(vm),
             Some(_) => {
-                self.restart(vm, trouble, "no deletion was seen, so the cluster may have been restored")
+                self.restart(vm, format!("{trouble}; it is restarted, so that its kubelet registers again"))
             }
         }
     }
@@ -98,29 +94,40 @@ impl Pass<'_> {
         );
     }
 
-    fn restart(&mut self, vm: &mut Vm, trouble: &str, why: &str) {
+    fn restart(&mut self, vm: &mut Vm, why: String) {
         vm.restarts += 1;
-        self.warn(vm, EventReason::Restarting, format!("{trouble}; it is not replaced, because {why}"));
-        vm.begin_restart(self.now);
+        self.warn(vm, EventReason::Restarting, why);
+        vm.stop_for_repair(None, self.now);
         self.advance_stop(vm);
     }
 
-    /// Replaces the VM once it `is_lost` or its time is up; or restarts it, if its disk holds a volume.
-    fn cure(&mut self, vm: &mut Vm, trouble: String, is_lost: bool) {
+    /// What makes its disk stay, in words.
+    fn data_to_keep(&self, vm: &Vm) -> Option<String> {
         let holds = self.assess(vm, Departure::Repair).reasons(Effect::Stays);
-        if !holds.is_empty() && vm.restarts >= MAX_RESTARTS {
-            let holds = super::drain::first_few(&holds, "; ");
-            return self
-                .block(vm, format!("{trouble}; {MAX_RESTARTS} restarts have not helped, and {holds}"));
+        (!holds.is_empty()).then(|| first_few(&holds, "; "))
+    }
+
+    /// A restart that only stands before a replacement gets no more patience than the node had.
+    pub(super) fn time_to_come_back(&self, vm: &Vm) -> Duration {
+        if vm.restarts > 0 && vm.last_boot_id.is_some() && self.data_to_keep(vm).is_none() {
+            self.timeouts.boot.min(self.group.definition.repair.after)
+        } else {
+            self.timeouts.boot
         }
-        let (after, cure) =
-            (self.group.definition.repair.after, if holds.is_empty() { "replaced" } else { "restarted" });
-        let is_due = self.wait(
-            vm,
-            WaitReason::NodeNotReady,
-            format!("{trouble}; it is {cure} at the deadline"),
-            after,
-        );
+    }
+
+    /// Acts once the VM `is_lost` or its time is up. A restart comes before it is given up, and a disk with data stays.
+    fn cure(&mut self, vm: &mut Vm, trouble: String, is_lost: bool) {
+        let (data, after) = (self.data_to_keep(vm), self.group.definition.repair.after);
+        let (cure, limit) = match (vm.restarts, &data) {
+            (0, _) => ("it is restarted", after),
+            (_, None) => ("it is replaced", after.min(AFTER_RESTART)),
+            (_, Some(_)) => {
+                ("its machine is stopped and kept, and the group gets another", after.min(AFTER_RESTART))
+            }
+        };
+        let is_due =
+            self.wait(vm, WaitReason::NodeNotReady, format!("{trouble}; at the deadline, {cure}"), limit);
         if !(is_due || is_lost) {
             return;
         }
@@ -128,17 +135,24 @@ impl Pass<'_> {
         let Some(node) = self.fresh_node else { return self.act(vm, Action::Drain(DrainMode::Evict)) };
         let is_gone = self.sighting(vm) == Sighting::Gone;
         if node.is_ready || !(is_due || is_gone || !node.has_node) {
-            self.await_watch(vm);
-        } else if let Some(hold) = holds.first() {
-            self.restart(vm, &trouble, hold);
-        } else if is_gone {
+            return self.await_watch(vm);
+        }
+        if is_gone {
             let cause = format!("the machine is no longer in zone {}", vm.zone);
-            self.fail(vm, FailureCode::VmVanished.because(cause));
-        } else if !node.has_node {
-            self.fail(vm, FailureCode::NodeDeleted.because(trouble));
+            return self.fail(vm, FailureCode::VmVanished.because(cause));
+        }
+        if vm.restarts == 0 {
+            let sequel = data.map_or("it is replaced".into(), |data| format!("its disk is kept, as {data}"));
+            return self
+                .restart(vm, format!("{trouble}; it is restarted, and if that does not help, {sequel}"));
+        }
+        let code = if node.has_node { FailureCode::NodeUnhealthy } else { FailureCode::NodeDeleted };
+        let failure = code.because(format!("a restart has not helped, and {trouble}"));
+        if data.is_some() {
+            vm.stop_for_repair(Some(failure), self.now);
+            self.advance_stop(vm);
         } else {
-            let after = humantime::format_duration(after);
-            self.fail(vm, FailureCode::NodeUnhealthy.because(format!("for {after}, {trouble}")));
+            self.fail(vm, failure);
         }
     }
 

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{cheapest_to_lose, may_be_picked, replacement::no_other_zone};
+use super::{cheapest_to_lose, neighbours::spot_for_successor, pick_surplus, replacement::no_other_zone};
 use crate::model::{
-    ClusterState, Departure, Effect, Fleet, Group, Hold, Removal, RemovalStage, Sighting, Vm, VmName,
-    ZoneName, ZoneState, count,
+    Approval, ClusterState, Data, Departure, Effect, Fleet, Group, Hold, Removal, RemovalStage, Sighting,
+    Together, Vm, VmName, ZoneName, ZoneState, count, leaving_together,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -39,6 +39,9 @@ pub struct VmImpact {
     pub interrupts: Vec<String>,
     /// The claims whose data is destroyed with the VM.
     pub destroys: Vec<String>,
+    /// The data without a claim that is destroyed with it, in words: a `hostPath`, a replica or `data_disks`.
+    #[serde(default)]
+    pub also_destroys: Vec<String>,
     pub holds: Vec<HoldView>,
 }
 
@@ -58,10 +61,10 @@ pub struct HoldView {
 impl HoldView {
     pub(crate) fn of(hold: &Hold) -> Self {
         Self {
-            reason: <&str>::from(hold).into(),
+            reason: hold.reason().into(),
             message: hold.to_string(),
             pod: hold.pod().map(Into::into),
-            claim: if let Hold::LocalVolume(volume) = hold { Some(volume.claim.clone()) } else { None },
+            claim: if let Hold::Data(data) = hold { data.claim().cloned() } else { None },
         }
     }
 }
@@ -70,12 +73,16 @@ impl HoldView {
 pub(crate) fn foresee<'v>(
     group: &Group,
     vms: &'v [Vm],
+    others_leaving: &Together,
     cluster: &ClusterState,
     zones: &BTreeMap<ZoneName, ZoneState>,
     fleet: &Fleet,
     now: Timestamp,
 ) -> Vec<(&'v Vm, VmImpact)> {
-    let surplus = surplus(group, vms, cluster, zones, now);
+    let (free, held) = surplus(group, vms, cluster, zones, now);
+    let mut together = leaving_together(vms);
+    together.extend(free.iter().map(|index| &vms[*index].name).chain(others_leaving).cloned());
+    let surplus: HashSet<_> = free.into_iter().chain(held).collect();
     let is_known = cluster.reach.is_up();
     let next_window = group.disruption_room(0, now).err().map(|held| HoldView {
         reason: "Disruption".into(),
@@ -84,7 +91,7 @@ pub(crate) fn foresee<'v>(
         claim: None,
     });
     let impact = |(index, vm): (usize, &'v Vm)| {
-        let mut occupants = cluster.occupants(vm, Sighting::of(vm, zones));
+        let mut occupants = cluster.occupants(&group.definition, vm, Sighting::of(vm, zones), &together);
         let (fate, why) = match &vm.removal {
             Some(Removal { stage: RemovalStage::DeleteNode, .. }) if vm.released_at.is_none() => {
                 (VmFate::Forget, Departure::Forced)
@@ -104,7 +111,8 @@ pub(crate) fn foresee<'v>(
         let is_overdue = why == Departure::Replacement && vm.finish_by(group).is_some_and(|end| end <= now);
         let why = if is_overdue { Departure::Resize } else { why };
         if !is_known {
-            (occupants.pods, occupants.volumes, occupants.is_protected) = Default::default();
+            occupants.pods.clear();
+            occupants.data.clear();
         }
         let answer = occupants.assess(why, &group.definition.drain, now);
         let is_due = !vm.is_leaving() && fate != VmFate::Stop;
@@ -112,7 +120,12 @@ pub(crate) fn foresee<'v>(
             no_other_zone(&group.definition, vm, fleet).filter(|_| is_due && fate == VmFate::Replace);
         let no_zone =
             no_zone.map(|message| HoldView { reason: "NoOtherZone".into(), message, pod: None, claim: None });
-        let stays = answer.has(Effect::Stays) || no_zone.is_some();
+        let has_spot = fate == VmFate::Replace && spot_for_successor(group, vm, &answer, fleet).is_some();
+        let stays = (answer.has(Effect::Stays) && !has_spot)
+            || no_zone.is_some()
+            || vm.awaits(Approval::Confirmation);
+        let (claimed, unclaimed): (Vec<_>, Vec<_>) =
+            answer.loses.iter().filter(|_| !stays).partition(|data| data.claim().is_some());
         let closed = next_window.clone().filter(|_| is_due && vm.is_rolled() && fate == VmFate::Replace);
         let unless_it_stays =
             |names: Vec<&str>| names.into_iter().filter(|_| !stays).map(Into::into).collect();
@@ -120,33 +133,36 @@ pub(crate) fn foresee<'v>(
             name: vm.name.clone(),
             fate,
             stays,
-            awaits_resume: is_due && group.paused,
+            awaits_resume: (is_due && group.paused) || vm.awaits(Approval::Resume),
             is_known,
             holds: no_zone.into_iter().chain(closed).chain(answer.holds.iter().map(HoldView::of)).collect(),
             evicts: unless_it_stays(answer.evicts),
             interrupts: unless_it_stays(answer.interrupts),
-            destroys: unless_it_stays(answer.loses.iter().map(|volume| volume.claim.as_str()).collect()),
+            destroys: claimed.into_iter().filter_map(Data::claim).cloned().collect(),
+            also_destroys: unclaimed.into_iter().map(Data::title).collect(),
         };
         Some((vm, impact))
     };
     vms.iter().enumerate().filter_map(impact).collect()
 }
 
-/// The VMs beyond the target that have not been picked yet: first those that may go, then those next in line.
+/// The VMs beyond the target that have not been picked yet: those that may go, and those next in line.
 fn surplus(
     group: &Group,
     vms: &[Vm],
     cluster: &ClusterState,
     zones: &BTreeMap<ZoneName, ZoneState>,
     now: Timestamp,
-) -> HashSet<usize> {
+) -> (Vec<usize>, Vec<usize>) {
     let definition = &group.definition;
     // Outgoing VMs have the surge to themselves, and beyond that they go without a successor.
     let surge = if group.target == 0 { 0 } else { group.surge().min(count(vms, Vm::is_outgoing)) };
     let surge = surge + u32::from(group.surge_vm().is_some());
     let wanted = count(vms, Vm::is_active).saturating_sub(group.target + surge);
-    let may_go = |vm: &Vm| may_be_picked(definition, vm, cluster, zones, now);
-    let free = cheapest_to_lose(definition, vms, wanted, cluster, may_go);
-    let held = cheapest_to_lose(definition, vms, wanted - free.len() as u32, cluster, |vm| !may_go(vm));
-    free.into_iter().chain(held).collect()
+    let free = pick_surplus(definition, vms, wanted, cluster, zones, now, |_| true);
+    let picked: HashSet<_> = free.iter().map(|index| &vms[*index].name).collect();
+    let held = cheapest_to_lose(definition, vms, wanted - free.len() as u32, cluster, |vm| {
+        !picked.contains(&vm.name)
+    });
+    (free, held)
 }

@@ -204,7 +204,7 @@ fn edit_towards(node: &Node, ours: &Marks, wanted: &Marks) -> NodeEdit {
             .collect(),
         add_taints: wanted.taints.iter().filter(|taint| !node.taints.contains(taint)).cloned().collect(),
         remove_taints: node.taints.iter().filter(is_dropped).cloned().collect(),
-        cordon: None,
+        ..NodeEdit::default()
     }
 }
 

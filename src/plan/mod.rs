@@ -4,6 +4,7 @@
 //! commits the records before it makes any call.
 
 mod action;
+mod approval;
 mod calendar;
 mod conditions;
 mod consolidation;
@@ -15,6 +16,7 @@ mod health;
 mod image;
 mod impact;
 mod join;
+mod neighbours;
 mod outcome;
 mod park;
 mod pass;
@@ -25,6 +27,7 @@ mod power;
 mod reclaim;
 mod removal;
 mod replacement;
+mod rivals;
 mod room;
 mod successors;
 mod surplus;
@@ -45,15 +48,16 @@ pub(crate) use impact::foresee;
 pub use impact::{HoldView, VmFate, VmImpact};
 use jiff::Timestamp;
 use pass::Pass;
+pub(crate) use rivals::precedence;
 pub(crate) use room::open_hosts;
 pub use room::{Pools, version_to_install, zone_room};
 pub use surplus::cheapest_to_lose;
-pub(crate) use surplus::may_be_picked;
-pub use sweep::{Sweep, sweep};
-pub(crate) use sweep::{note_foreign, shared_addresses};
+pub(crate) use surplus::pick_surplus;
+pub(crate) use sweep::{Past, data_of_orphan, note_foreign, shared_addresses, sweep};
 
 use crate::model::{
     Catalog, ClusterState, Event, Fleet, Group, Phase, Vm, VmName, WaitReason, ZoneName, ZoneState, count,
+    leaving_together,
 };
 
 /// Everything outside the group that a pass may look at.
@@ -93,6 +97,7 @@ pub fn plan_group(
     vms.iter_mut().for_each(|vm| deadlines::resume(vm, world));
     let mut pass = Pass::new(world, fleet, group);
     pass.follow_clock(vms);
+    pass.together = leaving_together(vms);
     pass.beyond_target = count(vms, Vm::is_active).saturating_sub(pass.group.target);
     let is_kept = |vm: &&Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::KeptForDebugging);
     pass.kept = vms.iter().find(is_kept).map(|vm| vm.name.clone());

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 
 use super::{Action, Plan, World};
 use crate::model::{
-    Assessment, Backoff, Departure, Event, EventReason, Failure, Fleet, Group, Node, Occupants, Phase, Reach,
-    RefusedSize, ScaledBy, Sighting, StepName, Timeouts, Totals, Vm, VmName, Wait, WaitReason, Whereabouts,
-    ZoneLabel, ZoneName,
+    Assessment, Backoff, Departure, Event, EventReason, Failure, Fleet, Group, Node, NodeEdit, Occupants,
+    Phase, Reach, RefusedSize, ScaledBy, Sighting, StepName, Timeouts, Together, Totals, Vm, VmName, Wait,
+    WaitReason, Whereabouts, ZONE_LABEL, ZoneLabel, ZoneName,
 };
 
 pub(super) struct Pass<'a> {
@@ -30,6 +30,8 @@ pub(super) struct Pass<'a> {
     pub held: Totals,
     /// When the VMs that wait for a disruption window get one.
     pub next_window: Option<Timestamp>,
+    /// The group's VMs that are leaving or due to. None of them counts as a way to another's volume.
+    pub together: Together,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +55,7 @@ impl<'a> Pass<'a> {
             freed_slots: BTreeMap::new(),
             held: Totals::default(),
             next_window: None,
+            together: Together::new(),
         }
     }
 
@@ -60,8 +63,10 @@ impl<'a> Pass<'a> {
         // The clock may have gone back.
         vm.powered_at = vm.powered_at.min(Some(self.now));
         self.note_address(vm);
+        self.follow_zone_label(vm);
         self.note_whereabouts(vm);
         self.release_token(vm);
+        self.restore_protection(vm);
         if vm.is_making_way() && vm.replace.is_none() {
             self.call_back(vm, "there is no longer a reason to replace it");
         }
@@ -101,7 +106,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn occupants(&self, vm: &Vm) -> Occupants<'a> {
-        self.world.cluster.occupants(vm, self.sighting(vm))
+        self.world.cluster.occupants(&self.group.definition, vm, self.sighting(vm), &self.together)
     }
 
     fn note_address(&self, vm: &mut Vm) {
@@ -110,13 +115,39 @@ impl<'a> Pass<'a> {
             self.node(vm).and_then(|node| node.address).or(listed.and_then(|m| m.address)).or(vm.address);
     }
 
-    fn note_whereabouts(&mut self, vm: &mut Vm) {
-        let wanted = self.world.catalog.zones.get(&vm.zone).map_or(vm.zone_label, |zone| zone.zone_label);
-        if std::mem::replace(&mut vm.zone_label, wanted) != wanted && vm.joined && wanted != ZoneLabel::None {
-            let message = "`zone_label` has changed, so its Node's zone label changes; \
-                           a pod whose volume is tied to the old value cannot be scheduled there again";
-            self.warn(vm, EventReason::Relabelled, message);
+    /// A Node that registers anew has lost its annotations.
+    fn restore_protection(&mut self, vm: &Vm) {
+        let cluster = self.world.cluster;
+        let has_lost_it =
+            cluster.contents.seen.is_protected(&vm.name) && self.node(vm).is_some_and(|it| !it.is_protected);
+        if has_lost_it && cluster.reach.is_up() && vm.holds_machine {
+            self.act(vm, Action::EditNode(NodeEdit { protect: true, ..NodeEdit::default() }));
         }
+    }
+
+    /// A Node keeps its zone label for as long as a volume is tied to the value.
+    fn follow_zone_label(&mut self, vm: &mut Vm) {
+        let wanted = self.world.catalog.zones.get(&vm.zone).map_or(vm.zone_label, |zone| zone.zone_label);
+        if wanted == vm.zone_label {
+            return;
+        }
+        if vm.joined && wanted != ZoneLabel::None {
+            let cluster = self.world.cluster;
+            let volumes = &cluster.contents.storage.volumes;
+            let is_free = |node: &Node| volumes.tied_by(ZONE_LABEL, &node.name, &node.labels).is_none();
+            if !(cluster.reach.is_up() && self.node(vm).is_some_and(is_free)) {
+                return;
+            }
+            self.warn(
+                vm,
+                EventReason::Relabelled,
+                "`zone_label` has changed, so its Node's zone label changes",
+            );
+        }
+        vm.zone_label = wanted;
+    }
+
+    fn note_whereabouts(&mut self, vm: &mut Vm) {
         let listed = self.world.zones.get(&vm.zone).and_then(|zone| zone.inventory.whereabouts.get(&vm.name));
         let Some(Whereabouts { host, id }) = listed else { return };
         if vm.machine_id.as_deref() != Some(id) {

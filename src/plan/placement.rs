@@ -11,7 +11,7 @@ use super::{
     target::launch_allowance,
 };
 use crate::model::{
-    Build, Definition, EventReason, Failure, Fleet, MachineType, Phase, Revision, ScaledBy, Totals, Vm, Wait,
+    Build, Definition, EventReason, Failure, Fleet, MachineType, Phase, Revision, Totals, Vm, Wait,
     WaitReason, Zone, ZoneMode, ZoneName, ZoneState, count,
 };
 
@@ -253,11 +253,8 @@ impl<'a> Pass<'a> {
     ) -> Result<(ZoneName, &'a Zone), Obstacle> {
         let mut usable = Vec::new();
         let (mut obstacles, mut busy_rank) = (Vec::new(), usize::MAX);
-        let Definition { zones, scaled_by, .. } = &self.group.definition;
-        let wanted = vm
-            .wanted_zone
-            .as_ref()
-            .filter(|zone| *scaled_by == ScaledBy::PendingPods && zones.contains(zone));
+        let zones = &self.group.definition.zones;
+        let wanted = vm.wanted_zone.as_ref().filter(|zone| zones.contains(zone));
         for name in wanted.map_or(zones.as_slice(), std::slice::from_ref) {
             let share = shares.get(name).copied().unwrap_or_default();
             match self.check_zone(vm, name, machine, share) {

@@ -24,6 +24,9 @@ impl Pass<'_> {
         // A start may still be in flight.
         if matches!(self.sighting(vm), Sighting::Off | Sighting::Gone) && !self.is_busy(vm) {
             vm.last_boot_id = self.node(vm).map(|node| node.boot_id.clone());
+            if let Some(failure) = vm.stop.as_ref().and_then(|stop| stop.failure.clone()) {
+                return self.fail(vm, *failure);
+            }
             if vm.is_restarting {
                 vm.start(Starter::Repair, self.now);
                 return self.advance_start(vm);
@@ -105,14 +108,8 @@ impl Pass<'_> {
         if let Some(node) = node.filter(|_| is_back && self.uncordon(vm)) {
             return self.stay_ready(vm, node);
         }
-        if is_down
-            || self.wait(
-                vm,
-                WaitReason::Booting,
-                "waiting for the Node to be Ready again",
-                self.timeouts.boot,
-            )
-        {
+        let limit = self.time_to_come_back(vm);
+        if is_down || self.wait(vm, WaitReason::Booting, "waiting for the Node to be Ready again", limit) {
             let why =
                 if is_down { "the machine went off again" } else { "the Node did not become Ready in time" };
             vm.become_not_ready(self.now);
@@ -121,7 +118,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Takes off the cordon of a stop or a scale-down, and tells whether that is done.
+    /// Takes off the cordon of a stop, a scale-down or a drain, and tells whether that is done.
     pub(super) fn uncordon(&mut self, vm: &Vm) -> bool {
         if vm.finishing_since.is_some() {
             return true;
@@ -134,8 +131,9 @@ impl Pass<'_> {
 
     /// The watch alone does not end a cordon: it may be so far behind that it has yet to show it.
     pub(super) fn record_uncordon(&self, vm: &mut Vm) {
-        let is_wanted_again = !matches!(vm.phase, Phase::Starting | Phase::Ready | Phase::NotReady)
-            || vm.finishing_since.is_some();
+        let serves = matches!(vm.phase, Phase::Starting | Phase::Ready | Phase::NotReady)
+            || (vm.is_leaving() && vm.is_held());
+        let is_wanted_again = !serves || vm.finishing_since.is_some();
         vm.cordoned_by_stop &= is_wanted_again || self.node(vm).is_some_and(|node| node.cordoned);
     }
 }

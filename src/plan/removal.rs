@@ -7,6 +7,9 @@ use crate::model::{
 
 impl Pass<'_> {
     pub(super) fn advance_removal(&mut self, vm: &mut Vm) {
+        if !self.is_approved(vm) {
+            return;
+        }
         while let Some(removal) = vm.removal.clone() {
             if removal.stage > Drain && vm.phase == Phase::Draining {
                 vm.begin_deletion(self.now);

@@ -1,10 +1,11 @@
 //! Replaces VMs within the group's limits on surge and unavailability, and lets their pods finish first.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
     Action, cheapest_to_lose,
     drain::first_few,
+    neighbours::{Spot, spot_for_successor},
     pass::Pass,
     target::{Waits, stay},
 };
@@ -18,6 +19,8 @@ use crate::model::{
 pub(super) struct Roll {
     /// They must stay, and get no replacement.
     held: HashSet<VmName>,
+    /// They stay until a successor serves in this spot, and reaches their volumes.
+    pub spots: BTreeMap<VmName, Spot>,
     /// They have pods that are left to finish; with those in words.
     busy: HashMap<VmName, String>,
     /// Pending pods bring new nodes by themselves, so a busy node is cordoned without waiting for one.
@@ -57,15 +60,28 @@ impl Pass<'_> {
             } else if vm.is_outgoing() && is_informed {
                 let answer = self.assess(vm, vm.replacement_departure());
                 if let Some((reason, why)) = stay(&answer) {
-                    waits.insert(vm.name.clone(), (reason, format!("{}, but {why}", cause(vm))));
-                    roll.held.insert(vm.name.clone());
+                    let wait = match spot_for_successor(self.group, vm, &answer, &self.fleet) {
+                        Some(spot) => {
+                            roll.spots.insert(vm.name.clone(), spot);
+                            let message = format!(
+                                "{}; it stays until a new node is Ready beside it, as {why}",
+                                cause(vm)
+                            );
+                            (WaitReason::AwaitingReplacement, message)
+                        }
+                        None => {
+                            roll.held.insert(vm.name.clone());
+                            (reason, format!("{}, but {why}", cause(vm)))
+                        }
+                    };
+                    waits.insert(vm.name.clone(), wait);
                 } else if answer.has(Effect::AwaitsPod)
                     && vm.finish_by(self.group).is_none_or(|end| !self.due_or_requeue(end))
                 {
                     roll.busy.insert(vm.name.clone(), first_few(&answer.reasons(Effect::AwaitsPod), "; "));
                 }
             }
-            if !roll.replaces(vm) || self.group.paused {
+            if !roll.replaces(vm) || roll.spots.contains_key(&vm.name) || self.group.paused {
                 self.reopen(vm);
             }
         }
@@ -90,7 +106,7 @@ impl Pass<'_> {
             return;
         }
         let mut free = HashSet::new();
-        for vm in vms.iter_mut().filter(|vm| roll.replaces(vm)) {
+        for vm in vms.iter_mut().filter(|vm| roll.replaces(vm) && !roll.spots.contains_key(&vm.name)) {
             match self.objection(vm) {
                 Some(wait) => {
                     waits.insert(vm.name.clone(), wait);

@@ -4,19 +4,44 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
 
-use crate::model::{ClusterState, Definition, Departure, Effect, Phase, Sighting, Vm, ZoneName, ZoneState};
+use crate::model::{
+    ClusterState, Definition, Departure, Effect, Phase, Sighting, Together, Vm, ZoneName, ZoneState,
+    leaving_together,
+};
 
-/// Whether a lower target may take the VM without force.
-pub(crate) fn may_be_picked(
+/// The indices of up to `wanted` candidates that a lower target may take without force, and all at once.
+pub(crate) fn pick_surplus(
     group: &Definition,
-    vm: &Vm,
+    vms: &[Vm],
+    wanted: u32,
     cluster: &ClusterState,
     zones: &BTreeMap<ZoneName, ZoneState>,
     now: Timestamp,
-) -> bool {
-    let answer =
-        || cluster.occupants(vm, Sighting::of(vm, zones)).assess(Departure::Resize, &group.drain, now);
-    cluster.lets_go(vm) && !(vm.joined && answer().has(Effect::Stays))
+    is_candidate: impl Fn(&Vm) -> bool,
+) -> Vec<usize> {
+    if wanted == 0 {
+        return Vec::new();
+    }
+    let may_go = |vm: &Vm, together: &Together| {
+        let occupants = || cluster.occupants(group, vm, Sighting::of(vm, zones), together);
+        !vm.joined
+            || (cluster.reach.is_up()
+                && !occupants().assess(Departure::Resize, &group.drain, now).has(Effect::Stays))
+    };
+    let (leaving, mut needed) = (leaving_together(vms), Together::new());
+    loop {
+        let is_free = |vm: &Vm| is_candidate(vm) && !needed.contains(&vm.name) && may_go(vm, &leaving);
+        let chosen = cheapest_to_lose(group, vms, wanted, cluster, is_free);
+        // Each was free by itself, but may have counted on one that was chosen before it.
+        let (mut together, known) = (leaving.clone(), needed.len());
+        for vm in chosen.iter().map(|index| &vms[*index]) {
+            let list = if may_go(vm, &together) { &mut together } else { &mut needed };
+            list.insert(vm.name.clone());
+        }
+        if needed.len() == known {
+            return chosen;
+        }
+    }
 }
 
 /// The indices of up to `wanted` active VMs that `may_go` and whose loss costs least, keeping to the zones' order.
@@ -36,8 +61,8 @@ pub fn cheapest_to_lose(
             return u8::from(vm.phase != Phase::Pending);
         }
         // For the order alone, a pod that is protected for a while counts as protected.
-        let answer =
-            cluster.occupants(vm, Sighting::Unknown).assess(Departure::Resize, &group.drain, Timestamp::MIN);
+        let occupants = cluster.occupants(group, vm, Sighting::Unknown, &Together::new());
+        let answer = occupants.assess(Departure::Resize, &group.drain, Timestamp::MIN);
         let is_kept = vm.kept.is_some_and(|kept| kept.surplus);
         match vm.phase {
             _ if answer.has(Effect::Stays) => 8 + u8::from(is_kept),

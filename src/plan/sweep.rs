@@ -5,20 +5,48 @@ use std::{collections::HashMap, net::IpAddr, time::Duration};
 use jiff::Timestamp;
 
 use crate::model::{
-    ClusterState, Event, EventReason, Inventory, LocalVolume, Machine, Orphan, Power, VmName,
+    ClusterState, Data, Disks, Event, EventReason, Evidence, Inventory, Machine, Orphan, Power, Storage,
+    Together, VmName,
 };
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Sweep {
+pub(crate) struct Sweep {
     pub orphans: Vec<Orphan>,
     pub delete: Vec<VmName>,
     pub events: Vec<Event>,
 }
 
+/// What is known of an orphan from before it became one.
+#[derive(Clone, Copy)]
+pub(crate) struct Past {
+    /// Only a record can tell that it has not.
+    pub may_have_joined: bool,
+    pub may_have_data_disks: bool,
+}
+
+/// Its group's `discard` does not count, because the group may have been another when the machine was launched.
+pub(crate) fn data_of_orphan(
+    orphan: &Orphan,
+    past: Past,
+    cluster: &ClusterState,
+    storage: &Storage,
+) -> Vec<Data> {
+    let disks = Disks {
+        has_served: past.may_have_joined || orphan.has_joined,
+        has_data_disks: past.may_have_data_disks,
+        ..Disks::of_node(&orphan.name)
+    };
+    let evidence = Evidence { storage, ..cluster.evidence(&orphan.name) };
+    let mut data = cluster.data_on(disks, &evidence, &Together::new());
+    data.retain(|data| !data.is_elsewhere());
+    data
+}
+
 /// `unclaimed` are the machines of a good listing for which no record in any zone holds a machine.
-pub fn sweep(
+pub(crate) fn sweep(
     known: &[Orphan],
     unclaimed: Vec<(VmName, Machine)>,
+    past_of: impl Fn(&VmName) -> Past,
     cluster: &ClusterState,
     grace: Duration,
     is_paused: bool,
@@ -29,26 +57,28 @@ pub fn sweep(
     for (name, machine) in unclaimed {
         let earlier = known.get(&name).copied();
         let mut orphan = look_at(name, &machine, earlier, cluster, now);
-        let hold = cluster.contents.volumes.only_on(&orphan.name, &[], None, &cluster.nodes).pop();
         if cluster.reach.is_up() {
-            orphan.deadline = (!orphan.has_node && !is_paused && hold.is_none())
+            let data = data_of_orphan(&orphan, past_of(&orphan.name), cluster, &cluster.contents.storage);
+            orphan.kept_for = data.first().map(Data::finding);
+            orphan.deadline = (!orphan.has_node && !is_paused && data.is_empty())
                 .then(|| orphan.deadline.unwrap_or(now + grace));
             if orphan.deadline.is_some_and(|deadline| now >= deadline) {
                 sweep.delete.push(orphan.name.clone());
             }
         }
-        if earlier.is_none_or(|earlier| earlier.has_node != orphan.has_node) {
-            let fate = match hold {
+        let course = |orphan: &Orphan| (orphan.has_node, !orphan.has_node && orphan.kept_for.is_some());
+        if earlier.is_none_or(|earlier| course(earlier) != course(&orphan)) {
+            let name = &orphan.name;
+            let fate = match &orphan.kept_for {
                 _ if orphan.has_node => {
                     "it has a Node, so it is left alone; adopt it, or drain and delete the Node".to_owned()
                 }
-                Some(LocalVolume { claim, .. }) => {
-                    format!("it is left alone for as long as it has the data of claim {claim}")
-                }
+                Some(data) => format!("it is kept, as {data}; `nodeherd delete {name} --force` deletes it"),
                 _ if is_paused => "it is left alone until the sweep is resumed".into(),
+                _ if !cluster.reach.is_up() => "it is left alone while the cluster cannot be read".into(),
                 _ => format!("it will be deleted in {}", humantime::format_duration(grace)),
             };
-            let message = format!("machine {} has our mark but no record; {fate}", orphan.name);
+            let message = format!("machine {name} has our mark but no record; {fate}");
             sweep.events.push(Event::new(now, EventReason::OrphanFound, message).warning());
         }
         sweep.orphans.push(orphan);
@@ -126,11 +156,17 @@ fn look_at(
         since: now,
         deadline: None,
         has_node: false,
+        has_joined: false,
+        kept_for: None,
+        is_forced: false,
         address: None,
     });
     orphan.address = node.and_then(|node| node.address).or(machine.address).or(orphan.address);
     if cluster.reach.is_up() {
         orphan.has_node = node.is_some();
+        orphan.has_joined |= orphan.has_node;
+        // Force was given for a machine that served no pods.
+        orphan.is_forced &= !orphan.has_node;
     }
     orphan
 }

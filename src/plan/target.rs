@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{cheapest_to_lose, drain::first_few, may_be_picked, pass::Pass, replacement::Roll};
+use super::{cheapest_to_lose, drain::first_few, pass::Pass, pick_surplus, replacement::Roll};
 use crate::model::{
-    Assessment, Definition, Departure, Effect, Event, EventReason, Group, Hold, Phase, ScaledBy, Vm, VmName,
-    WaitReason, count,
+    Assessment, Data, Definition, Departure, Effect, Event, EventReason, Group, Hold, Phase, ScaledBy, Vm,
+    VmName, WaitReason, count, leaving_together,
 };
 
 /// Keeps one pass short when a target jumps by thousands; the next pass follows at once.
@@ -17,7 +17,7 @@ pub(super) type Waits = HashMap<VmName, (WaitReason, String)>;
 /// The wait of a node that must stay, if it must.
 pub(super) fn stay(answer: &Assessment) -> Option<(WaitReason, String)> {
     let reason = match answer.holds.first().filter(|hold| hold.effect() == Effect::Stays)? {
-        Hold::Protected => WaitReason::ScaleDownDisabled,
+        Hold::Data(Data::Protected) => WaitReason::ScaleDownDisabled,
         _ => WaitReason::DrainBlocked,
     };
     Some((reason, first_few(&answer.reasons(Effect::Stays), "; ")))
@@ -39,6 +39,7 @@ impl Pass<'_> {
             self.call_back_for_schedule(vms);
             self.request_missing(vms, &roll, new_name);
         }
+        self.place_successors(vms, roll.spots.values());
         if !self.world.cluster.reach.is_up() {
             return;
         }
@@ -112,9 +113,11 @@ impl Pass<'_> {
             |vm: &Vm| vm.is_active() && !roll.replaces(vm) && surge_vm.as_ref() != Some(&vm.name);
         let beyond_target = |vms: &[Vm]| count(vms, is_staying).saturating_sub(target);
         let definition = &self.group.definition;
-        let may_go = |vm: &Vm| self.group.deleting || may_be_picked(definition, vm, cluster, zones, self.now);
-        let mut chosen =
-            cheapest_to_lose(definition, vms, beyond_target(vms), cluster, |vm| is_staying(vm) && may_go(vm));
+        let mut chosen = if self.group.deleting {
+            cheapest_to_lose(definition, vms, beyond_target(vms), cluster, is_staying)
+        } else {
+            pick_surplus(definition, vms, beyond_target(vms), cluster, zones, self.now, is_staying)
+        };
         // A replacement that has turned out not to be needed is surplus that nobody asked for.
         let (asked, unasked) = chosen.split_at(chosen.len().min(self.group.removals_asked as usize));
         self.group.removals_asked -= asked.len() as u32;
@@ -125,6 +128,7 @@ impl Pass<'_> {
         chosen = cheapest_to_lose(&self.group.definition, vms, beyond_surge, cluster, Vm::is_on_its_way);
         self.remove_all(vms, &chosen, true);
 
+        self.together = leaving_together(vms);
         let left = beyond_target(vms);
         self.group.removals_asked = self.group.removals_asked.min(left);
         for index in cheapest_to_lose(&self.group.definition, vms, left, cluster, is_staying) {
@@ -168,10 +172,10 @@ impl Pass<'_> {
     }
 }
 
-/// How many more machines the group may have. A machine counts until it is gone.
+/// How many more machines the group may have. A machine counts until it is gone, or repair has kept it for its data.
 pub(super) fn launch_allowance(group: &Group, vms: &[Vm]) -> u32 {
     let Definition { max_size, max_surge, .. } = group.definition;
-    let holds = |vm: &Vm| vm.holds_machine && vm.spare.is_none();
+    let holds = |vm: &Vm| vm.holds_machine && vm.spare.is_none() && !vm.is_kept_for_data();
     let in_all = (max_size + max_surge.rounded_up(max_size)).saturating_sub(count(vms, holds));
     let is_rolling = vms.iter().any(|vm| vm.is_outgoing() || (!vm.is_unreplaced() && vm.joined && holds(vm)));
     // Outside a roll, a node that is slow to leave must not hold up one that is needed.

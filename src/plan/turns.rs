@@ -1,6 +1,7 @@
 //! Says which of the VMs that are due for a roll or an expiry may begin, within the group's `disruption`.
 
 use super::{
+    neighbours::spot_for_successor,
     pass::Pass,
     target::{Waits, stay},
 };
@@ -40,7 +41,9 @@ impl Pass<'_> {
         for at in line {
             let vm = &mut vms[at];
             let cause = vm.replacement_cause().unwrap_or_default();
-            let wait = match stay(&self.assess(vm, vm.replacement_departure())) {
+            let answer = self.assess(vm, vm.replacement_departure());
+            let has_spot = spot_for_successor(self.group, vm, &answer, &self.fleet).is_some();
+            let wait = match stay(&answer).filter(|_| !has_spot) {
                 Some((reason, why)) => (reason, format!("{cause}, but {why}")),
                 None if turns > 0 && vm.reclaim.is_none() => {
                     (vm.awaits_turn, turns) = (false, turns - 1);

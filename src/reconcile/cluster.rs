@@ -8,7 +8,7 @@ use super::{Reconciler, calls::on_cluster};
 use crate::{
     cluster::{Change, ContentChange},
     model::{
-        BoundPod, ClusterState, ConditionType, Contents, Event, EventReason, Failure, FailureCode, Node,
+        BoundPod, ClusterState, ConditionType, Event, EventReason, Failure, FailureCode, Node, NodePod,
         Reach, VmName,
     },
     reconcile::{observed::View, wake::Wake},
@@ -32,6 +32,7 @@ async fn next<T>(changes: &mut (impl Stream<Item = Result<T, Failure>> + Unpin))
 impl Reconciler {
     pub(super) async fn watch_cluster(self: Arc<Self>) {
         let mut freezes = self.observed.read().watch_freezes();
+        let mut first_sight = Some(clock::now());
         loop {
             tokio::select! {
                 // What a watch holds after a freeze is old, and its timeouts are not the cluster's fault.
@@ -44,7 +45,8 @@ impl Reconciler {
                     );
                     self.note([Event::new(clock::now(), EventReason::Frozen, message).warning()]).await;
                 }
-                Err(failure) = self.follow_cluster() => {
+                Err(failure) = self.follow_cluster(&mut first_sight) => {
+                    self.observed.read().counter_checked.cancel();
                     self.observed.update(View::now);
                     if !freezes.has_changed().unwrap_or(false) {
                         self.set_cluster_reach(Reach::Down(failure)).await;
@@ -76,16 +78,30 @@ impl Reconciler {
     }
 
     /// Starts from full listings, so that the cluster counts as reachable only with a whole and fresh view.
-    async fn follow_cluster(&self) -> Result<Infallible, Failure> {
+    ///
+    /// `first_sight` is the time of nodeherd's start, until its records have been compared with the cluster's.
+    async fn follow_cluster(&self, first_sight: &mut Option<jiff::Timestamp>) -> Result<Infallible, Failure> {
         let identity = self.probe(None).await?;
+        let mut installations = None;
+        if let Some(started_at) = *first_sight {
+            installations = Some(self.check_counter(started_at).await?);
+            self.observed.read().counter_checked.cancel();
+            self.recall_seen_data().await?;
+        }
         let (mut nodes, mut contents) = (self.cluster.watch_nodes(), self.cluster.watch_contents());
         let listings =
             async { tokio::try_join!(next(&mut nodes), try_join_all(contents.iter_mut().map(next))) };
         let (all_nodes, all_contents) = on_cluster(FIRST_LISTING_LIMIT, listings).await?;
         self.take_node_change(all_nodes);
         all_contents.into_iter().for_each(|listing| self.take_content_change(listing));
+        self.observed.update(|view| view.cluster.remember_nodes());
+        if let Some(installations) = installations {
+            self.check_rivals(&installations).await?;
+            *first_sight = None;
+        }
         let mut contents = select_all(contents);
         self.set_cluster_reach(Reach::Up).await;
+        self.observed.read().data_news.send_replace(());
         // Whether a machine without a record has a Node is noted with each listing.
         self.zones.values().for_each(|zone| zone.hurry.notify_one());
 
@@ -141,24 +157,40 @@ impl Reconciler {
 
     fn take_node_change(&self, change: Change<Node>) {
         let wake = self.observed.update(|view| {
-            let nodes = &mut view.cluster.nodes;
-            let changed = match change {
+            let cluster = &mut view.cluster;
+            let wake = match change {
                 Change::All(all) => {
-                    *nodes = all.into_iter().map(|node| (node.name.clone(), node)).collect();
-                    None
+                    cluster.nodes = all.into_iter().map(|node| (node.name.clone(), node)).collect();
+                    Some(Wake::All)
                 }
-                Change::Put(node) if nodes.get(&node.name) == Some(&node) => return None,
-                Change::Put(node) => Some(nodes.entry(node.name.clone()).insert_entry(node).key().clone()),
-                Change::Gone(node) => Some(view.cluster.remove_node(&node.name)?.name),
+                Change::Put(node) if cluster.nodes.get(&node.name) == Some(&node) => return None,
+                Change::Put(node) => {
+                    let name = node.name.clone();
+                    cluster.remember_node(&name);
+                    cluster.nodes.insert(name.clone(), node);
+                    cluster.remember_node(&name);
+                    group_of(&name)
+                }
+                Change::Gone(node) => {
+                    cluster.remember_node(&node.name);
+                    group_of(&cluster.nodes.remove(&node.name)?.name)
+                }
             };
-            view.cluster.nodes_version += 1;
-            changed.map_or(Some(Wake::All), |name| group_of(&name))
+            cluster.nodes_version += 1;
+            view.data_news.send_replace(());
+            wake
         });
         wake.into_iter().for_each(|wake| self.waker.wake(wake));
     }
 
     fn take_content_change(&self, change: ContentChange) {
-        let wake = self.observed.update(|view| apply(&mut view.cluster, change));
+        let wake = self.observed.update(|view| {
+            let (wake, bears_on_data) = apply(&mut view.cluster, change);
+            if bears_on_data {
+                view.data_news.send_replace(());
+            }
+            wake
+        });
         wake.into_iter().for_each(|wake| self.waker.wake(wake));
     }
 
@@ -183,52 +215,57 @@ fn group_of(node: &VmName) -> Option<Wake> {
     node.origin().map(|(group, _)| Wake::Group(group))
 }
 
-/// Gives whom to wake, if a node may have been waiting for this.
-fn apply(cluster: &mut ClusterState, change: ContentChange) -> Option<Wake> {
-    let Contents { pods, volumes, budgets } = &mut cluster.contents;
-    let is_news = match change {
-        ContentChange::Pods(change) => {
-            let node = match change {
-                Change::All(all) => {
-                    (cluster.workloads, *pods) = Default::default();
-                    all.into_iter().for_each(|pod| cluster.put_pod(pod));
-                    return Some(Wake::Waiting);
-                }
-                Change::Put(pod) if pods.get(&pod.workload.name) == Some(&pod.traits) => {
-                    cluster.put_pod(pod);
-                    return None;
-                }
-                Change::Put(pod) => {
-                    let node = pod.workload.node.clone();
-                    cluster.put_pod(pod);
-                    node
-                }
-                Change::Gone(BoundPod { workload, .. }) => {
-                    cluster.remove_workload(&workload);
-                    workload.node
-                }
-            };
-            return group_of(&node).filter(|_| cluster.nodes.get(&node).is_some_and(|node| node.cordoned));
+/// Gives whom to wake, if a node may have been waiting for this, and whether it bears on where data is.
+fn apply(cluster: &mut ClusterState, change: ContentChange) -> (Option<Wake>, bool) {
+    match change {
+        ContentChange::Pods(Change::All(all)) => {
+            cluster.workloads.clear();
+            cluster.contents.pods.clear();
+            cluster.contents.mounts.clear();
+            all.into_iter().for_each(|pod| _ = put_pod(cluster, pod));
+            (Some(Wake::Waiting), true)
         }
-        ContentChange::Volumes(Change::All(all)) => {
-            volumes.put_all(all);
-            true
-        }
-        ContentChange::Volumes(Change::Put((name, volume))) => volumes.put(name, volume),
-        ContentChange::Volumes(Change::Gone((name, _))) => volumes.put(name, None),
-        ContentChange::Claims(Change::All(all)) => {
-            volumes.ephemeral_claims = all.into_iter().filter_map(|(name, is)| is.then_some(name)).collect();
-            true
-        }
-        ContentChange::Claims(Change::Put((name, true))) => volumes.ephemeral_claims.insert(name),
-        ContentChange::Claims(Change::Put((name, false)) | Change::Gone((name, _))) => {
-            volumes.ephemeral_claims.remove(&name)
+        ContentChange::Pods(Change::Put(pod)) => put_pod(cluster, pod),
+        ContentChange::Pods(Change::Gone(pod)) => {
+            put_pod(cluster, NodePod { traits: None, mounts: None, ..pod })
         }
         ContentChange::Budgets(change) => {
-            change.apply_to(budgets);
-            false
+            change.apply_to(&mut cluster.contents.budgets);
+            (None, false)
         }
-    };
-    cluster.nodes_version += u64::from(is_news);
-    is_news.then_some(Wake::Waiting)
+        change => {
+            // Its pods may have come before it.
+            let claim = match &change {
+                ContentChange::Volumes(Change::All(_)) => Some(None),
+                ContentChange::Volumes(Change::Put((_, Some(volume)))) if volume.is_found_by_mounts() => {
+                    volume.claim.clone().map(Some)
+                }
+                _ => None,
+            };
+            let is_news = change.apply_to(&mut cluster.contents.storage);
+            if let Some(claim) = claim.filter(|_| is_news) {
+                cluster.remember_mounts(claim.as_ref());
+            }
+            cluster.nodes_version += u64::from(is_news);
+            (is_news.then_some(Wake::Waiting), is_news)
+        }
+    }
+}
+
+fn put_pod(
+    cluster: &mut ClusterState,
+    NodePod { workload, traits, mounts }: NodePod,
+) -> (Option<Wake>, bool) {
+    let node = workload.node.clone();
+    let has_new_traits = cluster.contents.pods.get(&workload.name) != traits.as_ref();
+    let has_new_mounts = cluster.put_mounts(&node, &workload.name, mounts);
+    match traits {
+        Some(traits) => cluster.put_pod(BoundPod { workload, traits }),
+        None => cluster.remove_workload(&workload),
+    }
+    if has_new_mounts {
+        return (Some(Wake::Waiting), true);
+    }
+    let is_drained = has_new_traits && cluster.nodes.get(&node).is_some_and(|node| node.cordoned);
+    (group_of(&node).filter(|_| is_drained), false)
 }

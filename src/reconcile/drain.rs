@@ -1,10 +1,12 @@
 //! The calls that take something away. Each begins with a fresh look at the Node, whatever the watches show.
 
+use std::collections::BTreeMap;
+
 use super::Reconciler;
 use crate::{
     model::{
-        Definition, DrainMode, DrainProgress, Failure, FailureCode, LocalVolumes, NodeEdit, Removal,
-        Sighting, Vm, VmName,
+        Definition, Disks, DrainMode, DrainProgress, Evidence, Failure, FailureCode, FreshNode, Node,
+        NodeEdit, Removal, Sighting, Storage, Tie, Together, Vm,
     },
     plan::{self, Action, Round},
     reconcile::observed::View,
@@ -41,19 +43,41 @@ impl Reconciler {
         vm: &Vm,
         action: &Action,
     ) -> Result<Option<DrainProgress>, Failure> {
-        let volumes = self.cluster.read_volumes().await?;
-        let round = self.next_round(group, vm, Some(&volumes)).await?;
+        let storage = self.cluster.read_storage().await?;
+        if *action == Action::DeleteMachine {
+            self.check_other_ways(group, vm, &storage).await?;
+        }
+        let round = self.next_round(group, vm, Some(&storage)).await?;
         let takes_node_as_dead = *action == Action::DeleteNode || vm.is_restarting;
         let is_clear = if takes_node_as_dead { !round.progress.is_node_ready } else { round.is_clear };
         Ok((!is_clear).then_some(round.progress))
     }
 
-    /// Listing every volume is too much for each round of a drain, so without `volumes` the watch's are taken.
+    /// The watch may be behind on a node that is to keep a volume within reach.
+    async fn check_other_ways(&self, group: &Definition, vm: &Vm, storage: &Storage) -> Result<(), Failure> {
+        let others: BTreeMap<_, Node> = {
+            let cluster = &self.observed.read().cluster;
+            let relied_on =
+                cluster.relied_on(Disks::of(vm, group), &Evidence { storage, ..cluster.evidence(&vm.name) });
+            let needed = relied_on.into_iter().filter(|(_, tie)| *tie == Tie::Nodes);
+            needed.map(|(node, _)| (node.name.clone(), node.clone())).collect()
+        };
+        for (name, watched) in others {
+            let is_alike = |fresh: FreshNode| fresh.node.serves() && fresh.node.labels == watched.labels;
+            if !self.cluster.read_node(&name).await?.is_some_and(is_alike) {
+                let why = format!("node {name}, which was to reach its volume, has just changed");
+                return Err(FailureCode::ClusterCallFailed.because(why));
+            }
+        }
+        Ok(())
+    }
+
+    /// Listing every volume is too much for each round of a drain, so without `storage` the watch's are taken.
     async fn next_round(
         &self,
         group: &Definition,
         vm: &Vm,
-        volumes: Option<&LocalVolumes>,
+        storage: Option<&Storage>,
     ) -> Result<Round, Failure> {
         let asked_at = self.observed.update(View::now);
         let fresh = self.cluster.read_node(&vm.name).await?;
@@ -62,21 +86,13 @@ impl Reconciler {
         if !view.cluster.blind.has_seen_since(asked_at) && vm.drain_mode() != Some(DrainMode::Force) {
             return Err(FailureCode::ClusterUnreachable.because("the cluster was out of sight meanwhile"));
         }
-        let node = fresh.as_ref().map(|fresh| &fresh.node);
-        let volumes = volumes.unwrap_or(&view.cluster.contents.volumes).only_on(
-            &vm.name,
-            &vm.seen_volumes,
-            node,
-            &view.cluster.nodes,
-        );
-        Ok(plan::next_round(vm, &group.drain, fresh.as_ref(), volumes, Sighting::of(vm, &view.zones), now))
-    }
-
-    /// Whether an orphan is as unused as the watches say.
-    pub(super) async fn is_abandoned(&self, name: &VmName) -> Result<bool, Failure> {
-        let volumes = self.cluster.read_volumes().await?;
-        let node = self.cluster.read_node(name).await?;
-        Ok(node.is_none() && volumes.only_on(name, &[], None, &self.observed.read().cluster.nodes).is_empty())
+        let evidence = Evidence {
+            node: fresh.as_ref().map(|fresh| &fresh.node),
+            mounts: fresh.iter().flat_map(|fresh| &fresh.mounts).collect(),
+            storage: storage.unwrap_or(&view.cluster.contents.storage),
+        };
+        let data = view.cluster.data_on(Disks::of(vm, group), &evidence, &Together::new());
+        Ok(plan::next_round(vm, &group.drain, fresh.as_ref(), data, Sighting::of(vm, &view.zones), now))
     }
 }
 

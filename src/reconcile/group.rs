@@ -17,7 +17,9 @@ use tokio::{
 
 use super::{Current, Reconciler, awaited::Awaited};
 use crate::{
-    model::{Event, EventReason, Group, GroupName, Phase, Vm, VmName, WaitReason, ZoneName},
+    model::{
+        Event, EventReason, Group, GroupName, Phase, Vm, VmName, WaitReason, ZoneName, leaving_together,
+    },
     plan::{self, Outcome, Plan, Reply, World},
     reconcile::{
         observed::{FROZEN_AFTER, View},
@@ -160,6 +162,10 @@ impl Reconciler {
             plan::plan_group(&world, fleet, &mut group, vms, outcomes, &mut new_name)
         };
 
+        // The next group's pass must know of them, and it can begin as soon as this one commits.
+        if self.observed.update(|view| view.cluster.note_leaving(name, leaving_together(vms))) {
+            self.waker.wake(Wake::Waiting);
+        }
         tx.save_vms(stored_vms.iter(), vms).await?;
         for outcome in outcomes {
             if let Ok(Reply::Log(report)) = &outcome.result {

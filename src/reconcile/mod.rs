@@ -9,9 +9,13 @@ mod downloads;
 mod drain;
 pub(crate) mod group;
 mod image_copies;
+mod installation;
+mod leftovers;
 pub(crate) mod observed;
 mod orphans;
 mod places;
+mod restored;
+mod seen_data;
 pub(crate) mod wake;
 mod zone;
 
@@ -21,7 +25,8 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use places::{check_configuration, check_needs};
+pub(crate) use places::{check_configuration, check_needs, check_zone_labels};
+pub(crate) use restored::pause_after_restore;
 use tokio::{
     sync::{Notify, RwLock, RwLockReadGuard, mpsc, watch},
     task::{JoinError, JoinSet},
@@ -117,6 +122,9 @@ impl Reconciler {
         let mut watchers = JoinSet::new();
         watchers.spawn(first.clone().watch_for_freezes());
         watchers.spawn(first.clone().watch_cluster());
+        watchers.spawn(first.clone().keep_counter());
+        watchers.spawn(first.clone().store_seen_data());
+        watchers.spawn(first.clone().forget_void_data());
         watchers.spawn(first.clone().keep_downloads(current.clone()));
         tokio::select! {
             biased;
@@ -136,6 +144,7 @@ impl Reconciler {
                 gone.for_each(|(_, state)| *state = ZoneState::unseen());
             });
             loops.spawn(this.clone().prune(history));
+            loops.spawn(this.clone().remove_leftovers());
             for name in this.zones.keys() {
                 loops.spawn(this.clone().keep_image_copies(name.clone()));
                 loops.spawn(this.clone().watch_zone(name.clone()));
@@ -154,6 +163,7 @@ impl Reconciler {
         current: Current,
         mut wakes: mpsc::UnboundedReceiver<Wake>,
     ) -> anyhow::Result<()> {
+        self.observed.counter_checked().await;
         let mut roll_call = tokio::time::interval(ROLL_CALL_INTERVAL);
         roll_call.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut loops: JoinSet<Result<(GroupName, watch::Receiver<()>), JoinError>> = JoinSet::new();

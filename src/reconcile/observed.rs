@@ -8,6 +8,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     model::{Catalog, ClusterState, Reach, ZoneName, ZoneState},
@@ -25,6 +26,12 @@ pub struct View {
     freezes: watch::Sender<SignedDuration>,
     /// When the database was last told that the cluster is in sight.
     pub(crate) sight_recorded_at: Timestamp,
+    /// Gets word of each change that may show data on a node, or show that it has gone.
+    pub(crate) data_news: watch::Sender<()>,
+    /// Cancelled once the database has been compared with the cluster's counter, or the first try has failed.
+    pub(crate) counter_checked: CancellationToken,
+    /// This installation's, once it is entered in the cluster.
+    pub(crate) installation_order: Option<u64>,
 }
 
 /// A longer silence of the process means that it was stopped, or that its machine was paused.
@@ -75,6 +82,12 @@ impl Observed {
 
     pub fn read(&self) -> RwLockReadGuard<'_, View> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Until then, the records may be those of a database that has lost changes.
+    pub(crate) async fn counter_checked(&self) {
+        let checked = self.read().counter_checked.clone();
+        checked.cancelled().await;
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut View) -> T) -> T {

@@ -1,6 +1,6 @@
 //! Keeps a record of the marked machines that no VM accounts for, and deletes those whose time is up.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use tokio::sync::watch;
 
@@ -9,8 +9,8 @@ use super::{
     calls::{CLUSTER_CALL_LIMIT, on_cluster},
 };
 use crate::{
-    model::{Event, EventReason, Failure, Machine, VmName, ZoneName, ZoneRecord, ZoneState},
-    plan,
+    model::{Event, EventReason, Failure, Machine, Vm, VmName, ZoneName, ZoneRecord, ZoneState},
+    plan::{self, Past},
     reconcile::{observed::View, wake::Wake},
     store,
     system::clock,
@@ -24,6 +24,10 @@ impl Reconciler {
         let mut tx = self.store.read().await?;
         let (unclaimed, foreign) = self.unclaimed_machines(&mut tx, name).await?;
         let (stored, is_paused) = (tx.zone(name).await?, tx.is_sweep_paused().await?);
+        let mut pasts = HashMap::new();
+        for (orphan, _) in &unclaimed {
+            pasts.insert(orphan.clone(), self.past_of(&mut tx, orphan).await?);
+        }
         drop(tx);
         let (grace, now) = (self.catalog.timeouts.orphan_grace, self.observed.update(View::now));
         // The clock may have gone back.
@@ -32,16 +36,30 @@ impl Reconciler {
         let (sweep, (foreign, found), knows_nodes) = {
             let cluster = &self.observed.read().cluster;
             plan::postpone_orphans(&mut record, cluster, now + grace);
-            let sweep = plan::sweep(&record.orphans, unclaimed, cluster, grace, is_paused, now);
+            let sweep = plan::sweep(
+                &record.orphans,
+                unclaimed,
+                |orphan| pasts[orphan],
+                cluster,
+                grace,
+                is_paused,
+                now,
+            );
             (sweep, plan::note_foreign(&record.foreign, foreign, cluster, now), cluster.reach.is_up())
         };
         (record.orphans, record.foreign) = (sweep.orphans, foreign);
         let hosts: Vec<_> = self.observed.read().zones[name].inventory.hosts.keys().cloned().collect();
         record.note_hosts(&hosts);
+        let forced = record.orphans.iter().chain(&record.foreign).filter(|machine| machine.is_forced);
+        let due: BTreeSet<_> = forced.map(|machine| machine.name.clone()).chain(sweep.delete).collect();
         let has_changed = record != stored;
         if has_changed {
             let mut tx = self.store.write().await?;
             let mut latest = tx.zone(name).await?;
+            // An admin has adopted or deleted one meanwhile. The next listing starts from that.
+            if latest.orphans != stored.orphans || latest.foreign != stored.foreign {
+                return Ok(Vec::new());
+            }
             latest.note_hosts(&hosts);
             let ZoneRecord { place, mode, hosts, .. } = latest;
             tx.save_zone(name, &ZoneRecord { place, mode, hosts, ..record }).await?;
@@ -57,7 +75,33 @@ impl Reconciler {
         } else if has_changed {
             self.waker.note_room();
         }
-        Ok(sweep.delete)
+        Ok(Vec::from_iter(due))
+    }
+
+    async fn past_of(&self, tx: &mut store::Tx, orphan: &VmName) -> store::Result<Past> {
+        let any_has_data_disks = || self.catalog.machine_types.values().any(|it| !it.data_disks.is_empty());
+        let record = tx.vm(orphan).await?;
+        let launched = record.as_ref().filter(|vm| vm.build.is_some());
+        Ok(Past {
+            may_have_joined: record.as_ref().is_none_or(|vm| vm.joined),
+            may_have_data_disks: launched.map_or_else(any_has_data_disks, Vm::has_data_disks),
+        })
+    }
+
+    /// Whether a machine is as unused as the watches say, and still has no record.
+    async fn is_abandoned(&self, zone: &ZoneName, name: &VmName) -> Result<bool, Failure> {
+        let mut tx = self.store.read().await?;
+        let (record, past) = (tx.zone(zone).await?, self.past_of(&mut tx, name).await?);
+        let is_paused = tx.is_sweep_paused().await?;
+        drop(tx);
+        let Some(machine) = record.orphans.iter().chain(&record.foreign).find(|it| it.name == *name) else {
+            return Ok(false);
+        };
+        let storage = self.cluster.read_storage().await?;
+        let has_node = self.cluster.read_node(name).await?.is_some();
+        let has_data =
+            !plan::data_of_orphan(machine, past, &self.observed.read().cluster, &storage).is_empty();
+        Ok(!has_node && (machine.is_forced || !(has_data || is_paused)))
     }
 
     /// Ours, and those of other installations. `tx` began after the listing: a record is older than its machine.
@@ -96,7 +140,7 @@ impl Reconciler {
                 let is_due = due.borrow().contains(&orphan);
                 // A listing that began before the delete still shows the machine.
                 if is_due && self.delete_orphan(zone, &orphan).await && deleted.insert(orphan.clone()) {
-                    let message = format!("deleted machine {orphan}, which had our mark but no record");
+                    let message = format!("deleted machine {orphan}, which had no record");
                     self.note([Event::new(clock::now(), EventReason::OrphanDeleted, message)
                         .on_zone(zone)
                         .warning()])
@@ -110,8 +154,10 @@ impl Reconciler {
     #[tracing::instrument(name = "call", skip_all, fields(vm = %orphan, %zone, action = "DeleteOrphan"))]
     async fn delete_orphan(&self, zone: &ZoneName, orphan: &VmName) -> bool {
         let deletion = async {
-            let is_abandoned = on_cluster(CLUSTER_CALL_LIMIT, self.is_abandoned(orphan)).await?;
+            let is_abandoned = on_cluster(CLUSTER_CALL_LIMIT, self.is_abandoned(zone, orphan)).await?;
             if is_abandoned {
+                // Another installation's machine comes this far only by an admin's force.
+                self.zones[zone].provider.adopt(orphan);
                 self.zones[zone].provider.delete(orphan).await?;
             }
             Ok::<_, Failure>(is_abandoned)

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 
-use super::{Reconciler, ZoneLink, calls::on_cluster, cluster::PROBE_LIMIT};
+use super::{Reconciler, ZoneLink, calls::on_cluster, cluster::PROBE_LIMIT, observed::Observed};
 use crate::{
     cluster::Cluster,
-    model::{Catalog, Definition, Failure, FailureCode, Place, ZoneName, ZoneRecord},
+    model::{
+        Catalog, Definition, Failure, FailureCode, Node, Place, ZONE_LABEL, ZoneLabel, ZoneName, ZoneRecord,
+    },
     store::{Store, StoreError, Tx},
 };
 
@@ -84,6 +86,31 @@ pub(crate) async fn check_needs(tx: &mut Tx, catalog: &Catalog) -> anyhow::Resul
         }
     }
     Ok(warnings)
+}
+
+/// Refuses a `zone_label` that would take from a Node the value that a volume is tied to.
+pub(crate) async fn check_zone_labels(
+    tx: &mut Tx,
+    catalog: &Catalog,
+    observed: &Observed,
+) -> anyhow::Result<()> {
+    for group in tx.group_names().await? {
+        let vms = tx.live_vms(&group).await?;
+        let cluster = &observed.read().cluster;
+        for vm in
+            vms.iter().filter(|vm| ![vm.zone_label, ZoneLabel::None].contains(&catalog.zone_label(&vm.zone)))
+        {
+            let Some(Node { name, labels, .. }) = cluster.nodes.get(&vm.name) else { continue };
+            if let Some(volume) = cluster.contents.storage.volumes.tied_by(ZONE_LABEL, name, labels) {
+                let value = labels.value_of(ZONE_LABEL).unwrap_or_default();
+                bail!(
+                    "zones.{}.zone_label cannot change while volume {volume} is tied to {ZONE_LABEL}={value}",
+                    vm.zone
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Reconciler {

@@ -58,7 +58,11 @@ impl Service {
     async fn caller(&self, token_hash: SecretHash) -> Result<Caller> {
         let token = match self.environment_token.as_ref() == Some(&token_hash) {
             true => Token::new(ENVIRONMENT_TOKEN, Role::Admin, Timestamp::UNIX_EPOCH),
-            false => self.store.read().await?.token(&token_hash).await?.ok_or(Error::Unauthorized)?,
+            false => {
+                // A database that is behind may have a token that was deleted.
+                self.observed.counter_checked().await;
+                self.store.read().await?.token(&token_hash).await?.ok_or(Error::Unauthorized)?
+            }
         };
         if token.has_expired(clock::now()) {
             return Err(Error::Unauthorized);

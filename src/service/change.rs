@@ -10,7 +10,7 @@ use super::{
     review::{Impact, Review, Subject},
 };
 use crate::{
-    model::{Caller, Catalog, Event, EventReason, Group, GroupName, Role, ScaledBy, Totals, Vm},
+    model::{Caller, Catalog, Event, EventReason, Group, GroupName, Role, ScaledBy, Together, Totals, Vm},
     plan,
     reconcile::{observed::View, wake::Wake},
     store::{LiveVms, StoredReply, Tx},
@@ -68,6 +68,8 @@ pub(super) struct Change<'a> {
     pub catalog: Arc<Catalog>,
     pub now: Timestamp,
     pub impact: Impact,
+    /// The VMs of all groups that this change makes leave, for a review of each group.
+    pub leaving: Together,
     events: Vec<Event>,
     wakes: Vec<Wake>,
 }
@@ -136,6 +138,7 @@ impl Service {
             catalog: self.current_catalog(),
             now,
             impact: Impact::default(),
+            leaving: Together::new(),
             events: Vec::new(),
             wakes: Vec::new(),
         };

@@ -34,7 +34,8 @@ impl Service {
             Proposal::Deletion => {
                 let mut draft = change.load(name).await?;
                 let before = draft.group.clone();
-                let after = change.begin_deletion(&mut draft).await?.group;
+                change.begin_deletion(&mut draft);
+                let after = change.save(&mut draft).await?;
                 Ok(GroupDiff { action: DiffAction::Delete, ..change.difference(Some(&before), &after) })
             }
         })

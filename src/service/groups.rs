@@ -93,7 +93,8 @@ impl Service {
             if !draft.group.deleting {
                 draft.group.check_editable()?;
             }
-            change.begin_deletion(&mut draft).await
+            change.begin_deletion(&mut draft);
+            change.save_edit(&mut draft).await
         })
         .await
     }
@@ -128,6 +129,12 @@ impl Change<'_> {
         let message = format!("created with a target of {}", group.target);
         self.record(self.event(EventReason::GroupCreated, message).on_group(&definition.name));
         scheduled.into_iter().for_each(|event| self.record(event));
+        if self.tx.is_sweep_paused().await? {
+            group.paused = true;
+            let message = "it starts paused, because it may have machines that the database does not know; adopt those \
+                           and resume it. New groups start so until `nodeherd resume-sweep`";
+            self.record(self.event(EventReason::GroupPaused, message).on_group(group.name()).warning());
+        }
         self.save(&mut Draft::new(group)).await
     }
 
@@ -138,7 +145,7 @@ impl Change<'_> {
         self.save_edit(&mut draft).await
     }
 
-    pub(super) async fn begin_deletion(&mut self, draft: &mut Draft) -> Result<Edited> {
+    pub(super) fn begin_deletion(&mut self, draft: &mut Draft) {
         if !draft.group.deleting {
             (draft.group.deleting, draft.group.paused) = (true, false);
             let event = self.event(EventReason::GroupDeleting, "removing the group's VMs");
@@ -146,7 +153,6 @@ impl Change<'_> {
         }
         draft.subject = Subject::All;
         self.set_target(draft, 0);
-        self.save_edit(draft).await
     }
 
     pub(super) async fn take_definition(&mut self, draft: &mut Draft, body: Value) -> Result<()> {

@@ -7,7 +7,9 @@ use strum::IntoEnumIterator;
 
 use super::{Headcount, Result, Service, SizeSample, VmFilter};
 use crate::{
-    model::{Departure, FailureCode, Group, GroupName, Phase, Sighting, Vm, VmName, Workload, ZoneName},
+    model::{
+        Departure, FailureCode, Group, GroupName, Phase, Sighting, Together, Vm, VmName, Workload, ZoneName,
+    },
     plan::HoldView,
     system::clock,
 };
@@ -97,18 +99,20 @@ impl Service {
             if !groups.contains_key(&vm.group) {
                 groups.insert(
                     vm.group.clone(),
-                    tx.group(&vm.group).await?.map(|it| it.definition.drain).unwrap_or_default(),
+                    tx.group(&vm.group).await?.map(|it| it.definition).unwrap_or_default(),
                 );
             }
             let view = self.observed.read();
-            let occupants = view.cluster.occupants(&vm, Sighting::of(&vm, &view.zones));
+            let group = &groups[&vm.group];
+            let occupants =
+                view.cluster.occupants(group, &vm, Sighting::of(&vm, &view.zones), &Together::new());
             let why = match vm.phase {
                 Phase::NotReady => Departure::Repair,
                 Phase::Ready | Phase::Stopped if vm.is_outgoing() => vm.replacement_departure(),
                 Phase::Ready | Phase::Stopped => Departure::Resize,
                 _ => vm.departure(occupants.life),
             };
-            let holds = occupants.assess(why, &groups[&vm.group], clock::now()).holds;
+            let holds = occupants.assess(why, &group.drain, clock::now()).holds;
             all.push((vm, holds.iter().map(HoldView::of).collect()));
         }
         Ok(all)

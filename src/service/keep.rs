@@ -80,6 +80,9 @@ impl Change<'_> {
             let size = (group.target + 1).max(group.min_size());
             self.note_target(group, within_bounds(group, size.into())?);
         }
+        if group.resource.is_none() {
+            self.keep_unconfirmed(draft);
+        }
         // This also ends each exemption that has no cause.
         self.mark_drift(draft).await
     }

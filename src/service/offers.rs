@@ -21,7 +21,7 @@ pub(crate) struct Offers {
 /// What a person would see change.
 fn course(vm: &Vm) -> impl PartialEq + use<> {
     let is_kept = is_waiting_for(vm, WaitReason::KeptForDebugging) && !vm.skips_keeping;
-    (vm.phase, vm.replace, vm.drain_mode(), vm.holds_machine, is_off_target(vm), is_kept)
+    (vm.phase, vm.starter, vm.replace, vm.drain_mode(), vm.holds_machine, is_off_target(vm), is_kept)
 }
 
 fn is_off_target(vm: &Vm) -> bool {

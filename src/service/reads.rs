@@ -192,12 +192,14 @@ impl Service {
         let mut tx = self.store.read().await?;
         let pause = self.current_catalog().policy.repair_pause(tx.fleet().await?.health);
         let is_sweep_paused = tx.is_sweep_paused().await?;
+        let cause = tx.pause_cause().await?.unwrap_or("a backup was restored".into());
         let verdict = groups_ready(&tx.all_groups().await?, pause);
         Ok(self.observed.update(|view| {
             view.cluster.conditions.report(ConditionType::NodeGroupsReady, verdict, clock::now());
             let sweeping = match is_sweep_paused {
-                true => ConditionReason::RestoredBackup
-                    .fails("machines without a record are only reported, until `nodeherd resume-sweep`"),
+                true => ConditionReason::RestoredBackup.fails(format!(
+                    "{cause}; until `nodeherd resume-sweep`, new groups start paused and machines without a record are only reported"
+                )),
                 false => ConditionReason::Sweeping.holds(),
             };
             view.cluster.conditions.report(ConditionType::Sweeping, sweeping, clock::now());

@@ -1,5 +1,7 @@
 //! Groups that follow a `NodeGroup` resource.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::{
@@ -9,7 +11,9 @@ use super::{
 };
 use crate::{
     display,
-    model::{Caller, EventReason, Group, GroupName, RESOURCE_ACTOR, ResourceLink, Role},
+    model::{
+        Approval, Caller, EventReason, Group, GroupName, RESOURCE_ACTOR, ResourceLink, Role, Vm, VmName,
+    },
 };
 
 /// What a resource asks of its group.
@@ -29,6 +33,10 @@ pub(crate) enum Release {
     Restored,
     #[strum(to_string = "the CustomResourceDefinition was deleted")]
     DefinitionDeleted,
+    #[strum(
+        to_string = "its NodeGroup resource was deleted while nodeherd did not watch, perhaps with --cascade=orphan"
+    )]
+    Unwatched,
     #[strum(to_string = "someone asked to keep the group")]
     Kept,
     #[strum(to_string = "kube.node_groups is off")]
@@ -80,10 +88,39 @@ impl Service {
     pub(crate) async fn delete_with_resource(&self, name: &GroupName, uid: &str) -> Result<Group> {
         self.change(&request(), Role::Admin, async |change| {
             let mut draft = change.load(name).await?;
-            match draft.group.follows(uid) {
-                true => Ok(change.begin_deletion(&mut draft).await?.group),
-                false => Ok(draft.group),
+            if !draft.group.follows(uid) {
+                return Ok(draft.group);
             }
+            change.begin_deletion(&mut draft);
+            let was_staying = draft.stored_vms.iter().map(|vm| vm.is_active() && vm.has_served());
+            for (vm, _) in draft.vms.iter_mut().zip(was_staying).filter(|(_, was_staying)| *was_staying) {
+                vm.make_removal_await(Some(Approval::Confirmation));
+            }
+            change.save(&mut draft).await
+        })
+        .await
+    }
+
+    pub(crate) async fn live_vms(&self, group: &GroupName) -> Result<Vec<Vm>> {
+        Ok(self.store.read().await?.live_vms(group).await?.to_vec())
+    }
+
+    /// Lets the removal of these VMs go on, of those that await the confirmation of their resource's deletion.
+    pub(crate) async fn confirm_removals(
+        &self,
+        name: &GroupName,
+        vms: &HashSet<VmName>,
+        why: &str,
+    ) -> Result<()> {
+        self.change(&request(), Role::Admin, async |change| {
+            let mut draft = change.load(name).await?;
+            for vm in
+                draft.vms.iter_mut().filter(|vm| vm.awaits(Approval::Confirmation) && vms.contains(&vm.name))
+            {
+                vm.make_removal_await(None);
+                change.record(change.event(EventReason::Removing, why).on_vm(vm));
+            }
+            change.save(&mut draft).await.map(drop)
         })
         .await
     }
@@ -92,6 +129,7 @@ impl Service {
     pub(crate) async fn release_group(&self, name: &GroupName, why: Release) -> Result<Group> {
         self.change(&request(), Role::Admin, async |change| {
             let mut draft = change.load(name).await?;
+            change.keep_unconfirmed(&mut draft);
             change.release(&mut draft.group, why);
             change.save(&mut draft).await
         })
@@ -158,6 +196,22 @@ impl Change<'_> {
             fields.join(", "),
             name = before.name(),
         ))
+    }
+
+    /// Calls off what is left of a deletion that nobody can confirm any more.
+    pub(super) fn keep_unconfirmed(&mut self, Draft { group, vms, .. }: &mut Draft) {
+        let mut kept = 0;
+        for vm in vms.iter_mut().filter(|vm| vm.awaits(Approval::Confirmation)) {
+            vm.call_back(self.now);
+            let event = self.event(EventReason::RemovalCalledOff, "its group's deletion was never confirmed");
+            self.record(event.on_vm(vm));
+            kept += 1;
+        }
+        if kept > 0 {
+            group.deleting = false;
+            let target = (group.target + kept).max(group.min_size()).min(group.definition.max_size);
+            self.note_target(group, target);
+        }
     }
 
     pub(super) fn release(&mut self, group: &mut Group, why: Release) {

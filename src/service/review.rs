@@ -27,7 +27,16 @@ impl Impact {
     /// Covers all that would be lost. What only delays that may come and go.
     pub fn fingerprint(&self) -> String {
         let losses = self.vms.iter().map(|vm| {
-            json!([vm.name, vm.fate, vm.stays, vm.awaits_resume, vm.is_known, vm.evicts, vm.destroys])
+            json!([
+                vm.name,
+                vm.fate,
+                vm.stays,
+                vm.awaits_resume,
+                vm.is_known,
+                vm.evicts,
+                vm.destroys,
+                vm.also_destroys
+            ])
         });
         fingerprint(&json!([self.target, losses.collect::<Vec<_>>()]))
     }
@@ -92,7 +101,9 @@ impl Change<'_> {
         };
         let (fleet, stored_vms, view) =
             (self.tx.fleet().await?, draft.stored_vms.to_vec(), self.service.observed.read());
-        let foresee = |group, vms| plan::foresee(group, vms, &view.cluster, &view.zones, &fleet, self.now);
+        let foresee = |group, vms| {
+            plan::foresee(group, vms, &self.leaving, &view.cluster, &view.zones, &fleet, self.now)
+        };
         let before: HashMap<_, _> =
             foresee(stored, &stored_vms).into_iter().map(|(vm, was)| (&vm.name, was)).collect();
         let is_shown = |(vm, impact): &(&Vm, VmImpact)| {

@@ -147,12 +147,19 @@ impl Change<'_> {
         self.note_target(&mut draft.group, target);
         let chosen = {
             let (view, Group { definition, paused, .. }) = (self.service.observed.read(), &draft.group);
-            let is_free = |vm: &Vm| {
-                !paused && plan::may_be_picked(definition, vm, &view.cluster, &view.zones, self.now)
-            };
-            plan::cheapest_to_lose(definition, &draft.vms, surplus, &view.cluster, |vm| {
-                force || deleting || is_free(vm)
-            })
+            if force || deleting {
+                plan::cheapest_to_lose(definition, &draft.vms, surplus, &view.cluster, |_| true)
+            } else {
+                plan::pick_surplus(
+                    definition,
+                    &draft.vms,
+                    surplus,
+                    &view.cluster,
+                    &view.zones,
+                    self.now,
+                    |_| !paused,
+                )
+            }
         };
         draft.group.removals_asked = asked.saturating_sub(chosen.len() as u32);
         for (rank, index) in chosen.into_iter().enumerate() {

@@ -2,8 +2,8 @@
 
 use super::{Edited, Error, Request, Result, Service, change::Change, review::Subject};
 use crate::model::{
-    EventReason, Group, GroupName, HostName, Phase, Replace, Role, Starter, Vm, VmName, ZoneMode, ZoneName,
-    ZoneRecord, count,
+    Approval, EventReason, Group, GroupName, HostName, Phase, Replace, Role, Starter, Vm, VmName, ZoneMode,
+    ZoneName, ZoneRecord, count, leaving_together,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,13 @@ impl Service {
     pub async fn set_paused(&self, request: &Request, name: &GroupName, paused: bool) -> Result<Group> {
         self.change(request, Role::Admin, async |change| {
             let mut draft = change.load(name).await?;
-            draft.check_not_deleting()?;
+            // Only a restore pauses a group that is being deleted.
+            if paused || !draft.group.paused {
+                draft.check_not_deleting()?;
+            }
+            for vm in draft.vms.iter_mut().filter(|vm| !paused && vm.awaits(Approval::Resume)) {
+                vm.make_removal_await(None);
+            }
             if std::mem::replace(&mut draft.group.paused, paused) != paused {
                 let (reason, message) = match paused {
                     true => (
@@ -163,6 +169,7 @@ impl Change<'_> {
 
     /// Each group's next pass makes the change itself.
     pub async fn review_drain(&mut self, zone: &ZoneName, host: Option<&HostName>) -> Result<()> {
+        let mut drafts = Vec::new();
         for group in self.tx.all_groups().await?.iter().filter(|group| group.definition.zones.contains(zone))
         {
             let mut draft = self.load(group.name()).await?;
@@ -170,7 +177,11 @@ impl Change<'_> {
             let in_zone = draft.vms.iter().filter(|vm| vm.zone == *zone && vm.is_active());
             let in_zone = in_zone.filter(|vm| host.is_none() || vm.host.as_ref() == host);
             draft.subject = Subject::Named(in_zone.map(|vm| vm.name.clone()).collect());
-            self.review(&draft).await?;
+            self.leaving.extend(leaving_together(&draft.vms));
+            drafts.push(draft);
+        }
+        for draft in &drafts {
+            self.review(draft).await?;
         }
         Ok(())
     }
@@ -204,6 +215,7 @@ fn start(vm: &mut Vm, now: jiff::Timestamp) -> Result<Done> {
         Phase::NotReady => vm.start(Starter::Repair, now),
         // This calls off a stop that is still draining.
         Phase::Stopping if vm.drain_mode().is_some() => vm.start(Starter::Caller, now),
+        Phase::Failed if vm.is_kept_for_data() && vm.may_recover() => vm.start_kept_machine(),
         Phase::Starting | Phase::Ready => {}
         _ => return Err(wrong_phase(vm, "only one that is Stopped can be started")),
     }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use async_trait::async_trait;
@@ -13,14 +13,14 @@ use tokio::sync::watch;
 use super::{apps, watchers::Watchers};
 use crate::{
     cluster::{
-        Change, Changes, Cluster, Result, Update, Updates,
+        Change, Changes, Cluster, Entries, EntryChanges, OwnMap, OwnerState, Result, Update, Updates,
         pods::{Eviction, Pod, PodRole, PodState},
     },
     fit::{Resources, Shape, symbol},
     model::{
         BoundPod, Bytes, ClusterInfo, DrainMode, DrainProgress, Failure, FreshNode, JoinTarget, JoinToken,
-        KubernetesVersion, MachineType, Node, NodeEdit, Quiesced, Registration, Verdict, VmName, WARM_TAINT,
-        Workload, tail,
+        KubernetesVersion, MachineType, Node, NodeEdit, Owner, Quiesced, Registration, Storage, Verdict,
+        VmName, WARM_TAINT, Workload, tail,
     },
     sim::kubelet::SimKubelet,
     system::clock,
@@ -42,6 +42,26 @@ struct State {
     workloads: BTreeMap<VmName, Vec<Workload>>,
     node_watchers: Watchers<Node>,
     workload_watchers: Watchers<Workload>,
+    maps: OwnMaps,
+}
+
+#[derive(Default)]
+pub struct OwnMaps(BTreeMap<OwnMap, Entries>);
+
+impl OwnMaps {
+    pub fn read(&self, map: OwnMap) -> Entries {
+        self.0.get(&map).cloned().unwrap_or_default()
+    }
+
+    pub fn patch(&mut self, map: OwnMap, changes: &EntryChanges) {
+        let entries = self.0.entry(map).or_default();
+        for (key, value) in changes.clone() {
+            match value {
+                Some(value) => entries.insert(key, value),
+                None => entries.remove(&key),
+            };
+        }
+    }
 }
 
 impl SimCluster {
@@ -181,7 +201,31 @@ impl Cluster for SimCluster {
         let pods =
             state.workloads.get(name).into_iter().flatten().map(|pod| BoundPod::from(pod.clone()).into());
         let node = state.nodes.get(name).cloned();
-        Ok(node.map(|node| FreshNode { node, pods: pods.collect(), attached_volumes: Vec::new() }))
+        Ok(node.map(|node| FreshNode {
+            node,
+            pods: pods.collect(),
+            mounts: Vec::new(),
+            attached_volumes: Vec::new(),
+        }))
+    }
+
+    // Nothing here can make a volume.
+    async fn read_storage(&self) -> Result<Arc<Storage>> {
+        Ok(Arc::default())
+    }
+
+    // It has pods and no other workloads.
+    async fn read_owner(&self, _: &Owner) -> Result<OwnerState> {
+        Ok(OwnerState::Gone)
+    }
+
+    async fn read_map(&self, map: OwnMap) -> Result<Entries> {
+        Ok(self.state().maps.read(map))
+    }
+
+    async fn patch_map(&self, map: OwnMap, changes: &EntryChanges) -> Result<()> {
+        self.state().maps.patch(map, changes);
+        Ok(())
     }
 
     fn watch_scheduling(&self) -> Updates {

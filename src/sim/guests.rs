@@ -53,6 +53,7 @@ pub fn node_of(machine: &SimMachine) -> Node {
     labels.extend(Labels::clone(&machine.registration.labels));
     Node {
         name: machine.name.clone(),
+        uid: String::new(),
         provider_id: Some(machine.registration.provider_id.clone()),
         ready: readiness(Some(machine)),
         cordoned: false,

@@ -24,6 +24,13 @@ impl Tx {
         self.docs("SELECT doc FROM tokens WHERE name > $1 ORDER BY name LIMIT $2", args![after, limit]).await
     }
 
+    pub(crate) async fn hashed_tokens(&mut self) -> Result<Vec<(SecretHash, Token)>> {
+        self.rows("SELECT hash, doc FROM tokens", args![], |row| {
+            Ok((SecretHash(row.text(0)?.into()), row.doc(1)?))
+        })
+        .await
+    }
+
     /// False if the name is taken.
     pub async fn add_token(&mut self, token: &Token, hash: &SecretHash) -> Result<bool> {
         let sql = "INSERT INTO tokens (name, hash, doc) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";

@@ -20,7 +20,7 @@ const INTEGER_COLUMNS: &str = "id time expires seen second target ready phase_si
                                is_spare is_sized is_backed_off";
 
 /// A table comes after those that it refers to.
-const TABLES: [Table; 12] = [
+const TABLES: [Table; 13] = [
     Table { name: "settings", columns: "key, doc" },
     Table {
         name: "node_groups",
@@ -29,6 +29,7 @@ const TABLES: [Table; 12] = [
     Table { name: "sizes", columns: "group_name, second, target, ready" },
     Table { name: "vms", columns: vms::COLUMNS },
     Table { name: "vm_logs", columns: "vm, log" },
+    Table { name: "seen_data", columns: "node, doc" },
     Table { name: "zones", columns: "name, doc" },
     Table { name: "events", columns: "id, time, group_name, vm, zone, severity, actor, doc" },
     Table { name: "tokens", columns: "name, hash, doc" },
@@ -135,6 +136,34 @@ impl Store {
         };
         file.close().await;
         copied
+    }
+}
+
+/// All records at one time, for the simulation's database to go back to.
+#[cfg(test)]
+pub(crate) struct Snapshot(Vec<Vec<Vec<Arg>>>);
+
+#[cfg(test)]
+impl Tx {
+    pub(crate) async fn snapshot(&mut self) -> Result<Snapshot> {
+        let mut tables = Vec::new();
+        for table in &TABLES {
+            let mut rows = Vec::new();
+            self.for_each_row(&table.select(), args![], &mut |row| {
+                table.values(&row).map(|it| rows.push(it))
+            })
+            .await?;
+            tables.push(rows);
+        }
+        Ok(Snapshot(tables))
+    }
+
+    /// Into an empty database.
+    pub(crate) async fn load(&mut self, Snapshot(tables): Snapshot) -> Result<()> {
+        for (table, rows) in TABLES.iter().zip(tables) {
+            self.insert(&format!("{} ({})", table.name, table.columns), rows, "").await?;
+        }
+        Ok(())
     }
 }
 

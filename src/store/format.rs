@@ -2,12 +2,19 @@
 
 use serde::de::DeserializeOwned;
 
-use super::{Result, Tx, sql::args};
+use super::{Result, Tx, migrations, sql::args};
 use crate::model::{Group, ImageLedger, Token, Vm, ZoneRecord};
 
 impl Tx {
     /// As `table.path`. Other records are never saved again.
     pub(crate) async fn unknown_field(&mut self) -> Result<Option<String>> {
+        // An earlier format has fields that its migration takes out, and none of a later release.
+        let formats = self
+            .rows("SELECT max(version) FROM _sqlx_migrations", args![], |row| row.integer::<i64>(0))
+            .await?;
+        if formats != [migrations::CURRENT] {
+            return Ok(None);
+        }
         Ok((self.unknown_in::<Group>("node_groups", "SELECT doc FROM node_groups").await?)
             .or(self.unknown_in::<Vm>("vms", "SELECT doc FROM vms WHERE phase != 'Deleted'").await?)
             .or(self.unknown_in::<ZoneRecord>("zones", "SELECT doc FROM zones").await?)

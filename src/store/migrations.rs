@@ -12,14 +12,18 @@ pub(super) const SQLITE: &[Format] = &[
     (1, "initial", include_str!("../../migrations/0001_initial.sql")),
     (2, "record fields", include_str!("../../migrations/0002_record_fields.sql")),
     (3, "two stores", include_str!("../../migrations/0003_two_stores.sql")),
+    (4, "seen data", include_str!("../../migrations/0004_seen_data.sql")),
 ];
 
-pub(super) const POSTGRES: &[Format] =
-    &[(3, "initial", include_str!("../../migrations/postgres/0003_initial.sql"))];
+pub(super) const POSTGRES: &[Format] = &[
+    (3, "initial", include_str!("../../migrations/postgres/0003_initial.sql")),
+    (4, "seen data", include_str!("../../migrations/postgres/0004_seen_data.sql")),
+];
+
+pub(super) const CURRENT: i64 = SQLITE.len() as i64;
 
 pub(super) fn check_format(found: i64) -> super::Result<()> {
-    let known = SQLITE.len() as i64;
-    if found > known { Err(super::StoreError::TooNew { found, known }) } else { Ok(()) }
+    if found > CURRENT { Err(super::StoreError::TooNew { found, known: CURRENT }) } else { Ok(()) }
 }
 
 pub(super) fn migrator(formats: &[Format]) -> Migrator {

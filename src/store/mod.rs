@@ -13,6 +13,7 @@ mod migrations;
 mod places;
 mod postgres;
 mod retention;
+mod seen_data;
 mod sql;
 mod sqlite;
 mod trends;
@@ -23,6 +24,8 @@ mod webhooks;
 use std::sync::Arc;
 
 pub use access::StoredReply;
+#[cfg(test)]
+pub(crate) use copy::Snapshot;
 pub use error::StoreError;
 pub use events::EventFilter;
 pub(crate) use leadership::Candidate;

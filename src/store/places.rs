@@ -7,7 +7,7 @@ use super::{
     sql::{args, json},
 };
 use crate::model::{
-    ImageLedger, Installation, InstallationId, Move, Place, ScaleDownWaits, ZoneName, ZoneRecord,
+    Counter, ImageLedger, Installation, InstallationId, Move, Place, ScaleDownWaits, ZoneName, ZoneRecord,
 };
 
 impl Tx {
@@ -46,6 +46,23 @@ impl Tx {
 
     pub async fn set_sweep_paused(&mut self, paused: bool) -> Result<()> {
         self.save_setting("sweep_paused", &paused).await
+    }
+
+    /// Why the sweep and all groups were last paused.
+    pub(crate) async fn pause_cause(&mut self) -> Result<Option<String>> {
+        self.setting("pause_cause").await
+    }
+
+    pub(crate) async fn save_pause_cause(&mut self, cause: &str) -> Result<()> {
+        self.save_setting("pause_cause", &cause).await
+    }
+
+    pub(crate) async fn counter(&mut self) -> Result<Counter> {
+        Ok(self.setting("counter").await?.unwrap_or_default())
+    }
+
+    pub(crate) async fn save_counter(&mut self, counter: Counter) -> Result<()> {
+        self.save_setting("counter", &counter).await
     }
 
     /// A write that changes nothing else.

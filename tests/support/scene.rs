@@ -91,6 +91,7 @@ impl Scene {
             provider_id: None,
             ready: Verdict::holds("Ready"),
             cordoned: false,
+            uid: String::new(),
             is_protected: false,
             quiesced: None,
             boot_id: String::new(),

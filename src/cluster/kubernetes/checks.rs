@@ -21,7 +21,7 @@ const SIGNING_LIMIT: Duration = Duration::from_secs(10);
 type Right<'a> = (&'a [&'a str], &'a str, &'a str, &'a str);
 
 /// As in `deploy/rbac.yaml`.
-const RIGHTS: [Right; 17] = [
+const RIGHTS: &[Right] = &[
     (&["get", "list", "watch", "create", "patch", "delete"], "nodes", "", ""),
     (&["list", "watch", "delete"], "pods", "", ""),
     (&["create"], "pods/eviction", "", ""),
@@ -29,11 +29,22 @@ const RIGHTS: [Right; 17] = [
     (&["get"], "namespaces", "kube-system", "kube-system"),
     (&["get"], "configmaps", "kube-public", "cluster-info"),
     (&["get"], "configmaps", "kube-public", "kube-root-ca.crt"),
+    (&["get", "create", "patch"], "configmaps", "kube-system", "nodeherd-installations"),
+    (&["get", "create", "patch"], "configmaps", "kube-system", "nodeherd-data"),
+    (&["get", "list", "watch"], "deployments.apps", "", ""),
+    (&["get"], "replicasets.apps", "", ""),
+    (&["get"], "statefulsets.apps", "", ""),
+    (&["get"], "jobs.batch", "", ""),
+    (&["get"], "cronjobs.batch", "", ""),
+    (&["list", "watch"], "replicas.longhorn.io", "", ""),
+    (&["list", "watch"], "shards.longhorn.io", "", ""),
+    (&["list", "watch"], "diskpools.openebs.io", "", ""),
+    (&["list", "watch"], "linstorsatellites.piraeus.io", "", ""),
     (&["list", "watch"], "namespaces", "", ""),
     (&["list", "watch"], "persistentvolumeclaims", "", ""),
     (&["list", "watch"], "persistentvolumes", "", ""),
     (&["list", "watch"], "storageclasses.storage.k8s.io", "", ""),
-    (&["list", "watch"], "daemonsets.apps", "", ""),
+    (&["get", "list", "watch"], "daemonsets.apps", "", ""),
     (&["list", "watch"], "poddisruptionbudgets.policy", "", ""),
     (&["create"], "events", "", ""),
     (&["list"], "limitranges", "", ""),
@@ -44,7 +55,7 @@ const RIGHTS: [Right; 17] = [
 impl Kubernetes {
     /// Each as `VERB RESOURCE`.
     pub async fn missing_rights(&self) -> Result<Vec<String>> {
-        self.missing_of(&RIGHTS).await
+        self.missing_of(RIGHTS).await
     }
 
     pub(crate) async fn missing_of(&self, rights: &[Right<'_>]) -> Result<Vec<String>> {

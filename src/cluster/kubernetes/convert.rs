@@ -4,11 +4,13 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 
 use crate::{
-    cluster::pods::{PodRole, role, traits},
+    cluster::{
+        mounts::mounts,
+        pods::{PodRole, has_ended, role, timestamp, traits},
+    },
     model::{
-        Allocatable, BoundPod, ConditionReason, ConditionStatus, DO_NOT_DISRUPT, EvictionWish, LabelSet,
-        Node, PARKED_ANNOTATION, Quiesced, SCALE_DOWN_DISABLED, Taint, TiedVolume, Verdict, Workload,
-        quantity,
+        Allocatable, ConditionReason, ConditionStatus, DO_NOT_DISRUPT, EvictionWish, LabelSet, Node, NodePod,
+        PARKED_ANNOTATION, Quiesced, SCALE_DOWN_DISABLED, Taint, Verdict, Volume, Workload, quantity,
         selector::{Requirement, Selector},
     },
 };
@@ -29,6 +31,7 @@ pub fn node(node: core::Node) -> Node {
     let mut addresses = status.addresses.iter().flatten();
     Node {
         name: node.metadata.name.unwrap_or_default().into(),
+        uid: node.metadata.uid.unwrap_or_default(),
         provider_id: spec.provider_id.filter(|id| !id.is_empty()),
         ready: ready(status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready")),
         cordoned: spec.unschedulable.unwrap_or(false),
@@ -69,16 +72,16 @@ pub fn taint(taint: &core::Taint) -> Option<Taint> {
     })
 }
 
-/// `None` for the pods that belong to the node itself: a DaemonSet's, and mirrors of static pods.
-pub fn bound_pod(pod: &core::Pod) -> Option<BoundPod> {
-    let spec = pod.spec.as_ref().filter(|_| role(pod) == PodRole::Workload)?;
-    let traits = traits(pod, spec);
+pub fn pod(pod: &core::Pod) -> Option<NodePod> {
+    let spec = pod.spec.as_ref()?;
+    let traits = (role(pod) == PodRole::Workload && !has_ended(pod)).then(|| traits(pod, spec));
+    let wish = traits.as_ref().and_then(|traits| traits.wish);
     let workload = Workload {
-        is_pinned: traits.wish.is_some_and(|wish| wish != EvictionWish::Safe),
+        is_pinned: wish.is_some_and(|wish| wish != EvictionWish::Safe),
         name: key(pod),
         node: spec.node_name.as_deref()?.into(),
     };
-    Some(BoundPod { workload, traits: traits.into() })
+    Some(NodePod { workload, traits: traits.map(Into::into), mounts: mounts(pod) })
 }
 
 /// `namespace/name`, or the name of an object that has no namespace.
@@ -86,17 +89,16 @@ pub fn key(object: &impl ResourceExt) -> String {
     object.namespace().map_or(object.name_any(), |namespace| format!("{namespace}/{}", object.name_any()))
 }
 
-pub fn volume(volume: core::PersistentVolume) -> (String, Option<TiedVolume>) {
-    (key(&volume), tied_volume(volume))
+pub fn volume(volume: core::PersistentVolume) -> (String, Option<Volume>) {
+    (key(&volume), volume_on_nodes(volume))
 }
 
-fn tied_volume(volume: core::PersistentVolume) -> Option<TiedVolume> {
+fn volume_on_nodes(volume: core::PersistentVolume) -> Option<Volume> {
     let (spec, phase) = (volume.spec?, volume.status.and_then(|status| status.phase));
-    // Without a UID, the volume is only set aside for a claim. A provisioner's has one before the phase follows.
-    let claim = spec.claim_ref.filter(|claim| claim.uid.is_some())?;
-    // `Retain` asks for the data to outlive its claim.
-    let is_retained = spec.persistent_volume_reclaim_policy.as_deref() == Some("Retain");
-    if matches!(phase.as_deref(), Some("Released" | "Failed")) && !is_retained {
+    // Its claim's deletion has asked for its own, which a provisioner cannot carry out while the node is down.
+    if phase.as_deref() == Some("Released")
+        && spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete")
+    {
         return None;
     }
     let term = |term: &core::NodeSelectorTerm| {
@@ -107,10 +109,20 @@ fn tied_volume(volume: core::PersistentVolume) -> Option<TiedVolume> {
                 .collect(),
         )
     };
-    Some(TiedVolume {
-        claim: format!("{}/{}", claim.namespace?, claim.name?),
-        terms: spec.node_affinity?.required?.node_selector_terms.iter().map(term).collect(),
-        is_on_node_disk: spec.local.is_some() || spec.host_path.is_some(),
+    let is_on_node_disk = spec.local.is_some() || spec.host_path.is_some();
+    let terms = match spec.node_affinity.and_then(|affinity| affinity.required) {
+        Some(required) => required.node_selector_terms.iter().map(term).collect(),
+        None if is_on_node_disk => vec![Selector::default()],
+        None => return None,
+    };
+    // Without a UID, the volume is only set aside for a claim. A provisioner's has one before the phase follows.
+    let claim = spec.claim_ref.filter(|claim| claim.uid.is_some());
+    Some(Volume {
+        is_bound: claim.is_some() && !matches!(phase.as_deref(), Some("Released" | "Failed")),
+        claim: claim.and_then(|claim| Some(format!("{}/{}", claim.namespace?, claim.name?))),
+        created_at: volume.metadata.creation_timestamp.as_ref().and_then(timestamp).unwrap_or_default(),
+        terms,
+        is_on_node_disk,
     })
 }
 

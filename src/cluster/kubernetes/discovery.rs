@@ -42,3 +42,14 @@ fn join_target(joining: &Joining, announced: Option<&str>) -> std::result::Resul
     let target = (joining.method.traits().read_announcement)(announced)?;
     Ok(JoinTarget { endpoint: joining.endpoint.clone().unwrap_or(target.endpoint), ..target })
 }
+
+/// `None` if the cluster does not serve the group.
+pub(super) async fn api_group(
+    client: &Client,
+    group: &str,
+) -> kube::Result<Option<kube::discovery::ApiGroup>> {
+    match kube::discovery::group(client, group).await {
+        Err(kube::Error::Discovery(kube::error::DiscoveryError::MissingApiGroup(_))) => Ok(None),
+        found => found.map(Some),
+    }
+}

@@ -3,19 +3,22 @@
 mod access;
 mod checks;
 mod contents;
-mod convert;
+pub(crate) mod convert;
 mod discovery;
 mod drain;
 pub(crate) mod events;
 mod leader_label;
+mod own_maps;
+mod owners;
 mod scheduling;
+pub(crate) mod storage_systems;
 mod tokens;
 
 use std::{fmt::Debug, path::Path, sync::Arc, time::Duration};
 
 pub use access::Access;
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, future};
+use futures_util::{StreamExt, future};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::{
@@ -26,12 +29,15 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{Change, Changes, Cluster, ContentChanges, Result, Updates, pods::Pod};
+use super::{
+    Change, Changes, Cluster, ContentChanges, Entries, EntryChanges, OwnMap, OwnerState, Result, Updates,
+    pods::Pod,
+};
 use crate::{
     model::{
         ClusterInfo, ConditionReason, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod,
-        JoinToken, Joining, LocalVolumes, Node, NodeEdit, PEERS_TAINT, Registration, Verdict, VmName,
-        Workload,
+        JoinToken, Joining, Node, NodeEdit, NodePod, Owner, PEERS_TAINT, Registration, SCALE_DOWN_DISABLED,
+        Storage, Verdict, VmName, Workload,
     },
     system::clock,
 };
@@ -45,7 +51,7 @@ pub struct Kubernetes {
     pub(crate) client: Client,
     server: String,
     joining: Joining,
-    volume_listing: contents::VolumeListing,
+    storage_listing: contents::StorageListing,
     /// Shared by the reads that `read_with_peers` has in flight.
     peer_reads: tokio::sync::RwLock<()>,
 }
@@ -62,7 +68,7 @@ impl Kubernetes {
             server,
             client,
             joining: Joining::default(),
-            volume_listing: Default::default(),
+            storage_listing: Default::default(),
             peer_reads: Default::default(),
         })
     }
@@ -109,6 +115,9 @@ impl Kubernetes {
         if let Some(cordon) = edit.cordon {
             patch["spec"]["unschedulable"] = cordon.into();
         }
+        if edit.protect {
+            patch["metadata"]["annotations"] = json!({SCALE_DOWN_DISABLED: "true"});
+        }
         if !(edit.add_taints.is_empty() && edit.remove_taints.is_empty()) {
             // Taints are one list, so the patch must fail if someone else has changed it meanwhile.
             let node = if edit.remove_taints.iter().any(|taint| taint.key == PEERS_TAINT) {
@@ -143,7 +152,9 @@ impl Cluster for Kubernetes {
     }
 
     fn watch_workloads(&self) -> Changes<Workload> {
-        self.watch_bound_pods().map_ok(|change| change.map(|pod| pod.workload)).boxed()
+        let workload = |NodePod { workload, traits, .. }| traits.map(|_| workload);
+        let bound = watcher::Config::default().fields(&format!("spec.nodeName!=,{UNFINISHED_PODS}"));
+        watch(Api::all(self.client.clone()), bound, move |pod| convert::pod(&pod).and_then(workload))
     }
 
     fn watch_contents(&self) -> Vec<ContentChanges> {
@@ -154,8 +165,20 @@ impl Cluster for Kubernetes {
         self.fresh_node(name).await
     }
 
-    async fn read_volumes(&self) -> Result<Arc<LocalVolumes>> {
-        self.fresh_volumes().await
+    async fn read_storage(&self) -> Result<Arc<Storage>> {
+        self.fresh_storage().await
+    }
+
+    async fn read_owner(&self, owner: &Owner) -> Result<OwnerState> {
+        owners::read(&self.client, owner).await
+    }
+
+    async fn read_map(&self, map: OwnMap) -> Result<Entries> {
+        own_maps::read(&self.client, map).await
+    }
+
+    async fn patch_map(&self, map: OwnMap, changes: &EntryChanges) -> Result<()> {
+        own_maps::patch(&self.client, map, changes).await
     }
 
     async fn evict(
@@ -219,7 +242,11 @@ impl Cluster for Kubernetes {
     }
 }
 
-pub(crate) fn watch<K, T>(api: Api<K>, config: watcher::Config, convert: fn(K) -> Option<T>) -> Changes<T>
+pub(crate) fn watch<K, T>(
+    api: Api<K>,
+    config: watcher::Config,
+    convert: impl Fn(K) -> Option<T> + Send + 'static,
+) -> Changes<T>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     T: Send + 'static,

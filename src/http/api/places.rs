@@ -1,21 +1,22 @@
 //! The cluster, the zones, the machine types and the images.
 
 use actix_web::{
-    HttpResponse, get, post,
+    HttpResponse, delete, get, post,
     web::{Data, Json, Path},
 };
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::extract::{PageQuery, Read, Write, WriteQuery};
+use super::extract::{PageQuery, Read, Removal, RemovalQuery, Write, WriteHeaders, WriteQuery};
 use crate::{
     api::{ClusterView, ImageView, List, MachineTypeView, ZoneView},
     http::{Site, problem::name_missing},
+    model::{Orphan, VmName, ZoneName},
     service::Result,
 };
 
 pub fn routes(config: &mut ServiceConfig) {
     config.service(get_cluster).service(list_zones).service(list_machine_types);
-    config.service(list_images).service(refresh_image);
+    config.service(list_images).service(refresh_image).service(delete_machine);
 }
 
 /// Read the cluster's state
@@ -30,6 +31,21 @@ async fn get_cluster(site: Data<Site>, _read: Read) -> Result<Json<ClusterView>>
 #[get("/zones")]
 async fn list_zones(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<List<ZoneView>>> {
     Ok(Json(List::of(site.service.zones(&read.query.paging()?).await?, ZoneView::from)))
+}
+
+/// Delete a machine that has neither a record nor a Node (admin)
+///
+/// It is one of a zone's `orphans` or `foreign` machines. This takes `force`, because its disks may have data.
+#[utoipa::path(tag = "places", params(("name" = ZoneName, Path), ("machine" = VmName, Path), RemovalQuery, WriteHeaders),
+    responses((status = 202, description = "Being deleted", body = Orphan)))]
+#[delete("/zones/{name}/machines/{machine}")]
+async fn delete_machine(
+    site: Data<Site>,
+    path: Path<(ZoneName, VmName)>,
+    write: Removal,
+) -> Result<HttpResponse> {
+    let (zone, machine) = &*path;
+    Ok(HttpResponse::Accepted().json(site.service.delete_machine(&write.request, zone, machine).await?))
 }
 
 /// List machine types

@@ -21,6 +21,8 @@ pub struct Catalog {
     pub images: ImageSettings,
     /// VMs run Talos, which has neither cloud-init nor a shell.
     pub is_talos: bool,
+    /// The name under which the cluster keeps a record of this installation. A trial has none, and leaves no record.
+    pub installation_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -208,9 +208,18 @@ impl ZoneState {
 pub struct Orphan {
     pub name: VmName,
     pub since: Timestamp,
-    /// When it will be deleted. There is none while it has a Node or the sweep is off.
+    /// When it will be deleted. There is none while it has a Node or data, or the sweep is off.
     pub deadline: Option<Timestamp>,
     pub has_node: bool,
+    /// A Node of it has been seen since it was found.
+    #[serde(default)]
+    pub has_joined: bool,
+    /// The data that it may have, in words. The sweep leaves such a machine alone.
+    #[serde(default)]
+    pub kept_for: Option<String>,
+    /// An admin has asked for its deletion, whatever is on it.
+    #[serde(default)]
+    pub is_forced: bool,
     /// The last that its Node or its host gave. No new VM gets it.
     #[schema(value_type = Option<String>)]
     pub address: Option<IpAddr>,

@@ -6,7 +6,9 @@ use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{LabelSet, LocalVolumes, Node, Symbol, Workload, selector::Selector};
+use crate::model::{
+    LabelSet, Mounts, Node, SeenData, StorageSystems, Symbol, VmName, Volumes, Workload, selector::Selector,
+};
 
 pub(crate) const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
@@ -19,7 +21,7 @@ pub struct PodTraits {
     pub(crate) owner_kind: Option<Symbol>,
     pub(crate) wish: Option<EvictionWish>,
     pub(crate) runs_to_completion: bool,
-    /// It has an `emptyDir` on disk or a `hostPath`, which it has not called disposable.
+    /// It has an `emptyDir` on disk, which it has not called disposable.
     pub(crate) has_local_files: bool,
     pub(crate) is_terminating: bool,
     /// Its priority is too low to keep a node.
@@ -57,6 +59,21 @@ impl From<Workload> for BoundPod {
             ..PodTraits::default()
         };
         Self { workload, traits: traits.into() }
+    }
+}
+
+/// Any pod that is bound to a node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodePod {
+    pub(crate) workload: Workload,
+    /// There are none if a drain would leave it alone, as it does a DaemonSet's pod or one that has ended.
+    pub(crate) traits: Option<ArcIntern<PodTraits>>,
+    pub(crate) mounts: Option<Mounts>,
+}
+
+impl From<BoundPod> for NodePod {
+    fn from(BoundPod { workload, traits }: BoundPod) -> Self {
+        Self { workload, traits: Some(traits), mounts: None }
     }
 }
 
@@ -102,8 +119,18 @@ impl Budgets {
 pub struct Contents {
     /// By `namespace/name`.
     pub(crate) pods: HashMap<String, ArcIntern<PodTraits>>,
-    pub(crate) volumes: LocalVolumes,
+    /// By node, then by the pod's `namespace/name`.
+    pub(crate) mounts: HashMap<VmName, BTreeMap<String, Mounts>>,
+    pub(crate) storage: Storage,
+    pub(crate) seen: SeenData,
     pub(crate) budgets: Budgets,
+}
+
+/// The objects that say where data is, whether or not a pod uses it.
+#[derive(Clone, Debug, Default)]
+pub struct Storage {
+    pub(crate) volumes: Volumes,
+    pub(crate) systems: StorageSystems,
 }
 
 /// A Node and its pods, as the API server has just given them.
@@ -111,6 +138,8 @@ pub struct Contents {
 pub struct FreshNode {
     pub(crate) node: Node,
     pub(crate) pods: Vec<FreshPod>,
+    /// Also of the pods that a drain leaves alone.
+    pub(crate) mounts: Vec<Mounts>,
     pub(crate) attached_volumes: Vec<String>,
 }
 

@@ -1,13 +1,13 @@
 //! What the Kubernetes cluster last showed.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 
 use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    BlindTime, BoundPod, ConditionReason, Conditions, Contents, JoinTarget, KubernetesVersion, LabelSet,
-    Labels, MetPods, Reach, Taint, Verdict, Vm, VmName,
+    BlindTime, BoundPod, ConditionReason, Conditions, Contents, GroupName, JoinTarget, KubernetesVersion,
+    LabelSet, Labels, MetPods, Reach, Taint, Together, Verdict, VmName,
 };
 
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
@@ -28,6 +28,7 @@ pub struct ClusterInfo {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: VmName,
+    pub uid: String,
     pub provider_id: Option<String>,
     pub ready: Verdict,
     pub cordoned: bool,
@@ -48,6 +49,7 @@ impl Node {
         let Registration { provider_id, labels, taints } = registration.clone();
         Self {
             name: name.clone(),
+            uid: String::new(),
             provider_id: Some(provider_id),
             ready: ConditionReason::NoStatus.unknown("the kubelet has not reported yet"),
             cordoned: false,
@@ -60,6 +62,10 @@ impl Node {
             allocatable: crate::model::Allocatable::default(),
             address: None,
         }
+    }
+
+    pub(crate) fn serves(&self) -> bool {
+        self.ready.is_true() && !self.cordoned
     }
 }
 
@@ -80,6 +86,8 @@ pub struct NodeEdit {
     pub add_taints: Vec<Taint>,
     pub remove_taints: Vec<Taint>,
     pub cordon: Option<bool>,
+    /// Annotates it with [`SCALE_DOWN_DISABLED`].
+    pub protect: bool,
 }
 
 impl NodeEdit {
@@ -100,6 +108,7 @@ impl NodeEdit {
         node.taints.retain(|taint| !self.displaces(taint));
         node.taints.extend(self.add_taints.iter().cloned());
         node.cordoned = self.cordon.unwrap_or(node.cordoned);
+        node.is_protected |= self.protect;
     }
 }
 
@@ -151,9 +160,9 @@ pub struct ClusterState {
     pub reach: Reach,
     pub info: Option<ClusterInfo>,
     pub nodes: HashMap<VmName, Node>,
-    /// The last Nodes whose deletion the watch has shown. One that is only missing may have been lost in a restore.
-    pub deleted_nodes: VecDeque<VmName>,
-    /// Grows with every change of `nodes`, or of the volumes that are tied to them.
+    /// The VMs of each group that are leaving or due to, as of the group's last pass.
+    pub leaving: HashMap<GroupName, Together>,
+    /// Grows with every change of `nodes`, or of the data on them.
     pub nodes_version: u64,
     /// By node, then by pod name.
     pub workloads: HashMap<VmName, BTreeMap<String, Workload>>,
@@ -163,16 +172,15 @@ pub struct ClusterState {
 }
 
 impl ClusterState {
-    pub(crate) fn remove_node(&mut self, name: &VmName) -> Option<Node> {
-        const REMEMBERED: usize = 1024;
-        self.deleted_nodes.truncate(REMEMBERED - 1);
-        self.deleted_nodes.push_front(name.clone());
-        self.nodes.remove(name)
-    }
-
-    /// Whether the VM may be picked as surplus. Without the cluster, no node is known to be unprotected.
-    pub fn lets_go(&self, vm: &Vm) -> bool {
-        !vm.joined || (self.reach.is_up() && !self.nodes.get(&vm.name).is_some_and(|node| node.is_protected))
+    /// Tells whether that may change what holds another node.
+    pub(crate) fn note_leaving(&mut self, group: &GroupName, vms: Together) -> bool {
+        let is_news = self.leaving.remove(group).unwrap_or_default() != vms;
+        if !vms.is_empty() {
+            self.leaving.insert(group.clone(), vms);
+        }
+        let has_bearing = is_news && !self.contents.storage.volumes.is_empty();
+        self.nodes_version += u64::from(has_bearing);
+        has_bearing
     }
 
     pub fn workloads_on(&self, node: &VmName) -> impl Iterator<Item = &Workload> {
@@ -190,8 +198,9 @@ impl ClusterState {
 
     pub fn remove_workload(&mut self, pod: &Workload) {
         let Some(pods) = self.workloads.get_mut(&pod.node) else { return };
-        pods.remove(&pod.name);
-        self.contents.pods.remove(&pod.name);
+        if pods.remove(&pod.name).is_some() {
+            self.contents.pods.remove(&pod.name);
+        }
         if pods.is_empty() {
             self.workloads.remove(&pod.node);
         }

@@ -8,6 +8,7 @@ use crate::model::{Definition, FaultType, Faults, LocalVolumePolicy, ScaledBy, r
 
 pub(crate) const RESOURCE_API_VERSION: &str = "nodeherd.io/v1";
 pub(crate) const RESOURCE_KIND: &str = "NodeGroup";
+pub(crate) const CONFIRM_DELETE: &str = "nodeherd.io/confirm-delete";
 pub(crate) const RESOURCE_ACTOR: &str = "node-group-resource";
 
 /// One key of a Secret.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::model::{
-    Budget, Budgets, ClusterState, Contents, DO_NOT_DISRUPT, DrainMode, DrainRules, EvictionWish, Group,
-    LocalVolume, LocalVolumePolicy, Node, PodTraits, Removal, Replace, SCALE_DOWN_DISABLED, Sighting, Stop,
-    Symbol, Vm,
+    Budget, Budgets, ClusterState, DO_NOT_DISRUPT, Data, Definition, Disks, DrainMode, DrainRules,
+    EvictionWish, Group, LocalVolumePolicy, Node, PodTraits, Removal, Replace, Sighting, Stop, Symbol,
+    Together, Vm,
 };
 
 /// By then a system pod without a budget has done its part in starting the cluster.
@@ -47,15 +47,8 @@ pub(crate) enum Life {
 /// Something that keeps a node from leaving now. Each says how to let it go.
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 pub(crate) enum Hold {
-    #[error(
-        "claim {} has its data in volume {}, which no other node in service can reach; to let the node go, move the data \
-         and delete the claim (and the volume, if it is retained), set drain.localVolumes to discard, or force the removal", .0.claim, .0.volume
-    )]
-    LocalVolume(LocalVolume),
-    #[error(
-        "the Node is annotated {SCALE_DOWN_DISABLED} or {DO_NOT_DISRUPT}; take that off, or remove the VM by name"
-    )]
-    Protected,
+    #[error("{0}")]
+    Data(Data),
     #[error("pod {pod} is annotated not to be evicted ({annotation})")]
     PodPinned { pod: String, annotation: &'static str },
     #[error("pod {0} runs to completion, and is left to finish")]
@@ -99,9 +92,21 @@ impl Hold {
         }
     }
 
+    /// The word that programs match on.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Data(Data::Volume { .. }) => "LocalVolume",
+            Self::Data(Data::HostPath { .. }) => "LocalStorage",
+            Self::Data(Data::Storage { .. } | Data::UnreadStorage { .. }) => "StorageSystem",
+            Self::Data(Data::DataDisks) => "DataDisks",
+            Self::Data(Data::Protected) => "Protected",
+            other => other.into(),
+        }
+    }
+
     pub fn pod(&self) -> Option<&str> {
         match self {
-            Self::LocalVolume(_) | Self::Protected => None,
+            Self::Data(_) => None,
             Self::PodPinned { pod, .. } | Self::UnknownController { pod, .. } | Self::Budget { pod, .. } => {
                 Some(pod)
             }
@@ -117,10 +122,9 @@ impl Hold {
 /// A node and what is on it, without the pods of DaemonSets and static pods.
 pub(crate) struct Occupants<'a> {
     pub life: Life,
-    pub is_protected: bool,
     /// With `namespace/name`.
     pub pods: Vec<(&'a str, &'a PodTraits)>,
-    pub volumes: Vec<LocalVolume>,
+    pub data: Vec<Data>,
     pub budgets: &'a Budgets,
 }
 
@@ -132,7 +136,7 @@ pub(crate) struct Assessment<'a> {
     pub evicts: Vec<&'a str>,
     /// Those of them that run to completion, or are annotated not to be evicted.
     pub interrupts: Vec<&'a str>,
-    pub loses: Vec<LocalVolume>,
+    pub loses: Vec<Data>,
 }
 
 impl Assessment<'_> {
@@ -151,13 +155,18 @@ impl<'a> Occupants<'a> {
         use Departure::*;
         let mut answer = Assessment::default();
         if !matches!(why, Stop | ForcedStop) && self.life != Life::Gone {
-            match why == Forced || rules.local_volumes == LocalVolumePolicy::Discard {
-                true => answer.loses.clone_from(&self.volumes),
-                false => answer.holds.extend(self.volumes.iter().cloned().map(Hold::LocalVolume)),
+            let discards = rules.local_volumes == LocalVolumePolicy::Discard;
+            for data in self.data.iter().cloned() {
+                match why {
+                    // A scale-down has found each pod a place, and a dead node is no way to a volume.
+                    ScaleDown | Repair | Forced if data.is_elsewhere() => {}
+                    Forced => answer.loses.push(data),
+                    // The annotation is about this one node, so it outranks its group's rule.
+                    _ if !discards || data == Data::Protected => answer.holds.push(Hold::Data(data)),
+                    _ if data.is_elsewhere() => {}
+                    _ => answer.loses.push(data),
+                }
             }
-        }
-        if self.is_protected && matches!(why, ScaleDown | Replacement | Resize) {
-            answer.holds.push(Hold::Protected);
         }
         let pods_count =
             !matches!(why, Repair | Forced | ForcedStop) && matches!(self.life, Life::Ready | Life::NotReady);
@@ -232,17 +241,22 @@ impl Life {
 
 impl ClusterState {
     /// As the watches show them.
-    pub(crate) fn occupants(&self, vm: &Vm, machine: Sighting) -> Occupants<'_> {
-        let name = &vm.name;
-        let (node, Contents { pods, volumes, budgets }) = (self.nodes.get(name), &self.contents);
-        let pods =
-            self.workloads_on(name).filter_map(|pod| Some((pod.name.as_str(), &**pods.get(&pod.name)?)));
+    pub(crate) fn occupants(
+        &self,
+        group: &Definition,
+        vm: &Vm,
+        machine: Sighting,
+        together: &Together,
+    ) -> Occupants<'_> {
+        let (evidence, traits) = (self.evidence(&vm.name), &self.contents.pods);
+        let pods = self
+            .workloads_on(&vm.name)
+            .filter_map(|pod| Some((pod.name.as_str(), &**traits.get(&pod.name)?)));
         Occupants {
-            life: Life::of(node, machine),
-            is_protected: node.is_some_and(|node| node.is_protected),
+            life: Life::of(evidence.node, machine),
             pods: pods.collect(),
-            volumes: volumes.only_on(name, &vm.seen_volumes, node, &self.nodes),
-            budgets,
+            data: self.data_on(Disks::of(vm, group), &evidence, together),
+            budgets: &self.contents.budgets,
         }
     }
 }
@@ -288,11 +302,9 @@ mod tests {
     use crate::model::{PodPattern, symbol};
 
     fn effects(pod: Option<PodTraits>, life: Life, rules: &DrainRules) -> [Option<Effect>; 5] {
-        let volume = LocalVolume { claim: "default/data".into(), volume: "pv".into() };
         let occupants = Occupants {
             life,
-            is_protected: false,
-            volumes: Vec::from_iter(pod.is_none().then_some(volume)),
+            data: Vec::from_iter(pod.is_none().then_some(Data::DataDisks)),
             pods: pod.iter().map(|pod| ("default/pod", pod)).collect(),
             budgets: &Budgets::default(),
         };
@@ -301,7 +313,7 @@ mod tests {
     }
 
     #[test]
-    fn a_volume_holds_all_but_force_for_as_long_as_its_machine_exists() {
+    fn data_holds_all_but_force_for_as_long_as_its_machine_exists() {
         let rules = DrainRules::default();
         for life in [Life::Ready, Life::NotReady, Life::Off] {
             assert_eq!(

@@ -10,8 +10,8 @@ use crate::model::{
     ARCH_LABEL, Conditions, Definition, DrainMode, Drift, Failure, GPU_LABEL, GROUP_LABEL, GroupName,
     GuestReport, HOSTNAME_LABEL, HostName, INSTANCE_TYPE_LABEL, ImageBuild, KubernetesVersion, Labels,
     Learned, MachineType, MachineTypeName, MetPods, Mount, PEERS_TAINT, Reclaim, ReclaimStage, Registration,
-    Replace, Revision, SIZE_LABEL, ScaleDownPause, Size, Spare, SpareStage, StepName, Steps, Taint,
-    TaintEffect, Totals, VmName, Wait, WaitReason, WantedSize, ZONE_LABEL, ZoneLabel, ZoneName,
+    Replace, Revision, SIZE_LABEL, ScaleDownPause, Size, Spare, SpareStage, Step, StepName, StepState, Steps,
+    Taint, TaintEffect, Totals, VmName, Wait, WaitReason, WantedSize, ZONE_LABEL, ZoneLabel, ZoneName,
     kubelet_may_set, tail,
 };
 
@@ -150,10 +150,7 @@ pub struct Vm {
     pub met_pods: Option<Box<MetPods>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept: Option<KeptFrom>,
-    /// The local volumes that only a label ties to it. They are on its disk even when that label is gone.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub seen_volumes: Vec<String>,
-    /// Repair is stopping it, to start it again.
+    /// Repair is stopping it, to start it again or to give it up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_restarting: bool,
     /// The boot that was stopped. A Node that is Ready under this id has only not been missed yet.
@@ -245,6 +242,9 @@ pub struct TokenLease {
 pub struct Stop {
     pub stage: StopStage,
     pub mode: DrainMode,
+    /// Repair gives the VM up with this, once its machine is off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Box<Failure>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -279,6 +279,18 @@ pub struct Removal {
     pub mode: DrainMode,
     /// The target has been lowered for this VM, or it needs no lowering.
     pub off_target: bool,
+    /// Until then, nothing of the VM is touched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaits: Option<Approval>,
+}
+
+/// What a removal needs before it goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Approval {
+    /// The record is from an earlier state of the database, and the removal may have been called off since.
+    Resume,
+    /// Its group's resource was deleted. Its pods must have another place, or someone must confirm the deletion.
+    Confirmation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -330,7 +342,6 @@ impl Vm {
             finishing_since: None,
             met_pods: None,
             kept: None,
-            seen_volumes: Vec::new(),
             is_restarting: false,
             wanted_zone: None,
             wanted_host: None,
@@ -373,6 +384,25 @@ impl Vm {
     /// A provider has been asked for its machine.
     pub fn was_launched(&self) -> bool {
         self.joined || self.is_resumed() || self.steps.started_at(StepName::Launch).is_some()
+    }
+
+    /// It has been Ready as one of its group's nodes.
+    pub(crate) fn has_served(&self) -> bool {
+        let is_over = |step: &Step| matches!(step.state, StepState::Done | StepState::Unreported);
+        self.joined && self.spare.is_none() && self.steps.0.last().is_none_or(is_over)
+    }
+
+    pub(crate) fn has_data_disks(&self) -> bool {
+        self.build.as_ref().is_some_and(|build| !build.machine.data_disks.is_empty())
+    }
+
+    pub(crate) fn awaits(&self, approval: Approval) -> bool {
+        self.removal.as_ref().is_some_and(|removal| removal.awaits == Some(approval))
+    }
+
+    /// Repair has given it up, and its machine stays for the data on it.
+    pub(crate) fn is_kept_for_data(&self) -> bool {
+        self.phase == Phase::Failed && self.is_held()
     }
 
     /// It has not been Ready yet.

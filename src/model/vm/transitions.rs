@@ -6,9 +6,9 @@
 use jiff::Timestamp;
 
 use crate::model::{
-    Catalog, Definition, DrainMode, Failure, Phase, Reclaim, ReclaimStage, Removal, RemovalStage, Replace,
-    ScaleDownPause, SpareStage, Starter, StepName, StepState, Stop, StopStage, TokenLease, Vm, ZoneName,
-    provider_id,
+    Approval, Catalog, Definition, DrainMode, Failure, Phase, Reclaim, ReclaimStage, Removal, RemovalStage,
+    Replace, ScaleDownPause, SpareStage, Starter, StepName, StepState, Stop, StopStage, TokenLease, Vm,
+    ZoneName, provider_id,
 };
 
 fn drain_mode(force: bool) -> DrainMode {
@@ -89,15 +89,24 @@ impl Vm {
         let mode = drain_mode(force);
         if let Some(removal) = &mut self.removal {
             removal.mode = removal.mode.max(mode);
+            removal.awaits = None;
             return;
         }
         let launched = self.was_launched();
         let stage = if launched { RemovalStage::Drain } else { RemovalStage::Done };
         (self.holds_machine, self.stop, self.reclaim) = (launched, None, None);
         (self.kept, self.is_restarting) = (None, false);
-        self.removal = Some(Removal { stage, mode, off_target: true });
+        self.removal = Some(Removal { stage, mode, off_target: true, awaits: None });
         self.steps.end(StepState::Cancelled, now);
         self.set_phase(if self.joined { Phase::Draining } else { Phase::Deleting }, now);
+    }
+
+    /// With `None`, its removal goes on.
+    pub(crate) fn make_removal_await(&mut self, approval: Option<Approval>) {
+        if let Some(removal) = self.removal.as_mut().filter(|removal| removal.awaits != approval) {
+            removal.awaits = approval;
+            self.wait = None;
+        }
     }
 
     /// For a removal that has just begun, and that nobody asked for.
@@ -166,6 +175,7 @@ impl Vm {
         self.failure = Some(failure);
         self.steps.end(StepState::Failed, now);
         self.replace = None;
+        self.starter = Starter::Done;
         self.retire(false, now);
         self.leave_pods_to_finish();
         self.set_phase(Phase::Failed, now);
@@ -185,6 +195,8 @@ impl Vm {
         self.forget(now);
         self.enter_stage(RemovalStage::Done);
         (self.static_address, self.token) = (None, None);
+        // Nobody knows what has become of the machine, so the sweep must not take it for one that never joined.
+        self.joined = true;
         self.set_phase(Phase::Deleted, now);
     }
 
@@ -198,8 +210,10 @@ impl Vm {
 
     /// Starts the stop, or hardens one that is under way.
     pub fn begin_stop(&mut self, force: bool, now: Timestamp) {
-        let stop = self.stop.get_or_insert(Stop { stage: StopStage::Drain, mode: DrainMode::Evict });
+        let stop =
+            self.stop.get_or_insert(Stop { stage: StopStage::Drain, mode: DrainMode::Evict, failure: None });
         stop.mode = stop.mode.max(drain_mode(force));
+        stop.failure = None;
         (self.cordoned_by_stop, self.finishing_since, self.is_restarting) = (true, None, false);
         self.set_phase(Phase::Stopping, now);
     }
@@ -210,9 +224,10 @@ impl Vm {
         self.set_phase(Phase::Stopped, now);
     }
 
-    /// Shuts a machine with a dead node down, and starts it again.
-    pub(crate) fn begin_restart(&mut self, now: Timestamp) {
-        self.stop = Some(Stop { stage: StopStage::ShutDown, mode: DrainMode::Evict });
+    /// Shuts a machine with a dead node down. It is then given up with `failure`, or else started again.
+    pub(crate) fn stop_for_repair(&mut self, failure: Option<Failure>, now: Timestamp) {
+        self.stop =
+            Some(Stop { stage: StopStage::ShutDown, mode: DrainMode::Evict, failure: failure.map(Box::new) });
         self.is_restarting = true;
         self.set_phase(Phase::Stopping, now);
     }
@@ -247,6 +262,11 @@ impl Vm {
     pub fn start(&mut self, starter: Starter, now: Timestamp) {
         (self.starter, self.stop, self.met_pods, self.is_restarting) = (starter, None, None, false);
         self.set_phase(Phase::Starting, now);
+    }
+
+    /// For a VM that [`Self::is_kept_for_data`]. It serves again if its Node becomes Ready.
+    pub(crate) fn start_kept_machine(&mut self) {
+        self.starter = Starter::Caller;
     }
 
     pub(crate) fn note_switched_on(&mut self) {

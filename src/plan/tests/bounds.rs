@@ -94,7 +94,7 @@ fn apply(rig: &mut Rig, happening: &Happening) {
         }
         Vanish(number) => with_machine(rig, number).iter().for_each(|name| rig.set_power(name, None)),
         NodeDeleted(number) => {
-            with_machine(rig, number).iter().for_each(|name| _ = rig.cluster.remove_node(name))
+            with_machine(rig, number).iter().for_each(|name| _ = rig.cluster.nodes.remove(name))
         }
         LaunchesFail(fail) => rig.launch_fault = fail.then_some(FailureCode::ProviderFailed),
         JoinsHang(hang) => rig.joins_hang = hang,

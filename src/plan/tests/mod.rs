@@ -166,16 +166,21 @@ fn when_many_machines_vanish_at_once_none_is_replaced() {
     assert_eq!((rig.names(), rig.waits()), (names, vec![WaitReason::RepairPaused; 3]));
 }
 
+fn no_record(_: &crate::model::VmName) -> super::Past {
+    super::Past { may_have_joined: true, may_have_data_disks: false }
+}
+
 #[test]
 fn an_orphan_goes_after_its_grace_unless_it_has_a_node() {
     let rig = Rig::ready(&["a"], 1);
     let machine = Machine { power: Power::Running, address: None };
     let unclaimed = vec![(rig.names().remove(0), machine.clone()), ("lost".into(), machine)];
     let grace = rig.catalog.timeouts.orphan_grace;
-    let first = super::sweep(&[], unclaimed.clone(), &rig.cluster, grace, false, rig.now);
+    let first = super::sweep(&[], unclaimed.clone(), no_record, &rig.cluster, grace, false, rig.now);
     assert!(first.delete.is_empty());
     let later = |cluster| {
-        super::sweep(&first.orphans, unclaimed.clone(), cluster, grace, false, rig.now + grace).delete
+        super::sweep(&first.orphans, unclaimed.clone(), no_record, cluster, grace, false, rig.now + grace)
+            .delete
     };
     assert_eq!(later(&rig.cluster), ["lost".into()]);
     assert!(later(&ClusterState { reach: down(), ..ClusterState::default() }).is_empty());
@@ -188,9 +193,9 @@ fn an_orphan_keeps_its_nodes_address_where_the_host_gives_none() {
     rig.cluster.nodes.get_mut(&name).unwrap().address = address;
     let unclaimed = vec![(name, Machine { power: Power::Running, address: None })];
     let grace = rig.catalog.timeouts.orphan_grace;
-    let first = super::sweep(&[], unclaimed.clone(), &rig.cluster, grace, false, rig.now);
+    let first = super::sweep(&[], unclaimed.clone(), no_record, &rig.cluster, grace, false, rig.now);
     rig.cluster.nodes.clear();
-    let later = super::sweep(&first.orphans, unclaimed, &rig.cluster, grace, false, rig.now);
+    let later = super::sweep(&first.orphans, unclaimed, no_record, &rig.cluster, grace, false, rig.now);
     assert_eq!(later.orphans[0].address, address);
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand::{RngExt, seq::IteratorRandom};
 use serde_json::json;
 
-use super::{GROUPS, Simulation, ZONES, process::Process, scheduler::moment};
+use super::{GROUPS, Simulation, ZONES, links::hosts, objects::Kind, process::Process, scheduler::moment};
 use crate::{
     model::{Caller, FailureCode::*, GroupName, Policy, Role, Vm, VmName, ZoneMode, ZoneName},
     service::{Request, Resize, VmAction},
@@ -49,6 +49,12 @@ impl Simulation {
         if rng.random_bool(0.4) {
             json_patch::merge(&mut definition, &json!({"scaledBy": "pendingPods", "sizing": sizing}));
         }
+        if self.favourite == Kind::DataDisks && definition["sizing"].is_null() && rng.random_bool(0.7) {
+            definition["machineType"] = "storing".into();
+        }
+        if rng.random_bool(0.05) {
+            definition["drain"]["localVolumes"] = "discard".into();
+        }
         if self.goes_by_clock && rng.random_bool(0.7) {
             let windows = rng.random_bool(0.7).then(|| json!([{"cron": "*/3 * * * *", "for": "1m"}]));
             definition["disruption"] = json!({"budget": rng.random_range(1..3), "windows": windows});
@@ -74,7 +80,9 @@ impl Simulation {
         self.make_request().await;
         self.reread().await;
         let world = &mut *self.world.get();
-        for group in world.groups.values() {
+        for group in world.groups.clone().values() {
+            let own = world.records.clone().into_values().filter(|vm| vm.group == *group.name());
+            world.note_discard(group, own.collect::<Vec<_>>().iter());
             let is_lowered = before.get(group.name()).is_some_and(|was| was.target > group.target);
             let members = || world.records.values().filter(|vm| vm.group == *group.name());
             let has_surplus = members().filter(|vm| vm.is_active()).count() as u32 > group.target;
@@ -91,7 +99,7 @@ impl Simulation {
         let (group, zone, vm) =
             (self.pick::<GroupName>(GROUPS), self.pick::<ZoneName>(ZONES), self.some_vm());
         let (choice, size, force) =
-            (self.rng.random_range(0..17), self.rng.random_range(0..5), self.rng.random_bool(0.15));
+            (self.rng.random_range(0..19), self.rng.random_range(0..5), self.rng.random_bool(0.15));
         let (service, calls) = (&self.process.service, self.world.get().provider_calls);
         let (plain, chosen) = (admin(false), admin(force));
         let modes = [ZoneMode::Open, ZoneMode::Open, ZoneMode::Open, ZoneMode::Cordoned, ZoneMode::Draining];
@@ -110,15 +118,27 @@ impl Simulation {
                 service.set_zone_mode(&plain, &zone, modes[size as usize]).await.map(drop),
             ),
             15 => ("keep", service.keep_vm(&plain, &vm).await.map(drop)),
+            16 => {
+                let host = &hosts(&zone)[usize::from(force)];
+                (
+                    "set a host's mode",
+                    service.set_host_mode(&plain, &zone, host, modes[size as usize]).await.map(drop),
+                )
+            }
+            17 => return self.recover().await,
             _ if size < 2 => ("delete the group", service.delete_group(&plain, &group).await.map(drop)),
             _ => ("decrease", service.resize(&plain, &group, Resize::Decrease(-1)).await.map(drop)),
         };
         self.note(format_args!("{what} ({group}, {zone}, {vm}, {size}, force {force}): {result:?}"));
         assert_eq!(self.world.get().provider_calls, calls, "rule 7: a request called a provider");
         if result.is_ok() && matches!(choice, 6 | 7 | 10) {
-            let tenants = &mut self.world.get().tenants;
-            tenants.asked_to_go.insert(vm.clone());
-            tenants.may_lose_volume.extend((force && what != "stop").then(|| vm.clone()));
+            let world = &mut *self.world.get();
+            world.tenants.asked_to_go.insert(vm.clone());
+            world.disks.forced.extend((force && what != "stop").then(|| vm.clone()));
+            vm.origin().into_iter().for_each(|(group, _)| _ = world.restored.remove(&group));
+        }
+        if result.is_ok() && (what == "delete the group" || (what == "pause or resume" && size != 0)) {
+            self.world.get().restored.remove(&group);
         }
         if result.is_ok() && (what == "forget" || (force && (6..=10).contains(&choice))) {
             self.world.get().forced.insert(vm.clone());
@@ -126,10 +146,34 @@ impl Simulation {
         }
     }
 
+    /// Takes the manual's steps after a restore.
+    pub async fn recover(&mut self) {
+        if !self.world.get().is_sweep_off {
+            return;
+        }
+        self.note(format_args!("someone adopts the orphans, and resumes the groups and the sweep"));
+        let (service, request) = (&self.process.service, admin(false));
+        let nodes: Vec<_> = self.world.get().nodes.keys().cloned().collect();
+        for name in nodes {
+            service.adopt_vm(&request, &name).await.ok();
+        }
+        for group in GROUPS {
+            service.set_paused(&request, &group.into(), false).await.ok();
+        }
+        service.resume_sweep(&request).await.unwrap();
+        let world = &mut *self.world.get();
+        world.restored.clear();
+        world.is_sweep_off = false;
+    }
+
     pub async fn crash(&mut self, policy: Policy) {
         self.note(format_args!("nodeherd crashes"));
+        self.kill().await;
+        self.process = Process::start(&self.store, &self.world, policy, self.favourite == Kind::DataDisks);
+    }
+
+    pub async fn kill(&mut self) {
         self.process.kill().await;
-        self.process = Process::start(&self.store, &self.world, policy);
         let world = &mut *self.world.get();
         world
             .late_calls
@@ -178,8 +222,7 @@ impl Simulation {
                 "the zone goes down"
             }
             6 => {
-                world.switch(&vm, false);
-                world.guests.remove(&vm);
+                world.remove_machine(&vm);
                 world.suffer(&vm, &[VmVanished, NodeUnhealthy]);
                 "the machine is removed by hand"
             }
@@ -201,8 +244,12 @@ impl Simulation {
                 world.guests.values_mut().for_each(|guest| guest.is_sick = false);
                 "the sick guests recover"
             }
+            13 if self.rng.random_bool(0.3) => {
+                world.disks.set_unreadable(true);
+                "the storage systems cannot be read"
+            }
             _ => {
-                (world.is_cluster_down, world.down_zones) = Default::default();
+                world.end_outages();
                 "all outages end"
             }
         };

@@ -9,19 +9,24 @@ use rand::{RngExt, rngs::SmallRng};
 use tokio::{task, time::Instant};
 
 use super::{
+    disks::{Listing, SYSTEMS},
     scheduler::{moment, wait},
-    tenants::{PodKind, pod_on},
-    world::{HostCall, Shared, World},
+    tenants::PodKind,
+    world::{HostCall, Order, Shared, World},
 };
 use crate::{
-    cluster::{Changes, Cluster, ContentChange, ContentChanges, Update, Updates, pods::Pod},
-    model::{
-        ClusterInfo, DrainMode, DrainProgress,
-        FailureCode::{ClusterUnreachable, ProviderTimeout, VmVanished, ZoneUnreachable},
-        FreshNode, FreshPod, Inventory, JoinTarget, JoinToken, KubernetesVersion, LocalVolumes, Machine,
-        Node, NodeEdit, Power, Registration, VmName, Workload, ZoneName,
+    cluster::{
+        Change, Changes, Cluster, ContentChange, ContentChanges, Entries, EntryChanges, OwnMap, OwnerState,
+        Update, Updates, pods::Pod,
     },
-    provider::{Launch, Provider, Result},
+    model::{
+        BoundPod, ClusterInfo, DrainMode, DrainProgress,
+        FailureCode::{ClusterUnreachable, ProviderTimeout, VmVanished, ZoneUnreachable},
+        FreshNode, FreshPod, HostName, HostState, Inventory, JoinTarget, JoinToken, KubernetesVersion,
+        Machine, Node, NodeEdit, NodePod, Owner, Power, Registration, Storage, Vm, VmName, Whereabouts,
+        Workload, ZoneName,
+    },
+    provider::{Launch, LaunchTerms, Provider, Result},
 };
 
 const VOLUMES: &str = "volumes";
@@ -76,6 +81,10 @@ impl Shared {
         };
         stream::unfold((self.clone(), changes), next).boxed()
     }
+}
+
+pub fn hosts(zone: &ZoneName) -> [HostName; 2] {
+    [1, 2].map(|number| format!("{zone}{number}").into())
 }
 
 pub struct Host(pub Shared, pub ZoneName);
@@ -135,8 +144,17 @@ impl Provider for Host {
             let here = world.guests.iter().filter(|(_, guest)| guest.zone == self.1);
             let machine =
                 |is_on| Machine { power: if is_on { Power::Running } else { Power::Off }, address: None };
-            let machines = here.map(|(name, guest)| (name.clone(), machine(guest.is_on))).collect();
-            let inventory = Inventory { identity: self.1.to_string(), machines, ..Inventory::default() };
+            let place = |name: &VmName, host: &HostName| Whereabouts {
+                host: Some(host.clone()),
+                id: name.to_string(),
+            };
+            let inventory = Inventory {
+                identity: self.1.to_string(),
+                machines: here.clone().map(|(name, guest)| (name.clone(), machine(guest.is_on))).collect(),
+                whereabouts: here.map(|(name, guest)| (name.clone(), place(name, &guest.host))).collect(),
+                hosts: hosts(&self.1).map(|host| (host, HostState::default())).into(),
+                ..Inventory::default()
+            };
             if world.down_zones.contains(&self.1) {
                 Err(ZoneUnreachable.because("it is down"))
             } else {
@@ -147,11 +165,27 @@ impl Provider for Host {
         listing
     }
 
-    async fn launch(&self, Launch { name, registration, machine, .. }: &Launch) -> Result<()> {
+    async fn launch(&self, launch: &Launch) -> Result<()> {
+        self.launch_on(launch, &LaunchTerms::default()).await
+    }
+
+    async fn launch_on(
+        &self,
+        Launch { name, registration, machine, .. }: &Launch,
+        terms: &LaunchTerms,
+    ) -> Result<()> {
         super::rules::check_launch(&self.0, name, machine.size()).await;
-        self.send("launch", name, HostCall::Launch(self.1.clone(), registration.clone(), machine.size()))
-            .await
-            .map(drop)
+        let load = |host: &HostName| self.0.get().guests.values().filter(|guest| guest.host == *host).count();
+        let emptiest =
+            hosts(&self.1).into_iter().min_by_key(|host| (terms.closed_hosts.contains(host), load(host)));
+        let order = Order {
+            zone: self.1.clone(),
+            host: terms.host.clone().or(emptiest).unwrap(),
+            registration: registration.clone(),
+            size: machine.size(),
+            has_data_disks: !machine.data_disks.is_empty(),
+        };
+        self.send("launch", name, HostCall::Launch(order)).await.map(drop)
     }
 
     async fn park(&self, name: &VmName) -> Result<()> {
@@ -222,11 +256,23 @@ impl Cluster for ApiServer {
     }
 
     fn watch_contents(&self) -> Vec<ContentChanges> {
-        let tenants = &mut self.0.get().tenants;
-        vec![
-            self.0.watch("pods", tenants.watch_bound_pods()).map_ok(ContentChange::Pods).boxed(),
-            self.0.watch(VOLUMES, tenants.watch_volumes()).map_ok(ContentChange::Volumes).boxed(),
-        ]
+        let world = &mut *self.0.get();
+        let pods = world.pods().collect();
+        let mut watches = vec![
+            self.0.watch("pods", world.tenants.node_pod_watch.add(pods)).map_ok(ContentChange::Pods).boxed(),
+            self.0.watch(VOLUMES, world.disks.watch_volumes()).map_ok(ContentChange::Volumes).boxed(),
+        ];
+        for (kind, purpose) in SYSTEMS.into_iter().zip(["Longhorn", "Rook", "Mayastor", "LINSTOR"]) {
+            let relist = move |change| {
+                let listing = match change {
+                    Change::All(mut first) => first.remove(0),
+                    Change::Put(listing) | Change::Gone(listing) => listing,
+                };
+                ContentChange::Storage(kind, Listing::map(listing, Change::All))
+            };
+            watches.push(self.0.watch(purpose, world.disks.watch_system(kind)).map_ok(relist).boxed());
+        }
+        watches
     }
 
     fn watch_scheduling(&self) -> Updates {
@@ -257,14 +303,40 @@ impl Cluster for ApiServer {
 
     async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
         let read = |world: &mut World| {
-            let pods = Vec::from_iter(world.tenants.pods.get(name).map(|kind| pod_on(name, *kind).into()));
-            world.nodes.get(name).cloned().map(|node| FreshNode { node, pods, attached_volumes: Vec::new() })
+            let mut fresh = FreshNode {
+                node: world.nodes.get(name)?.clone(),
+                pods: Vec::new(),
+                mounts: Vec::new(),
+                attached_volumes: Vec::new(),
+            };
+            for NodePod { workload, traits, mounts } in world.pods().filter(|pod| pod.workload.node == *name)
+            {
+                fresh.pods.extend(traits.map(|traits| FreshPod::from(BoundPod { workload, traits })));
+                fresh.mounts.extend(mounts);
+            }
+            Some(fresh)
         };
         self.call(None, read).await
     }
 
-    async fn read_volumes(&self) -> Result<Arc<LocalVolumes>> {
-        self.call(None, |world| world.tenants.local_volumes().into()).await
+    async fn read_storage(&self) -> Result<Arc<Storage>> {
+        self.call(None, |world| world.disks.read_storage().into()).await
+    }
+
+    async fn read_owner(&self, owner: &Owner) -> Result<OwnerState> {
+        self.call(
+            None,
+            |world| if world.disks.has_workload(owner) { OwnerState::Exists } else { OwnerState::Gone },
+        )
+        .await
+    }
+
+    async fn read_map(&self, map: OwnMap) -> Result<Entries> {
+        self.call(None, |world| world.maps.read(map)).await
+    }
+
+    async fn patch_map(&self, map: OwnMap, changes: &EntryChanges) -> Result<()> {
+        self.call(None, |world| world.maps.patch(map, changes)).await
     }
 
     async fn evict(
@@ -287,7 +359,12 @@ impl Cluster for ApiServer {
             }
             if world.protects_pods(name) {
                 world.tenants.check_pod_may_go(name);
+                world.check_not_restored(name, "drained");
+                if world.records.get(name).is_some_and(Vm::is_leaving) {
+                    world.check_pods_not_stranded(name);
+                }
             }
+            world.end_writers_on(name, |writer| pods.iter().any(|pod| pod.name == writer.workload.name));
             world.tenants.end_pod(name);
             let evicted: Vec<_> = pods.iter().map(|pod| pod.name.clone()).collect();
             DrainProgress { leaving: evicted.clone(), evicted, ..DrainProgress::default() }

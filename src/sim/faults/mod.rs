@@ -4,8 +4,11 @@
 //! prints its story if it fails.
 
 mod chaos;
+mod disks;
 mod disruption;
 mod links;
+mod objects;
+mod owners;
 mod process;
 pub mod rules;
 pub mod scheduler;
@@ -22,12 +25,13 @@ use futures_util::FutureExt;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use serde_json::json;
+use strum::IntoEnumIterator;
 
-use self::{chaos::admin, process::Process, tenants::PodKind, world::Shared};
+use self::{chaos::admin, objects::Kind, process::Process, tenants::PodKind, world::Shared};
 use crate::{
-    model::{GroupName, Orphan, Phase, Policy, Vm, VmName, WaitReason, ZoneMode},
+    model::{GroupName, Orphan, Phase, Policy, Vm, VmName, WaitReason, ZoneMode, ZoneName},
     service::VmAction,
-    store::{Store, VmFilter},
+    store::{Snapshot, Store, VmFilter},
     system::{clock, entropy},
 };
 
@@ -35,7 +39,7 @@ const GROUPS: [&str; 2] = ["one", "two"];
 const ZONES: [&str; 2] = ["a", "b"];
 const ROUGH_ROUNDS: usize = 60;
 const CALM_ROUNDS: usize = 300;
-/// For so many of them, volumes and jobs stay, which is longer than every deadline of repair and drains.
+/// For so many of them, data and jobs stay, which is longer than every deadline of repair and drains.
 const HOLDING_ROUNDS: usize = 12;
 
 struct Simulation {
@@ -45,6 +49,11 @@ struct Simulation {
     process: Process,
     /// In every other run, groups get schedules, `maxAge` and `disruption`, which leave less time for consolidation.
     goes_by_clock: bool,
+    /// Most of this run's data is of this kind.
+    favourite: Kind,
+    /// In one run of three, the database goes back in time.
+    loses_records: bool,
+    snapshot: Option<Snapshot>,
 }
 
 impl Simulation {
@@ -55,9 +64,13 @@ impl Simulation {
         let store = Store::in_memory().await.unwrap();
         drop(turn);
         world.get().store = Some(store.clone());
+        let favourite = Kind::iter().cycle().nth(seed as usize / 2 % Kind::iter().len()).unwrap();
         Self {
             rng: StdRng::seed_from_u64(seed),
-            process: Process::start(&store, &world, Policy::default()),
+            process: Process::start(&store, &world, Policy::default(), favourite == Kind::DataDisks),
+            favourite,
+            loses_records: seed % 3 == 2,
+            snapshot: None,
             goes_by_clock: seed % 2 == 1,
             store,
             world,
@@ -110,7 +123,9 @@ impl Simulation {
             }
             let serves = world.records.get(&name).is_some_and(|vm| vm.phase == Phase::Ready)
                 && world.takes_pods(&name);
-            let is_on = world.guests.get(&name).is_some_and(|guest| guest.is_on);
+            if serves && world.served.insert(name.clone()) && world.guests[&name].has_data_disks {
+                world.write(Kind::DataDisks, &name, None);
+            }
             let tenants = &mut world.tenants;
             if serves
                 && !tenants.pods.contains_key(&name)
@@ -125,14 +140,6 @@ impl Simulation {
             } else if self.rng.random_bool(0.05) {
                 tenants.end_pod(&name);
             }
-            // A provisioner may be so slow that the node has begun to leave.
-            let is_late =
-                is_on && world.records.get(&name).is_some_and(|vm| vm.joined && vm.phase == Phase::Draining);
-            if (serves || is_late) && self.rng.random_bool(fault_rate) {
-                tenants.bind_volume(&name);
-            } else if self.rng.random_bool(0.02) {
-                tenants.delete_volume(&name);
-            }
         }
     }
 
@@ -140,10 +147,10 @@ impl Simulation {
     async fn settle(&mut self) {
         for round in 0..CALM_ROUNDS {
             self.reread().await;
-            for (vm, action) in self.lend_a_hand(round >= HOLDING_ROUNDS) {
-                self.process.service.act_on_vm(&admin(false), &vm, action).await.unwrap();
+            for (vm, action, force) in self.lend_a_hand(round >= HOLDING_ROUNDS) {
+                self.process.service.act_on_vm(&admin(force), &vm, action).await.unwrap();
             }
-            self.remove_nodes_of_orphans().await;
+            self.tend_orphans(round >= HOLDING_ROUNDS).await;
             self.round(1.0, 0.0);
             self.advance(15_000).await;
             self.reread().await;
@@ -155,33 +162,61 @@ impl Simulation {
         panic!("it never settles: {}", self.world.get().unsettled().unwrap_or_default());
     }
 
-    /// A machine that was forgotten or launched late may join. nodeherd must report it, and leave it to a person.
-    async fn remove_nodes_of_orphans(&self) {
-        for zone in ZONES {
-            let orphans = self.store.read().await.unwrap().zone(&zone.into()).await.unwrap().orphans;
-            for Orphan { name, .. } in orphans.iter().filter(|orphan| orphan.has_node) {
-                let world = &mut *self.world.get();
-                if world.forgotten.contains(name) || world.launched_late.contains(name) {
-                    world.remove_node(name);
+    /// A machine that was forgotten or launched late may join, or have data. nodeherd must report it, and leave it to a person.
+    async fn tend_orphans(&self, makes_way: bool) {
+        for zone in ZONES.map(ZoneName::from) {
+            let orphans = self.store.read().await.unwrap().zone(&zone).await.unwrap().orphans;
+            for Orphan { name, has_node, kept_for, .. } in &orphans {
+                let is_explained = {
+                    let world = self.world.get();
+                    world.forgotten.contains(name) || world.launched_late.contains(name)
+                };
+                if is_explained && *has_node {
+                    self.world.get().remove_node(name);
+                } else if is_explained && kept_for.is_some() && makes_way {
+                    self.process.service.delete_machine(&admin(true), &zone, name).await.unwrap();
+                    self.world.get().disks.forced.insert(name.clone());
                 }
             }
         }
     }
 
-    /// Does a person's part in the cluster, and gives their requests to nodeherd.
-    fn lend_a_hand(&self, makes_way: bool) -> Vec<(VmName, VmAction)> {
+    /// Does a person's part in the cluster, and gives their requests to nodeherd, each with whether it is forced.
+    fn lend_a_hand(&self, makes_way: bool) -> Vec<(VmName, VmAction, bool)> {
         let world = &mut *self.world.get();
         if makes_way {
             world.tenants.make_way();
+            let movable = world.disks.writes.iter().filter(|(_, write)| write.kind != Kind::DataDisks);
+            movable
+                .map(|(name, _)| name.clone())
+                .collect::<Vec<_>>()
+                .iter()
+                .for_each(|name| world.give_up(name));
+            for name in world.nodes.keys().cloned().collect::<Vec<_>>() {
+                world.edit_node(&name, |node| node.is_protected = false);
+            }
         }
+        // Any other node must go by itself once its data has been given up.
+        let needs_force = |vm: &Vm| {
+            let is_down = !world.nodes.get(&vm.name).is_some_and(|node| node.ready.is_true());
+            makes_way
+                && vm.is_held()
+                && (is_down || world.guests.get(&vm.name).is_some_and(|it| it.has_data_disks))
+        };
         let request = |vm: &Vm| match &vm.wait {
-            _ if vm.phase == Phase::Stopped => Some((vm.name.clone(), VmAction::Start)),
+            _ if vm.phase == Phase::Stopped => Some((vm.name.clone(), VmAction::Start, false)),
+            _ if needs_force(vm) => Some((vm.name.clone(), VmAction::Replace, true)),
             Some(wait) if wait.reason == WaitReason::RepairPaused => {
-                Some((vm.name.clone(), VmAction::Replace))
+                Some((vm.name.clone(), VmAction::Replace, false))
             }
             _ => None,
         };
-        world.records.values().filter_map(request).collect()
+        let requests: Vec<_> = world.records.values().filter_map(request).collect();
+        for (vm, ..) in requests.iter().filter(|(.., force)| *force) {
+            world.forced.insert(vm.clone());
+            world.disks.forced.insert(vm.clone());
+        }
+        requests
     }
 
     async fn run(&mut self) {
@@ -198,6 +233,12 @@ impl Simulation {
             if self.rng.random_bool(fault_rate * 5.0) {
                 self.strike().await;
             }
+            if self.rng.random_bool(0.15) {
+                self.act_as_owner().await;
+            }
+            if self.loses_records && self.rng.random_bool(0.07) {
+                self.turn_back_database().await;
+            }
             // A freeze does most harm while a deadline runs.
             let has_deadline = self.world.get().records.values().any(|vm| vm.finishing_since.is_some());
             if has_deadline && self.rng.random_bool(0.2) {
@@ -213,10 +254,10 @@ impl Simulation {
             self.crash(Policy::default()).await;
         }
         self.set_weather(0.0, 0.0);
-        {
-            let world = &mut *self.world.get();
-            (world.is_cluster_down, world.down_zones) = Default::default();
-        }
+        self.world.get().end_outages();
+        // The database may have yet to be compared with the cluster's counter.
+        self.advance(15_000).await;
+        self.recover().await;
         for (group, zone) in GROUPS.into_iter().zip(ZONES) {
             self.process
                 .service
@@ -229,6 +270,13 @@ impl Simulation {
                 .ok();
             self.process.service.set_paused(&admin(false), &group.into(), false).await.ok();
             self.process.service.set_zone_mode(&admin(false), &zone.into(), ZoneMode::Open).await.unwrap();
+            for host in links::hosts(&zone.into()) {
+                self.process
+                    .service
+                    .set_host_mode(&admin(false), &zone.into(), &host, ZoneMode::Open)
+                    .await
+                    .unwrap();
+            }
         }
         self.settle().await;
         {

@@ -27,14 +27,18 @@ const CONFIG: &str = "
     timeouts = { max_backoff = '1m', orphan_grace = '1m', boot = '4m', join = '4m', node_ready = '3m' }
 ";
 
+const WITH_DATA_DISKS: &str =
+    "machine_types.storing = { cpus = 1, memory = '1Gi', disk = '4Gi', data_disks = ['4Gi'] }";
+
 pub struct Process {
     pub service: Arc<Service>,
     tasks: JoinSet<anyhow::Result<()>>,
 }
 
 impl Process {
-    pub fn start(store: &Store, world: &Shared, policy: Policy) -> Self {
-        let Config { mut catalog, bootstrap, history, .. } = Config::parse(CONFIG, Path::new("/")).unwrap();
+    pub fn start(store: &Store, world: &Shared, policy: Policy, has_data_disks: bool) -> Self {
+        let config = if has_data_disks { &format!("{CONFIG}{WITH_DATA_DISKS}") } else { CONFIG };
+        let Config { mut catalog, bootstrap, history, .. } = Config::parse(config, Path::new("/")).unwrap();
         world.get().policy = policy.clone();
         catalog.policy = policy;
         let link = |name: &ZoneName| {

@@ -1,4 +1,4 @@
-//! The rules of docs/architecture.md that can be checked from outside. `world` and `links` check rule 6, and `tenants` 10 and 11.
+//! The rules of docs/architecture.md that can be checked from outside. `world` and `links` check rule 6, `disks` 10 and `tenants` 11.
 
 use std::{cell::RefCell, collections::HashSet};
 
@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::world::{Shared, World};
 use crate::{
     model::{
-        Event, Failure, FailureCode::*, Group, GroupName, NodeHealth, Phase, Policy, Reach, ScaledBy, Size,
-        Totals, Vm, VmName,
+        Event, Failure, FailureCode::*, Group, GroupName, LocalVolumePolicy, NodeHealth, Phase, Policy,
+        Reach, ScaledBy, Size, Totals, Vm, VmName,
     },
     plan::Plan,
     reconcile::{group::RESYNC, observed::View, wake::Wake},
@@ -28,6 +28,7 @@ pub fn check_pass(view: &View, group: &Group, vms: &[Vm], plan: &Plan, busy: &Ha
         world.note(format_args!("  {vm:?} {reason}: {message}"));
     }
     assert!(plan.actions.keys().all(|vm| !busy.contains(vm)), "a VM of {name} has two calls in flight");
+    world.note_discard(group, vms.iter());
     world.check_wake(name, plan);
     world.check_vms(view, group, vms);
     world.check_limits(group, vms);
@@ -68,8 +69,29 @@ impl World {
             assert!(is_leaving, "rule 2: {name} is deleted, and is not on record as leaving");
         }
         self.check_drained(name, "deleted");
-        if self.guests.contains_key(name) {
-            self.tenants.check_disk_may_go(name);
+        self.check_disk_may_go(name);
+        if self.zone_tasks.contains(&tokio::task::id()) {
+            assert!(
+                !self.is_sweep_off || self.disks.forced.contains(name),
+                "restore: {name} is swept before anyone has looked"
+            );
+        } else if self.served.contains(name) {
+            self.check_not_restored(name, "deleted");
+        }
+    }
+
+    pub(super) fn check_not_restored(&self, name: &VmName, what: &str) {
+        let is_restored = name.origin().is_some_and(|(group, _)| self.restored.contains(&group));
+        assert!(
+            !(is_restored && self.guests.contains_key(name)) || self.forced.contains(name),
+            "restore: {name} is {what} on the word of old records"
+        );
+    }
+
+    /// A call that began under `discard` may land after an edit has taken it back.
+    pub(super) fn note_discard<'v>(&mut self, group: &Group, vms: impl Iterator<Item = &'v Vm>) {
+        if group.definition.drain.local_volumes == LocalVolumePolicy::Discard {
+            self.disks.discarded.extend(vms.map(|vm| vm.name.clone()));
         }
     }
 

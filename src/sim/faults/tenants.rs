@@ -1,4 +1,4 @@
-//! The pods and local volumes on the simulation's nodes. They object to being lost.
+//! The plain pods and the jobs on the simulation's nodes. They object to being cut short.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,11 +14,7 @@ use crate::{
         pods::{Pod, PodState},
     },
     fit::{Resources, Shape},
-    model::{
-        BoundPod, GroupName, HOSTNAME_LABEL, LocalVolumes, PodTraits, TiedVolume, VmName, Workload,
-        selector::{Operator, Requirement, Selector},
-        symbol,
-    },
+    model::{BoundPod, GroupName, NodePod, PodTraits, VmName, Workload},
     sim::watchers::Watchers,
     system::clock,
 };
@@ -35,15 +31,10 @@ pub enum PodKind {
 pub struct Tenants {
     /// A node has one pod at most.
     pub pods: BTreeMap<VmName, PodKind>,
-    /// The nodes that have a bound volume on their disk.
-    pub volumes: BTreeSet<VmName>,
     /// The numbers of the pods that wait for a node.
     pub pending: BTreeSet<u32>,
-    bound_pod_watch: Watchers<BoundPod>,
+    pub node_pod_watch: Watchers<NodePod>,
     pod_watch: Watchers<Pod>,
-    volume_watch: Watchers<(String, Option<TiedVolume>)>,
-    /// An admin has asked for their removal by force.
-    pub may_lose_volume: BTreeSet<VmName>,
     /// Someone has asked for them to go or stop, so their jobs get no time to finish.
     pub asked_to_go: BTreeSet<VmName>,
     /// The earliest at which `drain.deadline` can have begun for each.
@@ -61,12 +52,6 @@ pub fn pod_on(node: &VmName, kind: PodKind) -> BoundPod {
         ..(*BoundPod::from(workload.clone()).traits).clone()
     };
     BoundPod { workload, traits: traits.into() }
-}
-
-fn volume_on(node: &VmName) -> (String, Option<TiedVolume>) {
-    let rule = Requirement::one(symbol(HOSTNAME_LABEL), Operator::In, symbol(node.as_str()));
-    let (claim, terms) = (format!("default/data-on-{node}"), vec![Selector([rule].into())]);
-    (node.to_string(), Some(TiedVolume { claim, terms, is_on_node_disk: true }))
 }
 
 /// It asks for little, so its node is underused, and for a host port, so no two share a node.
@@ -93,7 +78,7 @@ pub fn is_large(number: u32) -> bool {
 impl Tenants {
     fn tell_of_pod(&mut self, change: Change<BoundPod>) {
         self.pod_watch.tell(&change.clone().map(as_scheduled));
-        self.bound_pod_watch.tell(&change);
+        self.node_pod_watch.tell(&change.map(Into::into));
     }
 
     pub fn add_pending_pod(&mut self, number: u32) {
@@ -116,52 +101,19 @@ impl Tenants {
         }
     }
 
-    pub fn bind_volume(&mut self, node: &VmName) {
-        self.volumes.insert(node.clone());
-        self.volume_watch.tell(&Change::Put(volume_on(node)));
-    }
-
-    pub fn delete_volume(&mut self, node: &VmName) {
-        if self.volumes.remove(node) {
-            self.volume_watch.tell(&Change::Gone(volume_on(node)));
-        }
-    }
-
     /// What a person would do for the groups to come right.
     pub fn make_way(&mut self) {
-        self.volumes.clone().iter().for_each(|node| self.delete_volume(node));
         let holding = self.pods.clone().into_iter().filter(|(_, kind)| *kind != PodKind::Plain);
         holding.for_each(|(node, _)| self.end_pod(&node));
     }
 
-    pub fn local_volumes(&self) -> LocalVolumes {
-        let mut volumes = LocalVolumes::default();
-        volumes.put_all(self.volumes.iter().map(volume_on));
-        volumes
-    }
-
-    fn bound_pods(&self) -> impl Iterator<Item = BoundPod> {
+    pub fn bound_pods(&self) -> impl Iterator<Item = BoundPod> {
         self.pods.iter().map(|(node, kind)| pod_on(node, *kind))
-    }
-
-    pub fn watch_bound_pods(&mut self) -> Changes<BoundPod> {
-        self.bound_pod_watch.add(self.bound_pods().collect())
     }
 
     pub fn watch_all_pods(&mut self) -> Changes<Pod> {
         let all = self.bound_pods().map(as_scheduled).chain(self.pending.iter().copied().map(pending_pod));
         self.pod_watch.add(all.collect())
-    }
-
-    pub fn watch_volumes(&mut self) -> Changes<(String, Option<TiedVolume>)> {
-        self.volume_watch.add(self.volumes.iter().map(volume_on).collect())
-    }
-
-    pub fn check_disk_may_go(&self, name: &VmName) {
-        assert!(
-            !self.volumes.contains(name) || self.may_lose_volume.contains(name),
-            "rule 10: {name} was deleted with a volume on it"
-        );
     }
 
     pub fn check_pod_may_go(&self, name: &VmName) {

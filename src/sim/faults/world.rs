@@ -8,20 +8,26 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::tenants::Tenants;
+use super::{
+    disks::{Disks, node_pod},
+    objects::log_agent,
+    tenants::Tenants,
+};
 use crate::{
     cluster::Change,
     model::{
-        Allocatable, FailureCode, FailureCode::*, Group, GroupName, Node, PARKING, Policy, Quiesced,
-        Registration, Size, Verdict, Vm, VmName, ZoneName,
+        Allocatable, FailureCode, FailureCode::*, Group, GroupName, HostName, Node, NodePod, PARKING, Policy,
+        Quiesced, Registration, Size, Verdict, Vm, VmName, ZoneName,
     },
-    sim::watchers::Watchers,
+    sim::{cluster::OwnMaps, watchers::Watchers},
     store::Store,
     system::clock,
 };
 
 pub struct Guest {
     pub zone: ZoneName,
+    pub host: HostName,
+    pub has_data_disks: bool,
     pub is_on: bool,
     /// Its kubelet never gets Ready.
     pub is_sick: bool,
@@ -35,8 +41,17 @@ pub struct Guest {
 }
 
 #[derive(Clone)]
+pub struct Order {
+    pub zone: ZoneName,
+    pub host: HostName,
+    pub registration: Registration,
+    pub size: Size,
+    pub has_data_disks: bool,
+}
+
+#[derive(Clone)]
 pub enum HostCall {
-    Launch(ZoneName, Registration, Size),
+    Launch(Order),
     Start,
     Delete,
 }
@@ -47,6 +62,18 @@ pub struct World {
     pub nodes: BTreeMap<VmName, Node>,
     pub tokens: BTreeMap<VmName, Timestamp>,
     pub tenants: Tenants,
+    pub disks: Disks,
+    pub maps: OwnMaps,
+    /// The host of each machine that there has been.
+    pub hosts_of: BTreeMap<VmName, HostName>,
+    /// When each machine that has gone went.
+    pub gone_at: BTreeMap<VmName, tokio::time::Instant>,
+    /// They have been Ready as nodes of their group.
+    pub served: BTreeSet<VmName>,
+    /// Their records have gone back in time, and nobody has asked anything of them since.
+    pub restored: BTreeSet<GroupName>,
+    pub is_sweep_off: bool,
+    pub nodes_made: u64,
     pub watch: Watchers<Node>,
     pub is_cluster_down: bool,
     pub down_zones: BTreeSet<ZoneName>,
@@ -88,9 +115,12 @@ impl World {
     /// Tells whether the machine exists afterwards.
     pub fn carry_out(&mut self, name: &VmName, call: HostCall) -> bool {
         match call {
-            HostCall::Launch(zone, registration, size) => {
+            HostCall::Launch(Order { zone, host, registration, size, has_data_disks }) => {
+                self.hosts_of.entry(name.clone()).or_insert(host.clone());
                 let guest = Guest {
                     zone,
+                    host,
+                    has_data_disks,
                     is_on: true,
                     is_sick: false,
                     registration,
@@ -106,23 +136,42 @@ impl World {
             HostCall::Start => self.switch(name, true),
             HostCall::Delete => {
                 self.check_drained(name, "deleted");
-                self.switch(name, false);
-                if self.guests.remove(name).is_some() {
-                    self.tenants.check_disk_may_go(name);
-                }
+                self.check_disk_may_go(name);
+                self.remove_machine(name);
             }
         }
         self.guests.contains_key(name)
+    }
+
+    pub fn remove_machine(&mut self, name: &VmName) {
+        self.switch(name, false);
+        self.lose_disk(name);
+        self.guests.remove(name);
+        self.gone_at.insert(name.clone(), tokio::time::Instant::now());
+    }
+
+    pub fn was_here_lately(&self, name: &VmName) -> bool {
+        self.guests.contains_key(name)
+            || self.nodes.contains_key(name)
+            || self.gone_at.get(name).is_some_and(|at| at.elapsed().as_secs() < 60)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = NodePod> {
+        let agents = self.nodes.keys().map(|node| node_pod(&log_agent(node)));
+        self.tenants.bound_pods().map(NodePod::from).chain(self.disks.pods()).chain(agents)
     }
 
     pub fn land_late_call(&mut self) {
         let Some((name, call)) = self.late_calls.pop() else { return };
         if matches!(call, HostCall::Delete) {
             let is_wanted = self.records.get(&name).is_some_and(|vm| !vm.is_leaving());
-            assert!(!is_wanted, "rule 2: {name} was called back while its delete was on its way");
+            assert!(
+                !is_wanted || self.forgotten.contains(&name),
+                "rule 2: {name} was called back while its delete was on its way"
+            );
             // Nobody can guard what comes onto a node after its delete was sent.
             self.tenants.end_pod(&name);
-            self.tenants.delete_volume(&name);
+            self.lose_disk(&name);
         }
         self.note(format_args!("a late call lands on {name}"));
         let is_launch = matches!(call, HostCall::Launch(..));
@@ -130,6 +179,12 @@ impl World {
         if is_launch {
             self.launched_late.insert(name);
         }
+    }
+
+    pub fn end_outages(&mut self) {
+        self.is_cluster_down = false;
+        self.down_zones.clear();
+        self.disks.set_unreadable(false);
     }
 
     pub fn suffer(&mut self, name: &VmName, codes: &[FailureCode]) {
@@ -147,13 +202,18 @@ impl World {
 
     pub fn add_node(&mut self, name: &VmName, registration: &Registration) {
         if !self.nodes.contains_key(name) {
-            self.nodes.insert(name.clone(), Node::awaiting_kubelet(name, registration));
+            self.nodes_made += 1;
+            let node =
+                Node { uid: self.nodes_made.to_string(), ..Node::awaiting_kubelet(name, registration) };
+            self.nodes.insert(name.clone(), node);
+            self.set_satellites(name, true);
             self.watch.tell(&Change::Put(self.nodes[name].clone()));
         }
     }
 
     pub fn remove_node(&mut self, name: &VmName) {
         self.tenants.end_pod(name);
+        self.lose_signs_on(name);
         self.nodes.remove(name).into_iter().for_each(|node| self.watch.tell(&Change::Gone(node)));
     }
 

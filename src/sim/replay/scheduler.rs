@@ -170,7 +170,7 @@ impl Replay {
         let pods = ids.iter().filter_map(|id| Some(self.tenants[id].bound()?.into())).collect();
         let node = self.cluster.nodes.get_mut(&vm.name).map(|node| {
             node.cordoned |= vm.drain_mode().is_some();
-            FreshNode { node: node.clone(), pods, attached_volumes: Vec::new() }
+            FreshNode { node: node.clone(), pods, mounts: Vec::new(), attached_volumes: Vec::new() }
         });
         let rules = &self.standing.groups[0].0.definition.drain;
         let mut round =

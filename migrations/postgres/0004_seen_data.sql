@@ -1,0 +1,9 @@
+-- The signs of data that have been seen on each node. They are kept by name, so that they outlast a VM's record.
+
+CREATE TABLE seen_data (node TEXT COLLATE "C" PRIMARY KEY, doc TEXT NOT NULL);
+
+-- A record is edited as text, because PostgreSQL's JSON refuses the NUL that a guest's log may have.
+INSERT INTO seen_data
+    SELECT name, regexp_replace(substring(doc FROM ',"seen_volumes":(\[[^]]*\])'), '("[^"]*")', '{"matched":\1}', 'g')
+    FROM vms WHERE phase != 'Deleted' AND doc LIKE '%,"seen\_volumes":[%';
+UPDATE vms SET doc = regexp_replace(doc, ',"seen_volumes":\[[^]]*\]', '') WHERE name IN (SELECT node FROM seen_data);

@@ -1,0 +1,45 @@
+//! Finds out whether the object that made a pod still exists.
+
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+};
+
+use super::{discovery::api_group, failure};
+use crate::{
+    cluster::{OwnerState, Result},
+    model::Owner,
+};
+
+/// `None` if the cluster no longer has the kind. It may serve a custom one under another version by now.
+async fn resource_of(client: &Client, owner: &Owner) -> Result<Option<(ApiResource, bool)>> {
+    let (group, version) = owner.api_version.split_once('/').unwrap_or(("", &owner.api_version));
+    if ["", "apps", "batch"].contains(&group) {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &owner.kind));
+        return Ok(Some((resource, owner.kind != "Node")));
+    }
+    let served = api_group(client, group).await.map_err(failure)?.map(|group| group.resources_by_stability());
+    let found = served.into_iter().flatten().find(|(resource, _)| resource.kind == owner.kind);
+    Ok(found.map(|(resource, traits)| (resource, traits.scope == kube::discovery::Scope::Namespaced)))
+}
+
+pub(super) async fn read(client: &Client, owner: &Owner) -> Result<OwnerState> {
+    let api: Api<DynamicObject> = match resource_of(client, owner).await? {
+        None => return Ok(OwnerState::Gone),
+        Some((resource, true)) => Api::namespaced_with(client.clone(), &owner.namespace, &resource),
+        Some((resource, false)) => Api::all_with(client.clone(), &resource),
+    };
+    let Some(object) = api.get_metadata_opt(&owner.name).await.map_err(failure)? else {
+        return Ok(OwnerState::Gone);
+    };
+    let controller = object.owner_references().iter().find(|parent| parent.controller == Some(true));
+    Ok(match controller.filter(|_| ["ReplicaSet", "Job"].contains(&owner.kind.as_str())) {
+        None => OwnerState::Exists,
+        Some(parent) => OwnerState::PartOf(Owner {
+            api_version: parent.api_version.clone(),
+            kind: parent.kind.clone(),
+            namespace: owner.namespace.clone(),
+            name: parent.name.clone(),
+        }),
+    })
+}

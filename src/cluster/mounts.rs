@@ -1,0 +1,103 @@
+//! Reads what a pod mounts that can outlast it on its node.
+
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
+
+use super::pods::{PodRole, controller, has_ended, is_disposable, role, timestamp};
+use crate::model::{HostPath, Mounts, Owner, is_system_path, plain_path};
+
+/// Labels of the storage systems that keep data under a DaemonSet's `hostPath`, and record it in no resource.
+const STORAGE_DAEMONS: [(&str, &str); 5] = [
+    ("glusterfs-node", "pod"),
+    ("name", "portworx"),
+    ("app", "minio"),
+    ("app.kubernetes.io/name", "minio"),
+    ("app.kubernetes.io/name", "seaweedfs"),
+];
+/// The longest time between the minute for which a CronJob starts a Job and the making of that Job's pod.
+const MINUTES_OF_A_RUN: i64 = 366 * 24 * 60;
+
+/// `None` if it mounts neither a claim nor a `hostPath` that may have data.
+pub(super) fn mounts(pod: &core::Pod) -> Option<Mounts> {
+    let (spec, mut mounts) = (pod.spec.as_ref()?, Mounts::default());
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or("default");
+    for volume in spec.volumes.iter().flatten() {
+        if let Some(claim) = volume.persistent_volume_claim.as_ref().filter(|_| has_started(pod)) {
+            mounts.claims.push(format!("{namespace}/{}", claim.claim_name));
+        }
+        if let Some(source) = volume.host_path.as_ref().filter(|_| may_keep_data(pod)) {
+            let list = if is_disposable(pod, &volume.name) {
+                &mut mounts.scratch_paths
+            } else {
+                &mut mounts.host_paths
+            };
+            let paths =
+                written_paths(spec, &volume.name, source).into_iter().filter(|path| !is_system_path(path));
+            list.extend(paths.map(|path| HostPath { owner: owner(pod, namespace), path }));
+        }
+    }
+    let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp);
+    (mounts != Mounts::default())
+        .then(|| Mounts { ended_pod_from: created_at.filter(|_| has_ended(pod)), ..mounts })
+}
+
+/// A pod that cannot mount its volume stays Pending, and must not make that volume seem to be on its node.
+fn has_started(pod: &core::Pod) -> bool {
+    let has_run = |container: &core::ContainerStatus| {
+        container.restart_count > 0 || container.state.as_ref().is_some_and(|state| state.waiting.is_none())
+    };
+    pod.status.as_ref().is_some_and(|status| {
+        let mut containers =
+            status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+        matches!(status.phase.as_deref(), Some("Running" | "Succeeded")) || containers.any(has_run)
+    })
+}
+
+/// An agent on each node keeps only what is about that node.
+fn may_keep_data(pod: &core::Pod) -> bool {
+    let has_label = |(key, value): &(&str, &str)| pod.labels().get(*key).is_some_and(|it| it == value);
+    matches!(role(pod), PodRole::Workload | PodRole::Mirror) || STORAGE_DAEMONS.iter().any(has_label)
+}
+
+fn written_paths(spec: &core::PodSpec, volume: &str, source: &core::HostPathVolumeSource) -> Vec<String> {
+    if matches!(source.type_.as_deref(), Some("Socket" | "CharDevice" | "BlockDevice")) {
+        return Vec::new();
+    }
+    let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    let debuggers = spec.ephemeral_containers.iter().flatten().map(|container| &container.volume_mounts);
+    let all = containers.map(|container| &container.volume_mounts).chain(debuggers).flatten().flatten();
+    let uses: Vec<_> = all.filter(|mount| mount.name == volume).collect();
+    if uses.is_empty() {
+        return vec![plain_path(&source.path)];
+    }
+    let path = |mount: &core::VolumeMount| {
+        let below = mount.sub_path.as_deref().or(mount.sub_path_expr.as_deref()).unwrap_or_default();
+        plain_path(&format!("{}/{below}", source.path))
+    };
+    uses.into_iter().filter(|mount| mount.read_only != Some(true)).map(path).collect()
+}
+
+/// A ReplicaSet or a Job may be gone before it can be read, but its name tells whose it was.
+fn owner(pod: &core::Pod, namespace: &str) -> Owner {
+    let of = |api_version: &str, kind: &str, name: &str| Owner {
+        api_version: api_version.into(),
+        kind: kind.into(),
+        namespace: namespace.into(),
+        name: name.into(),
+    };
+    let Some(direct) = controller(pod).filter(|_| role(pod) != PodRole::Mirror) else {
+        return of("v1", "Pod", &pod.name_any());
+    };
+    let (parent, suffix) = direct.name.rsplit_once('-').unwrap_or_default();
+    let minute = pod.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second() / 60);
+    let is_scheduled_minute = suffix.parse::<i64>().is_ok_and(|it| (minute - it).abs() < MINUTES_OF_A_RUN);
+    match (direct.api_version.as_str(), direct.kind.as_str()) {
+        ("apps/v1", "ReplicaSet")
+            if pod.labels().get("pod-template-hash").is_some_and(|hash| hash == suffix) =>
+        {
+            of("apps/v1", "Deployment", parent)
+        }
+        ("batch/v1", "Job") if is_scheduled_minute => of("batch/v1", "CronJob", parent),
+        (api_version, kind) => of(api_version, kind, &direct.name),
+    }
+}

@@ -1,0 +1,169 @@
+//! When a sign of data is remembered, and when it is forgotten.
+
+use std::collections::{BTreeSet, HashSet};
+
+use crate::model::{
+    ClusterState, Contents, Disks, HostPath, Mounts, Node, Owner, Seen, Tie, Together, VmName,
+};
+
+/// What must be found out before a sign is forgotten.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Proof {
+    None,
+    /// The owner no longer exists.
+    OwnerGone(Owner),
+    /// The node is in service. Kubernetes and storage systems drop the objects of one that is not.
+    NodeReady,
+}
+
+/// Other nodes are never removed, so all that matters of them is that a volume is there.
+fn is_vm(node: &VmName) -> bool {
+    node.origin().is_some()
+}
+
+impl ClusterState {
+    pub(crate) fn remember(&mut self, node: &VmName, seen: Seen) {
+        self.nodes_version += u64::from(self.contents.seen.add(node, seen));
+    }
+
+    pub(crate) fn forget(&mut self, node: &VmName, seen: &Seen) {
+        self.nodes_version += u64::from(self.contents.seen.remove(node, seen));
+    }
+
+    /// Takes in what a pod mounts, or that it mounts nothing. Tells whether that is news.
+    pub(crate) fn put_mounts(&mut self, node: &VmName, pod: &str, mounts: Option<Mounts>) -> bool {
+        if self.contents.mounts.get(node).and_then(|pods| pods.get(pod)) == mounts.as_ref() {
+            return false;
+        }
+        self.remember_all(mounts.iter().flat_map(|mounts| self.signs_in(node, mounts)).collect());
+        let pods = self.contents.mounts.entry(node.clone()).or_default();
+        match mounts {
+            Some(mounts) => pods.insert(pod.into(), mounts),
+            None => pods.remove(pod),
+        };
+        if pods.is_empty() {
+            self.contents.mounts.remove(node);
+        }
+        true
+    }
+
+    /// A volume's watch may be behind that of its pod. `claim` spares the look at the pods of other claims.
+    pub(crate) fn remember_mounts(&mut self, claim: Option<&String>) {
+        let mut signs = Vec::new();
+        for (node, pods) in &self.contents.mounts {
+            let users =
+                pods.values().filter(|mounts| claim.is_none_or(|claim| mounts.claims.contains(claim)));
+            signs.extend(users.flat_map(|mounts| self.signs_in(node, mounts)));
+        }
+        self.remember_all(signs);
+    }
+
+    fn signs_in(&self, node: &VmName, mounts: &Mounts) -> Vec<(VmName, Seen)> {
+        let volumes = self.contents.storage.volumes.mounted_by(mounts);
+        let volumes = volumes.filter(|(_, volume)| volume.is_found_by_mounts());
+        let host_paths = mounts.host_paths.iter().filter(|_| is_vm(node)).cloned().map(Seen::HostPath);
+        let signs = volumes.map(|(name, _)| Seen::Mounted(name.clone())).chain(host_paths);
+        signs.map(|seen| (node.clone(), seen)).collect()
+    }
+
+    fn remember_all(&mut self, signs: Vec<(VmName, Seen)>) {
+        for (node, seen) in signs {
+            self.remember(&node, seen);
+        }
+    }
+
+    /// Remembers what only the Node and its labels show. Call it before those change, and after.
+    pub(crate) fn remember_node(&mut self, name: &VmName) {
+        let Some(node) = self.nodes.get(name).filter(|_| is_vm(name)) else { return };
+        let (evidence, mut signs) = (self.evidence(name), Vec::new());
+        for (volume_name, volume, tie) in self.ties(Disks::of_node(name), &evidence) {
+            let is_by_label = || volume.has_affinity() && !volume.names(name);
+            let needs_node = || match tie {
+                Tie::SomeDisk => true,
+                Tie::Nodes => self.other_way_to(volume, name, &Together::new()).is_none(),
+                Tie::Disk | Tie::Host | Tie::Zone => false,
+            };
+            if is_by_label() && needs_node() {
+                signs.push(Seen::Matched(volume_name.clone()));
+            }
+        }
+        signs.extend(evidence.storage.systems.on(name, Some(&node.labels)).into_keys().map(Seen::Storage));
+        signs.extend(node.is_protected.then(|| Seen::Protected(node.uid.clone())));
+        // Only the annotation's removal from the very Node that had it ends the protection.
+        let is_outdated =
+            |seen: &&Seen| matches!(seen, Seen::Protected(uid) if (*uid == node.uid) != node.is_protected);
+        let outdated: Vec<_> = self.contents.seen.on(name).filter(is_outdated).cloned().collect();
+        for seen in signs {
+            self.remember(name, seen);
+        }
+        for seen in &outdated {
+            self.forget(name, seen);
+        }
+    }
+
+    pub(crate) fn remember_nodes(&mut self) {
+        let Contents { storage, seen, .. } = &self.contents;
+        let has_storage = !(storage.volumes.is_empty() && storage.systems.is_empty());
+        let may_show_data = |node: &&Node| has_storage || node.is_protected || seen.is_protected(&node.name);
+        for name in
+            self.nodes.values().filter(may_show_data).map(|node| node.name.clone()).collect::<Vec<_>>()
+        {
+            self.remember_node(&name);
+        }
+    }
+
+    /// The signs that nothing in the cluster shows any more, each with what else must hold for it to be forgotten.
+    pub(crate) fn unshown(&self) -> Vec<(VmName, Seen, Proof)> {
+        let all_mounts = self.contents.mounts.values().flat_map(|pods| pods.values());
+        let scratch: HashSet<_> = all_mounts.flat_map(|mounts| &mounts.scratch_paths).collect();
+        let mut unshown = Vec::new();
+        for (node, all) in self.contents.seen.all() {
+            let with_proof =
+                |seen: &Seen| Some((node.clone(), seen.clone(), self.proof_for(node, seen, &scratch)?));
+            unshown.extend(all.iter().filter_map(with_proof));
+        }
+        unshown
+    }
+
+    pub(crate) fn shows(&self, node: &VmName, seen: &Seen) -> bool {
+        self.proof_for(node, seen, &HashSet::new()).is_none()
+    }
+
+    fn proof_for(&self, node: &VmName, seen: &Seen, scratch: &HashSet<&HostPath>) -> Option<Proof> {
+        let Contents { storage, mounts, seen: all_seen, .. } = &self.contents;
+        match seen {
+            Seen::Mounted(volume) => storage.volumes.get(volume).is_none().then_some(Proof::None),
+            Seen::Matched(volume) => {
+                let is_placed = all_seen.mounts_of(volume) > 0;
+                (is_placed || storage.volumes.get(volume).is_none()).then_some(Proof::None)
+            }
+            Seen::HostPath(host_path) => {
+                let mut pods = mounts.get(node).into_iter().flat_map(|pods| pods.values());
+                match &host_path.owner {
+                    _ if pods.any(|mounts| mounts.host_paths.contains(host_path)) => None,
+                    _ if scratch.contains(host_path) => Some(Proof::None),
+                    owner if owner.is_pod() => Some(Proof::NodeReady),
+                    owner => Some(Proof::OwnerGone(owner.clone())),
+                }
+            }
+            Seen::Storage(kind) => {
+                let labels = self.nodes.get(node).map(|node: &Node| &node.labels);
+                let may_be_there = storage.systems.unread().contains_key(kind)
+                    || storage.systems.on(node, labels).contains_key(kind);
+                (!may_be_there).then_some(Proof::NodeReady)
+            }
+            Seen::Protected(_) => None,
+        }
+    }
+
+    /// For a machine that is gone. A volume's last known place stays, or it would be looked for on every node.
+    pub(crate) fn forget_node(&mut self, node: &VmName) {
+        let seen = &self.contents.seen;
+        let is_last_place =
+            |sign: &Seen| matches!(sign, Seen::Mounted(volume) if seen.mounts_of(volume) == 1);
+        let signs: BTreeSet<_> = seen.on(node).filter(|sign| !is_last_place(sign)).cloned().collect();
+        for sign in &signs {
+            self.forget(node, sign);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! PersistentVolumes that are on a node's disk, or that only certain nodes can reach.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
+
+use jiff::Timestamp;
+
+use crate::model::{
+    HOST_LABEL, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, LabelSet, Mounts, Symbol, VmName,
+    selector::{Operator, Requirement, Selector},
+    symbol,
+};
+
+/// A term's `matchFields` stand among its labels under this key.
+pub(crate) const NAME_FIELD: &str = "metadata.name";
+
+/// A `local` or `hostPath` PersistentVolume, or another with a node affinity.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Volume {
+    /// The claim that it has or last had, as `namespace/name`.
+    pub(crate) claim: Option<String>,
+    /// A pod that names that claim mounts this volume, and not a later one.
+    pub(crate) is_bound: bool,
+    pub(crate) created_at: Timestamp,
+    /// A node that matches any of them can reach it. Without an affinity, there is one that is empty.
+    pub(crate) terms: Vec<Selector>,
+    /// Its data is on the disk of the node that mounted it, whatever its affinity says.
+    pub(crate) is_on_node_disk: bool,
+}
+
+/// Whether a label says where a node is, as `topology.kubernetes.io/zone` and the CSI drivers' own do.
+pub(crate) fn is_place_label(key: &str) -> bool {
+    let name = key.rsplit(['/', '.', '-', '_']).next().unwrap_or(key);
+    ["zone", "region", "location", "datacenter", "rack"].contains(&name)
+}
+
+/// Whether a new node of the same group in the same place would have this label too.
+fn is_inherited(key: &str) -> bool {
+    is_place_label(key)
+        || key.starts_with("nodeherd.io/")
+        || ["kubernetes.io/os", "kubernetes.io/arch", INSTANCE_TYPE_LABEL].contains(&key)
+}
+
+fn names(rule: &Requirement, node: &VmName) -> bool {
+    rule.operator == Operator::In && rule.values.iter().any(|value| value.as_str() == node.as_str())
+}
+
+fn matches(term: &Selector, node: &VmName, labels: &LabelSet) -> bool {
+    // A CSI driver's label may be gone while its volumes are not.
+    term.0.iter().all(|rule| match rule.key.as_str() {
+        NAME_FIELD => rule.accepts(Some(&symbol(node.as_str()))),
+        _ => names(rule, node) || rule.accepts(labels.get(&rule.key)),
+    })
+}
+
+impl Volume {
+    fn rules(&self) -> impl Iterator<Item = &Requirement> {
+        self.terms.iter().flat_map(|term| &term.0)
+    }
+
+    pub(super) fn has_affinity(&self) -> bool {
+        self.rules().next().is_some()
+    }
+
+    pub(super) fn names(&self, node: &VmName) -> bool {
+        self.rules().any(|rule| names(rule, node))
+    }
+
+    /// Whether no other node can ever reach it.
+    pub(super) fn names_only(&self, node: &VmName) -> bool {
+        let pins = |rule: &Requirement| rule.values.len() == 1 && names(rule, node);
+        self.terms.iter().all(|term| term.0.iter().any(pins))
+    }
+
+    /// Whether only the pods that mount it can show which disk it is on.
+    pub(crate) fn is_found_by_mounts(&self) -> bool {
+        let pins = |rule: &Requirement| {
+            rule.key.as_str() == HOSTNAME_LABEL && rule.operator == Operator::In && rule.values.len() == 1
+        };
+        self.is_on_node_disk && !matches!(&self.terms[..], [term] if term.0.iter().any(pins))
+    }
+
+    pub(super) fn matches(&self, node: &VmName, labels: &LabelSet) -> bool {
+        self.terms.iter().any(|term| matches(term, node, labels))
+    }
+
+    /// Whether a machine whose labels are unknown may have matched, as it has unless the volume names other nodes.
+    pub(super) fn may_match(&self, node: &VmName, is_node: impl Fn(&VmName) -> bool) -> bool {
+        let is_name = |value: &Symbol| {
+            let name = VmName::from(value.as_str());
+            name.origin().is_some() || is_node(&name)
+        };
+        let names_others = |rule: &Requirement| {
+            let is_by_name = [HOSTNAME_LABEL, NAME_FIELD].contains(&rule.key.as_str());
+            rule.operator == Operator::In
+                && !names(rule, node)
+                && (is_by_name || rule.values.iter().all(is_name))
+        };
+        self.terms.iter().any(|term| !term.0.iter().any(names_others))
+    }
+
+    /// Whether it is elsewhere on the network, and any new node in the right place could attach it.
+    pub(super) fn is_tied_to_place(&self) -> bool {
+        !self.is_on_node_disk
+            && self.terms.iter().any(|term| term.0.iter().all(|rule| is_inherited(&rule.key)))
+    }
+
+    /// Whether its affinity asks for the value that this label has.
+    pub(super) fn asks_for(&self, key: &str, labels: &LabelSet) -> bool {
+        let has_value =
+            |rule: &Requirement| rule.operator == Operator::In && rule.accepts(labels.get(&rule.key));
+        self.rules().any(|rule| rule.key.as_str() == key && has_value(rule))
+    }
+
+    /// Whether its affinity names the host of the node with these labels, by whichever label.
+    pub(super) fn names_host(&self, labels: &LabelSet) -> bool {
+        labels.value_of(HOST_LABEL).is_some_and(|host| self.names(&host.into()))
+    }
+
+    /// Label values, one of which each node that it matches has. `None` stands for any.
+    fn index_keys(&self) -> Vec<Option<Symbol>> {
+        let keys = |term: &Selector| {
+            let listing = term.0.iter().filter(|rule| rule.operator == Operator::In);
+            match listing.min_by_key(|rule| is_inherited(&rule.key)) {
+                Some(rule) => rule.values.iter().cloned().map(Some).collect(),
+                None => vec![None],
+            }
+        };
+        self.terms.iter().flat_map(keys).collect()
+    }
+
+    /// The same for all volumes that the same nodes reach, so that one of them can answer for the rest.
+    fn affinity(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.terms, self.is_on_node_disk))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Volumes {
+    by_name: BTreeMap<String, Volume>,
+    /// The name of the volume that each claim is bound to.
+    by_claim: HashMap<String, String>,
+    /// The names of the volumes, by their [`Volume::index_keys`] and then by their [`Volume::affinity`].
+    index: HashMap<Option<Symbol>, HashMap<u64, BTreeSet<String>>>,
+    /// Claims that a pod owns, and that are deleted with it.
+    pub(crate) ephemeral_claims: HashSet<String>,
+}
+
+impl Volumes {
+    /// `None` is a volume that is gone, or that any node can do without. Tells whether that is news.
+    pub(crate) fn put(&mut self, name: String, volume: Option<Volume>) -> bool {
+        if self.by_name.get(&name) == volume.as_ref() {
+            return false;
+        }
+        self.remove(&name);
+        if let Some(volume) = volume {
+            for key in volume.index_keys() {
+                self.index.entry(key).or_default().entry(volume.affinity()).or_default().insert(name.clone());
+            }
+            if let Some(claim) = volume.claim.clone().filter(|_| volume.is_bound) {
+                self.by_claim.insert(claim, name.clone());
+            }
+            self.by_name.insert(name, volume);
+        }
+        true
+    }
+
+    fn remove(&mut self, name: &str) {
+        let Some(old) = self.by_name.remove(name) else { return };
+        if let Some(claim) =
+            old.claim.as_ref().filter(|it| self.by_claim.get(*it).is_some_and(|it| it == name))
+        {
+            self.by_claim.remove(claim);
+        }
+        for key in old.index_keys() {
+            let alike = self.index.entry(key.clone()).or_default();
+            let names = alike.entry(old.affinity()).or_default();
+            names.remove(name);
+            if names.is_empty() {
+                alike.remove(&old.affinity());
+            }
+            if alike.is_empty() {
+                self.index.remove(&key);
+            }
+        }
+    }
+
+    pub(crate) fn put_all(&mut self, volumes: impl IntoIterator<Item = (String, Option<Volume>)>) {
+        *self = Self { ephemeral_claims: std::mem::take(&mut self.ephemeral_claims), ..Self::default() };
+        for (name, volume) in volumes {
+            self.put(name, volume);
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<(&String, &Volume)> {
+        self.by_name.get_key_value(name)
+    }
+
+    /// A pod that has ended may have had an earlier volume under its claim's name.
+    pub(super) fn mounted_by(&self, mounts: &Mounts) -> impl Iterator<Item = (&String, &Volume)> {
+        let bound = mounts.claims.iter().filter_map(|claim| self.get(self.by_claim.get(claim)?));
+        bound.filter(|(_, volume)| mounts.ended_pod_from.is_none_or(|from| from >= volume.created_at))
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = (&String, &Volume)> {
+        self.by_name.iter()
+    }
+
+    /// Those whose affinity passes `test`, among those that may match the node. Volumes with one affinity share a test.
+    pub(super) fn near(
+        &self,
+        node: &VmName,
+        labels: Option<&LabelSet>,
+        test: impl Fn(&Volume) -> bool,
+    ) -> Vec<(&String, &Volume)> {
+        let values = labels.into_iter().flat_map(LabelSet::pairs).map(|(_, value)| value.clone());
+        let keys = values.chain([symbol(node.as_str())]).map(Some).chain([None]);
+        let alike = keys.filter_map(|key| self.index.get(&key)).flat_map(HashMap::values);
+        let passing = alike.filter(|names| names.first().is_some_and(|first| test(&self.by_name[first])));
+        passing.flatten().collect::<BTreeSet<_>>().into_iter().filter_map(|name| self.get(name)).collect()
+    }
+
+    /// The name of a volume whose affinity asks for the value that this label of the node has.
+    pub(crate) fn tied_by(&self, key: &str, node: &VmName, labels: &LabelSet) -> Option<&String> {
+        let tied = self.near(node, Some(labels), |it| it.matches(node, labels) && it.asks_for(key, labels));
+        tied.first().map(|(name, _)| *name)
+    }
+}

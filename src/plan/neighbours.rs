@@ -1,0 +1,64 @@
+//! Puts a successor beside each outgoing VM that is the last way to a volume of its zone or its host.
+
+use super::pass::Pass;
+use crate::model::{
+    Assessment, Data, Effect, Fleet, Group, Hold, HostName, Phase, ScaledBy, Tie, Vm, ZoneMode, ZoneName,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Spot {
+    zone: ZoneName,
+    host: Option<HostName>,
+}
+
+impl Spot {
+    fn has(&self, vm: &Vm) -> bool {
+        let zone = if vm.phase == Phase::Pending { vm.wanted_zone.as_ref() } else { Some(&vm.zone) };
+        let host = vm.host.as_ref().or(vm.wanted_host.as_ref());
+        zone == Some(&self.zone) && (self.host.is_none() || host == self.host.as_ref())
+    }
+}
+
+/// Where a new VM would end all that makes this one stay, if one can be launched there before this one goes.
+pub(super) fn spot_for_successor(group: &Group, vm: &Vm, answer: &Assessment, fleet: &Fleet) -> Option<Spot> {
+    let mut stays = answer.holds.iter().filter(|hold| hold.effect() == Effect::Stays).peekable();
+    stays.peek()?;
+    let mut host = None;
+    for hold in stays {
+        match hold {
+            Hold::Data(Data::Volume { tie: Tie::Zone, .. }) => {}
+            Hold::Data(Data::Volume { tie: Tie::Host, .. }) => host = Some(vm.host.clone()?),
+            _ => return None,
+        }
+    }
+    let is_open = fleet.mode(&vm.zone) == ZoneMode::Open
+        && host.as_ref().is_none_or(|host| fleet.host_mode(&vm.zone, host) == ZoneMode::Open);
+    let may_launch = vm.is_active() && group.surge() > 0 && group.definition.zones.contains(&vm.zone);
+    (is_open && may_launch).then(|| Spot { zone: vm.zone.clone(), host })
+}
+
+impl Pass<'_> {
+    pub(super) fn place_successors<'s>(&self, vms: &mut [Vm], spots: impl Iterator<Item = &'s Spot>) {
+        // Only the autoscaler's wishes last. A spot may have been closed since the last pass.
+        if self.group.definition.scaled_by != ScaledBy::PendingPods {
+            for vm in vms.iter_mut().filter(|vm| vm.phase == Phase::Pending) {
+                vm.wanted_zone = None;
+                vm.wanted_host = None;
+            }
+        }
+        for spot in spots {
+            if vms
+                .iter()
+                .any(|vm| vm.is_active() && vm.replace.is_none() && vm.is_on_its_way() && spot.has(vm))
+            {
+                continue;
+            }
+            let Some(vm) = vms.iter_mut().find(|vm| vm.phase == Phase::Pending && vm.wanted_zone.is_none())
+            else {
+                return;
+            };
+            vm.wanted_zone = Some(spot.zone.clone());
+            vm.wanted_host.clone_from(&spot.host);
+        }
+    }
+}

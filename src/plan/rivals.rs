@@ -1,0 +1,70 @@
+//! Whether another installation is the one that should run this cluster's groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{ClusterState, DEFAULT_INSTALLATION, GROUP_LABEL, InstallationEntry, InstallationId};
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Precedence {
+    /// Those of the same name that have Nodes, and whose place this one would take.
+    pub rivals: BTreeSet<InstallationId>,
+    pub order: u64,
+}
+
+/// An installation that has machines and no entry is from a release that wrote none, and takes nobody's place.
+pub(crate) fn precedence(
+    own: &InstallationId,
+    name: &str,
+    has_machines: bool,
+    entries: &BTreeMap<InstallationId, InstallationEntry>,
+    cluster: &ClusterState,
+) -> Precedence {
+    let known = entries.get(own).filter(|entry| entry.name == name || has_machines).map(|entry| entry.order);
+    let known = known.or(has_machines.then_some(0));
+    let is_rival = |id: &InstallationId| match entries.get(id) {
+        Some(other) => other.name == name && known.is_none_or(|order| order < other.order),
+        None => name == DEFAULT_INSTALLATION && known.is_none(),
+    };
+    let ours = cluster.nodes.values().filter(|node| node.labels.value_of(GROUP_LABEL).is_some());
+    // A trial's Node is of an installation that lasts for minutes.
+    let origins = ours.filter_map(|node| node.name.origin()).filter(|(group, _)| group.as_str() != "doctor");
+    let rivals: BTreeSet<_> = origins.map(|(_, id)| id).filter(|id| id != own && is_rival(id)).collect();
+    let last = entries.values().map(|entry| entry.order).max().unwrap_or(0);
+    Precedence { order: known.filter(|_| rivals.is_empty()).unwrap_or(last + 1), rivals }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Node, Registration, VmName};
+
+    /// The other installation, `bbbbbb`, has a Node. Each entry is an ID, a name and an order.
+    fn has_rival(name: &str, has_machines: bool, entries: &[(&str, &str, u64)]) -> bool {
+        let node = VmName::generate(&"web".into(), &"bbbbbb".into(), 1);
+        let labels = crate::model::Labels::from([(GROUP_LABEL.into(), "web".into())]).into();
+        let node = Node::awaiting_kubelet(&node, &Registration { labels, ..Registration::default() });
+        let cluster = ClusterState { nodes: [(node.name.clone(), node)].into(), ..ClusterState::default() };
+        let entry = |(id, name, order): &(&str, &str, u64)| {
+            ((*id).into(), InstallationEntry { name: (*name).into(), order: *order, ..Default::default() })
+        };
+        !precedence(&"cccccc".into(), name, has_machines, &entries.iter().map(entry).collect(), &cluster)
+            .rivals
+            .is_empty()
+    }
+
+    #[test]
+    fn only_an_installation_of_the_same_name_is_a_rival() {
+        assert!(has_rival("default", false, &[("bbbbbb", "default", 1)]));
+        assert!(has_rival("default", false, &[]), "the other is of an earlier release");
+        assert!(has_rival("ci", false, &[("bbbbbb", "ci", 1)]));
+        assert!(!has_rival("ci", false, &[("bbbbbb", "default", 1)]));
+        assert!(!has_rival("ci", false, &[]));
+    }
+
+    #[test]
+    fn the_one_that_came_last_has_the_place() {
+        assert!(!has_rival("default", false, &[("bbbbbb", "default", 1), ("cccccc", "default", 2)]));
+        assert!(has_rival("default", true, &[("bbbbbb", "default", 2), ("cccccc", "default", 1)]));
+        assert!(!has_rival("default", true, &[("bbbbbb", "default", 0)]), "both were upgraded");
+    }
+}

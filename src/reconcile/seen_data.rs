@@ -1,0 +1,196 @@
+//! Stores the signs of data that the watches show, and forgets one only once it is proven void.
+//!
+//! The cluster has a copy, because a restore takes from the database what was seen since its backup.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    Reconciler,
+    calls::{CLUSTER_CALL_LIMIT, on_cluster},
+    wake::Wake,
+};
+use crate::{
+    cluster::{EntryChanges, OwnMap, OwnerState},
+    model::{Failure, FailureCode, HostPath, Owner, Proof, Seen, VmName},
+};
+
+const SHORTEST_REST: Duration = Duration::from_millis(100);
+/// A look goes through every node, so it takes at most one part in this many of the time.
+const REST_FACTOR: u32 = 20;
+const LOOK_INTERVAL: Duration = Duration::from_secs(3);
+/// After a node's outage, its storage system has this long to record it again.
+const RETURN_TIME: Duration = Duration::from_mins(5);
+
+type Entries = BTreeMap<VmName, BTreeSet<Seen>>;
+
+impl Reconciler {
+    pub(super) async fn recall_seen_data(&self) -> Result<(), Failure> {
+        let mut entries = self.store.read().await?.seen_data().await?;
+        if let Some(name) = &self.catalog.installation_name {
+            let copy = on_cluster(CLUSTER_CALL_LIMIT, self.cluster.read_map(OwnMap::Data)).await?;
+            let read = |(key, text): (&String, &String)| {
+                let node = key.strip_prefix(name.as_str())?.strip_prefix('.')?;
+                Some((node.into(), serde_json::from_str(text).ok()?))
+            };
+            entries.extend(copy.iter().filter_map(read));
+        }
+        self.observed.update(|view| {
+            for (node, all) in entries {
+                all.into_iter().for_each(|seen| view.cluster.remember(&node, seen));
+            }
+        });
+        Ok(())
+    }
+
+    pub(super) async fn store_seen_data(self: Arc<Self>) {
+        let mut news = self.observed.read().data_news.subscribe();
+        let (mut unsaved, mut uncopied) = (Entries::new(), Entries::new());
+        loop {
+            let started = Instant::now();
+            let changes = self.observed.update(|view| {
+                if !view.cluster.reach.is_up() {
+                    return Entries::new();
+                }
+                view.cluster.remember_nodes();
+                view.cluster.contents.seen.take_changes()
+            });
+            let rest = SHORTEST_REST.max(started.elapsed() * REST_FACTOR);
+            unsaved.extend(changes.clone());
+            uncopied.extend(changes);
+            let results = [self.save_entries(&mut unsaved).await, self.copy_entries(&mut uncopied).await];
+            if let Some(failure) = results.into_iter().find_map(Result::err) {
+                tracing::warn!(%failure, "cannot store what was seen on the nodes; trying again");
+                news.mark_changed();
+                sleep(LOOK_INTERVAL).await;
+            }
+            sleep(rest).await;
+            news.changed().await.ok();
+        }
+    }
+
+    async fn save_entries(&self, entries: &mut Entries) -> Result<(), Failure> {
+        if !entries.is_empty() {
+            let mut tx = self.store.write().await?;
+            tx.save_seen_data(entries).await?;
+            tx.commit().await?;
+        }
+        entries.clear();
+        Ok(())
+    }
+
+    async fn copy_entries(&self, entries: &mut Entries) -> Result<(), Failure> {
+        if let Some(name) = self.catalog.installation_name.as_ref().filter(|_| !entries.is_empty()) {
+            let entry = |(node, seen): (&VmName, &BTreeSet<Seen>)| {
+                (format!("{name}.{node}"), (!seen.is_empty()).then(|| serde_json::json!(seen).to_string()))
+            };
+            let changes: EntryChanges =
+                entries.iter().filter(|(node, _)| node.origin().is_some()).map(entry).collect();
+            let patch = on_cluster(CLUSTER_CALL_LIMIT, self.cluster.patch_map(OwnMap::Data, &changes));
+            self.store.while_leading(pin!(patch)).await?;
+        }
+        entries.clear();
+        Ok(())
+    }
+
+    pub(super) async fn forget_void_data(self: Arc<Self>) {
+        let mut news = self.observed.read().data_news.subscribe();
+        let mut down_at: HashMap<VmName, Instant> = HashMap::new();
+        let mut owners: HashMap<Owner, Instant> = HashMap::new();
+        loop {
+            let started = Instant::now();
+            let unshown = {
+                let cluster = &self.observed.read().cluster;
+                let is_down =
+                    |node: &&VmName| !cluster.nodes.get(node).is_some_and(|node| node.ready.is_true());
+                let with_signs =
+                    cluster.contents.seen.all().map(|(node, _)| node).filter(|_| cluster.reach.is_up());
+                down_at.extend(with_signs.filter(is_down).map(|node| (node.clone(), started)));
+                if cluster.reach.is_up() { cluster.unshown() } else { Vec::new() }
+            };
+            down_at.retain(|_, at| *at + RETURN_TIME > started);
+            owners.retain(|_, at| *at + LOOK_INTERVAL > started);
+            let mut by_owner: BTreeMap<&Owner, Vec<_>> = BTreeMap::new();
+            for (node, seen, proof) in &unshown {
+                match proof {
+                    Proof::None => self.forget_if_unshown(node, seen),
+                    Proof::NodeReady if !down_at.contains_key(node) && self.is_ready_now(node).await => {
+                        self.forget_if_unshown(node, seen)
+                    }
+                    Proof::NodeReady => {}
+                    Proof::OwnerGone(owner) => by_owner.entry(owner).or_default().push((node, seen)),
+                }
+            }
+            let mut unread = self.observed.read().cluster.contents.seen.unread_owners.clone();
+            unread.retain(|owner, _| by_owner.contains_key(owner));
+            for (owner, signs) in by_owner {
+                if owners.contains_key(owner) {
+                    continue;
+                }
+                owners.insert(owner.clone(), started);
+                match self.follow_owner(owner, &signs).await {
+                    Err(failure) if failure.code == FailureCode::ClusterForbidden => {
+                        unread.insert(owner.clone(), failure.message)
+                    }
+                    _ => unread.remove(owner),
+                };
+            }
+            self.note_unread_owners(unread);
+            sleep(SHORTEST_REST.max(started.elapsed() * REST_FACTOR).min(CLUSTER_CALL_LIMIT)).await;
+            if unshown.is_empty() {
+                news.changed().await.ok();
+            } else {
+                timeout(LOOK_INTERVAL, news.changed()).await.ok();
+            }
+        }
+    }
+
+    /// The watch may be behind.
+    async fn is_ready_now(&self, node: &VmName) -> bool {
+        let fresh = on_cluster(CLUSTER_CALL_LIMIT, self.cluster.read_node(node)).await;
+        fresh.is_ok_and(|fresh| fresh.is_some_and(|fresh| fresh.node.ready.is_true()))
+    }
+
+    async fn follow_owner(&self, owner: &Owner, signs: &[(&VmName, &Seen)]) -> Result<(), Failure> {
+        let parent = match on_cluster(CLUSTER_CALL_LIMIT, self.cluster.read_owner(owner)).await? {
+            OwnerState::Exists => return Ok(()),
+            OwnerState::PartOf(parent) => Some(parent),
+            OwnerState::Gone => None,
+        };
+        for (node, seen) in signs {
+            if let (Some(parent), Seen::HostPath(HostPath { path, .. })) = (&parent, seen) {
+                let lasting = Seen::HostPath(HostPath { owner: parent.clone(), path: path.clone() });
+                self.observed.update(|view| view.cluster.remember(node, lasting));
+            }
+            self.forget_if_unshown(node, seen);
+        }
+        Ok(())
+    }
+
+    /// The cluster may show the sign again by now.
+    fn forget_if_unshown(&self, node: &VmName, seen: &Seen) {
+        self.observed.update(|view| {
+            if !view.cluster.shows(node, seen) {
+                view.cluster.forget(node, seen);
+                view.data_news.send_replace(());
+            }
+        });
+        self.waker.wake(Wake::Waiting);
+    }
+
+    fn note_unread_owners(&self, unread: HashMap<Owner, String>) {
+        if unread != self.observed.read().cluster.contents.seen.unread_owners {
+            self.observed.update(|view| {
+                view.cluster.contents.seen.unread_owners = unread;
+                view.cluster.nodes_version += 1;
+            });
+            self.waker.wake(Wake::Waiting);
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What the owners of data do, and what happens to the database.
+
+use rand::{RngExt, seq::IteratorRandom};
+use strum::IntoEnumIterator;
+
+use super::{GROUPS, Simulation, objects::Kind, process::Process, scheduler, world::World};
+use crate::{
+    model::{FailureCode::*, Phase, VmName},
+    reconcile::pause_after_restore,
+    store::Store,
+};
+
+/// Longer than any watch lags, and than a lost call takes to be made again.
+const QUIET_SPELL: u64 = 20_000;
+
+impl World {
+    fn serving(&self) -> Vec<VmName> {
+        let serves = |name: &&VmName| {
+            self.records.get(*name).is_some_and(|vm| vm.phase == Phase::Ready) && self.takes_pods(name)
+        };
+        self.guests.keys().filter(serves).cloned().collect()
+    }
+
+    /// A provisioner may be so slow that the node has begun to leave.
+    fn draining(&self) -> Vec<VmName> {
+        let is_draining = |name: &&VmName| {
+            self.records.get(*name).is_some_and(|vm| vm.phase == Phase::Draining)
+                && self.nodes.contains_key(*name)
+                && self.guests.get(*name).is_some_and(|guest| guest.is_on)
+        };
+        self.served.iter().filter(is_draining).cloned().collect()
+    }
+}
+
+impl Simulation {
+    /// Tells whether nodeherd could see all through it.
+    async fn quiet_spell(&mut self) -> bool {
+        let weather = {
+            let world = self.world.get();
+            if world.is_cluster_down || !world.disks.is_readable() {
+                return false;
+            }
+            (world.slow_share, world.fault_rate)
+        };
+        self.set_weather(0.0, 0.0);
+        self.advance(QUIET_SPELL).await;
+        self.set_weather(weather.0, weather.1);
+        true
+    }
+
+    pub async fn act_as_owner(&mut self) {
+        let Some((name, node)) = self.write_or_move() else { return };
+        if self.rng.random_bool(0.6) && self.quiet_spell().await {
+            let mut world = self.world.get();
+            let disk = world.disks.writes.get_mut(&name).and_then(|write| write.disks.get_mut(&node));
+            disk.into_iter().for_each(|was_seen| *was_seen = true);
+        }
+    }
+
+    /// Gives the write and the node, if a disk has been written to.
+    fn write_or_move(&mut self) -> Option<(String, VmName)> {
+        let (world, rng) = (&mut *self.world.get(), &mut self.rng);
+        let (serving, earlier) = (world.serving(), world.disks.writes.keys().choose(rng).cloned());
+        let earlier = earlier.filter(|name| world.disks.writes[name].kind != Kind::DataDisks);
+        let is_mobile = |name: &String| {
+            matches!(
+                world.disks.writes[name].kind,
+                Kind::LabelVolume | Kind::LooseVolume | Kind::DeploymentPath | Kind::CronJobPath
+            )
+        };
+        match (rng.random_range(0..10), earlier) {
+            (0, Some(name)) => world.give_up(&name),
+            (1..=2, Some(name)) => world.end_writer(&name),
+            (3..=5, Some(name)) if is_mobile(&name) => {
+                let node = serving.into_iter().choose(rng)?;
+                world.note(format_args!("the pod of {name} moves to {node}"));
+                world.start_writer(&name, &node);
+                return Some((name, node));
+            }
+            _ => {
+                // One kind on its own shows a blind spot that any other on the same node would hide.
+                let any = Kind::iter().choose(rng)?;
+                let kind = if rng.random_bool(0.8) { self.favourite } else { any };
+                let late = world.draining().into_iter().filter(|_| kind != Kind::PairVolume);
+                let node = serving.iter().cloned().chain(late).choose(rng)?;
+                let other = serving.iter().filter(|other| **other != node).choose(rng);
+                let is_single = matches!(kind, Kind::Protected | Kind::Linstor | Kind::DriverVolume);
+                if kind != Kind::DataDisks && !(is_single && world.disks.has(&node, kind)) {
+                    return Some((world.write(kind, &node, other), node));
+                }
+            }
+        }
+        None
+    }
+
+    /// The first call takes a copy of the database, and the next goes back to it.
+    pub async fn turn_back_database(&mut self) {
+        let Some(snapshot) = self.snapshot.take() else {
+            self.note(format_args!("the database is copied"));
+            self.snapshot = Some(self.store.read().await.unwrap().snapshot().await.unwrap());
+            return;
+        };
+        // Only what the cluster has heard of can be missed.
+        let is_backup = self.rng.random_bool(0.5) || !self.quiet_spell().await;
+        let last_counter = self.store.read().await.unwrap().counter().await.unwrap();
+        self.kill().await;
+        let turn = scheduler::turn().await;
+        self.store.close().await;
+        self.store = Store::in_memory().await.unwrap();
+        drop(turn);
+        let mut tx = self.store.write().await.unwrap();
+        tx.load(snapshot).await.unwrap();
+        let has_lost_changes = tx.counter().await.unwrap() != last_counter;
+        if is_backup {
+            pause_after_restore(&mut tx).await.unwrap();
+        }
+        tx.commit().await.unwrap();
+        self.note(format_args!(
+            "the database goes back, {}",
+            if is_backup { "by a restore" } else { "as a replica that lagged" }
+        ));
+        self.reread().await;
+        let policy = {
+            let world = &mut *self.world.get();
+            world.store = Some(self.store.clone());
+            if is_backup || has_lost_changes {
+                world.restored = GROUPS.map(Into::into).into();
+                world.is_sweep_off = true;
+            }
+            // The records may now be wrong about any machine, through no fault of nodeherd.
+            for name in world.hosts_of.keys().chain(world.records.keys()).cloned().collect::<Vec<_>>() {
+                world.suffer(&name, &[VmVanished, NodeDeleted, NodeUnhealthy]);
+                world.forgotten.insert(name);
+            }
+            world.policy.clone()
+        };
+        self.process = Process::start(&self.store, &self.world, policy, self.favourite == Kind::DataDisks);
+        if !is_backup {
+            self.quiet_spell().await;
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The signs of data that have been seen on each node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Result, Tx,
+    sql::{args, json},
+};
+use crate::model::{Seen, VmName};
+
+impl Tx {
+    pub(crate) async fn seen_data(&mut self) -> Result<Vec<(VmName, BTreeSet<Seen>)>> {
+        self.rows("SELECT node, doc FROM seen_data", args![], |row| Ok((row.text(0)?.into(), row.doc(1)?)))
+            .await
+    }
+
+    /// An empty entry is deleted.
+    pub(crate) async fn save_seen_data(&mut self, entries: &BTreeMap<VmName, BTreeSet<Seen>>) -> Result<()> {
+        let mut rows = Vec::new();
+        for (node, seen) in entries {
+            if seen.is_empty() {
+                self.run("DELETE FROM seen_data WHERE node = $1", args![node.as_str()]).await?;
+            } else {
+                rows.push(args![node.as_str(), json(seen)?]);
+            }
+        }
+        self.insert("seen_data (node, doc)", rows, "ON CONFLICT (node) DO UPDATE SET doc = excluded.doc")
+            .await
+    }
+}
