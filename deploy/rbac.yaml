@@ -28,6 +28,16 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # To see where storage systems keep data. Rook's OSDs and monitors are Deployments.
+  - {apiGroups: [longhorn.io], resources: [replicas, shards], verbs: [list, watch]}
+  - {apiGroups: [openebs.io], resources: [diskpools], verbs: [list, watch]}
+  - {apiGroups: [piraeus.io], resources: [linstorsatellites], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+  # To see whether the workload that wrote to a hostPath still exists.
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [get]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {apiGroups: [longhorn.io], resources: [backingimagedatasources, backingimagemanagers], verbs: [get]}
   # For `scaledBy: pendingPods` and `explain`.
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
@@ -43,12 +53,14 @@ metadata: {name: nodeherd}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeherd}
 subjects: [{kind: ServiceAccount, name: nodeherd, namespace: "kube-system"}]
 ---
-# Bootstrap tokens are Secrets in kube-system.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: nodeherd, namespace: kube-system}
 rules:
+  # Bootstrap tokens are Secrets in kube-system.
   - {apiGroups: [""], resources: [secrets], verbs: [create, get, delete]}
+  # These show a database that is another one or is behind, and keep what was seen on the nodes through a restore.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [nodeherd-installations, nodeherd-data], verbs: [get, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -10,7 +10,7 @@ use crate::{
         pods::{Pod, PodRole, PodState},
     },
     fit::{Host, SharedShape, Surroundings, Symbol},
-    model::{Budgets, ClusterState, Data, Disks, Node, Tie, Together, VmName},
+    model::{Budgets, ClusterState, Data, Disks, Node, Together, VmName},
 };
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl NodeFacts {
             host: Arc::new(Host::of(node)),
             is_ready: node.ready.is_true(),
             data: cluster.data_on(disks, &evidence, &Together::new()),
-            shares_volumes: cluster.relied_on(disks, &evidence).iter().any(|(_, tie)| *tie == Tie::Nodes),
+            shares_volumes: ClusterState::shared_volumes(node, evidence.storage).next().is_some(),
         }
     }
 }

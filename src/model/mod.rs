@@ -35,7 +35,8 @@ pub(crate) use self::{
     cluster::{
         blind_time::BlindTime,
         contents::{Budgets, DO_NOT_DISRUPT, EvictionWish},
-        data::{Data, Disks, Evidence, Tie, Together, leaving_together},
+        data::{Data, Tie},
+        disks::{Disks, Evidence, Together, leaving_together},
         labels::{HOST_LABEL, PEERS_TAINT, SIZE_LABEL},
         mounts::{is_system_path, plain_path},
         remember::Proof,

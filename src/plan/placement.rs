@@ -66,7 +66,7 @@ impl<'a> Pass<'a> {
         for address in vms.iter().filter(|vm| vm.spare.is_none()).filter_map(|vm| vm.static_address) {
             self.fleet.spare_addresses.remove(&address);
         }
-        let mut allowance = launch_allowance(self.group, vms);
+        let mut allowance = launch_allowance(self.group, vms, self.world.zones);
         let mut pending: Vec<&mut Vm> = vms.iter_mut().filter(|vm| vm.phase == Phase::Pending).collect();
         pending.sort_by_key(|vm| vm.created_at);
         // With one zone, the line that one VM stands in is that of all after it, and there may be thousands.

@@ -36,7 +36,7 @@ impl Pass<'_> {
         for vm in vms.iter().filter(|vm| vm.is_active() && vm.holds_machine) {
             *sizes.entry(vm.zone.clone()).or_default() += 1;
         }
-        let mut allowance = launch_allowance(self.group, vms);
+        let mut allowance = launch_allowance(self.group, vms, self.world.zones);
         for request in requests {
             let suits = |spare: &Vm| {
                 vms[request].wanted_zone.as_ref().is_none_or(|zone| *zone == spare.zone)

@@ -1,11 +1,11 @@
 //! Keeps a group at its target.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{cheapest_to_lose, drain::first_few, pass::Pass, pick_surplus, replacement::Roll};
 use crate::model::{
-    Assessment, Data, Definition, Departure, Effect, Event, EventReason, Group, Hold, Phase, ScaledBy, Vm,
-    VmName, WaitReason, count, leaving_together,
+    Assessment, Data, Definition, Departure, Effect, Event, EventReason, Group, Hold, Phase, ScaledBy,
+    Sighting, Vm, VmName, WaitReason, ZoneName, ZoneState, count, leaving_together,
 };
 
 /// Keeps one pass short when a target jumps by thousands; the next pass follows at once.
@@ -172,10 +172,11 @@ impl Pass<'_> {
     }
 }
 
-/// How many more machines the group may have. A machine counts until it is gone, or repair has kept it for its data.
-pub(super) fn launch_allowance(group: &Group, vms: &[Vm]) -> u32 {
+/// How many more machines the group may have. A machine counts until it is gone, or is off and kept for its data.
+pub(super) fn launch_allowance(group: &Group, vms: &[Vm], zones: &BTreeMap<ZoneName, ZoneState>) -> u32 {
     let Definition { max_size, max_surge, .. } = group.definition;
-    let holds = |vm: &Vm| vm.holds_machine && vm.spare.is_none() && !vm.is_kept_for_data();
+    let is_set_aside = |vm: &Vm| vm.is_kept_for_data() && Sighting::of(vm, zones) == Sighting::Off;
+    let holds = |vm: &Vm| vm.holds_machine && vm.spare.is_none() && !is_set_aside(vm);
     let in_all = (max_size + max_surge.rounded_up(max_size)).saturating_sub(count(vms, holds));
     let is_rolling = vms.iter().any(|vm| vm.is_outgoing() || (!vm.is_unreplaced() && vm.joined && holds(vm)));
     // Outside a roll, a node that is slow to leave must not hold up one that is needed.

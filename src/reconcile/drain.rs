@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::Reconciler;
 use crate::{
     model::{
-        Definition, Disks, DrainMode, DrainProgress, Evidence, Failure, FailureCode, FreshNode, Node,
-        NodeEdit, Removal, Sighting, Storage, Tie, Together, Vm,
+        ClusterState, Definition, Disks, DrainMode, DrainProgress, Evidence, Failure, FailureCode, FreshNode,
+        Node, NodeEdit, Removal, Sighting, Storage, Together, Vm,
     },
     plan::{self, Action, Round},
     reconcile::observed::View,
@@ -45,7 +45,7 @@ impl Reconciler {
     ) -> Result<Option<DrainProgress>, Failure> {
         let storage = self.cluster.read_storage().await?;
         if *action == Action::DeleteMachine {
-            self.check_other_ways(group, vm, &storage).await?;
+            self.check_other_ways(vm, &storage).await?;
         }
         let round = self.next_round(group, vm, Some(&storage)).await?;
         let takes_node_as_dead = *action == Action::DeleteNode || vm.is_restarting;
@@ -54,13 +54,18 @@ impl Reconciler {
     }
 
     /// The watch may be behind on a node that is to keep a volume within reach.
-    async fn check_other_ways(&self, group: &Definition, vm: &Vm, storage: &Storage) -> Result<(), Failure> {
+    async fn check_other_ways(&self, vm: &Vm, storage: &Storage) -> Result<(), Failure> {
         let others: BTreeMap<_, Node> = {
-            let cluster = &self.observed.read().cluster;
-            let relied_on =
-                cluster.relied_on(Disks::of(vm, group), &Evidence { storage, ..cluster.evidence(&vm.name) });
-            let needed = relied_on.into_iter().filter(|(_, tie)| *tie == Tie::Nodes);
-            needed.map(|(node, _)| (node.name.clone(), node.clone())).collect()
+            let (cluster, none) = (&self.observed.read().cluster, &Together::new());
+            let shared = cluster
+                .nodes
+                .get(&vm.name)
+                .into_iter()
+                .flat_map(|node| ClusterState::shared_volumes(node, storage));
+            let ways = shared.filter_map(|volume| {
+                cluster.other_ways_to(volume, &vm.name, none).min_by_key(|node| &node.name)
+            });
+            ways.map(|node| (node.name.clone(), node.clone())).collect()
         };
         for (name, watched) in others {
             let is_alike = |fresh: FreshNode| fresh.node.serves() && fresh.node.labels == watched.labels;

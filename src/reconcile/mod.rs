@@ -7,10 +7,10 @@ mod calls;
 mod cluster;
 mod downloads;
 mod drain;
+mod gone_machines;
 pub(crate) mod group;
 mod image_copies;
 mod installation;
-mod leftovers;
 pub(crate) mod observed;
 mod orphans;
 mod places;
@@ -123,8 +123,7 @@ impl Reconciler {
         watchers.spawn(first.clone().watch_for_freezes());
         watchers.spawn(first.clone().watch_cluster());
         watchers.spawn(first.clone().keep_counter());
-        watchers.spawn(first.clone().store_seen_data());
-        watchers.spawn(first.clone().forget_void_data());
+        watchers.spawn(first.clone().keep_seen_data());
         watchers.spawn(first.clone().keep_downloads(current.clone()));
         tokio::select! {
             biased;
@@ -144,7 +143,7 @@ impl Reconciler {
                 gone.for_each(|(_, state)| *state = ZoneState::unseen());
             });
             loops.spawn(this.clone().prune(history));
-            loops.spawn(this.clone().remove_leftovers());
+            loops.spawn(this.clone().clear_up_gone_machines());
             for name in this.zones.keys() {
                 loops.spawn(this.clone().keep_image_copies(name.clone()));
                 loops.spawn(this.clone().watch_zone(name.clone()));

@@ -49,7 +49,12 @@ impl Reconciler {
         Ok(())
     }
 
-    pub(super) async fn store_seen_data(self: Arc<Self>) {
+    /// Side by side, so that a slow lookup holds up no write.
+    pub(super) async fn keep_seen_data(self: Arc<Self>) {
+        tokio::join!(self.store_seen_data(), self.forget_void_data());
+    }
+
+    async fn store_seen_data(&self) {
         let mut news = self.observed.read().data_news.subscribe();
         let (mut unsaved, mut uncopied) = (Entries::new(), Entries::new());
         loop {
@@ -99,7 +104,7 @@ impl Reconciler {
         Ok(())
     }
 
-    pub(super) async fn forget_void_data(self: Arc<Self>) {
+    async fn forget_void_data(&self) {
         let mut news = self.observed.read().data_news.subscribe();
         let mut down_at: HashMap<VmName, Instant> = HashMap::new();
         let mut owners: HashMap<Owner, Instant> = HashMap::new();

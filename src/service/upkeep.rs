@@ -215,7 +215,7 @@ fn start(vm: &mut Vm, now: jiff::Timestamp) -> Result<Done> {
         Phase::NotReady => vm.start(Starter::Repair, now),
         // This calls off a stop that is still draining.
         Phase::Stopping if vm.drain_mode().is_some() => vm.start(Starter::Caller, now),
-        Phase::Failed if vm.is_kept_for_data() && vm.may_recover() => vm.start_kept_machine(),
+        Phase::Failed if vm.is_kept_for_data() => vm.start_kept_machine(),
         Phase::Starting | Phase::Ready => {}
         _ => return Err(wrong_phase(vm, "only one that is Stopped can be started")),
     }

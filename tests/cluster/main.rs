@@ -4,6 +4,8 @@ mod admission;
 mod alertmanager;
 mod calendar;
 mod chart;
+mod data;
+mod databases;
 mod doctor;
 mod drains;
 mod faults;
@@ -20,6 +22,7 @@ mod resources;
 mod runaways;
 mod scheduler;
 mod sizing;
+mod storage_systems;
 #[path = "../support/mod.rs"]
 mod support;
 mod upkeep;
@@ -39,6 +42,33 @@ fn scaled(after: &str, more: Value) -> Value {
 /// Every entry of `kept-nodes` that has this reason.
 fn kept(herd: &Herd, reason: &str) -> Vec<Value> {
     herd.list("/kept-nodes").into_iter().filter(|node| node["reason"] == reason).collect()
+}
+
+/// A group that has this many Ready nodes, and may have none.
+fn nodes_of(herd: &Herd, group: &str, count: u32, more: Value) -> Vec<String> {
+    herd.create(group, more);
+    herd.resize(group, count);
+    names(&herd.settled(group, count as usize))
+}
+
+/// What the dry run of this request says of each VM.
+fn foreseen(herd: &Herd, method: &str, path: &str, body: Value) -> Vec<Value> {
+    let reply = herd.send(method, &format!("{path}?dryRun=true"), body).ok();
+    reply["status"]["impact"].as_array().or(reply["impact"].as_array()).unwrap().clone()
+}
+
+/// Rolls all of the group's VMs. Those that `stay` must say so with these words, and all others must be replaced.
+fn roll_spares(herd: &Herd, group: &str, stay: &[&String], words: &str) {
+    let before = names(&herd.vms(group));
+    herd.send("POST", &format!("/node-groups/{group}/roll"), json!({"all": true})).ok();
+    for vm in stay {
+        herd.waiting(vm, words);
+    }
+    for vm in before.iter().filter(|vm| !stay.contains(vm)) {
+        herd.vm_in_phase(vm, "Deleted");
+    }
+    herd.settled(group, before.len());
+    assert!(stay.iter().all(|vm| herd.machines().contains(vm) && !lab::is_cordoned(vm)));
 }
 
 /// Deletes the group and checks that the cluster holds nothing of it.

@@ -213,3 +213,65 @@ fn a_deletion_waits_for_a_local_volume_and_can_be_called_off() {
     assert_eq!((names(&herd.settled("data", 1)), running_on("db")), (vec![node.clone()], vec![node]));
     remove(&herd, "data");
 }
+
+#[test]
+fn a_deletion_that_nodeherd_did_not_watch_releases_the_group() {
+    let mut herd = following();
+    apply(resource("orphaned", json!({"minSize": 1})));
+    let vm = name(&herd.settled("orphaned", 1)[0]);
+    herd.stop();
+    kubectl("delete nodegroup orphaned --cascade=orphan --wait=false");
+    // The garbage collector may take half a minute to learn of a new kind.
+    edit("orphaned", json!({"metadata": {"finalizers": ["nodeherd.io/drain"]}}));
+    herd.run();
+    kubectl("wait --for delete nodegroup/orphaned");
+    assert_eq!(herd.machines(), [vm]);
+    assert!(!follows(&herd, "orphaned") && herd.has_event("GroupReleased"));
+    remove(&herd, "orphaned");
+}
+
+#[test]
+fn deleting_every_resource_at_once_takes_no_node_that_a_pod_needs() {
+    let (_cluster, herd) = (LivedIn::start(), following());
+    let mut nodes = Vec::new();
+    for group in ["left", "right", "idle", "movable"] {
+        apply(resource(group, json!({"minSize": 1})));
+        nodes.push(name(&eventually("a node", || {
+            herd.list(&format!("/vms?group={group}&phase=Ready")).pop()
+        })));
+    }
+    let [left, right, idle, movable] = <[_; 4]>::try_from(nodes).unwrap();
+    let run = |app: &str, node: &str, cpu: &str| {
+        let terms = json!([{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]}]);
+        let wish = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": terms[0]}]});
+        apply(sized(
+            "Deployment",
+            app,
+            "",
+            cpu,
+            json!({"spec": {"nodeSelector": null, "affinity": {"nodeAffinity": wish}}}),
+        ));
+        assert_eq!(await_pods(app, 1), [node]);
+    };
+    run("one", &left, "400m");
+    run("two", &right, "400m");
+    run("small", &movable, "100m");
+    // Only the smallest pod has room on the one node that stays.
+    let staying = crate::nodes_of(&herd, "staying", 1, json!({})).remove(0);
+    run("large", &staying, "800m");
+
+    kubectl("delete nodegroup left right idle movable --wait=false");
+    kubectl("wait --for delete nodegroup/idle nodegroup/movable --timeout 3m");
+    assert!([&idle, &movable].iter().all(|vm| !herd.machines().contains(vm)));
+    assert_eq!([running_on("one"), running_on("two")], [[&*left], [&*right]]);
+    assert!(!is_cordoned(&left) && !is_cordoned(&right));
+    assert!(message(&in_state("left", "Deleting")).contains("nodeherd.io/confirm-delete=true"));
+
+    kubectl("annotate nodegroup left nodeherd.io/confirm-delete=true");
+    kubectl("annotate nodegroup right nodeherd.io/keep-group=true");
+    kubectl("wait --for delete nodegroup/left nodegroup/right --timeout 3m");
+    assert_eq!((names(&herd.settled("right", 1)), herd.target("right")), (vec![right], 1));
+    assert!(!herd.machines().contains(&left));
+    herd.request("DELETE", "/node-groups/staying").reply().ok();
+    remove(&herd, "right");
+}

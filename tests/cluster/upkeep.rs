@@ -56,10 +56,15 @@ fn a_protected_node_is_never_picked() {
 }
 
 #[test]
-fn a_deleted_node_is_replaced() {
+fn a_deleted_node_is_replaced_only_if_a_restart_does_not_bring_it_back() {
     let herd = herd("", "[timeouts]\nconfirm = '100ms'\nbackoff = '100ms'");
-    herd.create("erased", json!({"minSize": 1}));
+    herd.create("erased", json!({"minSize": 1, "repair": {"after": "3s"}}));
     let old = name(&herd.settled("erased", 1)[0]);
+    kubectl(&format!("delete node {old}"));
+    until("the restart", || herd.has_event("Restarting"));
+    assert_eq!(names(&herd.settled("erased", 1)), [&*old]);
+
+    herd.edit_machine(&herd.vm(&old), json!({"fault": "join"}));
     kubectl(&format!("delete node {old}"));
     assert_eq!(herd.vm_in_phase(&old, "Deleted")["failure"]["code"], "NodeDeleted");
     herd.settled("erased", 1);

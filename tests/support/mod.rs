@@ -21,6 +21,7 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Write},
     net::TcpStream,
+    os::unix::fs::MetadataExt,
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
     thread::sleep,
@@ -123,6 +124,9 @@ impl Herd {
     }
 
     pub fn configure(&self, tables: &str) {
+        // Tests with real VMs share their cluster.
+        let own = format!("[cluster]\ninstallation = 'test-{}'\n", self.dir.path().metadata().unwrap().ino());
+        let tables = if lab::has_vms() { &tables.replace("[cluster]\n", &own) } else { tables };
         let config = format!("listen = '127.0.0.1:0'\ndata_dir = 'data'\n{tables}\n{MACHINE_TYPES}");
         fs::write(self.path("nodeherd.toml"), config).unwrap();
     }

@@ -49,7 +49,7 @@ impl Server {
             .unwrap()
     }
 
-    /// `stop`, `crash` or `start`.
+    /// `stop`, `crash`, `start`, `replicate` or `promote`.
     pub fn order(&mut self, order: &str) {
         writeln!(self.script.stdin.as_mut().unwrap(), "{order}").unwrap();
         self.answer();

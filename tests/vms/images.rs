@@ -30,7 +30,10 @@ fn long_a_vm_joins_from_a_url_under_uefi_with_its_data_disks() {
     let (tables, files) = empty_host("fetched", "node", "node.qcow2");
     let machine = "[machine_types.disks]\ncpus = 1\nmemory = '1Gi'\ndisk = '4Gi'\nfirmware = 'uefi'\ndata_disks = ['1Gi', '2Gi']";
     let herd = Herd::start(&format!("{tables}{}{machine}", guest_listener(8110)));
-    herd.create("fetched", json!({"minSize": 1, "machineType": "disks"}));
+    herd.create(
+        "fetched",
+        json!({"minSize": 1, "machineType": "disks", "drain": {"localVolumes": "discard"}}),
+    );
     let vm = joined(&herd, "fetched");
     assert_eq!(files.requests("node.qcow2"), 1);
     assert_eq!(vm["machineId"], virsh(&format!("domuuid {}", name(&vm))));

@@ -3,6 +3,7 @@
 pub(super) mod blind_time;
 pub(super) mod contents;
 pub(super) mod data;
+pub(super) mod disks;
 pub(super) mod labels;
 pub(super) mod mounts;
 pub(super) mod remember;

@@ -76,14 +76,9 @@ impl ClusterState {
     pub(crate) fn remember_node(&mut self, name: &VmName) {
         let Some(node) = self.nodes.get(name).filter(|_| is_vm(name)) else { return };
         let (evidence, mut signs) = (self.evidence(name), Vec::new());
-        for (volume_name, volume, tie) in self.ties(Disks::of_node(name), &evidence) {
-            let is_by_label = || volume.has_affinity() && !volume.names(name);
-            let needs_node = || match tie {
-                Tie::SomeDisk => true,
-                Tie::Nodes => self.other_way_to(volume, name, &Together::new()).is_none(),
-                Tie::Disk | Tie::Host | Tie::Zone => false,
-            };
-            if is_by_label() && needs_node() {
+        for (volume_name, volume, tie) in self.ties(Disks::of_node(name), &evidence, &Together::new()) {
+            let is_by_label = volume.has_affinity() && !volume.names(name);
+            if is_by_label && matches!(tie, Tie::SomeDisk | Tie::Nodes) {
                 signs.push(Seen::Matched(volume_name.clone()));
             }
         }

@@ -212,18 +212,28 @@ impl Volumes {
         self.by_name.iter()
     }
 
-    /// Those whose affinity passes `test`, among those that may match the node. Volumes with one affinity share a test.
+    /// The volumes that may match the node, in sets that have one affinity. The first of each comes with the names of all.
+    pub(super) fn alike_near(
+        &self,
+        node: &VmName,
+        labels: Option<&LabelSet>,
+    ) -> impl Iterator<Item = (&Volume, &BTreeSet<String>)> {
+        let values = labels.into_iter().flat_map(LabelSet::pairs).map(|(_, value)| value.clone());
+        let keys = values.chain([symbol(node.as_str())]).map(Some).chain([None]);
+        let alike = keys.filter_map(|key| self.index.get(&key)).flat_map(HashMap::values);
+        alike.filter_map(|names| Some((&self.by_name[names.first()?], names)))
+    }
+
+    /// Those whose affinity passes `test`, among those that may match the node. By name.
     pub(super) fn near(
         &self,
         node: &VmName,
         labels: Option<&LabelSet>,
         test: impl Fn(&Volume) -> bool,
     ) -> Vec<(&String, &Volume)> {
-        let values = labels.into_iter().flat_map(LabelSet::pairs).map(|(_, value)| value.clone());
-        let keys = values.chain([symbol(node.as_str())]).map(Some).chain([None]);
-        let alike = keys.filter_map(|key| self.index.get(&key)).flat_map(HashMap::values);
-        let passing = alike.filter(|names| names.first().is_some_and(|first| test(&self.by_name[first])));
-        passing.flatten().collect::<BTreeSet<_>>().into_iter().filter_map(|name| self.get(name)).collect()
+        let passing = self.alike_near(node, labels).filter(|(first, _)| test(first));
+        let names: BTreeSet<_> = passing.flat_map(|(_, names)| names).collect();
+        names.into_iter().filter_map(|name| self.get(name)).collect()
     }
 
     /// The name of a volume whose affinity asks for the value that this label of the node has.

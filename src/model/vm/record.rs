@@ -402,7 +402,7 @@ impl Vm {
 
     /// Repair has given it up, and its machine stays for the data on it.
     pub(crate) fn is_kept_for_data(&self) -> bool {
-        self.phase == Phase::Failed && self.is_held()
+        self.phase == Phase::Failed && self.may_recover() && self.is_held()
     }
 
     /// It has not been Ready yet.

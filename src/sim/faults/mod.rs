@@ -196,6 +196,12 @@ impl Simulation {
                 world.edit_node(&name, |node| node.is_protected = false);
             }
         }
+        // The record of a cordon can be lost with the database.
+        for name in world.forgotten.clone() {
+            if world.records.get(&name).is_some_and(|vm| vm.phase == Phase::Ready && vm.wait.is_none()) {
+                world.edit_node(&name, |node| node.cordoned = false);
+            }
+        }
         // Any other node must go by itself once its data has been given up.
         let needs_force = |vm: &Vm| {
             let is_down = !world.nodes.get(&vm.name).is_some_and(|node| node.ready.is_true());

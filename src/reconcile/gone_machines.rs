@@ -16,17 +16,17 @@ const LONGEST_INTERVAL: Duration = Duration::from_mins(1);
 
 impl Reconciler {
     /// A name must be found at two looks in a row, so that no listing or watch that was behind decides.
-    pub(super) async fn remove_leftovers(self: Arc<Self>) {
+    pub(super) async fn clear_up_gone_machines(self: Arc<Self>) {
         let mut earlier = BTreeSet::new();
         loop {
             tokio::time::sleep(self.catalog.timeouts.orphan_grace.min(LONGEST_INTERVAL)).await;
             let gone = self
                 .machines_gone()
                 .await
-                .inspect_err(|error| tracing::error!(%error, "cannot look for leftovers"));
+                .inspect_err(|error| tracing::error!(%error, "cannot look for machines that are gone"));
             let gone = gone.unwrap_or_default();
             for name in gone.intersection(&earlier) {
-                if let Err(failure) = self.store.while_leading(pin!(self.remove_leftover(name))).await {
+                if let Err(failure) = self.store.while_leading(pin!(self.clear_up(name))).await {
                     tracing::warn!(node = %name, %failure, "cannot delete the Node of a machine that is gone");
                 }
             }
@@ -72,7 +72,7 @@ impl Reconciler {
         Ok(gone)
     }
 
-    async fn remove_leftover(&self, name: &VmName) -> Result<(), Failure> {
+    async fn clear_up(&self, name: &VmName) -> Result<(), Failure> {
         if !self.observed.read().cluster.nodes.contains_key(name) {
             self.observed.update(|view| {
                 view.cluster.forget_node(name);

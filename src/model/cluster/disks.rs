@@ -1,0 +1,199 @@
+//! Finds the data on a node. A node has data unless nodeherd can tell that it has none.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use crate::model::{
+    ClusterState, Data, Definition, HOST_LABEL, Mounts, Node, ScaledBy, Seen, Storage, Tie, Vm, VmName,
+    Volume, ZONE_LABEL, ZoneLabel,
+};
+
+/// A machine whose disks are in question, with what is known of it from outside the cluster.
+#[derive(Clone, Copy)]
+pub(crate) struct Disks<'a> {
+    pub name: &'a VmName,
+    /// Pods may have run on it. On any other machine, only what shows counts as data.
+    pub has_served: bool,
+    pub has_data_disks: bool,
+    /// A volume that is tied by one of these labels needs the node even while no pod uses it.
+    pub host_labels: &'static [&'static str],
+}
+
+impl<'a> Disks<'a> {
+    pub fn of_node(name: &'a VmName) -> Self {
+        Self { name, has_served: true, has_data_disks: false, host_labels: &[] }
+    }
+
+    pub fn of(vm: &'a Vm, group: &Definition) -> Self {
+        let host_labels: &[&str] = match (group.scaled_by, vm.zone_label) {
+            // The volume's next pod brings a node to its host.
+            (ScaledBy::PendingPods, _) => &[],
+            (_, ZoneLabel::Host) => &[HOST_LABEL, ZONE_LABEL],
+            _ => &[HOST_LABEL],
+        };
+        Self { name: &vm.name, has_served: vm.has_served(), has_data_disks: vm.has_data_disks(), host_labels }
+    }
+}
+
+/// What the cluster shows of one node, by the watches or by a fresh read.
+pub(crate) struct Evidence<'a> {
+    pub node: Option<&'a Node>,
+    pub mounts: Vec<&'a Mounts>,
+    pub storage: &'a Storage,
+}
+
+/// The nodes that are about to leave, beyond those that [`ClusterState::leaving`] has.
+pub(crate) type Together = HashSet<VmName>;
+
+pub(crate) fn leaving_together(vms: &[Vm]) -> Together {
+    let is_to_leave = |vm: &&Vm| vm.is_leaving() || vm.reclaim.is_some() || vm.replace.is_some();
+    vms.iter()
+        .filter(|vm| vm.joined && vm.holds_machine)
+        .filter(is_to_leave)
+        .map(|vm| vm.name.clone())
+        .collect()
+}
+
+impl ClusterState {
+    pub(crate) fn evidence(&self, node: &VmName) -> Evidence<'_> {
+        let mounts = self.contents.mounts.get(node).into_iter().flat_map(BTreeMap::values);
+        Evidence { node: self.nodes.get(node), mounts: mounts.collect(), storage: &self.contents.storage }
+    }
+
+    pub(crate) fn data_on(&self, disks: Disks, evidence: &Evidence, together: &Together) -> Vec<Data> {
+        let (seen, systems) = (&self.contents.seen, &evidence.storage.systems);
+        let volumes = self.ties(disks, evidence, together).into_iter();
+        let volume = |(name, volume, tie): (&String, &Volume, Tie)| Data::Volume {
+            name: name.clone(),
+            claim: volume.claim.clone(),
+            tie,
+        };
+        let mut data: Vec<_> = volumes.map(volume).collect();
+
+        let mut host_paths: BTreeSet<_> =
+            evidence.mounts.iter().flat_map(|mounts| &mounts.host_paths).collect();
+        let on_node = systems.on(disks.name, evidence.node.map(|node| &node.labels));
+        let mut storage: BTreeMap<_, _> =
+            on_node.into_iter().map(|(kind, name)| (kind, Some(name))).collect();
+        let mut is_protected = evidence.node.is_some_and(|node| node.is_protected);
+        for seen in seen.on(disks.name) {
+            match seen {
+                Seen::HostPath(host_path) => _ = host_paths.insert(host_path),
+                Seen::Storage(kind) => _ = storage.entry(*kind).or_default(),
+                Seen::Protected(uid) => is_protected |= evidence.node.is_none_or(|node| node.uid != *uid),
+                Seen::Mounted(_) | Seen::Matched(_) => {}
+            }
+        }
+        data.extend(host_paths.into_iter().map(|host_path| Data::HostPath {
+            host_path: host_path.clone(),
+            unread: seen.unread_owners.get(&host_path.owner).cloned(),
+        }));
+        data.extend(storage.into_iter().map(|(kind, name)| Data::Storage { kind, name: name.cloned() }));
+        if disks.has_served {
+            let unread = systems.unread().iter();
+            data.extend(unread.map(|(kind, why)| Data::UnreadStorage { kind: *kind, why: why.clone() }));
+            data.extend(disks.has_data_disks.then_some(Data::DataDisks));
+        }
+        data.extend(is_protected.then_some(Data::Protected));
+        data
+    }
+
+    /// One of each set of volumes that this node and certain others reach, and that no new node would.
+    pub(crate) fn shared_volumes<'v>(node: &Node, storage: &'v Storage) -> impl Iterator<Item = &'v Volume> {
+        let near = storage.volumes.alike_near(&node.name, Some(&node.labels)).map(|(first, _)| first);
+        near.filter(|volume| {
+            let is_elsewhere = !(volume.is_on_node_disk || volume.names_only(&node.name));
+            is_elsewhere && !volume.is_tied_to_place() && volume.matches(&node.name, &node.labels)
+        })
+    }
+
+    /// The other nodes that reach the volume. One counts only while it serves and stays, or two that leave together would
+    /// each count on the other.
+    pub(crate) fn other_ways_to(
+        &self,
+        volume: &Volume,
+        node: &VmName,
+        together: &Together,
+    ) -> impl Iterator<Item = &Node> {
+        let stays = |other: &VmName| {
+            let in_group = other.origin().and_then(|(group, _)| self.leaving.get(&group));
+            !together.contains(other) && in_group.is_none_or(|leaving| !leaving.contains(other))
+        };
+        self.nodes.values().filter(move |other| {
+            other.name != *node
+                && other.serves()
+                && volume.matches(&other.name, &other.labels)
+                && stays(&other.name)
+        })
+    }
+
+    /// The volumes that need the node, by name.
+    pub(super) fn ties<'v>(
+        &self,
+        disks: Disks,
+        evidence: &Evidence<'v>,
+        together: &Together,
+    ) -> Vec<(&'v String, &'v Volume, Tie)> {
+        let (name, volumes, seen) = (disks.name, &evidence.storage.volumes, &self.contents.seen);
+        if volumes.is_empty() {
+            return Vec::new();
+        }
+        let labels = evidence.node.map(|node| &node.labels);
+        let has_no_other_way = |volume: &Volume| {
+            volume.is_on_node_disk
+                || volume.names_only(name)
+                || self.other_ways_to(volume, name, together).next().is_none()
+        };
+        let matches = |volume: &Volume| match labels {
+            Some(labels) if volume.is_tied_to_place() => {
+                disks.host_labels.iter().any(|key| volume.asks_for(key, labels))
+                    && volume.matches(name, labels)
+            }
+            Some(labels) => volume.matches(name, labels),
+            None => volume.names(name),
+        };
+        let mut matching = volumes.near(name, labels, |volume| matches(volume) && has_no_other_way(volume));
+        if labels.is_none() && disks.has_served {
+            let may_match = |volume: &Volume| volume.may_match(name, |other| self.nodes.contains_key(other));
+            matching
+                .extend(volumes.all().filter(|(_, volume)| !volume.is_tied_to_place() && may_match(volume)));
+        }
+        let mut mounted = Vec::new();
+        for mounts in &evidence.mounts {
+            let is_needed = |volume: &Volume| volume.is_on_node_disk || mounts.ended_pod_from.is_none();
+            mounted.extend(volumes.mounted_by(mounts).filter(|(_, volume)| is_needed(volume)));
+        }
+        for seen in seen.on(name) {
+            match seen {
+                Seen::Mounted(volume) => mounted.extend(volumes.get(volume)),
+                Seen::Matched(volume) => matching.extend(volumes.get(volume)),
+                _ => {}
+            }
+        }
+
+        let tie = |volume: &Volume| match labels {
+            _ if volume.is_on_node_disk => Tie::Disk,
+            _ if !volume.is_tied_to_place() => Tie::Nodes,
+            Some(labels) if volume.names_host(labels) => Tie::Host,
+            _ => Tie::Zone,
+        };
+        let mut ties = BTreeMap::new();
+        for (volume_name, volume) in matching {
+            let is_named = volume.names_only(name);
+            if is_named || (disks.has_served && !volume.is_on_node_disk) {
+                ties.insert(volume_name, (volume, tie(volume)));
+            } else if disks.has_served && seen.mounts_of(volume_name) == 0 {
+                ties.insert(volume_name, (volume, Tie::SomeDisk));
+            }
+        }
+        ties.extend(mounted.into_iter().map(|(name, volume)| (name, (volume, tie(volume)))));
+        let is_lasting =
+            |volume: &Volume| volume.claim.as_ref().is_none_or(|it| !volumes.ephemeral_claims.contains(it));
+        ties.into_iter()
+            .filter(|(_, (volume, _))| is_lasting(volume) && has_no_other_way(volume))
+            .map(|(name, (volume, tie))| (name, volume, tie))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests;
