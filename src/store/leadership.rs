@@ -11,6 +11,7 @@ use super::{
     lease::{LEASE, Lease, Moment},
     migrations,
     postgres::{ANSWER_LIMIT, format_of, in_time},
+    schema::Schema,
 };
 
 /// The first half of each lock's key. The second is the schema, so that installations can share a database.
@@ -38,7 +39,7 @@ pub(crate) struct Candidate {
 
 struct Session {
     connection: PgConnection,
-    schema: i32,
+    schema: Schema,
 }
 
 impl Candidate {
@@ -76,11 +77,15 @@ impl Candidate {
         let (lease, resigned) = (Lease::since(asked), CancellationToken::new());
         let begin = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT begin_writing({WRITING}, {}, {epoch})",
-            session.schema
+            session.schema.oid
         );
-        let writer = Writer { pool: self.database.writer(), begin: begin.into(), resigned: resigned.clone() };
+        let writer = Writer {
+            pool: self.database.writer(&session.schema),
+            begin: begin.into(),
+            resigned: resigned.clone(),
+        };
         let store = Store::new(
-            Pools::Postgres { readers: self.database.readers(), writer: Some(writer) },
+            Pools::Postgres { readers: self.database.readers(&session.schema), writer: Some(writer) },
             Some(lease.clone()),
         );
         tokio::spawn(async move {
@@ -100,22 +105,22 @@ impl Session {
     async fn open(database: &Postgres, name: &str) -> Result<Self> {
         let mut connection = database.connect(name).await?;
         sqlx::raw_sql(SILENCE_LIMITS).execute(&mut connection).await?;
-        format_of(&mut connection).await?;
-        let sql = "SELECT oid::integer FROM pg_namespace WHERE nspname = current_schema()";
-        let schema = sqlx::query_scalar(sql).fetch_optional(&mut connection).await?;
-        let schema = schema
+        let schema = Schema::choose(&mut connection)
+            .await?
             .ok_or_else(|| StoreError::Unavailable("its search_path names no schema that exists".into()))?;
+        format_of(&mut connection).await?;
         Ok(Self { connection, schema })
     }
 
     async fn try_lock(&mut self, class: i32) -> Result<bool> {
-        let query = sqlx::query_scalar("SELECT pg_try_advisory_lock($1, $2)").bind(class).bind(self.schema);
+        let query =
+            sqlx::query_scalar("SELECT pg_try_advisory_lock($1, $2)").bind(class).bind(self.schema.oid);
         Ok(query.fetch_one(&mut self.connection).await?)
     }
 
     async fn leader(&mut self) -> Result<String> {
         let query = sqlx::query_scalar(sqlx::AssertSqlSafe(format!("SELECT application_name {HOLDERS}")));
-        let name = query.bind(LEADING).bind(self.schema).fetch_optional(&mut self.connection).await?;
+        let name = query.bind(LEADING).bind(self.schema.oid).fetch_optional(&mut self.connection).await?;
         Ok(name.unwrap_or_else(|| "another nodeherd".into()))
     }
 
@@ -125,7 +130,7 @@ impl Session {
         while !self.try_lock(WRITING).await? {
             let query =
                 sqlx::query(sqlx::AssertSqlSafe(format!("SELECT pg_terminate_backend(pid, 1000) {HOLDERS}")));
-            query.bind(WRITING).bind(self.schema).execute(&mut self.connection).await?;
+            query.bind(WRITING).bind(self.schema.oid).execute(&mut self.connection).await?;
         }
         format_of(&mut self.connection).await?;
         migrations::migrator(migrations::POSTGRES)
@@ -137,7 +142,7 @@ impl Session {
         let raised = sqlx::query_as(sql).bind(id).fetch_one(&mut self.connection).await?;
         sqlx::query("SELECT pg_advisory_unlock($1, $2)")
             .bind(WRITING)
-            .bind(self.schema)
+            .bind(self.schema.oid)
             .execute(&mut self.connection)
             .await?;
         Ok(raised)

@@ -13,6 +13,7 @@ mod migrations;
 mod places;
 mod postgres;
 mod retention;
+mod schema;
 mod sql;
 mod sqlite;
 mod trends;

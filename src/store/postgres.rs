@@ -8,7 +8,7 @@ use sqlx::{
 };
 use url::Url;
 
-use super::{Pools, READERS, Result, Store, StoreError, migrations};
+use super::{Pools, READERS, Result, Store, StoreError, migrations, schema::Schema};
 
 pub(super) const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 const PARAMETERS: [&str; 11] = [
@@ -73,33 +73,43 @@ impl Postgres {
         Ok(PgConnection::connect_with(&self.0.clone().application_name(name)).await?)
     }
 
-    pub(super) fn readers(&self) -> PgPool {
-        self.pool(PgPoolOptions::new().max_connections(READERS))
+    pub(super) fn readers(&self, schema: &Schema) -> PgPool {
+        self.pool(schema, PgPoolOptions::new().max_connections(READERS))
     }
 
-    pub(super) fn writer(&self) -> PgPool {
-        self.pool(PgPoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None))
+    pub(super) fn writer(&self, schema: &Schema) -> PgPool {
+        self.pool(schema, PgPoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None))
     }
 
-    fn pool(&self, options: PgPoolOptions) -> PgPool {
+    fn pool(&self, schema: &Schema, options: PgPoolOptions) -> PgPool {
         // A VM's record must outlive a power cut, because its machine will. A plan that was made while a table was
         // small is kept when it has grown, so it must use the index.
         const SETTINGS: &str = "SET lock_timeout = '5s'; SET idle_session_timeout = 0;
             SET jit = off; SET enable_seqscan = off;
             SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+        let schema = schema.clone();
         options
             .test_before_acquire(false)
-            .after_connect(|connection, _| {
-                Box::pin(async { sqlx::raw_sql(SETTINGS).execute(connection).await.map(drop) })
+            .after_connect(move |connection, _| {
+                let schema = schema.clone();
+                Box::pin(async move {
+                    schema.pin(connection).await?;
+                    sqlx::raw_sql(SETTINGS).execute(connection).await.map(drop)
+                })
             })
             .connect_lazy_with(self.0.clone())
     }
 
     /// For a look at it while another process leads. There is none until one has made the tables.
     pub(crate) async fn peek(&self) -> Result<Option<Store>> {
-        let format =
-            in_time(ANSWER_LIMIT, async { format_of(&mut self.connect("nodeherd").await?).await }).await?;
-        Ok((format > 0).then(|| Store::new(Pools::Postgres { readers: self.readers(), writer: None }, None)))
+        in_time(ANSWER_LIMIT, async {
+            let mut connection = self.connect("nodeherd").await?;
+            let Some(schema) = Schema::choose(&mut connection).await? else { return Ok(None) };
+            let has_tables = format_of(&mut connection).await? > 0;
+            let pools = || Pools::Postgres { readers: self.readers(&schema), writer: None };
+            Ok(has_tables.then(|| Store::new(pools(), None)))
+        })
+        .await
     }
 }
 

@@ -2,5 +2,6 @@
 
 mod leadership;
 mod moves;
+mod schemas;
 #[path = "../support/mod.rs"]
 mod support;
