@@ -147,7 +147,10 @@ impl cloud_provider_server::CloudProvider for Rpcs {
         request: Request<GroupRequest>,
     ) -> Reply<NodeGroupTemplateNodeInfoResponse> {
         let group = self.service.autoscaled_group(&request.into_inner().id.into()).await?;
-        let host = group.definition.zones.first().and_then(|zone| self.service.likely_host(zone));
+        let host = match group.definition.zones.first() {
+            Some(zone) => self.service.likely_host(zone).await?,
+            None => None,
+        };
         let template = convert::template(&group, &self.service.current_catalog(), host.as_ref());
         let node = template
             .ok_or_else(|| Status::failed_precondition("its machine type is not configured"))?

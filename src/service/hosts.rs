@@ -51,13 +51,6 @@ impl Service {
         Ok(all.into_iter().filter(|(host, _)| hosts.contains(&host)).map(|(_, vm)| vm).collect())
     }
 
-    /// The one that a new VM is most likely to get.
-    pub(crate) fn likely_host(&self, zone: &ZoneName) -> Option<HostName> {
-        let view = self.observed.read();
-        let hosts = view.zones.get(zone)?.inventory.hosts.iter().rev();
-        hosts.max_by_key(|(_, host)| (host.fault.is_none(), host.free_memory)).map(|(name, _)| name.clone())
-    }
-
     pub(super) async fn host_views(
         &self,
         tx: &mut Tx,

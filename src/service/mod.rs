@@ -16,6 +16,7 @@ mod hosts;
 mod images;
 mod insights;
 mod keep;
+mod likely_host;
 mod offers;
 mod operation;
 mod orders;

@@ -164,6 +164,44 @@ fn old_and_new_versions_read_one_template_which_learns_from_a_real_node() {
     assert_eq!(allocatable(template(&Autoscaler::connect(&herd, None)))[0], "8000m");
 }
 
+fn host_in_template(herd: &Herd) -> Option<String> {
+    let reply = Autoscaler::connect(herd, None).about::<OldTemplate>("NodeGroupTemplateNodeInfo", "auto");
+    reply.node_info.unwrap().metadata.unwrap().labels.remove("nodeherd.io/host")
+}
+
+/// The simulated zone `a` answers no call until the result is dropped.
+fn hang_zone(herd: &Herd) -> std::fs::File {
+    std::fs::create_dir_all(herd.path("data/sim/a")).unwrap();
+    let identity = std::fs::File::options().create(true).append(true).open(herd.path("data/sim/a/.identity"));
+    let identity = identity.unwrap();
+    identity.lock().unwrap();
+    identity
+}
+
+#[test]
+fn a_template_has_a_host_before_its_zone_has_answered() {
+    let mut herd = Herd::prepare(&format!("{SIMULATED}{GRPC}{}", sim_zone("a", "hosts = ['rack1']")));
+    let hang = hang_zone(&herd);
+    herd.run();
+    herd.create("auto", json!({"scaledBy": "clusterAutoscaler"}));
+    let asked = std::time::Instant::now();
+    assert_eq!(host_in_template(&herd).as_deref(), Some("unknown"));
+    assert!(asked.elapsed().as_secs() < 5, "Cluster Autoscaler waits no longer");
+
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        drop(hang);
+    });
+    assert_eq!(host_in_template(&herd).as_deref(), Some("rack1"), "it waits for the first listing");
+
+    herd.resize("auto", 1);
+    herd.settled("auto", 1);
+    herd.kill();
+    let _hang = hang_zone(&herd);
+    herd.run();
+    assert_eq!(host_in_template(&herd).as_deref(), Some("rack1"), "the zone's record has it");
+}
+
 #[test]
 fn prices_are_the_same_in_old_and_new_fields() {
     let (_herd, autoscaler) = start("");
