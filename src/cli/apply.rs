@@ -1,4 +1,4 @@
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::json;
 
 use super::{
@@ -7,6 +7,7 @@ use super::{
     diff, dry_run_note,
     files::{Files, Wanted, repeated_names},
     output::{impact, say},
+    prune::{self, Handover},
     wait,
 };
 use crate::{
@@ -24,6 +25,9 @@ pub struct Arguments {
     /// Delete the groups that the files do not name, once the named ones have their nodes.
     #[arg(long)]
     prune: bool,
+    /// Prune even if new groups are created and the groups end with fewer nodes than before.
+    #[arg(long, requires = "prune")]
+    allow_fewer_nodes: bool,
     #[command(flatten)]
     wait: wait::Arguments,
 }
@@ -88,40 +92,58 @@ async fn set_replicas(client: &Client, group: &Wanted, size: u32, dry_run: bool)
 }
 
 /// A new group starts at its `minSize`, which for one that is only renamed would leave its pods without nodes.
-async fn hand_over_target(
+async fn check_prune(
     client: &Client,
-    old: &GroupView,
-    created: &[GroupView],
-    dry_run: bool,
-) -> anyhow::Result<()> {
-    let size = old.status.target_size;
-    let is_renamed = |new: &&GroupView| old.definition.changed_fields(&new.definition) == ["name"];
-    let Some(new) = created.iter().find(is_renamed).filter(|new| new.status.target_size < size) else {
-        return Ok(());
-    };
-    let name = new.definition.name.as_str();
-    if !dry_run {
-        client
-            .respond(client.request(Method::PUT, &["node-groups", name, "size"]).json(&json!({"size": size})))
-            .await?;
+    existing: &[GroupView],
+    wanted: &[Wanted],
+    allow_fewer_nodes: bool,
+) -> anyhow::Result<Vec<Handover>> {
+    let mut diffs = Vec::new();
+    for group in wanted {
+        diffs.push(diff::of(client, group).await?);
     }
-    say(format!(
-        "group {name}: target {size}, taken over from {}{}",
-        old.definition.name,
-        dry_run_note(dry_run)
-    ));
+    let renames = prune::renames(existing, wanted, &diffs);
+    if let Some(loss) = renames.loss.as_ref().filter(|_| !allow_fewer_nodes) {
+        bail!("{loss}");
+    }
+    for group in wanted {
+        if let Some(handover) = renames.handovers.iter().find(|handover| handover.to == group.name()) {
+            prune::try_handover(client, group, handover).await?;
+        }
+    }
+    Ok(renames.handovers)
+}
+
+async fn hand_over(client: &Client, handover: &Handover, dry_run: bool) -> anyhow::Result<()> {
+    let Handover { from, to, size, .. } = handover;
+    if !dry_run {
+        let request = client.request(Method::PUT, &["node-groups", to, "size"]).json(&json!({"size": size}));
+        // Another run would find the group there, and so would not take it for a renamed one.
+        client.respond(request).await.with_context(|| {
+            format!("nothing was pruned; run `nodeherd scale {to} {size}` before you prune {from}")
+        })?;
+    }
+    say(format!("group {to}: {handover}{}", dry_run_note(dry_run)));
     Ok(())
 }
 
 pub async fn run(
     client: &Client,
-    Arguments { files, dry_run, prune, wait }: Arguments,
+    Arguments { files, dry_run, prune, allow_fewer_nodes, wait }: Arguments,
 ) -> anyhow::Result<()> {
     let wanted = files.groups()?;
     let specs = check(client, &wanted).await?;
     let existing: Vec<GroupView> = client.list("node-groups", &[], usize::MAX).await?;
+    let unwanted = if prune { prune::unwanted(&existing, &wanted) } else { Vec::new() };
+    let unwanted: Vec<_> = unwanted.iter().map(|group| group.definition.name.to_string()).collect();
+    let handovers = match unwanted.is_empty() {
+        true => Vec::new(),
+        false => {
+            check_prune(client, &existing, &wanted, allow_fewer_nodes).await.context("nothing was applied")?
+        }
+    };
     let (mut watcher, note) = (wait.start_for(client, dry_run, prune).await?, dry_run_note(dry_run));
-    let (mut touched, mut created) = (Vec::new(), Vec::new());
+    let mut touched = Vec::new();
     for (group, spec) in wanted.iter().zip(&specs) {
         let name = group.name();
         let applied = group
@@ -130,10 +152,7 @@ pub async fn run(
             .with_context(|| format!("group {name} and those after it were not applied"))?;
         let size = spec.replicas.filter(|size| *size != applied.status.target_size);
         match existing.iter().find(|old| old.definition.name.as_str() == name) {
-            None => {
-                say(format!("group {name}: created{note}"));
-                created.push(applied);
-            }
+            None => say(format!("group {name}: created{note}")),
             Some(old) if old.definition == applied.definition => say(format!("group {name}: unchanged")),
             Some(old) => say(format!(
                 "group {name}: changed {}{note}{}",
@@ -144,20 +163,11 @@ pub async fn run(
         if let Some(size) = size {
             set_replicas(client, group, size, dry_run).await?;
         }
+        if let Some(handover) = handovers.iter().find(|handover| handover.to == name) {
+            hand_over(client, handover, dry_run).await?;
+        }
         touched.push(name.to_owned());
     }
-    // A group that nodeherd made for pending pods is in nobody's file, and one from a resource is not ours to delete.
-    let is_unwanted = |group: &&GroupView| {
-        prune
-            && !group.status.provisioned
-            && group.status.resource.is_none()
-            && !touched.contains(&group.definition.name.to_string())
-    };
-    for old in existing.iter().filter(is_unwanted) {
-        hand_over_target(client, old, &created, dry_run).await.context("nothing was pruned")?;
-    }
-    let unwanted: Vec<_> =
-        existing.iter().filter(is_unwanted).map(|group| group.definition.name.to_string()).collect();
     if !unwanted.is_empty() && !dry_run {
         say(format!("waiting for the applied groups' nodes, before deleting {}", unwanted.join(", ")));
         watcher.until_serving(&touched).await.context("nothing was pruned")?;

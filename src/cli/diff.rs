@@ -10,6 +10,7 @@ use super::{
     client::{Client, Method},
     files::{Files, Wanted, repeated_names},
     output::{self, Format, say},
+    prune,
 };
 use crate::{
     api::{DiffAction, FieldChange, GroupDiff, GroupView},
@@ -53,9 +54,7 @@ pub(super) async fn run(With { own, connection }: With<Arguments>) -> anyhow::Re
     }
     ensure!(faults.is_empty(), "the files cannot be applied:\n{}", faults.join("\n"));
     if own.prune {
-        for name in unnamed(&client, &wanted).await? {
-            diffs.push(ask(&client, &name, json!({"delete": true})).await?);
-        }
+        add_prune(&client, &wanted, &mut diffs).await?;
     }
     match own.output {
         Output::Text => diffs.iter().for_each(print),
@@ -72,21 +71,39 @@ pub(super) async fn of(client: &Client, group: &Wanted) -> anyhow::Result<GroupD
     ask(client, group.name(), json!({form: group.document.body})).await
 }
 
-async fn ask(client: &Client, name: &str, proposal: Value) -> anyhow::Result<GroupDiff> {
+pub(super) async fn ask(client: &Client, name: &str, proposal: Value) -> anyhow::Result<GroupDiff> {
     client.send(client.request(Method::POST, &["node-groups", name, "diff"]).json(&proposal)).await
 }
 
+/// `diffs` has one for each of `wanted`, in that order.
+async fn add_prune(client: &Client, wanted: &[Wanted], diffs: &mut Vec<GroupDiff>) -> anyhow::Result<()> {
+    let existing: Vec<GroupView> = client.list("node-groups", &[], usize::MAX).await?;
+    let renames = prune::renames(&existing, wanted, diffs);
+    for (group, diff) in wanted.iter().zip(diffs.iter_mut()) {
+        if let Some(handover) = renames.handovers.iter().find(|handover| handover.to == group.name()) {
+            *diff = prune::try_handover(client, group, handover).await?;
+            diff.notes.push(format!("with `apply --prune`: {handover}"));
+        }
+    }
+    for name in unnamed(&existing, wanted) {
+        let mut diff = ask(client, &name, json!({"delete": true})).await?;
+        let loss = renames.loss.as_ref().filter(|loss| loss.groups.contains(&name));
+        diff.notes.extend(loss.map(|loss| format!("it would be refused: {loss}")));
+        diffs.push(diff);
+    }
+    Ok(())
+}
+
 /// The groups that `apply --prune` would delete. Among resources, also those whose resource a sync would prune.
-async fn unnamed(client: &Client, wanted: &[Wanted]) -> anyhow::Result<Vec<String>> {
+fn unnamed(existing: &[GroupView], wanted: &[Wanted]) -> Vec<String> {
     let named: HashSet<_> = wanted.iter().map(Wanted::name).collect();
     let has_resources = wanted.iter().any(Wanted::is_resource);
-    let mut groups: Vec<GroupView> = client.list("node-groups", &[], usize::MAX).await?;
-    groups.retain(|GroupView { definition, status }| {
+    let groups = existing.iter().filter(|GroupView { definition, status }| {
         !named.contains(definition.name.as_str())
             && !status.provisioned
             && (has_resources || status.resource.is_none())
     });
-    Ok(groups.iter().map(|group| group.definition.name.to_string()).collect())
+    groups.map(|group| group.definition.name.to_string()).collect()
 }
 
 fn print(GroupDiff { name, action, changes, impact, notes }: &GroupDiff) {

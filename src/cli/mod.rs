@@ -18,6 +18,7 @@ mod logs;
 mod migrate;
 pub(crate) mod output;
 pub(crate) mod program;
+mod prune;
 mod rescue;
 pub(crate) mod restore;
 mod strays;

@@ -16,6 +16,7 @@ mod overflow;
 mod pages;
 mod pending_pods;
 mod proxmox;
+mod pruning;
 mod resources;
 mod runaways;
 mod scheduler;

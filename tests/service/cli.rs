@@ -121,7 +121,7 @@ fn a_renamed_group_has_its_nodes_before_the_old_ones_go() {
     herd.settled("old", 2);
     let rename = |name, zone| {
         herd.cli(
-            "apply --prune --wait -f -",
+            "apply --prune --allow-fewer-nodes --wait -f -",
             &group(name, json!({"minSize": 2, "zones": [zone]})).to_string(),
         )
     };
