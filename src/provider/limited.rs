@@ -89,6 +89,10 @@ impl Provider for Limited {
         self.call(self.provider.remove_image(image)).await
     }
 
+    async fn sweep_seeds(&self) -> Result<()> {
+        self.call(self.provider.sweep_seeds()).await
+    }
+
     async fn hosts_without(&self, image: &str) -> Result<Vec<HostName>> {
         self.call(self.provider.hosts_without(image)).await
     }

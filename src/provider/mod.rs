@@ -113,6 +113,11 @@ pub trait Provider: Send + Sync {
         Ok(false)
     }
 
+    /// Removes this installation's seeds that have no machine, where `delete` cannot always reach a seed.
+    async fn sweep_seeds(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The zone's hosts on which a launch would not find this image. It is an error if the provider cannot bake.
     async fn hosts_without(&self, _image: &str) -> Result<Vec<HostName>> {
         Err(cannot_bake())

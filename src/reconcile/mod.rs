@@ -12,6 +12,7 @@ mod image_copies;
 pub(crate) mod observed;
 mod orphans;
 mod places;
+mod seeds;
 pub(crate) mod wake;
 mod zone;
 
@@ -138,6 +139,7 @@ impl Reconciler {
             loops.spawn(this.clone().prune(history));
             for name in this.zones.keys() {
                 loops.spawn(this.clone().keep_image_copies(name.clone()));
+                loops.spawn(this.clone().keep_sweeping_seeds(name.clone()));
                 loops.spawn(this.clone().watch_zone(name.clone()));
             }
             tokio::select! {

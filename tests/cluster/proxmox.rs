@@ -110,6 +110,25 @@ fn a_bake_leaves_a_template_on_each_host_and_nothing_else() {
 }
 
 #[test]
+fn a_seed_is_removed_from_a_host_that_was_offline_when_its_vm_was_deleted() {
+    let fake = Fake::start(Pve::new(&["pve1", "pve2"]));
+    let herd = Herd::start(&[lab::least_rights(), &zone("a", &fake.url)].concat());
+    herd.create("moved", json!({}));
+    herd.resize("moved", 1);
+    let vm = name(&booting(&herd, 1)[0]);
+    let host = std::mem::replace(&mut fake.state().named(&vm).unwrap().1.node, "pve2".into());
+    assert_eq!(host, "pve1");
+    fake.state().hosts.get_mut("pve1").unwrap().is_online = false;
+    herd.request("DELETE", &format!("/vms/{vm}")).reply().ok();
+    herd.vm_in_phase(&vm, "Deleted");
+    assert_eq!(fake.state().isos.len(), 1);
+
+    fake.state().hosts.get_mut("pve1").unwrap().is_online = true;
+    until("the seed to go", || fake.state().isos.is_empty());
+    remove(&herd, "moved");
+}
+
+#[test]
 fn a_talos_vm_gets_its_config_by_the_seed_and_shows_the_ports_that_it_opens() {
     let fake = Fake::start(Pve::new(&["pve1"]));
     let mut herd = Herd::prepare(&format!(

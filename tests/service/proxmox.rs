@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use crate::support::{
     conformance::{self, INSTALLATION, launch},
     fake_api::Fake,
-    proxmox::{self, GIB, Pve, Release, settings, zone},
+    proxmox::{self, GIB, Host, Pve, Release, settings, zone},
     *,
 };
 
@@ -188,6 +188,43 @@ async fn a_migrated_vm_is_never_missed_and_its_seed_goes_with_it() {
     }
     provider.delete(&name).await.unwrap();
     assert_eq!(fake.state().trace(name.as_str()), None);
+}
+
+#[tokio::test]
+async fn a_sweep_takes_only_our_seeds_that_no_vm_could_need() {
+    let (fake, provider) = cluster();
+    let [gone, renamed, stranded] =
+        [launched(&provider).await, launched(&provider).await, launched(&provider).await];
+    let other = Proxmox::new("hgfdcb".into(), settings(&fake.url)).unwrap();
+    fake.state().guests.retain(|_, guest| guest.get("name") != gone.as_str());
+    fake.state().named(renamed.as_str()).unwrap().1.config.insert("name".into(), "kept".into());
+    fake.state().isos.insert(("pve1".into(), "seeds:iso/debian.iso".into()), Vec::new());
+    other.sweep_seeds().await.unwrap();
+    assert_eq!(fake.state().isos.len(), 4);
+
+    let silent = Host { is_online: false, ..Pve::new(&["pve3"]).hosts.remove("pve3").unwrap() };
+    fake.state().hosts.insert("pve3".into(), silent);
+    fake.state().named(stranded.as_str()).unwrap().1.node = "pve3".into();
+    provider.sweep_seeds().await.unwrap();
+    assert_eq!(fake.state().trace(gone.as_str()), None);
+    assert_eq!(fake.state().isos.len(), 3);
+}
+
+#[tokio::test]
+async fn a_sweep_leaves_the_seed_of_a_launch_in_flight() {
+    let (fake, provider) = open(Pve::new(&["pve1"]), |_| {});
+    let launch = launch("debian");
+    let seed = ("pve1".to_owned(), format!("seeds:iso/nodeherd-{}.iso", launch.name));
+    fake.state().isos.insert(seed.clone(), Vec::new());
+    // The launch has begun and has no VM yet, because nothing polls it during the sweep.
+    let mut in_flight = provider.launch(&launch);
+    assert!(futures_util::FutureExt::now_or_never(&mut in_flight).is_none());
+    provider.sweep_seeds().await.unwrap();
+    assert!(fake.state().isos.contains_key(&seed));
+
+    drop(in_flight);
+    provider.sweep_seeds().await.unwrap();
+    assert!(fake.state().isos.is_empty());
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use super::{
     Proxmox,
     hosts::{Claim, Source},
     privileges::TAG_POLICY_HINT,
-    silent,
+    seeds, silent,
     survey::{Resource, Survey},
     vm_config::{mark, new_vm, seed_file},
 };
@@ -44,6 +44,7 @@ impl Proxmox {
     }
 
     pub(super) async fn create(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
+        let _seed_in_use = seeds::lock_of(&launch.name).read_owned().await;
         let (mut progress, mut tries) = (Progress::default(), 0);
         loop {
             match self.advance(launch, terms, &mut progress).await {

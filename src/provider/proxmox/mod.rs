@@ -8,6 +8,7 @@ mod hosts;
 mod images;
 mod launch;
 mod privileges;
+mod seeds;
 mod settings;
 pub(crate) mod setup;
 mod survey;
@@ -25,9 +26,9 @@ pub use settings::ProxmoxSettings;
 use tokio::{sync::Mutex, time::Instant};
 
 use self::{
-    client::{Client, Params, segment},
+    client::{Client, Params},
     survey::{Resource, Survey},
-    vm_config::{VmConfig, seed_volume},
+    vm_config::VmConfig,
 };
 use super::{Launch, LaunchTerms, MachineTypes, Owner, Provider, Result, missing, not_ours};
 use crate::model::{
@@ -145,16 +146,6 @@ impl Proxmox {
             }
             result => result,
         }
-    }
-
-    async fn delete_seed(&self, host: &str, name: &VmName) -> Result<()> {
-        let (volume, path) =
-            (seed_volume(&self.settings, name), format!("{}/content", self.seed_storage_path(host)));
-        let files: Vec<Value> = self.client.get(&path, &[("content", "iso")]).await?;
-        if files.iter().any(|file| file["volid"] == *volume) {
-            self.client.run(Method::DELETE, &format!("{path}/{}", segment(&volume)), &[]).await?;
-        }
-        Ok(())
     }
 
     async fn machines(&self, survey: &Survey) -> (BTreeMap<VmName, Machine>, BTreeMap<VmName, Whereabouts>) {
@@ -363,6 +354,10 @@ impl Provider for Proxmox {
 
     async fn remove_image(&self, image: &StoredImage) -> Result<bool> {
         self.remove_copy(image).await
+    }
+
+    async fn sweep_seeds(&self) -> Result<()> {
+        self.delete_stray_seeds().await
     }
 
     async fn hosts_without(&self, image: &str) -> Result<Vec<HostName>> {

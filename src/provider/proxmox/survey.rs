@@ -100,6 +100,11 @@ impl Resource {
         names.split([';', ',', ' ']).map(VmName::from).find(is_generated)
     }
 
+    /// The tag still tells of a VM that someone has renamed, or whose host is silent.
+    pub fn is_named_or_tagged(&self, name: &VmName) -> bool {
+        self.name == name.as_str() || self.tags.split([';', ',', ' ']).any(|tag| tag == name.as_str())
+    }
+
     pub fn power(&self) -> Power {
         match self.status.as_str() {
             _ if !self.is_live || self.is_being_made() || self.lock == "suspending" => Power::Unsettled,

@@ -24,6 +24,12 @@ pub fn seed_volume(settings: &ProxmoxSettings, name: &VmName) -> String {
     format!("{}:iso/{}", settings.seed_storage, seed_file(name))
 }
 
+/// The name for which [`seed_volume`] gives this volume.
+pub fn vm_of_seed(settings: &ProxmoxSettings, volume: &str) -> Option<VmName> {
+    let file = volume.strip_prefix(&settings.seed_storage)?.strip_prefix(":iso/")?;
+    Some(file.strip_prefix("nodeherd-")?.strip_suffix(".iso")?.into())
+}
+
 /// From a value such as `virtio=BC:24:11:00:00:01,bridge=vmbr0`.
 pub fn option<'a>(value: &'a str, key: &str) -> Option<&'a str> {
     value.split(',').find_map(|part| part.strip_prefix(key)?.strip_prefix('='))
