@@ -35,7 +35,8 @@ pub struct ZoneView {
     pub hosts: Vec<HostView>,
     pub conditions: Conditions,
     pub orphans: Vec<Orphan>,
-    /// Machines with another installation's mark. They are never deleted, and can be adopted.
+    /// Machines with another installation's mark. They can be adopted. Only one that this installation's `bake` or
+    /// `doctor --launch` has left is ever deleted.
     #[serde(default)]
     pub foreign: Vec<Orphan>,
     /// In the reply to a dry run: what the change does to each VM, what would be lost, and what holds it.

@@ -10,6 +10,7 @@ mod describe;
 mod diff;
 pub(crate) mod doctor;
 mod documents;
+mod errands;
 mod explain;
 mod files;
 mod get;

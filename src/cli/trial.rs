@@ -1,44 +1,30 @@
 //! `nodeherd doctor --launch`: takes one VM through its life and reports each step.
 //!
 //! It is an installation of its own, in a folder of the data directory, so it can run beside the service.
-//! What an interrupted trial leaves is on record there, and the next one removes it.
+//! What an interrupted trial leaves is on record there, and the next one removes it. So does the service, in time.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     app::{Mode, core::Core, data_dir::DataDir, stop_signal},
-    cli::output::{remark, say},
+    cli::{
+        errands::{borrow_zone, derived_id},
+        output::{remark, say},
+    },
     config::{Backend, Config},
-    model::{Caller, GroupName, Phase, Role, StepName, StepState, Vm, VmName, Wait, WaitReason, ZoneName},
+    model::{
+        Caller, Errand, GroupName, Installation, InstallationId, Phase, Role, StepName, StepState, Vm,
+        VmName, Wait, WaitReason, ZoneName,
+    },
     service::{Error, Paging, Request, Service, VmAction, VmFilter},
 };
 
-const GROUP: &str = "doctor";
+const GROUP: &str = Errand::Trial.group();
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-
-/// Leaves the zone only the last of its static addresses, if it has any. The service hands them out from the low end.
-pub(super) async fn borrow_zone(config: &mut Config, zone: &ZoneName) -> anyhow::Result<()> {
-    let known = config.catalog.zones.keys().map(ZoneName::as_str).collect::<Vec<_>>().join(", ");
-    let settings = config
-        .catalog
-        .zones
-        .get_mut(zone)
-        .with_context(|| format!("there is no zone `{zone}`; there is: {known}"))?;
-    if let Some(pool) = &mut settings.addresses {
-        let last = pool.range.clone().rfind(|address| *address != pool.gateway).unwrap_or(pool.gateway);
-        pool.range = last..=last;
-        let is_taken = match DataDir::peek(config).await? {
-            Some(store) => store.read().await?.fleet().await?.static_addresses.contains(&last),
-            None => false,
-        };
-        ensure!(!is_taken, "this needs {last}, the last address of zone {zone}, and a VM has it");
-    }
-    Ok(())
-}
 
 pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> anyhow::Result<()> {
     borrow_zone(&mut config, &zone).await?;
@@ -52,8 +38,45 @@ pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> a
     // The listener is the service's, so progress comes from the provider.
     config.bootstrap.guest_url = None;
 
+    if let Some(id) = derived_id(&config, Errand::Trial).await {
+        take_id(&config, &folder, &zone, id).await?;
+    }
+    let data_dir = DataDir::open(&folder).await?;
+    conduct(config, data_dir, &zone, async |trial| trial.live(&zone, image).await).await?;
+    say(format!("Zone {zone} works."));
+    Ok(())
+}
+
+/// Only the folder knows an ID that it had before, so what is left under that one is removed first.
+async fn take_id(config: &Config, folder: &Path, zone: &ZoneName, id: InstallationId) -> anyhow::Result<()> {
+    let mut data_dir = DataDir::open(folder).await?;
+    let stored = data_dir.store.read().await?.installation_id().await?;
+    if stored.as_ref() != Some(&id) {
+        if stored.is_some() {
+            let earlier = data_dir.store.read().await?.all_groups().await?.pop();
+            let earlier_zone = earlier.and_then(|mut group| group.definition.zones.pop());
+            let zone =
+                earlier_zone.as_ref().filter(|it| config.catalog.zones.contains_key(it)).unwrap_or(zone);
+            conduct(config.clone(), data_dir, zone, async |_| Ok(())).await?;
+            data_dir = DataDir::open(folder).await?;
+        }
+        let mut tx = data_dir.store.write().await?;
+        tx.save_installation(&Installation::new(id, rand::random())).await?;
+        tx.commit().await?;
+    }
+    data_dir.store.close().await;
+    Ok(())
+}
+
+/// Runs the folder's installation through `life`, and then removes all that it has in the zone.
+async fn conduct(
+    config: Config,
+    data_dir: DataDir,
+    zone: &ZoneName,
+    life: impl AsyncFnOnce(&Trial) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let interrupted = stop_signal()?;
-    let core = Core::start(config, DataDir::open(&folder).await?, None, Mode::Serve).await?;
+    let core = Core::start(config, data_dir, None, Mode::Serve).await?;
     let trial = Trial {
         service: core.service.clone(),
         request: Request::by(Caller::internal(GROUP, Role::Admin)),
@@ -62,7 +85,7 @@ pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> a
     let (stop, reconciler) = (core.stop.clone(), core.reconciler.clone());
     let whole = async {
         let life = tokio::select! {
-            life = trial.live(&zone, image) => life,
+            life = life(&trial) => life,
             _ = interrupted => Err(anyhow!("interrupted")),
         };
         let again = stop_signal()?;
@@ -71,7 +94,7 @@ pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> a
             _ = again => Err(anyhow!("interrupted; the next trial removes what is left")),
         };
         if removal.is_ok() {
-            reconciler.sweep_images(&zone).await.ok();
+            reconciler.sweep_images(zone).await.ok();
         }
         match (life, removal) {
             (Err(first), Err(second)) => Err(anyhow!("{first:#}\nand then: {second:#}")),
@@ -84,9 +107,7 @@ pub async fn run(mut config: Config, zone: ZoneName, image: Option<String>) -> a
         result.unwrap_or(Ok(()))
     };
     let (result, ended) = tokio::join!(trial, core.finish());
-    ended.and(result)?;
-    say(format!("Zone {zone} works."));
-    Ok(())
+    ended.and(result)
 }
 
 struct Trial {

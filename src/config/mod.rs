@@ -40,6 +40,7 @@ pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
 /// Keeps every sum of durations far inside the calendar.
 const LONGEST_DURATION: Duration = Duration::from_hours(10 * 366 * 24);
 
+#[derive(Clone)]
 pub struct Config {
     pub listen: String,
     pub data_dir: PathBuf,

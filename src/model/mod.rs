@@ -4,6 +4,7 @@ mod access;
 mod catalog;
 mod cluster;
 mod condition;
+mod errand;
 mod event;
 mod group;
 mod installation;
@@ -39,6 +40,7 @@ pub(crate) use self::{
         local_volumes::{LocalVolume, is_place_label},
         selector,
     },
+    errand::Errand,
     group::{
         autoscaling::{ScaleDownWaits, read_scale_down},
         consolidation::{Consolidation, ConsolidationPause},

@@ -5,7 +5,8 @@ use std::{collections::HashMap, net::IpAddr, time::Duration};
 use jiff::Timestamp;
 
 use crate::model::{
-    ClusterState, Event, EventReason, Inventory, LocalVolume, Machine, Orphan, Power, VmName,
+    ClusterState, Errand, Event, EventReason, InstallationId, Inventory, LocalVolume, Machine, Orphan, Power,
+    VmName,
 };
 
 #[derive(Debug, Default, PartialEq)]
@@ -56,8 +57,9 @@ pub fn sweep(
     sweep
 }
 
-/// The machines of other installations are only reported.
+/// The machines of other installations are only reported. Those of the errands of `service` are no news.
 pub(crate) fn note_foreign(
+    service: &InstallationId,
     known: &[Orphan],
     unclaimed: Vec<(VmName, Machine)>,
     cluster: &ClusterState,
@@ -69,8 +71,8 @@ pub(crate) fn note_foreign(
         look_at(name, &machine, earlier, cluster, now)
     };
     let foreign: Vec<_> = unclaimed.into_iter().map(look).collect();
-    let new: Vec<_> =
-        foreign.iter().filter(|it| !known.contains_key(&it.name)).map(|it| it.name.to_string()).collect();
+    let is_news = |it: &&Orphan| !known.contains_key(&it.name) && Errand::of(&it.name, service).is_none();
+    let new: Vec<_> = foreign.iter().filter(is_news).map(|it| it.name.to_string()).collect();
     let is_of_bake = |name: &String| {
         VmName::from(name.as_str()).origin().is_some_and(|(group, _)| group.as_str() == "bake")
     };

@@ -9,6 +9,7 @@ mod downloads;
 mod drain;
 pub(crate) mod group;
 mod image_copies;
+mod leftovers;
 pub(crate) mod observed;
 mod orphans;
 mod places;

@@ -9,7 +9,7 @@ use super::{
     calls::{CLUSTER_CALL_LIMIT, on_cluster},
 };
 use crate::{
-    model::{Event, EventReason, Failure, Machine, VmName, ZoneName, ZoneRecord, ZoneState},
+    model::{Errand, Event, EventReason, Failure, Machine, VmName, ZoneName, ZoneRecord, ZoneState},
     plan,
     reconcile::{observed::View, wake::Wake},
     store,
@@ -32,8 +32,12 @@ impl Reconciler {
         let (sweep, (foreign, found), knows_nodes) = {
             let cluster = &self.observed.read().cluster;
             plan::postpone_orphans(&mut record, cluster, now + grace);
-            let sweep = plan::sweep(&record.orphans, unclaimed, cluster, grace, is_paused, now);
-            (sweep, plan::note_foreign(&record.foreign, foreign, cluster, now), cluster.reach.is_up())
+            let mut sweep = plan::sweep(&record.orphans, unclaimed, cluster, grace, is_paused, now);
+            let id = &self.bootstrap.installation().id;
+            let (mut foreign, found) = plan::note_foreign(id, &record.foreign, foreign, cluster, now);
+            let timeouts = &self.catalog.timeouts;
+            sweep.delete.extend(plan::sweep_leftovers(&mut foreign, id, cluster, timeouts, is_paused, now));
+            (sweep, (foreign, found), cluster.reach.is_up())
         };
         (record.orphans, record.foreign) = (sweep.orphans, foreign);
         let hosts: Vec<_> = self.observed.read().zones[name].inventory.hosts.keys().cloned().collect();
@@ -110,6 +114,9 @@ impl Reconciler {
     #[tracing::instrument(name = "call", skip_all, fields(vm = %orphan, %zone, action = "DeleteOrphan"))]
     async fn delete_orphan(&self, zone: &ZoneName, orphan: &VmName) -> bool {
         let deletion = async {
+            if Errand::of(orphan, &self.bootstrap.installation().id).is_some() {
+                return self.delete_leftover(zone, orphan).await;
+            }
             let is_abandoned = on_cluster(CLUSTER_CALL_LIMIT, self.is_abandoned(orphan)).await?;
             if is_abandoned {
                 self.zones[zone].provider.delete(orphan).await?;

@@ -2,6 +2,7 @@
 
 mod admission;
 mod alertmanager;
+mod bakes;
 mod calendar;
 mod chart;
 mod doctor;
@@ -23,6 +24,7 @@ mod scheduler;
 mod sizing;
 #[path = "../support/mod.rs"]
 mod support;
+mod trials;
 mod upkeep;
 
 use support::*;

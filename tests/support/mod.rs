@@ -50,6 +50,12 @@ pub fn sim_zone(name: &str, more: &str) -> String {
     format!("\n[zones.{name}]\nprovider = 'sim'\npoll_interval = '50ms'\n{boot_time}\n{more}\n")
 }
 
+/// With these, no bake or trial can last more than a second.
+pub fn short_timeouts() -> String {
+    let keys = ["launch", "boot", "join", "node_ready", "stalled", "shutdown", "orphan_grace"];
+    format!("\n[timeouts]\n{}", keys.map(|key| format!("{key} = '100ms'\n")).concat())
+}
+
 pub struct Herd {
     pub dir: TempDir,
     pub url: String,

@@ -1,23 +1,21 @@
 //! `nodeherd bake`: boots an image once, installs the node's programs, and keeps the result as a new image.
 //!
 //! It is an installation of its own, in a folder of the data directory, so it can run beside the service.
-//! The next bake removes whatever a killed one has left.
+//! The next bake removes whatever a killed one has left. So does the service, in time.
 
+mod identity;
 mod oven;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use indicatif::ProgressBar;
 use oven::Oven;
 
 use super::{
+    errands::borrow_zone,
     output::{remark, say},
     program::DEFAULT_CONFIG,
-    trial::borrow_zone,
 };
 use crate::{
     app::{data_dir, stop_signal},
@@ -71,9 +69,9 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
 
     let folder = config.data_dir.join("bake");
     let _alone = data_dir::lock(&folder)?;
-    let (installation, settings) = (installation_in(&folder)?, &config.catalog.zones[&zone]);
-    let opened = config.backends[&zone].clone().open(&zone, settings, installation.clone())?;
-    let provider = Limited::new(opened.provider, &config.catalog.timeouts, settings);
+    let installation = identity::choose(&config, &folder).await?;
+    let provider = open_zone(&config, &zone, &installation)?;
+    let settings = &config.catalog.zones[&zone];
     let source = settings.resolve_image(Some(&arguments.image)).unwrap_or_default();
     let name = arguments.name.unwrap_or_else(|| default_name(&source, version, settings.provider));
     check_name(&name, &config.catalog)?;
@@ -114,9 +112,19 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn open_zone(config: &Config, zone: &ZoneName, installation: &InstallationId) -> anyhow::Result<Limited> {
+    let settings = &config.catalog.zones[zone];
+    let opened = config.backends[zone].clone().open(zone, settings, installation.clone())?;
+    Ok(Limited::new(opened.provider, &config.catalog.timeouts, settings))
+}
+
+fn can_bake(catalog: &Catalog, zone: &ZoneName) -> bool {
+    catalog.zones[zone].provider.capabilities().fetches == Fetches::Any
+}
+
 fn choose_zone(catalog: &Catalog, asked: Option<String>) -> anyhow::Result<ZoneName> {
-    let can_bake = |name: &&ZoneName| catalog.zones[*name].provider.capabilities().fetches == Fetches::Any;
-    let able: Vec<_> = catalog.zones.keys().filter(can_bake).map(ZoneName::as_str).collect();
+    let able: Vec<_> =
+        catalog.zones.keys().filter(|zone| can_bake(catalog, zone)).map(ZoneName::as_str).collect();
     match (asked.as_deref(), &able[..]) {
         (_, []) => Err(anyhow!("only libvirt and Proxmox zones can bake, and the configuration has none")),
         (None, [only]) => Ok((*only).into()),
@@ -156,16 +164,6 @@ async fn find_version(
             Err(error.context("cannot read the cluster's version; --kubernetes-version does without"))
         }
     }
-}
-
-fn installation_in(folder: &Path) -> anyhow::Result<InstallationId> {
-    let file = folder.join("installation");
-    if let Some(id) = fs::read_to_string(&file).ok().filter(|id| !id.is_empty()) {
-        return Ok(id.into());
-    }
-    let id = InstallationId::generate(rand::random());
-    fs::write(&file, id.as_str()).with_context(|| format!("cannot write {}", file.display()))?;
-    Ok(id)
 }
 
 fn default_name(source: &str, version: KubernetesVersion, provider: ProviderKind) -> String {

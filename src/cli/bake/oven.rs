@@ -17,8 +17,8 @@ use crate::{
     config::Config,
     http::guest,
     model::{
-        Failure, FailureCode, Installation, InstallationId, JoinTarget, KubernetesVersion, MachineType,
-        Power, VmName, ZoneName, log_tail,
+        Errand, Failure, FailureCode, Installation, InstallationId, JoinTarget, KubernetesVersion,
+        MachineType, Power, VmName, ZoneName, log_tail,
     },
     provider::{Launch, LaunchTerms, Provider},
 };
@@ -67,7 +67,7 @@ impl Oven<'_> {
     }
 
     pub async fn bake(&self, recipe: &Recipe<'_>, terms: &LaunchTerms) -> anyhow::Result<()> {
-        let name = VmName::generate(&"bake".into(), &self.installation, rand::random());
+        let name = VmName::generate(&Errand::Bake.group().into(), &self.installation, rand::random());
         let (listener, guest_url) = self.listen().unzip();
         let settings = Settings { guest_url, guest_pin: None, ..self.config.bootstrap.clone() };
         let bootstrap =

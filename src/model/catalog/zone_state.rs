@@ -77,7 +77,7 @@ pub struct Inventory {
     pub identity: String,
     /// Only machines with this installation's name and mark.
     pub machines: BTreeMap<VmName, Machine>,
-    /// Those with the name and mark of another installation, adopted or not. No sweep touches them.
+    /// Those with the name and mark of another installation, adopted or not.
     pub foreign: BTreeMap<VmName, Machine>,
     pub free_memory: Option<Bytes>,
     pub network_fault: Option<Failure>,
@@ -208,7 +208,7 @@ impl ZoneState {
 pub struct Orphan {
     pub name: VmName,
     pub since: Timestamp,
-    /// When it will be deleted. There is none while it has a Node or the sweep is off.
+    /// When it will be deleted. There is none while the sweep leaves it alone.
     pub deadline: Option<Timestamp>,
     pub has_node: bool,
     /// The last that its Node or its host gave. No new VM gets it.
@@ -230,7 +230,7 @@ pub struct Place {
 pub struct ZoneRecord {
     pub place: Option<Place>,
     pub orphans: Vec<Orphan>,
-    /// Machines of another installation that have not been adopted. None has a deadline.
+    /// Machines of another installation that have not been adopted. Only an errand's has a deadline.
     pub foreign: Vec<Orphan>,
     pub mode: ZoneMode,
     /// Every host that the zone has, and any that it had while that was not open.
