@@ -43,6 +43,11 @@ impl fmt::Display for Stray {
         )?;
         let by_force = format!("`nodeherd delete {name} --force` deletes it.");
         match (machine.deadline, &machine.kept_for) {
+            (Some(deadline), _) if *is_foreign => write!(
+                f,
+                "A bake or a trial has launched it. If that leaves it behind, it is deleted {}.",
+                display::relative(&deadline)
+            ),
             _ if machine.has_node => write!(
                 f,
                 "It has a Node, so it is left alone. After `nodeherd adopt {name}` it is a VM, which you can keep or delete."

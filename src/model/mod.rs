@@ -4,6 +4,7 @@ mod access;
 mod catalog;
 mod cluster;
 mod condition;
+mod errand;
 mod event;
 mod group;
 mod installation;
@@ -44,6 +45,7 @@ pub(crate) use self::{
         selector,
         volumes::is_place_label,
     },
+    errand::Errand,
     group::{
         autoscaling::{ScaleDownWaits, read_scale_down},
         consolidation::{Consolidation, ConsolidationPause},

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{ClusterState, DEFAULT_INSTALLATION, GROUP_LABEL, InstallationEntry, InstallationId};
+use crate::model::{
+    ClusterState, DEFAULT_INSTALLATION, Errand, GROUP_LABEL, InstallationEntry, InstallationId,
+};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Precedence {
@@ -27,7 +29,9 @@ pub(crate) fn precedence(
     };
     let ours = cluster.nodes.values().filter(|node| node.labels.value_of(GROUP_LABEL).is_some());
     // A trial's Node is of an installation that lasts for minutes.
-    let origins = ours.filter_map(|node| node.name.origin()).filter(|(group, _)| group.as_str() != "doctor");
+    let origins = ours
+        .filter_map(|node| node.name.origin())
+        .filter(|(group, _)| group.as_str() != Errand::Trial.group());
     let rivals: BTreeSet<_> = origins.map(|(_, id)| id).filter(|id| id != own && is_rival(id)).collect();
     let last = entries.values().map(|entry| entry.order).max().unwrap_or(0);
     Precedence { order: known.filter(|_| rivals.is_empty()).unwrap_or(last + 1), rivals }

@@ -5,8 +5,8 @@ use std::{collections::HashMap, net::IpAddr, time::Duration};
 use jiff::Timestamp;
 
 use crate::model::{
-    ClusterState, Data, Disks, Event, EventReason, Evidence, Inventory, Machine, Orphan, Power, Storage,
-    Together, VmName,
+    ClusterState, Data, Disks, Errand, Event, EventReason, Evidence, InstallationId, Inventory, Machine,
+    Orphan, Power, Storage, Together, VmName,
 };
 
 #[derive(Debug, Default, PartialEq)]
@@ -36,7 +36,11 @@ pub(crate) fn data_of_orphan(
         has_data_disks: past.may_have_data_disks,
         ..Disks::of_node(&orphan.name)
     };
-    let evidence = Evidence { storage, ..cluster.evidence(&orphan.name) };
+    data_only_on(disks, cluster, storage)
+}
+
+pub(super) fn data_only_on(disks: Disks, cluster: &ClusterState, storage: &Storage) -> Vec<Data> {
+    let evidence = Evidence { storage, ..cluster.evidence(disks.name) };
     let mut data = cluster.data_on(disks, &evidence, &Together::new());
     data.retain(|data| !data.is_elsewhere());
     data
@@ -86,8 +90,9 @@ pub(crate) fn sweep(
     sweep
 }
 
-/// The machines of other installations are only reported.
+/// The machines of other installations are only reported. Those of the errands of `service` are no news.
 pub(crate) fn note_foreign(
+    service: &InstallationId,
     known: &[Orphan],
     unclaimed: Vec<(VmName, Machine)>,
     cluster: &ClusterState,
@@ -99,10 +104,10 @@ pub(crate) fn note_foreign(
         look_at(name, &machine, earlier, cluster, now)
     };
     let foreign: Vec<_> = unclaimed.into_iter().map(look).collect();
-    let new: Vec<_> =
-        foreign.iter().filter(|it| !known.contains_key(&it.name)).map(|it| it.name.to_string()).collect();
+    let is_news = |it: &&Orphan| !known.contains_key(&it.name) && Errand::of(&it.name, service).is_none();
+    let new: Vec<_> = foreign.iter().filter(is_news).map(|it| it.name.to_string()).collect();
     let is_of_bake = |name: &String| {
-        VmName::from(name.as_str()).origin().is_some_and(|(group, _)| group.as_str() == "bake")
+        VmName::from(name.as_str()).origin().is_some_and(|(group, _)| group.as_str() == Errand::Bake.group())
     };
     let event = (!new.is_empty()).then(|| {
         let names = super::drain::first_few(&new, ", ");

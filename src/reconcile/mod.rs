@@ -11,10 +11,12 @@ mod gone_machines;
 pub(crate) mod group;
 mod image_copies;
 mod installation;
+mod leftovers;
 pub(crate) mod observed;
 mod orphans;
 mod places;
 mod restored;
+mod seeds;
 mod seen_data;
 pub(crate) mod wake;
 mod zone;
@@ -146,6 +148,7 @@ impl Reconciler {
             loops.spawn(this.clone().clear_up_gone_machines());
             for name in this.zones.keys() {
                 loops.spawn(this.clone().keep_image_copies(name.clone()));
+                loops.spawn(this.clone().keep_sweeping_seeds(name.clone()));
                 loops.spawn(this.clone().watch_zone(name.clone()));
             }
             tokio::select! {

@@ -9,7 +9,7 @@ use super::{
     calls::{CLUSTER_CALL_LIMIT, on_cluster},
 };
 use crate::{
-    model::{Event, EventReason, Failure, Machine, Vm, VmName, ZoneName, ZoneRecord, ZoneState},
+    model::{Errand, Event, EventReason, Failure, Machine, Vm, VmName, ZoneName, ZoneRecord, ZoneState},
     plan::{self, Past},
     reconcile::{observed::View, wake::Wake},
     store,
@@ -36,16 +36,13 @@ impl Reconciler {
         let (sweep, (foreign, found), knows_nodes) = {
             let cluster = &self.observed.read().cluster;
             plan::postpone_orphans(&mut record, cluster, now + grace);
-            let sweep = plan::sweep(
-                &record.orphans,
-                unclaimed,
-                |orphan| pasts[orphan],
-                cluster,
-                grace,
-                is_paused,
-                now,
-            );
-            (sweep, plan::note_foreign(&record.foreign, foreign, cluster, now), cluster.reach.is_up())
+            let past_of = |orphan: &VmName| pasts[orphan];
+            let mut sweep = plan::sweep(&record.orphans, unclaimed, past_of, cluster, grace, is_paused, now);
+            let id = &self.bootstrap.installation().id;
+            let (mut foreign, found) = plan::note_foreign(id, &record.foreign, foreign, cluster, now);
+            let timeouts = &self.catalog.timeouts;
+            sweep.delete.extend(plan::sweep_leftovers(&mut foreign, id, cluster, timeouts, is_paused, now));
+            (sweep, (foreign, found), cluster.reach.is_up())
         };
         (record.orphans, record.foreign) = (sweep.orphans, foreign);
         let hosts: Vec<_> = self.observed.read().zones[name].inventory.hosts.keys().cloned().collect();
@@ -154,6 +151,10 @@ impl Reconciler {
     #[tracing::instrument(name = "call", skip_all, fields(vm = %orphan, %zone, action = "DeleteOrphan"))]
     async fn delete_orphan(&self, zone: &ZoneName, orphan: &VmName) -> bool {
         let deletion = async {
+            let is_of_errand = Errand::of(orphan, &self.bootstrap.installation().id).is_some();
+            if is_of_errand && self.delete_leftover(zone, orphan).await? {
+                return Ok(true);
+            }
             let is_abandoned = on_cluster(CLUSTER_CALL_LIMIT, self.is_abandoned(zone, orphan)).await?;
             if is_abandoned {
                 // Another installation's machine comes this far only by an admin's force.

@@ -13,6 +13,7 @@ mod migrations;
 mod places;
 mod postgres;
 mod retention;
+mod schema;
 mod seen_data;
 mod sql;
 mod sqlite;

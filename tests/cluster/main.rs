@@ -2,6 +2,7 @@
 
 mod admission;
 mod alertmanager;
+mod bakes;
 mod calendar;
 mod chart;
 mod data;
@@ -18,6 +19,7 @@ mod overflow;
 mod pages;
 mod pending_pods;
 mod proxmox;
+mod pruning;
 mod resources;
 mod runaways;
 mod scheduler;
@@ -25,6 +27,7 @@ mod sizing;
 mod storage_systems;
 #[path = "../support/mod.rs"]
 mod support;
+mod trials;
 mod upkeep;
 
 use support::*;

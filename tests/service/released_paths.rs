@@ -97,9 +97,8 @@ use nodeherd::{
     },
     observed::{Observed as _, View as _},
     plan::{
-        Action as _, Outcome as _, Plan as _, Pools as _, Reply as _, Sweep as _, World as _,
-        cheapest_to_lose as _, mark_drift as _, plan_group as _, summarize as _, sweep as _,
-        version_to_install as _, zone_room as _,
+        Action as _, Outcome as _, Plan as _, Pools as _, Reply as _, World as _, cheapest_to_lose as _,
+        mark_drift as _, plan_group as _, summarize as _, version_to_install as _, zone_room as _,
     },
     provider::{
         Launch as _, Limited as _, MachineTypes as _, Provider as _, Result as _,
