@@ -6,4 +6,4 @@ CREATE TABLE seen_data (node TEXT COLLATE "C" PRIMARY KEY, doc TEXT NOT NULL);
 INSERT INTO seen_data
     SELECT name, regexp_replace(substring(doc FROM ',"seen_volumes":(\[[^]]*\])'), '("[^"]*")', '{"matched":\1}', 'g')
     FROM vms WHERE phase != 'Deleted' AND doc LIKE '%,"seen\_volumes":[%';
-UPDATE vms SET doc = regexp_replace(doc, ',"seen_volumes":\[[^]]*\]', '') WHERE name IN (SELECT node FROM seen_data);
+UPDATE vms SET doc = regexp_replace(doc, ',"seen_volumes":\[[^]]*\]', '') WHERE doc LIKE '%,"seen\_volumes":[%';

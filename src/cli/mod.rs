@@ -122,7 +122,7 @@ struct Terms {
     /// Say what would happen, and change nothing.
     #[arg(long)]
     dry_run: bool,
-    /// Skip whatever blocks a drain, such as a PodDisruptionBudget or a local volume. It needs an admin's token.
+    /// Skip whatever blocks a drain, such as a PodDisruptionBudget or data on the node. It needs an admin's token.
     #[arg(long)]
     force: bool,
     #[command(flatten)]

@@ -40,7 +40,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        model::{Backoff, Definition, FailureCode, Group, ScaledBy, StepName, StepState, Totals, Vm},
+        model::{Backoff, Definition, FailureCode, Group, ScaledBy, Seen, StepName, StepState, Totals, Vm},
         store::{Store, Tx, sql::args},
     };
 
@@ -86,6 +86,31 @@ mod tests {
             tx.run(sql, args![]).await.unwrap();
         }
         assert_eq!(derived_columns(&mut tx).await, saved);
+    }
+
+    #[tokio::test]
+    async fn format_4_moves_the_volumes_that_a_record_has_seen() {
+        let (mut tx, now) = (Store::in_memory().await.unwrap().write().await.unwrap(), Timestamp::UNIX_EPOCH);
+        let group = Group::new(Definition { name: "db".into(), ..Definition::default() }, now);
+        tx.save_group(&group).await.unwrap();
+        let vms = ["deleted", "plain", "seen"].map(|name| Vm::requested(name.into(), &group.definition, now));
+        tx.save_vms([].iter(), &vms).await.unwrap();
+        let docs = async |tx: &mut Tx| -> Vec<String> {
+            let sql = "SELECT doc FROM vms ORDER BY name";
+            tx.rows(sql, args![], |row| Ok(row.text(0)?.to_owned())).await.unwrap()
+        };
+        let saved = docs(&mut tx).await;
+        let as_format_3 = [
+            "DROP TABLE seen_data",
+            "UPDATE vms SET doc = json_set(doc, '$.seen_volumes', json_array('a', 'b')) WHERE name != 'plain'",
+            "UPDATE vms SET phase = 'Deleted' WHERE name = 'deleted'",
+        ];
+        for sql in as_format_3.into_iter().chain(SQLITE[3].2.trim().split_terminator(';')) {
+            tx.run(sql, args![]).await.unwrap();
+        }
+        let seen = ["a", "b"].map(|volume| Seen::Matched(volume.into()));
+        assert_eq!(tx.seen_data().await.unwrap(), [("seen".into(), seen.into())]);
+        assert_eq!(docs(&mut tx).await, saved);
     }
 
     #[tokio::test]

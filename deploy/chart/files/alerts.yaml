@@ -66,7 +66,7 @@ groups:
         expr: nodeherd_sweep_paused == 1
         for: 1d
         labels: {severity: warning}
-        annotations: {summary: "The sweep is still off after a restore."}
+        annotations: {summary: "The sweep is still off, since the database was restored, behind or another one."}
       - alert: NodeherdNotificationsFailing
         expr: nodeherd_notifications_failing == 1
         for: 15m

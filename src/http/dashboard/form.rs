@@ -213,8 +213,8 @@ pub const SECTIONS: [(&str, &[Field]); 8] = [
             ),
             field(
                 "drain.localVolumes",
-                "Local volumes",
-                Kind::Choice(&[("keep", "Keep their node"), ("discard", "Are destroyed with it")]),
+                "Data on a node",
+                Kind::Choice(&[("keep", "Keeps its node"), ("discard", "Is destroyed with it")]),
                 "",
             ),
             field(

@@ -35,8 +35,8 @@ pub struct MachineType {
     pub memory: Bytes,
     /// The size of the root disk. It must be at least `512Mi`.
     pub disk: Bytes,
-    /// The sizes of further disks, such as `["100Gi"]`; at most 16. They are blank, and are deleted with the VM. Their serial
-    /// numbers are `data0`, `data1` and so on.
+    /// The sizes of further disks, such as `["100Gi"]`; at most 16. They start blank, and count as
+    /// [data](removing-nodes.md#data). Their serial numbers are `data0`, `data1` and so on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub data_disks: Vec<Bytes>,
     /// `"bios"` or `"uefi"`, on libvirt and Proxmox. Secure Boot is off. Default: `uefi` for arm64; else the template's, or `bios`

@@ -22,7 +22,7 @@ pub struct DrainRules {
     pub ignore: Vec<PodPattern>,
 }
 
-/// What becomes of a volume that only one node can reach, when that node is to leave.
+/// Whether a node with data on its disks stays, or may leave and lose that data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum LocalVolumePolicy {

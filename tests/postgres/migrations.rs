@@ -1,0 +1,21 @@
+//! The migrations that rewrite records, on the records of the format before.
+
+use crate::support::postgres::{SHARED, Session};
+
+#[test]
+fn format_4_moves_the_volumes_that_a_record_has_seen() {
+    let mut session = Session::open(&SHARED.new_database());
+    session.run(
+        r#"CREATE TABLE vms (name TEXT, phase TEXT, doc TEXT);
+           INSERT INTO vms VALUES ('seen', 'Ready', '{"log":"\u0000","seen_volumes":["a","b"],"warm":true}'),
+                                  ('plain', 'Ready', '{"log":"\u0000","warm":true}'),
+                                  ('deleted', 'Deleted', '{"log":"\u0000","seen_volumes":["c"],"warm":true}')"#,
+    );
+    session.run(include_str!("../../migrations/postgres/0004_seen_data.sql"));
+    session.run(
+        r#"DO $$ BEGIN
+             ASSERT (SELECT string_agg(node || doc, '') FROM seen_data) = 'seen[{"matched":"a"},{"matched":"b"}]';
+             ASSERT (SELECT count(*) FROM vms WHERE doc = '{"log":"\u0000","warm":true}') = 3;
+           END $$"#,
+    );
+}
