@@ -158,6 +158,10 @@ impl Pass<'_> {
 
     pub(super) fn stay_ready(&mut self, vm: &mut Vm, node: &Node) {
         if vm.phase != Phase::Ready {
+            // Someone has switched it on since the last listing, and a drain would take its pods for dead.
+            if self.sighting(vm) == Sighting::Off {
+                vm.powered_at = Some(self.now);
+            }
             vm.become_ready(self.now);
             self.tell(vm, EventReason::Ready, "the node is Ready again");
         }

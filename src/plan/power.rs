@@ -32,7 +32,8 @@ impl Pass<'_> {
                 return self.advance_start(vm);
             }
             vm.finish_stop(self.now);
-            return self.tell(vm, EventReason::Stopped, "the machine is off");
+            self.tell(vm, EventReason::Stopped, "the machine is off");
+            return self.cordon_stopped(vm);
         }
         if stage == StopStage::ShutDown {
             self.call_zone_after_look(
@@ -80,13 +81,15 @@ impl Pass<'_> {
                 self.warn(vm, EventReason::NotReady, "the stopped machine is gone");
                 self.plan.wake_at = Some(self.now);
             }
-            Sighting::Off | Sighting::Unknown => {
-                // It was off before its drain could cordon it.
-                if self.world.cluster.reach.is_up() && self.node(vm).is_some_and(|node| !node.cordoned) {
-                    vm.cordoned_by_stop = true;
-                    self.act(vm, Action::EditNode(NodeEdit { cordon: Some(true), ..NodeEdit::default() }));
-                }
-            }
+            Sighting::Off | Sighting::Unknown => self.cordon_stopped(vm),
+        }
+    }
+
+    /// It may have been off before its drain could cordon it.
+    fn cordon_stopped(&mut self, vm: &mut Vm) {
+        if self.world.cluster.reach.is_up() && self.node(vm).is_some_and(|node| !node.cordoned) {
+            vm.cordoned_by_stop = true;
+            self.act(vm, Action::EditNode(NodeEdit { cordon: Some(true), ..NodeEdit::default() }));
         }
     }
 

@@ -9,7 +9,9 @@ use super::{
     calls::{CLUSTER_CALL_LIMIT, on_cluster},
 };
 use crate::{
-    model::{Errand, Event, EventReason, Failure, Machine, Vm, VmName, ZoneName, ZoneRecord, ZoneState},
+    model::{
+        Errand, Event, EventReason, Failure, Machine, Reach, Vm, VmName, ZoneName, ZoneRecord, ZoneState,
+    },
     plan::{self, Past},
     reconcile::{observed::View, wake::Wake},
     store,
@@ -23,6 +25,12 @@ impl Reconciler {
     pub(super) async fn sweep(&self, name: &ZoneName) -> store::Result<Vec<VmName>> {
         let mut tx = self.store.read().await?;
         let (unclaimed, foreign) = self.unclaimed_machines(&mut tx, name).await?;
+        // Just after a start, each would be reported as a machine without a Node.
+        if self.observed.read().cluster.reach == Reach::Unknown
+            && !(unclaimed.is_empty() && foreign.is_empty())
+        {
+            return Ok(Vec::new());
+        }
         let (stored, is_paused) = (tx.zone(name).await?, tx.is_sweep_paused().await?);
         let mut pasts = HashMap::new();
         for (orphan, _) in &unclaimed {

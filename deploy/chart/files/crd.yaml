@@ -341,9 +341,7 @@ spec:
                       it, there is no limit.
                   localVolumes:
                     type: string
-                    description: >-
-                      What becomes of a volume that only one node can reach, when that node is to
-                      leave.
+                    description: Whether a node with data on its disks stays, or may leave and lose that data.
                     enum:
                     - keep
                     - discard
