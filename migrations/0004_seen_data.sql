@@ -6,3 +6,6 @@ INSERT INTO seen_data
     SELECT name, (SELECT json_group_array(json_object('matched', value)) FROM json_each(vms.doc, '$.seen_volumes'))
     FROM vms WHERE phase != 'Deleted' AND json_valid(doc) AND doc -> '$.seen_volumes' IS NOT NULL;
 UPDATE vms SET doc = json_remove(doc, '$.seen_volumes') WHERE json_valid(doc) AND doc -> '$.seen_volumes' IS NOT NULL;
+
+-- A counter above 0 tells an installation that has run before from a new one.
+INSERT INTO settings SELECT 'counter', '{"value":1,"is_restored":false}' WHERE EXISTS (SELECT 1 FROM node_groups);

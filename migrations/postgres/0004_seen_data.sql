@@ -7,3 +7,6 @@ INSERT INTO seen_data
     SELECT name, regexp_replace(substring(doc FROM ',"seen_volumes":(\[[^]]*\])'), '("[^"]*")', '{"matched":\1}', 'g')
     FROM vms WHERE phase != 'Deleted' AND doc LIKE '%,"seen\_volumes":[%';
 UPDATE vms SET doc = regexp_replace(doc, ',"seen_volumes":\[[^]]*\]', '') WHERE doc LIKE '%,"seen\_volumes":[%';
+
+-- A counter above 0 tells an installation that has run before from a new one.
+INSERT INTO settings SELECT 'counter', '{"value":1,"is_restored":false}' WHERE EXISTS (SELECT 1 FROM node_groups);

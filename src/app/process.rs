@@ -99,7 +99,11 @@ impl Process {
         core.spawn(crate::notify::run(service, observed, receivers, self.url.clone(), core.earlier_event));
         let admin_token = match self.environment_token.clone() {
             Some(token) => Some(token),
-            None => core.data_dir.admin_token().await?,
+            None => {
+                // That check may delete the only admin token.
+                core.reconciler.observed.counter_checked().await;
+                core.data_dir.admin_token().await?
+            }
         };
         Ok((core, admin_token))
     }

@@ -14,6 +14,8 @@ const STORAGE_DAEMONS: [(&str, &str); 5] = [
     ("app.kubernetes.io/name", "minio"),
     ("app.kubernetes.io/name", "seaweedfs"),
 ];
+/// Rook runs this Job on every node. Where it finds a disk, an OSD's Deployment follows.
+const ROOK_DISK_SEARCH: (&str, &str) = ("app", "rook-ceph-osd-prepare");
 /// The longest time between the minute for which a CronJob starts a Job and the making of that Job's pod.
 const MINUTES_OF_A_RUN: i64 = 366 * 24 * 60;
 
@@ -37,14 +39,22 @@ pub(super) fn mounts(pod: &core::Pod) -> Option<Mounts> {
         }
     }
     let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp);
-    (mounts != Mounts::default())
-        .then(|| Mounts { ended_pod_from: created_at.filter(|_| has_ended(pod)), ..mounts })
+    let (ended_pod_from, is_unstarted) = (created_at.filter(|_| has_ended(pod)), !has_started(pod));
+    let will_never_start = is_unstarted && pod.metadata.deletion_timestamp.is_some();
+    (mounts != Mounts::default() && !will_never_start).then_some(Mounts {
+        ended_pod_from,
+        is_unstarted,
+        ..mounts
+    })
 }
 
 /// A pod that cannot mount its volume stays Pending, and must not make that volume seem to be on its node.
 fn has_started(pod: &core::Pod) -> bool {
     let has_run = |container: &core::ContainerStatus| {
-        container.restart_count > 0 || container.state.as_ref().is_some_and(|state| state.waiting.is_none())
+        let state = container.state.as_ref();
+        // The kubelet also reports a container as terminated that was still waiting when its pod was deleted.
+        let has_ended = state.and_then(|it| it.terminated.as_ref()).is_some_and(|it| it.started_at.is_some());
+        container.restart_count > 0 || state.is_some_and(|it| it.running.is_some()) || has_ended
     };
     pod.status.as_ref().is_some_and(|status| {
         let mut containers =
@@ -56,7 +66,8 @@ fn has_started(pod: &core::Pod) -> bool {
 /// An agent on each node keeps only what is about that node.
 fn may_keep_data(pod: &core::Pod) -> bool {
     let has_label = |(key, value): &(&str, &str)| pod.labels().get(*key).is_some_and(|it| it == value);
-    matches!(role(pod), PodRole::Workload | PodRole::Mirror) || STORAGE_DAEMONS.iter().any(has_label)
+    let is_workload = matches!(role(pod), PodRole::Workload | PodRole::Mirror);
+    (is_workload && !has_label(&ROOK_DISK_SEARCH)) || STORAGE_DAEMONS.iter().any(has_label)
 }
 
 fn written_paths(spec: &core::PodSpec, volume: &str, source: &core::HostPathVolumeSource) -> Vec<String> {
@@ -99,5 +110,39 @@ fn owner(pod: &core::Pod, namespace: &str) -> Owner {
         }
         ("batch/v1", "Job") if is_scheduled_minute => of("batch/v1", "CronJob", parent),
         (api_version, kind) => of(api_version, kind, &direct.name),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn mounts_of(more: Value) -> Option<Mounts> {
+        let mut pod = json!({"metadata": {"name": "db"}, "spec": {"containers": [], "volumes": [
+            {"name": "a", "persistentVolumeClaim": {"claimName": "data"}}, {"name": "b", "hostPath": {"path": "/srv"}}]}});
+        json_patch::merge(&mut pod, &more);
+        mounts(&serde_json::from_value(pod).unwrap())
+    }
+
+    fn failed(terminated: Value) -> Value {
+        let container = json!({"name": "main", "image": "", "imageID": "", "ready": false, "restartCount": 0,
+            "state": {"terminated": terminated}});
+        json!({"status": {"phase": "Failed", "containerStatuses": [container]}})
+    }
+
+    #[test]
+    fn only_a_pod_whose_container_has_run_has_mounted_its_claim() {
+        let ran = mounts_of(failed(json!({"exitCode": 1, "startedAt": "2026-01-01T00:00:00Z"}))).unwrap();
+        assert_eq!((ran.claims.len(), ran.is_unstarted), (1, false));
+        let waited = mounts_of(failed(json!({"exitCode": 137, "reason": "ContainerStatusUnknown"}))).unwrap();
+        assert_eq!((waited.claims.len(), waited.is_unstarted), (0, true));
+    }
+
+    #[test]
+    fn a_pod_that_is_deleted_before_it_starts_holds_nothing() {
+        assert_eq!(mounts_of(json!({})).unwrap().host_paths.len(), 1);
+        assert_eq!(mounts_of(json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})), None);
     }
 }

@@ -76,6 +76,8 @@ pub(crate) struct InstallationEntry {
     pub counter: u64,
     /// The [`token_digest`] of each of its API tokens.
     pub tokens: BTreeSet<String>,
+    /// A token that is younger cannot be in that list.
+    pub written_at: jiff::Timestamp,
 }
 
 /// Tells one token from another, and is of no use in finding its secret.

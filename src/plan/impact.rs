@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::{cheapest_to_lose, neighbours::spot_for_successor, pick_surplus, replacement::no_other_zone};
 use crate::model::{
     Approval, ClusterState, Data, Departure, Effect, Fleet, Group, Hold, Removal, RemovalStage, Sighting,
-    Together, Vm, VmName, ZoneName, ZoneState, count, leaving_together,
+    Together, Vm, VmName, ZoneName, ZoneState, count,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -80,7 +80,7 @@ pub(crate) fn foresee<'v>(
     now: Timestamp,
 ) -> Vec<(&'v Vm, VmImpact)> {
     let (free, held) = surplus(group, vms, cluster, zones, now);
-    let mut together = leaving_together(vms);
+    let mut together = group.leaving_together(vms);
     together.extend(free.iter().map(|index| &vms[*index].name).chain(others_leaving).cloned());
     let surplus: HashSet<_> = free.into_iter().chain(held).collect();
     let is_known = cluster.reach.is_up();

@@ -50,7 +50,7 @@ pub use impact::{HoldView, VmFate, VmImpact};
 use jiff::Timestamp;
 pub(crate) use leftovers::{leftover_has_data, sweep_leftovers};
 use pass::Pass;
-pub(crate) use rivals::precedence;
+pub(crate) use rivals::{History, precedence};
 pub(crate) use room::open_hosts;
 pub use room::{Pools, version_to_install, zone_room};
 pub use surplus::cheapest_to_lose;
@@ -59,7 +59,6 @@ pub(crate) use sweep::{Past, data_of_orphan, note_foreign, shared_addresses, swe
 
 use crate::model::{
     Catalog, ClusterState, Event, Fleet, Group, Phase, Vm, VmName, WaitReason, ZoneName, ZoneState, count,
-    leaving_together,
 };
 
 /// Everything outside the group that a pass may look at.
@@ -99,7 +98,7 @@ pub fn plan_group(
     vms.iter_mut().for_each(|vm| deadlines::resume(vm, world));
     let mut pass = Pass::new(world, fleet, group);
     pass.follow_clock(vms);
-    pass.together = leaving_together(vms);
+    pass.together = pass.group.leaving_together(vms);
     pass.beyond_target = count(vms, Vm::is_active).saturating_sub(pass.group.target);
     let is_kept = |vm: &&Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::KeptForDebugging);
     pass.kept = vms.iter().find(is_kept).map(|vm| vm.name.clone());

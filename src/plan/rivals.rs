@@ -13,16 +13,26 @@ pub(crate) struct Precedence {
     pub order: u64,
 }
 
-/// An installation that has machines and no entry is from a release that wrote none, and takes nobody's place.
+/// What its own database says of an installation.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum History {
+    New,
+    HasRun,
+    HasMachines,
+}
+
+/// An installation that has run and has no entry is from a release that wrote none, and takes nobody's place.
 pub(crate) fn precedence(
     own: &InstallationId,
     name: &str,
-    has_machines: bool,
+    history: History,
     entries: &BTreeMap<InstallationId, InstallationEntry>,
     cluster: &ClusterState,
 ) -> Precedence {
-    let known = entries.get(own).filter(|entry| entry.name == name || has_machines).map(|entry| entry.order);
-    let known = known.or(has_machines.then_some(0));
+    let known = match entries.get(own) {
+        Some(entry) => (entry.name == name || history == History::HasMachines).then_some(entry.order),
+        None => (history != History::New).then_some(0),
+    };
     let is_rival = |id: &InstallationId| match entries.get(id) {
         Some(other) => other.name == name && known.is_none_or(|order| order < other.order),
         None => name == DEFAULT_INSTALLATION && known.is_none(),
@@ -43,7 +53,7 @@ mod tests {
     use crate::model::{Node, Registration, VmName};
 
     /// The other installation, `bbbbbb`, has a Node. Each entry is an ID, a name and an order.
-    fn has_rival(name: &str, has_machines: bool, entries: &[(&str, &str, u64)]) -> bool {
+    fn has_rival(name: &str, history: History, entries: &[(&str, &str, u64)]) -> bool {
         let node = VmName::generate(&"web".into(), &"bbbbbb".into(), 1);
         let labels = crate::model::Labels::from([(GROUP_LABEL.into(), "web".into())]).into();
         let node = Node::awaiting_kubelet(&node, &Registration { labels, ..Registration::default() });
@@ -51,24 +61,32 @@ mod tests {
         let entry = |(id, name, order): &(&str, &str, u64)| {
             ((*id).into(), InstallationEntry { name: (*name).into(), order: *order, ..Default::default() })
         };
-        !precedence(&"cccccc".into(), name, has_machines, &entries.iter().map(entry).collect(), &cluster)
+        !precedence(&"cccccc".into(), name, history, &entries.iter().map(entry).collect(), &cluster)
             .rivals
             .is_empty()
     }
 
     #[test]
     fn only_an_installation_of_the_same_name_is_a_rival() {
-        assert!(has_rival("default", false, &[("bbbbbb", "default", 1)]));
-        assert!(has_rival("default", false, &[]), "the other is of an earlier release");
-        assert!(has_rival("ci", false, &[("bbbbbb", "ci", 1)]));
-        assert!(!has_rival("ci", false, &[("bbbbbb", "default", 1)]));
-        assert!(!has_rival("ci", false, &[]));
+        assert!(has_rival("default", History::New, &[("bbbbbb", "default", 1)]));
+        assert!(has_rival("default", History::New, &[]), "the other is of an earlier release");
+        assert!(has_rival("ci", History::New, &[("bbbbbb", "ci", 1)]));
+        assert!(!has_rival("ci", History::New, &[("bbbbbb", "default", 1)]));
+        assert!(!has_rival("ci", History::New, &[]));
     }
 
     #[test]
     fn the_one_that_came_last_has_the_place() {
-        assert!(!has_rival("default", false, &[("bbbbbb", "default", 1), ("cccccc", "default", 2)]));
-        assert!(has_rival("default", true, &[("bbbbbb", "default", 2), ("cccccc", "default", 1)]));
-        assert!(!has_rival("default", true, &[("bbbbbb", "default", 0)]), "both were upgraded");
+        assert!(!has_rival("default", History::New, &[("bbbbbb", "default", 1), ("cccccc", "default", 2)]));
+        assert!(has_rival(
+            "default",
+            History::HasMachines,
+            &[("bbbbbb", "default", 2), ("cccccc", "default", 1)]
+        ));
+        assert!(
+            !has_rival("default", History::HasMachines, &[("bbbbbb", "default", 0)]),
+            "both were upgraded"
+        );
+        assert!(!has_rival("default", History::HasRun, &[("bbbbbb", "default", 0)]), "this one while empty");
     }
 }

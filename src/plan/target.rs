@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::{cheapest_to_lose, drain::first_few, pass::Pass, pick_surplus, replacement::Roll};
 use crate::model::{
     Assessment, Data, Definition, Departure, Effect, Event, EventReason, Group, Hold, Phase, ScaledBy,
-    Sighting, Vm, VmName, WaitReason, ZoneName, ZoneState, count, leaving_together,
+    Sighting, Vm, VmName, WaitReason, ZoneName, ZoneState, count,
 };
 
 /// Keeps one pass short when a target jumps by thousands; the next pass follows at once.
@@ -128,7 +128,7 @@ impl Pass<'_> {
         chosen = cheapest_to_lose(&self.group.definition, vms, beyond_surge, cluster, Vm::is_on_its_way);
         self.remove_all(vms, &chosen, true);
 
-        self.together = leaving_together(vms);
+        self.together = self.group.leaving_together(vms);
         let left = beyond_target(vms);
         self.group.removals_asked = self.group.removals_asked.min(left);
         for index in cheapest_to_lose(&self.group.definition, vms, left, cluster, is_staying) {

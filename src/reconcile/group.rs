@@ -17,9 +17,7 @@ use tokio::{
 
 use super::{Current, Reconciler, awaited::Awaited};
 use crate::{
-    model::{
-        Event, EventReason, Group, GroupName, Phase, Vm, VmName, WaitReason, ZoneName, leaving_together,
-    },
+    model::{Event, EventReason, Group, GroupName, Phase, Vm, VmName, WaitReason, ZoneName},
     plan::{self, Outcome, Plan, Reply, World},
     reconcile::{
         observed::{FROZEN_AFTER, View},
@@ -163,7 +161,7 @@ impl Reconciler {
         };
 
         // The next group's pass must know of them, and it can begin as soon as this one commits.
-        if self.observed.update(|view| view.cluster.note_leaving(name, leaving_together(vms))) {
+        if self.observed.update(|view| view.cluster.note_leaving(name, group.leaving_together(vms))) {
             self.waker.wake(Wake::Waiting);
         }
         tx.save_vms(stored_vms.iter(), vms).await?;

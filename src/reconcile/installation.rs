@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cluster::OwnMap,
     model::{Counter, Event, EventReason, Failure, InstallationEntry, InstallationId, token_digest},
-    plan,
+    plan::{self, History},
     store::{self, Tx},
     system::clock,
 };
@@ -33,7 +33,8 @@ async fn delete_revived_tokens(
     started_at: Timestamp,
 ) -> store::Result<()> {
     for (hash, token) in tx.hashed_tokens().await? {
-        if token.created_at < started_at && !entry.tokens.contains(&token_digest(&hash)) {
+        if token.created_at < started_at.min(entry.written_at) && !entry.tokens.contains(&token_digest(&hash))
+        {
             tx.delete_token(&token.name).await?;
             let message =
                 format!("deleted token {}, which had come back with the earlier database", token.name);
@@ -80,8 +81,12 @@ impl Reconciler {
     pub(super) async fn check_rivals(&self, entries: &Entries) -> Result<(), Failure> {
         let Some(name) = &self.catalog.installation_name else { return Ok(()) };
         let (own, mut tx) = (&self.bootstrap.installation().id, self.store.write().await?);
-        let has_machines = tx.fleet().await?.held().nodes > 0;
-        let found = plan::precedence(own, name, has_machines, entries, &self.observed.read().cluster);
+        let history = match (tx.fleet().await?.held().nodes, tx.counter().await?.value) {
+            (1.., _) => History::HasMachines,
+            (0, 1..) => History::HasRun,
+            (0, 0) => History::New,
+        };
+        let found = plan::precedence(own, name, history, entries, &self.observed.read().cluster);
         if !found.rivals.is_empty() {
             let rivals = found.rivals.iter().map(InstallationId::as_str).collect::<Vec<_>>().join(", ");
             let cause = format!(
@@ -123,9 +128,11 @@ impl Reconciler {
         let mut tx = self.store.write().await?;
         let counter = tx.counter().await?.value + 1;
         tx.save_counter(Counter { value: counter, is_restored: false }).await?;
+        let written_at = clock::now();
         let tokens = tx.hashed_tokens().await?.iter().map(|(hash, _)| token_digest(hash)).collect();
         tx.commit().await?;
-        let entry = serde_json::json!(InstallationEntry { name: name.into(), order, counter, tokens });
+        let entry =
+            serde_json::json!(InstallationEntry { name: name.into(), order, counter, tokens, written_at });
         let changes = [(self.bootstrap.installation().id.to_string(), Some(entry.to_string()))].into();
         let patch = on_cluster(CLUSTER_CALL_LIMIT, self.cluster.patch_map(OwnMap::Installations, &changes));
         self.store.while_leading(pin!(patch)).await

@@ -93,6 +93,8 @@ impl Reconciler {
     async fn copy_entries(&self, entries: &mut Entries) -> Result<(), Failure> {
         if let Some(name) = self.catalog.installation_name.as_ref().filter(|_| !entries.is_empty()) {
             let entry = |(node, seen): (&VmName, &BTreeSet<Seen>)| {
+                // There can be one of these for each pair of a node and a volume, and a ConfigMap holds only 1 MiB.
+                let seen: Vec<_> = seen.iter().filter(|seen| !matches!(seen, Seen::Matched(_))).collect();
                 (format!("{name}.{node}"), (!seen.is_empty()).then(|| serde_json::json!(seen).to_string()))
             };
             let changes: EntryChanges =

@@ -3,7 +3,7 @@
 use super::{Edited, Error, Request, Result, Service, change::Change, review::Subject};
 use crate::model::{
     Approval, EventReason, Group, GroupName, HostName, Phase, Replace, Role, Starter, Vm, VmName, ZoneMode,
-    ZoneName, ZoneRecord, count, leaving_together,
+    ZoneName, ZoneRecord, count,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -177,7 +177,7 @@ impl Change<'_> {
             let in_zone = draft.vms.iter().filter(|vm| vm.zone == *zone && vm.is_active());
             let in_zone = in_zone.filter(|vm| host.is_none() || vm.host.as_ref() == host);
             draft.subject = Subject::Named(in_zone.map(|vm| vm.name.clone()).collect());
-            self.leaving.extend(leaving_together(&draft.vms));
+            self.leaving.extend(draft.group.leaving_together(&draft.vms));
             drafts.push(draft);
         }
         for draft in &drafts {

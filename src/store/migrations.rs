@@ -111,6 +111,7 @@ mod tests {
         let seen = ["a", "b"].map(|volume| Seen::Matched(volume.into()));
         assert_eq!(tx.seen_data().await.unwrap(), [("seen".into(), seen.into())]);
         assert_eq!(docs(&mut tx).await, saved);
+        assert_eq!(tx.counter().await.unwrap().value, 1);
     }
 
     #[tokio::test]

@@ -84,7 +84,7 @@ fn a_host_path_volume_without_an_affinity_keeps_its_node_when_it_expires() {
         foreseen(&herd, "DELETE", "/node-groups/loose", json!({})).iter().all(|vm| vm["stays"] == true)
     });
     let home = run_ledger("loose", claimed());
-    herd.patch("loose", json!({"maxAge": "1s"}));
+    herd.patch("loose", json!({"maxAge": "10s"}));
     herd.waiting(&home, "claim default/ledger");
     herd.vm_in_phase(nodes.iter().find(|vm| **vm != home).unwrap(), "Deleted");
     assert_eq!(running_on("ledger"), [home]);
@@ -203,6 +203,19 @@ fn a_volume_of_one_host_gets_its_next_node_there_and_holds_that_hosts_drain() {
     let refusal = herd.request("POST", "/config/reload").reply().problem(422, "Invalid");
     assert!(refusal.contains("zone_label cannot change while volume ledger is tied"), "{refusal}");
     remove(&herd, "csi");
+}
+
+#[test]
+fn a_roll_without_a_surge_goes_on_beside_a_volume_of_its_zone() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    nodes_of(&herd, "zonal", 2, json!({"maxSurge": 0, "maxUnavailable": 1}));
+    bind(volume("", "topology.kubernetes.io/zone", "a"), on_network());
+    run_ledger("zonal", claimed());
+    let old = herd.machines();
+    herd.send("POST", "/node-groups/zonal/roll", json!({"all": true})).ok();
+    old.iter().for_each(|vm| _ = herd.vm_in_phase(vm, "Deleted"));
+    herd.settled("zonal", 2);
+    remove(&herd, "zonal");
 }
 
 #[test]

@@ -200,7 +200,7 @@ fn consolidation_costs_no_volume_and_no_build() {
     let mut shared = volume("shared", "kubernetes.io/hostname", "");
     shared["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"][0]["values"] =
         json!(pair);
-    shared["spec"]["local"] = json!({"path": "/data"});
+    shared["spec"]["csi"] = json!({"driver": "mirror.example", "volumeHandle": "shared"});
     lab::apply(shared);
     lab::apply(
         json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "shared"}, "spec": claim_spec()}),

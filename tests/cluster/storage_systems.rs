@@ -94,6 +94,16 @@ fn each_system_keeps_the_nodes_that_its_resources_name() {
 
     kubectl("delete replicas.longhorn.io pvc-1234-r-0");
     herd.vm_in_phase(&nodes[0], "Deleted");
+
+    // By default, a satellite's deletion leaves its replicas where they are.
+    kubectl(&format!("delete linstorsatellite {}", nodes[5]));
+    herd.waiting(&nodes[5], "was not seen to evacuate it");
+    throughout(4.0, "its node stays", || herd.vm(&nodes[5])["phase"] == "Ready");
+    apply(json!({"apiVersion": "piraeus.io/v1", "kind": "LinstorSatellite", "metadata": {"name": nodes[5]},
+        "spec": {"clusterRef": {"name": "linstorcluster"}, "deletionPolicy": "Evacuate"}}));
+    herd.waiting(&nodes[5], "is on this node");
+    kubectl(&format!("delete linstorsatellite {}", nodes[5]));
+    herd.vm_in_phase(&nodes[5], "Deleted");
     remove(&herd, "stores");
 }
 

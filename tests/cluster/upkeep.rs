@@ -57,7 +57,7 @@ fn a_protected_node_is_never_picked() {
 
 #[test]
 fn a_deleted_node_is_replaced_only_if_a_restart_does_not_bring_it_back() {
-    let herd = herd("", "[timeouts]\nconfirm = '100ms'\nbackoff = '100ms'");
+    let herd = herd("", "[timeouts]\nconfirm = '100ms'\nbackoff = '100ms'\nboot = '5s'");
     herd.create("erased", json!({"minSize": 1, "repair": {"after": "3s"}}));
     let old = name(&herd.settled("erased", 1)[0]);
     kubectl(&format!("delete node {old}"));

@@ -7,6 +7,8 @@ fn format_4_moves_the_volumes_that_a_record_has_seen() {
     let mut session = Session::open(&SHARED.new_database());
     session.run(
         r#"CREATE TABLE vms (name TEXT, phase TEXT, doc TEXT);
+           CREATE TABLE settings (key TEXT, doc TEXT);
+           CREATE TABLE node_groups AS SELECT 'db' AS name;
            INSERT INTO vms VALUES ('seen', 'Ready', '{"log":"\u0000","seen_volumes":["a","b"],"warm":true}'),
                                   ('plain', 'Ready', '{"log":"\u0000","warm":true}'),
                                   ('deleted', 'Deleted', '{"log":"\u0000","seen_volumes":["c"],"warm":true}')"#,
@@ -16,6 +18,7 @@ fn format_4_moves_the_volumes_that_a_record_has_seen() {
         r#"DO $$ BEGIN
              ASSERT (SELECT string_agg(node || doc, '') FROM seen_data) = 'seen[{"matched":"a"},{"matched":"b"}]';
              ASSERT (SELECT count(*) FROM vms WHERE doc = '{"log":"\u0000","warm":true}') = 3;
+             ASSERT (SELECT doc::json ->> 'value' FROM settings WHERE key = 'counter') = '1';
            END $$"#,
     );
 }

@@ -40,7 +40,11 @@ pub(crate) fn pin(kind: StorageKind, object: &DynamicObject) -> (String, Option<
     let pin = match kind {
         StorageKind::LonghornReplica | StorageKind::LonghornShard => by_name(spec["nodeID"].as_str()),
         StorageKind::MayastorPool => by_name(spec["node"].as_str()),
-        StorageKind::LinstorSatellite => by_name(Some(&object.name_any())),
+        // The operator deletes a satellite for a mere taint, and by default moves nothing off first.
+        StorageKind::LinstorSatellite => match spec["deletionPolicy"].as_str() {
+            Some("Evacuate" | "Delete") => by_name(Some(&object.name_any())),
+            _ => Some(NodePin::Retained(object.name_any().into())),
+        },
         StorageKind::RookDaemon => {
             // Rook can be told to go by another label than the host name. A daemon that can move has no selector.
             let selector = &spec["template"]["spec"]["nodeSelector"];

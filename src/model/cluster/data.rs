@@ -96,6 +96,9 @@ impl Data {
                 format!("hostPath {path} may have the data of {owner}{}", doubt.unwrap_or_default())
             }
             Self::Storage { kind, name: Some(name) } => format!("{kind} {name} is on this node"),
+            Self::Storage { kind: kind @ StorageKind::LinstorSatellite, .. } => {
+                format!("a {kind} has gone from this node, and was not seen to evacuate it")
+            }
             Self::Storage { kind, .. } => format!("a {kind} was on this node when it was last in service"),
             Self::UnreadStorage { kind, why } => {
                 format!("a {kind} may be on this node, as they cannot be read: {why}")

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use crate::model::{
-    ClusterState, Data, Definition, HOST_LABEL, Mounts, Node, ScaledBy, Seen, Storage, Tie, Vm, VmName,
-    Volume, ZONE_LABEL, ZoneLabel,
+    ClusterState, Data, Definition, Group, HOST_LABEL, Mounts, Node, Phase, ScaledBy, Seen, Storage,
+    StorageKind, Tie, Vm, VmName, Volume, ZONE_LABEL, ZoneLabel,
 };
 
 /// A machine whose disks are in question, with what is known of it from outside the cluster.
@@ -53,6 +53,20 @@ pub(crate) fn leaving_together(vms: &[Vm]) -> Together {
         .collect()
 }
 
+impl Group {
+    /// Without a surge, no successor can come first. So one old node of each zone waits for the last turn, and the others
+    /// may count on it.
+    pub(crate) fn leaving_together(&self, vms: &[Vm]) -> Together {
+        let mut together = leaving_together(vms);
+        if self.surge() == 0 {
+            let waiting = vms.iter().filter(|vm| vm.phase == Phase::Ready && vm.replace.is_some());
+            let last_by_zone: BTreeMap<_, _> = waiting.map(|vm| (&vm.zone, &vm.name)).collect();
+            last_by_zone.into_values().for_each(|name| _ = together.remove(name));
+        }
+        together
+    }
+}
+
 impl ClusterState {
     pub(crate) fn evidence(&self, node: &VmName) -> Evidence<'_> {
         let mounts = self.contents.mounts.get(node).into_iter().flat_map(BTreeMap::values);
@@ -79,6 +93,7 @@ impl ClusterState {
             match seen {
                 Seen::HostPath(host_path) => _ = host_paths.insert(host_path),
                 Seen::Storage(kind) => _ = storage.entry(*kind).or_default(),
+                Seen::RetainedSatellite => _ = storage.entry(StorageKind::LinstorSatellite).or_default(),
                 Seen::Protected(uid) => is_protected |= evidence.node.is_none_or(|node| node.uid != *uid),
                 Seen::Mounted(_) | Seen::Matched(_) => {}
             }

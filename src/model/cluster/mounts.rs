@@ -129,6 +129,8 @@ pub struct Mounts {
     pub(crate) host_paths: Vec<HostPath>,
     /// The pod's annotation says that these hold nothing of worth.
     pub(crate) scratch_paths: Vec<HostPath>,
+    /// No container has run yet, so its host paths have at most what an earlier pod wrote.
+    pub(crate) is_unstarted: bool,
     /// When the pod was made, if it has ended since.
     pub(crate) ended_pod_from: Option<Timestamp>,
 }

@@ -61,7 +61,12 @@ impl ClusterState {
     fn signs_in(&self, node: &VmName, mounts: &Mounts) -> Vec<(VmName, Seen)> {
         let volumes = self.contents.storage.volumes.mounted_by(mounts);
         let volumes = volumes.filter(|(_, volume)| volume.is_found_by_mounts());
-        let host_paths = mounts.host_paths.iter().filter(|_| is_vm(node)).cloned().map(Seen::HostPath);
+        let host_paths = mounts
+            .host_paths
+            .iter()
+            .filter(|_| is_vm(node) && !mounts.is_unstarted)
+            .cloned()
+            .map(Seen::HostPath);
         let signs = volumes.map(|(name, _)| Seen::Mounted(name.clone())).chain(host_paths);
         signs.map(|seen| (node.clone(), seen)).collect()
     }
@@ -83,10 +88,15 @@ impl ClusterState {
             }
         }
         signs.extend(evidence.storage.systems.on(name, Some(&node.labels)).into_keys().map(Seen::Storage));
+        let is_retained = evidence.storage.systems.is_satellite_retained(name);
+        signs.extend((is_retained == Some(true)).then_some(Seen::RetainedSatellite));
         signs.extend(node.is_protected.then(|| Seen::Protected(node.uid.clone())));
         // Only the annotation's removal from the very Node that had it ends the protection.
-        let is_outdated =
-            |seen: &&Seen| matches!(seen, Seen::Protected(uid) if (*uid == node.uid) != node.is_protected);
+        let is_outdated = |seen: &&Seen| match seen {
+            Seen::Protected(uid) => (*uid == node.uid) != node.is_protected,
+            Seen::RetainedSatellite => is_retained == Some(false),
+            _ => false,
+        };
         let outdated: Vec<_> = self.contents.seen.on(name).filter(is_outdated).cloned().collect();
         for seen in signs {
             self.remember(name, seen);
@@ -147,7 +157,7 @@ impl ClusterState {
                     || storage.systems.on(node, labels).contains_key(kind);
                 (!may_be_there).then_some(Proof::NodeReady)
             }
-            Seen::Protected(_) => None,
+            Seen::Protected(_) | Seen::RetainedSatellite => None,
         }
     }
 

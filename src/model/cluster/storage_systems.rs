@@ -38,6 +38,8 @@ pub enum StorageKind {
 pub enum NodePin {
     Name(VmName),
     Label(String, String),
+    /// By name, and the data stays on the node when the resource goes.
+    Retained(VmName),
 }
 
 /// The resources of one kind.
@@ -98,6 +100,12 @@ impl StorageSystems {
         &self.unread
     }
 
+    /// `None` if the node has no satellite.
+    pub(super) fn is_satellite_retained(&self, node: &VmName) -> Option<bool> {
+        let pin = self.read.get(&StorageKind::LinstorSatellite)?.by_name.get(node.as_str())?;
+        Some(matches!(pin, NodePin::Retained(_)))
+    }
+
     /// For each kind that is on the node, the name of its first resource there.
     pub(super) fn on(&self, node: &VmName, labels: Option<&LabelSet>) -> BTreeMap<StorageKind, &String> {
         let by_label = labels.into_iter().flat_map(LabelSet::pairs);
@@ -106,7 +114,8 @@ impl StorageSystems {
         for (kind, resources) in self.read.iter().filter(|(_, resources)| !resources.by_pin.is_empty()) {
             // Only Rook can go by a label.
             let by_label = by_label.clone().take_while(|_| *kind == StorageKind::RookDaemon);
-            let mut pins = std::iter::once(NodePin::Name(node.clone())).chain(by_label);
+            let mut pins =
+                [NodePin::Name, NodePin::Retained].into_iter().map(|pin| pin(node.clone())).chain(by_label);
             found.extend(pins.find_map(|pin| Some((*kind, resources.by_pin.get(&pin)?.first()?))));
         }
         found

@@ -132,7 +132,7 @@ impl Objects<'_> {
                 (StorageKind::MayastorPool, object("openebs.io/v1beta3", "DiskPool", self.name, spec))
             }
             Kind::Linstor => {
-                let spec = json!({"clusterRef": {"name": "linstorcluster"}});
+                let spec = json!({"clusterRef": {"name": "linstorcluster"}, "deletionPolicy": "Evacuate"});
                 (
                     StorageKind::LinstorSatellite,
                     object("piraeus.io/v1", "LinstorSatellite", node.as_str(), spec),
