@@ -223,7 +223,7 @@ impl<'a> Rules<'a> {
         let occupants = Occupants {
             life: Life::Ready,
             pods: workloads.map(|pod| (&*pod.name, &*pod.traits)).collect(),
-            data: node.data.iter().cloned().chain(vm.has_data_disks().then_some(Data::DataDisks)).collect(),
+            data: node.data.iter().cloned().chain(vm.has_data_disks().then_some(Data::ExtraDisks)).collect(),
             budgets: &self.facts.view.budgets,
         };
         occupants.assess(Departure::ScaleDown, rules, self.facts.now).holds

@@ -33,17 +33,21 @@ pub(super) fn mounts(pod: &core::Pod) -> Option<Mounts> {
             } else {
                 &mut mounts.host_paths
             };
-            let paths =
-                written_paths(spec, &volume.name, source).into_iter().filter(|path| !is_system_path(path));
-            list.extend(paths.map(|path| HostPath { owner: owner(pod, namespace), path }));
+            let owner = owner(pod, namespace);
+            // Debuggers, upgrade Jobs and Longhorn's instance managers mount the root only to reach the host.
+            let keeps_state = ["Deployment", "StatefulSet"].contains(&owner.kind.as_str());
+            let may_have_data = |path: &String| if path == "/" { keeps_state } else { !is_system_path(path) };
+            let paths = written_paths(spec, &volume.name, source).into_iter().filter(may_have_data);
+            list.extend(paths.map(|path| HostPath { owner: owner.clone(), path }));
         }
     }
     let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp);
     let (ended_pod_from, is_unstarted) = (created_at.filter(|_| has_ended(pod)), !has_started(pod));
-    let will_never_start = is_unstarted && pod.metadata.deletion_timestamp.is_some();
-    (mounts != Mounts::default() && !will_never_start).then_some(Mounts {
+    let is_terminating = pod.metadata.deletion_timestamp.is_some();
+    (mounts != Mounts::default() && !(is_unstarted && is_terminating)).then_some(Mounts {
         ended_pod_from,
         is_unstarted,
+        is_terminating,
         ..mounts
     })
 }
@@ -138,6 +142,17 @@ mod tests {
         assert_eq!((ran.claims.len(), ran.is_unstarted), (1, false));
         let waited = mounts_of(failed(json!({"exitCode": 137, "reason": "ContainerStatusUnknown"}))).unwrap();
         assert_eq!((waited.claims.len(), waited.is_unstarted), (0, true));
+    }
+
+    #[test]
+    fn the_root_folder_has_data_only_of_a_lasting_workload() {
+        for (kind, has_data) in [("StatefulSet", true), ("Job", false)] {
+            let owner =
+                json!({"apiVersion": "apps/v1", "kind": kind, "name": "a", "uid": "1", "controller": true});
+            let volumes = json!([{"name": "host", "hostPath": {"path": "//"}}]);
+            let pod = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"volumes": volumes}});
+            assert_eq!(mounts_of(pod).is_some(), has_data, "{kind}");
+        }
     }
 
     #[test]

@@ -52,19 +52,15 @@ impl Facts<'_> {
         match (self.resource.is_deleted(), self.resource.has_finalizer(), own) {
             (true, true, None) => Some(Step::RemoveFinalizer),
             (true, false, None) => None,
-            (true, _, Some(_)) if self.is_unconfirmed && self.resource.keeps_group() => {
-                Some(Step::Release(Release::Kept))
-            }
+            (true, _, Some(_)) if self.resource.keeps_group() => Some(Step::Release(Release::Kept)),
             (true, _, Some(_)) if self.is_unconfirmed && self.resource.is_deletion_confirmed() => {
                 Some(Step::Confirm)
             }
             (true, _, Some(group)) if group.deleting => self.report(own, None),
-            (true, true, Some(_))
-                if self.resource.past == Past::Unwatched && !self.resource.keeps_group() =>
-            {
+            (true, true, Some(_)) if self.resource.past == Past::Unwatched => {
                 Some(Step::Release(Release::Unwatched))
             }
-            (true, true, Some(_)) if !self.resource.keeps_group() => Some(Step::Delete),
+            (true, true, Some(_)) => Some(Step::Delete),
             (true, _, Some(_)) => Some(Step::Release(Release::Kept)),
             // It comes before the group, so that no VM outlives a resource that is deleted at once.
             (false, false, _) => Some(Step::AddFinalizer),

@@ -31,12 +31,10 @@ pub(crate) fn data_of_orphan(
     cluster: &ClusterState,
     storage: &Storage,
 ) -> Vec<Data> {
-    let disks = Disks {
-        has_served: past.may_have_joined || orphan.has_joined,
-        has_data_disks: past.may_have_data_disks,
-        ..Disks::of_node(&orphan.name)
-    };
-    data_only_on(disks, cluster, storage)
+    let has_served = past.may_have_joined || orphan.has_joined;
+    let mut data = data_only_on(Disks { has_served, ..Disks::of_node(&orphan.name) }, cluster, storage);
+    data.extend((has_served && past.may_have_data_disks).then_some(Data::PossibleExtraDisks));
+    data
 }
 
 pub(super) fn data_only_on(disks: Disks, cluster: &ClusterState, storage: &Storage) -> Vec<Data> {
@@ -77,7 +75,9 @@ pub(crate) fn sweep(
                 _ if orphan.has_node => {
                     "it has a Node, so it is left alone; adopt it, or drain and delete the Node".to_owned()
                 }
-                Some(data) => format!("it is kept, as {data}; `nodeherd delete {name} --force` deletes it"),
+                Some(data) => format!(
+                    "it is kept, as {data}; power it on and adopt it, or run `nodeherd delete {name} --force`"
+                ),
                 _ if is_paused => "it is left alone until the sweep is resumed".into(),
                 _ if !cluster.reach.is_up() => "it is left alone while the cluster cannot be read".into(),
                 _ => format!("it will be deleted in {}", humantime::format_duration(grace)),

@@ -164,6 +164,11 @@ impl Reconciler {
         if self.observed.update(|view| view.cluster.note_leaving(name, group.leaving_together(vms))) {
             self.waker.wake(Wake::Waiting);
         }
+        self.observed.update(|view| {
+            if view.cluster.remember_data_disks(vms) {
+                view.data_news.send_replace(());
+            }
+        });
         tx.save_vms(stored_vms.iter(), vms).await?;
         for outcome in outcomes {
             if let Ok(Reply::Log(report)) = &outcome.result {

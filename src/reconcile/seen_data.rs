@@ -30,6 +30,25 @@ const RETURN_TIME: Duration = Duration::from_mins(5);
 
 type Entries = BTreeMap<VmName, BTreeSet<Seen>>;
 
+/// Since when the workload or resource behind each sign has been gone. `kubectl replace --force` and a reinstall bring it back.
+#[derive(Default)]
+struct Absences(BTreeMap<(VmName, Seen), Instant>);
+
+impl Absences {
+    fn has_lasted(&mut self, node: &VmName, seen: &Seen, grace: Duration) -> bool {
+        self.0.entry((node.clone(), seen.clone())).or_insert_with(Instant::now).elapsed() >= grace
+    }
+
+    fn end(&mut self, node: &VmName, seen: &Seen) {
+        self.0.remove(&(node.clone(), seen.clone()));
+    }
+
+    fn keep_only(&mut self, unshown: &[(VmName, Seen, Proof)]) {
+        let unshown: BTreeSet<_> = unshown.iter().map(|(node, seen, _)| (node, seen)).collect();
+        self.0.retain(|(node, seen), _| unshown.contains(&(node, seen)));
+    }
+}
+
 impl Reconciler {
     pub(super) async fn recall_seen_data(&self) -> Result<(), Failure> {
         let mut entries = self.store.read().await?.seen_data().await?;
@@ -110,6 +129,7 @@ impl Reconciler {
         let mut news = self.observed.read().data_news.subscribe();
         let mut down_at: HashMap<VmName, Instant> = HashMap::new();
         let mut owners: HashMap<Owner, Instant> = HashMap::new();
+        let mut absences = Absences::default();
         loop {
             let started = Instant::now();
             let unshown = {
@@ -123,14 +143,17 @@ impl Reconciler {
             };
             down_at.retain(|_, at| *at + RETURN_TIME > started);
             owners.retain(|_, at| *at + LOOK_INTERVAL > started);
+            absences.keep_only(&unshown);
             let mut by_owner: BTreeMap<&Owner, Vec<_>> = BTreeMap::new();
             for (node, seen, proof) in &unshown {
                 match proof {
                     Proof::None => self.forget_if_unshown(node, seen),
-                    Proof::NodeReady if !down_at.contains_key(node) && self.is_ready_now(node).await => {
-                        self.forget_if_unshown(node, seen)
+                    Proof::NodeReady => {
+                        let is_over = absences.has_lasted(node, seen, self.catalog.timeouts.orphan_grace);
+                        if is_over && !down_at.contains_key(node) && self.is_ready_now(node).await {
+                            self.forget_if_unshown(node, seen);
+                        }
                     }
-                    Proof::NodeReady => {}
                     Proof::OwnerGone(owner) => by_owner.entry(owner).or_default().push((node, seen)),
                 }
             }
@@ -141,7 +164,7 @@ impl Reconciler {
                     continue;
                 }
                 owners.insert(owner.clone(), started);
-                match self.follow_owner(owner, &signs).await {
+                match self.follow_owner(owner, &signs, &mut absences).await {
                     Err(failure) if failure.code == FailureCode::ClusterForbidden => {
                         unread.insert(owner.clone(), failure.message)
                     }
@@ -164,18 +187,27 @@ impl Reconciler {
         fresh.is_ok_and(|fresh| fresh.is_some_and(|fresh| fresh.node.ready.is_true()))
     }
 
-    async fn follow_owner(&self, owner: &Owner, signs: &[(&VmName, &Seen)]) -> Result<(), Failure> {
-        let parent = match on_cluster(CLUSTER_CALL_LIMIT, self.cluster.read_owner(owner)).await? {
-            OwnerState::Exists => return Ok(()),
-            OwnerState::PartOf(parent) => Some(parent),
-            OwnerState::Gone => None,
-        };
+    async fn follow_owner(
+        &self,
+        owner: &Owner,
+        signs: &[(&VmName, &Seen)],
+        absences: &mut Absences,
+    ) -> Result<(), Failure> {
+        let state = on_cluster(CLUSTER_CALL_LIMIT, self.cluster.read_owner(owner)).await?;
         for (node, seen) in signs {
-            if let (Some(parent), Seen::HostPath(HostPath { path, .. })) = (&parent, seen) {
-                let lasting = Seen::HostPath(HostPath { owner: parent.clone(), path: path.clone() });
-                self.observed.update(|view| view.cluster.remember(node, lasting));
+            match (&state, seen) {
+                (OwnerState::PartOf(parent), Seen::HostPath(HostPath { path, .. })) => {
+                    let lasting = Seen::HostPath(HostPath { owner: parent.clone(), path: path.clone() });
+                    self.observed.update(|view| view.cluster.remember(node, lasting));
+                    self.forget_if_unshown(node, seen);
+                }
+                (OwnerState::Gone, _) => {
+                    if absences.has_lasted(node, seen, self.catalog.timeouts.orphan_grace) {
+                        self.forget_if_unshown(node, seen);
+                    }
+                }
+                _ => absences.end(node, seen),
             }
-            self.forget_if_unshown(node, seen);
         }
         Ok(())
     }

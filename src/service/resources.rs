@@ -129,6 +129,9 @@ impl Service {
     pub(crate) async fn release_group(&self, name: &GroupName, why: Release) -> Result<Group> {
         self.change(&request(), Role::Admin, async |change| {
             let mut draft = change.load(name).await?;
+            if why == Release::Kept && draft.group.deleting {
+                change.keep_all(&mut draft, Vm::can_be_kept, "its group's deletion is called off");
+            }
             change.keep_unconfirmed(&mut draft);
             change.release(&mut draft.group, why);
             change.save(&mut draft).await
@@ -199,11 +202,19 @@ impl Change<'_> {
     }
 
     /// Calls off what is left of a deletion that nobody can confirm any more.
-    pub(super) fn keep_unconfirmed(&mut self, Draft { group, vms, .. }: &mut Draft) {
+    pub(super) fn keep_unconfirmed(&mut self, draft: &mut Draft) {
+        self.keep_all(
+            draft,
+            |vm| vm.awaits(Approval::Confirmation),
+            "its group's deletion was never confirmed",
+        );
+    }
+
+    fn keep_all(&mut self, Draft { group, vms, .. }: &mut Draft, is_kept: impl Fn(&Vm) -> bool, why: &str) {
         let mut kept = 0;
-        for vm in vms.iter_mut().filter(|vm| vm.awaits(Approval::Confirmation)) {
+        for vm in vms.iter_mut().filter(|vm| is_kept(vm)) {
             vm.call_back(self.now);
-            let event = self.event(EventReason::RemovalCalledOff, "its group's deletion was never confirmed");
+            let event = self.event(EventReason::RemovalCalledOff, why);
             self.record(event.on_vm(vm));
             kept += 1;
         }

@@ -65,7 +65,7 @@ fn a_local_volume_keeps_the_node_that_mounted_it_though_another_has_its_label() 
     roll_spares(&herd, "ssd", &[&home], "is on this node's disk");
 
     stop_ledger();
-    herd.post(&format!("/vms/{home}/keep"));
+    herd.send("POST", "/node-groups/ssd/roll", json!({})).ok();
     herd.stop();
     herd.run();
     herd.patch("ssd", scaled("1s", json!({})));
@@ -93,7 +93,7 @@ fn a_host_path_volume_without_an_affinity_keeps_its_node_when_it_expires() {
 
 #[test]
 fn a_pods_host_path_keeps_its_node_while_its_workload_exists() {
-    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let (_cluster, herd) = (LivedIn::start(), herd("", crate::SHORT_GRACE));
     nodes_of(&herd, "path", 2, json!({}));
     let home = run_ledger("path", host_path());
     let said = herd.cli("scale path 0 --force --dry-run", "").unwrap();
@@ -109,6 +109,12 @@ fn a_pods_host_path_keeps_its_node_while_its_workload_exists() {
         &[&home],
         "hostPath /var/lib/store may have the data of Deployment default/ledger",
     );
+    let mut again = mounting("Deployment", "ledger", "path", host_path());
+    again["spec"]["replicas"] = 0.into();
+    kubectl("delete deployment ledger");
+    throughout(4.0, "it waits for the workload to come back", || herd.vm(&home)["phase"] == "Ready");
+    apply(again);
+    throughout(9.0, "the new workload holds it", || herd.vm(&home)["phase"] == "Ready");
     kubectl("delete deployment ledger");
     herd.vm_in_phase(&home, "Deleted");
     remove(&herd, "path");
@@ -116,7 +122,7 @@ fn a_pods_host_path_keeps_its_node_while_its_workload_exists() {
 
 #[test]
 fn a_host_path_stays_while_nodeherd_may_not_read_its_owner() {
-    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let (_cluster, herd) = (LivedIn::start(), herd("", crate::SHORT_GRACE));
     let home = nodes_of(&herd, "custom", 1, json!({})).remove(0);
     let pod = mounting("Pod", "cache", "custom", host_path())["spec"]["template"].take();
     owned_pod("Runner", "cache", "cache", "custom", pod);
@@ -225,7 +231,7 @@ fn the_host_paths_of_agents_and_drivers_keep_no_node() {
     let (mut workloads, mut pods) = (Vec::new(), 0);
     for line in include_str!("host-paths.txt").lines().filter(|line| !line.starts_with('#')) {
         let words: Vec<_> = line.split(' ').collect();
-        let kind = if words[0] == "DaemonSet" { "DaemonSet" } else { "Deployment" };
+        let kind = if ["DaemonSet", "Deployment"].contains(&words[0]) { words[0] } else { "ReplicaSet" };
         let mut workload = workload(kind, &words[1].replace('.', "-"), "agents");
         let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
         for (index, path) in words[3..].iter().enumerate() {

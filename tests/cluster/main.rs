@@ -32,6 +32,9 @@ mod upkeep;
 
 use support::*;
 
+/// What has gone from a node stops counting as its data after this time.
+const SHORT_GRACE: &str = "[timeouts]\norphan_grace = '8s'";
+
 fn herd(zone_a: &str, more: &str) -> Herd {
     Herd::start(&format!("{}{}{more}", lab::cluster(), sim_zone("a", zone_a)))
 }

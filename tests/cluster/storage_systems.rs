@@ -54,7 +54,7 @@ fn holds(herd: &Herd, group: &str) -> Vec<String> {
 
 #[test]
 fn each_system_keeps_the_nodes_that_its_resources_name() {
-    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let (_cluster, herd) = (LivedIn::start(), herd("", "[timeouts]\norphan_grace = '1s'"));
     let nodes = nodes_of(&herd, "stores", 7, json!({}));
     let _definitions = [
         Definition::install("longhorn.io", "v1beta2", "Replica", "Namespaced"),

@@ -95,10 +95,9 @@ pub fn volume(volume: core::PersistentVolume) -> (String, Option<Volume>) {
 
 fn volume_on_nodes(volume: core::PersistentVolume) -> Option<Volume> {
     let (spec, phase) = (volume.spec?, volume.status.and_then(|status| status.phase));
+    let is_retained = spec.persistent_volume_reclaim_policy.as_deref() != Some("Delete");
     // Its claim's deletion has asked for its own, which a provisioner cannot carry out while the node is down.
-    if phase.as_deref() == Some("Released")
-        && spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete")
-    {
+    if phase.as_deref() == Some("Released") && !is_retained {
         return None;
     }
     let term = |term: &core::NodeSelectorTerm| {
@@ -123,6 +122,7 @@ fn volume_on_nodes(volume: core::PersistentVolume) -> Option<Volume> {
         created_at: volume.metadata.creation_timestamp.as_ref().and_then(timestamp).unwrap_or_default(),
         terms,
         is_on_node_disk,
+        is_retained,
     })
 }
 

@@ -31,7 +31,7 @@ pub(crate) enum Data {
         host_path: HostPath,
         unread: Option<String>,
     },
-    /// Without a name, the resource went while the node was out of service.
+    /// Without a name, the resource has only just gone, or went while the node was out of service.
     Storage {
         kind: StorageKind,
         name: Option<String>,
@@ -40,7 +40,9 @@ pub(crate) enum Data {
         kind: StorageKind,
         why: String,
     },
-    DataDisks,
+    ExtraDisks,
+    /// Nothing says of which machine type it is, and some type has them.
+    PossibleExtraDisks,
     Protected,
 }
 
@@ -65,7 +67,7 @@ impl Data {
             Self::Storage { kind, name: Some(name) } => format!("{kind} {name}"),
             Self::Storage { kind, .. } => format!("a {kind}"),
             Self::UnreadStorage { kind, .. } => format!("any {kind}"),
-            Self::DataDisks => "its data_disks".into(),
+            Self::ExtraDisks | Self::PossibleExtraDisks => "its data_disks".into(),
             Self::Protected => "a protected node".into(),
         }
     }
@@ -99,11 +101,12 @@ impl Data {
             Self::Storage { kind: kind @ StorageKind::LinstorSatellite, .. } => {
                 format!("a {kind} has gone from this node, and was not seen to evacuate it")
             }
-            Self::Storage { kind, .. } => format!("a {kind} was on this node when it was last in service"),
+            Self::Storage { kind, .. } => format!("a {kind} was on this node, and may come back"),
             Self::UnreadStorage { kind, why } => {
                 format!("a {kind} may be on this node, as they cannot be read: {why}")
             }
-            Self::DataDisks => "it has data_disks".into(),
+            Self::ExtraDisks => "it has data_disks".into(),
+            Self::PossibleExtraDisks => "it may be of a machine type that has data_disks".into(),
             Self::Protected => format!("the Node was annotated {SCALE_DOWN_DISABLED} or {DO_NOT_DISRUPT}"),
         }
     }
@@ -119,10 +122,14 @@ impl fmt::Display for Data {
                 "move the data and delete the claim (and the volume, if it is retained), "
             }
             Self::Volume { .. } => "move the data and delete the volume, ",
-            Self::HostPath { unread: None, .. } => "move the data and delete that workload, ",
-            Self::Storage { .. } => "move it off with the storage system's own tools, ",
+            Self::HostPath { unread: None, .. } => {
+                "move the data, delete that workload and wait for timeouts.orphan_grace, "
+            }
+            Self::Storage { .. } => {
+                "move it off with the storage system's own tools and wait for timeouts.orphan_grace, "
+            }
             Self::HostPath { .. } | Self::UnreadStorage { .. } => "let nodeherd read that, ",
-            Self::DataDisks => "",
+            Self::ExtraDisks | Self::PossibleExtraDisks => "",
         };
         write!(
             f,

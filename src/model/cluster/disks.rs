@@ -78,19 +78,22 @@ impl ClusterState {
         let volumes = self.ties(disks, evidence, together).into_iter();
         let volume = |(name, volume, tie): (&String, &Volume, Tie)| Data::Volume {
             name: name.clone(),
-            claim: volume.claim.clone(),
+            claim: volume.claim.clone().filter(|_| volume.is_bound),
             tie,
         };
         let mut data: Vec<_> = volumes.map(volume).collect();
 
-        let mut host_paths: BTreeSet<_> =
-            evidence.mounts.iter().flat_map(|mounts| &mounts.host_paths).collect();
+        let is_ready = evidence.node.is_some_and(|node| node.ready.is_true());
+        let live = evidence.mounts.iter().filter(|mounts| is_ready || !mounts.is_terminating);
+        let mut host_paths: BTreeSet<_> = live.flat_map(|mounts| &mounts.host_paths).collect();
         let on_node = systems.on(disks.name, evidence.node.map(|node| &node.labels));
         let mut storage: BTreeMap<_, _> =
             on_node.into_iter().map(|(kind, name)| (kind, Some(name))).collect();
         let mut is_protected = evidence.node.is_some_and(|node| node.is_protected);
+        let mut has_data_disks = disks.has_served && disks.has_data_disks;
         for seen in seen.on(disks.name) {
             match seen {
+                Seen::DataDisks => has_data_disks = true,
                 Seen::HostPath(host_path) => _ = host_paths.insert(host_path),
                 Seen::Storage(kind) => _ = storage.entry(*kind).or_default(),
                 Seen::RetainedSatellite => _ = storage.entry(StorageKind::LinstorSatellite).or_default(),
@@ -106,8 +109,8 @@ impl ClusterState {
         if disks.has_served {
             let unread = systems.unread().iter();
             data.extend(unread.map(|(kind, why)| Data::UnreadStorage { kind: *kind, why: why.clone() }));
-            data.extend(disks.has_data_disks.then_some(Data::DataDisks));
         }
+        data.extend(has_data_disks.then_some(Data::ExtraDisks));
         data.extend(is_protected.then_some(Data::Protected));
         data
     }
@@ -201,8 +204,10 @@ impl ClusterState {
             }
         }
         ties.extend(mounted.into_iter().map(|(name, volume)| (name, (volume, tie(volume)))));
-        let is_lasting =
-            |volume: &Volume| volume.claim.as_ref().is_none_or(|it| !volumes.ephemeral_claims.contains(it));
+        let is_lasting = |volume: &Volume| {
+            volume.is_retained
+                || volume.claim.as_ref().is_none_or(|it| !volumes.ephemeral_claims.contains(it))
+        };
         ties.into_iter()
             .filter(|(_, (volume, _))| is_lasting(volume) && has_no_other_way(volume))
             .map(|(name, (volume, tie))| (name, volume, tie))

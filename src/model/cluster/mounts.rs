@@ -68,7 +68,7 @@ const SYSTEM_PATHS: &[&str] = &[
 ];
 
 /// A pod mounts these to reach the host or its runtime. A folder below them may well hold data.
-const WHOLE_SYSTEM_PATHS: [&str; 3] = ["/", "/etc", "/var/lib/docker"];
+const WHOLE_SYSTEM_PATHS: [&str; 2] = ["/etc", "/var/lib/docker"];
 
 /// Desktops and some servers mount further disks here.
 const DISKS_AMONG_SYSTEM_PATHS: [&str; 2] = ["/run/media", "/run/mnt"];
@@ -131,6 +131,8 @@ pub struct Mounts {
     pub(crate) scratch_paths: Vec<HostPath>,
     /// No container has run yet, so its host paths have at most what an earlier pod wrote.
     pub(crate) is_unstarted: bool,
+    /// On a node that is down, such a pod stays for ever, even without its workload.
+    pub(crate) is_terminating: bool,
     /// When the pod was made, if it has ended since.
     pub(crate) ended_pod_from: Option<Timestamp>,
 }
@@ -141,8 +143,7 @@ mod tests {
 
     #[test]
     fn only_the_systems_own_folders_are_system_paths() {
-        for path in ["/", "//", "/var/log/", "/var/./log/pods", "/run/docker.sock", "/var/lib/rook/ceph/log"]
-        {
+        for path in ["/var/log/", "/var/./log/pods", "/run/docker.sock", "/var/lib/rook/ceph/log"] {
             assert!(is_system_path(path), "{path}");
         }
         for path in [

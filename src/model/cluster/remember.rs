@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use crate::model::{
-    ClusterState, Contents, Disks, HostPath, Mounts, Node, Owner, Seen, Tie, Together, VmName,
+    ClusterState, Contents, Disks, HostPath, Mounts, Node, Owner, Seen, Tie, Together, Vm, VmName,
 };
 
 /// What must be found out before a sign is forgotten.
@@ -28,6 +28,12 @@ impl ClusterState {
 
     pub(crate) fn forget(&mut self, node: &VmName, seen: &Seen) {
         self.nodes_version += u64::from(self.contents.seen.remove(node, seen));
+    }
+
+    /// The record and the machine type may both be gone before the machine is. Tells whether that is news.
+    pub(crate) fn remember_data_disks(&mut self, vms: &[Vm]) -> bool {
+        let with_disks = vms.iter().filter(|vm| vm.holds_machine && vm.has_data_disks() && vm.has_served());
+        with_disks.filter(|vm| self.contents.seen.add(&vm.name, Seen::DataDisks)).count() > 0
     }
 
     /// Takes in what a pod mounts, or that it mounts nothing. Tells whether that is news.
@@ -145,7 +151,11 @@ impl ClusterState {
             Seen::HostPath(host_path) => {
                 let mut pods = mounts.get(node).into_iter().flat_map(|pods| pods.values());
                 match &host_path.owner {
-                    _ if pods.any(|mounts| mounts.host_paths.contains(host_path)) => None,
+                    _ if pods
+                        .any(|mounts| !mounts.is_terminating && mounts.host_paths.contains(host_path)) =>
+                    {
+                        None
+                    }
                     _ if scratch.contains(host_path) => Some(Proof::None),
                     owner if owner.is_pod() => Some(Proof::NodeReady),
                     owner => Some(Proof::OwnerGone(owner.clone())),
@@ -157,7 +167,7 @@ impl ClusterState {
                     || storage.systems.on(node, labels).contains_key(kind);
                 (!may_be_there).then_some(Proof::NodeReady)
             }
-            Seen::Protected(_) | Seen::RetainedSatellite => None,
+            Seen::Protected(_) | Seen::RetainedSatellite | Seen::DataDisks => None,
         }
     }
 

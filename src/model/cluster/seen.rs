@@ -16,6 +16,8 @@ pub(crate) enum Seen {
     Matched(String),
     HostPath(HostPath),
     Storage(StorageKind),
+    /// The VM has served with `data_disks`.
+    DataDisks,
     /// A LINSTOR satellite whose deletion would leave its replicas on the disk.
     RetainedSatellite,
     /// The Node with this UID had a protecting annotation. One that registers anew has lost it.

@@ -23,6 +23,8 @@ pub struct Volume {
     pub(crate) claim: Option<String>,
     /// A pod that names that claim mounts this volume, and not a later one.
     pub(crate) is_bound: bool,
+    /// It outlasts its claim.
+    pub(crate) is_retained: bool,
     pub(crate) created_at: Timestamp,
     /// A node that matches any of them can reach it. Without an affinity, there is one that is empty.
     pub(crate) terms: Vec<Selector>,

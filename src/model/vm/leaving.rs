@@ -98,7 +98,7 @@ impl Hold {
             Self::Data(Data::Volume { .. }) => "LocalVolume",
             Self::Data(Data::HostPath { .. }) => "LocalStorage",
             Self::Data(Data::Storage { .. } | Data::UnreadStorage { .. }) => "StorageSystem",
-            Self::Data(Data::DataDisks) => "DataDisks",
+            Self::Data(Data::ExtraDisks | Data::PossibleExtraDisks) => "DataDisks",
             Self::Data(Data::Protected) => "Protected",
             other => other.into(),
         }
@@ -304,7 +304,7 @@ mod tests {
     fn effects(pod: Option<PodTraits>, life: Life, rules: &DrainRules) -> [Option<Effect>; 5] {
         let occupants = Occupants {
             life,
-            data: Vec::from_iter(pod.is_none().then_some(Data::DataDisks)),
+            data: Vec::from_iter(pod.is_none().then_some(Data::ExtraDisks)),
             pods: pod.iter().map(|pod| ("default/pod", pod)).collect(),
             budgets: &Budgets::default(),
         };
