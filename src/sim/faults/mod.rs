@@ -1,7 +1,7 @@
 //! Runs the real service, store, loops and autoscaler on a virtual clock, through faults that a seed chooses.
 //!
 //! `SIM_SEEDS=100..200` picks the seeds, and the run stops at the first that fails. A single one, as in `SIM_SEEDS=17`,
-//! prints its story if it fails.
+//! prints its story if it fails, or with `--nocapture`.
 
 mod chaos;
 mod disks;
@@ -319,7 +319,8 @@ fn no_seed_leaks_a_vm_deletes_one_wrongly_or_leaves_a_group_stuck() {
     let seeds = std::env::var("SIM_SEEDS").unwrap_or("0..20".into());
     let Some((first, end)) = seeds.split_once("..") else {
         let (story, passed) = play(seeds.parse().unwrap());
-        return assert!(passed, "the story:\n{story}");
+        println!("the story:\n{story}");
+        return assert!(passed);
     };
     let (next, end) = (AtomicU64::new(first.parse().unwrap()), end.parse::<u64>().unwrap());
     let failing = || {
@@ -356,7 +357,7 @@ fn the_autoscaler_takes_part() {
         "ScheduleEnded",
     ];
     // The first few only save time, for as long as their stories have it all.
-    for seed in [3, 7, 14, 24].into_iter().chain(0..60) {
+    for seed in [70, 3, 7, 14, 24].into_iter().chain(0..60) {
         let story = play(seed).0;
         unseen.retain(|words| !story.contains(words));
         if unseen.is_empty() {
