@@ -7,7 +7,7 @@ use super::{
 use crate::{
     api::{GroupStatus, GroupView, VmView},
     display,
-    model::Failure,
+    model::{Failure, WaitReason},
     system::clock,
 };
 
@@ -82,11 +82,11 @@ fn describe_vm(vm: &VmView) {
         ("Provider ID:", vm.provider_id.clone()),
         (
             "Waiting:",
-            or_dash(
-                vm.wait
-                    .as_ref()
-                    .map(|wait| format!("{} (deadline {})", wait.message, display::relative(&wait.deadline))),
-            ),
+            or_dash(vm.wait.as_ref().map(|wait| match wait.reason {
+                // Its deadline only marks it as overdue, and would read as the end of the disk.
+                WaitReason::DrainBlocked => wait.message.clone(),
+                _ => format!("{} (deadline {})", wait.message, display::relative(&wait.deadline)),
+            })),
         ),
     ];
     table(["Name:", vm.name.as_str()], facts.map(|(label, value)| [label.into(), value]));

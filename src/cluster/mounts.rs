@@ -24,8 +24,10 @@ pub(super) fn mounts(pod: &core::Pod) -> Option<Mounts> {
     let (spec, mut mounts) = (pod.spec.as_ref()?, Mounts::default());
     let namespace = pod.metadata.namespace.as_deref().unwrap_or("default");
     for volume in spec.volumes.iter().flatten() {
-        if let Some(claim) = volume.persistent_volume_claim.as_ref().filter(|_| has_started(pod)) {
-            mounts.claims.push(format!("{namespace}/{}", claim.claim_name));
+        let named = volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone());
+        let ephemeral = volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name));
+        if let Some(claim) = named.or(ephemeral).filter(|_| has_started(pod)) {
+            mounts.claims.push(format!("{namespace}/{claim}"));
         }
         if let Some(source) = volume.host_path.as_ref().filter(|_| may_keep_data(pod)) {
             let list = if is_disposable(pod, &volume.name) {
@@ -142,6 +144,13 @@ mod tests {
         assert_eq!((ran.claims.len(), ran.is_unstarted), (1, false));
         let waited = mounts_of(failed(json!({"exitCode": 137, "reason": "ContainerStatusUnknown"}))).unwrap();
         assert_eq!((waited.claims.len(), waited.is_unstarted), (0, true));
+    }
+
+    #[test]
+    fn an_ephemeral_volumes_claim_is_named_after_its_pod() {
+        let pod =
+            json!({"spec": {"volumes": [{"name": "a", "ephemeral": {}}]}, "status": {"phase": "Running"}});
+        assert_eq!(mounts_of(pod).unwrap().claims, ["default/db-a"]);
     }
 
     #[test]

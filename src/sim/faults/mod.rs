@@ -357,7 +357,7 @@ fn the_autoscaler_takes_part() {
         "ScheduleEnded",
     ];
     // The first few only save time, for as long as their stories have it all.
-    for seed in [70, 3, 7, 14, 24].into_iter().chain(0..60) {
+    for seed in [4, 65, 67, 70].into_iter().chain(0..60) {
         let story = play(seed).0;
         unseen.retain(|words| !story.contains(words));
         if unseen.is_empty() {
