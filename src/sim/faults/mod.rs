@@ -29,7 +29,7 @@ use strum::IntoEnumIterator;
 
 use self::{chaos::admin, objects::Kind, process::Process, tenants::PodKind, world::Shared};
 use crate::{
-    model::{GroupName, Orphan, Phase, Policy, Vm, VmName, WaitReason, ZoneMode, ZoneName},
+    model::{FailureCode, GroupName, Orphan, Phase, Policy, Vm, VmName, WaitReason, ZoneMode, ZoneName},
     service::VmAction,
     store::{Snapshot, Store, VmFilter},
     system::{clock, entropy},
@@ -41,6 +41,8 @@ const ROUGH_ROUNDS: usize = 60;
 const CALM_ROUNDS: usize = 300;
 /// For so many of them, data and jobs stay, which is longer than every deadline of repair and drains.
 const HOLDING_ROUNDS: usize = 12;
+/// Longer than repair's wait, its restart and its wait after that.
+const DYING_ROUNDS: usize = 50;
 
 struct Simulation {
     rng: StdRng,
@@ -140,6 +142,22 @@ impl Simulation {
             } else if self.rng.random_bool(0.05) {
                 tenants.end_pod(&name);
             }
+        }
+    }
+
+    /// The other faults end too soon for repair to give up on a restart.
+    async fn let_a_node_with_data_die(&mut self) {
+        {
+            let world = &mut *self.world.get();
+            let mut written = world.disks.writes.values().flat_map(|write| write.disks.keys());
+            let Some(name) = written.find(|name| world.guests.contains_key(*name)).cloned() else { return };
+            world.guests.get_mut(&name).unwrap().is_sick = true;
+            world.suffer(&name, &[FailureCode::NodeUnhealthy]);
+            world.note(format_args!("{name} falls sick for good"));
+        }
+        for _ in 0..DYING_ROUNDS {
+            self.round(1.0, 0.0);
+            self.advance(15_000).await;
         }
     }
 
@@ -284,6 +302,9 @@ impl Simulation {
                     .unwrap();
             }
         }
+        if self.rng.random_bool(0.25) {
+            self.let_a_node_with_data_die().await;
+        }
         self.settle().await;
         {
             let world = &mut *self.world.get();
@@ -355,6 +376,7 @@ fn the_autoscaler_takes_part() {
         "ConsolidationCalledOff",
         "Replacing: it has reached",
         "ScheduleEnded",
+        "off and kept",
     ];
     // The first few only save time, for as long as their stories have it all.
     for seed in [4, 65, 67, 70].into_iter().chain(0..60) {
