@@ -59,7 +59,9 @@ impl Drop for LivedIn {
         let (stop, controllers) = self.0.take().unwrap();
         drop(stop);
         let ended = controllers.join();
-        kubectl("delete deployments,statefulsets,daemonsets,jobs,pdb,runners,instancemanagers --all");
+        kubectl(
+            "delete deployments,replicasets,statefulsets,daemonsets,jobs,pdb,runners,instancemanagers --all",
+        );
         kubectl("delete pvc,pv --all --wait=false");
         until("the workloads to go", || {
             kubectl("delete pods --all --force --wait=false");
