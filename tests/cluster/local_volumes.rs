@@ -108,7 +108,7 @@ fn a_retained_volume_outlives_its_claim() {
     kubectl("delete statefulset/db pvc/data-db-0");
     kubectl(&format!("wait --for jsonpath={{.status.phase}}=Released {volume}"));
     herd.resize("retained", 0);
-    herd.waiting(&vm, "and the volume, if it is retained");
+    herd.waiting(&vm, "move the data and delete the volume");
     kubectl(&format!("delete {volume}"));
     herd.vm_in_phase(&vm, "Deleted");
 }
