@@ -260,6 +260,9 @@ impl Simulation {
             if self.rng.random_bool(0.15) {
                 self.act_as_owner().await;
             }
+            if self.favourite == Kind::NamedVolume {
+                self.provision_late();
+            }
             if self.loses_records && self.rng.random_bool(0.07) {
                 self.turn_back_database().await;
             }

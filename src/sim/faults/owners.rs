@@ -57,6 +57,16 @@ impl Simulation {
         }
     }
 
+    /// Only a fresh read can show a volume that is made moments before its machine would go.
+    pub fn provision_late(&mut self) {
+        let world = &mut *self.world.get();
+        for node in world.draining() {
+            if !world.disks.has(&node, Kind::NamedVolume) && self.rng.random_bool(0.7) {
+                world.write(Kind::NamedVolume, &node, None);
+            }
+        }
+    }
+
     /// Gives the write and the node, if a disk has been written to.
     fn write_or_move(&mut self) -> Option<(String, VmName)> {
         let (world, rng) = (&mut *self.world.get(), &mut self.rng);
