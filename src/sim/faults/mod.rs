@@ -260,7 +260,7 @@ impl Simulation {
             if self.rng.random_bool(0.15) {
                 self.act_as_owner().await;
             }
-            if self.favourite == Kind::NamedVolume {
+            if self.favourite == Kind::NamedVolume && !self.goes_by_clock {
                 self.provision_late();
             }
             if self.loses_records && self.rng.random_bool(0.07) {
