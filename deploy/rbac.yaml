@@ -33,6 +33,9 @@ rules:
   - {apiGroups: [openebs.io], resources: [diskpools], verbs: [list, watch]}
   - {apiGroups: [piraeus.io], resources: [linstorsatellites], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+  # To find the workloads that have a hostPath and no pod.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [list]}
   # To see whether the workload that wrote to a hostPath still exists.
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [get]}

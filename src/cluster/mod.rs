@@ -1,5 +1,6 @@
 //! The Kubernetes cluster, real or simulated: watches, join tokens, cordon and drain.
 
+pub mod idle_writers;
 pub mod kubernetes;
 mod mounts;
 pub mod pods;
@@ -10,15 +11,18 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use jiff::Timestamp;
 
-use self::pods::{Budget, Pod};
+use self::{
+    idle_writers::IdleWriter,
+    pods::{Budget, Pod},
+};
 #[doc(hidden)]
 pub use crate::compat::cluster::*;
 use crate::{
     fit,
     model::{
         BoundPod, Budgets, ClusterInfo, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod,
-        JoinToken, Node, NodeEdit, NodePin, NodePod, Owner, Registration, Storage, StorageKind, VmName,
-        Volume, Workload,
+        JoinToken, Node, NodeEdit, NodePin, NodePod, Owner, OwnerState, Registration, Storage, StorageKind,
+        VmName, Volume, Workload,
     },
 };
 
@@ -115,15 +119,6 @@ impl ContentChange {
     }
 }
 
-/// What has become of the object that made a pod.
-#[derive(Debug, PartialEq)]
-pub enum OwnerState {
-    Exists,
-    /// It is a ReplicaSet or a Job, which comes and goes while this other object lasts.
-    PartOf(Owner),
-    Gone,
-}
-
 /// One of nodeherd's own ConfigMaps in `kube-system`. They keep what must outlast the database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 pub enum OwnMap {
@@ -179,6 +174,8 @@ pub trait Cluster: Send + Sync {
     async fn read_storage(&self) -> Result<Arc<Storage>>;
 
     async fn read_owner(&self, owner: &Owner) -> Result<OwnerState>;
+
+    async fn read_idle_writers(&self) -> Result<Vec<IdleWriter>>;
 
     /// One that does not exist is empty.
     async fn read_map(&self, map: OwnMap) -> Result<Entries>;

@@ -29,19 +29,11 @@ pub(super) fn mounts(pod: &core::Pod) -> Option<Mounts> {
         if let Some(claim) = named.or(ephemeral).filter(|_| has_started(pod)) {
             mounts.claims.push(format!("{namespace}/{claim}"));
         }
-        if let Some(source) = volume.host_path.as_ref().filter(|_| may_keep_data(pod)) {
-            let list = if is_disposable(pod, &volume.name) {
-                &mut mounts.scratch_paths
-            } else {
-                &mut mounts.host_paths
-            };
-            let owner = owner(pod, namespace);
-            // Debuggers, upgrade Jobs and Longhorn's instance managers mount the root only to reach the host.
-            let keeps_state = ["Deployment", "StatefulSet"].contains(&owner.kind.as_str());
-            let may_have_data = |path: &String| if path == "/" { keeps_state } else { !is_system_path(path) };
-            let paths = written_paths(spec, &volume.name, source).into_iter().filter(may_have_data);
-            list.extend(paths.map(|path| HostPath { owner: owner.clone(), path }));
-        }
+    }
+    if spec.volumes.iter().flatten().any(|volume| volume.host_path.is_some()) {
+        let paths = host_paths(pod, &owner(pod, namespace));
+        mounts.host_paths = paths.data;
+        mounts.scratch_paths = paths.scratch;
     }
     let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp);
     let (ended_pod_from, is_unstarted) = (created_at.filter(|_| has_ended(pod)), !has_started(pod));
@@ -52,6 +44,29 @@ pub(super) fn mounts(pod: &core::Pod) -> Option<Mounts> {
         is_terminating,
         ..mounts
     })
+}
+
+#[derive(Default)]
+pub(super) struct HostPaths {
+    pub data: Vec<HostPath>,
+    /// The pod's annotation says that these hold nothing of worth.
+    pub scratch: Vec<HostPath>,
+}
+
+/// The folders of its node that the pod can write to, apart from the system's own.
+pub(super) fn host_paths(pod: &core::Pod, owner: &Owner) -> HostPaths {
+    let mut all = HostPaths::default();
+    let Some(spec) = pod.spec.as_ref().filter(|_| may_keep_data(pod)) else { return all };
+    // Debuggers, upgrade Jobs and Longhorn's instance managers mount the root only to reach the host.
+    let keeps_state = ["Deployment", "StatefulSet"].contains(&owner.kind.as_str());
+    let may_have_data = |path: &String| if path == "/" { keeps_state } else { !is_system_path(path) };
+    for volume in spec.volumes.iter().flatten() {
+        let Some(source) = &volume.host_path else { continue };
+        let list = if is_disposable(pod, &volume.name) { &mut all.scratch } else { &mut all.data };
+        let paths = written_paths(spec, &volume.name, source).into_iter().filter(may_have_data);
+        list.extend(paths.map(|path| HostPath { owner: owner.clone(), path }));
+    }
+    all
 }
 
 /// A pod that cannot mount its volume stays Pending, and must not make that volume seem to be on its node.

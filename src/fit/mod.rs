@@ -37,7 +37,7 @@ pub use refusal::{Predicate, Refusal, RefusalType};
 pub use relocate::Mover;
 pub(crate) use relocate::Moves;
 pub use resources::Resources;
-pub use shape::{Shape, SharedShape};
+pub use shape::{NodeRules, Shape, SharedShape};
 pub use simulation::{NodeId, ShapeId, Simulation, Surroundings};
 pub use storage::{Claim, Storage, StorageClass, Volume};
 pub(crate) use terms::{HostRoom, Meters, Range, Terms};

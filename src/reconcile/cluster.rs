@@ -6,7 +6,7 @@ use futures_util::{Stream, StreamExt, future::try_join_all, stream::select_all};
 
 use super::{Reconciler, calls::on_cluster};
 use crate::{
-    cluster::{Change, ContentChange},
+    cluster::{Change, ContentChange, idle_writers::unseen_writes},
     model::{
         BoundPod, ClusterState, ConditionType, Event, EventReason, Failure, FailureCode, Node, NodePod,
         Reach, VmName,
@@ -94,7 +94,13 @@ impl Reconciler {
         let (all_nodes, all_contents) = on_cluster(FIRST_LISTING_LIMIT, listings).await?;
         self.take_node_change(all_nodes);
         all_contents.into_iter().for_each(|listing| self.take_content_change(listing));
-        self.observed.update(|view| view.cluster.remember_nodes());
+        let writers = on_cluster(FIRST_LISTING_LIMIT, self.cluster.read_idle_writers()).await?;
+        self.observed.update(|view| {
+            view.cluster.remember_nodes();
+            for (node, seen) in unseen_writes(&writers, &view.cluster) {
+                view.cluster.remember(&node, seen);
+            }
+        });
         if let Some(installations) = installations {
             self.check_rivals(&installations).await?;
             *first_sight = None;
@@ -242,6 +248,11 @@ fn apply(cluster: &mut ClusterState, change: ContentChange) -> (Option<Wake>, bo
                 }
                 _ => None,
             };
+            if let ContentChange::Volumes(Change::Put((name, None)) | Change::Gone((name, None))) = &change
+                && cluster.contents.storage.volumes.get(name).is_some()
+            {
+                cluster.forget_volume(name);
+            }
             let is_news = change.apply_to(&mut cluster.contents.storage);
             if let Some(claim) = claim.filter(|_| is_news) {
                 cluster.remember_mounts(claim.as_ref());

@@ -13,14 +13,15 @@ use tokio::sync::watch;
 use super::{apps, watchers::Watchers};
 use crate::{
     cluster::{
-        Change, Changes, Cluster, Entries, EntryChanges, OwnMap, OwnerState, Result, Update, Updates,
+        Change, Changes, Cluster, Entries, EntryChanges, OwnMap, Result, Update, Updates,
+        idle_writers::IdleWriter,
         pods::{Eviction, Pod, PodRole, PodState},
     },
     fit::{Resources, Shape, symbol},
     model::{
         BoundPod, Bytes, ClusterInfo, DrainMode, DrainProgress, Failure, FreshNode, JoinTarget, JoinToken,
-        KubernetesVersion, MachineType, Node, NodeEdit, Owner, Quiesced, Registration, Storage, Verdict,
-        VmName, WARM_TAINT, Workload, tail,
+        KubernetesVersion, MachineType, Node, NodeEdit, Owner, OwnerState, Quiesced, Registration, Storage,
+        Verdict, VmName, WARM_TAINT, Workload, tail,
     },
     sim::kubelet::SimKubelet,
     system::clock,
@@ -217,6 +218,10 @@ impl Cluster for SimCluster {
     // It has pods and no other workloads.
     async fn read_owner(&self, _: &Owner) -> Result<OwnerState> {
         Ok(OwnerState::Gone)
+    }
+
+    async fn read_idle_writers(&self) -> Result<Vec<IdleWriter>> {
+        Ok(Vec::new())
     }
 
     async fn read_map(&self, map: OwnMap) -> Result<Entries> {

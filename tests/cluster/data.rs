@@ -58,7 +58,7 @@ fn stop_ledger() {
 
 #[test]
 fn a_local_volume_keeps_the_node_that_mounted_it_though_another_has_its_label() {
-    let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
+    let (_cluster, mut herd) = (LivedIn::start(), herd("", crate::SHORT_GRACE));
     nodes_of(&herd, "ssd", 2, json!({"labels": {"disk": "ssd"}}));
     bind(volume("", "disk", "ssd"), on_disk());
     let home = run_ledger("ssd", claimed());
@@ -146,6 +146,50 @@ fn a_retained_volume_keeps_its_node_once_its_claim_ref_is_cleared() {
     kubectl("wait --for jsonpath={.status.phase}=Available pv/ledger");
     roll_spares(&herd, "cleared", &[&nodes[0]], "volume ledger is on this node's disk");
     remove(&herd, "cleared");
+}
+
+#[test]
+fn a_volume_that_is_made_anew_keeps_its_node_until_it_names_another() {
+    let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
+    let home = nodes_of(&herd, "anew", 1, json!({})).remove(0);
+    let on = |node: &str| volume("", "kubernetes.io/hostname", node);
+    bind(on(&home), on_disk());
+    herd.resize("anew", 0);
+    herd.waiting(&home, "claim default/ledger");
+    kubectl("delete pvc/ledger pv/ledger");
+    herd.waiting(&home, "volume ledger may have left its data here");
+    herd.stop();
+    herd.run();
+    throughout(3.0, "it waits for the volume to come back", || herd.vm(&home)["phase"] == "Ready");
+    bind(on(&home), on_disk());
+    herd.waiting(&home, "claim default/ledger");
+    kubectl("delete pvc/ledger pv/ledger");
+    bind(on("elsewhere"), on_disk());
+    herd.vm_in_phase(&home, "Deleted");
+}
+
+#[test]
+fn a_workload_that_ran_while_nodeherd_was_down_keeps_the_nodes_that_it_may_have_used() {
+    let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
+    let home = nodes_of(&herd, "unseen", 2, json!({})).remove(0);
+    herd.stop();
+    let mut pinned = mounting("Deployment", "ledger", "unseen", host_path());
+    pinned["spec"]["template"]["spec"]["nodeSelector"]["kubernetes.io/hostname"] = home.clone().into();
+    apply(pinned);
+    until("its pod", || !pod_names("ledger").is_empty());
+    kubectl("scale deployment ledger --replicas 0");
+    until("its pod to go", || {
+        kubectl("delete pods --all --force");
+        pod_names("ledger").is_empty()
+    });
+    herd.run();
+    roll_spares(
+        &herd,
+        "unseen",
+        &[&home],
+        "hostPath /var/lib/store may have the data of Deployment default/ledger",
+    );
+    remove(&herd, "unseen");
 }
 
 #[test]

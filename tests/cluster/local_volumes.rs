@@ -101,7 +101,7 @@ fn repair_restarts_a_machine_with_a_volume() {
 
 #[test]
 fn a_retained_volume_outlives_its_claim() {
-    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let (_cluster, herd) = (LivedIn::start(), herd("", crate::SHORT_GRACE));
     let vm = one_database(&herd, "retained", json!({}));
     let volume = kubectl("get pv -o name");
     kubectl(&format!("patch {volume} -p {}", json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})));

@@ -95,6 +95,7 @@ impl Scene {
             is_protected: false,
             quiesced: None,
             boot_id: String::new(),
+            created_at: Default::default(),
             labels: LabelSet::of([&labels]),
             taints,
             resources: machine.resources.clone(),

@@ -10,7 +10,10 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Kubernetes, convert, failure, storage_systems};
 use crate::{
-    cluster::{Changes, ContentChange, ContentChanges, Result, mounts::mounts, pods},
+    cluster::{
+        Changes, ContentChange, ContentChanges, Result, idle_writers::IdleWriter, listing, mounts::mounts,
+        pods,
+    },
     model::{Budget, FailureCode, FreshNode, FreshPod, NodePod, Storage, StorageKind, VmName},
     system::clock,
 };
@@ -70,6 +73,15 @@ impl Kubernetes {
             mounts: pods.iter().filter_map(mounts).collect(),
             node: convert::node(node),
         }))
+    }
+
+    pub(super) async fn idle_writers(&self) -> Result<Vec<IdleWriter>> {
+        let watches = [
+            self.watch(Config::default(), IdleWriter::of_deployment),
+            self.watch(Config::default(), IdleWriter::of_stateful_set),
+            self.watch(Config::default(), IdleWriter::of_cron_job),
+        ];
+        Ok(try_join_all(watches.map(listing)).await?.concat())
     }
 
     /// Nodes that leave together share a listing, if it began after they asked.

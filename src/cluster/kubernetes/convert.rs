@@ -32,6 +32,7 @@ pub fn node(node: core::Node) -> Node {
     Node {
         name: node.metadata.name.unwrap_or_default().into(),
         uid: node.metadata.uid.unwrap_or_default(),
+        created_at: node.metadata.creation_timestamp.as_ref().and_then(timestamp).unwrap_or_default(),
         provider_id: spec.provider_id.filter(|id| !id.is_empty()),
         ready: ready(status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready")),
         cordoned: spec.unschedulable.unwrap_or(false),

@@ -30,14 +30,14 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{
-    Change, Changes, Cluster, ContentChanges, Entries, EntryChanges, OwnMap, OwnerState, Result, Updates,
-    pods::Pod,
+    Change, Changes, Cluster, ContentChanges, Entries, EntryChanges, OwnMap, Result, Updates,
+    idle_writers::IdleWriter, pods::Pod,
 };
 use crate::{
     model::{
         ClusterInfo, ConditionReason, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod,
-        JoinToken, Joining, Node, NodeEdit, NodePod, Owner, PEERS_TAINT, Registration, SCALE_DOWN_DISABLED,
-        Storage, Verdict, VmName, Workload,
+        JoinToken, Joining, Node, NodeEdit, NodePod, Owner, OwnerState, PEERS_TAINT, Registration,
+        SCALE_DOWN_DISABLED, Storage, Verdict, VmName, Workload,
     },
     system::clock,
 };
@@ -171,6 +171,10 @@ impl Cluster for Kubernetes {
 
     async fn read_owner(&self, owner: &Owner) -> Result<OwnerState> {
         owners::read(&self.client, owner).await
+    }
+
+    async fn read_idle_writers(&self) -> Result<Vec<IdleWriter>> {
+        self.idle_writers().await
     }
 
     async fn read_map(&self, map: OwnMap) -> Result<Entries> {

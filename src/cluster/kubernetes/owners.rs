@@ -7,8 +7,8 @@ use kube::{
 
 use super::{discovery::api_group, failure};
 use crate::{
-    cluster::{OwnerState, Result},
-    model::Owner,
+    cluster::Result,
+    model::{Owner, OwnerState},
 };
 
 /// `None` if the cluster no longer has the kind. It may serve a custom one under another version by now.

@@ -125,7 +125,7 @@ timeouts! {
     /// How long a node must be unhealthy before anything is done about it.
     confirm = 10;
     /// How long a machine with this installation's mark and no record is left alone. It is then deleted, unless it has a
-    /// Node or may have data. Data also holds its node for this long after its workload or its storage resource has gone.
+    /// Node or may have data. Data also holds its node for this long after its volume, workload or storage resource has gone.
     orphan_grace = 5 * 60;
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{DO_NOT_DISRUPT, HostPath, SCALE_DOWN_DISABLED, StorageKind};
+use crate::model::{DO_NOT_DISRUPT, HostPath, OwnerState, SCALE_DOWN_DISABLED, StorageKind};
 
 /// Why a volume needs a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,10 +26,11 @@ pub(crate) enum Data {
         claim: Option<String>,
         tie: Tie,
     },
-    /// `unread` says why nodeherd cannot tell whether the owner still exists.
+    /// It has only just gone, and may be made anew.
+    DeletedVolume(String),
     HostPath {
         host_path: HostPath,
-        unread: Option<String>,
+        owner_state: OwnerState,
     },
     /// Without a name, the resource has only just gone, or went while the node was out of service.
     Storage {
@@ -60,7 +61,7 @@ impl Data {
     pub fn title(&self) -> String {
         match self {
             Self::Volume { claim: Some(claim), .. } => format!("claim {claim}"),
-            Self::Volume { name, .. } => format!("volume {name}"),
+            Self::Volume { name, .. } | Self::DeletedVolume(name) => format!("volume {name}"),
             Self::HostPath { host_path: HostPath { owner, path }, .. } => {
                 format!("hostPath {path} of {owner}")
             }
@@ -91,11 +92,20 @@ impl Data {
                 };
                 format!("{subject} {tie}")
             }
-            Self::HostPath { host_path: HostPath { owner, path }, unread } => {
-                let doubt = unread
-                    .as_ref()
-                    .map(|why| format!(", and whether that still exists cannot be read: {why}"));
-                format!("hostPath {path} may have the data of {owner}{}", doubt.unwrap_or_default())
+            Self::DeletedVolume(name) => {
+                format!(
+                    "volume {name} may have left its data here; it has just been deleted, and may be made anew"
+                )
+            }
+            Self::HostPath { host_path: HostPath { owner, path }, owner_state } => {
+                let doubt = match owner_state {
+                    OwnerState::Unread(why) => {
+                        format!(", and whether that still exists cannot be read: {why}")
+                    }
+                    OwnerState::Gone => ", which has just been deleted, and may be made anew".into(),
+                    OwnerState::Exists | OwnerState::PartOf(_) => String::new(),
+                };
+                format!("hostPath {path} may have the data of {owner}{doubt}")
             }
             Self::Storage { kind, name: Some(name) } => format!("{kind} {name} is on this node"),
             Self::Storage { kind: kind @ StorageKind::LinstorSatellite, .. } => {
@@ -122,7 +132,10 @@ impl fmt::Display for Data {
                 "move the data and delete the claim (and the volume, if it is retained), "
             }
             Self::Volume { .. } => "move the data and delete the volume, ",
-            Self::HostPath { unread: None, .. } => {
+            Self::DeletedVolume(_) | Self::HostPath { owner_state: OwnerState::Gone, .. } => {
+                "wait for timeouts.orphan_grace, "
+            }
+            Self::HostPath { owner_state: OwnerState::Exists | OwnerState::PartOf(_), .. } => {
                 "move the data, delete that workload and wait for timeouts.orphan_grace, "
             }
             Self::Storage { .. } => {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use crate::model::{
-    ClusterState, Data, Definition, Group, HOST_LABEL, Mounts, Node, Phase, ScaledBy, Seen, Storage,
-    StorageKind, Tie, Vm, VmName, Volume, ZONE_LABEL, ZoneLabel,
+    ClusterState, Data, Definition, Group, HOST_LABEL, Mounts, Node, OwnerState, Phase, ScaledBy, Seen,
+    Storage, StorageKind, Tie, Vm, VmName, Volume, ZONE_LABEL, ZoneLabel,
 };
 
 /// A machine whose disks are in question, with what is known of it from outside the cluster.
@@ -98,12 +98,15 @@ impl ClusterState {
                 Seen::Storage(kind) => _ = storage.entry(*kind).or_default(),
                 Seen::RetainedSatellite => _ = storage.entry(StorageKind::LinstorSatellite).or_default(),
                 Seen::Protected(uid) => is_protected |= evidence.node.is_none_or(|node| node.uid != *uid),
-                Seen::Mounted(_) | Seen::Matched(_) => {}
+                Seen::Needed(name) if evidence.storage.volumes.get(name).is_none() => {
+                    data.push(Data::DeletedVolume(name.clone()));
+                }
+                Seen::Mounted(..) | Seen::Needed(_) | Seen::Matched(_) => {}
             }
         }
         data.extend(host_paths.into_iter().map(|host_path| Data::HostPath {
             host_path: host_path.clone(),
-            unread: seen.unread_owners.get(&host_path.owner).cloned(),
+            owner_state: seen.owners.get(&host_path.owner).cloned().unwrap_or(OwnerState::Exists),
         }));
         data.extend(storage.into_iter().map(|(kind, name)| Data::Storage { kind, name: name.cloned() }));
         if disks.has_served {
@@ -180,10 +183,11 @@ impl ClusterState {
             let is_needed = |volume: &Volume| volume.is_on_node_disk || mounts.ended_pod_from.is_none();
             mounted.extend(volumes.mounted_by(mounts).filter(|(_, volume)| is_needed(volume)));
         }
+        let if_here = |volume: &str| volumes.get(volume).filter(|(_, it)| !it.is_pinned_elsewhere(name));
         for seen in seen.on(name) {
             match seen {
-                Seen::Mounted(volume) => mounted.extend(volumes.get(volume)),
-                Seen::Matched(volume) => matching.extend(volumes.get(volume)),
+                Seen::Mounted(volume, _) => mounted.extend(if_here(volume)),
+                Seen::Matched(volume) => matching.extend(if_here(volume)),
                 _ => {}
             }
         }
@@ -199,7 +203,7 @@ impl ClusterState {
             let is_named = volume.names_only(name);
             if is_named || (disks.has_served && !volume.is_on_node_disk) {
                 ties.insert(volume_name, (volume, tie(volume)));
-            } else if disks.has_served && seen.mounts_of(volume_name) == 0 {
+            } else if disks.has_served && !seen.is_placed(volume_name, volume) {
                 ties.insert(volume_name, (volume, Tie::SomeDisk));
             }
         }

@@ -115,6 +115,17 @@ impl fmt::Display for Owner {
     }
 }
 
+/// What has become of the object that made a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub enum OwnerState {
+    Exists,
+    /// It is a ReplicaSet or a Job, which comes and goes while this other object lasts.
+    PartOf(Owner),
+    Gone,
+    /// nodeherd may not read it, for this reason.
+    Unread(String),
+}
+
 /// A folder of a node that a workload can write to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct HostPath {

@@ -10,6 +10,8 @@ use crate::model::{
 #[derive(Debug, PartialEq)]
 pub(crate) enum Proof {
     None,
+    /// The volume stays away, and is not made anew.
+    StaysGone,
     /// The owner no longer exists.
     OwnerGone(Owner),
     /// The node is in service. Kubernetes and storage systems drop the objects of one that is not.
@@ -73,7 +75,8 @@ impl ClusterState {
             .filter(|_| is_vm(node) && !mounts.is_unstarted)
             .cloned()
             .map(Seen::HostPath);
-        let signs = volumes.map(|(name, _)| Seen::Mounted(name.clone())).chain(host_paths);
+        let signs =
+            volumes.map(|(name, volume)| Seen::Mounted(name.clone(), volume.created_at)).chain(host_paths);
         signs.map(|seen| (node.clone(), seen)).collect()
     }
 
@@ -86,13 +89,19 @@ impl ClusterState {
     /// Remembers what only the Node and its labels show. Call it before those change, and after.
     pub(crate) fn remember_node(&mut self, name: &VmName) {
         let Some(node) = self.nodes.get(name).filter(|_| is_vm(name)) else { return };
-        let (evidence, mut signs) = (self.evidence(name), Vec::new());
+        let evidence = self.evidence(name);
+        let mut signs = Vec::new();
+        let mut needed = HashSet::new();
         for (volume_name, volume, tie) in self.ties(Disks::of_node(name), &evidence, &Together::new()) {
+            if matches!(tie, Tie::Disk | Tie::SomeDisk | Tie::Nodes) {
+                needed.insert(volume_name);
+            }
             let is_by_label = volume.has_affinity() && !volume.names(name);
             if is_by_label && matches!(tie, Tie::SomeDisk | Tie::Nodes) {
                 signs.push(Seen::Matched(volume_name.clone()));
             }
         }
+        signs.extend(needed.iter().map(|volume| Seen::Needed(String::clone(volume))));
         signs.extend(evidence.storage.systems.on(name, Some(&node.labels)).into_keys().map(Seen::Storage));
         let is_retained = evidence.storage.systems.is_satellite_retained(name);
         signs.extend((is_retained == Some(true)).then_some(Seen::RetainedSatellite));
@@ -101,6 +110,9 @@ impl ClusterState {
         let is_outdated = |seen: &&Seen| match seen {
             Seen::Protected(uid) => (*uid == node.uid) != node.is_protected,
             Seen::RetainedSatellite => is_retained == Some(false),
+            Seen::Needed(volume) => {
+                evidence.storage.volumes.get(volume).is_some() && !needed.contains(volume)
+            }
             _ => false,
         };
         let outdated: Vec<_> = self.contents.seen.on(name).filter(is_outdated).cloned().collect();
@@ -143,10 +155,10 @@ impl ClusterState {
     fn proof_for(&self, node: &VmName, seen: &Seen, scratch: &HashSet<&HostPath>) -> Option<Proof> {
         let Contents { storage, mounts, seen: all_seen, .. } = &self.contents;
         match seen {
-            Seen::Mounted(volume) => storage.volumes.get(volume).is_none().then_some(Proof::None),
-            Seen::Matched(volume) => {
-                let is_placed = all_seen.mounts_of(volume) > 0;
-                (is_placed || storage.volumes.get(volume).is_none()).then_some(Proof::None)
+            Seen::Mounted(name, _) | Seen::Needed(name) | Seen::Matched(name) => {
+                let Some((_, volume)) = storage.volumes.get(name) else { return Some(Proof::StaysGone) };
+                let is_placed = matches!(seen, Seen::Matched(_)) && all_seen.is_placed(name, volume);
+                (is_placed || volume.is_pinned_elsewhere(node)).then_some(Proof::None)
             }
             Seen::HostPath(host_path) => {
                 let mut pods = mounts.get(node).into_iter().flat_map(|pods| pods.values());
@@ -171,11 +183,22 @@ impl ClusterState {
         }
     }
 
+    /// For a volume whose claim's deletion has asked for the deletion of its data, so that nobody will make it anew.
+    pub(crate) fn forget_volume(&mut self, name: &String) {
+        let mut signs = Vec::new();
+        for (node, all) in self.contents.seen.all() {
+            let of_volume = all.iter().filter(|seen| seen.volume() == Some(name));
+            signs.extend(of_volume.map(|seen| (node.clone(), seen.clone())));
+        }
+        for (node, seen) in &signs {
+            self.forget(node, seen);
+        }
+    }
+
     /// For a machine that is gone. A volume's last known place stays, or it would be looked for on every node.
     pub(crate) fn forget_node(&mut self, node: &VmName) {
         let seen = &self.contents.seen;
-        let is_last_place =
-            |sign: &Seen| matches!(sign, Seen::Mounted(volume) if seen.mounts_of(volume) == 1);
+        let is_last_place = |sign: &Seen| seen.nodes_with(sign) == 1;
         let signs: BTreeSet<_> = seen.on(node).filter(|sign| !is_last_place(sign)).cloned().collect();
         for sign in &signs {
             self.forget(node, sign);

@@ -3,15 +3,18 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{HostPath, Owner, StorageKind, VmName};
+use crate::model::{HostPath, Owner, OwnerState, StorageKind, VmName, Volume};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Seen {
-    /// A pod has mounted this volume here.
-    Mounted(String),
+    /// A pod has mounted this volume here. One that is made anew under that name has another time, and may be elsewhere.
+    Mounted(String, Timestamp),
+    /// This volume needed the node when it was last seen. If it is deleted, it may be made anew.
+    Needed(String),
     /// The Node's labels matched this volume, which may be here.
     Matched(String),
     HostPath(HostPath),
@@ -24,15 +27,24 @@ pub(crate) enum Seen {
     Protected(String),
 }
 
+impl Seen {
+    pub fn volume(&self) -> Option<&String> {
+        match self {
+            Self::Mounted(volume, _) | Self::Needed(volume) | Self::Matched(volume) => Some(volume),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SeenData {
     by_node: BTreeMap<VmName, BTreeSet<Seen>>,
-    /// On how many nodes each volume has been mounted.
-    mounts: HashMap<String, usize>,
+    /// On how many nodes each [`Seen::Mounted`] is.
+    mounts: HashMap<Seen, usize>,
     /// The nodes whose entry has changed since it was last taken to be stored.
     changed: BTreeSet<VmName>,
-    /// Why nodeherd cannot tell whether these still exist.
-    pub unread_owners: HashMap<Owner, String>,
+    /// What has become of the workloads that have no pod where they once wrote.
+    pub owners: HashMap<Owner, OwnerState>,
 }
 
 impl SeenData {
@@ -44,8 +56,13 @@ impl SeenData {
         self.by_node.iter()
     }
 
-    pub fn mounts_of(&self, volume: &str) -> usize {
-        self.mounts.get(volume).copied().unwrap_or(0)
+    pub fn nodes_with(&self, mounted: &Seen) -> usize {
+        self.mounts.get(mounted).copied().unwrap_or(0)
+    }
+
+    /// Whether a pod has shown on which disk the volume is.
+    pub fn is_placed(&self, name: &str, volume: &Volume) -> bool {
+        self.nodes_with(&Seen::Mounted(name.into(), volume.created_at)) > 0
     }
 
     pub fn is_protected(&self, node: &VmName) -> bool {
@@ -57,8 +74,8 @@ impl SeenData {
         if self.by_node.get(node).is_some_and(|known| known.contains(&seen)) {
             return false;
         }
-        if let Seen::Mounted(volume) = &seen {
-            *self.mounts.entry(volume.clone()).or_default() += 1;
+        if let Seen::Mounted(..) = &seen {
+            *self.mounts.entry(seen.clone()).or_default() += 1;
         }
         self.changed.insert(node.clone());
         self.by_node.entry(node.clone()).or_default().insert(seen)
@@ -72,10 +89,10 @@ impl SeenData {
         if self.by_node[node].is_empty() {
             self.by_node.remove(node);
         }
-        if let Seen::Mounted(volume) = seen {
-            match self.mounts_of(volume) {
-                1 => self.mounts.remove(volume),
-                count => self.mounts.insert(volume.clone(), count - 1),
+        if let Seen::Mounted(..) = seen {
+            match self.nodes_with(seen) {
+                1 => self.mounts.remove(seen),
+                count => self.mounts.insert(seen.clone(), count - 1),
             };
         }
         self.changed.insert(node.clone());

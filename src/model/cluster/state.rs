@@ -29,6 +29,7 @@ pub struct ClusterInfo {
 pub struct Node {
     pub name: VmName,
     pub uid: String,
+    pub created_at: jiff::Timestamp,
     pub provider_id: Option<String>,
     pub ready: Verdict,
     pub cordoned: bool,
@@ -50,6 +51,7 @@ impl Node {
         Self {
             name: name.clone(),
             uid: String::new(),
+            created_at: jiff::Timestamp::UNIX_EPOCH,
             provider_id: Some(provider_id),
             ready: ConditionReason::NoStatus.unknown("the kubelet has not reported yet"),
             cordoned: false,

@@ -18,6 +18,7 @@ use crate::model::{LabelSet, VmName};
     Serialize,
     Deserialize,
     strum::Display,
+    Hash,
     strum::EnumIter,
 )]
 pub enum StorageKind {

@@ -84,6 +84,11 @@ impl Volume {
         self.is_on_node_disk && !matches!(&self.terms[..], [term] if term.0.iter().any(pins))
     }
 
+    /// Whether it is on the disk of another node, as it is once its owner has moved the data and made it anew there.
+    pub(super) fn is_pinned_elsewhere(&self, node: &VmName) -> bool {
+        self.is_on_node_disk && !self.is_found_by_mounts() && !self.names(node)
+    }
+
     pub(super) fn matches(&self, node: &VmName, labels: &LabelSet) -> bool {
         self.terms.iter().any(|term| matches(term, node, labels))
     }

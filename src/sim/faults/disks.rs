@@ -12,10 +12,12 @@ use super::{
 use crate::{
     cluster::{
         Change, Changes, ContentChange,
+        idle_writers::IdleWriter,
         kubernetes::{convert, storage_systems},
     },
     model::{NodeEdit, NodePin, NodePod, Owner, Storage, StorageKind, VmName, Volume},
     sim::watchers::Watchers,
+    system::clock,
 };
 
 pub const SYSTEMS: [StorageKind; 4] = [
@@ -35,6 +37,12 @@ pub struct Write {
     /// The node of its pod, while it has one.
     pod: Option<(VmName, Value)>,
     resource: Option<(StorageKind, Value)>,
+}
+
+impl Write {
+    pub fn has_volume(&self) -> bool {
+        self.volume.is_some()
+    }
 }
 
 #[derive(Default)]
@@ -120,6 +128,31 @@ impl Disks {
         self.writes.get(name).is_some_and(|write| Objects { kind: write.kind, name }.workload() == Some(kind))
     }
 
+    pub fn idle_writers(&self) -> Vec<IdleWriter> {
+        let read = |(name, write): (&String, &Write)| {
+            let object = Objects { kind: write.kind, name }.workload_object(write.pod.is_some())?;
+            match write.kind {
+                Kind::DeploymentPath => IdleWriter::of_deployment(typed(&object)),
+                Kind::CronJobPath => IdleWriter::of_cron_job(typed(&object)),
+                _ => None,
+            }
+        };
+        self.writes.iter().filter_map(read).collect()
+    }
+
+    /// Deletes the volume's object, and leaves its data.
+    pub fn take_volume(&mut self, name: &str) -> Option<Value> {
+        let volume = self.writes.get_mut(name)?.volume.take()?;
+        self.volume_watch.tell(&Change::Gone(convert::volume(typed(&volume))));
+        Some(volume)
+    }
+
+    pub fn make_volume_anew(&mut self, name: &str, mut volume: Value) {
+        volume["metadata"]["creationTimestamp"] = format!("{:.0}", clock::now()).into();
+        self.volume_watch.tell(&Change::Put(convert::volume(typed(&volume))));
+        self.writes.get_mut(name).unwrap().volume = Some(volume);
+    }
+
     pub fn has(&self, node: &VmName, kind: Kind) -> bool {
         self.writes.values().any(|write| write.kind == kind && write.disks.contains_key(node))
     }
@@ -178,7 +211,7 @@ impl World {
         }
     }
 
-    /// No program can know of a pod that came and went while it could not see.
+    /// A pod may come and go in a time when nodeherd cannot see, and its workload may run elsewhere by the end of it.
     pub fn end_writer(&mut self, name: &str) {
         let Some(write) = self.disks.writes.get_mut(name) else { return };
         let Some((node, pod)) = write.pod.take() else { return };
@@ -225,11 +258,9 @@ impl World {
     /// Its owner deletes the volume, the workload or the replica, or takes the annotation off.
     pub fn give_up(&mut self, name: &str) {
         self.end_writer(name);
+        self.disks.take_volume(name);
         let Some(write) = self.disks.writes.remove(name) else { return };
         self.note(format_args!("{name} is given up"));
-        if let Some(volume) = &write.volume {
-            self.disks.volume_watch.tell(&Change::Gone(convert::volume(typed(volume))));
-        }
         write.resource.into_iter().for_each(|(kind, _)| self.disks.tell_of_system(kind));
         for node in write.disks.keys().filter(|_| write.kind == Kind::Protected) {
             self.edit_node(node, |node| node.is_protected = false);

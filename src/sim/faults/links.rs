@@ -16,15 +16,15 @@ use super::{
 };
 use crate::{
     cluster::{
-        Change, Changes, Cluster, ContentChange, ContentChanges, Entries, EntryChanges, OwnMap, OwnerState,
-        Update, Updates, pods::Pod,
+        Change, Changes, Cluster, ContentChange, ContentChanges, Entries, EntryChanges, OwnMap, Update,
+        Updates, idle_writers::IdleWriter, pods::Pod,
     },
     model::{
         BoundPod, ClusterInfo, DrainMode, DrainProgress,
         FailureCode::{ClusterUnreachable, ProviderTimeout, VmVanished, ZoneUnreachable},
         FreshNode, FreshPod, HostName, HostState, Inventory, JoinTarget, JoinToken, KubernetesVersion,
-        Machine, Node, NodeEdit, NodePod, Owner, Power, Registration, Storage, Vm, VmName, Whereabouts,
-        Workload, ZoneName,
+        Machine, Node, NodeEdit, NodePod, Owner, OwnerState, Power, Registration, Storage, Vm, VmName,
+        Whereabouts, Workload, ZoneName,
     },
     provider::{Launch, LaunchTerms, Provider, Result},
 };
@@ -329,6 +329,10 @@ impl Cluster for ApiServer {
             |world| if world.disks.has_workload(owner) { OwnerState::Exists } else { OwnerState::Gone },
         )
         .await
+    }
+
+    async fn read_idle_writers(&self) -> Result<Vec<IdleWriter>> {
+        self.call(None, |world| world.disks.idle_writers()).await
     }
 
     async fn read_map(&self, map: OwnMap) -> Result<Entries> {

@@ -263,6 +263,17 @@ impl Simulation {
             if self.favourite == Kind::NamedVolume && !self.goes_by_clock {
                 self.provision_late();
             }
+            let rewrites_volumes =
+                matches!(self.favourite, Kind::LabelVolume | Kind::UnclaimedVolume | Kind::DriverVolume)
+                    || (self.favourite == Kind::NamedVolume && self.goes_by_clock);
+            if rewrites_volumes && self.rng.random_bool(0.1) {
+                self.replace_a_volume().await;
+            }
+            if matches!(self.favourite, Kind::DeploymentPath | Kind::CronJobPath)
+                && self.rng.random_bool(0.05)
+            {
+                self.write_unseen().await;
+            }
             if self.loses_records && self.rng.random_bool(0.07) {
                 self.turn_back_database().await;
             }
@@ -366,7 +377,10 @@ fn no_seed_leaks_a_vm_deletes_one_wrongly_or_leaves_a_group_stuck() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let [first, again, other] = [7, 7, 8].map(|seed| play(seed).0);
+    let seed = std::env::var("SIM_SEEDS").ok().and_then(|seed| seed.parse().ok()).unwrap_or(7);
+    let [first, again, other] = [seed, seed, seed + 1].map(|seed| play(seed).0);
+    let difference = first.lines().zip(again.lines()).find(|(first, again)| first != again);
+    assert_eq!(difference, None, "two stories of one seed part here");
     assert!(first == again && first != other);
 }
 

@@ -80,7 +80,8 @@ impl Objects<'_> {
             spec["claimRef"] = json!({"namespace": "default", "name": self.name, "uid": self.name});
         }
         let phase = if is_bound { "Bound" } else { "Available" };
-        Some(json!({"metadata": {"name": self.name}, "spec": spec, "status": {"phase": phase}}))
+        let metadata = json!({"name": self.name, "creationTimestamp": format!("{:.0}", clock::now())});
+        Some(json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}}))
     }
 
     /// The kind of the workload that lasts while its pods come and go.
@@ -91,6 +92,18 @@ impl Objects<'_> {
             Kind::StorageDaemonPath => Some("DaemonSet"),
             _ => None,
         }
+    }
+
+    /// The workload itself, once it has run. It has the fields of both a Deployment and a CronJob.
+    pub fn workload_object(&self, has_pod: bool) -> Option<Value> {
+        let mut spec = self.pod(&"any".into())?["spec"].take();
+        spec["nodeName"].take();
+        let template = json!({"spec": spec});
+        Some(json!({
+            "metadata": {"namespace": "default", "name": self.name, "generation": 2},
+            "spec": {"replicas": u8::from(has_pod), "template": template, "jobTemplate": {"spec": {"template": template}}},
+            "status": {"lastScheduleTime": format!("{:.0}", clock::now())},
+        }))
     }
 
     pub fn pod(&self, node: &VmName) -> Option<Value> {

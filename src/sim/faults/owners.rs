@@ -3,7 +3,7 @@
 use rand::{RngExt, seq::IteratorRandom};
 use strum::IntoEnumIterator;
 
-use super::{GROUPS, Simulation, objects::Kind, process::Process, scheduler, world::World};
+use super::{GROUPS, Simulation, disks::Write, objects::Kind, process::Process, scheduler, world::World};
 use crate::{
     model::{FailureCode::*, Phase, VmName},
     reconcile::pause_after_restore,
@@ -13,7 +13,14 @@ use crate::{
 /// Longer than any watch lags, and than a lost call takes to be made again.
 const QUIET_SPELL: u64 = 20_000;
 
+/// Long enough for a node to be drained and deleted, and shorter than `orphan_grace`.
+const REPLACEMENT_TIME: u64 = 40_000;
+
 impl World {
+    fn is_in_sight(&self) -> bool {
+        !self.is_cluster_down && self.disks.is_readable()
+    }
+
     fn serving(&self) -> Vec<VmName> {
         let serves = |name: &&VmName| {
             self.records.get(*name).is_some_and(|vm| vm.phase == Phase::Ready) && self.takes_pods(name)
@@ -37,7 +44,7 @@ impl Simulation {
     async fn quiet_spell(&mut self) -> bool {
         let weather = {
             let world = self.world.get();
-            if world.is_cluster_down || !world.disks.is_readable() {
+            if !world.is_in_sight() {
                 return false;
             }
             (world.slow_share, world.fault_rate)
@@ -55,6 +62,46 @@ impl Simulation {
             let disk = world.disks.writes.get_mut(&name).and_then(|write| write.disks.get_mut(&node));
             disk.into_iter().for_each(|was_seen| *was_seen = true);
         }
+    }
+
+    /// As `kubectl replace --force` does, which is how a volume's fixed fields are changed.
+    pub async fn replace_a_volume(&mut self) {
+        let name = {
+            let world = self.world.get();
+            let is_on_disk = |write: &Write| {
+                let has_nodes = write.disks.keys().all(|node| world.nodes.contains_key(node));
+                has_nodes && !matches!(write.kind, Kind::PairVolume | Kind::HostVolume)
+            };
+            let on_disks =
+                world.disks.writes.iter().filter(|(_, write)| write.has_volume() && is_on_disk(write));
+            on_disks.map(|(name, _)| name.clone()).choose(&mut self.rng)
+        };
+        let Some(name) = name else { return };
+        if !self.quiet_spell().await {
+            return;
+        }
+        self.note(format_args!("the volume of {name} is deleted, to be made anew"));
+        self.world.get().end_writer(&name);
+        let volume = self.world.get().disks.take_volume(&name).unwrap();
+        self.advance(REPLACEMENT_TIME).await;
+        self.world.get().disks.make_volume_anew(&name, volume);
+    }
+
+    /// A workload runs and ends while nodeherd is down, so that only its template shows what it did.
+    pub async fn write_unseen(&mut self) {
+        let node = self.world.get().serving().into_iter().choose(&mut self.rng);
+        let Some(node) = node.filter(|_| self.world.get().is_in_sight()) else { return };
+        self.kill().await;
+        let policy = {
+            let world = &mut *self.world.get();
+            let name = world.write(self.favourite, &node, None);
+            world.disks.writes.get_mut(&name).unwrap().disks.insert(node, true);
+            world.end_writer(&name);
+            world.note(format_args!("the pod of {name} has gone, and nodeherd starts"));
+            world.policy.clone()
+        };
+        self.process = Process::start(&self.store, &self.world, policy, false);
+        self.quiet_spell().await;
     }
 
     /// Only a fresh read can show a volume that is made moments before its machine would go.

@@ -1,0 +1,192 @@
+//! Decides when a sign of data that the cluster no longer shows may be forgotten.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::{Duration, Instant},
+};
+
+use crate::model::{ClusterState, HostPath, Owner, OwnerState, Proof, Seen, VmName};
+
+/// A workload is read again after this time.
+pub(crate) const LOOK_INTERVAL: Duration = Duration::from_secs(3);
+/// After a node's outage, its storage system has this long to record it again.
+const RETURN_TIME: Duration = Duration::from_mins(5);
+
+pub(crate) type Sign = (VmName, Seen);
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum ForgetStep {
+    Forget(Sign),
+    /// The Node must be read afresh first, because its watch may be behind.
+    ForgetIfReady(Sign),
+    /// The second is the same path under the workload that outlasts the first's owner.
+    Replace(Sign, Seen),
+}
+
+/// The clocks behind those decisions. They start anew with the process, which only makes a node stay longer.
+pub(crate) struct Forgetting {
+    /// How long something must stay away. `kubectl replace --force` and a reinstall bring it back sooner.
+    grace: Duration,
+    /// The signs that the cluster no longer shows.
+    unshown: BTreeMap<Sign, Unshown>,
+    last_down: HashMap<VmName, Instant>,
+    last_read: HashMap<Owner, Instant>,
+}
+
+struct Unshown {
+    proof: Proof,
+    /// Since when the volume, the workload or the resource behind it has been gone.
+    gone_since: Option<Instant>,
+}
+
+impl Unshown {
+    /// Notes that it is gone, and tells whether it has been for all of `grace`.
+    fn stays_gone(&mut self, now: Instant, grace: Duration) -> bool {
+        now >= *self.gone_since.get_or_insert(now) + grace
+    }
+}
+
+impl Forgetting {
+    pub fn new(grace: Duration) -> Self {
+        Self { grace, unshown: BTreeMap::new(), last_down: HashMap::new(), last_read: HashMap::new() }
+    }
+
+    /// Whether nothing waits for time to pass.
+    pub fn is_idle(&self) -> bool {
+        self.unshown.is_empty()
+    }
+
+    /// Time in which the cluster is out of sight does not count.
+    pub fn look(&mut self, cluster: &ClusterState, now: Instant) -> Vec<ForgetStep> {
+        let before = std::mem::take(&mut self.unshown);
+        if !cluster.reach.is_up() {
+            return Vec::new();
+        }
+        self.note_outages(cluster, now);
+        let mut steps = Vec::new();
+        for (node, seen, proof) in cluster.unshown() {
+            let sign = (node, seen);
+            let gone_since = before.get(&sign).and_then(|it| it.gone_since);
+            let mut unshown = Unshown { proof, gone_since };
+            match unshown.proof {
+                Proof::None => steps.push(ForgetStep::Forget(sign.clone())),
+                Proof::StaysGone => {
+                    if unshown.stays_gone(now, self.grace) {
+                        steps.push(ForgetStep::Forget(sign.clone()));
+                    }
+                }
+                Proof::NodeReady => {
+                    if unshown.stays_gone(now, self.grace) && !self.last_down.contains_key(&sign.0) {
+                        steps.push(ForgetStep::ForgetIfReady(sign.clone()));
+                    }
+                }
+                Proof::OwnerGone(_) => {}
+            }
+            self.unshown.insert(sign, unshown);
+        }
+        steps
+    }
+
+    fn note_outages(&mut self, cluster: &ClusterState, now: Instant) {
+        let is_down = |node: &&VmName| !cluster.nodes.get(node).is_some_and(|node| node.ready.is_true());
+        let down = cluster.contents.seen.all().map(|(node, _)| node).filter(is_down);
+        self.last_down.extend(down.map(|node| (node.clone(), now)));
+        self.last_down.retain(|_, at| *at + RETURN_TIME > now);
+    }
+
+    /// The workloads that have no pod where they once wrote, each with its signs.
+    pub fn owners(&self) -> BTreeMap<Owner, Vec<Sign>> {
+        let mut owners: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (sign, unshown) in &self.unshown {
+            if let Proof::OwnerGone(owner) = &unshown.proof {
+                owners.entry(owner.clone()).or_default().push(sign.clone());
+            }
+        }
+        owners
+    }
+
+    /// Those of [`Self::owners`] that are to be read now.
+    pub fn take_due_owners(&mut self, now: Instant) -> BTreeMap<Owner, Vec<Sign>> {
+        self.last_read.retain(|_, at| *at + LOOK_INTERVAL > now);
+        let mut due = self.owners();
+        due.retain(|owner, _| !self.last_read.contains_key(owner));
+        self.last_read.extend(due.keys().map(|owner| (owner.clone(), now)));
+        due
+    }
+
+    /// Takes in what has become of the owner of this sign.
+    pub fn hear(&mut self, sign: Sign, state: &OwnerState, now: Instant) -> Option<ForgetStep> {
+        let unshown = self.unshown.get_mut(&sign)?;
+        match (state, &sign.1) {
+            (OwnerState::Gone, _) => unshown.stays_gone(now, self.grace).then_some(ForgetStep::Forget(sign)),
+            (OwnerState::PartOf(parent), Seen::HostPath(HostPath { path, .. })) => {
+                let lasting = Seen::HostPath(HostPath { owner: parent.clone(), path: path.clone() });
+                Some(ForgetStep::Replace(sign, lasting))
+            }
+            _ => {
+                unshown.gone_since = None;
+                None
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{FailureCode, Node, Reach, Registration, StorageKind, Verdict};
+
+    const GRACE: Duration = Duration::from_mins(1);
+
+    fn cluster_with(seen: Seen) -> (ClusterState, Sign) {
+        let name = VmName::from("web-bcdfgh-bbbbbbbb");
+        let mut cluster = ClusterState { reach: Reach::Up, ..ClusterState::default() };
+        let node = Node::awaiting_kubelet(&name, &Registration::default());
+        cluster.nodes.insert(name.clone(), Node { ready: Verdict::holds("Ready"), ..node });
+        cluster.remember(&name, seen.clone());
+        (cluster, (name, seen))
+    }
+
+    #[test]
+    fn a_volume_must_stay_gone_for_a_whole_grace_in_sight() {
+        let (mut cluster, sign) = cluster_with(Seen::Needed("pv".into()));
+        let (mut forgetting, start) = (Forgetting::new(GRACE), Instant::now());
+        assert_eq!(forgetting.look(&cluster, start), []);
+        cluster.reach = Reach::Down(FailureCode::ClusterUnreachable.because("it is down"));
+        assert_eq!(forgetting.look(&cluster, start + GRACE), []);
+        cluster.reach = Reach::Up;
+        assert_eq!(forgetting.look(&cluster, start + GRACE * 2), []);
+        assert_eq!(forgetting.look(&cluster, start + GRACE * 3), [ForgetStep::Forget(sign)]);
+    }
+
+    #[test]
+    fn a_storage_system_has_time_to_record_a_node_again_after_its_outage() {
+        let (mut cluster, sign) = cluster_with(Seen::Storage(StorageKind::LinstorSatellite));
+        let (mut forgetting, start) = (Forgetting::new(GRACE), Instant::now());
+        let nodes = std::mem::take(&mut cluster.nodes);
+        assert_eq!(forgetting.look(&cluster, start), []);
+        cluster.nodes = nodes;
+        assert_eq!(forgetting.look(&cluster, start + GRACE), []);
+        assert_eq!(forgetting.look(&cluster, start + RETURN_TIME), [ForgetStep::ForgetIfReady(sign)]);
+    }
+
+    #[test]
+    fn a_workload_that_comes_back_starts_the_grace_anew() {
+        let owner = Owner {
+            api_version: "apps/v1".into(),
+            kind: "Deployment".into(),
+            namespace: "a".into(),
+            name: "db".into(),
+        };
+        let (cluster, sign) = cluster_with(Seen::HostPath(HostPath { owner, path: "/srv".into() }));
+        let (mut forgetting, start) = (Forgetting::new(GRACE), Instant::now());
+        let mut hear = |state, graces| {
+            assert_eq!(forgetting.look(&cluster, start + GRACE * graces), []);
+            forgetting.hear(sign.clone(), &state, start + GRACE * graces)
+        };
+        assert_eq!(hear(OwnerState::Gone, 0), None);
+        assert_eq!(hear(OwnerState::Exists, 1), None);
+        assert_eq!(hear(OwnerState::Gone, 2), None);
+        assert_eq!(hear(OwnerState::Gone, 3), Some(ForgetStep::Forget(sign)));
+    }
+}
