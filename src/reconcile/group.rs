@@ -161,14 +161,8 @@ impl Reconciler {
         };
 
         // The next group's pass must know of them, and it can begin as soon as this one commits.
-        if self.observed.update(|view| view.cluster.note_leaving(name, group.leaving_together(vms))) {
-            self.waker.wake(Wake::Waiting);
-        }
-        self.observed.update(|view| {
-            if view.cluster.remember_data_disks(vms) {
-                view.data_news.send_replace(());
-            }
-        });
+        let has_new_leavers =
+            self.observed.update(|view| view.cluster.note_leaving(name, group.leaving_together(vms)));
         tx.save_vms(stored_vms.iter(), vms).await?;
         for outcome in outcomes {
             if let Ok(Reply::Log(report)) = &outcome.result {
@@ -196,6 +190,15 @@ impl Reconciler {
             tx.save_last_sight(now).await?;
         }
         tx.commit().await?;
+        // Nobody is woken before the commit, because the database's speed would then decide how many passes follow.
+        if has_new_leavers {
+            self.waker.wake(Wake::Waiting);
+        }
+        self.observed.update(|view| {
+            if view.cluster.remember_data_disks(vms) {
+                view.data_news.send_replace(());
+            }
+        });
         stored_vms.iter().zip(&*vms).for_each(|(before, after)| metrics::note_change(before, after));
 
         tracing::debug!(vms = vms.len(), calls = plan.actions.len(), "pass ends");
