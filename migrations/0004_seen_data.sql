@@ -3,7 +3,7 @@
 CREATE TABLE seen_data (node TEXT PRIMARY KEY, doc TEXT NOT NULL);
 
 INSERT INTO seen_data
-    SELECT name, (SELECT json_group_array(json_object('matched', value)) FROM json_each(vms.doc, '$.seen_volumes'))
+    SELECT name, (SELECT json_group_array(json_object('matched', json_array(value, '1970-01-01T00:00:00Z'))) FROM json_each(vms.doc, '$.seen_volumes'))
     FROM vms WHERE phase != 'Deleted' AND json_valid(doc) AND doc -> '$.seen_volumes' IS NOT NULL;
 UPDATE vms SET doc = json_remove(doc, '$.seen_volumes') WHERE json_valid(doc) AND doc -> '$.seen_volumes' IS NOT NULL;
 

@@ -4,7 +4,7 @@ CREATE TABLE seen_data (node TEXT COLLATE "C" PRIMARY KEY, doc TEXT NOT NULL);
 
 -- A record is edited as text, because PostgreSQL's JSON refuses the NUL that a guest's log may have.
 INSERT INTO seen_data
-    SELECT name, regexp_replace(substring(doc FROM ',"seen_volumes":(\[[^]]*\])'), '("[^"]*")', '{"matched":\1}', 'g')
+    SELECT name, regexp_replace(substring(doc FROM ',"seen_volumes":(\[[^]]*\])'), '("[^"]*")', '{"matched":[\1,"1970-01-01T00:00:00Z"]}', 'g')
     FROM vms WHERE phase != 'Deleted' AND doc LIKE '%,"seen\_volumes":[%';
 UPDATE vms SET doc = regexp_replace(doc, ',"seen_volumes":\[[^]]*\]', '') WHERE doc LIKE '%,"seen\_volumes":[%';
 

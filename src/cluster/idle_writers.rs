@@ -1,99 +1,162 @@
 //! Workloads that write to a `hostPath`, have run, and may have no pod left to show where.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
-    batch::v1::CronJob,
+    batch::v1::{CronJob, CronJobSpec},
     core::v1 as core,
 };
 use kube::{Resource, ResourceExt};
 
-use super::{mounts::host_paths, pods::timestamp};
+use super::{
+    mounts::{host_paths, pod_of},
+    pods::timestamp,
+};
 use crate::{
     fit::{Host, NodeRules, shape_of},
-    model::{ClusterState, Node, Owner, Seen, VmName, WARM_TAINT},
+    model::{ClusterState, HostPath, Mounts, Node, Owner, PodEnd, Seen, VmName, WARM_TAINT},
 };
 
 #[derive(Clone, Debug)]
 pub struct IdleWriter {
     owner: Owner,
-    signs: Vec<Seen>,
+    host_paths: Vec<HostPath>,
     node_name: Option<String>,
     node_rules: NodeRules,
-    /// Its controller writes its status whenever a pod comes or goes, so no pod ran after this.
-    last_change: Timestamp,
+    history: History,
 }
 
-/// One that was made with no replicas, and never changed, has not run.
-fn is_scaled_to_zero(workload: &impl Resource, replicas: Option<i32>) -> bool {
-    replicas == Some(0) && workload.meta().generation != Some(1)
+#[derive(Clone, Copy, Debug)]
+enum History {
+    /// It has had no pod since its last change, which was at this time.
+    ScaledToZero(Timestamp),
+    /// A CronJob last started a run, or saw one succeed, at this time.
+    Ran(Timestamp, HistoryLimits),
+}
+
+/// How many of a CronJob's finished Jobs stay. The oldest of each sort is deleted first.
+#[derive(Clone, Copy, Debug, Default)]
+struct HistoryLimits {
+    succeeded: i32,
+    failed: i32,
+}
+
+impl HistoryLimits {
+    fn of(spec: &CronJobSpec) -> Self {
+        if spec.job_template.spec.as_ref().is_some_and(|job| job.ttl_seconds_after_finished.is_some()) {
+            return Self::default();
+        }
+        Self {
+            succeeded: spec.successful_jobs_history_limit.unwrap_or_default(),
+            failed: spec.failed_jobs_history_limit.unwrap_or_default(),
+        }
+    }
+
+    /// Whether these pods show every run from `start` on.
+    fn has_kept_all(self, pods: &[&Mounts], start: Timestamp) -> bool {
+        let count = |end| pods.iter().filter(|pod| pod.end == Some(end)).count() as i32;
+        let has_room = count(PodEnd::Succeeded) < self.succeeded && count(PodEnd::Failed) < self.failed;
+        let is_earlier = |pod: &&Mounts| pod.created_at < start && pod.end == Some(PodEnd::Succeeded);
+        (has_room && !pods.is_empty()) || pods.iter().any(is_earlier)
+    }
+}
+
+impl History {
+    /// One that was made with no replicas, and never changed, has not run.
+    fn of_scaled(workload: &impl ResourceExt, replicas: Option<i32>) -> Option<Self> {
+        let changes = workload.managed_fields().iter().filter_map(|entry| timestamp(entry.time.as_ref()?));
+        let has_run = replicas == Some(0) && workload.meta().generation != Some(1);
+        has_run.then(|| Self::ScaledToZero(changes.max().unwrap_or(Timestamp::MAX)))
+    }
 }
 
 impl IdleWriter {
     pub fn of_deployment(deployment: Deployment) -> Option<Self> {
-        let spec = deployment.spec.as_ref().filter(|spec| is_scaled_to_zero(&deployment, spec.replicas))?;
-        Self::of(&deployment, &spec.template)
+        let spec = deployment.spec.as_ref()?;
+        Self::of(&deployment, &spec.template, History::of_scaled(&deployment, spec.replicas)?)
     }
 
     pub fn of_stateful_set(set: StatefulSet) -> Option<Self> {
-        let spec = set.spec.as_ref().filter(|spec| is_scaled_to_zero(&set, spec.replicas))?;
-        Self::of(&set, &spec.template)
+        let spec = set.spec.as_ref()?;
+        Self::of(&set, &spec.template, History::of_scaled(&set, spec.replicas)?)
     }
 
+    /// A Job that someone made from it by hand leaves only the time of its success.
     pub fn of_cron_job(job: CronJob) -> Option<Self> {
-        job.status.as_ref()?.last_schedule_time.as_ref()?;
-        Self::of(&job, &job.spec.as_ref()?.job_template.spec.as_ref()?.template)
+        let status = job.status.as_ref()?;
+        let times = status.last_schedule_time.iter().chain(&status.last_successful_time);
+        let spec = job.spec.as_ref()?;
+        let history = History::Ran(times.filter_map(timestamp).max()?, HistoryLimits::of(spec));
+        Self::of(&job, &spec.job_template.spec.as_ref()?.template, history)
     }
 
-    fn of<K: Resource<DynamicType = ()>>(workload: &K, template: &core::PodTemplateSpec) -> Option<Self> {
+    fn of<K: Resource<DynamicType = ()>>(
+        workload: &K,
+        template: &core::PodTemplateSpec,
+        history: History,
+    ) -> Option<Self> {
         let owner = Owner {
             api_version: K::api_version(&()).into(),
             kind: K::kind(&()).into(),
             namespace: workload.namespace()?,
             name: workload.name_any(),
         };
-        let pod = core::Pod {
-            metadata: template.metadata.clone().unwrap_or_default(),
-            spec: template.spec.clone(),
-            status: None,
-        };
-        let signs: Vec<_> = host_paths(&pod, &owner).data.into_iter().map(Seen::HostPath).collect();
-        let changes = workload.managed_fields().iter().filter_map(|entry| timestamp(entry.time.as_ref()?));
-        (!signs.is_empty()).then(|| Self {
+        let pod = pod_of(template);
+        let host_paths = host_paths(&pod, &owner).data;
+        (!host_paths.is_empty()).then(|| Self {
             owner,
-            signs,
+            host_paths,
             node_name: template.spec.as_ref().and_then(|spec| spec.node_name.clone()),
             node_rules: shape_of(&pod).node_rules,
-            last_change: changes.max().unwrap_or(Timestamp::MAX),
+            history,
         })
     }
 
+    /// `pods` are those that it has now, and `is_known` says that one has been seen to write somewhere.
+    fn may_have_run_unseen(&self, seen_until: Timestamp, pods: &[&Mounts], is_known: bool) -> bool {
+        match self.history {
+            History::ScaledToZero(last_change) => last_change >= seen_until && !is_known,
+            History::Ran(last_run, limits) => {
+                last_run >= seen_until && !limits.has_kept_all(pods, seen_until)
+            }
+        }
+    }
+
     /// Any taint but that of a warm VM may have come since.
-    fn may_have_run_on(&self, node: &Node) -> bool {
-        node.created_at <= self.last_change
-            && self.node_name.as_ref().is_none_or(|name| name == node.name.as_str())
+    fn may_run_on(&self, node: &Node) -> bool {
+        self.node_name.as_ref().is_none_or(|name| name == node.name.as_str())
             && self.node_rules.matches(&Host::of(node))
             && !node.taints.iter().any(|taint| taint.key == WARM_TAINT)
     }
 }
 
-/// Where pods may have written that came and went while the cluster was out of sight.
-pub(crate) fn unseen_writes(writers: &[IdleWriter], cluster: &ClusterState) -> Vec<(VmName, Seen)> {
-    let all_mounts = cluster.contents.mounts.values().flat_map(|pods| pods.values());
-    let with_pods: HashSet<_> = all_mounts.flat_map(|it| &it.host_paths).map(|it| &it.owner).collect();
-    let known: HashSet<_> = cluster.contents.seen.all().flat_map(|(_, signs)| signs).collect();
-    // A CronJob may have run again since it was last seen, and on another node.
-    let is_placed = |writer: &IdleWriter| {
-        with_pods.contains(&writer.owner)
-            || (writer.owner.kind != "CronJob" && writer.signs.iter().all(|seen| known.contains(seen)))
-    };
+/// Where pods may have written that came and went after `seen_until`.
+pub(crate) fn unseen_writes(
+    writers: &[IdleWriter],
+    cluster: &ClusterState,
+    seen_until: Timestamp,
+) -> Vec<(VmName, Seen)> {
+    let mut pods: HashMap<&Owner, Vec<&Mounts>> = HashMap::new();
+    for mounts in cluster.contents.mounts.values().flat_map(|pods| pods.values()) {
+        if let Some(host_path) = mounts.host_paths.first() {
+            pods.entry(&host_path.owner).or_default().push(mounts);
+        }
+    }
+    let known: HashSet<_> =
+        cluster.contents.seen.all().flat_map(|(_, signs)| signs).filter_map(Seen::host_path).collect();
     let mut writes = Vec::new();
-    for writer in writers.iter().filter(|writer| !is_placed(writer)) {
+    for writer in writers {
+        let own_pods = pods.get(&writer.owner).map(Vec::as_slice).unwrap_or_default();
+        let is_known = writer.host_paths.iter().all(|path| known.contains(path));
+        if !writer.may_have_run_unseen(seen_until, own_pods, is_known) {
+            continue;
+        }
         let vms = cluster.nodes.values().filter(|node| node.name.origin().is_some());
-        for node in vms.filter(|node| writer.may_have_run_on(node)) {
-            writes.extend(writer.signs.iter().map(|seen| (node.name.clone(), seen.clone())));
+        for node in vms.filter(|node| writer.may_run_on(node)) {
+            let signs = writer.host_paths.iter().cloned().map(Seen::UnseenHostPath);
+            writes.extend(signs.map(|seen| (node.name.clone(), seen)));
         }
     }
     writes
@@ -104,35 +167,32 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::model::{LabelSet, Labels, Mounts, Registration};
+    use crate::model::{LabelSet, Labels, Registration};
 
-    const OLD: &str = "web-bcdfgh-bbbbbbbb";
-    const OLD_SSD: &str = "web-bcdfgh-cccccccc";
-    const NEW: &str = "web-bcdfgh-dddddddd";
+    const HDD: &str = "web-bcdfgh-bbbbbbbb";
+    const SSD: &str = "web-bcdfgh-cccccccc";
+    const NONE: [&str; 0] = [];
+    const BEFORE: &str = "2026-01-01T00:00:00Z";
+    const SEEN_UNTIL: &str = "2026-02-01T00:00:00Z";
+    const AFTER: &str = "2026-03-01T00:00:00Z";
 
     fn cluster() -> ClusterState {
-        let node = |(name, disk, created_at): (&str, &str, &str)| {
-            let node = Node {
-                labels: LabelSet::of([&Labels::from([("disk".into(), disk.into())])]),
-                created_at: created_at.parse().unwrap(),
-                ..Node::awaiting_kubelet(&name.into(), &Registration::default())
-            };
-            (node.name.clone(), node)
+        let node = |(name, disk): (&str, &str)| {
+            let labels = LabelSet::of([&Labels::from([("disk".into(), disk.into())])]);
+            (name.into(), Node { labels, ..Node::awaiting_kubelet(&name.into(), &Registration::default()) })
         };
-        let nodes = [
-            (OLD, "hdd", "2026-01-01T00:00:00Z"),
-            (OLD_SSD, "ssd", "2026-01-01T00:00:00Z"),
-            (NEW, "ssd", "2026-03-01T00:00:00Z"),
-        ];
-        ClusterState { nodes: nodes.into_iter().map(node).collect(), ..ClusterState::default() }
+        ClusterState {
+            nodes: [(HDD, "hdd"), (SSD, "ssd")].into_iter().map(node).collect(),
+            ..ClusterState::default()
+        }
     }
 
     fn workload(more: Value) -> Value {
         let template =
             json!({"spec": {"containers": [], "volumes": [{"name": "a", "hostPath": {"path": "/srv"}}]}});
         let mut workload = json!({
-            "metadata": {"namespace": "a", "name": "db", "generation": 2, "managedFields": [{"time": "2026-02-01T00:00:00Z"}]},
-            "spec": {"replicas": 0, "selector": {}, "template": template, "schedule": "", "jobTemplate": {"spec": {"template": template}}},
+            "metadata": {"namespace": "a", "name": "db", "generation": 2, "managedFields": [{"time": AFTER}]},
+            "spec": {"replicas": 0, "template": template, "jobTemplate": {"spec": {"template": template}}},
         });
         json_patch::merge(&mut workload, &more);
         workload
@@ -142,9 +202,13 @@ mod tests {
         IdleWriter::of_deployment(serde_json::from_value(workload(more)).unwrap())
     }
 
+    fn cron_job(status: Value) -> Option<IdleWriter> {
+        IdleWriter::of_cron_job(serde_json::from_value(workload(json!({"status": status}))).unwrap())
+    }
+
     fn held(writer: Option<IdleWriter>, cluster: &ClusterState) -> Vec<String> {
-        let mut nodes: Vec<_> =
-            unseen_writes(writer.as_slice(), cluster).iter().map(|(node, _)| node.to_string()).collect();
+        let writes = unseen_writes(writer.as_slice(), cluster, SEEN_UNTIL.parse().unwrap());
+        let mut nodes: Vec<_> = writes.iter().map(|(node, _)| node.to_string()).collect();
         nodes.sort();
         nodes
     }
@@ -153,32 +217,52 @@ mod tests {
     fn a_workload_that_was_never_seen_holds_the_nodes_that_it_may_have_run_on() {
         let held_by = |more| held(deployment(more), &cluster());
         let template = |more: Value| json!({"spec": {"template": more}});
-        assert_eq!(held_by(json!({})), [OLD, OLD_SSD]);
-        assert_eq!(held_by(template(json!({"spec": {"nodeSelector": {"disk": "ssd"}}}))), [OLD_SSD]);
-        assert_eq!(held_by(template(json!({"spec": {"nodeName": OLD}}))), [OLD]);
+        assert_eq!(held_by(json!({})), [HDD, SSD]);
+        assert_eq!(held_by(template(json!({"spec": {"nodeSelector": {"disk": "ssd"}}}))), [SSD]);
+        assert_eq!(held_by(template(json!({"spec": {"nodeName": HDD}}))), [HDD]);
         let scratch = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "a"});
-        assert_eq!(held_by(template(json!({"metadata": {"annotations": scratch}}))), [""; 0]);
-        assert_eq!(held_by(json!({"metadata": {"generation": 1}})), [""; 0]);
-        assert_eq!(held_by(json!({"spec": {"replicas": 1}})), [""; 0]);
+        assert_eq!(held_by(template(json!({"metadata": {"annotations": scratch}}))), NONE);
+        assert_eq!(held_by(json!({"metadata": {"generation": 1}})), NONE);
+        assert_eq!(held_by(json!({"metadata": {"managedFields": [{"time": BEFORE}]}})), NONE);
+        assert_eq!(held_by(json!({"spec": {"replicas": 1}})), NONE);
     }
 
     #[test]
     fn what_is_known_of_a_deployment_is_enough() {
         let (mut cluster, writer) = (cluster(), deployment(json!({})).unwrap());
-        cluster.remember(&OLD.into(), writer.signs[0].clone());
-        assert_eq!(held(Some(writer), &cluster), [""; 0]);
+        cluster.remember(&HDD.into(), Seen::HostPath(writer.host_paths[0].clone()));
+        assert_eq!(held(Some(writer), &cluster), NONE);
     }
 
     #[test]
-    fn a_cron_job_that_has_run_needs_a_pod_to_show_where() {
-        let cron_job = |more| IdleWriter::of_cron_job(serde_json::from_value(workload(more)).unwrap());
-        assert!(cron_job(json!({"status": {}})).is_none());
-        let writer = cron_job(json!({"status": {"lastScheduleTime": "2026-02-01T00:00:00Z"}})).unwrap();
-        let (mut cluster, Seen::HostPath(host_path)) = (cluster(), writer.signs[0].clone()) else { panic!() };
-        let mounts = Mounts { host_paths: vec![host_path], ..Mounts::default() };
-        cluster.put_mounts(&OLD.into(), "a/db-1", Some(mounts));
-        assert_eq!(held(Some(writer.clone()), &cluster), [""; 0]);
-        cluster.put_mounts(&OLD.into(), "a/db-1", None);
-        assert_eq!(held(Some(writer), &cluster), [OLD, OLD_SSD]);
+    fn a_cron_job_holds_nodes_only_for_runs_that_were_out_of_sight() {
+        let held_by = |status| held(cron_job(status), &cluster());
+        assert_eq!(held_by(json!({})), NONE);
+        assert_eq!(held_by(json!({"lastScheduleTime": BEFORE, "lastSuccessfulTime": BEFORE})), NONE);
+        assert_eq!(held_by(json!({"lastScheduleTime": AFTER})), [HDD, SSD]);
+        assert_eq!(held_by(json!({"lastSuccessfulTime": AFTER})), [HDD, SSD]);
+    }
+
+    #[test]
+    fn a_cron_jobs_pods_are_enough_while_none_has_been_cleared_away() {
+        for (limit, created_at, end, expected) in [
+            (1, BEFORE, PodEnd::Succeeded, &NONE[..]),
+            (3, AFTER, PodEnd::Succeeded, &NONE),
+            (1, AFTER, PodEnd::Succeeded, &[HDD, SSD]),
+            (0, BEFORE, PodEnd::Failed, &[HDD, SSD]),
+        ] {
+            let spec = json!({"successfulJobsHistoryLimit": limit, "failedJobsHistoryLimit": 1});
+            let job = workload(json!({"spec": spec, "status": {"lastScheduleTime": AFTER}}));
+            let writer = IdleWriter::of_cron_job(serde_json::from_value(job).unwrap()).unwrap();
+            let mounts = Mounts {
+                host_paths: writer.host_paths.clone(),
+                created_at: created_at.parse().unwrap(),
+                end: Some(end),
+                ..Mounts::default()
+            };
+            let mut cluster = cluster();
+            cluster.put_mounts(&HDD.into(), "a/db-1", Some(mounts));
+            assert_eq!(held(Some(writer), &cluster), expected, "{limit} {created_at} {end:?}");
+        }
     }
 }

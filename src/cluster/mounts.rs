@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 
-use super::pods::{PodRole, controller, has_ended, is_disposable, role, timestamp};
-use crate::model::{HostPath, Mounts, Owner, is_system_path, plain_path};
+use super::pods::{PodRole, controller, is_disposable, role, timestamp};
+use crate::model::{HostPath, Mounts, Owner, PodEnd, is_system_path, plain_path};
 
 /// Labels of the storage systems that keep data under a DaemonSet's `hostPath`, and record it in no resource.
 const STORAGE_DAEMONS: [(&str, &str); 5] = [
@@ -35,15 +35,16 @@ pub(super) fn mounts(pod: &core::Pod) -> Option<Mounts> {
         mounts.host_paths = paths.data;
         mounts.scratch_paths = paths.scratch;
     }
-    let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp);
-    let (ended_pod_from, is_unstarted) = (created_at.filter(|_| has_ended(pod)), !has_started(pod));
+    let end = match pod.status.as_ref().and_then(|status| status.phase.as_deref()) {
+        Some("Succeeded") => Some(PodEnd::Succeeded),
+        Some("Failed") => Some(PodEnd::Failed),
+        _ => None,
+    };
+    let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp).unwrap_or_default();
+    let is_unstarted = !has_started(pod);
     let is_terminating = pod.metadata.deletion_timestamp.is_some();
-    (mounts != Mounts::default() && !(is_unstarted && is_terminating)).then_some(Mounts {
-        ended_pod_from,
-        is_unstarted,
-        is_terminating,
-        ..mounts
-    })
+    let mounts_any = mounts != Mounts::default() && !(is_unstarted && is_terminating);
+    mounts_any.then_some(Mounts { is_unstarted, is_terminating, created_at, end, ..mounts })
 }
 
 #[derive(Default)]
@@ -51,6 +52,15 @@ pub(super) struct HostPaths {
     pub data: Vec<HostPath>,
     /// The pod's annotation says that these hold nothing of worth.
     pub scratch: Vec<HostPath>,
+}
+
+/// A pod as the workload would make it, but for its name and its owner.
+pub(super) fn pod_of(template: &core::PodTemplateSpec) -> core::Pod {
+    core::Pod {
+        metadata: template.metadata.clone().unwrap_or_default(),
+        spec: template.spec.clone(),
+        status: None,
+    }
 }
 
 /// The folders of its node that the pod can write to, apart from the system's own.

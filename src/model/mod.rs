@@ -91,7 +91,7 @@ pub use self::{
             ARCH_LABEL, GPU_LABEL, GROUP_LABEL, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Labels, Taint,
             TaintEffect, ZONE_LABEL, check_label_key, check_label_value, kubelet_may_set,
         },
-        mounts::{HostPath, Mounts, Owner, OwnerState},
+        mounts::{HostPath, Mounts, Owner, OwnerState, PodEnd},
         state::{
             ClusterInfo, ClusterState, DrainMode, DrainProgress, Node, NodeEdit, PINNED_BECAUSE,
             Registration, SAFE_TO_EVICT, SCALE_DOWN_DISABLED, Workload,

@@ -52,6 +52,11 @@ impl Pass<'_> {
         }
         let message = match life {
             Life::Off if vm.may_recover() => format!("its machine is off and kept, as {reasons}"),
+            _ if self.group.deleting => {
+                format!(
+                    "{reasons}; a group that is being deleted takes no edit until `nodeherd keep` calls that off"
+                )
+            }
             _ => reasons,
         };
         self.block(vm, message);

@@ -1,7 +1,7 @@
 //! Decides when a sign of data that the cluster no longer shows may be forgotten.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::{Duration, Instant},
 };
 
@@ -29,6 +29,9 @@ pub(crate) struct Forgetting {
     grace: Duration,
     /// The signs that the cluster no longer shows.
     unshown: BTreeMap<Sign, Unshown>,
+    /// The signs of Jobs and ReplicaSets whose parents have yet to be read. One that is deleted can no longer name its own.
+    unplaced: BTreeSet<Sign>,
+    placed: BTreeSet<Sign>,
     last_down: HashMap<VmName, Instant>,
     last_read: HashMap<Owner, Instant>,
 }
@@ -48,21 +51,30 @@ impl Unshown {
 
 impl Forgetting {
     pub fn new(grace: Duration) -> Self {
-        Self { grace, unshown: BTreeMap::new(), last_down: HashMap::new(), last_read: HashMap::new() }
+        Self {
+            grace,
+            unshown: BTreeMap::new(),
+            unplaced: BTreeSet::new(),
+            placed: BTreeSet::new(),
+            last_down: HashMap::new(),
+            last_read: HashMap::new(),
+        }
     }
 
     /// Whether nothing waits for time to pass.
     pub fn is_idle(&self) -> bool {
-        self.unshown.is_empty()
+        self.unshown.is_empty() && self.unplaced.is_empty()
     }
 
     /// Time in which the cluster is out of sight does not count.
     pub fn look(&mut self, cluster: &ClusterState, now: Instant) -> Vec<ForgetStep> {
         let before = std::mem::take(&mut self.unshown);
+        self.unplaced.clear();
         if !cluster.reach.is_up() {
             return Vec::new();
         }
         self.note_outages(cluster, now);
+        self.find_unplaced(cluster);
         let mut steps = Vec::new();
         for (node, seen, proof) in cluster.unshown() {
             let sign = (node, seen);
@@ -80,11 +92,22 @@ impl Forgetting {
                         steps.push(ForgetStep::ForgetIfReady(sign.clone()));
                     }
                 }
-                Proof::OwnerGone(_) => {}
+                Proof::OwnerGone => {}
             }
             self.unshown.insert(sign, unshown);
         }
         steps
+    }
+
+    fn find_unplaced(&mut self, cluster: &ClusterState) {
+        let placed = std::mem::take(&mut self.placed);
+        let may_have_parent = |seen: &&Seen| seen.host_path().is_some_and(|it| it.owner.may_have_parent());
+        for (node, all) in cluster.contents.seen.all() {
+            for sign in all.iter().filter(may_have_parent).map(|seen| (node.clone(), seen.clone())) {
+                let set = if placed.contains(&sign) { &mut self.placed } else { &mut self.unplaced };
+                set.insert(sign);
+            }
+        }
     }
 
     fn note_outages(&mut self, cluster: &ClusterState, now: Instant) {
@@ -94,19 +117,20 @@ impl Forgetting {
         self.last_down.retain(|_, at| *at + RETURN_TIME > now);
     }
 
-    /// The workloads that have no pod where they once wrote, each with its signs.
-    pub fn owners(&self) -> BTreeMap<Owner, Vec<Sign>> {
-        let mut owners: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (sign, unshown) in &self.unshown {
-            if let Proof::OwnerGone(owner) = &unshown.proof {
-                owners.entry(owner.clone()).or_default().push(sign.clone());
+    /// The workloads that have no pod where they once wrote, or whose parents are unknown, each with its signs.
+    pub fn owners(&self) -> BTreeMap<Owner, BTreeSet<Sign>> {
+        let idle = self.unshown.iter().filter(|(_, unshown)| unshown.proof == Proof::OwnerGone);
+        let mut owners: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for sign in idle.map(|(sign, _)| sign).chain(&self.unplaced) {
+            if let Some(HostPath { owner, .. }) = sign.1.host_path() {
+                owners.entry(owner.clone()).or_default().insert(sign.clone());
             }
         }
         owners
     }
 
     /// Those of [`Self::owners`] that are to be read now.
-    pub fn take_due_owners(&mut self, now: Instant) -> BTreeMap<Owner, Vec<Sign>> {
+    pub fn take_due_owners(&mut self, now: Instant) -> BTreeMap<Owner, BTreeSet<Sign>> {
         self.last_read.retain(|_, at| *at + LOOK_INTERVAL > now);
         let mut due = self.owners();
         due.retain(|owner, _| !self.last_read.contains_key(owner));
@@ -116,25 +140,29 @@ impl Forgetting {
 
     /// Takes in what has become of the owner of this sign.
     pub fn hear(&mut self, sign: Sign, state: &OwnerState, now: Instant) -> Option<ForgetStep> {
+        self.placed.extend(self.unplaced.take(&sign));
+        let host_path = sign.1.host_path()?;
+        if let OwnerState::PartOf(parent) = state {
+            let lasting = Seen::HostPath(HostPath { owner: parent.clone(), path: host_path.path.clone() });
+            return Some(ForgetStep::Replace(sign, lasting));
+        }
         let unshown = self.unshown.get_mut(&sign)?;
-        match (state, &sign.1) {
-            (OwnerState::Gone, _) => unshown.stays_gone(now, self.grace).then_some(ForgetStep::Forget(sign)),
-            (OwnerState::PartOf(parent), Seen::HostPath(HostPath { path, .. })) => {
-                let lasting = Seen::HostPath(HostPath { owner: parent.clone(), path: path.clone() });
-                Some(ForgetStep::Replace(sign, lasting))
-            }
+        let is_void = match state {
+            OwnerState::Gone => unshown.stays_gone(now, self.grace),
+            OwnerState::Exists { scratch_paths } if scratch_paths.contains(host_path) => true,
             _ => {
                 unshown.gone_since = None;
-                None
+                false
             }
-        }
+        };
+        is_void.then_some(ForgetStep::Forget(sign))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{FailureCode, Node, Reach, Registration, StorageKind, Verdict};
+    use crate::model::{FailureCode, Mounts, Node, Reach, Registration, StorageKind, Verdict};
 
     const GRACE: Duration = Duration::from_mins(1);
 
@@ -185,8 +213,31 @@ mod tests {
             forgetting.hear(sign.clone(), &state, start + GRACE * graces)
         };
         assert_eq!(hear(OwnerState::Gone, 0), None);
-        assert_eq!(hear(OwnerState::Exists, 1), None);
+        assert_eq!(hear(OwnerState::Exists { scratch_paths: Vec::new() }, 1), None);
         assert_eq!(hear(OwnerState::Gone, 2), None);
         assert_eq!(hear(OwnerState::Gone, 3), Some(ForgetStep::Forget(sign)));
+    }
+
+    #[test]
+    fn a_jobs_parent_is_read_once_while_its_pod_is_there() {
+        let path_of = |kind: &str| {
+            let owner = Owner {
+                api_version: "batch/v1".into(),
+                kind: kind.into(),
+                namespace: "a".into(),
+                name: "b".into(),
+            };
+            HostPath { owner, path: "/srv".into() }
+        };
+        let (mut cluster, sign) = cluster_with(Seen::HostPath(path_of("Job")));
+        let mounts = Mounts { host_paths: vec![path_of("Job")], ..Mounts::default() };
+        cluster.put_mounts(&sign.0, "a/b-1", Some(mounts));
+        let (mut forgetting, start) = (Forgetting::new(GRACE), Instant::now());
+        forgetting.look(&cluster, start);
+        assert_eq!(forgetting.take_due_owners(start).len(), 1);
+        let step = forgetting.hear(sign.clone(), &OwnerState::PartOf(path_of("CronJob").owner), start);
+        assert_eq!(step, Some(ForgetStep::Replace(sign, Seen::HostPath(path_of("CronJob")))));
+        forgetting.look(&cluster, start + GRACE);
+        assert!(forgetting.is_idle());
     }
 }

@@ -6,7 +6,7 @@ use futures_util::{Stream, StreamExt, future::try_join_all, stream::select_all};
 
 use super::{Reconciler, calls::on_cluster};
 use crate::{
-    cluster::{Change, ContentChange, idle_writers::unseen_writes},
+    cluster::{Change, ContentChange},
     model::{
         BoundPod, ClusterState, ConditionType, Event, EventReason, Failure, FailureCode, Node, NodePod,
         Reach, VmName,
@@ -18,7 +18,7 @@ use crate::{
 /// A watch on a dead connection is only silent, so the API server is also asked.
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) const PROBE_LIMIT: Duration = Duration::from_secs(10);
-const FIRST_LISTING_LIMIT: Duration = Duration::from_secs(120);
+pub(super) const FIRST_LISTING_LIMIT: Duration = Duration::from_secs(120);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_secs(1);
 
@@ -94,13 +94,8 @@ impl Reconciler {
         let (all_nodes, all_contents) = on_cluster(FIRST_LISTING_LIMIT, listings).await?;
         self.take_node_change(all_nodes);
         all_contents.into_iter().for_each(|listing| self.take_content_change(listing));
-        let writers = on_cluster(FIRST_LISTING_LIMIT, self.cluster.read_idle_writers()).await?;
-        self.observed.update(|view| {
-            view.cluster.remember_nodes();
-            for (node, seen) in unseen_writes(&writers, &view.cluster) {
-                view.cluster.remember(&node, seen);
-            }
-        });
+        self.observed.update(|view| view.cluster.remember_nodes());
+        self.remember_unseen_writes().await?;
         if let Some(installations) = installations {
             self.check_rivals(&installations).await?;
             *first_sight = None;
@@ -248,10 +243,12 @@ fn apply(cluster: &mut ClusterState, change: ContentChange) -> (Option<Wake>, bo
                 }
                 _ => None,
             };
-            if let ContentChange::Volumes(Change::Put((name, None)) | Change::Gone((name, None))) = &change
-                && cluster.contents.storage.volumes.get(name).is_some()
-            {
-                cluster.forget_volume(name);
+            match &change {
+                ContentChange::Volumes(Change::Put((name, None)) | Change::Gone((name, None))) => {
+                    cluster.forget_released_volume(name);
+                }
+                ContentChange::Volumes(Change::Gone((name, _))) => cluster.remember_deleted_volume(name),
+                _ => {}
             }
             let is_news = change.apply_to(&mut cluster.contents.storage);
             if let Some(claim) = claim.filter(|_| is_news) {

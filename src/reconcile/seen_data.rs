@@ -9,22 +9,29 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Reconciler,
     calls::{CLUSTER_CALL_LIMIT, on_cluster},
+    cluster::FIRST_LISTING_LIMIT,
     wake::Wake,
 };
 use crate::{
-    cluster::{EntryChanges, OwnMap},
+    cluster::{EntryChanges, OwnMap, idle_writers::unseen_writes},
     model::{Failure, FailureCode, OwnerState, Seen, VmName},
     plan::{ForgetStep, Forgetting, LOOK_INTERVAL, Sign},
+    system::clock,
 };
 
 const SHORTEST_REST: Duration = Duration::from_millis(100);
 /// A look goes through every node, so it takes at most one part in this many of the time.
 const REST_FACTOR: u32 = 20;
+/// So often, the database learns up to when its signs are complete.
+const SIGHT_INTERVAL: Duration = Duration::from_mins(1);
+/// A watch may be silent for this long before a probe finds its connection dead.
+const WATCH_LAG: Duration = Duration::from_secs(20);
 
 type Entries = BTreeMap<VmName, BTreeSet<Seen>>;
 
@@ -47,6 +54,20 @@ impl Reconciler {
         Ok(())
     }
 
+    /// Call it when the cluster comes into sight, once its pods have been listed.
+    pub(super) async fn remember_unseen_writes(&self) -> Result<(), Failure> {
+        let seen_until = self.store.read().await?.data_seen_until().await?;
+        // A time in the future is from a clock that was wrong.
+        let seen_until = seen_until.filter(|at| *at <= clock::now()).unwrap_or(Timestamp::MIN);
+        let writers = on_cluster(FIRST_LISTING_LIMIT, self.cluster.read_idle_writers()).await?;
+        self.observed.update(|view| {
+            for (node, seen) in unseen_writes(&writers, &view.cluster, seen_until) {
+                view.cluster.remember(&node, seen);
+            }
+        });
+        Ok(())
+    }
+
     /// Side by side, so that a slow lookup holds up no write.
     pub(super) async fn keep_seen_data(self: Arc<Self>) {
         // A fixed order lets the simulation replay a seed.
@@ -56,33 +77,47 @@ impl Reconciler {
     async fn store_seen_data(&self) {
         let mut news = self.observed.read().data_news.subscribe();
         let (mut unsaved, mut uncopied) = (Entries::new(), Entries::new());
+        let mut sight_due_at = Instant::now();
         loop {
             let started = Instant::now();
-            let changes = self.observed.update(|view| {
-                if !view.cluster.reach.is_up() {
-                    return Entries::new();
-                }
-                view.cluster.remember_nodes();
-                view.cluster.contents.seen.take_changes()
+            let look = self.observed.update(|view| {
+                let now = view.now();
+                view.cluster.reach.is_up().then(|| {
+                    view.cluster.remember_nodes();
+                    (view.cluster.contents.seen.take_changes(), now - WATCH_LAG)
+                })
             });
             let rest = SHORTEST_REST.max(started.elapsed() * REST_FACTOR);
-            unsaved.extend(changes.clone());
-            uncopied.extend(changes);
-            let results = [self.save_entries(&mut unsaved).await, self.copy_entries(&mut uncopied).await];
-            if let Some(failure) = results.into_iter().find_map(Result::err) {
+            let (changes, seen_until) = look.unzip();
+            unsaved.extend(changes.clone().unwrap_or_default());
+            uncopied.extend(changes.unwrap_or_default());
+            let seen_until = seen_until.filter(|_| started >= sight_due_at);
+            if seen_until.is_some() {
+                sight_due_at = started + SIGHT_INTERVAL;
+            }
+            let saved = self.save_entries(&mut unsaved, seen_until).await;
+            let copied = self.copy_entries(&mut uncopied).await;
+            if let Err(failure) = saved.and(copied) {
                 tracing::warn!(%failure, "cannot store what was seen on the nodes; trying again");
                 news.mark_changed();
                 sleep(LOOK_INTERVAL).await;
             }
             sleep(rest).await;
-            news.changed().await.ok();
+            timeout(SIGHT_INTERVAL, news.changed()).await.ok();
         }
     }
 
-    async fn save_entries(&self, entries: &mut Entries) -> Result<(), Failure> {
-        if !entries.is_empty() {
+    async fn save_entries(
+        &self,
+        entries: &mut Entries,
+        seen_until: Option<Timestamp>,
+    ) -> Result<(), Failure> {
+        if !entries.is_empty() || seen_until.is_some() {
             let mut tx = self.store.write().await?;
             tx.save_seen_data(entries).await?;
+            if let Some(seen_until) = seen_until {
+                tx.save_data_seen_until(seen_until).await?;
+            }
             tx.commit().await?;
         }
         entries.clear();
@@ -92,9 +127,8 @@ impl Reconciler {
     async fn copy_entries(&self, entries: &mut Entries) -> Result<(), Failure> {
         if let Some(name) = self.catalog.installation_name.as_ref().filter(|_| !entries.is_empty()) {
             let entry = |(node, seen): (&VmName, &BTreeSet<Seen>)| {
-                // There can be one of these for each pair of a node and a volume, and a ConfigMap holds only 1 MiB.
-                let seen: Vec<_> =
-                    seen.iter().filter(|seen| !matches!(seen, Seen::Matched(_) | Seen::Needed(_))).collect();
+                // A ConfigMap holds only 1 MiB.
+                let seen: Vec<_> = seen.iter().filter(|seen| !seen.is_inferred()).collect();
                 (format!("{name}.{node}"), (!seen.is_empty()).then(|| serde_json::json!(seen).to_string()))
             };
             let changes: EntryChanges =
@@ -165,7 +199,10 @@ impl Reconciler {
                 }
             }
             ForgetStep::Replace(sign, lasting) => {
-                self.observed.update(|view| view.cluster.remember(&sign.0, lasting));
+                self.observed.update(|view| {
+                    view.cluster.remember(&sign.0, lasting);
+                    view.data_news.send_replace(());
+                });
                 self.forget_if_unshown(&sign);
             }
         }

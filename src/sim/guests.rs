@@ -52,7 +52,6 @@ pub fn node_of(machine: &SimMachine) -> Node {
     let mut labels: Labels = kubelets_own.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
     labels.extend(Labels::clone(&machine.registration.labels));
     Node {
-        created_at: jiff::Timestamp::UNIX_EPOCH,
         name: machine.name.clone(),
         uid: String::new(),
         provider_id: Some(machine.registration.provider_id.clone()),

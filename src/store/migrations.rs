@@ -108,7 +108,7 @@ mod tests {
         for sql in as_format_3.into_iter().chain(SQLITE[3].2.trim().split_terminator(';')) {
             tx.run(sql, args![]).await.unwrap();
         }
-        let seen = ["a", "b"].map(|volume| Seen::Matched(volume.into()));
+        let seen = ["a", "b"].map(|volume| Seen::Matched(volume.into(), Timestamp::UNIX_EPOCH));
         assert_eq!(tx.seen_data().await.unwrap(), [("seen".into(), seen.into())]);
         assert_eq!(docs(&mut tx).await, saved);
         assert_eq!(tx.counter().await.unwrap().value, 1);

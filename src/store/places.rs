@@ -135,11 +135,11 @@ impl Tx {
         self.save_setting("scale_down_waits", waits).await
     }
 
-    async fn setting<T: DeserializeOwned + Send>(&mut self, key: &str) -> Result<Option<T>> {
+    pub(super) async fn setting<T: DeserializeOwned + Send>(&mut self, key: &str) -> Result<Option<T>> {
         self.doc("SELECT doc FROM settings WHERE key = $1", args![key]).await
     }
 
-    async fn save_setting(&mut self, key: &str, value: &(impl Serialize + Sync)) -> Result<()> {
+    pub(super) async fn save_setting(&mut self, key: &str, value: &(impl Serialize + Sync)) -> Result<()> {
         let sql = "INSERT INTO settings (key, doc) VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET doc = $2";
         self.run(sql, args![key, json(value)?]).await.map(drop)
     }

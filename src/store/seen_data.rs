@@ -9,6 +9,15 @@ use super::{
 use crate::model::{Seen, VmName};
 
 impl Tx {
+    /// Every pod before this time has left its signs. `None` if signs have never been kept.
+    pub(crate) async fn data_seen_until(&mut self) -> Result<Option<jiff::Timestamp>> {
+        self.setting("data_seen_until").await
+    }
+
+    pub(crate) async fn save_data_seen_until(&mut self, at: jiff::Timestamp) -> Result<()> {
+        self.save_setting("data_seen_until", &at).await
+    }
+
     pub(crate) async fn seen_data(&mut self) -> Result<Vec<(VmName, BTreeSet<Seen>)>> {
         self.rows("SELECT node, doc FROM seen_data", args![], |row| Ok((row.text(0)?.into(), row.doc(1)?)))
             .await

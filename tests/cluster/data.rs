@@ -189,6 +189,10 @@ fn a_workload_that_ran_while_nodeherd_was_down_keeps_the_nodes_that_it_may_have_
         &[&home],
         "hostPath /var/lib/store may have the data of Deployment default/ledger",
     );
+    let scratch = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "data"});
+    let template = json!({"spec": {"template": {"metadata": {"annotations": scratch}}}});
+    kubectl(&format!("patch deployment ledger -p {template}"));
+    herd.vm_in_phase(&home, "Deleted");
     remove(&herd, "unseen");
 }
 
@@ -330,6 +334,8 @@ fn a_protected_node_that_does_not_come_back_is_stopped_and_kept_beside_a_new_one
     assert!(std::fs::read_to_string(herd.machine_file(&herd.vm(&sick))).unwrap().contains("\"Off\""));
 
     herd.edit_machine(&herd.vm(&sick), json!({"fault": null}));
+    let foreseen = herd.cli(&format!("start {sick} --dry-run"), "").unwrap();
+    assert!(!foreseen.contains("replaces"), "{foreseen}");
     herd.cli(&format!("start {sick}"), "").unwrap();
     assert_eq!(names(&herd.settled("hung", 1)), [sick]);
     remove(&herd, "hung");

@@ -16,7 +16,7 @@ fn format_4_moves_the_volumes_that_a_record_has_seen() {
     session.run(include_str!("../../migrations/postgres/0004_seen_data.sql"));
     session.run(
         r#"DO $$ BEGIN
-             ASSERT (SELECT string_agg(node || doc, '') FROM seen_data) = 'seen[{"matched":"a"},{"matched":"b"}]';
+             ASSERT (SELECT string_agg(node || doc, '') FROM seen_data) = 'seen[{"matched":["a","1970-01-01T00:00:00Z"]},{"matched":["b","1970-01-01T00:00:00Z"]}]';
              ASSERT (SELECT count(*) FROM vms WHERE doc = '{"log":"\u0000","warm":true}') = 3;
              ASSERT (SELECT doc::json ->> 'value' FROM settings WHERE key = 'counter') = '1';
            END $$"#,

@@ -95,7 +95,6 @@ impl Scene {
             is_protected: false,
             quiesced: None,
             boot_id: String::new(),
-            created_at: Default::default(),
             labels: LabelSet::of([&labels]),
             taints,
             resources: machine.resources.clone(),

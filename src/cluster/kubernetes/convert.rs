@@ -32,7 +32,6 @@ pub fn node(node: core::Node) -> Node {
     Node {
         name: node.metadata.name.unwrap_or_default().into(),
         uid: node.metadata.uid.unwrap_or_default(),
-        created_at: node.metadata.creation_timestamp.as_ref().and_then(timestamp).unwrap_or_default(),
         provider_id: spec.provider_id.filter(|id| !id.is_empty()),
         ready: ready(status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready")),
         cordoned: spec.unschedulable.unwrap_or(false),
@@ -124,6 +123,7 @@ fn volume_on_nodes(volume: core::PersistentVolume) -> Option<Volume> {
         terms,
         is_on_node_disk,
         is_retained,
+        is_terminating: volume.metadata.deletion_timestamp.is_some(),
     })
 }
 

@@ -7,8 +7,11 @@ use kube::{
 
 use super::{discovery::api_group, failure};
 use crate::{
-    cluster::Result,
-    model::{Owner, OwnerState},
+    cluster::{
+        Result,
+        mounts::{host_paths, pod_of},
+    },
+    model::{HostPath, Owner, OwnerState},
 };
 
 /// `None` if the cluster no longer has the kind. It may serve a custom one under another version by now.
@@ -23,18 +26,26 @@ async fn resource_of(client: &Client, owner: &Owner) -> Result<Option<(ApiResour
     Ok(found.map(|(resource, traits)| (resource, traits.scope == kube::discovery::Scope::Namespaced)))
 }
 
+/// A workload without a pod can say only in its template that a path is scratch space.
+fn scratch_paths(workload: &DynamicObject, owner: &Owner) -> Vec<HostPath> {
+    let places = ["/spec/template", "/spec/jobTemplate/spec/template"];
+    let template = places.into_iter().find_map(|place| workload.data.pointer(place));
+    let template = template.and_then(|template| serde_json::from_value(template.clone()).ok());
+    template.map(|template| host_paths(&pod_of(&template), owner).scratch).unwrap_or_default()
+}
+
 pub(super) async fn read(client: &Client, owner: &Owner) -> Result<OwnerState> {
     let api: Api<DynamicObject> = match resource_of(client, owner).await? {
         None => return Ok(OwnerState::Gone),
         Some((resource, true)) => Api::namespaced_with(client.clone(), &owner.namespace, &resource),
         Some((resource, false)) => Api::all_with(client.clone(), &resource),
     };
-    let Some(object) = api.get_metadata_opt(&owner.name).await.map_err(failure)? else {
+    let Some(object) = api.get_opt(&owner.name).await.map_err(failure)? else {
         return Ok(OwnerState::Gone);
     };
     let controller = object.owner_references().iter().find(|parent| parent.controller == Some(true));
-    Ok(match controller.filter(|_| ["ReplicaSet", "Job"].contains(&owner.kind.as_str())) {
-        None => OwnerState::Exists,
+    Ok(match controller.filter(|_| owner.may_have_parent()) {
+        None => OwnerState::Exists { scratch_paths: scratch_paths(&object, owner) },
         Some(parent) => OwnerState::PartOf(Owner {
             api_version: parent.api_version.clone(),
             kind: parent.kind.clone(),

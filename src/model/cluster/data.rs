@@ -30,7 +30,10 @@ pub(crate) enum Data {
     DeletedVolume(String),
     HostPath {
         host_path: HostPath,
-        owner_state: OwnerState,
+        /// Without that, the node is only one that the workload may have used.
+        was_seen: bool,
+        /// It is known only of a workload that is gone or cannot be read.
+        owner_state: Option<OwnerState>,
     },
     /// Without a name, the resource has only just gone, or went while the node was out of service.
     Storage {
@@ -97,13 +100,14 @@ impl Data {
                     "volume {name} may have left its data here; it has just been deleted, and may be made anew"
                 )
             }
-            Self::HostPath { host_path: HostPath { owner, path }, owner_state } => {
+            Self::HostPath { host_path: HostPath { owner, path }, was_seen, owner_state } => {
                 let doubt = match owner_state {
-                    OwnerState::Unread(why) => {
+                    Some(OwnerState::Unread(why)) => {
                         format!(", and whether that still exists cannot be read: {why}")
                     }
-                    OwnerState::Gone => ", which has just been deleted, and may be made anew".into(),
-                    OwnerState::Exists | OwnerState::PartOf(_) => String::new(),
+                    Some(OwnerState::Gone) => ", which has just been deleted, and may be made anew".into(),
+                    _ if !was_seen => ", which may have run here while nodeherd could not see".into(),
+                    _ => String::new(),
                 };
                 format!("hostPath {path} may have the data of {owner}{doubt}")
             }
@@ -126,16 +130,19 @@ impl fmt::Display for Data {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let finding = self.finding();
         let cure = match self {
-            Self::Protected => return write!(f, "{finding}; take that off, or force the removal"),
+            Self::Protected => {
+                let cure = "take that off (start the VM first, if its Node is gone)";
+                return write!(f, "{finding}; {cure}, or force the removal");
+            }
             Self::Volume { tie: Tie::Host | Tie::Zone, .. } => "add a node there, ",
             Self::Volume { claim: Some(_), .. } => {
                 "move the data and delete the claim (and the volume, if it is retained), "
             }
             Self::Volume { .. } => "move the data and delete the volume, ",
-            Self::DeletedVolume(_) | Self::HostPath { owner_state: OwnerState::Gone, .. } => {
+            Self::DeletedVolume(_) | Self::HostPath { owner_state: Some(OwnerState::Gone), .. } => {
                 "wait for timeouts.orphan_grace, "
             }
-            Self::HostPath { owner_state: OwnerState::Exists | OwnerState::PartOf(_), .. } => {
+            Self::HostPath { owner_state: None, .. } => {
                 "move the data, delete that workload and wait for timeouts.orphan_grace, "
             }
             Self::Storage { .. } => {

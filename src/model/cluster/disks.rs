@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use crate::model::{
-    ClusterState, Data, Definition, Group, HOST_LABEL, Mounts, Node, OwnerState, Phase, ScaledBy, Seen,
-    Storage, StorageKind, Tie, Vm, VmName, Volume, ZONE_LABEL, ZoneLabel,
+    ClusterState, Data, Definition, Group, HOST_LABEL, Mounts, Node, Phase, ScaledBy, Seen, Storage,
+    StorageKind, Tie, Vm, VmName, Volume, ZONE_LABEL, ZoneLabel,
 };
 
 /// A machine whose disks are in question, with what is known of it from outside the cluster.
@@ -85,7 +85,10 @@ impl ClusterState {
 
         let is_ready = evidence.node.is_some_and(|node| node.ready.is_true());
         let live = evidence.mounts.iter().filter(|mounts| is_ready || !mounts.is_terminating);
-        let mut host_paths: BTreeSet<_> = live.flat_map(|mounts| &mounts.host_paths).collect();
+        // Each path comes with whether a pod was seen to mount it here.
+        let mut host_paths: BTreeMap<_, _> =
+            live.flat_map(|mounts| &mounts.host_paths).map(|it| (it, true)).collect();
+        let mut deleted_volumes = BTreeSet::new();
         let on_node = systems.on(disks.name, evidence.node.map(|node| &node.labels));
         let mut storage: BTreeMap<_, _> =
             on_node.into_iter().map(|(kind, name)| (kind, Some(name))).collect();
@@ -94,19 +97,21 @@ impl ClusterState {
         for seen in seen.on(disks.name) {
             match seen {
                 Seen::DataDisks => has_data_disks = true,
-                Seen::HostPath(host_path) => _ = host_paths.insert(host_path),
+                Seen::HostPath(host_path) => _ = host_paths.insert(host_path, true),
+                Seen::UnseenHostPath(host_path) => _ = host_paths.entry(host_path).or_insert(false),
                 Seen::Storage(kind) => _ = storage.entry(*kind).or_default(),
                 Seen::RetainedSatellite => _ = storage.entry(StorageKind::LinstorSatellite).or_default(),
                 Seen::Protected(uid) => is_protected |= evidence.node.is_none_or(|node| node.uid != *uid),
-                Seen::Needed(name) if evidence.storage.volumes.get(name).is_none() => {
-                    data.push(Data::DeletedVolume(name.clone()));
+                Seen::Mounted(name, _) | Seen::Matched(name, _) | Seen::Needed(name) => {
+                    deleted_volumes.extend(evidence.storage.volumes.get(name).is_none().then_some(name));
                 }
-                Seen::Mounted(..) | Seen::Needed(_) | Seen::Matched(_) => {}
             }
         }
-        data.extend(host_paths.into_iter().map(|host_path| Data::HostPath {
+        data.extend(deleted_volumes.into_iter().cloned().map(Data::DeletedVolume));
+        data.extend(host_paths.into_iter().map(|(host_path, was_seen)| Data::HostPath {
             host_path: host_path.clone(),
-            owner_state: seen.owners.get(&host_path.owner).cloned().unwrap_or(OwnerState::Exists),
+            was_seen,
+            owner_state: seen.owners.get(&host_path.owner).cloned(),
         }));
         data.extend(storage.into_iter().map(|(kind, name)| Data::Storage { kind, name: name.cloned() }));
         if disks.has_served {
@@ -180,14 +185,15 @@ impl ClusterState {
         }
         let mut mounted = Vec::new();
         for mounts in &evidence.mounts {
-            let is_needed = |volume: &Volume| volume.is_on_node_disk || mounts.ended_pod_from.is_none();
+            let is_needed = |volume: &Volume| volume.is_on_node_disk || mounts.end.is_none();
             mounted.extend(volumes.mounted_by(mounts).filter(|(_, volume)| is_needed(volume)));
         }
-        let if_here = |volume: &str| volumes.get(volume).filter(|(_, it)| !it.is_pinned_elsewhere(name));
+        let if_here =
+            |volume: &str, made_at| volumes.get(volume).filter(|(_, it)| !it.has_moved_from(name, made_at));
         for seen in seen.on(name) {
             match seen {
-                Seen::Mounted(volume, _) => mounted.extend(if_here(volume)),
-                Seen::Matched(volume) => matching.extend(if_here(volume)),
+                Seen::Mounted(volume, made_at) => mounted.extend(if_here(volume, *made_at)),
+                Seen::Matched(volume, made_at) => matching.extend(if_here(volume, *made_at)),
                 _ => {}
             }
         }

@@ -107,6 +107,11 @@ impl Owner {
     pub(crate) fn is_pod(&self) -> bool {
         self.api_version == "v1" && self.kind == "Pod"
     }
+
+    /// Whether it may come and go while another workload lasts.
+    pub(crate) fn may_have_parent(&self) -> bool {
+        ["ReplicaSet", "Job"].contains(&self.kind.as_str())
+    }
 }
 
 impl fmt::Display for Owner {
@@ -118,7 +123,10 @@ impl fmt::Display for Owner {
 /// What has become of the object that made a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub enum OwnerState {
-    Exists,
+    /// Its template says that these paths hold nothing of worth.
+    Exists {
+        scratch_paths: Vec<HostPath>,
+    },
     /// It is a ReplicaSet or a Job, which comes and goes while this other object lasts.
     PartOf(Owner),
     Gone,
@@ -144,8 +152,14 @@ pub struct Mounts {
     pub(crate) is_unstarted: bool,
     /// On a node that is down, such a pod stays for ever, even without its workload.
     pub(crate) is_terminating: bool,
-    /// When the pod was made, if it has ended since.
-    pub(crate) ended_pod_from: Option<Timestamp>,
+    pub(crate) created_at: Timestamp,
+    pub(crate) end: Option<PodEnd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PodEnd {
+    Succeeded,
+    Failed,
 }
 
 #[cfg(test)]

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::model::{
-    ClusterState, Contents, Disks, HostPath, Mounts, Node, Owner, Seen, Tie, Together, Vm, VmName,
-};
+use crate::model::{ClusterState, Contents, Disks, HostPath, Mounts, Node, Seen, Tie, Together, Vm, VmName};
 
 /// What must be found out before a sign is forgotten.
 #[derive(Debug, PartialEq)]
@@ -13,7 +11,7 @@ pub(crate) enum Proof {
     /// The volume stays away, and is not made anew.
     StaysGone,
     /// The owner no longer exists.
-    OwnerGone(Owner),
+    OwnerGone,
     /// The node is in service. Kubernetes and storage systems drop the objects of one that is not.
     NodeReady,
 }
@@ -98,7 +96,7 @@ impl ClusterState {
             }
             let is_by_label = volume.has_affinity() && !volume.names(name);
             if is_by_label && matches!(tie, Tie::SomeDisk | Tie::Nodes) {
-                signs.push(Seen::Matched(volume_name.clone()));
+                signs.push(Seen::Matched(volume_name.clone(), volume.created_at));
             }
         }
         signs.extend(needed.iter().map(|volume| Seen::Needed(String::clone(volume))));
@@ -155,12 +153,13 @@ impl ClusterState {
     fn proof_for(&self, node: &VmName, seen: &Seen, scratch: &HashSet<&HostPath>) -> Option<Proof> {
         let Contents { storage, mounts, seen: all_seen, .. } = &self.contents;
         match seen {
-            Seen::Mounted(name, _) | Seen::Needed(name) | Seen::Matched(name) => {
+            Seen::Needed(name) => storage.volumes.get(name).is_none().then_some(Proof::StaysGone),
+            Seen::Mounted(name, made_at) | Seen::Matched(name, made_at) => {
                 let Some((_, volume)) = storage.volumes.get(name) else { return Some(Proof::StaysGone) };
-                let is_placed = matches!(seen, Seen::Matched(_)) && all_seen.is_placed(name, volume);
-                (is_placed || volume.is_pinned_elsewhere(node)).then_some(Proof::None)
+                let is_placed = matches!(seen, Seen::Matched(..)) && all_seen.is_placed(name, volume);
+                (is_placed || volume.has_moved_from(node, *made_at)).then_some(Proof::None)
             }
-            Seen::HostPath(host_path) => {
+            Seen::HostPath(host_path) | Seen::UnseenHostPath(host_path) => {
                 let mut pods = mounts.get(node).into_iter().flat_map(|pods| pods.values());
                 match &host_path.owner {
                     _ if pods
@@ -170,7 +169,7 @@ impl ClusterState {
                     }
                     _ if scratch.contains(host_path) => Some(Proof::None),
                     owner if owner.is_pod() => Some(Proof::NodeReady),
-                    owner => Some(Proof::OwnerGone(owner.clone())),
+                    _ => Some(Proof::OwnerGone),
                 }
             }
             Seen::Storage(kind) => {
@@ -183,22 +182,34 @@ impl ClusterState {
         }
     }
 
-    /// For a volume whose claim's deletion has asked for the deletion of its data, so that nobody will make it anew.
-    pub(crate) fn forget_volume(&mut self, name: &String) {
-        let mut signs = Vec::new();
-        for (node, all) in self.contents.seen.all() {
-            let of_volume = all.iter().filter(|seen| seen.volume() == Some(name));
-            signs.extend(of_volume.map(|seen| (node.clone(), seen.clone())));
+    /// Call it just before a volume that was deleted by hand is taken out. It may be made anew.
+    pub(crate) fn remember_deleted_volume(&mut self, name: &str) {
+        let Some((_, volume)) = self.contents.storage.volumes.get(name) else { return };
+        if volume.is_tied_to_place() || self.contents.seen.is_placed(name, volume) {
+            return;
         }
-        for (node, seen) in &signs {
-            self.forget(node, seen);
+        let reaching =
+            self.nodes.values().filter(|node| is_vm(&node.name) && volume.matches(&node.name, &node.labels));
+        self.remember_all(reaching.map(|node| (node.name.clone(), Seen::Needed(name.into()))).collect());
+    }
+
+    /// Call it just before a volume is taken out that its claim has released for deletion.
+    pub(crate) fn forget_released_volume(&mut self, name: &str) {
+        let Some((_, volume)) = self.contents.storage.volumes.get(name) else { return };
+        // A provisioner may leave the data of a volume that was deleted before its claim.
+        if volume.is_terminating {
+            return self.remember_deleted_volume(name);
+        }
+        let signs = self.contents.seen.of_volume(name).map(|(node, seen)| (node.clone(), seen.clone()));
+        for (node, seen) in signs.collect::<Vec<_>>() {
+            self.forget(&node, &seen);
         }
     }
 
     /// For a machine that is gone. A volume's last known place stays, or it would be looked for on every node.
     pub(crate) fn forget_node(&mut self, node: &VmName) {
         let seen = &self.contents.seen;
-        let is_last_place = |sign: &Seen| seen.nodes_with(sign) == 1;
+        let is_last_place = |sign: &Seen| matches!(sign, Seen::Mounted(..)) && seen.nodes_with(sign) == 1;
         let signs: BTreeSet<_> = seen.on(node).filter(|sign| !is_last_place(sign)).cloned().collect();
         for sign in &signs {
             self.forget(node, sign);

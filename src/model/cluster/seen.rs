@@ -8,16 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{HostPath, Owner, OwnerState, StorageKind, VmName, Volume};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Seen {
-    /// A pod has mounted this volume here. One that is made anew under that name has another time, and may be elsewhere.
+    /// A pod has mounted the volume of this name here. The time of its making tells it from one that is made anew.
     Mounted(String, Timestamp),
+    /// The Node's labels matched this volume, which may be here.
+    Matched(String, Timestamp),
     /// This volume needed the node when it was last seen. If it is deleted, it may be made anew.
     Needed(String),
-    /// The Node's labels matched this volume, which may be here.
-    Matched(String),
     HostPath(HostPath),
+    /// The workload ran while the cluster was out of sight, and this node is one that it may have used.
+    UnseenHostPath(HostPath),
     Storage(StorageKind),
     /// The VM has served with `data_disks`.
     DataDisks,
@@ -30,17 +32,29 @@ pub(crate) enum Seen {
 impl Seen {
     pub fn volume(&self) -> Option<&String> {
         match self {
-            Self::Mounted(volume, _) | Self::Needed(volume) | Self::Matched(volume) => Some(volume),
+            Self::Mounted(volume, _) | Self::Matched(volume, _) | Self::Needed(volume) => Some(volume),
             _ => None,
         }
+    }
+
+    pub fn host_path(&self) -> Option<&HostPath> {
+        match self {
+            Self::HostPath(host_path) | Self::UnseenHostPath(host_path) => Some(host_path),
+            _ => None,
+        }
+    }
+
+    /// Whether the cluster's objects are enough to find it again. There can be very many of these.
+    pub fn is_inferred(&self) -> bool {
+        matches!(self, Self::Matched(..) | Self::Needed(_) | Self::UnseenHostPath(_))
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SeenData {
     by_node: BTreeMap<VmName, BTreeSet<Seen>>,
-    /// On how many nodes each [`Seen::Mounted`] is.
-    mounts: HashMap<Seen, usize>,
+    /// The signs of each volume, with the nodes that have them.
+    by_volume: HashMap<String, BTreeMap<Seen, BTreeSet<VmName>>>,
     /// The nodes whose entry has changed since it was last taken to be stored.
     changed: BTreeSet<VmName>,
     /// What has become of the workloads that have no pod where they once wrote.
@@ -56,8 +70,15 @@ impl SeenData {
         self.by_node.iter()
     }
 
-    pub fn nodes_with(&self, mounted: &Seen) -> usize {
-        self.mounts.get(mounted).copied().unwrap_or(0)
+    pub fn of_volume(&self, name: &str) -> impl Iterator<Item = (&VmName, &Seen)> {
+        let signs = self.by_volume.get(name).into_iter().flatten();
+        signs.flat_map(|(seen, nodes)| nodes.iter().map(move |node| (node, seen)))
+    }
+
+    /// On how many nodes a volume's sign is.
+    pub fn nodes_with(&self, seen: &Seen) -> usize {
+        let nodes = seen.volume().and_then(|volume| self.by_volume.get(volume)?.get(seen));
+        nodes.map_or(0, BTreeSet::len)
     }
 
     /// Whether a pod has shown on which disk the volume is.
@@ -74,8 +95,9 @@ impl SeenData {
         if self.by_node.get(node).is_some_and(|known| known.contains(&seen)) {
             return false;
         }
-        if let Seen::Mounted(..) = &seen {
-            *self.mounts.entry(seen.clone()).or_default() += 1;
+        if let Some(volume) = seen.volume() {
+            let signs = self.by_volume.entry(volume.clone()).or_default();
+            signs.entry(seen.clone()).or_default().insert(node.clone());
         }
         self.changed.insert(node.clone());
         self.by_node.entry(node.clone()).or_default().insert(seen)
@@ -89,11 +111,13 @@ impl SeenData {
         if self.by_node[node].is_empty() {
             self.by_node.remove(node);
         }
-        if let Seen::Mounted(..) = seen {
-            match self.nodes_with(seen) {
-                1 => self.mounts.remove(seen),
-                count => self.mounts.insert(seen.clone(), count - 1),
-            };
+        if let Some(volume) = seen.volume() {
+            let signs = self.by_volume.entry(volume.clone()).or_default();
+            signs.entry(seen.clone()).or_default().remove(node);
+            signs.retain(|_, nodes| !nodes.is_empty());
+            if signs.is_empty() {
+                self.by_volume.remove(volume);
+            }
         }
         self.changed.insert(node.clone());
         true

@@ -29,7 +29,6 @@ pub struct ClusterInfo {
 pub struct Node {
     pub name: VmName,
     pub uid: String,
-    pub created_at: jiff::Timestamp,
     pub provider_id: Option<String>,
     pub ready: Verdict,
     pub cordoned: bool,
@@ -51,7 +50,6 @@ impl Node {
         Self {
             name: name.clone(),
             uid: String::new(),
-            created_at: jiff::Timestamp::UNIX_EPOCH,
             provider_id: Some(provider_id),
             ready: ConditionReason::NoStatus.unknown("the kubelet has not reported yet"),
             cordoned: false,

@@ -25,6 +25,8 @@ pub struct Volume {
     pub(crate) is_bound: bool,
     /// It outlasts its claim.
     pub(crate) is_retained: bool,
+    /// Someone has deleted the object, which stays for as long as its claim does.
+    pub(crate) is_terminating: bool,
     pub(crate) created_at: Timestamp,
     /// A node that matches any of them can reach it. Without an affinity, there is one that is empty.
     pub(crate) terms: Vec<Selector>,
@@ -84,9 +86,10 @@ impl Volume {
         self.is_on_node_disk && !matches!(&self.terms[..], [term] if term.0.iter().any(pins))
     }
 
-    /// Whether it is on the disk of another node, as it is once its owner has moved the data and made it anew there.
-    pub(super) fn is_pinned_elsewhere(&self, node: &VmName) -> bool {
-        self.is_on_node_disk && !self.is_found_by_mounts() && !self.names(node)
+    /// Whether its owner has made it anew on another node's disk, in place of the volume that was made at `earlier`.
+    pub(super) fn has_moved_from(&self, node: &VmName, earlier: Timestamp) -> bool {
+        let is_pinned = self.is_on_node_disk && !self.is_found_by_mounts();
+        self.created_at != earlier && is_pinned && !self.names(node)
     }
 
     pub(super) fn matches(&self, node: &VmName, labels: &LabelSet) -> bool {
@@ -212,7 +215,7 @@ impl Volumes {
     /// A pod that has ended may have had an earlier volume under its claim's name.
     pub(super) fn mounted_by(&self, mounts: &Mounts) -> impl Iterator<Item = (&String, &Volume)> {
         let bound = mounts.claims.iter().filter_map(|claim| self.get(self.by_claim.get(claim)?));
-        bound.filter(|(_, volume)| mounts.ended_pod_from.is_none_or(|from| from >= volume.created_at))
+        bound.filter(|(_, volume)| mounts.end.is_none() || mounts.created_at >= volume.created_at)
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = (&String, &Volume)> {

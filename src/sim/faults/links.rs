@@ -324,10 +324,13 @@ impl Cluster for ApiServer {
     }
 
     async fn read_owner(&self, owner: &Owner) -> Result<OwnerState> {
-        self.call(
-            None,
-            |world| if world.disks.has_workload(owner) { OwnerState::Exists } else { OwnerState::Gone },
-        )
+        self.call(None, |world| {
+            if world.disks.has_workload(owner) {
+                OwnerState::Exists { scratch_paths: Vec::new() }
+            } else {
+                OwnerState::Gone
+            }
+        })
         .await
     }
 

@@ -141,3 +141,57 @@ fn only_the_node_that_was_protected_can_end_its_protection() {
     let steps = [("1", true), ("2", false), ("2", true), ("2", false)];
     assert_eq!(steps.map(|(uid, is_protected)| protected_as(uid, is_protected)), [true, true, true, false]);
 }
+
+fn data(cluster: &ClusterState) -> [Vec<Data>; 2] {
+    let on =
+        |name: VmName| cluster.data_on(Disks::of_node(&name), &cluster.evidence(&name), &Together::new());
+    [FIRST, SECOND].map(VmName::from).map(on)
+}
+
+#[test]
+fn a_deleted_volume_holds_each_node_that_reached_it() {
+    let nodes = [node(FIRST, &[]), node(SECOND, &[])];
+    let mut cluster = cluster(&nodes, "csi", HOSTNAME_LABEL, &[FIRST, SECOND], json!({}));
+    cluster.remember_deleted_volume("pv");
+    cluster.contents.storage.volumes.put("pv".into(), None);
+    assert_eq!(data(&cluster), [[Data::DeletedVolume("pv".into())], [Data::DeletedVolume("pv".into())]]);
+}
+
+#[test]
+fn a_released_volume_holds_nothing_unless_it_was_deleted_before_its_claim() {
+    let deleted = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
+    for (more, holds) in [(json!({}), 0), (deleted, 1)] {
+        let mut cluster = cluster(&[node(FIRST, &[])], "local", HOSTNAME_LABEL, &[FIRST], more);
+        cluster.remember_nodes();
+        cluster.forget_released_volume("pv");
+        cluster.contents.storage.volumes.put("pv".into(), None);
+        assert_eq!(data(&cluster)[0].len(), holds);
+    }
+}
+
+#[test]
+fn an_earlier_mount_does_not_place_a_volume_that_was_made_anew() {
+    let nodes = [node(FIRST, &[("disk", "ssd")]), node(SECOND, &[("disk", "ssd")])];
+    for (key, value, expected) in [
+        ("disk", "ssd", [Some(Tie::Disk), Some(Tie::SomeDisk)]),
+        (HOSTNAME_LABEL, SECOND, [None, Some(Tie::Disk)]),
+    ] {
+        let later = json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"}});
+        let anew = cluster(&nodes, "local", key, &[value], later).contents.storage;
+        let mut cluster = cluster(&nodes, "local", "disk", &["ssd"], json!({}));
+        mount(&mut cluster, FIRST, true);
+        mount(&mut cluster, FIRST, false);
+        cluster.contents.storage = anew;
+        assert_eq!(ties(&cluster, &[]), expected, "{key}");
+    }
+}
+
+#[test]
+fn a_node_that_has_had_anothers_host_name_keeps_that_volume() {
+    let mut cluster =
+        cluster(&[node(FIRST, &[(HOSTNAME_LABEL, "old")])], "local", HOSTNAME_LABEL, &["old"], json!({}));
+    cluster.remember_nodes();
+    assert_eq!(cluster.unshown(), []);
+    cluster.nodes.insert(FIRST.into(), node(FIRST, &[]));
+    assert_eq!(ties(&cluster, &[]), [Some(Tie::SomeDisk), None]);
+}
