@@ -33,7 +33,7 @@ rules:
   - {apiGroups: [openebs.io], resources: [diskpools], verbs: [list, watch]}
   - {apiGroups: [piraeus.io], resources: [linstorsatellites], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
-  # To find the workloads that have a hostPath and no pod.
+  # To find the workloads whose pods wrote to a hostPath while nodeherd was down.
   - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
   - {apiGroups: [batch], resources: [cronjobs], verbs: [list]}
   # To see whether the workload that wrote to a hostPath still exists.

@@ -1,9 +1,9 @@
 //! The Kubernetes cluster, real or simulated: watches, join tokens, cordon and drain.
 
-pub mod idle_writers;
 pub mod kubernetes;
 mod mounts;
 pub mod pods;
+pub mod writers;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,8 +12,8 @@ use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use jiff::Timestamp;
 
 use self::{
-    idle_writers::IdleWriter,
     pods::{Budget, Pod},
+    writers::Writer,
 };
 #[doc(hidden)]
 pub use crate::compat::cluster::*;
@@ -175,7 +175,7 @@ pub trait Cluster: Send + Sync {
 
     async fn read_owner(&self, owner: &Owner) -> Result<OwnerState>;
 
-    async fn read_idle_writers(&self) -> Result<Vec<IdleWriter>>;
+    async fn read_writers(&self) -> Result<Vec<Writer>>;
 
     /// One that does not exist is empty.
     async fn read_map(&self, map: OwnMap) -> Result<Entries>;

@@ -36,7 +36,7 @@ pub(crate) use self::{
     cluster::{
         blind_time::BlindTime,
         contents::{Budgets, DO_NOT_DISRUPT, EvictionWish},
-        data::{Data, Tie},
+        data::{Data, Tie, VolumeFate},
         disks::{Disks, Evidence, Together, leaving_together},
         labels::{HOST_LABEL, PEERS_TAINT, SIZE_LABEL},
         mounts::{is_system_path, plain_path},
@@ -91,7 +91,7 @@ pub use self::{
             ARCH_LABEL, GPU_LABEL, GROUP_LABEL, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Labels, Taint,
             TaintEffect, ZONE_LABEL, check_label_key, check_label_value, kubelet_may_set,
         },
-        mounts::{HostPath, Mounts, Owner, OwnerState, PodEnd},
+        mounts::{HostPath, Mounts, Owner, OwnerState, PodEnd, PodTemplate},
         state::{
             ClusterInfo, ClusterState, DrainMode, DrainProgress, Node, NodeEdit, PINNED_BECAUSE,
             Registration, SAFE_TO_EVICT, SCALE_DOWN_DISABLED, Workload,

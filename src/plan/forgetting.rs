@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::{ClusterState, HostPath, Owner, OwnerState, Proof, Seen, VmName};
+use crate::model::{ClusterState, HostPath, Owner, OwnerState, PodTemplate, Proof, Seen, VmName};
 
 /// A workload is read again after this time.
 pub(crate) const LOOK_INTERVAL: Duration = Duration::from_secs(3);
@@ -47,6 +47,12 @@ impl Unshown {
     fn stays_gone(&mut self, now: Instant, grace: Duration) -> bool {
         now >= *self.gone_since.get_or_insert(now) + grace
     }
+}
+
+/// A guess gives way to the word of an operator who pins the workload to another node.
+fn is_ruled_out((node, seen): &Sign, template: &PodTemplate) -> bool {
+    matches!(seen, Seen::UnseenHostPath(_))
+        && template.only_node.as_ref().is_some_and(|only| only != node.as_str())
 }
 
 impl Forgetting {
@@ -149,7 +155,8 @@ impl Forgetting {
         let unshown = self.unshown.get_mut(&sign)?;
         let is_void = match state {
             OwnerState::Gone => unshown.stays_gone(now, self.grace),
-            OwnerState::Exists { scratch_paths } if scratch_paths.contains(host_path) => true,
+            OwnerState::Exists(template) if template.scratch_paths.contains(host_path) => true,
+            OwnerState::Exists(template) if is_ruled_out(&sign, template) => true,
             _ => {
                 unshown.gone_since = None;
                 false
@@ -177,7 +184,7 @@ mod tests {
 
     #[test]
     fn a_volume_must_stay_gone_for_a_whole_grace_in_sight() {
-        let (mut cluster, sign) = cluster_with(Seen::Needed("pv".into()));
+        let (mut cluster, sign) = cluster_with(Seen::Needed("pv".into(), jiff::Timestamp::UNIX_EPOCH));
         let (mut forgetting, start) = (Forgetting::new(GRACE), Instant::now());
         assert_eq!(forgetting.look(&cluster, start), []);
         cluster.reach = Reach::Down(FailureCode::ClusterUnreachable.because("it is down"));
@@ -213,7 +220,7 @@ mod tests {
             forgetting.hear(sign.clone(), &state, start + GRACE * graces)
         };
         assert_eq!(hear(OwnerState::Gone, 0), None);
-        assert_eq!(hear(OwnerState::Exists { scratch_paths: Vec::new() }, 1), None);
+        assert_eq!(hear(OwnerState::Exists(Default::default()), 1), None);
         assert_eq!(hear(OwnerState::Gone, 2), None);
         assert_eq!(hear(OwnerState::Gone, 3), Some(ForgetStep::Forget(sign)));
     }

@@ -8,8 +8,8 @@ use super::{Reconciler, calls::on_cluster};
 use crate::{
     cluster::{Change, ContentChange},
     model::{
-        BoundPod, ClusterState, ConditionType, Event, EventReason, Failure, FailureCode, Node, NodePod,
-        Reach, VmName,
+        BoundPod, ClusterState, ConditionType, Event, EventReason, Failure, FailureCode, Mounts, Node,
+        NodePod, Reach, VmName,
     },
     reconcile::{observed::View, wake::Wake},
     system::clock,
@@ -266,6 +266,11 @@ fn put_pod(
 ) -> (Option<Wake>, bool) {
     let node = workload.node.clone();
     let has_new_traits = cluster.contents.pods.get(&workload.name) != traits.as_ref();
+    let has_host_paths = |mounts: &Mounts| !mounts.host_paths.is_empty();
+    let earlier = cluster.contents.mounts.get(&node).and_then(|pods| pods.get(&workload.name));
+    if earlier != mounts.as_ref() && earlier.into_iter().chain(&mounts).any(has_host_paths) {
+        cluster.contents.seen.last_pod_news = clock::now();
+    }
     let has_new_mounts = cluster.put_mounts(&node, &workload.name, mounts);
     match traits {
         Some(traits) => cluster.put_pod(BoundPod { workload, traits }),

@@ -19,7 +19,7 @@ use super::{
     wake::Wake,
 };
 use crate::{
-    cluster::{EntryChanges, OwnMap, idle_writers::unseen_writes},
+    cluster::{EntryChanges, OwnMap, writers::unseen_writes},
     model::{Failure, FailureCode, OwnerState, Seen, VmName},
     plan::{ForgetStep, Forgetting, LOOK_INTERVAL, Sign},
     system::clock,
@@ -58,8 +58,8 @@ impl Reconciler {
     pub(super) async fn remember_unseen_writes(&self) -> Result<(), Failure> {
         let seen_until = self.store.read().await?.data_seen_until().await?;
         // A time in the future is from a clock that was wrong.
-        let seen_until = seen_until.filter(|at| *at <= clock::now()).unwrap_or(Timestamp::MIN);
-        let writers = on_cluster(FIRST_LISTING_LIMIT, self.cluster.read_idle_writers()).await?;
+        let seen_until = seen_until.filter(|at| *at <= clock::now()).unwrap_or_default();
+        let writers = on_cluster(FIRST_LISTING_LIMIT, self.cluster.read_writers()).await?;
         self.observed.update(|view| {
             for (node, seen) in unseen_writes(&writers, &view.cluster, seen_until) {
                 view.cluster.remember(&node, seen);
@@ -78,22 +78,27 @@ impl Reconciler {
         let mut news = self.observed.read().data_news.subscribe();
         let (mut unsaved, mut uncopied) = (Entries::new(), Entries::new());
         let mut sight_due_at = Instant::now();
+        let mut stored_pod_news = Timestamp::UNIX_EPOCH;
         loop {
             let started = Instant::now();
             let look = self.observed.update(|view| {
                 let now = view.now();
                 view.cluster.reach.is_up().then(|| {
                     view.cluster.remember_nodes();
-                    (view.cluster.contents.seen.take_changes(), now - WATCH_LAG)
+                    let seen = &mut view.cluster.contents.seen;
+                    (seen.take_changes(), seen.last_pod_news, now - WATCH_LAG)
                 })
             });
             let rest = SHORTEST_REST.max(started.elapsed() * REST_FACTOR);
-            let (changes, seen_until) = look.unzip();
-            unsaved.extend(changes.clone().unwrap_or_default());
-            uncopied.extend(changes.unwrap_or_default());
-            let seen_until = seen_until.filter(|_| started >= sight_due_at);
-            if seen_until.is_some() {
-                sight_due_at = started + SIGHT_INTERVAL;
+            let mut seen_until = None;
+            if let Some((changes, last_pod_news, surely_until)) = look {
+                unsaved.extend(changes.clone());
+                uncopied.extend(changes);
+                if started >= sight_due_at || last_pod_news != stored_pod_news {
+                    seen_until = Some(surely_until.max(last_pod_news));
+                    sight_due_at = started + SIGHT_INTERVAL;
+                    stored_pod_news = last_pod_news;
+                }
             }
             let saved = self.save_entries(&mut unsaved, seen_until).await;
             let copied = self.copy_entries(&mut uncopied).await;

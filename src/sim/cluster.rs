@@ -14,8 +14,8 @@ use super::{apps, watchers::Watchers};
 use crate::{
     cluster::{
         Change, Changes, Cluster, Entries, EntryChanges, OwnMap, Result, Update, Updates,
-        idle_writers::IdleWriter,
         pods::{Eviction, Pod, PodRole, PodState},
+        writers::Writer,
     },
     fit::{Resources, Shape, symbol},
     model::{
@@ -220,7 +220,7 @@ impl Cluster for SimCluster {
         Ok(OwnerState::Gone)
     }
 
-    async fn read_idle_writers(&self) -> Result<Vec<IdleWriter>> {
+    async fn read_writers(&self) -> Result<Vec<Writer>> {
         Ok(Vec::new())
     }
 

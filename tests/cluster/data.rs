@@ -149,10 +149,14 @@ fn a_retained_volume_keeps_its_node_once_its_claim_ref_is_cleared() {
 }
 
 #[test]
-fn a_volume_that_is_made_anew_keeps_its_node_until_it_names_another() {
+fn a_volume_that_is_made_anew_keeps_its_node() {
     let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
     let home = nodes_of(&herd, "anew", 1, json!({})).remove(0);
-    let on = |node: &str| volume("", "kubernetes.io/hostname", node);
+    let on = |node: &str| {
+        let mut volume = volume("", "kubernetes.io/hostname", node);
+        volume["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
+        volume
+    };
     bind(on(&home), on_disk());
     herd.resize("anew", 0);
     herd.waiting(&home, "claim default/ledger");
@@ -164,18 +168,17 @@ fn a_volume_that_is_made_anew_keeps_its_node_until_it_names_another() {
     bind(on(&home), on_disk());
     herd.waiting(&home, "claim default/ledger");
     kubectl("delete pvc/ledger pv/ledger");
-    bind(on("elsewhere"), on_disk());
-    herd.vm_in_phase(&home, "Deleted");
+    bind(on("mistyped"), on_disk());
+    herd.waiting(&home, "an affinity that no node matches");
+    remove(&herd, "anew");
 }
 
 #[test]
 fn a_workload_that_ran_while_nodeherd_was_down_keeps_the_nodes_that_it_may_have_used() {
     let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
-    let home = nodes_of(&herd, "unseen", 2, json!({})).remove(0);
+    let nodes = nodes_of(&herd, "unseen", 2, json!({}));
     herd.stop();
-    let mut pinned = mounting("Deployment", "ledger", "unseen", host_path());
-    pinned["spec"]["template"]["spec"]["nodeSelector"]["kubernetes.io/hostname"] = home.clone().into();
-    apply(pinned);
+    apply(mounting("Deployment", "ledger", "unseen", host_path()));
     until("its pod", || !pod_names("ledger").is_empty());
     kubectl("scale deployment ledger --replicas 0");
     until("its pod to go", || {
@@ -186,13 +189,19 @@ fn a_workload_that_ran_while_nodeherd_was_down_keeps_the_nodes_that_it_may_have_
     roll_spares(
         &herd,
         "unseen",
-        &[&home],
-        "hostPath /var/lib/store may have the data of Deployment default/ledger",
+        &[&nodes[0], &nodes[1]],
+        "Deployment default/ledger, which may have run here",
     );
-    let scratch = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "data"});
-    let template = json!({"spec": {"template": {"metadata": {"annotations": scratch}}}});
-    kubectl(&format!("patch deployment ledger -p {template}"));
-    herd.vm_in_phase(&home, "Deleted");
+    let edit = |template: Value| {
+        kubectl(&format!("patch deployment ledger -p {}", json!({"spec": {"template": template}})))
+    };
+    edit(json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": nodes[0]}}}));
+    herd.vm_in_phase(&nodes[1], "Deleted");
+    herd.waiting(&nodes[0], "hostPath /var/lib/store");
+    edit(
+        json!({"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "data"}}}),
+    );
+    herd.vm_in_phase(&nodes[0], "Deleted");
     remove(&herd, "unseen");
 }
 

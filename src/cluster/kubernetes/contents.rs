@@ -11,8 +11,7 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{Kubernetes, convert, failure, storage_systems};
 use crate::{
     cluster::{
-        Changes, ContentChange, ContentChanges, Result, idle_writers::IdleWriter, listing, mounts::mounts,
-        pods,
+        Changes, ContentChange, ContentChanges, Result, listing, mounts::mounts, pods, writers::Writer,
     },
     model::{Budget, FailureCode, FreshNode, FreshPod, NodePod, Storage, StorageKind, VmName},
     system::clock,
@@ -75,11 +74,11 @@ impl Kubernetes {
         }))
     }
 
-    pub(super) async fn idle_writers(&self) -> Result<Vec<IdleWriter>> {
+    pub(super) async fn writers(&self) -> Result<Vec<Writer>> {
         let watches = [
-            self.watch(Config::default(), IdleWriter::of_deployment),
-            self.watch(Config::default(), IdleWriter::of_stateful_set),
-            self.watch(Config::default(), IdleWriter::of_cron_job),
+            self.watch(Config::default(), Writer::of_deployment),
+            self.watch(Config::default(), Writer::of_stateful_set),
+            self.watch(Config::default(), Writer::of_cron_job),
         ];
         Ok(try_join_all(watches.map(listing)).await?.concat())
     }

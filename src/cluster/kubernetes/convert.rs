@@ -94,10 +94,12 @@ pub fn volume(volume: core::PersistentVolume) -> (String, Option<Volume>) {
 }
 
 fn volume_on_nodes(volume: core::PersistentVolume) -> Option<Volume> {
+    let has_provisioner = volume.annotations().contains_key("pv.kubernetes.io/provisioned-by");
     let (spec, phase) = (volume.spec?, volume.status.and_then(|status| status.phase));
     let is_retained = spec.persistent_volume_reclaim_policy.as_deref() != Some("Delete");
     // Its claim's deletion has asked for its own, which a provisioner cannot carry out while the node is down.
-    if phase.as_deref() == Some("Released") && !is_retained {
+    // A volume that was made by hand has no provisioner, and its data stays.
+    if phase.as_deref() == Some("Released") && !is_retained && has_provisioner {
         return None;
     }
     let term = |term: &core::NodeSelectorTerm| {

@@ -30,8 +30,8 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{
-    Change, Changes, Cluster, ContentChanges, Entries, EntryChanges, OwnMap, Result, Updates,
-    idle_writers::IdleWriter, pods::Pod,
+    Change, Changes, Cluster, ContentChanges, Entries, EntryChanges, OwnMap, Result, Updates, pods::Pod,
+    writers::Writer,
 };
 use crate::{
     model::{
@@ -173,8 +173,8 @@ impl Cluster for Kubernetes {
         owners::read(&self.client, owner).await
     }
 
-    async fn read_idle_writers(&self) -> Result<Vec<IdleWriter>> {
-        self.idle_writers().await
+    async fn read_writers(&self) -> Result<Vec<Writer>> {
+        self.writers().await
     }
 
     async fn read_map(&self, map: OwnMap) -> Result<Entries> {

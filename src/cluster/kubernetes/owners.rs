@@ -11,7 +11,7 @@ use crate::{
         Result,
         mounts::{host_paths, pod_of},
     },
-    model::{HostPath, Owner, OwnerState},
+    model::{HOSTNAME_LABEL, Owner, OwnerState, PodTemplate},
 };
 
 /// `None` if the cluster no longer has the kind. It may serve a custom one under another version by now.
@@ -26,12 +26,16 @@ async fn resource_of(client: &Client, owner: &Owner) -> Result<Option<(ApiResour
     Ok(found.map(|(resource, traits)| (resource, traits.scope == kube::discovery::Scope::Namespaced)))
 }
 
-/// A workload without a pod can say only in its template that a path is scratch space.
-fn scratch_paths(workload: &DynamicObject, owner: &Owner) -> Vec<HostPath> {
+fn pod_template(workload: &DynamicObject, owner: &Owner) -> Option<PodTemplate> {
     let places = ["/spec/template", "/spec/jobTemplate/spec/template"];
-    let template = places.into_iter().find_map(|place| workload.data.pointer(place));
-    let template = template.and_then(|template| serde_json::from_value(template.clone()).ok());
-    template.map(|template| host_paths(&pod_of(&template), owner).scratch).unwrap_or_default()
+    let template = places.into_iter().find_map(|place| workload.data.pointer(place))?;
+    let pod = pod_of(&serde_json::from_value(template.clone()).ok()?);
+    let spec = pod.spec.as_ref()?;
+    let selected = spec.node_selector.as_ref().and_then(|selector| selector.get(HOSTNAME_LABEL));
+    Some(PodTemplate {
+        scratch_paths: host_paths(&pod, owner).scratch,
+        only_node: spec.node_name.as_ref().or(selected).cloned(),
+    })
 }
 
 pub(super) async fn read(client: &Client, owner: &Owner) -> Result<OwnerState> {
@@ -45,7 +49,7 @@ pub(super) async fn read(client: &Client, owner: &Owner) -> Result<OwnerState> {
     };
     let controller = object.owner_references().iter().find(|parent| parent.controller == Some(true));
     Ok(match controller.filter(|_| owner.may_have_parent()) {
-        None => OwnerState::Exists { scratch_paths: scratch_paths(&object, owner) },
+        None => OwnerState::Exists(pod_template(&object, owner).unwrap_or_default()),
         Some(parent) => OwnerState::PartOf(Owner {
             api_version: parent.api_version.clone(),
             kind: parent.kind.clone(),

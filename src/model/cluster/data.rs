@@ -19,6 +19,15 @@ pub(crate) enum Tie {
     Zone,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum VolumeFate {
+    Deleted,
+    /// Another has its name now.
+    MadeAnew,
+    /// Another has its name, and an affinity that no node matches, which may be a mistake.
+    MadeAnewNowhere,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Data {
     Volume {
@@ -26,8 +35,11 @@ pub(crate) enum Data {
         claim: Option<String>,
         tie: Tie,
     },
-    /// It has only just gone, and may be made anew.
-    DeletedVolume(String),
+    /// The volume that needed the node is no more, but its data may be.
+    FormerVolume {
+        name: String,
+        fate: VolumeFate,
+    },
     HostPath {
         host_path: HostPath,
         /// Without that, the node is only one that the workload may have used.
@@ -64,7 +76,7 @@ impl Data {
     pub fn title(&self) -> String {
         match self {
             Self::Volume { claim: Some(claim), .. } => format!("claim {claim}"),
-            Self::Volume { name, .. } | Self::DeletedVolume(name) => format!("volume {name}"),
+            Self::Volume { name, .. } | Self::FormerVolume { name, .. } => format!("volume {name}"),
             Self::HostPath { host_path: HostPath { owner, path }, .. } => {
                 format!("hostPath {path} of {owner}")
             }
@@ -95,17 +107,20 @@ impl Data {
                 };
                 format!("{subject} {tie}")
             }
-            Self::DeletedVolume(name) => {
-                format!(
-                    "volume {name} may have left its data here; it has just been deleted, and may be made anew"
-                )
+            Self::FormerVolume { name, fate } => {
+                let fate = match fate {
+                    VolumeFate::Deleted => "has been deleted, and may be made anew",
+                    VolumeFate::MadeAnew => "has been made anew elsewhere",
+                    VolumeFate::MadeAnewNowhere => "has been made anew with an affinity that no node matches",
+                };
+                format!("volume {name} may have left its data here; it {fate}")
             }
             Self::HostPath { host_path: HostPath { owner, path }, was_seen, owner_state } => {
                 let doubt = match owner_state {
                     Some(OwnerState::Unread(why)) => {
                         format!(", and whether that still exists cannot be read: {why}")
                     }
-                    Some(OwnerState::Gone) => ", which has just been deleted, and may be made anew".into(),
+                    Some(OwnerState::Gone) => ", which has been deleted, and may be made anew".into(),
                     _ if !was_seen => ", which may have run here while nodeherd could not see".into(),
                     _ => String::new(),
                 };
@@ -139,7 +154,11 @@ impl fmt::Display for Data {
                 "move the data and delete the claim (and the volume, if it is retained), "
             }
             Self::Volume { .. } => "move the data and delete the volume, ",
-            Self::DeletedVolume(_) | Self::HostPath { owner_state: Some(OwnerState::Gone), .. } => {
+            Self::FormerVolume { fate: VolumeFate::MadeAnewNowhere, .. } => "correct or delete the volume, ",
+            Self::HostPath { was_seen: false, owner_state: None, .. } => {
+                "pin that workload to the node that has its data, mark the path as scratch, "
+            }
+            Self::FormerVolume { .. } | Self::HostPath { owner_state: Some(OwnerState::Gone), .. } => {
                 "wait for timeouts.orphan_grace, "
             }
             Self::HostPath { owner_state: None, .. } => {

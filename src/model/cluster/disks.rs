@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use jiff::Timestamp;
+
 use crate::model::{
     ClusterState, Data, Definition, Group, HOST_LABEL, Mounts, Node, Phase, ScaledBy, Seen, Storage,
-    StorageKind, Tie, Vm, VmName, Volume, ZONE_LABEL, ZoneLabel,
+    StorageKind, Tie, Vm, VmName, Volume, VolumeFate, Volumes, ZONE_LABEL, ZoneLabel,
 };
 
 /// A machine whose disks are in question, with what is known of it from outside the cluster.
@@ -75,20 +77,21 @@ impl ClusterState {
 
     pub(crate) fn data_on(&self, disks: Disks, evidence: &Evidence, together: &Together) -> Vec<Data> {
         let (seen, systems) = (&self.contents.seen, &evidence.storage.systems);
-        let volumes = self.ties(disks, evidence, together).into_iter();
+        let volumes = self.ties(disks, evidence, together);
+        let tied: HashSet<_> = volumes.iter().map(|(name, ..)| *name).collect();
         let volume = |(name, volume, tie): (&String, &Volume, Tie)| Data::Volume {
             name: name.clone(),
             claim: volume.claim.clone().filter(|_| volume.is_bound),
             tie,
         };
-        let mut data: Vec<_> = volumes.map(volume).collect();
+        let mut data: Vec<_> = volumes.into_iter().map(volume).collect();
 
         let is_ready = evidence.node.is_some_and(|node| node.ready.is_true());
         let live = evidence.mounts.iter().filter(|mounts| is_ready || !mounts.is_terminating);
         // Each path comes with whether a pod was seen to mount it here.
         let mut host_paths: BTreeMap<_, _> =
             live.flat_map(|mounts| &mounts.host_paths).map(|it| (it, true)).collect();
-        let mut deleted_volumes = BTreeSet::new();
+        let mut former_volumes = BTreeMap::new();
         let on_node = systems.on(disks.name, evidence.node.map(|node| &node.labels));
         let mut storage: BTreeMap<_, _> =
             on_node.into_iter().map(|(kind, name)| (kind, Some(name))).collect();
@@ -102,12 +105,18 @@ impl ClusterState {
                 Seen::Storage(kind) => _ = storage.entry(*kind).or_default(),
                 Seen::RetainedSatellite => _ = storage.entry(StorageKind::LinstorSatellite).or_default(),
                 Seen::Protected(uid) => is_protected |= evidence.node.is_none_or(|node| node.uid != *uid),
-                Seen::Mounted(name, _) | Seen::Matched(name, _) | Seen::Needed(name) => {
-                    deleted_volumes.extend(evidence.storage.volumes.get(name).is_none().then_some(name));
+                // While a volume has that name, `ties` has judged these.
+                Seen::Mounted(name, _) | Seen::Matched(name, _)
+                    if evidence.storage.volumes.get(name).is_some() => {}
+                Seen::Mounted(name, made_at) | Seen::Matched(name, made_at) | Seen::Needed(name, made_at) => {
+                    let fate = self.fate_of(name, *made_at, &evidence.storage.volumes);
+                    former_volumes.extend(fate.filter(|_| !tied.contains(name)).map(|fate| (name, fate)));
                 }
             }
         }
-        data.extend(deleted_volumes.into_iter().cloned().map(Data::DeletedVolume));
+        data.extend(
+            former_volumes.into_iter().map(|(name, fate)| Data::FormerVolume { name: name.clone(), fate }),
+        );
         data.extend(host_paths.into_iter().map(|(host_path, was_seen)| Data::HostPath {
             host_path: host_path.clone(),
             was_seen,
@@ -121,6 +130,26 @@ impl ClusterState {
         data.extend(has_data_disks.then_some(Data::ExtraDisks));
         data.extend(is_protected.then_some(Data::Protected));
         data
+    }
+
+    /// What has become of the volume that was made under this name at that time. `None` if it still exists.
+    pub(super) fn fate_of(&self, name: &str, made_at: Timestamp, volumes: &Volumes) -> Option<VolumeFate> {
+        let Some((_, volume)) = volumes.get(name) else { return Some(VolumeFate::Deleted) };
+        if volume.created_at == made_at {
+            None
+        } else if self.nodes.values().any(|node| volume.matches(&node.name, &node.labels)) {
+            Some(VolumeFate::MadeAnew)
+        } else {
+            Some(VolumeFate::MadeAnewNowhere)
+        }
+    }
+
+    /// Whether a pod has shown on which disk the volume is. A mount of an earlier volume of that name counts while its
+    /// node matches this one.
+    pub(super) fn is_placed(&self, name: &str, volume: &Volume) -> bool {
+        let matches = |node: &VmName| self.nodes.get(node).is_some_and(|it| volume.matches(node, &it.labels));
+        let mut mounts = self.contents.seen.mounts_of(name);
+        mounts.any(|(node, made_at)| made_at == volume.created_at || matches(node))
     }
 
     /// One of each set of volumes that this node and certain others reach, and that no new node would.
@@ -209,7 +238,7 @@ impl ClusterState {
             let is_named = volume.names_only(name);
             if is_named || (disks.has_served && !volume.is_on_node_disk) {
                 ties.insert(volume_name, (volume, tie(volume)));
-            } else if disks.has_served && !seen.is_placed(volume_name, volume) {
+            } else if disks.has_served && !self.is_placed(volume_name, volume) {
                 ties.insert(volume_name, (volume, Tie::SomeDisk));
             }
         }

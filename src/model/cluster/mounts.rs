@@ -123,15 +123,21 @@ impl fmt::Display for Owner {
 /// What has become of the object that made a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub enum OwnerState {
-    /// Its template says that these paths hold nothing of worth.
-    Exists {
-        scratch_paths: Vec<HostPath>,
-    },
+    Exists(PodTemplate),
     /// It is a ReplicaSet or a Job, which comes and goes while this other object lasts.
     PartOf(Owner),
     Gone,
     /// nodeherd may not read it, for this reason.
     Unread(String),
+}
+
+/// What a workload's pod template says of its host paths.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodTemplate {
+    /// These hold nothing of worth.
+    pub(crate) scratch_paths: Vec<HostPath>,
+    /// Its pods run only on the node of this name.
+    pub(crate) only_node: Option<String>,
 }
 
 /// A folder of a node that a workload can write to.

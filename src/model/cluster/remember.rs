@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::model::{ClusterState, Contents, Disks, HostPath, Mounts, Node, Seen, Tie, Together, Vm, VmName};
+use crate::model::{
+    ClusterState, Contents, Disks, HostPath, Mounts, Node, Seen, Tie, Together, Vm, VmName, VolumeFate,
+};
 
 /// What must be found out before a sign is forgotten.
 #[derive(Debug, PartialEq)]
@@ -89,17 +91,16 @@ impl ClusterState {
         let Some(node) = self.nodes.get(name).filter(|_| is_vm(name)) else { return };
         let evidence = self.evidence(name);
         let mut signs = Vec::new();
-        let mut needed = HashSet::new();
+        let mut needed = BTreeSet::new();
         for (volume_name, volume, tie) in self.ties(Disks::of_node(name), &evidence, &Together::new()) {
             if matches!(tie, Tie::Disk | Tie::SomeDisk | Tie::Nodes) {
-                needed.insert(volume_name);
+                needed.insert(Seen::Needed(volume_name.clone(), volume.created_at));
             }
             let is_by_label = volume.has_affinity() && !volume.names(name);
             if is_by_label && matches!(tie, Tie::SomeDisk | Tie::Nodes) {
                 signs.push(Seen::Matched(volume_name.clone(), volume.created_at));
             }
         }
-        signs.extend(needed.iter().map(|volume| Seen::Needed(String::clone(volume))));
         signs.extend(evidence.storage.systems.on(name, Some(&node.labels)).into_keys().map(Seen::Storage));
         let is_retained = evidence.storage.systems.is_satellite_retained(name);
         signs.extend((is_retained == Some(true)).then_some(Seen::RetainedSatellite));
@@ -108,13 +109,13 @@ impl ClusterState {
         let is_outdated = |seen: &&Seen| match seen {
             Seen::Protected(uid) => (*uid == node.uid) != node.is_protected,
             Seen::RetainedSatellite => is_retained == Some(false),
-            Seen::Needed(volume) => {
-                evidence.storage.volumes.get(volume).is_some() && !needed.contains(volume)
+            Seen::Needed(volume, made_at) => {
+                !needed.contains(seen) && self.fate_of(volume, *made_at, &evidence.storage.volumes).is_none()
             }
             _ => false,
         };
         let outdated: Vec<_> = self.contents.seen.on(name).filter(is_outdated).cloned().collect();
-        for seen in signs {
+        for seen in signs.into_iter().chain(needed) {
             self.remember(name, seen);
         }
         for seen in &outdated {
@@ -151,13 +152,18 @@ impl ClusterState {
     }
 
     fn proof_for(&self, node: &VmName, seen: &Seen, scratch: &HashSet<&HostPath>) -> Option<Proof> {
-        let Contents { storage, mounts, seen: all_seen, .. } = &self.contents;
+        let Contents { storage, mounts, .. } = &self.contents;
         match seen {
-            Seen::Needed(name) => storage.volumes.get(name).is_none().then_some(Proof::StaysGone),
+            Seen::Needed(name, made_at) => {
+                let fate = self.fate_of(name, *made_at, &storage.volumes)?;
+                (fate != VolumeFate::MadeAnewNowhere).then_some(Proof::StaysGone)
+            }
             Seen::Mounted(name, made_at) | Seen::Matched(name, made_at) => {
                 let Some((_, volume)) = storage.volumes.get(name) else { return Some(Proof::StaysGone) };
-                let is_placed = matches!(seen, Seen::Matched(..)) && all_seen.is_placed(name, volume);
-                (is_placed || volume.has_moved_from(node, *made_at)).then_some(Proof::None)
+                if volume.has_moved_from(node, *made_at) {
+                    return Some(Proof::StaysGone);
+                }
+                (matches!(seen, Seen::Matched(..)) && self.is_placed(name, volume)).then_some(Proof::None)
             }
             Seen::HostPath(host_path) | Seen::UnseenHostPath(host_path) => {
                 let mut pods = mounts.get(node).into_iter().flat_map(|pods| pods.values());
@@ -185,12 +191,14 @@ impl ClusterState {
     /// Call it just before a volume that was deleted by hand is taken out. It may be made anew.
     pub(crate) fn remember_deleted_volume(&mut self, name: &str) {
         let Some((_, volume)) = self.contents.storage.volumes.get(name) else { return };
-        if volume.is_tied_to_place() || self.contents.seen.is_placed(name, volume) {
+        if volume.is_tied_to_place() || self.is_placed(name, volume) {
             return;
         }
         let reaching =
             self.nodes.values().filter(|node| is_vm(&node.name) && volume.matches(&node.name, &node.labels));
-        self.remember_all(reaching.map(|node| (node.name.clone(), Seen::Needed(name.into()))).collect());
+        self.remember_all(
+            reaching.map(|node| (node.name.clone(), Seen::Needed(name.into(), volume.created_at))).collect(),
+        );
     }
 
     /// Call it just before a volume is taken out that its claim has released for deletion.

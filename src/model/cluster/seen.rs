@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{HostPath, Owner, OwnerState, StorageKind, VmName, Volume};
+use crate::model::{HostPath, Owner, OwnerState, StorageKind, VmName};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -16,7 +16,7 @@ pub(crate) enum Seen {
     /// The Node's labels matched this volume, which may be here.
     Matched(String, Timestamp),
     /// This volume needed the node when it was last seen. If it is deleted, it may be made anew.
-    Needed(String),
+    Needed(String, Timestamp),
     HostPath(HostPath),
     /// The workload ran while the cluster was out of sight, and this node is one that it may have used.
     UnseenHostPath(HostPath),
@@ -32,7 +32,7 @@ pub(crate) enum Seen {
 impl Seen {
     pub fn volume(&self) -> Option<&String> {
         match self {
-            Self::Mounted(volume, _) | Self::Matched(volume, _) | Self::Needed(volume) => Some(volume),
+            Self::Mounted(volume, _) | Self::Matched(volume, _) | Self::Needed(volume, _) => Some(volume),
             _ => None,
         }
     }
@@ -46,7 +46,7 @@ impl Seen {
 
     /// Whether the cluster's objects are enough to find it again. There can be very many of these.
     pub fn is_inferred(&self) -> bool {
-        matches!(self, Self::Matched(..) | Self::Needed(_) | Self::UnseenHostPath(_))
+        matches!(self, Self::Matched(..) | Self::Needed(..) | Self::UnseenHostPath(_))
     }
 }
 
@@ -59,6 +59,8 @@ pub(crate) struct SeenData {
     changed: BTreeSet<VmName>,
     /// What has become of the workloads that have no pod where they once wrote.
     pub owners: HashMap<Owner, OwnerState>,
+    /// When the watch last told of a pod with a `hostPath`.
+    pub last_pod_news: Timestamp,
 }
 
 impl SeenData {
@@ -75,15 +77,20 @@ impl SeenData {
         signs.flat_map(|(seen, nodes)| nodes.iter().map(move |node| (node, seen)))
     }
 
+    /// The nodes that have mounted a volume of this name, each with the time at which that volume was made.
+    pub fn mounts_of(&self, name: &str) -> impl Iterator<Item = (&VmName, Timestamp)> {
+        let signs = self.by_volume.get(name).into_iter().flatten();
+        let mounts = signs.filter_map(|(seen, nodes)| match seen {
+            Seen::Mounted(_, made_at) => Some((nodes, *made_at)),
+            _ => None,
+        });
+        mounts.flat_map(|(nodes, made_at)| nodes.iter().map(move |node| (node, made_at)))
+    }
+
     /// On how many nodes a volume's sign is.
     pub fn nodes_with(&self, seen: &Seen) -> usize {
         let nodes = seen.volume().and_then(|volume| self.by_volume.get(volume)?.get(seen));
         nodes.map_or(0, BTreeSet::len)
-    }
-
-    /// Whether a pod has shown on which disk the volume is.
-    pub fn is_placed(&self, name: &str, volume: &Volume) -> bool {
-        self.nodes_with(&Seen::Mounted(name.into(), volume.created_at)) > 0
     }
 
     pub fn is_protected(&self, node: &VmName) -> bool {

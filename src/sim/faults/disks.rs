@@ -12,8 +12,8 @@ use super::{
 use crate::{
     cluster::{
         Change, Changes, ContentChange,
-        idle_writers::IdleWriter,
         kubernetes::{convert, storage_systems},
+        writers::Writer,
     },
     model::{NodeEdit, NodePin, NodePod, Owner, Storage, StorageKind, VmName, Volume},
     sim::watchers::Watchers,
@@ -128,12 +128,12 @@ impl Disks {
         self.writes.get(name).is_some_and(|write| Objects { kind: write.kind, name }.workload() == Some(kind))
     }
 
-    pub fn idle_writers(&self) -> Vec<IdleWriter> {
+    pub fn writers(&self) -> Vec<Writer> {
         let read = |(name, write): (&String, &Write)| {
             let object = Objects { kind: write.kind, name }.workload_object(write.pod.is_some())?;
             match write.kind {
-                Kind::DeploymentPath => IdleWriter::of_deployment(typed(&object)),
-                Kind::CronJobPath => IdleWriter::of_cron_job(typed(&object)),
+                Kind::DeploymentPath => Writer::of_deployment(typed(&object)),
+                Kind::CronJobPath => Writer::of_cron_job(typed(&object)),
                 _ => None,
             }
         };

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     cluster::{
         Change, Changes, Cluster, ContentChange, ContentChanges, Entries, EntryChanges, OwnMap, Update,
-        Updates, idle_writers::IdleWriter, pods::Pod,
+        Updates, pods::Pod, writers::Writer,
     },
     model::{
         BoundPod, ClusterInfo, DrainMode, DrainProgress,
@@ -326,7 +326,7 @@ impl Cluster for ApiServer {
     async fn read_owner(&self, owner: &Owner) -> Result<OwnerState> {
         self.call(None, |world| {
             if world.disks.has_workload(owner) {
-                OwnerState::Exists { scratch_paths: Vec::new() }
+                OwnerState::Exists(Default::default())
             } else {
                 OwnerState::Gone
             }
@@ -334,8 +334,8 @@ impl Cluster for ApiServer {
         .await
     }
 
-    async fn read_idle_writers(&self) -> Result<Vec<IdleWriter>> {
-        self.call(None, |world| world.disks.idle_writers()).await
+    async fn read_writers(&self) -> Result<Vec<Writer>> {
+        self.call(None, |world| world.disks.writers()).await
     }
 
     async fn read_map(&self, map: OwnMap) -> Result<Entries> {

@@ -15,6 +15,7 @@ const QUIET_SPELL: u64 = 20_000;
 
 /// Long enough for a node to be drained and deleted, and shorter than `orphan_grace`.
 const REPLACEMENT_TIME: u64 = 40_000;
+const UNSEEN_TIME: u64 = 10_000;
 
 impl World {
     fn is_in_sight(&self) -> bool {
@@ -87,17 +88,21 @@ impl Simulation {
         self.world.get().disks.make_volume_anew(&name, volume);
     }
 
-    /// A workload runs and ends while nodeherd is down, so that only its template shows what it did.
+    /// A workload's pod ends or moves while nodeherd is down, so that no pod shows where it wrote.
     pub async fn write_unseen(&mut self) {
-        let node = self.world.get().serving().into_iter().choose(&mut self.rng);
-        let Some(node) = node.filter(|_| self.world.get().is_in_sight()) else { return };
+        let nodes = self.world.get().serving().into_iter().sample(&mut self.rng, 2);
+        let Some(node) = nodes.first().filter(|_| self.world.get().is_in_sight()) else { return };
         self.kill().await;
+        let name = self.world.get().write(self.favourite, node, None);
+        self.advance(UNSEEN_TIME).await;
         let policy = {
             let world = &mut *self.world.get();
-            let name = world.write(self.favourite, &node, None);
-            world.disks.writes.get_mut(&name).unwrap().disks.insert(node, true);
-            world.end_writer(&name);
-            world.note(format_args!("the pod of {name} has gone, and nodeherd starts"));
+            world.disks.writes.get_mut(&name).unwrap().disks.insert(node.clone(), true);
+            match nodes.get(1).filter(|_| self.rng.random()) {
+                Some(other) => world.start_writer(&name, other),
+                None => world.end_writer(&name),
+            }
+            world.note(format_args!("the pod of {name} has left {node}, and nodeherd starts"));
             world.policy.clone()
         };
         self.process = Process::start(&self.store, &self.world, policy, false);

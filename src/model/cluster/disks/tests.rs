@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     cluster::kubernetes::convert,
-    model::{HOSTNAME_LABEL, LabelSet, Labels, Registration, Verdict},
+    model::{HOSTNAME_LABEL, LabelSet, Labels, Proof, Registration, Verdict},
 };
 
 const FIRST: &str = "web-bcdfgh-bbbbbbbb";
@@ -66,13 +66,15 @@ fn a_volume_on_a_disk_holds_all_that_match_until_a_pod_shows_where_it_is() {
 #[test]
 fn only_a_volume_that_is_being_deleted_holds_nothing() {
     let nodes = [node(FIRST, &[]), node(SECOND, &[])];
-    for (phase, policy, holds) in [
-        ("Available", "Delete", true),
-        ("Released", "Retain", true),
-        ("Failed", "Delete", true),
-        ("Released", "Delete", false),
+    for (phase, policy, provisioner, holds) in [
+        ("Available", "Delete", Some("a"), true),
+        ("Released", "Retain", Some("a"), true),
+        ("Failed", "Delete", Some("a"), true),
+        ("Released", "Delete", None, true),
+        ("Released", "Delete", Some("a"), false),
     ] {
-        let more = json!({"status": {"phase": phase}, "spec": {"persistentVolumeReclaimPolicy": policy}});
+        let more = json!({"metadata": {"annotations": {"pv.kubernetes.io/provisioned-by": provisioner}},
+            "status": {"phase": phase}, "spec": {"persistentVolumeReclaimPolicy": policy}});
         let cluster = cluster(&nodes, "local", HOSTNAME_LABEL, &[FIRST], more);
         assert_eq!(ties(&cluster, &[]), [holds.then_some(Tie::Disk), None], "{phase} {policy}");
     }
@@ -148,13 +150,35 @@ fn data(cluster: &ClusterState) -> [Vec<Data>; 2] {
     [FIRST, SECOND].map(VmName::from).map(on)
 }
 
+fn former(fate: VolumeFate) -> Vec<Data> {
+    vec![Data::FormerVolume { name: "pv".into(), fate }]
+}
+
+#[test]
+fn a_volume_that_is_made_anew_elsewhere_holds_its_node_for_the_grace_or_while_it_matches_none() {
+    let nodes = [node(FIRST, &[]), node(SECOND, &[])];
+    for (host_name, fate, voided) in
+        [(SECOND, VolumeFate::MadeAnew, 1), ("typo", VolumeFate::MadeAnewNowhere, 0)]
+    {
+        let later = json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"}});
+        let anew = cluster(&nodes, "local", HOSTNAME_LABEL, &[host_name], later).contents.storage;
+        let mut cluster = cluster(&nodes, "local", HOSTNAME_LABEL, &[FIRST], json!({}));
+        cluster.remember_nodes();
+        cluster.contents.storage = anew;
+        cluster.remember_nodes();
+        assert_eq!(data(&cluster)[0], former(fate));
+        let proofs: Vec<_> = cluster.unshown().into_iter().map(|(.., proof)| proof).collect();
+        assert_eq!(proofs, [Proof::StaysGone][..voided]);
+    }
+}
+
 #[test]
 fn a_deleted_volume_holds_each_node_that_reached_it() {
     let nodes = [node(FIRST, &[]), node(SECOND, &[])];
     let mut cluster = cluster(&nodes, "csi", HOSTNAME_LABEL, &[FIRST, SECOND], json!({}));
     cluster.remember_deleted_volume("pv");
     cluster.contents.storage.volumes.put("pv".into(), None);
-    assert_eq!(data(&cluster), [[Data::DeletedVolume("pv".into())], [Data::DeletedVolume("pv".into())]]);
+    assert_eq!(data(&cluster), [former(VolumeFate::Deleted), former(VolumeFate::Deleted)]);
 }
 
 #[test]
@@ -170,10 +194,11 @@ fn a_released_volume_holds_nothing_unless_it_was_deleted_before_its_claim() {
 }
 
 #[test]
-fn an_earlier_mount_does_not_place_a_volume_that_was_made_anew() {
-    let nodes = [node(FIRST, &[("disk", "ssd")]), node(SECOND, &[("disk", "ssd")])];
+fn an_earlier_mount_places_a_volume_that_was_made_anew_only_if_its_node_matches() {
+    let nodes = [node(FIRST, &[("disk", "ssd")]), node(SECOND, &[("disk", "ssd"), ("fast", "yes")])];
     for (key, value, expected) in [
-        ("disk", "ssd", [Some(Tie::Disk), Some(Tie::SomeDisk)]),
+        ("disk", "ssd", [Some(Tie::Disk), None]),
+        ("fast", "yes", [Some(Tie::Disk), Some(Tie::SomeDisk)]),
         (HOSTNAME_LABEL, SECOND, [None, Some(Tie::Disk)]),
     ] {
         let later = json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"}});

@@ -1,6 +1,6 @@
-//! Workloads that write to a `hostPath`, have run, and may have no pod left to show where.
+//! Finds the workloads whose pods may have written to a `hostPath` while the cluster was out of sight, and are gone.
 
-use std::collections::{HashMap, HashSet};
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -19,8 +19,11 @@ use crate::{
     model::{ClusterState, HostPath, Mounts, Node, Owner, PodEnd, Seen, VmName, WARM_TAINT},
 };
 
+/// No pod of a Deployment or a StatefulSet is made, does its work and is gone in less time.
+const SHORTEST_LIFE: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Debug)]
-pub struct IdleWriter {
+pub struct Writer {
     owner: Owner,
     host_paths: Vec<HostPath>,
     node_name: Option<String>,
@@ -30,8 +33,8 @@ pub struct IdleWriter {
 
 #[derive(Clone, Copy, Debug)]
 enum History {
-    /// It has had no pod since its last change, which was at this time.
-    ScaledToZero(Timestamp),
+    /// A Deployment's or a StatefulSet's status changes whenever one of its pods comes or goes.
+    Replicated { created_at: Timestamp, last_change: Timestamp, was_edited: bool },
     /// A CronJob last started a run, or saw one succeed, at this time.
     Ran(Timestamp, HistoryLimits),
 }
@@ -58,29 +61,44 @@ impl HistoryLimits {
     fn has_kept_all(self, pods: &[&Mounts], start: Timestamp) -> bool {
         let count = |end| pods.iter().filter(|pod| pod.end == Some(end)).count() as i32;
         let has_room = count(PodEnd::Succeeded) < self.succeeded && count(PodEnd::Failed) < self.failed;
-        let is_earlier = |pod: &&Mounts| pod.created_at < start && pod.end == Some(PodEnd::Succeeded);
+        let is_earlier = |pod: &&Mounts| pod.created_at <= start && pod.end == Some(PodEnd::Succeeded);
         (has_room && !pods.is_empty()) || pods.iter().any(is_earlier)
     }
 }
 
 impl History {
-    /// One that was made with no replicas, and never changed, has not run.
-    fn of_scaled(workload: &impl ResourceExt, replicas: Option<i32>) -> Option<Self> {
+    fn of_replicated(workload: &impl ResourceExt) -> Self {
         let changes = workload.managed_fields().iter().filter_map(|entry| timestamp(entry.time.as_ref()?));
-        let has_run = replicas == Some(0) && workload.meta().generation != Some(1);
-        has_run.then(|| Self::ScaledToZero(changes.max().unwrap_or(Timestamp::MAX)))
+        Self::Replicated {
+            created_at: workload.meta().creation_timestamp.as_ref().and_then(timestamp).unwrap_or_default(),
+            last_change: changes.max().unwrap_or(Timestamp::MAX),
+            was_edited: workload.meta().generation != Some(1),
+        }
+    }
+
+    /// `pods` are those that the workload has now.
+    fn may_have_run_after(self, start: Timestamp, pods: &[&Mounts]) -> bool {
+        match self {
+            Self::Ran(last_run, limits) => last_run > start && !limits.has_kept_all(pods, start),
+            Self::Replicated { last_change, was_edited: true, .. } if pods.is_empty() => {
+                last_change > start + SHORTEST_LIFE
+            }
+            Self::Replicated { created_at, last_change, .. } => {
+                // Another pod may have come and gone before one that is later than this.
+                let first_end = start.max(created_at) + SHORTEST_LIFE;
+                pods.iter().map(|pod| pod.created_at).max().unwrap_or(last_change) > first_end
+            }
+        }
     }
 }
 
-impl IdleWriter {
+impl Writer {
     pub fn of_deployment(deployment: Deployment) -> Option<Self> {
-        let spec = deployment.spec.as_ref()?;
-        Self::of(&deployment, &spec.template, History::of_scaled(&deployment, spec.replicas)?)
+        Self::of(&deployment, &deployment.spec.as_ref()?.template, History::of_replicated(&deployment))
     }
 
     pub fn of_stateful_set(set: StatefulSet) -> Option<Self> {
-        let spec = set.spec.as_ref()?;
-        Self::of(&set, &spec.template, History::of_scaled(&set, spec.replicas)?)
+        Self::of(&set, &set.spec.as_ref()?.template, History::of_replicated(&set))
     }
 
     /// A Job that someone made from it by hand leaves only the time of its success.
@@ -114,16 +132,6 @@ impl IdleWriter {
         })
     }
 
-    /// `pods` are those that it has now, and `is_known` says that one has been seen to write somewhere.
-    fn may_have_run_unseen(&self, seen_until: Timestamp, pods: &[&Mounts], is_known: bool) -> bool {
-        match self.history {
-            History::ScaledToZero(last_change) => last_change >= seen_until && !is_known,
-            History::Ran(last_run, limits) => {
-                last_run >= seen_until && !limits.has_kept_all(pods, seen_until)
-            }
-        }
-    }
-
     /// Any taint but that of a warm VM may have come since.
     fn may_run_on(&self, node: &Node) -> bool {
         self.node_name.as_ref().is_none_or(|name| name == node.name.as_str())
@@ -134,7 +142,7 @@ impl IdleWriter {
 
 /// Where pods may have written that came and went after `seen_until`.
 pub(crate) fn unseen_writes(
-    writers: &[IdleWriter],
+    writers: &[Writer],
     cluster: &ClusterState,
     seen_until: Timestamp,
 ) -> Vec<(VmName, Seen)> {
@@ -144,13 +152,10 @@ pub(crate) fn unseen_writes(
             pods.entry(&host_path.owner).or_default().push(mounts);
         }
     }
-    let known: HashSet<_> =
-        cluster.contents.seen.all().flat_map(|(_, signs)| signs).filter_map(Seen::host_path).collect();
     let mut writes = Vec::new();
     for writer in writers {
         let own_pods = pods.get(&writer.owner).map(Vec::as_slice).unwrap_or_default();
-        let is_known = writer.host_paths.iter().all(|path| known.contains(path));
-        if !writer.may_have_run_unseen(seen_until, own_pods, is_known) {
+        if !writer.history.may_have_run_after(seen_until, own_pods) {
             continue;
         }
         let vms = cluster.nodes.values().filter(|node| node.name.origin().is_some());
@@ -198,15 +203,15 @@ mod tests {
         workload
     }
 
-    fn deployment(more: Value) -> Option<IdleWriter> {
-        IdleWriter::of_deployment(serde_json::from_value(workload(more)).unwrap())
+    fn deployment(more: Value) -> Option<Writer> {
+        Writer::of_deployment(serde_json::from_value(workload(more)).unwrap())
     }
 
-    fn cron_job(status: Value) -> Option<IdleWriter> {
-        IdleWriter::of_cron_job(serde_json::from_value(workload(json!({"status": status}))).unwrap())
+    fn cron_job(status: Value) -> Option<Writer> {
+        Writer::of_cron_job(serde_json::from_value(workload(json!({"status": status}))).unwrap())
     }
 
-    fn held(writer: Option<IdleWriter>, cluster: &ClusterState) -> Vec<String> {
+    fn held(writer: Option<Writer>, cluster: &ClusterState) -> Vec<String> {
         let writes = unseen_writes(writer.as_slice(), cluster, SEEN_UNTIL.parse().unwrap());
         let mut nodes: Vec<_> = writes.iter().map(|(node, _)| node.to_string()).collect();
         nodes.sort();
@@ -214,7 +219,7 @@ mod tests {
     }
 
     #[test]
-    fn a_workload_that_was_never_seen_holds_the_nodes_that_it_may_have_run_on() {
+    fn a_workload_that_changed_unseen_holds_the_nodes_that_it_may_have_run_on() {
         let held_by = |more| held(deployment(more), &cluster());
         let template = |more: Value| json!({"spec": {"template": more}});
         assert_eq!(held_by(json!({})), [HDD, SSD]);
@@ -222,16 +227,25 @@ mod tests {
         assert_eq!(held_by(template(json!({"spec": {"nodeName": HDD}}))), [HDD]);
         let scratch = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "a"});
         assert_eq!(held_by(template(json!({"metadata": {"annotations": scratch}}))), NONE);
-        assert_eq!(held_by(json!({"metadata": {"generation": 1}})), NONE);
+        assert_eq!(held_by(json!({"metadata": {"generation": 1, "creationTimestamp": AFTER}})), NONE);
         assert_eq!(held_by(json!({"metadata": {"managedFields": [{"time": BEFORE}]}})), NONE);
-        assert_eq!(held_by(json!({"spec": {"replicas": 1}})), NONE);
     }
 
     #[test]
-    fn what_is_known_of_a_deployment_is_enough() {
-        let (mut cluster, writer) = (cluster(), deployment(json!({})).unwrap());
-        cluster.remember(&HDD.into(), Seen::HostPath(writer.host_paths[0].clone()));
-        assert_eq!(held(Some(writer), &cluster), NONE);
+    fn a_deployments_pod_is_enough_unless_another_may_have_come_before_it() {
+        for (created_at, pod_created_at, expected) in
+            [(BEFORE, BEFORE, &NONE[..]), (AFTER, AFTER, &NONE), (BEFORE, AFTER, &[HDD, SSD])]
+        {
+            let writer = deployment(json!({"metadata": {"creationTimestamp": created_at}})).unwrap();
+            let mounts = Mounts {
+                host_paths: writer.host_paths.clone(),
+                created_at: pod_created_at.parse().unwrap(),
+                ..Mounts::default()
+            };
+            let mut cluster = cluster();
+            cluster.put_mounts(&HDD.into(), "a/db-1", Some(mounts));
+            assert_eq!(held(Some(writer), &cluster), expected, "{created_at} {pod_created_at}");
+        }
     }
 
     #[test]
@@ -253,7 +267,7 @@ mod tests {
         ] {
             let spec = json!({"successfulJobsHistoryLimit": limit, "failedJobsHistoryLimit": 1});
             let job = workload(json!({"spec": spec, "status": {"lastScheduleTime": AFTER}}));
-            let writer = IdleWriter::of_cron_job(serde_json::from_value(job).unwrap()).unwrap();
+            let writer = Writer::of_cron_job(serde_json::from_value(job).unwrap()).unwrap();
             let mounts = Mounts {
                 host_paths: writer.host_paths.clone(),
                 created_at: created_at.parse().unwrap(),
