@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use super::{cheapest_to_lose, neighbours::spot_for_successor, pick_surplus, replacement::no_other_zone};
 use crate::model::{
-    Approval, ClusterState, Data, Departure, Effect, Fleet, Group, Hold, Phase, Removal, RemovalStage,
-    Sighting, Starter, Together, Vm, VmName, ZoneName, ZoneState, count,
+    Approval, ClusterState, Data, Departure, Effect, Fleet, Group, Hold, Removal, RemovalStage, Sighting,
+    Starter, Together, Vm, VmName, ZoneName, ZoneState, count,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -97,7 +97,7 @@ pub(crate) fn foresee<'v>(
                 (VmFate::Forget, Departure::Forced)
             }
             Some(_) if vm.was_launched() && !vm.holds_machine => return None,
-            Some(_) if vm.phase == Phase::Failed && vm.starter == Starter::Caller => return None,
+            Some(_) if vm.may_recover() && vm.starter == Starter::Caller => return None,
             Some(Removal { off_target: true, .. }) => (VmFate::Remove, vm.departure(occupants.life)),
             Some(_) => (VmFate::Replace, vm.departure(occupants.life)),
             None if group.deleting => (VmFate::Remove, Departure::Request),

@@ -1,6 +1,6 @@
 //! Finds the data on a node. A node has data unless nodeherd can tell that it has none.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 
