@@ -155,7 +155,6 @@ impl Forgetting {
         let unshown = self.unshown.get_mut(&sign)?;
         let is_void = match state {
             OwnerState::Gone => unshown.stays_gone(now, self.grace),
-            OwnerState::Exists(template) if template.scratch_paths.contains(host_path) => true,
             OwnerState::Exists(template) if is_ruled_out(&sign, template) => true,
             _ => {
                 unshown.gone_since = None;

@@ -183,8 +183,12 @@ impl Reconciler {
             }
             states.insert(owner, state);
         }
-        // A workload that exists is the usual case, and no news for anyone.
-        states.retain(|_, state| matches!(state, OwnerState::Gone | OwnerState::Unread(_)));
+        // A workload that just exists is the usual case, and no news for anyone.
+        states.retain(|_, state| match state {
+            OwnerState::Exists(template) => !template.scratch_paths.is_empty(),
+            OwnerState::PartOf(_) => false,
+            OwnerState::Gone | OwnerState::Unread(_) => true,
+        });
         if states != self.observed.read().cluster.contents.seen.owners {
             self.observed.update(|view| {
                 view.cluster.contents.seen.owners = states;

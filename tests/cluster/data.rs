@@ -206,6 +206,32 @@ fn a_workload_that_ran_while_nodeherd_was_down_keeps_the_nodes_that_it_may_have_
 }
 
 #[test]
+fn a_cron_jobs_template_marks_the_path_of_its_finished_pods_as_scratch() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let home = nodes_of(&herd, "nightly", 1, json!({})).remove(0);
+    let mut pod = mounting("Job", "nightly", "nightly", host_path())["spec"]["template"].take();
+    pod["spec"]["restartPolicy"] = "Never".into();
+    let mut cron_job = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"},
+        "spec": {"schedule": "0 0 * * *", "suspend": true, "jobTemplate": {"spec": {"template": pod}}}});
+    apply(cron_job.clone());
+    // The controller names its Jobs after the minute for which it starts them.
+    kubectl(&format!(
+        "create job nightly-{} --from cronjob/nightly",
+        jiff::Timestamp::now().as_second() / 60
+    ));
+    await_pods("nightly", 1);
+    let pod = kubectl("get pods -l app=nightly -o name");
+    kubectl(&format!("patch {pod} --subresource status -p {}", json!({"status": {"phase": "Succeeded"}})));
+    herd.resize("nightly", 0);
+    herd.waiting(&home, "may have the data of CronJob default/nightly");
+
+    cron_job["spec"]["jobTemplate"]["spec"]["template"]["metadata"]["annotations"] =
+        json!({"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "data"});
+    apply(cron_job);
+    herd.vm_in_phase(&home, "Deleted");
+}
+
+#[test]
 fn data_disks_keep_their_vm_unless_they_are_discarded() {
     let herd =
         herd("", "[machine_types.storing]\ncpus = 1\nmemory = '1Gi'\ndisk = '4Gi'\ndata_disks = ['9Gi']");

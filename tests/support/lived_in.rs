@@ -60,7 +60,7 @@ impl Drop for LivedIn {
         drop(stop);
         let ended = controllers.join();
         kubectl(
-            "delete deployments,replicasets,statefulsets,daemonsets,jobs,pdb,runners,instancemanagers --all",
+            "delete deployments,replicasets,statefulsets,daemonsets,cronjobs,jobs,pdb,runners,instancemanagers --all",
         );
         kubectl("delete pvc,pv --all --wait=false");
         until("the workloads to go", || {

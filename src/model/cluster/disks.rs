@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use jiff::Timestamp;
 
 use crate::model::{
-    ClusterState, Data, Definition, Group, HOST_LABEL, Mounts, Node, Phase, ScaledBy, Seen, Storage,
-    StorageKind, Tie, Vm, VmName, Volume, VolumeFate, Volumes, ZONE_LABEL, ZoneLabel,
+    ClusterState, Data, Definition, Group, HOST_LABEL, Mounts, Node, OwnerState, Phase, ScaledBy, Seen,
+    Storage, StorageKind, Tie, Vm, VmName, Volume, VolumeFate, Volumes, ZONE_LABEL, ZoneLabel,
 };
 
 /// A machine whose disks are in question, with what is known of it from outside the cluster.
@@ -117,11 +117,14 @@ impl ClusterState {
         data.extend(
             former_volumes.into_iter().map(|(name, fate)| Data::FormerVolume { name: name.clone(), fate }),
         );
-        data.extend(host_paths.into_iter().map(|(host_path, was_seen)| Data::HostPath {
-            host_path: host_path.clone(),
-            was_seen,
-            owner_state: seen.owners.get(&host_path.owner).cloned(),
-        }));
+        for (host_path, was_seen) in host_paths {
+            let owner_state = match seen.owners.get(&host_path.owner) {
+                Some(OwnerState::Exists(template)) if template.scratch_paths.contains(host_path) => continue,
+                Some(OwnerState::Exists(_)) => None,
+                state => state.cloned(),
+            };
+            data.push(Data::HostPath { host_path: host_path.clone(), was_seen, owner_state });
+        }
         data.extend(storage.into_iter().map(|(kind, name)| Data::Storage { kind, name: name.cloned() }));
         if disks.has_served {
             let unread = systems.unread().iter();

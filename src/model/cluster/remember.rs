@@ -167,12 +167,13 @@ impl ClusterState {
             }
             Seen::HostPath(host_path) | Seen::UnseenHostPath(host_path) => {
                 let mut pods = mounts.get(node).into_iter().flat_map(|pods| pods.values());
+                // A CronJob's finished pods may stay for good, and do not tell what its template says by now.
+                let is_history = |pod: &Mounts| pod.end.is_some() && host_path.owner.kind == "CronJob";
+                let writes = |pod: &Mounts| {
+                    !pod.is_terminating && !is_history(pod) && pod.host_paths.contains(host_path)
+                };
                 match &host_path.owner {
-                    _ if pods
-                        .any(|mounts| !mounts.is_terminating && mounts.host_paths.contains(host_path)) =>
-                    {
-                        None
-                    }
+                    _ if pods.any(writes) => None,
                     _ if scratch.contains(host_path) => Some(Proof::None),
                     owner if owner.is_pod() => Some(Proof::NodeReady),
                     _ => Some(Proof::OwnerGone),

@@ -260,20 +260,7 @@ impl Simulation {
             if self.rng.random_bool(0.15) {
                 self.act_as_owner().await;
             }
-            if self.favourite == Kind::NamedVolume && !self.goes_by_clock {
-                self.provision_late();
-            }
-            let rewrites_volumes =
-                matches!(self.favourite, Kind::LabelVolume | Kind::UnclaimedVolume | Kind::DriverVolume)
-                    || (self.favourite == Kind::NamedVolume && self.goes_by_clock);
-            if rewrites_volumes && self.rng.random_bool(0.1) {
-                self.replace_a_volume().await;
-            }
-            if matches!(self.favourite, Kind::DeploymentPath | Kind::CronJobPath)
-                && self.rng.random_bool(0.05)
-            {
-                self.write_unseen().await;
-            }
+            self.strike_favourite().await;
             if self.loses_records && self.rng.random_bool(0.07) {
                 self.turn_back_database().await;
             }

@@ -3,7 +3,9 @@
 use rand::{RngExt, seq::IteratorRandom};
 use strum::IntoEnumIterator;
 
-use super::{GROUPS, Simulation, disks::Write, objects::Kind, process::Process, scheduler, world::World};
+use super::{
+    GROUPS, Simulation, chaos::admin, disks::Write, objects::Kind, process::Process, scheduler, world::World,
+};
 use crate::{
     model::{FailureCode::*, Phase, VmName},
     reconcile::pause_after_restore,
@@ -65,8 +67,22 @@ impl Simulation {
         }
     }
 
+    /// Each kind of data has a fault of its own, which chance alone would seldom bring about.
+    pub async fn strike_favourite(&mut self) {
+        use Kind::*;
+        match self.favourite {
+            NamedVolume if !self.goes_by_clock => self.provision_late(),
+            NamedVolume | LabelVolume | UnclaimedVolume | DriverVolume if self.rng.random_bool(0.1) => {
+                self.replace_a_volume().await;
+            }
+            DeploymentPath | CronJobPath if self.rng.random_bool(0.05) => self.write_unseen().await,
+            Rook | Mayastor if self.rng.random_bool(0.03) => self.delete_a_node_with_a_hidden_replica().await,
+            _ => {}
+        }
+    }
+
     /// As `kubectl replace --force` does, which is how a volume's fixed fields are changed.
-    pub async fn replace_a_volume(&mut self) {
+    async fn replace_a_volume(&mut self) {
         let name = {
             let world = self.world.get();
             let is_on_disk = |write: &Write| {
@@ -89,7 +105,7 @@ impl Simulation {
     }
 
     /// A workload's pod ends or moves while nodeherd is down, so that no pod shows where it wrote.
-    pub async fn write_unseen(&mut self) {
+    async fn write_unseen(&mut self) {
         let nodes = self.world.get().serving().into_iter().sample(&mut self.rng, 2);
         let Some(node) = nodes.first().filter(|_| self.world.get().is_in_sight()) else { return };
         self.kill().await;
@@ -109,8 +125,21 @@ impl Simulation {
         self.quiet_spell().await;
     }
 
+    /// Nothing but the unreadable system's presence shows that this node may have a replica.
+    async fn delete_a_node_with_a_hidden_replica(&mut self) {
+        let Some(node) = self.world.get().serving().into_iter().choose(&mut self.rng) else { return };
+        {
+            let world = &mut *self.world.get();
+            world.note(format_args!("the storage systems cannot be read, and {node} is to be deleted"));
+            world.disks.set_unreadable(true);
+            world.write(self.favourite, &node, None);
+            world.tenants.asked_to_go.insert(node.clone());
+        }
+        self.process.service.delete_vm(&admin(false), &node).await.ok();
+    }
+
     /// Only a fresh read can show a volume that is made moments before its machine would go.
-    pub fn provision_late(&mut self) {
+    fn provision_late(&mut self) {
         let world = &mut *self.world.get();
         for node in world.draining() {
             if !world.disks.has(&node, Kind::NamedVolume) && self.rng.random_bool(0.7) {
@@ -155,13 +184,24 @@ impl Simulation {
         None
     }
 
+    /// In half of the runs, the copy has a removal that is called off just after it.
+    async fn copy_database(&mut self) {
+        let node = self.world.get().serving().pop().filter(|_| self.goes_by_clock);
+        if let Some(node) = &node {
+            self.note(format_args!("{node} is to be deleted, and will be kept"));
+            self.world.get().tenants.asked_to_go.insert(node.clone());
+            self.process.service.delete_vm(&admin(false), node).await.ok();
+        }
+        self.note(format_args!("the database is copied"));
+        self.snapshot = Some(self.store.read().await.unwrap().snapshot().await.unwrap());
+        if let Some(node) = &node {
+            self.process.service.keep_vm(&admin(false), node).await.ok();
+        }
+    }
+
     /// The first call takes a copy of the database, and the next goes back to it.
     pub async fn turn_back_database(&mut self) {
-        let Some(snapshot) = self.snapshot.take() else {
-            self.note(format_args!("the database is copied"));
-            self.snapshot = Some(self.store.read().await.unwrap().snapshot().await.unwrap());
-            return;
-        };
+        let Some(snapshot) = self.snapshot.take() else { return self.copy_database().await };
         // Only what the cluster has heard of can be missed.
         let is_backup = self.rng.random_bool(0.5) || !self.quiet_spell().await;
         let last_counter = self.store.read().await.unwrap().counter().await.unwrap();
