@@ -31,6 +31,15 @@ impl World {
         self.guests.keys().filter(serves).cloned().collect()
     }
 
+    /// A serving node without data, whose group may shrink.
+    fn one_to_spare(&self) -> Option<VmName> {
+        self.serving().into_iter().find(|name| {
+            let group = &self.groups[&self.records[name].group];
+            let has_data = self.disks.writes.values().any(|write| write.disks.contains_key(name));
+            group.target > group.min_size() && !has_data
+        })
+    }
+
     /// A provisioner may be so slow that the node has begun to leave.
     fn draining(&self) -> Vec<VmName> {
         let is_draining = |name: &&VmName| {
@@ -186,7 +195,8 @@ impl Simulation {
 
     /// In half of the runs, the copy has a removal that is called off just after it.
     async fn copy_database(&mut self) {
-        let node = self.world.get().serving().pop().filter(|_| self.goes_by_clock);
+        self.reread().await;
+        let node = self.world.get().one_to_spare().filter(|_| self.goes_by_clock);
         if let Some(node) = &node {
             self.note(format_args!("{node} is to be deleted, and will be kept"));
             self.world.get().tenants.asked_to_go.insert(node.clone());
