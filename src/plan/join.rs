@@ -105,12 +105,7 @@ impl Pass<'_> {
         let marked = self.keep_marks(vm, node);
         self.release_token(vm);
         let unmarked = || (!marked).then(|| "its labels and taints are being set".to_owned());
-        let awaits_host = vm.host.is_none()
-            && self
-                .world
-                .zones
-                .get(&vm.zone)
-                .is_some_and(|zone| zone.reach.is_up() && !zone.inventory.hosts.is_empty());
+        let awaits_host = self.awaits_host(vm);
         if awaits_host {
             self.watch_zone(vm);
         }
@@ -132,6 +127,12 @@ impl Pass<'_> {
             let cause = vm.call_error.as_ref().map_or(missing, |error| error.message.clone());
             self.fail(vm, code.because(format!("the Node was not Ready after {limit}: {cause}")));
         }
+    }
+
+    /// Whether its zone has hosts, and has yet to say which of them the machine is on.
+    pub(super) fn awaits_host(&self, vm: &Vm) -> bool {
+        let zone = self.world.zones.get(&vm.zone);
+        vm.host.is_none() && zone.is_some_and(|zone| zone.reach.is_up() && !zone.inventory.hosts.is_empty())
     }
 
     fn become_ready(&mut self, vm: &mut Vm, node: &Node) {

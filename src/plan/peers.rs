@@ -24,6 +24,8 @@ impl Pass<'_> {
             self.node(vm).is_some_and(|node| node.ready.is_true() && !node.taints.iter().any(is_passing))
         };
         let are_fit = vms.iter().filter(is_awaited).all(is_fit) || vms.iter().filter(is_awaited).count() == 1;
+        // The scheduler ignores an anti-affinity on a node that lacks its label, and would put every replica there.
+        let are_fit = are_fit && !vms.iter().filter(is_awaited).any(|vm| self.awaits_host(vm));
         if are_fit
             || first > self.now
             || self.due_or_requeue(first + LONGEST_WAIT.min(self.timeouts.node_ready / 2))

@@ -100,6 +100,20 @@ fn a_guest_that_never_reports_is_given_up_at_its_deadline() {
 }
 
 #[test]
+fn a_burst_is_opened_to_pods_only_once_its_nodes_hosts_are_known() {
+    let mut rig = Rig::new(&["a"], 2);
+    let hosts = ["h1", "h2"].map(|host| (host.into(), Default::default()));
+    rig.zones.get_mut(&"a".into()).unwrap().inventory.hosts = hosts.into();
+    rig.tick();
+    rig.vms.iter_mut().for_each(|vm| vm.awaits_peers = true);
+    rig.run(20);
+    assert_eq!(rig.vms.iter().filter(|vm| vm.joined && vm.awaits_peers).count(), 2);
+    rig.vms.iter_mut().for_each(|vm| vm.host = Some("h1".into()));
+    rig.run(5);
+    assert_eq!(rig.in_phase(Phase::Ready), 2);
+}
+
+#[test]
 fn a_removal_goes_in_order() {
     let mut rig = Rig::ready(&["a"], 1);
     rig.group.target = 0;
