@@ -251,7 +251,14 @@ fn deleting_every_resource_at_once_takes_no_node_that_a_pod_needs() {
             cpu,
             json!({"spec": {"nodeSelector": null, "affinity": {"nodeAffinity": wish}}}),
         ));
-        assert_eq!(await_pods(app, 1), [node]);
+        // A wish does not wait for a new node, which the scheduler may still take for tainted.
+        until("the pod to run where it wishes", || {
+            let is_there = await_pods(app, 1) == [node];
+            if !is_there {
+                kubectl(&format!("delete pods -l app={app} --force"));
+            }
+            is_there
+        });
     };
     run("one", &left, "400m");
     run("two", &right, "400m");
