@@ -77,6 +77,8 @@ impl Vm {
     /// For the new record of a machine that has joined long ago. Its next pass finds out how the node is.
     pub(crate) fn enter_as_adopted(&mut self, now: Timestamp) {
         (self.holds_machine, self.joined, self.powered_at) = (true, true, Some(now));
+        // Its record may have been lost before its join token was deleted.
+        self.token = Some(TokenLease { expires_at: now, retry_at: None });
         self.steps
             .0
             .iter_mut()

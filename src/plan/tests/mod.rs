@@ -123,6 +123,15 @@ fn a_removal_goes_in_order() {
 }
 
 #[test]
+fn an_adopted_vm_loses_the_token_that_its_lost_record_had() {
+    let mut rig = Rig::ready(&["a"], 1);
+    rig.calls.clear();
+    rig.vms[0].enter_as_adopted(rig.now);
+    rig.run(5);
+    assert_eq!(rig.calls_of(&Action::DeleteToken), 1);
+}
+
+#[test]
 fn an_expired_token_is_given_up_only_if_the_cluster_refuses_to_delete_it() {
     for (fault, is_kept) in [(FailureCode::ClusterUnreachable, true), (FailureCode::ClusterForbidden, false)]
     {
