@@ -1,8 +1,11 @@
 //! The Kubernetes cluster, real or simulated: watches, join tokens, cordon and drain.
 
+mod edits;
 pub mod kubernetes;
 mod mounts;
 pub mod pods;
+mod revisions;
+mod template;
 pub mod writers;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -13,7 +16,7 @@ use jiff::Timestamp;
 
 use self::{
     pods::{Budget, Pod},
-    writers::Writer,
+    writers::Writers,
 };
 #[doc(hidden)]
 pub use crate::compat::cluster::*;
@@ -175,7 +178,7 @@ pub trait Cluster: Send + Sync {
 
     async fn read_owner(&self, owner: &Owner) -> Result<OwnerState>;
 
-    async fn read_writers(&self) -> Result<Vec<Writer>>;
+    async fn read_writers(&self) -> Result<Writers>;
 
     /// One that does not exist is empty.
     async fn read_map(&self, map: OwnMap) -> Result<Entries>;

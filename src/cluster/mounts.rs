@@ -54,15 +54,6 @@ pub(super) struct HostPaths {
     pub scratch: Vec<HostPath>,
 }
 
-/// A pod as the workload would make it, but for its name and its owner.
-pub(super) fn pod_of(template: &core::PodTemplateSpec) -> core::Pod {
-    core::Pod {
-        metadata: template.metadata.clone().unwrap_or_default(),
-        spec: template.spec.clone(),
-        status: None,
-    }
-}
-
 /// The folders of its node that the pod can write to, apart from the system's own.
 pub(super) fn host_paths(pod: &core::Pod, owner: &Owner) -> HostPaths {
     let mut all = HostPaths::default();

@@ -1,10 +1,14 @@
 //! All that the filters read of a pod.
 
-use std::{fmt, sync::LazyLock};
+use std::{collections::BTreeSet, fmt, sync::LazyLock};
 
 use internment::ArcIntern;
 
-use super::{Host, HostTaint, LabelSet, Map, Resources, Selector, Symbol, labels::Requirement, symbol};
+use super::{
+    Host, HostTaint, LabelSet, Map, Resources, Selector, Symbol,
+    labels::{Operator, Requirement},
+    symbol,
+};
 use crate::model::{HOSTNAME_LABEL, TaintEffect};
 
 pub(super) static HOSTNAME: LazyLock<Symbol> = LazyLock::new(|| symbol(HOSTNAME_LABEL));
@@ -116,6 +120,19 @@ impl NodeRules {
         let names_only = |term: &NodeTerm| term.labels.0.is_empty() && !term.names.is_empty();
         self.any_of.take_if(|terms| terms.iter().any(names_only));
         self.any_of.iter_mut().flatten().for_each(|term| term.names.clear());
+    }
+
+    /// `None` unless the rules list the only nodes that they allow.
+    pub fn named_nodes(&self) -> Option<BTreeSet<String>> {
+        let listed = |labels: &Selector, names: &[Requirement]| {
+            let by_label = labels.0.iter().filter(|rule| rule.key == *HOSTNAME);
+            let rule = by_label.chain(names).find(|rule| rule.operator == Operator::In)?;
+            Some(rule.values.iter().map(ToString::to_string).collect::<BTreeSet<_>>())
+        };
+        listed(&self.all_of, &[]).or_else(|| {
+            let terms = self.any_of.as_ref()?.iter().map(|term| listed(&term.labels, &term.names));
+            Some(terms.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+        })
     }
 
     pub fn matches(&self, host: &Host) -> bool {

@@ -120,6 +120,11 @@ impl VmName {
         Some((group.into(), owner.into()))
     }
 
+    /// Other nodes are never removed.
+    pub(crate) fn is_vm(&self) -> bool {
+        self.origin().is_some()
+    }
+
     fn parts(&self) -> Option<(&str, &str)> {
         let (rest, random) = self.0.rsplit_once('-')?;
         rest.rsplit_once('-')

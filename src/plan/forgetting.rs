@@ -13,6 +13,7 @@ pub(crate) const LOOK_INTERVAL: Duration = Duration::from_secs(3);
 const RETURN_TIME: Duration = Duration::from_mins(5);
 
 pub(crate) type Sign = (VmName, Seen);
+type Owners = BTreeMap<Owner, BTreeSet<Sign>>;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum ForgetStep {
@@ -49,10 +50,10 @@ impl Unshown {
     }
 }
 
-/// A guess gives way to the word of an operator who pins the workload to another node.
+/// A guess gives way to the word of an operator who pins the workload to other nodes.
 fn is_ruled_out((node, seen): &Sign, template: &PodTemplate) -> bool {
     matches!(seen, Seen::UnseenHostPath(_))
-        && template.only_node.as_ref().is_some_and(|only| only != node.as_str())
+        && template.named_nodes.as_ref().is_some_and(|names| !names.contains(node.as_str()))
 }
 
 impl Forgetting {
@@ -124,9 +125,9 @@ impl Forgetting {
     }
 
     /// The workloads that have no pod where they once wrote, or whose parents are unknown, each with its signs.
-    pub fn owners(&self) -> BTreeMap<Owner, BTreeSet<Sign>> {
+    pub fn owners(&self) -> Owners {
         let idle = self.unshown.iter().filter(|(_, unshown)| unshown.proof == Proof::OwnerGone);
-        let mut owners: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        let mut owners = Owners::new();
         for sign in idle.map(|(sign, _)| sign).chain(&self.unplaced) {
             if let Some(HostPath { owner, .. }) = sign.1.host_path() {
                 owners.entry(owner.clone()).or_default().insert(sign.clone());
@@ -136,9 +137,8 @@ impl Forgetting {
     }
 
     /// Those of [`Self::owners`] that are to be read now.
-    pub fn take_due_owners(&mut self, now: Instant) -> BTreeMap<Owner, BTreeSet<Sign>> {
+    pub fn take_due(&mut self, mut due: Owners, now: Instant) -> Owners {
         self.last_read.retain(|_, at| *at + LOOK_INTERVAL > now);
-        let mut due = self.owners();
         due.retain(|owner, _| !self.last_read.contains_key(owner));
         self.last_read.extend(due.keys().map(|owner| (owner.clone(), now)));
         due
@@ -240,7 +240,7 @@ mod tests {
         cluster.put_mounts(&sign.0, "a/b-1", Some(mounts));
         let (mut forgetting, start) = (Forgetting::new(GRACE), Instant::now());
         forgetting.look(&cluster, start);
-        assert_eq!(forgetting.take_due_owners(start).len(), 1);
+        assert_eq!(forgetting.take_due(forgetting.owners(), start).len(), 1);
         let step = forgetting.hear(sign.clone(), &OwnerState::PartOf(path_of("CronJob").owner), start);
         assert_eq!(step, Some(ForgetStep::Replace(sign, Seen::HostPath(path_of("CronJob")))));
         forgetting.look(&cluster, start + GRACE);

@@ -93,9 +93,10 @@ impl Reconciler {
             async { tokio::try_join!(next(&mut nodes), try_join_all(contents.iter_mut().map(next))) };
         let (all_nodes, all_contents) = on_cluster(FIRST_LISTING_LIMIT, listings).await?;
         self.take_node_change(all_nodes);
-        all_contents.into_iter().for_each(|listing| self.take_content_change(listing));
+        for listing in all_contents {
+            self.take_content_change(listing).await?;
+        }
         self.observed.update(|view| view.cluster.remember_nodes());
-        self.remember_unseen_writes().await?;
         if let Some(installations) = installations {
             self.check_rivals(&installations).await?;
             *first_sight = None;
@@ -116,7 +117,7 @@ impl Reconciler {
             loop {
                 tokio::select! {
                     change = next(&mut nodes) => self.take_node_change(change?),
-                    change = next(&mut contents) => self.take_content_change(change?),
+                    change = next(&mut contents) => self.take_content_change(change?).await?,
                 }
             }
         };
@@ -184,7 +185,11 @@ impl Reconciler {
         wake.into_iter().for_each(|wake| self.waker.wake(wake));
     }
 
-    fn take_content_change(&self, change: ContentChange) {
+    async fn take_content_change(&self, change: ContentChange) -> Result<(), Failure> {
+        // A watch that has expired lists anew, and has missed pods as an outage does.
+        if let ContentChange::Pods(Change::All(pods)) = change {
+            return self.take_pod_listing(pods).await;
+        }
         let wake = self.observed.update(|view| {
             let (wake, bears_on_data) = apply(&mut view.cluster, change);
             if bears_on_data {
@@ -193,6 +198,7 @@ impl Reconciler {
             wake
         });
         wake.into_iter().for_each(|wake| self.waker.wake(wake));
+        Ok(())
     }
 
     /// Records events that no other change goes with.
@@ -217,7 +223,7 @@ fn group_of(node: &VmName) -> Option<Wake> {
 }
 
 /// Gives whom to wake, if a node may have been waiting for this, and whether it bears on where data is.
-fn apply(cluster: &mut ClusterState, change: ContentChange) -> (Option<Wake>, bool) {
+pub(super) fn apply(cluster: &mut ClusterState, change: ContentChange) -> (Option<Wake>, bool) {
     match change {
         ContentChange::Pods(Change::All(all)) => {
             cluster.workloads.clear();

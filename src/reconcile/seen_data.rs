@@ -15,12 +15,12 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Reconciler,
     calls::{CLUSTER_CALL_LIMIT, on_cluster},
-    cluster::FIRST_LISTING_LIMIT,
+    cluster::{FIRST_LISTING_LIMIT, apply},
     wake::Wake,
 };
 use crate::{
-    cluster::{EntryChanges, OwnMap, writers::unseen_writes},
-    model::{Failure, FailureCode, OwnerState, Seen, VmName},
+    cluster::{Change, ContentChange, EntryChanges, OwnMap},
+    model::{Failure, FailureCode, NodePod, OwnerState, Seen, VmName},
     plan::{ForgetStep, Forgetting, LOOK_INTERVAL, Sign},
     system::clock,
 };
@@ -54,17 +54,20 @@ impl Reconciler {
         Ok(())
     }
 
-    /// Call it when the cluster comes into sight, once its pods have been listed.
-    pub(super) async fn remember_unseen_writes(&self) -> Result<(), Failure> {
+    /// Takes in a listing of all pods, together with what pods may have written that came and went before it.
+    pub(super) async fn take_pod_listing(&self, pods: Vec<NodePod>) -> Result<(), Failure> {
         let seen_until = self.store.read().await?.data_seen_until().await?;
         // A time in the future is from a clock that was wrong.
-        let seen_until = seen_until.filter(|at| *at <= clock::now()).unwrap_or_default();
+        let seen_until = seen_until.filter(|at| *at <= clock::now());
         let writers = on_cluster(FIRST_LISTING_LIMIT, self.cluster.read_writers()).await?;
         self.observed.update(|view| {
-            for (node, seen) in unseen_writes(&writers, &view.cluster, seen_until) {
+            apply(&mut view.cluster, ContentChange::Pods(Change::All(pods)));
+            for (node, seen) in writers.unseen_writes(&view.cluster, seen_until) {
                 view.cluster.remember(&node, seen);
             }
+            view.data_news.send_replace(());
         });
+        self.waker.wake(Wake::Waiting);
         Ok(())
     }
 
@@ -136,8 +139,7 @@ impl Reconciler {
                 let seen: Vec<_> = seen.iter().filter(|seen| !seen.is_inferred()).collect();
                 (format!("{name}.{node}"), (!seen.is_empty()).then(|| serde_json::json!(seen).to_string()))
             };
-            let changes: EntryChanges =
-                entries.iter().filter(|(node, _)| node.origin().is_some()).map(entry).collect();
+            let changes: EntryChanges = entries.iter().filter(|(node, _)| node.is_vm()).map(entry).collect();
             let patch = on_cluster(CLUSTER_CALL_LIMIT, self.cluster.patch_map(OwnMap::Data, &changes));
             self.store.while_leading(pin!(patch)).await?;
         }
@@ -168,7 +170,7 @@ impl Reconciler {
         let mut states = self.observed.read().cluster.contents.seen.owners.clone();
         let followed = forgetting.owners();
         states.retain(|owner, _| followed.contains_key(owner));
-        for (owner, signs) in forgetting.take_due_owners(Instant::now().into_std()) {
+        for (owner, signs) in forgetting.take_due(followed, Instant::now().into_std()) {
             let state = match on_cluster(CLUSTER_CALL_LIMIT, self.cluster.read_owner(&owner)).await {
                 Ok(state) => state,
                 Err(failure) if failure.code == FailureCode::ClusterForbidden => {

@@ -15,7 +15,7 @@ use crate::{
     cluster::{
         Change, Changes, Cluster, Entries, EntryChanges, OwnMap, Result, Update, Updates,
         pods::{Eviction, Pod, PodRole, PodState},
-        writers::Writer,
+        writers::Writers,
     },
     fit::{Resources, Shape, symbol},
     model::{
@@ -220,8 +220,8 @@ impl Cluster for SimCluster {
         Ok(OwnerState::Gone)
     }
 
-    async fn read_writers(&self) -> Result<Vec<Writer>> {
-        Ok(Vec::new())
+    async fn read_writers(&self) -> Result<Writers> {
+        Ok(Writers::default())
     }
 
     async fn read_map(&self, map: OwnMap) -> Result<Entries> {

@@ -205,6 +205,69 @@ fn a_workload_that_ran_while_nodeherd_was_down_keeps_the_nodes_that_it_may_have_
     remove(&herd, "unseen");
 }
 
+/// Ends the surplus pods itself, because the simulated kubelets stop with nodeherd.
+fn scale(kind: &str, app: &str, replicas: usize) {
+    kubectl(&format!("scale {kind} {app} --replicas {replicas}"));
+    until("its pods", || {
+        let pods = objects(&format!("pods -l app={app}"));
+        for pod in pods.iter().filter(|pod| !pod["metadata"]["deletionTimestamp"].is_null()) {
+            kubectl(&format!("delete pod {} --force --ignore-not-found", text(&pod["metadata"]["name"])));
+        }
+        pods.len() == replicas
+    });
+}
+
+#[test]
+fn a_template_that_changed_while_nodeherd_was_down_keeps_the_nodes_of_the_earlier_one() {
+    let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
+    let workloads = [("Deployment", "ledger"), ("StatefulSet", "journal")];
+    let homes = workloads.map(|(_, app)| nodes_of(&herd, app, 1, json!({})).remove(0));
+    nodes_of(&herd, "unused", 1, json!({}));
+    herd.stop();
+    for (kind, app) in workloads {
+        apply(mounting(kind, app, app, host_path()));
+        scale(kind, app, 1);
+        scale(kind, app, 0);
+        let template = json!({"spec": {"nodeSelector": {"disk": "nowhere"}}});
+        kubectl(&format!("patch {kind} {app} -p {}", json!({"spec": {"template": template}})));
+    }
+    until("the new revisions", || objects("replicasets,controllerrevisions").len() == 4);
+    herd.run();
+    for ((kind, app), home) in workloads.iter().zip(&homes) {
+        roll_spares(&herd, app, &[home], &format!("{kind} default/{app}, which may have run here"));
+    }
+    roll_spares(&herd, "unused", &[], "");
+    for group in ["ledger", "journal"] {
+        herd.request("DELETE", &format!("/node-groups/{group}?force=true")).reply().ok();
+    }
+    remove(&herd, "unused");
+}
+
+#[test]
+fn a_replica_that_came_and_went_while_nodeherd_was_down_keeps_the_nodes_that_it_may_have_used() {
+    let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
+    let workloads = [("Deployment", "ledger"), ("StatefulSet", "journal")];
+    let nodes = workloads.map(|(kind, app)| {
+        let nodes = nodes_of(&herd, app, 2, json!({}));
+        apply(mounting(kind, app, app, host_path()));
+        await_pods(app, 1);
+        nodes
+    });
+    herd.stop();
+    // A change in a workload's first seconds leaves no time for another pod's work.
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    for (kind, app) in workloads {
+        scale(kind, app, 2);
+        scale(kind, app, 1);
+    }
+    herd.run();
+    for ((kind, app), nodes) in workloads.iter().zip(&nodes) {
+        roll_spares(&herd, app, &[&nodes[0], &nodes[1]], &format!("{kind} default/{app}"));
+    }
+    herd.request("DELETE", "/node-groups/ledger?force=true").reply().ok();
+    remove(&herd, "journal");
+}
+
 #[test]
 fn a_cron_jobs_template_marks_the_path_of_its_finished_pods_as_scratch() {
     let (_cluster, herd) = (LivedIn::start(), herd("", ""));

@@ -11,7 +11,11 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{Kubernetes, convert, failure, storage_systems};
 use crate::{
     cluster::{
-        Changes, ContentChange, ContentChanges, Result, listing, mounts::mounts, pods, writers::Writer,
+        Changes, ContentChange, ContentChanges, Result, listing,
+        mounts::mounts,
+        pods,
+        revisions::Revision,
+        writers::{Writer, Writers},
     },
     model::{Budget, FailureCode, FreshNode, FreshPod, NodePod, Storage, StorageKind, VmName},
     system::clock,
@@ -74,13 +78,19 @@ impl Kubernetes {
         }))
     }
 
-    pub(super) async fn writers(&self) -> Result<Vec<Writer>> {
-        let watches = [
+    pub(super) async fn writers(&self) -> Result<Writers> {
+        let workloads = [
             self.watch(Config::default(), Writer::of_deployment),
             self.watch(Config::default(), Writer::of_stateful_set),
             self.watch(Config::default(), Writer::of_cron_job),
         ];
-        Ok(try_join_all(watches.map(listing)).await?.concat())
+        let revisions = [
+            self.watch(Config::default(), Revision::of_replica_set),
+            self.watch(Config::default(), Revision::of_controller_revision),
+        ];
+        let (workloads, revisions) =
+            tokio::try_join!(try_join_all(workloads.map(listing)), try_join_all(revisions.map(listing)))?;
+        Ok(Writers { workloads: workloads.concat(), revisions: revisions.concat() })
     }
 
     /// Nodes that leave together share a listing, if it began after they asked.

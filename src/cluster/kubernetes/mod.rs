@@ -31,7 +31,7 @@ use serde_json::json;
 
 use super::{
     Change, Changes, Cluster, ContentChanges, Entries, EntryChanges, OwnMap, Result, Updates, pods::Pod,
-    writers::Writer,
+    writers::Writers,
 };
 use crate::{
     model::{
@@ -173,7 +173,7 @@ impl Cluster for Kubernetes {
         owners::read(&self.client, owner).await
     }
 
-    async fn read_writers(&self) -> Result<Vec<Writer>> {
+    async fn read_writers(&self) -> Result<Writers> {
         self.writers().await
     }
 

@@ -7,11 +7,8 @@ use kube::{
 
 use super::{discovery::api_group, failure};
 use crate::{
-    cluster::{
-        Result,
-        mounts::{host_paths, pod_of},
-    },
-    model::{HOSTNAME_LABEL, Owner, OwnerState, PodTemplate},
+    cluster::{Result, template::Template},
+    model::{Owner, OwnerState, PodTemplate},
 };
 
 /// `None` if the cluster no longer has the kind. It may serve a custom one under another version by now.
@@ -29,13 +26,7 @@ async fn resource_of(client: &Client, owner: &Owner) -> Result<Option<(ApiResour
 fn pod_template(workload: &DynamicObject, owner: &Owner) -> Option<PodTemplate> {
     let places = ["/spec/template", "/spec/jobTemplate/spec/template"];
     let template = places.into_iter().find_map(|place| workload.data.pointer(place))?;
-    let pod = pod_of(&serde_json::from_value(template.clone()).ok()?);
-    let spec = pod.spec.as_ref()?;
-    let selected = spec.node_selector.as_ref().and_then(|selector| selector.get(HOSTNAME_LABEL));
-    Some(PodTemplate {
-        scratch_paths: host_paths(&pod, owner).scratch,
-        only_node: spec.node_name.as_ref().or(selected).cloned(),
-    })
+    Some(Template::read(&serde_json::from_value(template.clone()).ok()?, owner).into())
 }
 
 pub(super) async fn read(client: &Client, owner: &Owner) -> Result<OwnerState> {

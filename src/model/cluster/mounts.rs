@@ -1,6 +1,6 @@
 //! What a pod mounts that can outlast it on its node.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -136,8 +136,8 @@ pub enum OwnerState {
 pub struct PodTemplate {
     /// These hold nothing of worth.
     pub(crate) scratch_paths: Vec<HostPath>,
-    /// Its pods run only on the node of this name.
-    pub(crate) only_node: Option<String>,
+    /// Its pods run only on the nodes with these names.
+    pub(crate) named_nodes: Option<BTreeSet<String>>,
 }
 
 /// A folder of a node that a workload can write to.

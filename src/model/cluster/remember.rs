@@ -18,11 +18,6 @@ pub(crate) enum Proof {
     NodeReady,
 }
 
-/// Other nodes are never removed, so all that matters of them is that a volume is there.
-fn is_vm(node: &VmName) -> bool {
-    node.origin().is_some()
-}
-
 impl ClusterState {
     pub(crate) fn remember(&mut self, node: &VmName, seen: Seen) {
         self.nodes_version += u64::from(self.contents.seen.add(node, seen));
@@ -72,7 +67,7 @@ impl ClusterState {
         let host_paths = mounts
             .host_paths
             .iter()
-            .filter(|_| is_vm(node) && !mounts.is_unstarted)
+            .filter(|_| node.is_vm() && !mounts.is_unstarted)
             .cloned()
             .map(Seen::HostPath);
         let signs =
@@ -88,7 +83,7 @@ impl ClusterState {
 
     /// Remembers what only the Node and its labels show. Call it before those change, and after.
     pub(crate) fn remember_node(&mut self, name: &VmName) {
-        let Some(node) = self.nodes.get(name).filter(|_| is_vm(name)) else { return };
+        let Some(node) = self.nodes.get(name).filter(|_| name.is_vm()) else { return };
         let evidence = self.evidence(name);
         let mut signs = Vec::new();
         let mut needed = BTreeSet::new();
@@ -196,7 +191,7 @@ impl ClusterState {
             return;
         }
         let reaching =
-            self.nodes.values().filter(|node| is_vm(&node.name) && volume.matches(&node.name, &node.labels));
+            self.nodes.values().filter(|node| node.name.is_vm() && volume.matches(&node.name, &node.labels));
         self.remember_all(
             reaching.map(|node| (node.name.clone(), Seen::Needed(name.into(), volume.created_at))).collect(),
         );

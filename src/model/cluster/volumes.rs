@@ -100,7 +100,7 @@ impl Volume {
     pub(super) fn may_match(&self, node: &VmName, is_node: impl Fn(&VmName) -> bool) -> bool {
         let is_name = |value: &Symbol| {
             let name = VmName::from(value.as_str());
-            name.origin().is_some() || is_node(&name)
+            name.is_vm() || is_node(&name)
         };
         let names_others = |rule: &Requirement| {
             let is_by_name = [HOSTNAME_LABEL, NAME_FIELD].contains(&rule.key.as_str());

@@ -13,7 +13,7 @@ use crate::{
     cluster::{
         Change, Changes, ContentChange,
         kubernetes::{convert, storage_systems},
-        writers::Writer,
+        writers::{Writer, Writers},
     },
     model::{NodeEdit, NodePin, NodePod, Owner, Storage, StorageKind, VmName, Volume},
     sim::watchers::Watchers,
@@ -128,7 +128,7 @@ impl Disks {
         self.writes.get(name).is_some_and(|write| Objects { kind: write.kind, name }.workload() == Some(kind))
     }
 
-    pub fn writers(&self) -> Vec<Writer> {
+    pub fn writers(&self) -> Writers {
         let read = |(name, write): (&String, &Write)| {
             let object = Objects { kind: write.kind, name }.workload_object(write.pod.is_some())?;
             match write.kind {
@@ -137,7 +137,7 @@ impl Disks {
                 _ => None,
             }
         };
-        self.writes.iter().filter_map(read).collect()
+        Writers { workloads: self.writes.iter().filter_map(read).collect(), revisions: Vec::new() }
     }
 
     /// Deletes the volume's object, and leaves its data.

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     cluster::{
         Change, Changes, Cluster, ContentChange, ContentChanges, Entries, EntryChanges, OwnMap, Update,
-        Updates, pods::Pod, writers::Writer,
+        Updates, pods::Pod, writers::Writers,
     },
     model::{
         BoundPod, ClusterInfo, DrainMode, DrainProgress,
@@ -334,7 +334,7 @@ impl Cluster for ApiServer {
         .await
     }
 
-    async fn read_writers(&self) -> Result<Vec<Writer>> {
+    async fn read_writers(&self) -> Result<Writers> {
         self.call(None, |world| world.disks.writers()).await
     }
 

@@ -7,6 +7,7 @@ use super::{
     GROUPS, Simulation, chaos::admin, disks::Write, objects::Kind, process::Process, scheduler, world::World,
 };
 use crate::{
+    cluster::Change,
     model::{FailureCode::*, Phase, VmName},
     reconcile::pause_after_restore,
     store::Store,
@@ -85,6 +86,7 @@ impl Simulation {
                 self.replace_a_volume().await;
             }
             DeploymentPath | CronJobPath if self.rng.random_bool(0.05) => self.write_unseen().await,
+            DeploymentPath | CronJobPath if self.rng.random_bool(0.05) => self.write_unwatched().await,
             Rook | Mayastor if self.rng.random_bool(0.03) => self.delete_a_node_with_a_hidden_replica().await,
             _ => {}
         }
@@ -132,6 +134,29 @@ impl Simulation {
         };
         self.process = Process::start(&self.store, &self.world, policy, false);
         self.quiet_spell().await;
+    }
+
+    /// A pod comes and goes between the expiry of the pods' watch and its new listing.
+    async fn write_unwatched(&mut self) {
+        if !self.quiet_spell().await {
+            return;
+        }
+        let Some(node) = self.world.get().serving().into_iter().choose(&mut self.rng) else { return };
+        let name = {
+            let world = &mut *self.world.get();
+            let mut watch = std::mem::take(&mut world.tenants.node_pod_watch);
+            let name = world.write(self.favourite, &node, None);
+            world.end_writer(&name);
+            world.note(format_args!("the pod of {name} has left {node}, and the watch lists anew"));
+            watch.tell(&Change::All(world.pods().collect()));
+            world.tenants.node_pod_watch = watch;
+            name
+        };
+        self.quiet_spell().await;
+        let world = &mut *self.world.get();
+        if world.serving().contains(&node) {
+            world.disks.writes.get_mut(&name).unwrap().disks.insert(node, true);
+        }
     }
 
     /// Nothing but the unreadable system's presence shows that this node may have a replica.

@@ -1,0 +1,74 @@
+//! Reads the pod templates that a Deployment or a StatefulSet has had, from its ReplicaSets or ControllerRevisions.
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::apps::v1::{ControllerRevision, ReplicaSet},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+
+use super::{
+    edits::{created_at, last_change, last_resize},
+    template::Template,
+};
+use crate::model::Owner;
+
+const REVISION: &str = "deployment.kubernetes.io/revision";
+
+#[derive(Clone, Debug)]
+pub struct Revision {
+    pub(super) owner: Owner,
+    number: i64,
+    /// The one before it had pods until at least this time.
+    began_at: Timestamp,
+    last_change: Timestamp,
+    pub(super) last_resize: Timestamp,
+    /// `None` if it has no `hostPath` that may have data.
+    pub(super) template: Option<Template>,
+}
+
+fn parent(metadata: &ObjectMeta, kind: &str) -> Option<Owner> {
+    let mut parents = metadata.owner_references.iter().flatten();
+    let parent = parents.find(|parent| parent.controller == Some(true) && parent.kind == kind)?;
+    Some(Owner {
+        api_version: parent.api_version.clone(),
+        kind: kind.into(),
+        namespace: metadata.namespace.clone()?,
+        name: parent.name.clone(),
+    })
+}
+
+impl Revision {
+    pub fn of_replica_set(ReplicaSet { metadata, spec, .. }: ReplicaSet) -> Option<Self> {
+        let owner = parent(&metadata, "Deployment")?;
+        Some(Self {
+            number: metadata.annotations.as_ref()?.get(REVISION)?.parse().ok()?,
+            began_at: created_at(&metadata),
+            last_change: last_change(&metadata),
+            last_resize: last_resize(&metadata),
+            template: Template::read(&spec?.template?, &owner).if_writing(),
+            owner,
+        })
+    }
+
+    /// A rollback gives an old one a new number, which counts as a change.
+    pub fn of_controller_revision(revision: ControllerRevision) -> Option<Self> {
+        let owner = parent(&revision.metadata, "StatefulSet")?;
+        let template = serde_json::from_value(revision.data?.0.pointer_mut("/spec/template")?.take()).ok()?;
+        Some(Self {
+            number: revision.revision,
+            began_at: last_change(&revision.metadata),
+            last_change: last_change(&revision.metadata),
+            last_resize: Timestamp::MIN,
+            template: Template::read(&template, &owner).if_writing(),
+            owner,
+        })
+    }
+}
+
+/// Of one workload's revisions, those before the newest that may still have had pods after `start`.
+pub(super) fn former<'a>(revisions: &[&'a Revision], start: Timestamp) -> Vec<&'a Revision> {
+    let mut sorted = revisions.to_vec();
+    sorted.sort_by_key(|revision| revision.number);
+    let lasted = |pair: &&[&Revision]| pair[0].last_change.max(pair[1].began_at) > start;
+    sorted.windows(2).filter(lasted).map(|pair| pair[0]).collect()
+}
