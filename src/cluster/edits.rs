@@ -31,11 +31,3 @@ pub(super) fn last_edit(metadata: &ObjectMeta, field: &str) -> Timestamp {
         metadata.managed_fields.iter().flatten().filter(has_field).map(time_of).collect();
     times.into_iter().flatten().max().unwrap_or_else(|| last_change(metadata))
 }
-
-/// The latest time at which it may have shrunk after it had grown, which takes two edits.
-pub(super) fn last_resize(metadata: &ObjectMeta) -> Timestamp {
-    match metadata.generation {
-        Some(..=2) => Timestamp::MIN,
-        _ => last_edit(metadata, "replicas"),
-    }
-}

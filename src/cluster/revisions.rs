@@ -7,7 +7,7 @@ use k8s_openapi::{
 };
 
 use super::{
-    edits::{created_at, last_change, last_resize},
+    edits::{created_at, last_change, last_edit},
     template::Template,
 };
 use crate::model::Owner;
@@ -17,11 +17,13 @@ const REVISION: &str = "deployment.kubernetes.io/revision";
 #[derive(Clone, Debug)]
 pub struct Revision {
     pub(super) owner: Owner,
+    pub(super) name: String,
     number: i64,
     /// The one before it had pods until at least this time.
     began_at: Timestamp,
-    last_change: Timestamp,
     pub(super) last_resize: Timestamp,
+    /// A rollout that is paused or stuck leaves an earlier ReplicaSet with replicas.
+    pub(super) has_replicas: bool,
     /// `None` if it has no `hostPath` that may have data.
     pub(super) template: Option<Template>,
 }
@@ -39,15 +41,21 @@ fn parent(metadata: &ObjectMeta, kind: &str) -> Option<Owner> {
 
 impl Revision {
     pub fn of_replica_set(ReplicaSet { metadata, spec, .. }: ReplicaSet) -> Option<Self> {
-        let owner = parent(&metadata, "Deployment")?;
+        let (owner, spec) = (parent(&metadata, "Deployment")?, spec?);
         Some(Self {
+            name: metadata.name.clone()?,
             number: metadata.annotations.as_ref()?.get(REVISION)?.parse().ok()?,
             began_at: created_at(&metadata),
-            last_change: last_change(&metadata),
-            last_resize: last_resize(&metadata),
-            template: Template::read(&spec?.template?, &owner).if_writing(),
+            last_resize: last_edit(&metadata, "replicas"),
+            has_replicas: spec.replicas != Some(0),
+            template: Template::read(&spec.template?, &owner).if_writing(),
             owner,
         })
+    }
+
+    /// Whether the cluster cannot have pruned a revision before this one that had pods after `start`.
+    pub(super) fn reaches_back_to(&self, start: Timestamp) -> bool {
+        self.number == 1 || self.began_at <= start
     }
 
     /// A rollback gives an old one a new number, which counts as a change.
@@ -57,8 +65,9 @@ impl Revision {
         Some(Self {
             number: revision.revision,
             began_at: last_change(&revision.metadata),
-            last_change: last_change(&revision.metadata),
+            name: revision.metadata.name?,
             last_resize: Timestamp::MIN,
+            has_replicas: false,
             template: Template::read(&template, &owner).if_writing(),
             owner,
         })
@@ -69,6 +78,6 @@ impl Revision {
 pub(super) fn former<'a>(revisions: &[&'a Revision], start: Timestamp) -> Vec<&'a Revision> {
     let mut sorted = revisions.to_vec();
     sorted.sort_by_key(|revision| revision.number);
-    let lasted = |pair: &&[&Revision]| pair[0].last_change.max(pair[1].began_at) > start;
+    let lasted = |pair: &&[&Revision]| pair[0].last_resize.max(pair[1].began_at) > start;
     sorted.windows(2).filter(lasted).map(|pair| pair[0]).collect()
 }

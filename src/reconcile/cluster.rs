@@ -93,8 +93,9 @@ impl Reconciler {
             async { tokio::try_join!(next(&mut nodes), try_join_all(contents.iter_mut().map(next))) };
         let (all_nodes, all_contents) = on_cluster(FIRST_LISTING_LIMIT, listings).await?;
         self.take_node_change(all_nodes);
+        let mut pods_heard_at = None;
         for listing in all_contents {
-            self.take_content_change(listing).await?;
+            self.take_content_change(listing, &mut pods_heard_at).await?;
         }
         self.observed.update(|view| view.cluster.remember_nodes());
         if let Some(installations) = installations {
@@ -117,7 +118,7 @@ impl Reconciler {
             loop {
                 tokio::select! {
                     change = next(&mut nodes) => self.take_node_change(change?),
-                    change = next(&mut contents) => self.take_content_change(change?).await?,
+                    change = next(&mut contents) => self.take_content_change(change?, &mut pods_heard_at).await?,
                 }
             }
         };
@@ -185,10 +186,17 @@ impl Reconciler {
         wake.into_iter().for_each(|wake| self.waker.wake(wake));
     }
 
-    async fn take_content_change(&self, change: ContentChange) -> Result<(), Failure> {
-        // A watch that has expired lists anew, and has missed pods as an outage does.
-        if let ContentChange::Pods(Change::All(pods)) = change {
-            return self.take_pod_listing(pods).await;
+    async fn take_content_change(
+        &self,
+        change: ContentChange,
+        pods_heard_at: &mut Option<jiff::Timestamp>,
+    ) -> Result<(), Failure> {
+        match change {
+            ContentChange::Pods(Change::All(pods)) => {
+                return self.take_pod_listing(pods, pods_heard_at.replace(clock::now())).await;
+            }
+            ContentChange::Pods(_) => *pods_heard_at = Some(clock::now()),
+            _ => {}
         }
         let wake = self.observed.update(|view| {
             let (wake, bears_on_data) = apply(&mut view.cluster, change);

@@ -55,10 +55,17 @@ impl Reconciler {
     }
 
     /// Takes in a listing of all pods, together with what pods may have written that came and went before it.
-    pub(super) async fn take_pod_listing(&self, pods: Vec<NodePod>) -> Result<(), Failure> {
+    ///
+    /// `heard_at` is when a watch that has expired last told of a pod. It may have been deaf ever since.
+    pub(super) async fn take_pod_listing(
+        &self,
+        pods: Vec<NodePod>,
+        heard_at: Option<Timestamp>,
+    ) -> Result<(), Failure> {
         let seen_until = self.store.read().await?.data_seen_until().await?;
         // A time in the future is from a clock that was wrong.
         let seen_until = seen_until.filter(|at| *at <= clock::now());
+        let seen_until = seen_until.into_iter().chain(heard_at.map(|at| at - WATCH_LAG)).min();
         let writers = on_cluster(FIRST_LISTING_LIMIT, self.cluster.read_writers()).await?;
         self.observed.update(|view| {
             apply(&mut view.cluster, ContentChange::Pods(Change::All(pods)));

@@ -1,0 +1,223 @@
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::{LabelSet, Labels, Node, Registration};
+
+const HDD: &str = "web-bcdfgh-bbbbbbbb";
+const SSD: &str = "web-bcdfgh-cccccccc";
+const NONE: [&str; 0] = [];
+const BEFORE: &str = "2026-01-01T00:00:00Z";
+const SEEN_UNTIL: &str = "2026-02-01T00:00:00Z";
+const AFTER: &str = "2026-03-01T00:00:00Z";
+
+fn cluster() -> ClusterState {
+    let node = |(name, disk): (&str, &str)| {
+        let labels = LabelSet::of([&Labels::from([("disk".into(), disk.into())])]);
+        (name.into(), Node { labels, ..Node::awaiting_kubelet(&name.into(), &Registration::default()) })
+    };
+    ClusterState {
+        nodes: [(HDD, "hdd"), (SSD, "ssd")].into_iter().map(node).collect(),
+        ..ClusterState::default()
+    }
+}
+
+fn workload(more: Value) -> Value {
+    let template =
+        json!({"spec": {"containers": [], "volumes": [{"name": "a", "hostPath": {"path": "/srv"}}]}});
+    let mut workload = json!({
+        "metadata": {"namespace": "a", "name": "db", "generation": 2, "managedFields": [{"time": AFTER}]},
+        "spec": {"replicas": 0, "template": template, "jobTemplate": {"spec": {"template": template}}},
+    });
+    json_patch::merge(&mut workload, &more);
+    workload
+}
+
+fn deployment(more: Value) -> Option<Writer> {
+    Writer::of_deployment(serde_json::from_value(workload(more)).unwrap())
+}
+
+fn cron_job(status: Value) -> Option<Writer> {
+    Writer::of_cron_job(serde_json::from_value(workload(json!({"status": status}))).unwrap())
+}
+
+fn held(writer: Option<Writer>, cluster: &ClusterState) -> Vec<String> {
+    held_with(writer, Vec::new(), cluster)
+}
+
+fn held_with(writer: Option<Writer>, revisions: Vec<Revision>, cluster: &ClusterState) -> Vec<String> {
+    let writers = Writers { workloads: writer.into_iter().collect(), revisions };
+    let writes = writers.unseen_writes(cluster, SEEN_UNTIL.parse().ok());
+    let nodes: BTreeSet<_> = writes.iter().map(|(node, _)| node.to_string()).collect();
+    nodes.into_iter().collect()
+}
+
+fn on(disk: &str) -> Value {
+    json!({"spec": {"nodeSelector": {"disk": disk}}})
+}
+
+/// Both kinds of revision, made at this time and last changed at that.
+fn revisions(number: i64, template: Value, [made_at, changed_at]: [&str; 2]) -> [Revision; 2] {
+    let mut object = workload(json!({"revision": number, "spec": {"template": template}, "metadata": {
+            "annotations": {"deployment.kubernetes.io/revision": number.to_string()},
+            "creationTimestamp": made_at, "name": format!("db-{number}"),
+            "managedFields": [{"time": changed_at, "fieldsV1": {"f:spec": {"f:replicas": {}}}}]}}));
+    object["data"] = json!({"spec": object["spec"]});
+    let mut of = |kind: &str| {
+        object["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "apps/v1", "kind": kind, "name": "db", "controller": true}]);
+        object.clone()
+    };
+    [
+        Revision::of_replica_set(serde_json::from_value(of("Deployment")).unwrap()).unwrap(),
+        Revision::of_controller_revision(serde_json::from_value(of("StatefulSet")).unwrap()).unwrap(),
+    ]
+}
+
+fn with_pod(writer: &Writer, created_at: &str, end: Option<PodEnd>) -> ClusterState {
+    let host_paths = writer.template.host_paths.clone();
+    let mounts = Mounts { host_paths, created_at: created_at.parse().unwrap(), end, ..Mounts::default() };
+    let mut cluster = cluster();
+    cluster.put_mounts(&HDD.into(), "a/db-1", Some(mounts));
+    cluster
+}
+
+#[test]
+fn a_template_that_gave_way_unseen_holds_the_nodes_that_it_allowed() {
+    for (replaced_at, expected) in [(BEFORE, &NONE[..]), (AFTER, &[HDD])] {
+        let earlier = revisions(1, on("hdd"), [BEFORE; 2]);
+        let later = revisions(2, on("ssd"), [replaced_at; 2]);
+        for (earlier, later) in earlier.into_iter().zip(later) {
+            assert_eq!(held_with(None, vec![later, earlier], &cluster()), expected);
+        }
+    }
+}
+
+#[test]
+fn a_node_that_an_earlier_template_named_is_no_guess() {
+    let [earlier, _] = revisions(1, json!({"spec": {"nodeName": HDD}}), [BEFORE, AFTER]);
+    let [later, _] = revisions(2, json!({"spec": {"nodeName": SSD}}), [AFTER; 2]);
+    let writers = Writers { workloads: Vec::new(), revisions: vec![earlier, later] };
+    let writes = writers.unseen_writes(&cluster(), SEEN_UNTIL.parse().ok());
+    assert!(matches!(&writes[..], [(node, Seen::HostPath(_))] if node.as_str() == HDD), "{writes:?}");
+    assert_eq!(writers.unseen_writes(&cluster(), None), []);
+}
+
+#[test]
+fn a_template_that_the_cluster_did_not_keep_may_have_allowed_any_node() {
+    let edit = |time| {
+        json!({"managedFields": [{"time": AFTER},
+            {"time": time, "fieldsV1": {"f:spec": {"f:template": {}, "f:jobTemplate": {}}}}]})
+    };
+    for (edited_at, expected) in [(BEFORE, &[SSD][..]), (AFTER, &[HDD, SSD])] {
+        let spec = json!({"template": on("ssd"), "jobTemplate": {"spec": {"template": on("ssd")}}});
+        let more = json!({"metadata": edit(edited_at), "spec": spec, "status": {"lastScheduleTime": AFTER}});
+        let job = Writer::of_cron_job(serde_json::from_value(workload(more.clone())).unwrap());
+        assert_eq!(held(job, &cluster()), expected);
+        assert_eq!(held(deployment(more), &cluster()), expected);
+    }
+}
+
+#[test]
+fn a_pod_that_stayed_is_not_enough_if_the_workload_may_have_grown_and_shrunk() {
+    let replicas = json!({"f:spec": {"f:replicas": {}}});
+    for (generation, time, expected) in [
+        (1, Some(AFTER), &NONE[..]),
+        (3, Some(BEFORE), &NONE),
+        (2, Some(AFTER), &[HDD, SSD]),
+        (3, None, &[HDD, SSD]),
+    ] {
+        let edits = json!([{"time": AFTER}, {"time": time, "fieldsV1": replicas}]);
+        let set = workload(json!({"metadata": {"generation": generation, "managedFields": edits}}));
+        let writer = Writer::of_stateful_set(serde_json::from_value(set).unwrap()).unwrap();
+        let cluster = with_pod(&writer, BEFORE, None);
+        assert_eq!(held(Some(writer), &cluster), expected, "{generation} {time:?}");
+    }
+}
+
+#[test]
+fn a_workload_that_changed_unseen_holds_the_nodes_that_it_may_have_run_on() {
+    let held_by = |more| held_with(deployment(more), revisions(1, json!({}), [BEFORE; 2]).into(), &cluster());
+    let template = |more: Value| json!({"spec": {"template": more}});
+    assert_eq!(held_by(json!({})), [HDD, SSD]);
+    assert_eq!(held_by(template(json!({"spec": {"nodeSelector": {"disk": "ssd"}}}))), [SSD]);
+    assert_eq!(held_by(template(json!({"spec": {"nodeName": HDD}}))), [HDD]);
+    let scratch = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "a"});
+    assert_eq!(held_by(template(json!({"metadata": {"annotations": scratch}}))), NONE);
+    assert_eq!(held_by(json!({"metadata": {"generation": 1, "creationTimestamp": AFTER}})), NONE);
+    assert_eq!(held_by(json!({"metadata": {"managedFields": [{"time": BEFORE}]}})), NONE);
+}
+
+#[test]
+fn a_deployments_pod_is_enough_unless_another_may_have_come_before_it() {
+    for (created_at, pod_created_at, expected) in
+        [(BEFORE, BEFORE, &NONE[..]), (AFTER, AFTER, &NONE), (BEFORE, AFTER, &[HDD, SSD])]
+    {
+        let writer = deployment(json!({"metadata": {"creationTimestamp": created_at}})).unwrap();
+        let cluster = with_pod(&writer, pod_created_at, None);
+        assert_eq!(held(Some(writer), &cluster), expected, "{created_at} {pod_created_at}");
+    }
+}
+
+#[test]
+fn a_pod_that_stayed_is_not_enough_while_another_is_missing() {
+    for (replicas, expected) in [(1, &NONE[..]), (2, &[HDD, SSD])] {
+        let writer = deployment(json!({"spec": {"replicas": replicas}})).unwrap();
+        let cluster = with_pod(&writer, BEFORE, None);
+        assert_eq!(held(Some(writer), &cluster), expected);
+    }
+}
+
+#[test]
+fn a_rollout_that_stopped_halfway_makes_pods_from_both_templates() {
+    for (current, expected) in [("db-2", &[SSD][..]), ("db-1", &[HDD, SSD])] {
+        let set = workload(json!({"spec": {"template": on("ssd")}, "status": {"currentRevision": current}}));
+        let writer = Writer::of_stateful_set(serde_json::from_value(set).unwrap());
+        let both = [(1, "hdd"), (2, "ssd")].map(|(number, disk)| revisions(number, on(disk), [BEFORE; 2]));
+        assert_eq!(held_with(writer, both.map(|[_, revision]| revision).into(), &cluster()), expected);
+    }
+}
+
+#[test]
+fn a_cron_jobs_old_success_says_nothing_of_failures_or_of_pods_that_are_deleted() {
+    let job = |spec: Value| json!({"jobTemplate": {"spec": spec}});
+    for more in [
+        json!({"failedJobsHistoryLimit": 0}),
+        json!({"concurrencyPolicy": "Replace"}),
+        job(json!({"activeDeadlineSeconds": 60})),
+        job(json!({"template": {"spec": {"restartPolicy": "OnFailure"}}})),
+    ] {
+        let mut spec = json!({"successfulJobsHistoryLimit": 3, "failedJobsHistoryLimit": 1});
+        json_patch::merge(&mut spec, &more);
+        let job = workload(json!({"spec": spec, "status": {"lastScheduleTime": AFTER}}));
+        let writer = Writer::of_cron_job(serde_json::from_value(job).unwrap()).unwrap();
+        let cluster = with_pod(&writer, BEFORE, Some(PodEnd::Succeeded));
+        assert_eq!(held(Some(writer), &cluster), [HDD, SSD], "{more}");
+    }
+}
+
+#[test]
+fn a_cron_job_holds_nodes_only_for_runs_that_were_out_of_sight() {
+    let held_by = |status| held(cron_job(status), &cluster());
+    assert_eq!(held_by(json!({})), NONE);
+    assert_eq!(held_by(json!({"lastScheduleTime": BEFORE, "lastSuccessfulTime": BEFORE})), NONE);
+    assert_eq!(held_by(json!({"lastScheduleTime": AFTER})), [HDD, SSD]);
+    assert_eq!(held_by(json!({"lastSuccessfulTime": AFTER})), [HDD, SSD]);
+}
+
+#[test]
+fn a_cron_jobs_pods_are_enough_while_none_has_been_cleared_away() {
+    for (limit, created_at, end, expected) in [
+        (1, BEFORE, PodEnd::Succeeded, &NONE[..]),
+        (3, AFTER, PodEnd::Succeeded, &NONE),
+        (1, AFTER, PodEnd::Succeeded, &[HDD, SSD]),
+        (0, BEFORE, PodEnd::Failed, &[HDD, SSD]),
+    ] {
+        let spec = json!({"successfulJobsHistoryLimit": limit, "failedJobsHistoryLimit": 1});
+        let job = workload(json!({"spec": spec, "status": {"lastScheduleTime": AFTER}}));
+        let writer = Writer::of_cron_job(serde_json::from_value(job).unwrap()).unwrap();
+        let cluster = with_pod(&writer, created_at, Some(end));
+        assert_eq!(held(Some(writer), &cluster), expected, "{limit} {created_at} {end:?}");
+    }
+}
