@@ -1,10 +1,8 @@
 //! The Kubernetes cluster, real or simulated: watches, join tokens, cordon and drain.
 
-mod edits;
 pub mod kubernetes;
 mod mounts;
 pub mod pods;
-mod revisions;
 mod template;
 pub mod writers;
 
@@ -16,7 +14,7 @@ use jiff::Timestamp;
 
 use self::{
     pods::{Budget, Pod},
-    writers::Writers,
+    writers::{WriterSpec, Writers},
 };
 #[doc(hidden)]
 pub use crate::compat::cluster::*;
@@ -179,6 +177,9 @@ pub trait Cluster: Send + Sync {
     async fn read_owner(&self, owner: &Owner) -> Result<OwnerState>;
 
     async fn read_writers(&self) -> Result<Writers>;
+
+    /// One watch for each kind of workload.
+    fn watch_writers(&self) -> Vec<Changes<WriterSpec>>;
 
     /// One that does not exist is empty.
     async fn read_map(&self, map: OwnMap) -> Result<Entries>;

@@ -3,19 +3,21 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1 as core;
+use serde::{Deserialize, Serialize};
 
 use super::mounts::host_paths;
 use crate::{
     fit::{Host, NodeRules, shape_of},
-    model::{HostPath, Node, Owner, PodTemplate, WARM_TAINT},
+    model::{ClusterState, HostPath, Node, Owner, WARM_TAINT},
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Template {
     pub host_paths: Vec<HostPath>,
-    scratch_paths: Vec<HostPath>,
-    node_name: Option<String>,
-    node_rules: NodeRules,
+    pub scratch_paths: Vec<HostPath>,
+    /// It has only the fields that choose nodes, because the others may hold secrets.
+    placement: Box<core::PodSpec>,
 }
 
 impl Template {
@@ -26,38 +28,38 @@ impl Template {
             status: None,
         };
         let paths = host_paths(&pod, owner);
-        Self {
-            host_paths: paths.data,
-            scratch_paths: paths.scratch,
-            node_rules: shape_of(&pod).node_rules,
-            node_name: pod.spec.and_then(|spec| spec.node_name),
-        }
+        let core::PodSpec { node_name, node_selector, affinity, .. } = pod.spec.unwrap_or_default();
+        let placement = Box::new(core::PodSpec { node_name, node_selector, affinity, ..Default::default() });
+        Self { host_paths: paths.data, scratch_paths: paths.scratch, placement }
     }
 
     pub fn if_writing(self) -> Option<Self> {
         (!self.host_paths.is_empty()).then_some(self)
     }
 
-    /// `None` unless it lists the only nodes that its pods may run on.
-    pub fn named_nodes(&self) -> Option<BTreeSet<String>> {
-        self.node_name.clone().map(|name| [name].into()).or_else(|| self.node_rules.named_nodes())
+    fn node_rules(&self) -> NodeRules {
+        shape_of(&core::Pod { spec: Some(*self.placement.clone()), ..Default::default() }).node_rules
     }
 
-    /// Any taint but that of a warm VM may have come since.
-    pub fn may_run_on(&self, node: &Node) -> bool {
-        self.node_name.as_ref().is_none_or(|name| name == node.name.as_str())
-            && self.node_rules.matches(&Host::of(node))
-            && !node.taints.iter().any(|taint| taint.key == WARM_TAINT)
+    /// `None` unless it lists the only nodes that its pods may run on.
+    pub fn named_nodes(&self) -> Option<BTreeSet<String>> {
+        let named = self.placement.node_name.clone().map(|name| [name].into());
+        named.or_else(|| self.node_rules().named_nodes())
+    }
+
+    /// Any taint but that of a warm VM may have come since its pods ran.
+    pub fn allowed_vms<'a>(&self, cluster: &'a ClusterState) -> impl Iterator<Item = &'a Node> {
+        let rules = self.node_rules();
+        cluster.nodes.values().filter(move |node| {
+            node.name.is_vm()
+                && self.placement.node_name.as_ref().is_none_or(|name| name == node.name.as_str())
+                && rules.matches(&Host::of(node))
+                && !node.taints.iter().any(|taint| taint.key == WARM_TAINT)
+        })
     }
 
     /// The same paths, on whichever nodes an unknown earlier template may have allowed.
     pub fn anywhere(&self) -> Self {
-        Self { node_name: None, node_rules: NodeRules::default(), ..self.clone() }
-    }
-}
-
-impl From<Template> for PodTemplate {
-    fn from(template: Template) -> Self {
-        Self { named_nodes: template.named_nodes(), scratch_paths: template.scratch_paths }
+        Self { placement: Box::default(), ..self.clone() }
     }
 }

@@ -51,9 +51,13 @@ impl Unshown {
 }
 
 /// A guess gives way to the word of an operator who pins the workload to other nodes.
-fn is_ruled_out((node, seen): &Sign, template: &PodTemplate) -> bool {
-    matches!(seen, Seen::UnseenHostPath(_))
-        && template.named_nodes.as_ref().is_some_and(|names| !names.contains(node.as_str()))
+///
+/// A pin from before the guess was not made to answer it, and one with an unknown name may be mistyped.
+fn is_ruled_out((node, seen): &Sign, template: &PodTemplate, cluster: &ClusterState) -> bool {
+    let is_other_node =
+        |name: &String| name != node.as_str() && cluster.nodes.contains_key(&name.as_str().into());
+    matches!(seen, Seen::UnseenHostPath(_, generation) if *generation != template.generation)
+        && template.named_nodes.as_ref().is_some_and(|names| names.iter().all(is_other_node))
 }
 
 impl Forgetting {
@@ -145,7 +149,13 @@ impl Forgetting {
     }
 
     /// Takes in what has become of the owner of this sign.
-    pub fn hear(&mut self, sign: Sign, state: &OwnerState, now: Instant) -> Option<ForgetStep> {
+    pub fn hear(
+        &mut self,
+        sign: Sign,
+        state: &OwnerState,
+        cluster: &ClusterState,
+        now: Instant,
+    ) -> Option<ForgetStep> {
         self.placed.extend(self.unplaced.take(&sign));
         let host_path = sign.1.host_path()?;
         if let OwnerState::PartOf(parent) = state {
@@ -155,7 +165,7 @@ impl Forgetting {
         let unshown = self.unshown.get_mut(&sign)?;
         let is_void = match state {
             OwnerState::Gone => unshown.stays_gone(now, self.grace),
-            OwnerState::Exists(template) if is_ruled_out(&sign, template) => true,
+            OwnerState::Exists(template) if is_ruled_out(&sign, template, cluster) => true,
             _ => {
                 unshown.gone_since = None;
                 false
@@ -216,12 +226,37 @@ mod tests {
         let (mut forgetting, start) = (Forgetting::new(GRACE), Instant::now());
         let mut hear = |state, graces| {
             assert_eq!(forgetting.look(&cluster, start + GRACE * graces), []);
-            forgetting.hear(sign.clone(), &state, start + GRACE * graces)
+            forgetting.hear(sign.clone(), &state, &cluster, start + GRACE * graces)
         };
         assert_eq!(hear(OwnerState::Gone, 0), None);
         assert_eq!(hear(OwnerState::Exists(Default::default()), 1), None);
         assert_eq!(hear(OwnerState::Gone, 2), None);
         assert_eq!(hear(OwnerState::Gone, 3), Some(ForgetStep::Forget(sign)));
+    }
+
+    #[test]
+    fn only_a_later_pin_to_other_nodes_that_exist_rules_a_guess_out() {
+        let owner = Owner {
+            api_version: "apps/v1".into(),
+            kind: "Deployment".into(),
+            namespace: "a".into(),
+            name: "db".into(),
+        };
+        let (mut cluster, sign) =
+            cluster_with(Seen::UnseenHostPath(HostPath { owner, path: "/srv".into() }, Some(3)));
+        cluster
+            .nodes
+            .insert("other".into(), Node::awaiting_kubelet(&"other".into(), &Registration::default()));
+        for (names, generation, expected) in [
+            (&["other"][..], 4, true),
+            (&["other"], 3, false),
+            (&["other", "mistyped"], 4, false),
+            (&["other", sign.0.as_str()], 4, false),
+        ] {
+            let named_nodes = Some(names.iter().map(ToString::to_string).collect());
+            let template = PodTemplate { named_nodes, generation: Some(generation), ..Default::default() };
+            assert_eq!(is_ruled_out(&sign, &template, &cluster), expected, "{names:?} {generation}");
+        }
     }
 
     #[test]
@@ -241,7 +276,8 @@ mod tests {
         let (mut forgetting, start) = (Forgetting::new(GRACE), Instant::now());
         forgetting.look(&cluster, start);
         assert_eq!(forgetting.take_due(forgetting.owners(), start).len(), 1);
-        let step = forgetting.hear(sign.clone(), &OwnerState::PartOf(path_of("CronJob").owner), start);
+        let step =
+            forgetting.hear(sign.clone(), &OwnerState::PartOf(path_of("CronJob").owner), &cluster, start);
         assert_eq!(step, Some(ForgetStep::Replace(sign, Seen::HostPath(path_of("CronJob")))));
         forgetting.look(&cluster, start + GRACE);
         assert!(forgetting.is_idle());

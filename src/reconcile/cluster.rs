@@ -125,6 +125,7 @@ impl Reconciler {
         tokio::select! {
             failed = probes => failed,
             failed = changes => failed,
+            failed = self.follow_writers() => failed,
         }
     }
 

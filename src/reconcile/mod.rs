@@ -19,6 +19,7 @@ mod restored;
 mod seeds;
 mod seen_data;
 pub(crate) mod wake;
+mod writers;
 mod zone;
 
 use std::{

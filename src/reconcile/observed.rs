@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    cluster::writers::WriterSpec,
     model::{Catalog, ClusterState, Reach, ZoneName, ZoneState},
     system::clock,
 };
@@ -28,6 +29,8 @@ pub struct View {
     pub(crate) sight_recorded_at: Timestamp,
     /// Gets word of each change that may show data on a node, or show that it has gone.
     pub(crate) data_news: watch::Sender<()>,
+    /// The workloads with a `hostPath`, while a change to them has yet to be stored.
+    pub(crate) unsaved_writers: Option<Vec<WriterSpec>>,
     /// Cancelled once the database has been compared with the cluster's counter, or the first try has failed.
     pub(crate) counter_checked: CancellationToken,
     /// This installation's, once it is entered in the cluster.

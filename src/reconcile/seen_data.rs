@@ -15,14 +15,12 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Reconciler,
     calls::{CLUSTER_CALL_LIMIT, on_cluster},
-    cluster::{FIRST_LISTING_LIMIT, apply},
     wake::Wake,
 };
 use crate::{
-    cluster::{Change, ContentChange, EntryChanges, OwnMap},
-    model::{Failure, FailureCode, NodePod, OwnerState, Seen, VmName},
+    cluster::{EntryChanges, OwnMap, writers::WriterSpec},
+    model::{Failure, FailureCode, OwnerState, Seen, VmName},
     plan::{ForgetStep, Forgetting, LOOK_INTERVAL, Sign},
-    system::clock,
 };
 
 const SHORTEST_REST: Duration = Duration::from_millis(100);
@@ -31,9 +29,32 @@ const REST_FACTOR: u32 = 20;
 /// So often, the database learns up to when its signs are complete.
 const SIGHT_INTERVAL: Duration = Duration::from_mins(1);
 /// A watch may be silent for this long before a probe finds its connection dead.
-const WATCH_LAG: Duration = Duration::from_secs(20);
+pub(super) const WATCH_LAG: Duration = Duration::from_secs(20);
 
 type Entries = BTreeMap<VmName, BTreeSet<Seen>>;
+
+/// These are stored together, because the last two vouch that the entries are complete.
+#[derive(Default, PartialEq)]
+struct Unsaved {
+    entries: Entries,
+    seen_until: Option<Timestamp>,
+    writers: Option<Vec<WriterSpec>>,
+}
+
+struct Sight {
+    due_at: Instant,
+    stored_pod_news: Timestamp,
+}
+
+impl Sight {
+    /// Gives the time up to which the signs are complete, if the database is to learn it now.
+    fn take_if_due(&mut self, at: Instant, now: Timestamp, last_pod_news: Timestamp) -> Option<Timestamp> {
+        (at >= self.due_at || last_pod_news != self.stored_pod_news).then(|| {
+            *self = Self { due_at: at + SIGHT_INTERVAL, stored_pod_news: last_pod_news };
+            last_pod_news.max(now - WATCH_LAG)
+        })
+    }
+}
 
 impl Reconciler {
     pub(super) async fn recall_seen_data(&self) -> Result<(), Failure> {
@@ -54,30 +75,6 @@ impl Reconciler {
         Ok(())
     }
 
-    /// Takes in a listing of all pods, together with what pods may have written that came and went before it.
-    ///
-    /// `heard_at` is when a watch that has expired last told of a pod. It may have been deaf ever since.
-    pub(super) async fn take_pod_listing(
-        &self,
-        pods: Vec<NodePod>,
-        heard_at: Option<Timestamp>,
-    ) -> Result<(), Failure> {
-        let seen_until = self.store.read().await?.data_seen_until().await?;
-        // A time in the future is from a clock that was wrong.
-        let seen_until = seen_until.filter(|at| *at <= clock::now());
-        let seen_until = seen_until.into_iter().chain(heard_at.map(|at| at - WATCH_LAG)).min();
-        let writers = on_cluster(FIRST_LISTING_LIMIT, self.cluster.read_writers()).await?;
-        self.observed.update(|view| {
-            apply(&mut view.cluster, ContentChange::Pods(Change::All(pods)));
-            for (node, seen) in writers.unseen_writes(&view.cluster, seen_until) {
-                view.cluster.remember(&node, seen);
-            }
-            view.data_news.send_replace(());
-        });
-        self.waker.wake(Wake::Waiting);
-        Ok(())
-    }
-
     /// Side by side, so that a slow lookup holds up no write.
     pub(super) async fn keep_seen_data(self: Arc<Self>) {
         // A fixed order lets the simulation replay a seed.
@@ -86,31 +83,24 @@ impl Reconciler {
 
     async fn store_seen_data(&self) {
         let mut news = self.observed.read().data_news.subscribe();
-        let (mut unsaved, mut uncopied) = (Entries::new(), Entries::new());
-        let mut sight_due_at = Instant::now();
-        let mut stored_pod_news = Timestamp::UNIX_EPOCH;
+        let (mut unsaved, mut uncopied) = (Unsaved::default(), Entries::new());
+        let mut sight = Sight { due_at: Instant::now(), stored_pod_news: Timestamp::UNIX_EPOCH };
         loop {
             let started = Instant::now();
-            let look = self.observed.update(|view| {
+            self.observed.update(|view| {
                 let now = view.now();
-                view.cluster.reach.is_up().then(|| {
+                if view.cluster.reach.is_up() {
                     view.cluster.remember_nodes();
                     let seen = &mut view.cluster.contents.seen;
-                    (seen.take_changes(), seen.last_pod_news, now - WATCH_LAG)
-                })
+                    let changes = seen.take_changes();
+                    unsaved.entries.extend(changes.clone());
+                    uncopied.extend(changes);
+                    unsaved.seen_until = sight.take_if_due(started, now, seen.last_pod_news);
+                    unsaved.writers = view.unsaved_writers.take().or(unsaved.writers.take());
+                }
             });
             let rest = SHORTEST_REST.max(started.elapsed() * REST_FACTOR);
-            let mut seen_until = None;
-            if let Some((changes, last_pod_news, surely_until)) = look {
-                unsaved.extend(changes.clone());
-                uncopied.extend(changes);
-                if started >= sight_due_at || last_pod_news != stored_pod_news {
-                    seen_until = Some(surely_until.max(last_pod_news));
-                    sight_due_at = started + SIGHT_INTERVAL;
-                    stored_pod_news = last_pod_news;
-                }
-            }
-            let saved = self.save_entries(&mut unsaved, seen_until).await;
+            let saved = self.save_unsaved(&mut unsaved).await;
             let copied = self.copy_entries(&mut uncopied).await;
             if let Err(failure) = saved.and(copied) {
                 tracing::warn!(%failure, "cannot store what was seen on the nodes; trying again");
@@ -122,20 +112,20 @@ impl Reconciler {
         }
     }
 
-    async fn save_entries(
-        &self,
-        entries: &mut Entries,
-        seen_until: Option<Timestamp>,
-    ) -> Result<(), Failure> {
-        if !entries.is_empty() || seen_until.is_some() {
-            let mut tx = self.store.write().await?;
-            tx.save_seen_data(entries).await?;
-            if let Some(seen_until) = seen_until {
-                tx.save_data_seen_until(seen_until).await?;
-            }
-            tx.commit().await?;
+    async fn save_unsaved(&self, unsaved: &mut Unsaved) -> Result<(), Failure> {
+        if *unsaved == Unsaved::default() {
+            return Ok(());
         }
-        entries.clear();
+        let mut tx = self.store.write().await?;
+        tx.save_seen_data(&unsaved.entries).await?;
+        if let Some(seen_until) = unsaved.seen_until {
+            tx.save_data_seen_until(seen_until).await?;
+        }
+        if let Some(writers) = &unsaved.writers {
+            tx.save_writers(writers).await?;
+        }
+        tx.commit().await?;
+        *unsaved = Unsaved::default();
         Ok(())
     }
 
@@ -186,7 +176,9 @@ impl Reconciler {
                 Err(_) => continue,
             };
             for sign in signs {
-                if let Some(step) = forgetting.hear(sign, &state, Instant::now().into_std()) {
+                let step =
+                    forgetting.hear(sign, &state, &self.observed.read().cluster, Instant::now().into_std());
+                if let Some(step) = step {
                     self.take_step(step).await;
                 }
             }

@@ -15,7 +15,7 @@ use crate::{
     cluster::{
         Change, Changes, Cluster, Entries, EntryChanges, OwnMap, Result, Update, Updates,
         pods::{Eviction, Pod, PodRole, PodState},
-        writers::Writers,
+        writers::{WriterSpec, Writers},
     },
     fit::{Resources, Shape, symbol},
     model::{
@@ -218,6 +218,10 @@ impl Cluster for SimCluster {
     // It has pods and no other workloads.
     async fn read_owner(&self, _: &Owner) -> Result<OwnerState> {
         Ok(OwnerState::Gone)
+    }
+
+    fn watch_writers(&self) -> Vec<Changes<WriterSpec>> {
+        Vec::new()
     }
 
     async fn read_writers(&self) -> Result<Writers> {

@@ -6,7 +6,10 @@ use super::{
     Result, Tx,
     sql::{args, json},
 };
-use crate::model::{Seen, VmName};
+use crate::{
+    cluster::writers::WriterSpec,
+    model::{Seen, VmName},
+};
 
 impl Tx {
     /// Every pod before this time has left its signs. `None` if signs have never been kept.
@@ -16,6 +19,15 @@ impl Tx {
 
     pub(crate) async fn save_data_seen_until(&mut self, at: jiff::Timestamp) -> Result<()> {
         self.save_setting("data_seen_until", &at).await
+    }
+
+    /// The workloads with a `hostPath`, as they were last seen.
+    pub(crate) async fn writers(&mut self) -> Result<Vec<WriterSpec>> {
+        Ok(self.setting("writers").await?.unwrap_or_default())
+    }
+
+    pub(crate) async fn save_writers(&mut self, writers: &[WriterSpec]) -> Result<()> {
+        self.save_setting("writers", &writers).await
     }
 
     pub(crate) async fn seen_data(&mut self) -> Result<Vec<(VmName, BTreeSet<Seen>)>> {

@@ -244,6 +244,37 @@ fn a_template_that_changed_while_nodeherd_was_down_keeps_the_nodes_of_the_earlie
 }
 
 #[test]
+fn a_pin_that_changed_while_nodeherd_was_down_frees_no_node() {
+    let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
+    let nodes = nodes_of(&herd, "moved", 3, json!({}));
+    let pin = |node: &str| {
+        let template = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}});
+        kubectl(&format!("patch deployment ledger -p {}", json!({"spec": {"template": template}})))
+    };
+    let mut ledger = mounting("Deployment", "ledger", "moved", host_path());
+    json_patch::merge(&mut ledger, &json!({"spec": {"replicas": 0, "revisionHistoryLimit": 0}}));
+    apply(ledger);
+    pin(&nodes[0]);
+    until("nodeherd to have seen the pin", || herd.stored_setting("writers").contains(&nodes[0]));
+    herd.stop();
+    scale("Deployment", "ledger", 1);
+    scale("Deployment", "ledger", 0);
+    pin(&nodes[1]);
+    until(
+        "the earlier template to go",
+        || matches!(&objects("replicasets")[..], [only] if only["spec"].to_string().contains(&nodes[1])),
+    );
+    herd.run();
+    roll_spares(&herd, "moved", &[&nodes[0], &nodes[1], &nodes[2]], "Deployment default/ledger");
+    pin("mistyped");
+    throughout(5.0, "an unknown name frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
+    pin(&nodes[1]);
+    herd.vm_in_phase(&nodes[2], "Deleted");
+    throughout(3.0, "the node of the earlier pin stays", || herd.vm(&nodes[0])["phase"] == "Ready");
+    remove(&herd, "moved");
+}
+
+#[test]
 fn a_replica_that_came_and_went_while_nodeherd_was_down_keeps_the_nodes_that_it_may_have_used() {
     let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
     let workloads = [("Deployment", "ledger"), ("StatefulSet", "journal")];

@@ -283,6 +283,17 @@ impl Herd {
         })
     }
 
+    /// The text of one setting in its SQLite file, or nothing.
+    pub fn stored_setting(&self, key: &str) -> String {
+        use sqlx::Connection;
+        let options = sqlx::sqlite::SqliteConnectOptions::new().filename(self.path("data/nodeherd.db"));
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let mut connection = sqlx::SqliteConnection::connect_with(&options).await.unwrap();
+            let query = sqlx::query_scalar("SELECT doc FROM settings WHERE key = $1").bind(key);
+            query.fetch_optional(&mut connection).await.unwrap().unwrap_or_default()
+        })
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         if let Some(mut child) = self.child.take() {

@@ -37,8 +37,9 @@ rules:
   - {apiGroups: [piraeus.io], resources: [linstorsatellites], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
   # To find the workloads whose pods wrote to a hostPath while nodeherd was down.
-  - {apiGroups: [apps], resources: [controllerrevisions, replicasets, statefulsets], verbs: [list]}
-  - {apiGroups: [batch], resources: [cronjobs], verbs: [list]}
+  - {apiGroups: [apps], resources: [controllerrevisions, replicasets], verbs: [list]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [list, watch]}
   # To see whether the workload that wrote to a hostPath still exists.
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [get]}

@@ -14,8 +14,7 @@ use crate::{
         Changes, ContentChange, ContentChanges, Result, listing,
         mounts::mounts,
         pods,
-        revisions::Revision,
-        writers::{Writer, Writers},
+        writers::{Revision, Writer, Writers},
     },
     model::{Budget, FailureCode, FreshNode, FreshPod, NodePod, Storage, StorageKind, VmName},
     system::clock,
@@ -78,12 +77,16 @@ impl Kubernetes {
         }))
     }
 
-    pub(super) async fn writers(&self) -> Result<Writers> {
-        let workloads = [
+    pub(super) fn writer_watches(&self) -> [Changes<Writer>; 3] {
+        [
             self.watch(Config::default(), Writer::of_deployment),
             self.watch(Config::default(), Writer::of_stateful_set),
             self.watch(Config::default(), Writer::of_cron_job),
-        ];
+        ]
+    }
+
+    pub(super) async fn writers(&self) -> Result<Writers> {
+        let workloads = self.writer_watches();
         let revisions = [
             self.watch(Config::default(), Revision::of_replica_set),
             self.watch(Config::default(), Revision::of_controller_revision),

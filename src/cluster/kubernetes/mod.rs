@@ -18,7 +18,7 @@ use std::{fmt::Debug, path::Path, sync::Arc, time::Duration};
 
 pub use access::Access;
 use async_trait::async_trait;
-use futures_util::{StreamExt, future};
+use futures_util::{StreamExt, TryStreamExt, future};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::{
@@ -30,8 +30,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{
-    Change, Changes, Cluster, ContentChanges, Entries, EntryChanges, OwnMap, Result, Updates, pods::Pod,
-    writers::Writers,
+    Change, Changes, Cluster, ContentChanges, Entries, EntryChanges, OwnMap, Result, Updates,
+    pods::Pod,
+    writers::{Writer, WriterSpec, Writers},
 };
 use crate::{
     model::{
@@ -171,6 +172,11 @@ impl Cluster for Kubernetes {
 
     async fn read_owner(&self, owner: &Owner) -> Result<OwnerState> {
         owners::read(&self.client, owner).await
+    }
+
+    fn watch_writers(&self) -> Vec<Changes<WriterSpec>> {
+        let specs = |watch: Changes<Writer>| watch.map_ok(|change| change.map(Writer::into_spec)).boxed();
+        self.writer_watches().map(specs).into()
     }
 
     async fn read_writers(&self) -> Result<Writers> {

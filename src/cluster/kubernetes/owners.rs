@@ -26,7 +26,12 @@ async fn resource_of(client: &Client, owner: &Owner) -> Result<Option<(ApiResour
 fn pod_template(workload: &DynamicObject, owner: &Owner) -> Option<PodTemplate> {
     let places = ["/spec/template", "/spec/jobTemplate/spec/template"];
     let template = places.into_iter().find_map(|place| workload.data.pointer(place))?;
-    Some(Template::read(&serde_json::from_value(template.clone()).ok()?, owner).into())
+    let template = Template::read(&serde_json::from_value(template.clone()).ok()?, owner);
+    Some(PodTemplate {
+        named_nodes: template.named_nodes(),
+        scratch_paths: template.scratch_paths,
+        generation: workload.metadata.generation,
+    })
 }
 
 pub(super) async fn read(client: &Client, owner: &Owner) -> Result<OwnerState> {

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{LabelSet, Labels, Node, Registration};
+use crate::model::{ClusterState, LabelSet, Labels, Mounts, Node, PodEnd, Registration, Seen};
 
 const HDD: &str = "web-bcdfgh-bbbbbbbb";
 const SSD: &str = "web-bcdfgh-cccccccc";
@@ -48,7 +48,7 @@ fn held(writer: Option<Writer>, cluster: &ClusterState) -> Vec<String> {
 
 fn held_with(writer: Option<Writer>, revisions: Vec<Revision>, cluster: &ClusterState) -> Vec<String> {
     let writers = Writers { workloads: writer.into_iter().collect(), revisions };
-    let writes = writers.unseen_writes(cluster, SEEN_UNTIL.parse().ok());
+    let writes = writers.unseen_writes(cluster, SEEN_UNTIL.parse().ok(), &[]);
     let nodes: BTreeSet<_> = writes.iter().map(|(node, _)| node.to_string()).collect();
     nodes.into_iter().collect()
 }
@@ -76,7 +76,7 @@ fn revisions(number: i64, template: Value, [made_at, changed_at]: [&str; 2]) -> 
 }
 
 fn with_pod(writer: &Writer, created_at: &str, end: Option<PodEnd>) -> ClusterState {
-    let host_paths = writer.template.host_paths.clone();
+    let host_paths = writer.spec.template.host_paths.clone();
     let mounts = Mounts { host_paths, created_at: created_at.parse().unwrap(), end, ..Mounts::default() };
     let mut cluster = cluster();
     cluster.put_mounts(&HDD.into(), "a/db-1", Some(mounts));
@@ -99,9 +99,9 @@ fn a_node_that_an_earlier_template_named_is_no_guess() {
     let [earlier, _] = revisions(1, json!({"spec": {"nodeName": HDD}}), [BEFORE, AFTER]);
     let [later, _] = revisions(2, json!({"spec": {"nodeName": SSD}}), [AFTER; 2]);
     let writers = Writers { workloads: Vec::new(), revisions: vec![earlier, later] };
-    let writes = writers.unseen_writes(&cluster(), SEEN_UNTIL.parse().ok());
+    let writes = writers.unseen_writes(&cluster(), SEEN_UNTIL.parse().ok(), &[]);
     assert!(matches!(&writes[..], [(node, Seen::HostPath(_))] if node.as_str() == HDD), "{writes:?}");
-    assert_eq!(writers.unseen_writes(&cluster(), None), []);
+    assert_eq!(writers.unseen_writes(&cluster(), None, &[]), []);
 }
 
 #[test]
@@ -219,5 +219,38 @@ fn a_cron_jobs_pods_are_enough_while_none_has_been_cleared_away() {
         let writer = Writer::of_cron_job(serde_json::from_value(job).unwrap()).unwrap();
         let cluster = with_pod(&writer, created_at, Some(end));
         assert_eq!(held(Some(writer), &cluster), expected, "{limit} {created_at} {end:?}");
+    }
+}
+
+fn held_since(last_seen: Value, now: Option<Value>, has_pod: bool) -> Vec<String> {
+    let read = |more| Writer::of_stateful_set(serde_json::from_value(workload(more)).unwrap()).unwrap();
+    let last_seen = read(last_seen);
+    let cluster = if has_pod { with_pod(&last_seen, BEFORE, None) } else { cluster() };
+    let stored = serde_json::from_value(json!(last_seen.spec)).unwrap();
+    let writers = Writers { workloads: now.map(read).into_iter().collect(), revisions: Vec::new() };
+    let writes = writers.unseen_writes(&cluster, SEEN_UNTIL.parse().ok(), &[stored]);
+    writes.iter().map(|(node, _)| node.to_string()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+#[test]
+fn the_template_that_was_last_seen_holds_its_nodes_though_the_cluster_has_not_kept_it() {
+    let last_seen = || json!({"spec": {"template": on("hdd")}});
+    let without_path = json!({"template": {"spec": {"volumes": []}}});
+    for (now, expected) in [
+        (None, &[HDD][..]),
+        (Some(json!({"metadata": {"generation": 1, "uid": "anew"}})), &[HDD]),
+        (Some(json!({"metadata": {"generation": 3}, "spec": without_path})), &[HDD]),
+        (Some(json!({"metadata": {"generation": 3}, "spec": {"template": on("none")}})), &[HDD]),
+        (Some(json!({"metadata": {"generation": 4}, "spec": {"template": on("none")}})), &[HDD, SSD]),
+    ] {
+        assert_eq!(held_since(last_seen(), now.clone(), false), expected, "{now:?}");
+    }
+}
+
+#[test]
+fn a_workload_that_is_as_it_was_last_seen_has_not_been_resized() {
+    for replicas in [0, 1] {
+        let same = json!({"spec": {"replicas": replicas}});
+        assert_eq!(held_since(same.clone(), Some(same), replicas > 0), NONE);
     }
 }

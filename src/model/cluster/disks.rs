@@ -101,7 +101,7 @@ impl ClusterState {
             match seen {
                 Seen::DataDisks => has_data_disks = true,
                 Seen::HostPath(host_path) => _ = host_paths.insert(host_path, true),
-                Seen::UnseenHostPath(host_path) => _ = host_paths.entry(host_path).or_insert(false),
+                Seen::UnseenHostPath(host_path, _) => _ = host_paths.entry(host_path).or_insert(false),
                 Seen::Storage(kind) => _ = storage.entry(*kind).or_default(),
                 Seen::RetainedSatellite => _ = storage.entry(StorageKind::LinstorSatellite).or_default(),
                 Seen::Protected(uid) => is_protected |= evidence.node.is_none_or(|node| node.uid != *uid),

@@ -138,6 +138,8 @@ pub struct PodTemplate {
     pub(crate) scratch_paths: Vec<HostPath>,
     /// Its pods run only on the nodes with these names.
     pub(crate) named_nodes: Option<BTreeSet<String>>,
+    /// The workload's, which rises with each edit.
+    pub(crate) generation: Option<i64>,
 }
 
 /// A folder of a node that a workload can write to.

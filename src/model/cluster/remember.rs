@@ -160,7 +160,7 @@ impl ClusterState {
                 }
                 (matches!(seen, Seen::Matched(..)) && self.is_placed(name, volume)).then_some(Proof::None)
             }
-            Seen::HostPath(host_path) | Seen::UnseenHostPath(host_path) => {
+            Seen::HostPath(host_path) | Seen::UnseenHostPath(host_path, _) => {
                 let mut pods = mounts.get(node).into_iter().flat_map(|pods| pods.values());
                 // A CronJob's finished pods may stay for good, and do not tell what its template says by now.
                 let is_history = |pod: &Mounts| pod.end.is_some() && host_path.owner.kind == "CronJob";

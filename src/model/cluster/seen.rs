@@ -19,7 +19,8 @@ pub(crate) enum Seen {
     Needed(String, Timestamp),
     HostPath(HostPath),
     /// The workload ran while the cluster was out of sight, and this node is one that it may have used.
-    UnseenHostPath(HostPath),
+    /// It has the workload's generation if that came about out of sight too.
+    UnseenHostPath(HostPath, Option<i64>),
     Storage(StorageKind),
     /// The VM has served with `data_disks`.
     DataDisks,
@@ -39,14 +40,14 @@ impl Seen {
 
     pub fn host_path(&self) -> Option<&HostPath> {
         match self {
-            Self::HostPath(host_path) | Self::UnseenHostPath(host_path) => Some(host_path),
+            Self::HostPath(host_path) | Self::UnseenHostPath(host_path, _) => Some(host_path),
             _ => None,
         }
     }
 
     /// Whether the cluster's objects are enough to find it again. There can be very many of these.
     pub fn is_inferred(&self) -> bool {
-        matches!(self, Self::Matched(..) | Self::Needed(..) | Self::UnseenHostPath(_))
+        matches!(self, Self::Matched(..) | Self::Needed(..) | Self::UnseenHostPath(..))
     }
 }
 

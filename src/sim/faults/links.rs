@@ -17,7 +17,9 @@ use super::{
 use crate::{
     cluster::{
         Change, Changes, Cluster, ContentChange, ContentChanges, Entries, EntryChanges, OwnMap, Update,
-        Updates, pods::Pod, writers::Writers,
+        Updates,
+        pods::Pod,
+        writers::{WriterSpec, Writers},
     },
     model::{
         BoundPod, ClusterInfo, DrainMode, DrainProgress,
@@ -332,6 +334,10 @@ impl Cluster for ApiServer {
             }
         })
         .await
+    }
+
+    fn watch_writers(&self) -> Vec<Changes<WriterSpec>> {
+        Vec::new()
     }
 
     async fn read_writers(&self) -> Result<Writers> {

@@ -55,6 +55,8 @@ struct Simulation {
     favourite: Kind,
     /// In one run of three, the database goes back in time.
     loses_records: bool,
+    /// In one run of seven, a group starts with more requests than its limits allow.
+    starts_over_limits: bool,
     snapshot: Option<Snapshot>,
 }
 
@@ -72,6 +74,7 @@ impl Simulation {
             process: Process::start(&store, &world, Policy::default(), favourite == Kind::DataDisks),
             favourite,
             loses_records: seed % 3 == 2,
+            starts_over_limits: seed % 7 == 3,
             snapshot: None,
             goes_by_clock: seed % 2 == 1,
             store,
@@ -248,6 +251,9 @@ impl Simulation {
         self.set_weather((1.0 - chance) / 2.0, fault_rate);
         for group in GROUPS {
             self.define(&group.into()).await;
+        }
+        if self.starts_over_limits {
+            self.lower_limits_below_target().await;
         }
         for _ in 0..ROUGH_ROUNDS {
             self.round(chance, fault_rate);

@@ -6,11 +6,8 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-use super::{
-    edits::{created_at, last_change, last_edit},
-    template::Template,
-};
-use crate::model::Owner;
+use super::edits::{created_at, last_change, last_edit};
+use crate::{cluster::template::Template, model::Owner};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 
-use super::pods::timestamp;
+use crate::cluster::pods::timestamp;
 
 fn time_of(entry: &ManagedFieldsEntry) -> Option<Timestamp> {
     timestamp(entry.time.as_ref()?)
