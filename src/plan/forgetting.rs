@@ -56,7 +56,7 @@ impl Unshown {
 fn is_ruled_out((node, seen): &Sign, template: &PodTemplate, cluster: &ClusterState) -> bool {
     let is_other_node =
         |name: &String| name != node.as_str() && cluster.nodes.contains_key(&name.as_str().into());
-    matches!(seen, Seen::UnseenHostPath(_, generation) if *generation != template.generation)
+    matches!(seen, Seen::UnseenHostPath(_, pin) if template.is_pin_confirmed || *pin != template.named_nodes)
         && template.named_nodes.as_ref().is_some_and(|names| names.iter().all(is_other_node))
 }
 
@@ -242,20 +242,23 @@ mod tests {
             namespace: "a".into(),
             name: "db".into(),
         };
-        let (mut cluster, sign) =
-            cluster_with(Seen::UnseenHostPath(HostPath { owner, path: "/srv".into() }, Some(3)));
-        cluster
-            .nodes
-            .insert("other".into(), Node::awaiting_kubelet(&"other".into(), &Registration::default()));
-        for (names, generation, expected) in [
-            (&["other"][..], 4, true),
-            (&["other"], 3, false),
-            (&["other", "mistyped"], 4, false),
-            (&["other", sign.0.as_str()], 4, false),
+        let (mut cluster, sign) = cluster_with(Seen::UnseenHostPath(
+            HostPath { owner, path: "/srv".into() },
+            Some(["earlier".into()].into()),
+        ));
+        for name in ["earlier", "other"].map(VmName::from) {
+            cluster.nodes.insert(name.clone(), Node::awaiting_kubelet(&name, &Registration::default()));
+        }
+        for (names, is_pin_confirmed, expected) in [
+            (&["other"][..], false, true),
+            (&["earlier"], false, false),
+            (&["earlier"], true, true),
+            (&["other", "mistyped"], true, false),
+            (&["other", sign.0.as_str()], true, false),
         ] {
             let named_nodes = Some(names.iter().map(ToString::to_string).collect());
-            let template = PodTemplate { named_nodes, generation: Some(generation), ..Default::default() };
-            assert_eq!(is_ruled_out(&sign, &template, &cluster), expected, "{names:?} {generation}");
+            let template = PodTemplate { named_nodes, is_pin_confirmed, ..Default::default() };
+            assert_eq!(is_ruled_out(&sign, &template, &cluster), expected, "{names:?} {is_pin_confirmed}");
         }
     }
 

@@ -164,20 +164,27 @@ impl Reconciler {
             let cluster = &mut view.cluster;
             let wake = match change {
                 Change::All(all) => {
-                    cluster.nodes = all.into_iter().map(|node| (node.name.clone(), node)).collect();
+                    let all = all.into_iter().map(|node| (node.name.clone(), node)).collect();
+                    for before in std::mem::replace(&mut cluster.nodes, all).into_values() {
+                        cluster.note_lost_labels(&before);
+                    }
                     Some(Wake::All)
                 }
                 Change::Put(node) if cluster.nodes.get(&node.name) == Some(&node) => return None,
                 Change::Put(node) => {
                     let name = node.name.clone();
                     cluster.remember_node(&name);
-                    cluster.nodes.insert(name.clone(), node);
+                    if let Some(before) = cluster.nodes.insert(name.clone(), node) {
+                        cluster.note_lost_labels(&before);
+                    }
                     cluster.remember_node(&name);
                     group_of(&name)
                 }
                 Change::Gone(node) => {
                     cluster.remember_node(&node.name);
-                    group_of(&cluster.nodes.remove(&node.name)?.name)
+                    let before = cluster.nodes.remove(&node.name)?;
+                    cluster.note_lost_labels(&before);
+                    group_of(&before.name)
                 }
             };
             cluster.nodes_version += 1;

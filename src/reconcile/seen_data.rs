@@ -91,11 +91,14 @@ impl Reconciler {
                 let now = view.now();
                 if view.cluster.reach.is_up() {
                     view.cluster.remember_nodes();
-                    let seen = &mut view.cluster.contents.seen;
-                    let changes = seen.take_changes();
-                    unsaved.entries.extend(changes.clone());
-                    uncopied.extend(changes);
-                    unsaved.seen_until = sight.take_if_due(started, now, seen.last_pod_news);
+                    for (node, mut all) in view.cluster.contents.seen.take_changes() {
+                        unsaved.entries.insert(node.clone(), all.clone());
+                        // A ConfigMap holds only 1 MiB.
+                        all.retain(|seen| !view.cluster.can_infer(&node, seen));
+                        uncopied.insert(node, all);
+                    }
+                    unsaved.seen_until =
+                        sight.take_if_due(started, now, view.cluster.contents.seen.last_pod_news);
                     unsaved.writers = view.unsaved_writers.take().or(unsaved.writers.take());
                 }
             });
@@ -132,8 +135,6 @@ impl Reconciler {
     async fn copy_entries(&self, entries: &mut Entries) -> Result<(), Failure> {
         if let Some(name) = self.catalog.installation_name.as_ref().filter(|_| !entries.is_empty()) {
             let entry = |(node, seen): (&VmName, &BTreeSet<Seen>)| {
-                // A ConfigMap holds only 1 MiB.
-                let seen: Vec<_> = seen.iter().filter(|seen| !seen.is_inferred()).collect();
                 (format!("{name}.{node}"), (!seen.is_empty()).then(|| serde_json::json!(seen).to_string()))
             };
             let changes: EntryChanges = entries.iter().filter(|(node, _)| node.is_vm()).map(entry).collect();

@@ -174,6 +174,25 @@ fn a_volume_that_is_made_anew_keeps_its_node() {
 }
 
 #[test]
+fn the_cluster_gets_a_copy_of_a_match_whose_label_has_gone() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let home = nodes_of(&herd, "copied", 1, json!({})).remove(0);
+    kubectl(&format!("label node {home} disk=spare"));
+    let mut spare = volume("spare", "disk", "spare");
+    json_patch::merge(&mut spare, &json!({"spec": on_disk()}));
+    apply(spare);
+    herd.resize("copied", 0);
+    herd.waiting(&home, "volume spare");
+    kubectl(&format!("label node {home} disk-"));
+    until("the copy that outlasts a restore", || {
+        let copy = objects("configmaps -n kube-system --field-selector metadata.name=nodeherd-data");
+        let mut entries = copy.iter().filter_map(|map| map["data"].as_object()).flatten();
+        entries.any(|(key, signs)| key.ends_with(&home) && text(signs).contains("spare"))
+    });
+    remove(&herd, "copied");
+}
+
+#[test]
 fn a_workload_that_ran_while_nodeherd_was_down_keeps_the_nodes_that_it_may_have_used() {
     let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
     let nodes = nodes_of(&herd, "unseen", 2, json!({}));
@@ -267,8 +286,10 @@ fn a_pin_that_changed_while_nodeherd_was_down_frees_no_node() {
     herd.run();
     roll_spares(&herd, "moved", &[&nodes[0], &nodes[1], &nodes[2]], "Deployment default/ledger");
     pin("mistyped");
-    throughout(5.0, "an unknown name frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
+    throughout(4.0, "an unknown name frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
     pin(&nodes[1]);
+    throughout(4.0, "the same pin frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
+    kubectl(&format!("annotate deployment ledger nodeherd.io/confirm-pin={}", nodes[1]));
     herd.vm_in_phase(&nodes[2], "Deleted");
     throughout(3.0, "the node of the earlier pin stays", || herd.vm(&nodes[0])["phase"] == "Ready");
     remove(&herd, "moved");

@@ -8,7 +8,7 @@ use kube::{
 use super::{discovery::api_group, failure};
 use crate::{
     cluster::{Result, template::Template},
-    model::{Owner, OwnerState, PodTemplate},
+    model::{CONFIRM_PIN, Owner, OwnerState, PodTemplate},
 };
 
 /// `None` if the cluster no longer has the kind. It may serve a custom one under another version by now.
@@ -27,10 +27,13 @@ fn pod_template(workload: &DynamicObject, owner: &Owner) -> Option<PodTemplate> 
     let places = ["/spec/template", "/spec/jobTemplate/spec/template"];
     let template = places.into_iter().find_map(|place| workload.data.pointer(place))?;
     let template = Template::read(&serde_json::from_value(template.clone()).ok()?, owner);
+    let named_nodes = template.named_nodes();
+    let confirmed = workload.annotations().get(CONFIRM_PIN);
+    let confirmed = confirmed.map(|names| names.split(',').map(|name| name.trim().to_owned()).collect());
     Some(PodTemplate {
-        named_nodes: template.named_nodes(),
+        is_pin_confirmed: confirmed.is_some() && confirmed == named_nodes,
+        named_nodes,
         scratch_paths: template.scratch_paths,
-        generation: workload.metadata.generation,
     })
 }
 

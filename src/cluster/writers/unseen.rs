@@ -69,13 +69,14 @@ impl Workload<'_> {
 
     fn unseen_writes(&self, cluster: &ClusterState, seen_until: Option<Timestamp>) -> Vec<(VmName, Seen)> {
         let edited = self.now.filter(|now| seen_until.is_some() && self.last_seen != Some(&now.spec));
-        let generation = edited.map(|now| now.spec.generation);
+        let pin = edited.and_then(|now| now.spec.template.named_nodes());
         let mut writes = Vec::new();
         for template in self.unseen_templates(seen_until).into_iter().filter_map(Template::if_writing) {
             // A template that allows one node leaves nothing to guess, so no later template can free that node.
             let is_certain = template.named_nodes().is_some_and(|names| names.len() == 1);
-            let sign =
-                |path| if is_certain { Seen::HostPath(path) } else { Seen::UnseenHostPath(path, generation) };
+            let sign = |path| {
+                if is_certain { Seen::HostPath(path) } else { Seen::UnseenHostPath(path, pin.clone()) }
+            };
             for node in template.allowed_vms(cluster) {
                 writes.extend(template.host_paths.iter().map(|path| (node.name.clone(), sign(path.clone()))));
             }

@@ -156,7 +156,7 @@ impl fmt::Display for Data {
             Self::Volume { .. } => "move the data and delete the volume, ",
             Self::FormerVolume { fate: VolumeFate::MadeAnewNowhere, .. } => "correct or delete the volume, ",
             Self::HostPath { was_seen: false, owner_state: None, .. } => {
-                "pin that workload to the nodes that have its data (edit it again if it is pinned), mark the path as scratch, delete the workload, "
+                "pin that workload to the nodes that have its data (if it is pinned, list them in its annotation nodeherd.io/confirm-pin), mark the path as scratch, delete the workload, "
             }
             Self::FormerVolume { .. } | Self::HostPath { owner_state: Some(OwnerState::Gone), .. } => {
                 "wait for timeouts.orphan_grace, "

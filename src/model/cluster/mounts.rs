@@ -5,6 +5,9 @@ use std::{collections::BTreeSet, fmt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+/// A workload's annotation. It has the nodes' names, so that it says nothing of a later pin.
+pub(crate) const CONFIRM_PIN: &str = "nodeherd.io/confirm-pin";
+
 /// Logs, sockets, devices, and the folders of the system, the kubelet, the runtime and the network. A new node has its
 /// own. Each covers what is below it, and `*` stands for one name.
 const SYSTEM_PATHS: &[&str] = &[
@@ -138,8 +141,8 @@ pub struct PodTemplate {
     pub(crate) scratch_paths: Vec<HostPath>,
     /// Its pods run only on the nodes with these names.
     pub(crate) named_nodes: Option<BTreeSet<String>>,
-    /// The workload's, which rises with each edit.
-    pub(crate) generation: Option<i64>,
+    /// The workload's annotation lists the same names.
+    pub(crate) is_pin_confirmed: bool,
 }
 
 /// A folder of a node that a workload can write to.

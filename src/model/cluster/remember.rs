@@ -118,6 +118,13 @@ impl ClusterState {
         }
     }
 
+    /// Call it once a Node has changed or gone, with what it was.
+    pub(crate) fn note_lost_labels(&mut self, before: &Node) {
+        if self.nodes.get(&before.name).is_none_or(|node| node.labels != before.labels) {
+            self.contents.seen.touch(&before.name);
+        }
+    }
+
     pub(crate) fn remember_nodes(&mut self) {
         let Contents { storage, seen, .. } = &self.contents;
         let has_storage = !(storage.volumes.is_empty() && storage.systems.is_empty());
@@ -140,6 +147,18 @@ impl ClusterState {
             unshown.extend(all.iter().filter_map(with_proof));
         }
         unshown
+    }
+
+    /// Whether the cluster's objects are enough to find it again. There can be very many of these.
+    pub(crate) fn can_infer(&self, node: &VmName, seen: &Seen) -> bool {
+        match seen {
+            Seen::Matched(name, _) => {
+                let both = self.contents.storage.volumes.get(name).zip(self.nodes.get(node));
+                both.is_some_and(|((_, volume), node)| volume.matches(&node.name, &node.labels))
+            }
+            Seen::Needed(..) | Seen::UnseenHostPath(..) => true,
+            _ => false,
+        }
     }
 
     pub(crate) fn shows(&self, node: &VmName, seen: &Seen) -> bool {

@@ -19,8 +19,8 @@ pub(crate) enum Seen {
     Needed(String, Timestamp),
     HostPath(HostPath),
     /// The workload ran while the cluster was out of sight, and this node is one that it may have used.
-    /// It has the workload's generation if that came about out of sight too.
-    UnseenHostPath(HostPath, Option<i64>),
+    /// It has the nodes to which the workload was pinned by then, if it was edited out of sight too.
+    UnseenHostPath(HostPath, Option<BTreeSet<String>>),
     Storage(StorageKind),
     /// The VM has served with `data_disks`.
     DataDisks,
@@ -43,11 +43,6 @@ impl Seen {
             Self::HostPath(host_path) | Self::UnseenHostPath(host_path, _) => Some(host_path),
             _ => None,
         }
-    }
-
-    /// Whether the cluster's objects are enough to find it again. There can be very many of these.
-    pub fn is_inferred(&self) -> bool {
-        matches!(self, Self::Matched(..) | Self::Needed(..) | Self::UnseenHostPath(..))
     }
 }
 
@@ -129,6 +124,11 @@ impl SeenData {
         }
         self.changed.insert(node.clone());
         true
+    }
+
+    /// Has the node's entry stored again, because the cluster may no longer show what it says.
+    pub fn touch(&mut self, node: &VmName) {
+        self.changed.extend(self.by_node.contains_key(node).then(|| node.clone()));
     }
 
     /// Gives each changed entry once. An empty one is gone.

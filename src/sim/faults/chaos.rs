@@ -76,9 +76,9 @@ impl Simulation {
         let (service, admin, group) = (&self.process.service, admin(false), GROUPS[0].into());
         service.set_paused(&admin, &group, true).await.ok();
         service.resize(&admin, &group, Resize::To(4)).await.ok();
-        service.patch_group(&admin, &group, json!({"limits": {"cpus": 5}})).await.ok();
+        service.patch_group(&admin, &group, json!({"limits": {"cpus": 3}})).await.ok();
         service.set_paused(&admin, &group, false).await.ok();
-        self.note(format_args!("{group} is to have 4 nodes, and at most 5 CPUs"));
+        self.note(format_args!("{group} is to have 4 nodes, and at most 3 CPUs"));
     }
 
     /// A lower target is a request for whichever VMs it takes, now or once they may go.

@@ -6,14 +6,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    objects::{Kind, Objects},
+    objects::{Kind, Life, Objects},
     world::World,
 };
 use crate::{
     cluster::{
         Change, Changes, ContentChange,
         kubernetes::{convert, storage_systems},
-        writers::{Writer, Writers},
+        writers::{Writer, WriterSpec, Writers},
     },
     model::{NodeEdit, NodePin, NodePod, Owner, Storage, StorageKind, VmName, Volume},
     sim::watchers::Watchers,
@@ -37,9 +37,19 @@ pub struct Write {
     /// The node of its pod, while it has one.
     pod: Option<(VmName, Value)>,
     resource: Option<(StorageKind, Value)>,
+    life: Life,
 }
 
 impl Write {
+    fn writer(&self, name: &str) -> Option<Writer> {
+        let object = Objects { kind: self.kind, name }.workload_object(self.pod.is_some(), self.life)?;
+        match self.kind {
+            Kind::DeploymentPath => Writer::of_deployment(typed(&object)),
+            Kind::CronJobPath => Writer::of_cron_job(typed(&object)),
+            _ => None,
+        }
+    }
+
     pub fn has_volume(&self) -> bool {
         self.volume.is_some()
     }
@@ -56,6 +66,7 @@ pub struct Disks {
     pub discarded: BTreeSet<VmName>,
     count: u32,
     volume_watch: Watchers<(String, Option<Volume>)>,
+    writer_watch: Watchers<WriterSpec>,
     system_watches: BTreeMap<StorageKind, Watchers<Listing>>,
 }
 
@@ -129,15 +140,23 @@ impl Disks {
     }
 
     pub fn writers(&self) -> Writers {
-        let read = |(name, write): (&String, &Write)| {
-            let object = Objects { kind: write.kind, name }.workload_object(write.pod.is_some())?;
-            match write.kind {
-                Kind::DeploymentPath => Writer::of_deployment(typed(&object)),
-                Kind::CronJobPath => Writer::of_cron_job(typed(&object)),
-                _ => None,
-            }
-        };
-        Writers { workloads: self.writes.iter().filter_map(read).collect(), revisions: Vec::new() }
+        let workloads = self.writes.iter().filter_map(|(name, write)| write.writer(name)).collect();
+        Writers { workloads, revisions: Vec::new() }
+    }
+
+    pub fn watch_writers(&mut self) -> Changes<WriterSpec> {
+        let all = self.writers().workloads.into_iter().map(Writer::into_spec).collect();
+        self.writer_watch.add(all)
+    }
+
+    fn scale_writer(&mut self, name: &str) {
+        let Some(write) = self.writes.get_mut(name) else { return };
+        let now = clock::now();
+        let started_at = if write.pod.is_some() { now } else { write.life.started_at };
+        write.life = Life { generation: write.life.generation + 1, changed_at: now, started_at };
+        if let Some(writer) = write.writer(name) {
+            self.writer_watch.tell(&Change::Put(writer.into_spec()));
+        }
     }
 
     /// Deletes the volume's object, and leaves its data.
@@ -177,6 +196,7 @@ impl World {
             volume: objects.volume(&places),
             pod: None,
             resource: objects.resource(node),
+            life: Life::default(),
         };
         self.note(format_args!("{name} is written as {kind:?} to {:?}", write.disks.keys()));
         if let Some(volume) = &write.volume {
@@ -209,6 +229,7 @@ impl World {
         if let Some((_, pod)) = &write.pod {
             self.tenants.node_pod_watch.tell(&Change::Put(node_pod(pod)));
         }
+        self.disks.scale_writer(name);
     }
 
     /// A pod may come and go in a time when nodeherd cannot see, and its workload may run elsewhere by the end of it.
@@ -217,6 +238,7 @@ impl World {
         let Some((node, pod)) = write.pod.take() else { return };
         write.disks.retain(|it, was_seen| *it != node || *was_seen);
         self.tenants.node_pod_watch.tell(&Change::Gone(node_pod(&pod)));
+        self.disks.scale_writer(name);
     }
 
     pub fn end_writers_on(&mut self, node: &VmName, is_meant: impl Fn(&NodePod) -> bool) {
@@ -261,6 +283,9 @@ impl World {
         self.disks.take_volume(name);
         let Some(write) = self.disks.writes.remove(name) else { return };
         self.note(format_args!("{name} is given up"));
+        if let Some(writer) = write.writer(name) {
+            self.disks.writer_watch.tell(&Change::Gone(writer.into_spec()));
+        }
         write.resource.into_iter().for_each(|(kind, _)| self.disks.tell_of_system(kind));
         for node in write.disks.keys().filter(|_| write.kind == Kind::Protected) {
             self.edit_node(node, |node| node.is_protected = false);

@@ -337,7 +337,8 @@ impl Cluster for ApiServer {
     }
 
     fn watch_writers(&self) -> Vec<Changes<WriterSpec>> {
-        Vec::new()
+        let changes = self.0.get().disks.watch_writers();
+        vec![self.0.watch("workloads", changes)]
     }
 
     async fn read_writers(&self) -> Result<Writers> {

@@ -35,6 +35,14 @@ pub enum Kind {
     Protected,
 }
 
+/// A workload is scaled whenever its pod comes or goes.
+#[derive(Clone, Copy, Default)]
+pub struct Life {
+    pub generation: i64,
+    pub changed_at: jiff::Timestamp,
+    pub started_at: jiff::Timestamp,
+}
+
 /// What a write looks like to the API server. `name` is that of each of its objects.
 pub struct Objects<'a> {
     pub kind: Kind,
@@ -95,14 +103,15 @@ impl Objects<'_> {
     }
 
     /// The workload itself, once it has run. It has the fields of both a Deployment and a CronJob.
-    pub fn workload_object(&self, has_pod: bool) -> Option<Value> {
+    pub fn workload_object(&self, has_pod: bool, life: Life) -> Option<Value> {
         let mut spec = self.pod(&"any".into())?["spec"].take();
         spec["nodeName"].take();
         let template = json!({"spec": spec});
         Some(json!({
-            "metadata": {"namespace": "default", "name": self.name, "generation": 2},
+            "metadata": {"namespace": "default", "name": self.name, "generation": life.generation,
+                "managedFields": [{"time": format!("{:.0}", life.changed_at)}]},
             "spec": {"replicas": u8::from(has_pod), "template": template, "jobTemplate": {"spec": {"template": template}}},
-            "status": {"lastScheduleTime": format!("{:.0}", clock::now())},
+            "status": {"lastScheduleTime": format!("{:.0}", life.started_at)},
         }))
     }
 
