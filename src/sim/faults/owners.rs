@@ -10,6 +10,7 @@ use crate::{
     cluster::Change,
     model::{FailureCode::*, Phase, VmName},
     reconcile::pause_after_restore,
+    service::VmAction,
     store::Store,
 };
 
@@ -86,10 +87,15 @@ impl Simulation {
                 self.replace_a_volume().await;
             }
             DeploymentPath | CronJobPath if self.rng.random_bool(0.05) => self.write_unseen().await,
-            DeploymentPath | CronJobPath if self.rng.random_bool(0.05) => self.write_unwatched().await,
+            DeploymentPath | CronJobPath if self.disks_are_blank() => self.write_unwatched().await,
             Rook | Mayastor if self.rng.random_bool(0.03) => self.delete_a_node_with_a_hidden_replica().await,
             _ => {}
         }
+    }
+
+    /// An earlier workload's guesses would hold the node anyway.
+    fn disks_are_blank(&self) -> bool {
+        self.world.get().disks.writes.is_empty()
     }
 
     /// As `kubectl replace --force` does, which is how a volume's fixed fields are changed.
@@ -136,27 +142,26 @@ impl Simulation {
         self.quiet_spell().await;
     }
 
-    /// A pod comes and goes between the expiry of the pods' watch and its new listing.
+    /// A pod comes and goes between the expiry of the pods' watch and its new listing. Then its node is to be replaced.
     async fn write_unwatched(&mut self) {
-        if !self.quiet_spell().await {
+        if self.world.get().serving().is_empty() || !self.quiet_spell().await {
             return;
         }
+        self.reread().await;
         let Some(node) = self.world.get().serving().into_iter().choose(&mut self.rng) else { return };
-        let name = {
+        {
             let world = &mut *self.world.get();
             let mut watch = std::mem::take(&mut world.tenants.node_pod_watch);
             let name = world.write(self.favourite, &node, None);
+            world.disks.writes.get_mut(&name).unwrap().disks.insert(node.clone(), true);
             world.end_writer(&name);
             world.note(format_args!("the pod of {name} has left {node}, and the watch lists anew"));
             watch.tell(&Change::All(world.pods().collect()));
             world.tenants.node_pod_watch = watch;
-            name
-        };
-        self.quiet_spell().await;
-        let world = &mut *self.world.get();
-        if world.serving().contains(&node) {
-            world.disks.writes.get_mut(&name).unwrap().disks.insert(node, true);
         }
+        self.quiet_spell().await;
+        self.world.get().tenants.asked_to_go.insert(node.clone());
+        self.process.service.act_on_vm(&admin(false), &node, VmAction::Replace).await.ok();
     }
 
     /// Nothing but the unreadable system's presence shows that this node may have a replica.
