@@ -44,7 +44,8 @@ pub(super) fn mounts(pod: &core::Pod) -> Option<Mounts> {
     let is_unstarted = !has_started(pod);
     let is_terminating = pod.metadata.deletion_timestamp.is_some();
     let mounts_any = mounts != Mounts::default() && !(is_unstarted && is_terminating);
-    mounts_any.then_some(Mounts { is_unstarted, is_terminating, created_at, end, ..mounts })
+    let owner = mounts_any.then(|| owner(pod, namespace))?;
+    Some(Mounts { owner: Some(owner), is_unstarted, is_terminating, created_at, end, ..mounts })
 }
 
 #[derive(Default)]

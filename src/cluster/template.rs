@@ -1,4 +1,4 @@
-//! Reads where a workload's pods may run, and which folders of a node they write to.
+//! Reads where a workload's pods may run, and which folders of a node and which claims they write to.
 
 use std::collections::BTreeSet;
 
@@ -16,6 +16,8 @@ use crate::{
 pub(super) struct Template {
     pub host_paths: Vec<HostPath>,
     pub scratch_paths: Vec<HostPath>,
+    /// As `namespace/name`.
+    pub claims: Vec<String>,
     /// It has only the fields that choose nodes, because the others may hold secrets.
     placement: Box<core::PodSpec>,
 }
@@ -28,13 +30,15 @@ impl Template {
             status: None,
         };
         let paths = host_paths(&pod, owner);
-        let core::PodSpec { node_name, node_selector, affinity, .. } = pod.spec.unwrap_or_default();
+        let core::PodSpec { node_name, node_selector, affinity, volumes, .. } = pod.spec.unwrap_or_default();
+        let claims = volumes.into_iter().flatten().filter_map(|volume| volume.persistent_volume_claim);
+        let claims = claims.map(|claim| format!("{}/{}", owner.namespace, claim.claim_name)).collect();
         let placement = Box::new(core::PodSpec { node_name, node_selector, affinity, ..Default::default() });
-        Self { host_paths: paths.data, scratch_paths: paths.scratch, placement }
+        Self { host_paths: paths.data, scratch_paths: paths.scratch, claims, placement }
     }
 
-    pub fn if_writing(self) -> Option<Self> {
-        (!self.host_paths.is_empty()).then_some(self)
+    pub fn may_write(&self) -> bool {
+        !(self.host_paths.is_empty() && self.claims.is_empty())
     }
 
     fn node_rules(&self) -> NodeRules {
@@ -58,7 +62,7 @@ impl Template {
         })
     }
 
-    /// The same paths, on whichever nodes an unknown earlier template may have allowed.
+    /// The same paths and claims, on whichever nodes an unknown earlier template may have allowed.
     pub fn anywhere(&self) -> Self {
         Self { placement: Box::default(), ..self.clone() }
     }

@@ -43,7 +43,7 @@ pub(crate) use self::{
         remember::Proof,
         seen::{Seen, SeenData},
         selector,
-        volumes::is_place_label,
+        volumes::{VolumesByClaim, is_place_label},
     },
     errand::Errand,
     group::{

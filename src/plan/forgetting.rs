@@ -56,7 +56,7 @@ impl Unshown {
 fn is_ruled_out((node, seen): &Sign, template: &PodTemplate, cluster: &ClusterState) -> bool {
     let is_other_node =
         |name: &String| name != node.as_str() && cluster.nodes.contains_key(&name.as_str().into());
-    matches!(seen, Seen::UnseenHostPath(_, pin) if template.is_pin_confirmed || *pin != template.named_nodes)
+    seen.guess().is_some_and(|(_, pin)| template.is_pin_confirmed || *pin != template.named_nodes)
         && template.named_nodes.as_ref().is_some_and(|names| names.iter().all(is_other_node))
 }
 
@@ -103,7 +103,7 @@ impl Forgetting {
                         steps.push(ForgetStep::ForgetIfReady(sign.clone()));
                     }
                 }
-                Proof::OwnerGone => {}
+                Proof::OwnerGone | Proof::Pinned => {}
             }
             self.unshown.insert(sign, unshown);
         }
@@ -130,10 +130,13 @@ impl Forgetting {
 
     /// The workloads that have no pod where they once wrote, or whose parents are unknown, each with its signs.
     pub fn owners(&self) -> Owners {
-        let idle = self.unshown.iter().filter(|(_, unshown)| unshown.proof == Proof::OwnerGone);
+        let idle = self
+            .unshown
+            .iter()
+            .filter(|(_, unshown)| matches!(unshown.proof, Proof::OwnerGone | Proof::Pinned));
         let mut owners = Owners::new();
         for sign in idle.map(|(sign, _)| sign).chain(&self.unplaced) {
-            if let Some(HostPath { owner, .. }) = sign.1.host_path() {
+            if let Some(owner) = sign.1.owner() {
                 owners.entry(owner.clone()).or_default().insert(sign.clone());
             }
         }
@@ -157,14 +160,13 @@ impl Forgetting {
         now: Instant,
     ) -> Option<ForgetStep> {
         self.placed.extend(self.unplaced.take(&sign));
-        let host_path = sign.1.host_path()?;
-        if let OwnerState::PartOf(parent) = state {
+        if let (OwnerState::PartOf(parent), Some(host_path)) = (state, sign.1.host_path()) {
             let lasting = Seen::HostPath(HostPath { owner: parent.clone(), path: host_path.path.clone() });
             return Some(ForgetStep::Replace(sign, lasting));
         }
         let unshown = self.unshown.get_mut(&sign)?;
         let is_void = match state {
-            OwnerState::Gone => unshown.stays_gone(now, self.grace),
+            OwnerState::Gone if unshown.proof == Proof::OwnerGone => unshown.stays_gone(now, self.grace),
             OwnerState::Exists(template) if is_ruled_out(&sign, template, cluster) => true,
             _ => {
                 unshown.gone_since = None;

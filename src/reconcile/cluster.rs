@@ -8,8 +8,8 @@ use super::{Reconciler, calls::on_cluster};
 use crate::{
     cluster::{Change, ContentChange},
     model::{
-        BoundPod, ClusterState, ConditionType, Event, EventReason, Failure, FailureCode, Mounts, Node,
-        NodePod, Reach, VmName,
+        BoundPod, ClusterState, ConditionType, Event, EventReason, Failure, FailureCode, Node, NodePod,
+        Reach, VmName,
     },
     reconcile::{observed::View, wake::Wake},
     system::clock,
@@ -91,8 +91,10 @@ impl Reconciler {
         let (mut nodes, mut contents) = (self.cluster.watch_nodes(), self.cluster.watch_contents());
         let listings =
             async { tokio::try_join!(next(&mut nodes), try_join_all(contents.iter_mut().map(next))) };
-        let (all_nodes, all_contents) = on_cluster(FIRST_LISTING_LIMIT, listings).await?;
+        let (all_nodes, mut all_contents) = on_cluster(FIRST_LISTING_LIMIT, listings).await?;
         self.take_node_change(all_nodes);
+        // What the pods may have written depends on the volumes.
+        all_contents.sort_by_key(|listing| matches!(listing, ContentChange::Pods(_)));
         let mut pods_heard_at = None;
         for listing in all_contents {
             self.take_content_change(listing, &mut pods_heard_at).await?;
@@ -288,9 +290,8 @@ fn put_pod(
 ) -> (Option<Wake>, bool) {
     let node = workload.node.clone();
     let has_new_traits = cluster.contents.pods.get(&workload.name) != traits.as_ref();
-    let has_host_paths = |mounts: &Mounts| !mounts.host_paths.is_empty();
     let earlier = cluster.contents.mounts.get(&node).and_then(|pods| pods.get(&workload.name));
-    if earlier != mounts.as_ref() && earlier.into_iter().chain(&mounts).any(has_host_paths) {
+    if earlier != mounts.as_ref() && earlier.into_iter().chain(&mounts).any(|it| cluster.writes_to_node(it)) {
         cluster.contents.seen.last_pod_news = clock::now();
     }
     let has_new_mounts = cluster.put_mounts(&node, &workload.name, mounts);

@@ -85,6 +85,7 @@ impl Reconciler {
         let mut news = self.observed.read().data_news.subscribe();
         let (mut unsaved, mut uncopied) = (Unsaved::default(), Entries::new());
         let mut sight = Sight { due_at: Instant::now(), stored_pod_news: Timestamp::UNIX_EPOCH };
+        let mut last_writers = None;
         loop {
             let started = Instant::now();
             self.observed.update(|view| {
@@ -99,7 +100,11 @@ impl Reconciler {
                     }
                     unsaved.seen_until =
                         sight.take_if_due(started, now, view.cluster.contents.seen.last_pod_news);
-                    unsaved.writers = view.unsaved_writers.take().or(unsaved.writers.take());
+                    let writers = view.writers_to_nodes();
+                    if writers != last_writers {
+                        unsaved.writers.clone_from(&writers);
+                        last_writers = writers;
+                    }
                 }
             });
             let rest = SHORTEST_REST.max(started.elapsed() * REST_FACTOR);

@@ -1,6 +1,6 @@
-//! Follows the workloads that have a `hostPath`, and works out what they may have written while they were out of sight.
+//! Follows the workloads that have a `hostPath` or a claim, and works out what they may have written while they were out of sight.
 
-use std::{collections::BTreeMap, convert::Infallible};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt, stream::select_all};
 use jiff::Timestamp;
@@ -18,17 +18,18 @@ use crate::{
     system::clock,
 };
 
-type Specs = BTreeMap<Owner, WriterSpec>;
+type Specs = BTreeMap<Owner, Arc<WriterSpec>>;
 
 /// Tells whether it is news. The first listing always is.
 fn take_change(specs: &mut Option<Specs>, change: Change<WriterSpec>) -> bool {
     match change {
         Change::All(all) => {
-            let all = all.into_iter().filter(WriterSpec::has_host_paths);
-            *specs = Some(all.map(|spec| (spec.owner.clone(), spec)).collect());
+            let all = all.into_iter().filter(WriterSpec::may_write);
+            *specs = Some(all.map(|spec| (spec.owner.clone(), Arc::new(spec))).collect());
             true
         }
-        Change::Put(spec) if spec.has_host_paths() => {
+        Change::Put(spec) if spec.may_write() => {
+            let spec = Arc::new(spec);
             specs.get_or_insert_default().insert(spec.owner.clone(), spec.clone()) != Some(spec)
         }
         Change::Put(spec) | Change::Gone(spec) => specs.get_or_insert_default().remove(&spec.owner).is_some(),
@@ -48,7 +49,7 @@ impl Reconciler {
             if take_change(&mut kinds[kind], change) && kinds.iter().all(Option::is_some) {
                 let all = kinds.iter().flatten().flat_map(Specs::values).cloned().collect();
                 self.observed.update(|view| {
-                    view.unsaved_writers = Some(all);
+                    view.writers = Some(all);
                     view.data_news.send_replace(());
                 });
             }
@@ -58,7 +59,7 @@ impl Reconciler {
 
     /// Takes in a listing of all pods, together with what pods may have written that came and went before it.
     ///
-    /// `heard_at` is when a watch that has expired last told of a pod. It may have been deaf ever since.
+    /// The volumes must have been listed. `heard_at` is when a watch that has expired last told of a pod. It may have been deaf ever since.
     pub(super) async fn take_pod_listing(
         &self,
         pods: Vec<NodePod>,

@@ -21,7 +21,7 @@ impl Tx {
         self.save_setting("data_seen_until", &at).await
     }
 
-    /// The workloads with a `hostPath`, as they were last seen.
+    /// The workloads that write to nodes, as they were last seen.
     pub(crate) async fn writers(&mut self) -> Result<Vec<WriterSpec>> {
         Ok(self.setting("writers").await?.unwrap_or_default())
     }

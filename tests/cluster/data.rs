@@ -237,6 +237,39 @@ fn scale(kind: &str, app: &str, replicas: usize) {
 }
 
 #[test]
+fn a_volume_whose_pod_moved_while_nodeherd_was_down_keeps_the_nodes_that_it_may_have_used() {
+    let (_cluster, mut herd) = (LivedIn::start(), herd("", crate::SHORT_GRACE));
+    let nodes = nodes_of(&herd, "roaming", 3, json!({}));
+    bind(volume("", "", ""), json!({"hostPath": {"path": "/mnt/ledger"}, "nodeAffinity": null}));
+    let home = run_ledger("roaming", claimed());
+    let others: Vec<_> = nodes.iter().filter(|node| **node != home).collect();
+    until("nodeherd to have seen the workload", || herd.stored_setting("writers").contains("default/ledger"));
+    herd.stop();
+    // A change in a workload's first seconds leaves no time for another pod's work.
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    kubectl(&format!("cordon {home} {}", others[1]));
+    for replicas in [0, 1, 0] {
+        scale("Deployment", "ledger", replicas);
+    }
+    kubectl(&format!("uncordon {home} {}", others[1]));
+    herd.run();
+    roll_spares(&herd, "roaming", &[&nodes[0], &nodes[1], &nodes[2]], "volume ledger");
+    herd.waiting(others[0], "Deployment default/ledger, which may have run here");
+
+    let rule = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [home, others[0]]});
+    let required = json!({"nodeSelectorTerms": [{"matchExpressions": [rule]}]});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}});
+    let pod = json!({"spec": {"affinity": affinity}});
+    kubectl(&format!("patch deployment ledger -p {}", json!({"spec": {"template": pod}})));
+    herd.vm_in_phase(others[1], "Deleted");
+    kubectl("delete deployment ledger");
+    throughout(13.0, "the data lasts as long as the volume", || herd.vm(others[0])["phase"] == "Ready");
+    kubectl("delete pvc/ledger pv/ledger");
+    herd.vm_in_phase(others[0], "Deleted");
+    remove(&herd, "roaming");
+}
+
+#[test]
 fn a_template_that_changed_while_nodeherd_was_down_keeps_the_nodes_of_the_earlier_one() {
     let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
     let workloads = [("Deployment", "ledger"), ("StatefulSet", "journal")];

@@ -1,4 +1,4 @@
-//! Reads the workloads whose pods may have written to a `hostPath` while the cluster was out of sight, and are gone.
+//! Reads the workloads whose pods may have written to a node while the cluster was out of sight, and are gone.
 
 mod edits;
 mod history;
@@ -22,7 +22,7 @@ use self::{
     history::{History, HistoryLimits},
 };
 use super::{pods::timestamp, template::Template};
-use crate::model::Owner;
+use crate::model::{Owner, VolumesByClaim};
 
 #[derive(Debug, Default)]
 pub struct Writers {
@@ -30,7 +30,7 @@ pub struct Writers {
     pub revisions: Vec<Revision>,
 }
 
-/// A workload whose template has a `hostPath`, or may have had one.
+/// A workload whose template has a `hostPath` or a claim, or may have had one.
 #[derive(Clone, Debug)]
 pub struct Writer {
     spec: WriterSpec,
@@ -49,11 +49,19 @@ pub struct WriterSpec {
     uid: Option<String>,
     generation: i64,
     template: Template,
+    /// The claims that a StatefulSet makes, as `namespace/name` without the ordinal.
+    claim_stems: Vec<String>,
 }
 
 impl WriterSpec {
-    pub(crate) fn has_host_paths(&self) -> bool {
-        !self.template.host_paths.is_empty()
+    pub(crate) fn may_write(&self) -> bool {
+        self.template.may_write() || !self.claim_stems.is_empty()
+    }
+
+    /// Whether only its pods show which nodes may have its data. `volumes` are those that their pods place.
+    pub(crate) fn writes_to_nodes(&self, volumes: &VolumesByClaim) -> bool {
+        let mut claims = self.template.claims.iter().chain(&self.claim_stems);
+        !self.template.host_paths.is_empty() || claims.any(|claim| volumes.contains_key(claim.as_str()))
     }
 }
 
@@ -68,7 +76,11 @@ impl Writer {
         let spec = set.spec.as_ref()?;
         let writer =
             Self::of(&set, "template", &spec.template, History::of_replicated(&set.metadata, spec.replicas))?;
+        let Owner { namespace, name, .. } = &writer.spec.owner;
+        let claims = spec.volume_claim_templates.iter().flatten();
+        let claim_stems = claims.map(|claim| format!("{namespace}/{}-{name}-", claim.name_any())).collect();
         Some(Self {
+            spec: WriterSpec { claim_stems, ..writer.spec },
             last_resize: last_edit(&set.metadata, "replicas"),
             current_revision: set.status.and_then(|status| status.current_revision),
             ..writer
@@ -99,7 +111,7 @@ impl Writer {
         };
         let (template, generation) = (Template::read(template, &owner), workload.meta().generation?);
         Some(Self {
-            spec: WriterSpec { owner, uid: workload.uid(), generation, template },
+            spec: WriterSpec { owner, uid: workload.uid(), generation, template, claim_stems: Vec::new() },
             template_edited_at: last_edit(workload.meta(), field),
             last_resize: Timestamp::MIN,
             current_revision: None,

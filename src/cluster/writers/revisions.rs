@@ -21,7 +21,7 @@ pub struct Revision {
     pub(super) last_resize: Timestamp,
     /// A rollout that is paused or stuck leaves an earlier ReplicaSet with replicas.
     pub(super) has_replicas: bool,
-    /// `None` if it has no `hostPath` that may have data.
+    /// `None` if its pods write nothing that lasts. A StatefulSet may add claims to any template.
     pub(super) template: Option<Template>,
 }
 
@@ -45,7 +45,7 @@ impl Revision {
             began_at: created_at(&metadata),
             last_resize: last_edit(&metadata, "replicas"),
             has_replicas: spec.replicas != Some(0),
-            template: Template::read(&spec.template?, &owner).if_writing(),
+            template: Some(Template::read(&spec.template?, &owner)).filter(Template::may_write),
             owner,
         })
     }
@@ -65,7 +65,7 @@ impl Revision {
             name: revision.metadata.name?,
             last_resize: Timestamp::MIN,
             has_replicas: false,
-            template: Template::read(&template, &owner).if_writing(),
+            template: Some(Template::read(&template, &owner)),
             owner,
         })
     }

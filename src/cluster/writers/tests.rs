@@ -3,7 +3,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{ClusterState, LabelSet, Labels, Mounts, Node, PodEnd, Registration, Seen};
+use crate::{
+    cluster::kubernetes::convert,
+    model::{ClusterState, LabelSet, Labels, Mounts, Node, PodEnd, Registration, Seen},
+};
 
 const HDD: &str = "web-bcdfgh-bbbbbbbb";
 const SSD: &str = "web-bcdfgh-cccccccc";
@@ -77,7 +80,9 @@ fn revisions(number: i64, template: Value, [made_at, changed_at]: [&str; 2]) -> 
 
 fn with_pod(writer: &Writer, created_at: &str, end: Option<PodEnd>) -> ClusterState {
     let host_paths = writer.spec.template.host_paths.clone();
-    let mounts = Mounts { host_paths, created_at: created_at.parse().unwrap(), end, ..Mounts::default() };
+    let owner = Some(writer.spec.owner.clone());
+    let mounts =
+        Mounts { owner, host_paths, created_at: created_at.parse().unwrap(), end, ..Mounts::default() };
     let mut cluster = cluster();
     cluster.put_mounts(&HDD.into(), "a/db-1", Some(mounts));
     cluster
@@ -253,4 +258,79 @@ fn a_workload_that_is_as_it_was_last_seen_has_not_been_resized() {
         let same = json!({"spec": {"replicas": replicas}});
         assert_eq!(held_since(same.clone(), Some(same), replicas > 0), NONE);
     }
+}
+
+fn with_volume(claim: &str, mut spec: Value) -> ClusterState {
+    spec["claimRef"] = json!({"namespace": "a", "name": claim, "uid": "1"});
+    let volume = json!({"metadata": {"name": "pv"}, "spec": spec, "status": {"phase": "Bound"}});
+    let (name, volume) = convert::volume(serde_json::from_value(volume).unwrap());
+    let mut cluster = cluster();
+    cluster.contents.storage.volumes.put(name, volume);
+    cluster
+}
+
+fn claiming(mut more: Value) -> Option<Writer> {
+    let volumes = json!([{"name": "a", "persistentVolumeClaim": {"claimName": "shared"}}]);
+    more["template"]["spec"]["volumes"] = volumes;
+    more["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}}]);
+    let edits = json!([{"time": AFTER}, {"time": BEFORE, "fieldsV1": {"f:spec": {"f:template": {}}}}]);
+    let set = workload(json!({"metadata": {"managedFields": edits}, "spec": more}));
+    Writer::of_stateful_set(serde_json::from_value(set).unwrap())
+}
+
+#[test]
+fn a_claim_that_may_have_been_mounted_unseen_holds_the_nodes_that_its_volume_could_be_on() {
+    let tied = |mut spec: Value, key: &str, value: &str| {
+        let rule = json!({"key": key, "operator": "In", "values": [value]});
+        spec["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}});
+        spec
+    };
+    let (loose, local) = (json!({"hostPath": {"path": "/srv"}}), json!({"local": {"path": "/srv"}}));
+    let remote = json!({"csi": {"driver": "a.example", "volumeHandle": "a"}});
+    for (claim, volume, expected) in [
+        ("shared", loose.clone(), &[HDD, SSD][..]),
+        ("data-db-12", loose.clone(), &[HDD, SSD]),
+        ("data-db-copy-0", loose.clone(), &NONE),
+        ("shared2", loose, &NONE),
+        ("shared", tied(local.clone(), "disk", "ssd"), &[SSD]),
+        ("shared", tied(local, "kubernetes.io/hostname", SSD), &NONE),
+        ("shared", tied(remote, "disk", "ssd"), &NONE),
+    ] {
+        let (cluster, writer) = (with_volume(claim, volume.clone()), claiming(json!({})).unwrap());
+        let is_stored = writer.spec.writes_to_nodes(&cluster.contents.storage.volumes.found_by_mounts());
+        assert_eq!(is_stored, !expected.is_empty(), "{claim} {volume}");
+        assert_eq!(held(Some(writer), &cluster), expected, "{claim} {volume}");
+    }
+}
+
+#[test]
+fn a_pod_that_kept_its_claim_mounted_holds_no_other_node() {
+    for (created_at, expected) in [(BEFORE, &NONE[..]), (AFTER, &[HDD, SSD])] {
+        let writer = claiming(json!({"replicas": 1})).unwrap();
+        let mounts = Mounts {
+            owner: Some(writer.spec.owner.clone()),
+            claims: vec!["a/shared".into()],
+            created_at: created_at.parse().unwrap(),
+            ..Mounts::default()
+        };
+        let mut cluster = with_volume("shared", json!({"hostPath": {"path": "/srv"}}));
+        cluster.put_mounts(&HDD.into(), "a/db-0", Some(mounts));
+        let last_seen = [writer.spec.clone()];
+        let writers = Writers { workloads: vec![writer], revisions: Vec::new() };
+        let writes = writers.unseen_writes(&cluster, SEEN_UNTIL.parse().ok(), &last_seen);
+        let nodes: BTreeSet<_> = writes.iter().map(|(node, _)| node.as_str()).collect();
+        assert_eq!(Vec::from_iter(nodes), expected);
+    }
+}
+
+#[test]
+fn no_later_pin_frees_the_one_node_on_which_a_claim_could_be_mounted() {
+    let writer = claiming(json!({"template": {"spec": {"nodeName": HDD}}}));
+    let writers = Writers { workloads: writer.into_iter().collect(), revisions: Vec::new() };
+    let cluster = with_volume("shared", json!({"hostPath": {"path": "/srv"}}));
+    let writes = writers.unseen_writes(&cluster, SEEN_UNTIL.parse().ok(), &[]);
+    assert!(
+        matches!(&writes[..], [(node, Seen::UnseenMount(.., None))] if node.as_str() == HDD),
+        "{writes:?}"
+    );
 }

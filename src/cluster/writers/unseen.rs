@@ -1,13 +1,13 @@
 //! Decides on which nodes pods may have written that came and went while the cluster was out of sight.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
 use super::{Revision, Writer, WriterSpec, Writers, history::SHORTEST_LIFE, revisions::former};
 use crate::{
     cluster::template::Template,
-    model::{ClusterState, Mounts, Owner, Seen, VmName},
+    model::{ClusterState, Mounts, Owner, Seen, VmName, VolumesByClaim},
 };
 
 /// All that is known of one workload.
@@ -67,18 +67,36 @@ impl Workload<'_> {
         templates
     }
 
-    fn unseen_writes(&self, cluster: &ClusterState, seen_until: Option<Timestamp>) -> Vec<(VmName, Seen)> {
+    fn unseen_writes(
+        &self,
+        owner: &Owner,
+        cluster: &ClusterState,
+        volumes: &VolumesByClaim,
+        seen_until: Option<Timestamp>,
+    ) -> Vec<(VmName, Seen)> {
         let edited = self.now.filter(|now| seen_until.is_some() && self.last_seen != Some(&now.spec));
         let pin = edited.and_then(|now| now.spec.template.named_nodes());
+        let specs = self.now.map(|now| &now.spec).into_iter().chain(self.last_seen);
+        let claim_stems: BTreeSet<_> = specs.flat_map(|spec| &spec.claim_stems).collect();
         let mut writes = Vec::new();
-        for template in self.unseen_templates(seen_until).into_iter().filter_map(Template::if_writing) {
+        for template in self.unseen_templates(seen_until) {
+            let claims = template.claims.iter().chain(claim_stems.iter().copied());
+            let mounted: Vec<_> = claims.filter_map(|claim| volumes.get(claim.as_str())).flatten().collect();
+            if template.host_paths.is_empty() && mounted.is_empty() {
+                continue;
+            }
             // A template that allows one node leaves nothing to guess, so no later template can free that node.
             let is_certain = template.named_nodes().is_some_and(|names| names.len() == 1);
             let sign = |path| {
                 if is_certain { Seen::HostPath(path) } else { Seen::UnseenHostPath(path, pin.clone()) }
             };
+            let guess = (!is_certain).then(|| (owner.clone(), pin.clone()));
             for node in template.allowed_vms(cluster) {
-                writes.extend(template.host_paths.iter().map(|path| (node.name.clone(), sign(path.clone()))));
+                let reached = mounted.iter().filter(|(_, volume)| volume.matches(&node.name, &node.labels));
+                let mounts =
+                    reached.map(|&&(name, it)| Seen::UnseenMount(name.clone(), it.created_at, guess.clone()));
+                let signs = template.host_paths.iter().cloned().map(sign).chain(mounts);
+                writes.extend(signs.map(|seen| (node.name.clone(), seen)));
             }
         }
         writes
@@ -104,10 +122,13 @@ impl Writers {
             all.entry(&revision.owner).or_default().revisions.push(revision);
         }
         for mounts in cluster.contents.mounts.values().flat_map(|pods| pods.values()) {
-            if let Some(host_path) = mounts.host_paths.first() {
-                all.entry(&host_path.owner).or_default().pods.push(mounts);
+            if let Some(owner) = mounts.owner.as_ref().filter(|_| cluster.writes_to_node(mounts)) {
+                all.entry(owner).or_default().pods.push(mounts);
             }
         }
-        all.values().flat_map(|workload| workload.unseen_writes(cluster, seen_until)).collect()
+        let volumes = cluster.contents.storage.volumes.found_by_mounts();
+        all.iter()
+            .flat_map(|(owner, workload)| workload.unseen_writes(owner, cluster, &volumes, seen_until))
+            .collect()
     }
 }

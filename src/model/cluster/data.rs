@@ -2,7 +2,11 @@
 
 use std::fmt;
 
-use crate::model::{DO_NOT_DISRUPT, HostPath, OwnerState, SCALE_DOWN_DISABLED, StorageKind};
+use crate::model::{DO_NOT_DISRUPT, HostPath, Owner, OwnerState, SCALE_DOWN_DISABLED, StorageKind};
+
+const MAY_HAVE_RUN: &str = ", which may have run here while nodeherd could not see";
+const PIN: &str = "pin that workload to the nodes that have its data \
+    (if it is pinned, list the same nodes in its annotation nodeherd.io/confirm-pin)";
 
 /// Why a volume needs a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +38,12 @@ pub(crate) enum Data {
         name: String,
         claim: Option<String>,
         tie: Tie,
+    },
+    /// The node is one on which this workload may have mounted the volume out of sight.
+    UnseenMount {
+        name: String,
+        claim: Option<String>,
+        owner: Owner,
     },
     /// The volume that needed the node is no more, but its data may be.
     FormerVolume {
@@ -69,14 +79,20 @@ impl Data {
     }
 
     pub fn claim(&self) -> Option<&String> {
-        if let Self::Volume { claim, .. } = self { claim.as_ref() } else { None }
+        if let Self::Volume { claim, .. } | Self::UnseenMount { claim, .. } = self {
+            claim.as_ref()
+        } else {
+            None
+        }
     }
 
     /// What is lost, in a few words.
     pub fn title(&self) -> String {
         match self {
-            Self::Volume { claim: Some(claim), .. } => format!("claim {claim}"),
-            Self::Volume { name, .. } | Self::FormerVolume { name, .. } => format!("volume {name}"),
+            _ if let Some(claim) = self.claim() => format!("claim {claim}"),
+            Self::Volume { name, .. } | Self::UnseenMount { name, .. } | Self::FormerVolume { name, .. } => {
+                format!("volume {name}")
+            }
             Self::HostPath { host_path: HostPath { owner, path }, .. } => {
                 format!("hostPath {path} of {owner}")
             }
@@ -107,6 +123,9 @@ impl Data {
                 };
                 format!("{subject} {tie}")
             }
+            Self::UnseenMount { name, owner, .. } => {
+                format!("volume {name} may have the data of {owner}{MAY_HAVE_RUN}")
+            }
             Self::FormerVolume { name, fate } => {
                 let fate = match fate {
                     VolumeFate::Deleted => "has been deleted, and may be made anew",
@@ -121,7 +140,7 @@ impl Data {
                         format!(", and whether that still exists cannot be read: {why}")
                     }
                     Some(OwnerState::Gone) => ", which has been deleted, and may be made anew".into(),
-                    _ if !was_seen => ", which may have run here while nodeherd could not see".into(),
+                    _ if !was_seen => MAY_HAVE_RUN.into(),
                     _ => String::new(),
                 };
                 format!("hostPath {path} may have the data of {owner}{doubt}")
@@ -156,8 +175,9 @@ impl fmt::Display for Data {
             Self::Volume { .. } => "move the data and delete the volume, ",
             Self::FormerVolume { fate: VolumeFate::MadeAnewNowhere, .. } => "correct or delete the volume, ",
             Self::HostPath { was_seen: false, owner_state: None, .. } => {
-                "pin that workload to the nodes that have its data (if it is pinned, list them in its annotation nodeherd.io/confirm-pin), mark the path as scratch, delete the workload, "
+                &format!("{PIN}, mark the path as scratch, delete the workload, ")
             }
+            Self::UnseenMount { .. } => &format!("{PIN}, move the data and delete the volume, "),
             Self::FormerVolume { .. } | Self::HostPath { owner_state: Some(OwnerState::Gone), .. } => {
                 "wait for timeouts.orphan_grace, "
             }

@@ -81,7 +81,7 @@ impl ClusterState {
         let tied: HashSet<_> = volumes.iter().map(|(name, ..)| *name).collect();
         let volume = |(name, volume, tie): (&String, &Volume, Tie)| Data::Volume {
             name: name.clone(),
-            claim: volume.claim.clone().filter(|_| volume.is_bound),
+            claim: volume.bound_claim(),
             tie,
         };
         let mut data: Vec<_> = volumes.into_iter().map(volume).collect();
@@ -91,7 +91,7 @@ impl ClusterState {
         // Each path comes with whether a pod was seen to mount it here.
         let mut host_paths: BTreeMap<_, _> =
             live.flat_map(|mounts| &mounts.host_paths).map(|it| (it, true)).collect();
-        let mut former_volumes = BTreeMap::new();
+        let (mut former_volumes, mut unseen_mounts) = (BTreeMap::new(), BTreeMap::new());
         let on_node = systems.on(disks.name, evidence.node.map(|node| &node.labels));
         let mut storage: BTreeMap<_, _> =
             on_node.into_iter().map(|(kind, name)| (kind, Some(name))).collect();
@@ -105,14 +105,27 @@ impl ClusterState {
                 Seen::Storage(kind) => _ = storage.entry(*kind).or_default(),
                 Seen::RetainedSatellite => _ = storage.entry(StorageKind::LinstorSatellite).or_default(),
                 Seen::Protected(uid) => is_protected |= evidence.node.is_none_or(|node| node.uid != *uid),
+                Seen::UnseenMount(name, made_at, Some((owner, _)))
+                    if let Some((_, volume)) = evidence.storage.volumes.get(name) =>
+                {
+                    if !tied.contains(name) && !volume.has_moved_from(disks.name, *made_at) {
+                        unseen_mounts.insert(name, (volume.bound_claim(), owner));
+                    }
+                }
                 // While a volume has that name, `ties` has judged these.
-                Seen::Mounted(name, _) | Seen::Matched(name, _)
+                Seen::Mounted(name, _) | Seen::Matched(name, _) | Seen::UnseenMount(name, ..)
                     if evidence.storage.volumes.get(name).is_some() => {}
-                Seen::Mounted(name, made_at) | Seen::Matched(name, made_at) | Seen::Needed(name, made_at) => {
+                Seen::Mounted(name, made_at)
+                | Seen::Matched(name, made_at)
+                | Seen::Needed(name, made_at)
+                | Seen::UnseenMount(name, made_at, _) => {
                     let fate = self.fate_of(name, *made_at, &evidence.storage.volumes);
                     former_volumes.extend(fate.filter(|_| !tied.contains(name)).map(|fate| (name, fate)));
                 }
             }
+        }
+        for (name, (claim, owner)) in unseen_mounts {
+            data.push(Data::UnseenMount { name: name.clone(), claim, owner: owner.clone() });
         }
         data.extend(
             former_volumes.into_iter().map(|(name, fate)| Data::FormerVolume { name: name.clone(), fate }),
@@ -224,7 +237,9 @@ impl ClusterState {
             |volume: &str, made_at| volumes.get(volume).filter(|(_, it)| !it.has_moved_from(name, made_at));
         for seen in seen.on(name) {
             match seen {
-                Seen::Mounted(volume, made_at) => mounted.extend(if_here(volume, *made_at)),
+                Seen::Mounted(volume, made_at) | Seen::UnseenMount(volume, made_at, None) => {
+                    mounted.extend(if_here(volume, *made_at))
+                }
                 Seen::Matched(volume, made_at) => matching.extend(if_here(volume, *made_at)),
                 _ => {}
             }

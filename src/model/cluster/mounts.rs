@@ -154,6 +154,7 @@ pub struct HostPath {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mounts {
+    pub(crate) owner: Option<Owner>,
     /// The claims of a pod that has started, as `namespace/name`.
     pub(crate) claims: Vec<String>,
     pub(crate) host_paths: Vec<HostPath>,

@@ -14,6 +14,8 @@ pub(crate) enum Proof {
     StaysGone,
     /// The owner no longer exists.
     OwnerGone,
+    /// The owner has been pinned to other nodes.
+    Pinned,
     /// The node is in service. Kubernetes and storage systems drop the objects of one that is not.
     NodeReady,
 }
@@ -59,6 +61,12 @@ impl ClusterState {
             signs.extend(users.flat_map(|mounts| self.signs_in(node, mounts)));
         }
         self.remember_all(signs);
+    }
+
+    /// Whether only this pod shows that its node may have data.
+    pub(crate) fn writes_to_node(&self, mounts: &Mounts) -> bool {
+        let mut volumes = self.contents.storage.volumes.mounted_by(mounts);
+        !mounts.host_paths.is_empty() || volumes.any(|(_, volume)| volume.is_found_by_mounts())
     }
 
     fn signs_in(&self, node: &VmName, mounts: &Mounts) -> Vec<(VmName, Seen)> {
@@ -156,7 +164,7 @@ impl ClusterState {
                 let both = self.contents.storage.volumes.get(name).zip(self.nodes.get(node));
                 both.is_some_and(|((_, volume), node)| volume.matches(&node.name, &node.labels))
             }
-            Seen::Needed(..) | Seen::UnseenHostPath(..) => true,
+            Seen::Needed(..) | Seen::UnseenHostPath(..) | Seen::UnseenMount(..) => true,
             _ => false,
         }
     }
@@ -172,12 +180,17 @@ impl ClusterState {
                 let fate = self.fate_of(name, *made_at, &storage.volumes)?;
                 (fate != VolumeFate::MadeAnewNowhere).then_some(Proof::StaysGone)
             }
-            Seen::Mounted(name, made_at) | Seen::Matched(name, made_at) => {
+            Seen::Mounted(name, made_at)
+            | Seen::Matched(name, made_at)
+            | Seen::UnseenMount(name, made_at, _) => {
                 let Some((_, volume)) = storage.volumes.get(name) else { return Some(Proof::StaysGone) };
                 if volume.has_moved_from(node, *made_at) {
                     return Some(Proof::StaysGone);
                 }
-                (matches!(seen, Seen::Matched(..)) && self.is_placed(name, volume)).then_some(Proof::None)
+                match seen {
+                    Seen::Matched(..) => self.is_placed(name, volume).then_some(Proof::None),
+                    _ => seen.guess().map(|_| Proof::Pinned),
+                }
             }
             Seen::HostPath(host_path) | Seen::UnseenHostPath(host_path, _) => {
                 let mut pods = mounts.get(node).into_iter().flat_map(|pods| pods.values());

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{HostPath, Owner, OwnerState, StorageKind, VmName};
 
+/// The nodes to which a workload was pinned when nodeherd saw it again, if it was edited out of sight.
+pub(crate) type Pin = Option<BTreeSet<String>>;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Seen {
@@ -19,8 +22,9 @@ pub(crate) enum Seen {
     Needed(String, Timestamp),
     HostPath(HostPath),
     /// The workload ran while the cluster was out of sight, and this node is one that it may have used.
-    /// It has the nodes to which the workload was pinned by then, if it was edited out of sight too.
-    UnseenHostPath(HostPath, Option<BTreeSet<String>>),
+    UnseenHostPath(HostPath, Pin),
+    /// The same for a workload with this volume's claim. There is none to pin if it allowed only this node.
+    UnseenMount(String, Timestamp, Option<(Owner, Pin)>),
     Storage(StorageKind),
     /// The VM has served with `data_disks`.
     DataDisks,
@@ -33,9 +37,26 @@ pub(crate) enum Seen {
 impl Seen {
     pub fn volume(&self) -> Option<&String> {
         match self {
-            Self::Mounted(volume, _) | Self::Matched(volume, _) | Self::Needed(volume, _) => Some(volume),
+            Self::Mounted(volume, _)
+            | Self::Matched(volume, _)
+            | Self::Needed(volume, _)
+            | Self::UnseenMount(volume, ..) => Some(volume),
             _ => None,
         }
+    }
+
+    /// The workload whose later pin can rule this sign out.
+    pub fn guess(&self) -> Option<(&Owner, &Pin)> {
+        match self {
+            Self::UnseenHostPath(HostPath { owner, .. }, pin) | Self::UnseenMount(.., Some((owner, pin))) => {
+                Some((owner, pin))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn owner(&self) -> Option<&Owner> {
+        self.host_path().map(|it| &it.owner).or(self.guess().map(|(owner, _)| owner))
     }
 
     pub fn host_path(&self) -> Option<&HostPath> {
@@ -55,7 +76,7 @@ pub(crate) struct SeenData {
     changed: BTreeSet<VmName>,
     /// What has become of the workloads that have no pod where they once wrote.
     pub owners: HashMap<Owner, OwnerState>,
-    /// When the watch last told of a pod with a `hostPath`.
+    /// When the watch last told of a pod that [writes to its node](crate::model::ClusterState::writes_to_node).
     pub last_pod_news: Timestamp,
 }
 

@@ -64,6 +64,10 @@ impl Volume {
         self.terms.iter().flat_map(|term| &term.0)
     }
 
+    pub(super) fn bound_claim(&self) -> Option<String> {
+        self.claim.clone().filter(|_| self.is_bound)
+    }
+
     pub(super) fn has_affinity(&self) -> bool {
         self.rules().next().is_some()
     }
@@ -92,7 +96,7 @@ impl Volume {
         self.created_at != earlier && is_pinned && !self.names(node)
     }
 
-    pub(super) fn matches(&self, node: &VmName, labels: &LabelSet) -> bool {
+    pub(crate) fn matches(&self, node: &VmName, labels: &LabelSet) -> bool {
         self.terms.iter().any(|term| matches(term, node, labels))
     }
 
@@ -147,6 +151,8 @@ impl Volume {
     }
 }
 
+pub(crate) type VolumesByClaim<'a> = HashMap<&'a str, Vec<(&'a String, &'a Volume)>>;
+
 #[derive(Clone, Debug, Default)]
 pub struct Volumes {
     by_name: BTreeMap<String, Volume>,
@@ -169,7 +175,7 @@ impl Volumes {
             for key in volume.index_keys() {
                 self.index.entry(key).or_default().entry(volume.affinity()).or_default().insert(name.clone());
             }
-            if let Some(claim) = volume.claim.clone().filter(|_| volume.is_bound) {
+            if let Some(claim) = volume.bound_claim() {
                 self.by_claim.insert(claim, name.clone());
             }
             self.by_name.insert(name, volume);
@@ -220,6 +226,20 @@ impl Volumes {
 
     pub(super) fn all(&self) -> impl Iterator<Item = (&String, &Volume)> {
         self.by_name.iter()
+    }
+
+    /// Those that only their pods can place, by the claim that each has or last had. A StatefulSet's are also under the
+    /// claim's name without its ordinal.
+    pub(crate) fn found_by_mounts(&self) -> VolumesByClaim<'_> {
+        let mut by_claim = VolumesByClaim::new();
+        for (name, volume) in self.all().filter(|(_, volume)| volume.is_found_by_mounts()) {
+            let Some(claim) = volume.claim.as_deref() else { continue };
+            let stem = claim.trim_end_matches(|it: char| it.is_ascii_digit());
+            for key in [claim].into_iter().chain(stem.ends_with('-').then_some(stem)) {
+                by_claim.entry(key).or_default().push((name, volume));
+            }
+        }
+        by_claim
     }
 
     /// The volumes that may match the node, in sets that have one affinity. The first of each comes with the names of all.

@@ -44,6 +44,7 @@ impl Write {
     fn writer(&self, name: &str) -> Option<Writer> {
         let object = Objects { kind: self.kind, name }.workload_object(self.pod.is_some(), self.life)?;
         match self.kind {
+            Kind::LabelVolume | Kind::LooseVolume => Writer::of_stateful_set(typed(&object)),
             Kind::DeploymentPath => Writer::of_deployment(typed(&object)),
             Kind::CronJobPath => Writer::of_cron_job(typed(&object)),
             _ => None,

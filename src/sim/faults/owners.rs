@@ -86,7 +86,9 @@ impl Simulation {
             NamedVolume | LabelVolume | UnclaimedVolume | DriverVolume if self.rng.random_bool(0.1) => {
                 self.replace_a_volume().await;
             }
-            DeploymentPath | CronJobPath if self.rng.random_bool(0.05) => self.write_unseen().await,
+            LabelVolume | LooseVolume | DeploymentPath | CronJobPath if self.rng.random_bool(0.05) => {
+                self.write_unseen().await
+            }
             DeploymentPath | CronJobPath if self.disks_are_blank() => self.write_unwatched().await,
             Rook | Mayastor if self.rng.random_bool(0.03) => self.delete_a_node_with_a_hidden_replica().await,
             _ => {}
