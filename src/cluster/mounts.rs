@@ -26,7 +26,7 @@ pub(super) fn mounts(pod: &core::Pod) -> Option<Mounts> {
     for volume in spec.volumes.iter().flatten() {
         let named = volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone());
         let ephemeral = volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name));
-        if let Some(claim) = named.or(ephemeral).filter(|_| has_started(pod)) {
+        if let Some(claim) = named.or(ephemeral) {
             mounts.claims.push(format!("{namespace}/{claim}"));
         }
     }
@@ -41,11 +41,12 @@ pub(super) fn mounts(pod: &core::Pod) -> Option<Mounts> {
         _ => None,
     };
     let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp).unwrap_or_default();
+    let started_at = first_start(pod).unwrap_or_default().max(created_at);
     let is_unstarted = !has_started(pod);
     let is_terminating = pod.metadata.deletion_timestamp.is_some();
     let mounts_any = mounts != Mounts::default() && !(is_unstarted && is_terminating);
     let owner = mounts_any.then(|| owner(pod, namespace))?;
-    Some(Mounts { owner: Some(owner), is_unstarted, is_terminating, created_at, end, ..mounts })
+    Some(Mounts { owner: Some(owner), is_unstarted, is_terminating, created_at, started_at, end, ..mounts })
 }
 
 #[derive(Default)]
@@ -84,6 +85,13 @@ fn has_started(pod: &core::Pod) -> bool {
             status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
         matches!(status.phase.as_deref(), Some("Running" | "Succeeded")) || containers.any(has_run)
     })
+}
+
+/// Of the containers that have ended.
+fn first_start(pod: &core::Pod) -> Option<jiff::Timestamp> {
+    let containers = pod.status.as_ref()?.container_statuses.iter().flatten();
+    let ended = containers.filter_map(|container| container.state.as_ref()?.terminated.as_ref());
+    ended.filter_map(|it| timestamp(it.started_at.as_ref()?)).min()
 }
 
 /// An agent on each node keeps only what is about that node.
@@ -156,11 +164,11 @@ mod tests {
     }
 
     #[test]
-    fn only_a_pod_whose_container_has_run_has_mounted_its_claim() {
+    fn only_a_pod_whose_container_has_run_has_started() {
         let ran = mounts_of(failed(json!({"exitCode": 1, "startedAt": "2026-01-01T00:00:00Z"}))).unwrap();
-        assert_eq!((ran.claims.len(), ran.is_unstarted), (1, false));
+        assert_eq!((ran.started_at.to_string(), ran.is_unstarted), ("2026-01-01T00:00:00Z".into(), false));
         let waited = mounts_of(failed(json!({"exitCode": 137, "reason": "ContainerStatusUnknown"}))).unwrap();
-        assert_eq!((waited.claims.len(), waited.is_unstarted), (0, true));
+        assert!(waited.is_unstarted);
     }
 
     #[test]

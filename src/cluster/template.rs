@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::mounts::host_paths;
 use crate::{
     fit::{Host, NodeRules, shape_of},
-    model::{ClusterState, HostPath, Node, Owner, WARM_TAINT},
+    model::{ClusterState, HostPath, Owner, VmName, WARM_TAINT},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,15 +51,21 @@ impl Template {
         named.or_else(|| self.node_rules().named_nodes())
     }
 
-    /// Any taint but that of a warm VM may have come since its pods ran.
-    pub fn allowed_vms<'a>(&self, cluster: &'a ClusterState) -> impl Iterator<Item = &'a Node> {
-        let rules = self.node_rules();
-        cluster.nodes.values().filter(move |node| {
+    /// Any taint but that of a warm VM may have come since its pods ran. Those `without_node` may have had any labels.
+    pub fn allowed_vms<'a>(
+        &self,
+        cluster: &'a ClusterState,
+        without_node: &'a [VmName],
+    ) -> impl Iterator<Item = &'a VmName> {
+        let (rules, named) = (self.node_rules(), self.named_nodes());
+        let matching = cluster.nodes.values().filter(move |node| {
             node.name.is_vm()
                 && self.placement.node_name.as_ref().is_none_or(|name| name == node.name.as_str())
                 && rules.matches(&Host::of(node))
                 && !node.taints.iter().any(|taint| taint.key == WARM_TAINT)
-        })
+        });
+        let is_named = move |vm: &&VmName| named.as_ref().is_none_or(|names| names.contains(vm.as_str()));
+        matching.map(|node| &node.name).chain(without_node.iter().filter(is_named))
     }
 
     /// The same paths and claims, on whichever nodes an unknown earlier template may have allowed.

@@ -198,7 +198,8 @@ impl Reconciler {
         });
         if states != self.observed.read().cluster.contents.seen.owners {
             self.observed.update(|view| {
-                view.cluster.contents.seen.owners = states;
+                view.cluster.contents.seen.set_owners(states);
+                view.data_news.send_replace(());
                 view.cluster.nodes_version += 1;
             });
             self.waker.wake(Wake::Waiting);

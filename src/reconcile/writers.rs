@@ -1,6 +1,10 @@
 //! Follows the workloads that have a `hostPath` or a claim, and works out what they may have written while they were out of sight.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    sync::Arc,
+};
 
 use futures_util::{StreamExt, TryStreamExt, stream::select_all};
 use jiff::Timestamp;
@@ -13,8 +17,11 @@ use super::{
     wake::Wake,
 };
 use crate::{
-    cluster::{Change, ContentChange, writers::WriterSpec},
-    model::{Failure, NodePod, Owner},
+    cluster::{
+        Change, ContentChange,
+        writers::{Outage, WriterSpec},
+    },
+    model::{Failure, NodePod, Owner, Vm, VmName},
     system::clock,
 };
 
@@ -74,15 +81,33 @@ impl Reconciler {
                 (tx.data_seen_until().await?.filter(|at| *at <= clock::now()), tx.writers().await?)
             }
         };
+        let without_node = self.served_without_node().await?;
         let writers = on_cluster(FIRST_LISTING_LIMIT, self.cluster.read_writers()).await?;
         self.observed.update(|view| {
             apply(&mut view.cluster, ContentChange::Pods(Change::All(pods)));
-            for (node, seen) in writers.unseen_writes(&view.cluster, seen_until, &last_seen) {
+            let outage = Outage {
+                seen_until,
+                last_seen: &last_seen,
+                cluster: &view.cluster,
+                without_node: &without_node,
+            };
+            for (node, seen) in writers.unseen_writes(&outage) {
                 view.cluster.remember(&node, seen);
             }
             view.data_news.send_replace(());
         });
         self.waker.wake(Wake::Waiting);
         Ok(())
+    }
+
+    async fn served_without_node(&self) -> Result<Vec<VmName>, Failure> {
+        let mut tx = self.store.read().await?;
+        let mut names: BTreeSet<_> = tx.machine_holders().await?.into_iter().collect();
+        names.retain(|name| !self.observed.read().cluster.nodes.contains_key(name));
+        let mut served = Vec::new();
+        for name in names {
+            served.extend(tx.vm(&name).await?.filter(Vm::has_served).map(|_| name));
+        }
+        Ok(served)
     }
 }

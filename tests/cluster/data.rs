@@ -173,6 +173,14 @@ fn a_volume_that_is_made_anew_keeps_its_node() {
     remove(&herd, "anew");
 }
 
+fn await_copy(node: &str, volume: &str) {
+    until("the copy that outlasts a restore", || {
+        let copy = objects("configmaps -n kube-system --field-selector metadata.name=nodeherd-data");
+        let mut entries = copy.iter().filter_map(|map| map["data"].as_object()).flatten();
+        entries.any(|(key, signs)| key.ends_with(node) && text(signs).contains(volume))
+    });
+}
+
 #[test]
 fn the_cluster_gets_a_copy_of_a_match_whose_label_has_gone() {
     let (_cluster, herd) = (LivedIn::start(), herd("", ""));
@@ -184,11 +192,7 @@ fn the_cluster_gets_a_copy_of_a_match_whose_label_has_gone() {
     herd.resize("copied", 0);
     herd.waiting(&home, "volume spare");
     kubectl(&format!("label node {home} disk-"));
-    until("the copy that outlasts a restore", || {
-        let copy = objects("configmaps -n kube-system --field-selector metadata.name=nodeherd-data");
-        let mut entries = copy.iter().filter_map(|map| map["data"].as_object()).flatten();
-        entries.any(|(key, signs)| key.ends_with(&home) && text(signs).contains("spare"))
-    });
+    await_copy(&home, "spare");
     remove(&herd, "copied");
 }
 
@@ -263,6 +267,8 @@ fn a_volume_whose_pod_moved_while_nodeherd_was_down_keeps_the_nodes_that_it_may_
     kubectl(&format!("patch deployment ledger -p {}", json!({"spec": {"template": pod}})));
     herd.vm_in_phase(others[1], "Deleted");
     kubectl("delete deployment ledger");
+    herd.waiting(others[0], "make that workload anew");
+    await_copy(others[0], "ledger");
     throughout(13.0, "the data lasts as long as the volume", || herd.vm(others[0])["phase"] == "Ready");
     kubectl("delete pvc/ledger pv/ledger");
     herd.vm_in_phase(others[0], "Deleted");

@@ -95,7 +95,9 @@ pub fn volume(volume: core::PersistentVolume) -> (String, Option<Volume>) {
 
 fn volume_on_nodes(volume: core::PersistentVolume) -> Option<Volume> {
     let has_provisioner = volume.annotations().contains_key("pv.kubernetes.io/provisioned-by");
-    let (spec, phase) = (volume.spec?, volume.status.and_then(|status| status.phase));
+    let spec = volume.spec?;
+    let core::PersistentVolumeStatus { phase, last_phase_transition_time, .. } =
+        volume.status.unwrap_or_default();
     let is_retained = spec.persistent_volume_reclaim_policy.as_deref() != Some("Delete");
     // Its claim's deletion has asked for its own, which a provisioner cannot carry out while the node is down.
     // A volume that was made by hand has no provisioner, and its data stays.
@@ -122,6 +124,10 @@ fn volume_on_nodes(volume: core::PersistentVolume) -> Option<Volume> {
         is_bound: claim.is_some() && !matches!(phase.as_deref(), Some("Released" | "Failed")),
         claim: claim.and_then(|claim| Some(format!("{}/{}", claim.namespace?, claim.name?))),
         created_at: volume.metadata.creation_timestamp.as_ref().and_then(timestamp).unwrap_or_default(),
+        phase_changed_at: last_phase_transition_time
+            .as_ref()
+            .and_then(timestamp)
+            .unwrap_or(jiff::Timestamp::MAX),
         terms,
         is_on_node_disk,
         is_retained,

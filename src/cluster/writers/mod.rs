@@ -17,6 +17,7 @@ use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
 pub use self::revisions::Revision;
+pub(crate) use self::unseen::Outage;
 use self::{
     edits::last_edit,
     history::{History, HistoryLimits},

@@ -45,13 +45,17 @@ fn cron_job(status: Value) -> Option<Writer> {
     Writer::of_cron_job(serde_json::from_value(workload(json!({"status": status}))).unwrap())
 }
 
+fn outage(cluster: &ClusterState) -> Outage<'_> {
+    Outage { seen_until: SEEN_UNTIL.parse().ok(), last_seen: &[], cluster, without_node: &[] }
+}
+
 fn held(writer: Option<Writer>, cluster: &ClusterState) -> Vec<String> {
     held_with(writer, Vec::new(), cluster)
 }
 
 fn held_with(writer: Option<Writer>, revisions: Vec<Revision>, cluster: &ClusterState) -> Vec<String> {
     let writers = Writers { workloads: writer.into_iter().collect(), revisions };
-    let writes = writers.unseen_writes(cluster, SEEN_UNTIL.parse().ok(), &[]);
+    let writes = writers.unseen_writes(&outage(cluster));
     let nodes: BTreeSet<_> = writes.iter().map(|(node, _)| node.to_string()).collect();
     nodes.into_iter().collect()
 }
@@ -104,9 +108,9 @@ fn a_node_that_an_earlier_template_named_is_no_guess() {
     let [earlier, _] = revisions(1, json!({"spec": {"nodeName": HDD}}), [BEFORE, AFTER]);
     let [later, _] = revisions(2, json!({"spec": {"nodeName": SSD}}), [AFTER; 2]);
     let writers = Writers { workloads: Vec::new(), revisions: vec![earlier, later] };
-    let writes = writers.unseen_writes(&cluster(), SEEN_UNTIL.parse().ok(), &[]);
+    let writes = writers.unseen_writes(&outage(&cluster()));
     assert!(matches!(&writes[..], [(node, Seen::HostPath(_))] if node.as_str() == HDD), "{writes:?}");
-    assert_eq!(writers.unseen_writes(&cluster(), None, &[]), []);
+    assert_eq!(writers.unseen_writes(&Outage { seen_until: None, ..outage(&cluster()) }), []);
 }
 
 #[test]
@@ -233,7 +237,7 @@ fn held_since(last_seen: Value, now: Option<Value>, has_pod: bool) -> Vec<String
     let cluster = if has_pod { with_pod(&last_seen, BEFORE, None) } else { cluster() };
     let stored = serde_json::from_value(json!(last_seen.spec)).unwrap();
     let writers = Writers { workloads: now.map(read).into_iter().collect(), revisions: Vec::new() };
-    let writes = writers.unseen_writes(&cluster, SEEN_UNTIL.parse().ok(), &[stored]);
+    let writes = writers.unseen_writes(&Outage { last_seen: &[stored], ..outage(&cluster) });
     writes.iter().map(|(node, _)| node.to_string()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
@@ -260,9 +264,13 @@ fn a_workload_that_is_as_it_was_last_seen_has_not_been_resized() {
     }
 }
 
-fn with_volume(claim: &str, mut spec: Value) -> ClusterState {
+fn with_volume(claim: &str, spec: Value) -> ClusterState {
+    with_volume_in(json!({"phase": "Bound"}), claim, spec)
+}
+
+fn with_volume_in(status: Value, claim: &str, mut spec: Value) -> ClusterState {
     spec["claimRef"] = json!({"namespace": "a", "name": claim, "uid": "1"});
-    let volume = json!({"metadata": {"name": "pv"}, "spec": spec, "status": {"phase": "Bound"}});
+    let volume = json!({"metadata": {"name": "pv"}, "spec": spec, "status": status});
     let (name, volume) = convert::volume(serde_json::from_value(volume).unwrap());
     let mut cluster = cluster();
     cluster.contents.storage.volumes.put(name, volume);
@@ -305,21 +313,27 @@ fn a_claim_that_may_have_been_mounted_unseen_holds_the_nodes_that_its_volume_cou
 
 #[test]
 fn a_pod_that_kept_its_claim_mounted_holds_no_other_node() {
-    for (created_at, expected) in [(BEFORE, &NONE[..]), (AFTER, &[HDD, SSD])] {
-        let writer = claiming(json!({"replicas": 1})).unwrap();
+    for (claim, replicas, created_at, expected) in [
+        ("shared", 1, BEFORE, &NONE[..]),
+        ("shared", 1, AFTER, &[HDD, SSD]),
+        ("shared", 2, BEFORE, &[HDD, SSD]),
+        ("data-db-0", 2, BEFORE, &NONE),
+        ("data-db-0", 2, AFTER, &[HDD, SSD]),
+    ] {
+        let writer = claiming(json!({"replicas": replicas})).unwrap();
         let mounts = Mounts {
             owner: Some(writer.spec.owner.clone()),
-            claims: vec!["a/shared".into()],
+            claims: vec![format!("a/{claim}")],
             created_at: created_at.parse().unwrap(),
             ..Mounts::default()
         };
-        let mut cluster = with_volume("shared", json!({"hostPath": {"path": "/srv"}}));
+        let mut cluster = with_volume(claim, json!({"hostPath": {"path": "/srv"}}));
         cluster.put_mounts(&HDD.into(), "a/db-0", Some(mounts));
         let last_seen = [writer.spec.clone()];
         let writers = Writers { workloads: vec![writer], revisions: Vec::new() };
-        let writes = writers.unseen_writes(&cluster, SEEN_UNTIL.parse().ok(), &last_seen);
+        let writes = writers.unseen_writes(&Outage { last_seen: &last_seen, ..outage(&cluster) });
         let nodes: BTreeSet<_> = writes.iter().map(|(node, _)| node.as_str()).collect();
-        assert_eq!(Vec::from_iter(nodes), expected);
+        assert_eq!(Vec::from_iter(nodes), expected, "{claim} {replicas} {created_at}");
     }
 }
 
@@ -328,9 +342,36 @@ fn no_later_pin_frees_the_one_node_on_which_a_claim_could_be_mounted() {
     let writer = claiming(json!({"template": {"spec": {"nodeName": HDD}}}));
     let writers = Writers { workloads: writer.into_iter().collect(), revisions: Vec::new() };
     let cluster = with_volume("shared", json!({"hostPath": {"path": "/srv"}}));
-    let writes = writers.unseen_writes(&cluster, SEEN_UNTIL.parse().ok(), &[]);
+    let writes = writers.unseen_writes(&outage(&cluster));
     assert!(
         matches!(&writes[..], [(node, Seen::UnseenMount(.., None))] if node.as_str() == HDD),
         "{writes:?}"
     );
+}
+
+#[test]
+fn a_volume_that_was_released_in_sight_has_not_been_mounted_since() {
+    for (released_at, expected) in
+        [(Some(BEFORE), &NONE[..]), (Some(AFTER), &[HDD, SSD]), (None, &[HDD, SSD])]
+    {
+        let status = json!({"phase": "Released", "lastPhaseTransitionTime": released_at});
+        let cluster = with_volume_in(status, "shared", json!({"hostPath": {"path": "/srv"}}));
+        assert_eq!(held(claiming(json!({})), &cluster), expected, "{released_at:?}");
+    }
+}
+
+#[test]
+fn a_machine_whose_node_has_gone_may_have_had_any_labels() {
+    let lost = ["web-bcdfgh-dddddddd".into()];
+    let cluster = with_volume("shared", json!({"hostPath": {"path": "/srv"}}));
+    for (template, is_held) in [(on("ssd"), true), (json!({"spec": {"nodeName": SSD}}), false)] {
+        let set = claiming(json!({"template": template}));
+        for writer in [set, deployment(json!({"spec": {"template": template}}))] {
+            let workloads = writer.into_iter().collect();
+            let writers =
+                Writers { workloads, revisions: revisions(1, template.clone(), [BEFORE; 2]).into() };
+            let writes = writers.unseen_writes(&Outage { without_node: &lost, ..outage(&cluster) });
+            assert_eq!(writes.iter().any(|(node, _)| *node == lost[0]), is_held, "{template}");
+        }
+    }
 }

@@ -1,14 +1,26 @@
 //! Decides on which nodes pods may have written that came and went while the cluster was out of sight.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
 
 use super::{Revision, Writer, WriterSpec, Writers, history::SHORTEST_LIFE, revisions::former};
 use crate::{
     cluster::template::Template,
-    model::{ClusterState, Mounts, Owner, Seen, VmName, VolumesByClaim},
+    model::{ClusterState, Mounts, Node, Owner, Seen, VmName, Volume, VolumesByClaim},
 };
+
+/// What is known of the two ends of a time in which pods were out of sight.
+#[derive(Clone, Copy)]
+pub(crate) struct Outage<'a> {
+    /// `None` if nodeherd has never seen the cluster.
+    pub seen_until: Option<Timestamp>,
+    /// The workloads as they were then.
+    pub last_seen: &'a [WriterSpec],
+    pub cluster: &'a ClusterState,
+    /// The machines that have served, and whose Node has gone.
+    pub without_node: &'a [VmName],
+}
 
 /// All that is known of one workload.
 #[derive(Default)]
@@ -67,21 +79,34 @@ impl Workload<'_> {
         templates
     }
 
-    fn unseen_writes(
+    /// The volumes that a pod of this template may have mounted after `start`, of those that only their pods can place.
+    fn unseen_mounts<'v>(
         &self,
-        owner: &Owner,
-        cluster: &ClusterState,
-        volumes: &VolumesByClaim,
-        seen_until: Option<Timestamp>,
-    ) -> Vec<(VmName, Seen)> {
+        template: &Template,
+        volumes: &VolumesByClaim<'v>,
+        start: Timestamp,
+    ) -> Vec<(&'v String, &'v Volume)> {
+        let of_claim = |claim: &String| volumes.get(claim.as_str()).into_iter().flatten().copied();
+        let specs = self.now.map(|now| &now.spec).into_iter().chain(self.last_seen);
+        let stems: BTreeSet<_> = specs.flat_map(|spec| &spec.claim_stems).collect();
+        // A StatefulSet has one pod at a time for each of its own claims.
+        let lasting = self.pods.iter().filter(|pod| pod.end.is_none() && pod.created_at <= start);
+        let taken: HashSet<_> = lasting.flat_map(|pod| &pod.claims).collect();
+        let is_free = |(_, volume): &(_, &Volume)| volume.claim.as_ref().is_none_or(|it| !taken.contains(it));
+        let own = stems.into_iter().flat_map(of_claim).filter(is_free);
+        let all = template.claims.iter().flat_map(of_claim).chain(own);
+        all.filter(|(_, volume)| volume.is_bound || volume.phase_changed_at > start).collect()
+    }
+
+    fn unseen_writes(&self, owner: &Owner, outage: &Outage, volumes: &VolumesByClaim) -> Vec<(VmName, Seen)> {
+        let Outage { cluster, seen_until, without_node, .. } = *outage;
         let edited = self.now.filter(|now| seen_until.is_some() && self.last_seen != Some(&now.spec));
         let pin = edited.and_then(|now| now.spec.template.named_nodes());
-        let specs = self.now.map(|now| &now.spec).into_iter().chain(self.last_seen);
-        let claim_stems: BTreeSet<_> = specs.flat_map(|spec| &spec.claim_stems).collect();
+        let mut templates = self.unseen_templates(seen_until);
+        templates.dedup();
         let mut writes = Vec::new();
-        for template in self.unseen_templates(seen_until) {
-            let claims = template.claims.iter().chain(claim_stems.iter().copied());
-            let mounted: Vec<_> = claims.filter_map(|claim| volumes.get(claim.as_str())).flatten().collect();
+        for template in templates {
+            let mounted = self.unseen_mounts(&template, volumes, seen_until.unwrap_or_default());
             if template.host_paths.is_empty() && mounted.is_empty() {
                 continue;
             }
@@ -91,12 +116,16 @@ impl Workload<'_> {
                 if is_certain { Seen::HostPath(path) } else { Seen::UnseenHostPath(path, pin.clone()) }
             };
             let guess = (!is_certain).then(|| (owner.clone(), pin.clone()));
-            for node in template.allowed_vms(cluster) {
-                let reached = mounted.iter().filter(|(_, volume)| volume.matches(&node.name, &node.labels));
+            for node in template.allowed_vms(cluster, without_node) {
+                let reaches = |volume: &Volume| match cluster.nodes.get(node) {
+                    Some(Node { labels, .. }) => volume.matches(node, labels),
+                    None => volume.may_match(node, |other| cluster.nodes.contains_key(other)),
+                };
+                let reached = mounted.iter().filter(|(_, volume)| reaches(volume));
                 let mounts =
-                    reached.map(|&&(name, it)| Seen::UnseenMount(name.clone(), it.created_at, guess.clone()));
+                    reached.map(|&(name, it)| Seen::UnseenMount(name.clone(), it.created_at, guess.clone()));
                 let signs = template.host_paths.iter().cloned().map(sign).chain(mounts);
-                writes.extend(signs.map(|seen| (node.name.clone(), seen)));
+                writes.extend(signs.map(|seen| (node.clone(), seen)));
             }
         }
         writes
@@ -104,13 +133,9 @@ impl Workload<'_> {
 }
 
 impl Writers {
-    /// Where pods may have written that came and went after `seen_until`, when the workloads were as in `last_seen`.
-    pub(crate) fn unseen_writes(
-        &self,
-        cluster: &ClusterState,
-        seen_until: Option<Timestamp>,
-        last_seen: &[WriterSpec],
-    ) -> Vec<(VmName, Seen)> {
+    /// Where pods may have written that came and went in that time.
+    pub(crate) fn unseen_writes(&self, outage: &Outage) -> Vec<(VmName, Seen)> {
+        let Outage { cluster, last_seen, .. } = *outage;
         let mut all: HashMap<&Owner, Workload> = HashMap::new();
         for writer in &self.workloads {
             all.entry(&writer.spec.owner).or_default().now = Some(writer);
@@ -127,8 +152,6 @@ impl Writers {
             }
         }
         let volumes = cluster.contents.storage.volumes.found_by_mounts();
-        all.iter()
-            .flat_map(|(owner, workload)| workload.unseen_writes(owner, cluster, &volumes, seen_until))
-            .collect()
+        all.iter().flat_map(|(owner, workload)| workload.unseen_writes(owner, outage, &volumes)).collect()
     }
 }

@@ -44,6 +44,7 @@ pub(crate) enum Data {
         name: String,
         claim: Option<String>,
         owner: Owner,
+        is_owner_gone: bool,
     },
     /// The volume that needed the node is no more, but its data may be.
     FormerVolume {
@@ -163,21 +164,25 @@ impl Data {
 impl fmt::Display for Data {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let finding = self.finding();
+        let delete_volume = match self.claim() {
+            Some(_) => "move the data and delete the claim (and the volume, if it is retained), ",
+            None => "move the data and delete the volume, ",
+        };
         let cure = match self {
             Self::Protected => {
                 let cure = "take that off (start the VM first, if its Node is gone)";
                 return write!(f, "{finding}; {cure}, or force the removal");
             }
             Self::Volume { tie: Tie::Host | Tie::Zone, .. } => "add a node there, ",
-            Self::Volume { claim: Some(_), .. } => {
-                "move the data and delete the claim (and the volume, if it is retained), "
-            }
-            Self::Volume { .. } => "move the data and delete the volume, ",
+            Self::Volume { .. } => delete_volume,
             Self::FormerVolume { fate: VolumeFate::MadeAnewNowhere, .. } => "correct or delete the volume, ",
             Self::HostPath { was_seen: false, owner_state: None, .. } => {
                 &format!("{PIN}, mark the path as scratch, delete the workload, ")
             }
-            Self::UnseenMount { .. } => &format!("{PIN}, move the data and delete the volume, "),
+            Self::UnseenMount { is_owner_gone: true, .. } => &format!(
+                "make that workload anew and pin it to the nodes that have its data, {delete_volume}"
+            ),
+            Self::UnseenMount { .. } => &format!("{PIN}, {delete_volume}"),
             Self::FormerVolume { .. } | Self::HostPath { owner_state: Some(OwnerState::Gone), .. } => {
                 "wait for timeouts.orphan_grace, "
             }

@@ -125,7 +125,8 @@ impl ClusterState {
             }
         }
         for (name, (claim, owner)) in unseen_mounts {
-            data.push(Data::UnseenMount { name: name.clone(), claim, owner: owner.clone() });
+            let is_owner_gone = seen.is_gone(owner);
+            data.push(Data::UnseenMount { name: name.clone(), claim, owner: owner.clone(), is_owner_gone });
         }
         data.extend(
             former_volumes.into_iter().map(|(name, fate)| Data::FormerVolume { name: name.clone(), fate }),

@@ -155,16 +155,18 @@ pub struct HostPath {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mounts {
     pub(crate) owner: Option<Owner>,
-    /// The claims of a pod that has started, as `namespace/name`.
+    /// As `namespace/name`.
     pub(crate) claims: Vec<String>,
     pub(crate) host_paths: Vec<HostPath>,
     /// The pod's annotation says that these hold nothing of worth.
     pub(crate) scratch_paths: Vec<HostPath>,
-    /// No container has run yet, so its host paths have at most what an earlier pod wrote.
+    /// No container has run yet, so it has mounted no claim, and its host paths have at most what an earlier pod wrote.
     pub(crate) is_unstarted: bool,
     /// On a node that is down, such a pod stays for ever, even without its workload.
     pub(crate) is_terminating: bool,
     pub(crate) created_at: Timestamp,
+    /// A pod that has ended had its volumes by this time.
+    pub(crate) started_at: Timestamp,
     pub(crate) end: Option<PodEnd>,
 }
 

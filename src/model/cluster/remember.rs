@@ -65,7 +65,7 @@ impl ClusterState {
 
     /// Whether only this pod shows that its node may have data.
     pub(crate) fn writes_to_node(&self, mounts: &Mounts) -> bool {
-        let mut volumes = self.contents.storage.volumes.mounted_by(mounts);
+        let mut volumes = self.contents.storage.volumes.claimed_by(mounts);
         !mounts.host_paths.is_empty() || volumes.any(|(_, volume)| volume.is_found_by_mounts())
     }
 
@@ -164,7 +164,9 @@ impl ClusterState {
                 let both = self.contents.storage.volumes.get(name).zip(self.nodes.get(node));
                 both.is_some_and(|((_, volume), node)| volume.matches(&node.name, &node.labels))
             }
-            Seen::Needed(..) | Seen::UnseenHostPath(..) | Seen::UnseenMount(..) => true,
+            // It outlasts the workload from which it was inferred.
+            Seen::UnseenMount(.., Some((owner, _))) => !self.contents.seen.is_gone(owner),
+            Seen::Needed(..) | Seen::UnseenHostPath(..) => true,
             _ => false,
         }
     }

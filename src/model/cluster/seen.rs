@@ -114,6 +114,18 @@ impl SeenData {
         self.on(node).any(|seen| matches!(seen, Seen::Protected(_)))
     }
 
+    pub fn is_gone(&self, owner: &Owner) -> bool {
+        self.owners.get(owner) == Some(&OwnerState::Gone)
+    }
+
+    /// Has the guesses about workloads that have come or gone stored again.
+    pub fn set_owners(&mut self, owners: HashMap<Owner, OwnerState>) {
+        let is_news = |seen: &Seen| seen.guess().is_some_and(|(it, _)| owners.get(it) != self.owners.get(it));
+        let touched = self.by_node.iter().filter(|(_, all)| all.iter().any(is_news));
+        self.changed.extend(touched.map(|(node, _)| node.clone()));
+        self.owners = owners;
+    }
+
     /// Tells whether it is news.
     pub fn add(&mut self, node: &VmName, seen: Seen) -> bool {
         if self.by_node.get(node).is_some_and(|known| known.contains(&seen)) {

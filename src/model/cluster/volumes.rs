@@ -23,6 +23,8 @@ pub struct Volume {
     pub(crate) claim: Option<String>,
     /// A pod that names that claim mounts this volume, and not a later one.
     pub(crate) is_bound: bool,
+    /// The latest time at which it may have been bound or released.
+    pub(crate) phase_changed_at: Timestamp,
     /// It outlasts its claim.
     pub(crate) is_retained: bool,
     /// Someone has deleted the object, which stays for as long as its claim does.
@@ -101,7 +103,7 @@ impl Volume {
     }
 
     /// Whether a machine whose labels are unknown may have matched, as it has unless the volume names other nodes.
-    pub(super) fn may_match(&self, node: &VmName, is_node: impl Fn(&VmName) -> bool) -> bool {
+    pub(crate) fn may_match(&self, node: &VmName, is_node: impl Fn(&VmName) -> bool) -> bool {
         let is_name = |value: &Symbol| {
             let name = VmName::from(value.as_str());
             name.is_vm() || is_node(&name)
@@ -218,10 +220,14 @@ impl Volumes {
         self.by_name.get_key_value(name)
     }
 
+    pub(super) fn claimed_by(&self, mounts: &Mounts) -> impl Iterator<Item = (&String, &Volume)> {
+        mounts.claims.iter().filter_map(|claim| self.get(self.by_claim.get(claim)?))
+    }
+
     /// A pod that has ended may have had an earlier volume under its claim's name.
     pub(super) fn mounted_by(&self, mounts: &Mounts) -> impl Iterator<Item = (&String, &Volume)> {
-        let bound = mounts.claims.iter().filter_map(|claim| self.get(self.by_claim.get(claim)?));
-        bound.filter(|(_, volume)| mounts.end.is_none() || mounts.created_at >= volume.created_at)
+        let claimed = self.claimed_by(mounts).filter(|_| !mounts.is_unstarted);
+        claimed.filter(|(_, volume)| mounts.end.is_none() || mounts.started_at >= volume.created_at)
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = (&String, &Volume)> {

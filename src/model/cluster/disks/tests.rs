@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     cluster::kubernetes::convert,
-    model::{HOSTNAME_LABEL, LabelSet, Labels, Proof, Registration, Verdict},
+    model::{HOSTNAME_LABEL, LabelSet, Labels, PodEnd, Proof, Registration, Verdict},
 };
 
 const FIRST: &str = "web-bcdfgh-bbbbbbbb";
@@ -219,4 +219,23 @@ fn a_node_that_has_had_anothers_host_name_keeps_that_volume() {
     assert_eq!(cluster.unshown(), []);
     cluster.nodes.insert(FIRST.into(), node(FIRST, &[]));
     assert_eq!(ties(&cluster, &[]), [Some(Tie::SomeDisk), None]);
+}
+
+#[test]
+fn a_pod_shows_where_a_volume_is_only_if_it_started_after_the_volume_was_made() {
+    let at = |second| Timestamp::from_second(second).unwrap();
+    let made = json!({"metadata": {"creationTimestamp": at(20)}});
+    let ended = |second| Mounts { started_at: at(second), end: Some(PodEnd::Succeeded), ..Mounts::default() };
+    for (mounts, expected) in [
+        (ended(30), [Some(Tie::Disk), None]),
+        (ended(10), [Some(Tie::SomeDisk); 2]),
+        (Mounts { is_unstarted: true, ..Mounts::default() }, [Some(Tie::SomeDisk); 2]),
+    ] {
+        let mut cluster =
+            cluster(&[node(FIRST, &[]), node(SECOND, &[])], "local", ZONE_LABEL, &["a"], made.clone());
+        let mounts = Mounts { claims: vec!["default/data".into()], ..mounts };
+        assert!(cluster.writes_to_node(&mounts));
+        cluster.put_mounts(&FIRST.into(), "default/db", Some(mounts));
+        assert_eq!(ties(&cluster, &[]), expected);
+    }
 }
