@@ -6,6 +6,9 @@ use crate::model::{
     ClusterState, Contents, Disks, HostPath, Mounts, Node, Seen, Tie, Together, Vm, VmName, VolumeFate,
 };
 
+/// So many take about half of a ConfigMap.
+const COPIED_GUESSES: usize = 2_000;
+
 /// What must be found out before a sign is forgotten.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Proof {
@@ -164,9 +167,12 @@ impl ClusterState {
                 let both = self.contents.storage.volumes.get(name).zip(self.nodes.get(node));
                 both.is_some_and(|((_, volume), node)| volume.matches(&node.name, &node.labels))
             }
-            // It outlasts the workload from which it was inferred.
-            Seen::UnseenMount(.., Some((owner, _))) => !self.contents.seen.is_gone(owner),
-            Seen::Needed(..) | Seen::UnseenHostPath(..) => true,
+            Seen::Needed(..) => true,
+            // To make a guess again takes the Node and the workload, and either may go while nodeherd is down.
+            _ if let Some((owner, _)) = seen.guess() => {
+                let all = &self.contents.seen;
+                all.guesses() > COPIED_GUESSES && self.nodes.contains_key(node) && !all.is_gone(owner)
+            }
             _ => false,
         }
     }

@@ -72,6 +72,7 @@ pub(crate) struct SeenData {
     by_node: BTreeMap<VmName, BTreeSet<Seen>>,
     /// The signs of each volume, with the nodes that have them.
     by_volume: HashMap<String, BTreeMap<Seen, BTreeSet<VmName>>>,
+    guesses: usize,
     /// The nodes whose entry has changed since it was last taken to be stored.
     changed: BTreeSet<VmName>,
     /// What has become of the workloads that have no pod where they once wrote.
@@ -114,6 +115,11 @@ impl SeenData {
         self.on(node).any(|seen| matches!(seen, Seen::Protected(_)))
     }
 
+    /// How many of all signs are a [`Seen::guess`].
+    pub fn guesses(&self) -> usize {
+        self.guesses
+    }
+
     pub fn is_gone(&self, owner: &Owner) -> bool {
         self.owners.get(owner) == Some(&OwnerState::Gone)
     }
@@ -135,6 +141,7 @@ impl SeenData {
             let signs = self.by_volume.entry(volume.clone()).or_default();
             signs.entry(seen.clone()).or_default().insert(node.clone());
         }
+        self.guesses += usize::from(seen.guess().is_some());
         self.changed.insert(node.clone());
         self.by_node.entry(node.clone()).or_default().insert(seen)
     }
@@ -155,6 +162,7 @@ impl SeenData {
                 self.by_volume.remove(volume);
             }
         }
+        self.guesses -= usize::from(seen.guess().is_some());
         self.changed.insert(node.clone());
         true
     }

@@ -54,7 +54,10 @@ impl World {
         );
 
         let machines = vms.iter().filter(|vm| vm.is_active() && vm.holds_machine).count();
-        let is_excused = |vm: &&Vm| vm.is_active() && vm.replace.is_some() && (!is_unasked(vm) || is_out(vm));
+        // A turn that has begun gets its successor, even if a higher target has its node uncordoned until then.
+        let has_begun = |vm: &Vm| is_out(vm) || was_out(vm);
+        let is_excused =
+            |vm: &&Vm| vm.is_active() && vm.replace.is_some() && (!is_unasked(vm) || has_begun(vm));
         let allowed = group.target as usize
             + vms.iter().filter(is_excused).count()
             + usize::from(group.consolidation.is_some());

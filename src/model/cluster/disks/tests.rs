@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     cluster::kubernetes::convert,
-    model::{HOSTNAME_LABEL, LabelSet, Labels, PodEnd, Proof, Registration, Verdict},
+    model::{HOSTNAME_LABEL, LabelSet, Labels, Owner, PodEnd, Proof, Registration, Verdict},
 };
 
 const FIRST: &str = "web-bcdfgh-bbbbbbbb";
@@ -238,4 +238,21 @@ fn a_pod_shows_where_a_volume_is_only_if_it_started_after_the_volume_was_made() 
         cluster.put_mounts(&FIRST.into(), "default/db", Some(mounts));
         assert_eq!(ties(&cluster, &[]), expected);
     }
+}
+
+#[test]
+fn of_very_many_guesses_those_are_copied_that_could_not_be_made_again() {
+    let owner = Owner { api_version: "v1".into(), kind: "A".into(), namespace: "a".into(), name: "b".into() };
+    let guess =
+        |volume: usize| Seen::UnseenMount(volume.to_string(), Timestamp::MIN, Some((owner.clone(), None)));
+    let mut cluster = cluster(&[node(FIRST, &[])], "local", ZONE_LABEL, &["a"], json!({}));
+    let copied = |it: &ClusterState| [FIRST, SECOND].map(|node| !it.can_infer(&node.into(), &guess(0)));
+    (0..2_000).for_each(|volume| cluster.remember(&FIRST.into(), guess(volume)));
+    assert_eq!(copied(&cluster), [true, true]);
+    cluster.remember(&SECOND.into(), guess(0));
+    assert_eq!(copied(&cluster), [false, true]);
+    cluster.contents.seen.take_changes();
+    cluster.contents.seen.set_owners([(owner.clone(), OwnerState::Gone)].into());
+    assert_eq!(copied(&cluster), [true, true]);
+    assert_eq!(cluster.contents.seen.take_changes().len(), 2);
 }
