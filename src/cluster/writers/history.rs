@@ -16,8 +16,8 @@ pub(super) const SHORTEST_LIFE: Duration = Duration::from_secs(5);
 pub(super) enum History {
     /// A Deployment's or a StatefulSet's status changes whenever one of its pods comes or goes.
     Replicated { replicas: i32, created_at: Timestamp, last_change: Timestamp },
-    /// A CronJob last started a run, or saw one succeed, at this time.
-    Ran(Timestamp, HistoryLimits),
+    /// A CronJob's status tells when its last run was due and when one last succeeded, but not when one failed.
+    Ran { scheduled_at: Timestamp, succeeded_at: Timestamp, limits: HistoryLimits },
 }
 
 /// How many of a CronJob's finished Jobs stay. The oldest of each sort is deleted first.
@@ -76,7 +76,12 @@ impl History {
         last_resize: Option<Timestamp>,
     ) -> bool {
         match self {
-            Self::Ran(last_run, limits) => last_run > start && !limits.has_kept_all(pods, start),
+            Self::Ran { scheduled_at, succeeded_at, limits } => {
+                // A run that was due before `start` may have got its node only later.
+                let was_placed = pods.iter().any(|pod| (scheduled_at..=start).contains(&pod.created_at));
+                let may_be_late = succeeded_at < scheduled_at && !was_placed;
+                (may_be_late || scheduled_at.max(succeeded_at) > start) && !limits.has_kept_all(pods, start)
+            }
             Self::Replicated { last_change, .. } if pods.is_empty() && last_resize.is_some() => {
                 last_change > start + SHORTEST_LIFE
             }

@@ -90,11 +90,10 @@ impl Writer {
 
     /// A Job that someone made from it by hand leaves only the time of its success.
     pub fn of_cron_job(job: CronJob) -> Option<Self> {
-        let times =
-            job.status.iter().flat_map(|status| [&status.last_schedule_time, &status.last_successful_time]);
-        let last_run = times.flatten().filter_map(timestamp).max().unwrap_or(Timestamp::MIN);
-        let spec = job.spec.as_ref()?;
-        let history = History::Ran(last_run, HistoryLimits::of(spec));
+        let (spec, status) = (job.spec.as_ref()?, job.status.clone().unwrap_or_default());
+        let [scheduled_at, succeeded_at] = [status.last_schedule_time, status.last_successful_time]
+            .map(|time| time.as_ref().and_then(timestamp).unwrap_or(Timestamp::MIN));
+        let history = History::Ran { scheduled_at, succeeded_at, limits: HistoryLimits::of(spec) };
         Self::of(&job, "jobTemplate", &spec.job_template.spec.as_ref()?.template, history)
     }
 

@@ -216,6 +216,13 @@ fn a_cron_job_holds_nodes_only_for_runs_that_were_out_of_sight() {
 }
 
 #[test]
+fn a_run_that_was_due_in_sight_may_have_failed_out_of_sight_unless_its_pod_is_there() {
+    let job = || cron_job(json!({"lastScheduleTime": BEFORE}));
+    assert_eq!(held(job(), &cluster()), [HDD, SSD]);
+    assert_eq!(held(job(), &with_pod(&job().unwrap(), BEFORE, None)), NONE);
+}
+
+#[test]
 fn a_cron_jobs_pods_are_enough_while_none_has_been_cleared_away() {
     for (limit, created_at, end, expected) in [
         (1, BEFORE, PodEnd::Succeeded, &NONE[..]),
