@@ -37,6 +37,7 @@ rules:
   - {apiGroups: [apps], resources: [controllerrevisions, replicasets], verbs: [list]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [cronjobs], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
   # To see whether the workload that wrote to a hostPath still exists.
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [get]}

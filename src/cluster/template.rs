@@ -1,6 +1,6 @@
 //! Reads where a workload's pods may run, and which folders of a node and which claims they write to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::mounts::host_paths;
 use crate::{
     fit::{Host, NodeRules, shape_of},
-    model::{ClusterState, HostPath, Owner, VmName, WARM_TAINT},
+    model::{CONFIRM_PIN, HostPath, Node, Owner, VmName, WARM_TAINT, WorkloadPin},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,21 +51,27 @@ impl Template {
         named.or_else(|| self.node_rules().named_nodes())
     }
 
+    /// `annotations` are those of the workload.
+    pub fn pin(&self, annotations: &BTreeMap<String, String>) -> Option<WorkloadPin> {
+        Some(WorkloadPin { nodes: self.named_nodes()?, confirmation: annotations.get(CONFIRM_PIN).cloned() })
+    }
+
     /// Any taint but that of a warm VM may have come since its pods ran. Those `without_node` may have had any labels.
     pub fn allowed_vms<'a>(
         &self,
-        cluster: &'a ClusterState,
+        nodes: impl Iterator<Item = &'a Node>,
         without_node: &'a [VmName],
-    ) -> impl Iterator<Item = &'a VmName> {
+    ) -> impl Iterator<Item = (&'a VmName, Option<&'a Node>)> {
         let (rules, named) = (self.node_rules(), self.named_nodes());
-        let matching = cluster.nodes.values().filter(move |node| {
+        let matching = nodes.filter(move |node| {
             node.name.is_vm()
                 && self.placement.node_name.as_ref().is_none_or(|name| name == node.name.as_str())
                 && rules.matches(&Host::of(node))
                 && !node.taints.iter().any(|taint| taint.key == WARM_TAINT)
         });
         let is_named = move |vm: &&VmName| named.as_ref().is_none_or(|names| names.contains(vm.as_str()));
-        matching.map(|node| &node.name).chain(without_node.iter().filter(is_named))
+        let unlabelled = without_node.iter().filter(is_named).map(|name| (name, None));
+        matching.map(|node| (&node.name, Some(node))).chain(unlabelled)
     }
 
     /// The same paths and claims, on whichever nodes an unknown earlier template may have allowed.

@@ -39,7 +39,7 @@ pub(crate) use self::{
         data::{Data, Tie, VolumeFate},
         disks::{Disks, Evidence, Together, leaving_together},
         labels::{HOST_LABEL, PEERS_TAINT, SIZE_LABEL},
-        mounts::{CONFIRM_PIN, is_system_path, plain_path},
+        mounts::{CONFIRM_PIN, WorkloadPin, is_system_path, plain_path},
         remember::Proof,
         seen::{Seen, SeenData},
         selector,

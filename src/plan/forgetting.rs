@@ -56,8 +56,8 @@ impl Unshown {
 fn is_ruled_out((node, seen): &Sign, template: &PodTemplate, cluster: &ClusterState) -> bool {
     let is_other_node =
         |name: &String| name != node.as_str() && cluster.nodes.contains_key(&name.as_str().into());
-    seen.guess().is_some_and(|(_, pin)| template.is_pin_confirmed || *pin != template.named_nodes)
-        && template.named_nodes.as_ref().is_some_and(|names| names.iter().all(is_other_node))
+    let Some(((_, earlier), pin)) = seen.guess().zip(template.pin.as_ref()) else { return false };
+    earlier.as_ref().is_none_or(|earlier| pin.is_renewal_of(earlier)) && pin.nodes.iter().all(is_other_node)
 }
 
 impl Forgetting {
@@ -244,23 +244,27 @@ mod tests {
             namespace: "a".into(),
             name: "db".into(),
         };
+        let pin = |names: &[&str], confirmation: Option<&str>| {
+            let nodes = names.iter().map(ToString::to_string).collect();
+            Some(crate::model::WorkloadPin { nodes, confirmation: confirmation.map(Into::into) })
+        };
         let (mut cluster, sign) = cluster_with(Seen::UnseenHostPath(
             HostPath { owner, path: "/srv".into() },
-            Some(["earlier".into()].into()),
+            pin(&["earlier"], Some("old")),
         ));
         for name in ["earlier", "other"].map(VmName::from) {
             cluster.nodes.insert(name.clone(), Node::awaiting_kubelet(&name, &Registration::default()));
         }
-        for (names, is_pin_confirmed, expected) in [
-            (&["other"][..], false, true),
-            (&["earlier"], false, false),
-            (&["earlier"], true, true),
-            (&["other", "mistyped"], true, false),
-            (&["other", sign.0.as_str()], true, false),
+        for (names, confirmation, expected) in [
+            (&["other"][..], None, true),
+            (&["earlier"], None, false),
+            (&["earlier"], Some("old"), false),
+            (&["earlier"], Some("new"), true),
+            (&["other", "mistyped"], Some("new"), false),
+            (&["other", sign.0.as_str()], Some("new"), false),
         ] {
-            let named_nodes = Some(names.iter().map(ToString::to_string).collect());
-            let template = PodTemplate { named_nodes, is_pin_confirmed, ..Default::default() };
-            assert_eq!(is_ruled_out(&sign, &template, &cluster), expected, "{names:?} {is_pin_confirmed}");
+            let template = PodTemplate { pin: pin(names, confirmation), ..Default::default() };
+            assert_eq!(is_ruled_out(&sign, &template, &cluster), expected, "{names:?} {confirmation:?}");
         }
     }
 

@@ -18,7 +18,10 @@ use super::{
     wake::Wake,
 };
 use crate::{
-    cluster::{EntryChanges, OwnMap, writers::WriterSpec},
+    cluster::{
+        EntryChanges, OwnMap,
+        writers::{NodeLabels, WriterSpec},
+    },
     model::{Failure, FailureCode, OwnerState, Seen, VmName},
     plan::{ForgetStep, Forgetting, LOOK_INTERVAL, Sign},
 };
@@ -33,12 +36,20 @@ pub(super) const WATCH_LAG: Duration = Duration::from_secs(20);
 
 type Entries = BTreeMap<VmName, BTreeSet<Seen>>;
 
-/// These are stored together, because the last two vouch that the entries are complete.
+/// These are stored together, because the others vouch that the entries are complete.
 #[derive(Default, PartialEq)]
 struct Unsaved {
     entries: Entries,
     seen_until: Option<Timestamp>,
     writers: Option<Vec<WriterSpec>>,
+    labels: Option<NodeLabels>,
+}
+
+fn note_news<T: Clone + PartialEq>(now: Option<T>, last: &mut Option<T>, unsaved: &mut Option<T>) {
+    if now != *last {
+        unsaved.clone_from(&now);
+        *last = now;
+    }
 }
 
 struct Sight {
@@ -85,7 +96,7 @@ impl Reconciler {
         let mut news = self.observed.read().data_news.subscribe();
         let (mut unsaved, mut uncopied) = (Unsaved::default(), Entries::new());
         let mut sight = Sight { due_at: Instant::now(), stored_pod_news: Timestamp::UNIX_EPOCH };
-        let mut last_writers = None;
+        let (mut last_writers, mut last_labels) = (None, None);
         loop {
             let started = Instant::now();
             self.observed.update(|view| {
@@ -100,10 +111,10 @@ impl Reconciler {
                     }
                     unsaved.seen_until =
                         sight.take_if_due(started, now, view.cluster.contents.seen.last_pod_news);
-                    let writers = view.writers_to_nodes();
-                    if writers != last_writers {
-                        unsaved.writers.clone_from(&writers);
-                        last_writers = writers;
+                    note_news(view.writers_to_nodes(), &mut last_writers, &mut unsaved.writers);
+                    // Nodes come and go too often to store the labels of all each time.
+                    if unsaved.seen_until.is_some() || unsaved.writers.is_some() {
+                        note_news(Some(NodeLabels::of(&view.cluster)), &mut last_labels, &mut unsaved.labels);
                     }
                 }
             });
@@ -131,6 +142,9 @@ impl Reconciler {
         }
         if let Some(writers) = &unsaved.writers {
             tx.save_writers(writers).await?;
+        }
+        if let Some(labels) = &unsaved.labels {
+            tx.save_node_labels(labels).await?;
         }
         tx.commit().await?;
         *unsaved = Unsaved::default();

@@ -81,6 +81,7 @@ impl Reconciler {
                 (tx.data_seen_until().await?.filter(|at| *at <= clock::now()), tx.writers().await?)
             }
         };
+        let last_labels = self.store.read().await?.node_labels().await?;
         let without_node = self.served_without_node().await?;
         let writers = on_cluster(FIRST_LISTING_LIMIT, self.cluster.read_writers()).await?;
         self.observed.update(|view| {
@@ -88,6 +89,7 @@ impl Reconciler {
             let outage = Outage {
                 seen_until,
                 last_seen: &last_seen,
+                last_labels: &last_labels,
                 cluster: &view.cluster,
                 without_node: &without_node,
             };

@@ -7,7 +7,7 @@ use super::{
     sql::{args, json},
 };
 use crate::{
-    cluster::writers::WriterSpec,
+    cluster::writers::{NodeLabels, WriterSpec},
     model::{Seen, VmName},
 };
 
@@ -28,6 +28,14 @@ impl Tx {
 
     pub(crate) async fn save_writers(&mut self, writers: &[WriterSpec]) -> Result<()> {
         self.save_setting("writers", &writers).await
+    }
+
+    pub(crate) async fn node_labels(&mut self) -> Result<NodeLabels> {
+        Ok(self.setting("node_labels").await?.unwrap_or_default())
+    }
+
+    pub(crate) async fn save_node_labels(&mut self, labels: &NodeLabels) -> Result<()> {
+        self.save_setting("node_labels", labels).await
     }
 
     pub(crate) async fn seen_data(&mut self) -> Result<Vec<(VmName, BTreeSet<Seen>)>> {

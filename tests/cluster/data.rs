@@ -276,6 +276,33 @@ fn a_volume_whose_pod_moved_while_nodeherd_was_down_keeps_the_nodes_that_it_may_
 }
 
 #[test]
+fn a_job_whose_pod_and_label_went_while_nodeherd_was_down_keeps_the_node_that_had_the_label() {
+    let (_cluster, mut herd) = (LivedIn::start(), herd("", crate::SHORT_GRACE));
+    let nodes = nodes_of(&herd, "once", 2, json!({}));
+    kubectl(&format!("label node {} disk=ssd", nodes[0]));
+    herd.stop();
+    herd.run();
+    until("nodeherd to have stored the label", || herd.stored_setting("node_labels").contains("ssd"));
+    herd.stop();
+    let mut pod = mounting("Job", "import", "once", host_path())["spec"]["template"].take();
+    json_patch::merge(
+        &mut pod,
+        &json!({"spec": {"restartPolicy": "Never", "nodeSelector": {"disk": "ssd"}}}),
+    );
+    apply(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "import"},
+        "spec": {"backoffLimit": 0, "template": pod}}));
+    until("its pod to be placed", || objects("pods").iter().any(|pod| pod["spec"]["nodeName"] == nodes[0]));
+    kubectl("delete pods -l job-name=import --force");
+    until("the Job to count its pod", || objects("jobs")[0]["status"]["failed"] == 1);
+    kubectl(&format!("label node {} disk-", nodes[0]));
+    herd.run();
+    roll_spares(&herd, "once", &[&nodes[0]], "Job default/import, which may have run here");
+    kubectl("delete job import");
+    herd.vm_in_phase(&nodes[0], "Deleted");
+    remove(&herd, "once");
+}
+
+#[test]
 fn a_template_that_changed_while_nodeherd_was_down_keeps_the_nodes_of_the_earlier_one() {
     let (_cluster, mut herd) = (LivedIn::start(), herd("", ""));
     let workloads = [("Deployment", "ledger"), ("StatefulSet", "journal")];
@@ -313,6 +340,7 @@ fn a_pin_that_changed_while_nodeherd_was_down_frees_no_node() {
     json_patch::merge(&mut ledger, &json!({"spec": {"replicas": 0, "revisionHistoryLimit": 0}}));
     apply(ledger);
     pin(&nodes[0]);
+    kubectl("annotate deployment ledger nodeherd.io/confirm-pin=earlier");
     until("nodeherd to have seen the pin", || herd.stored_setting("writers").contains(&nodes[0]));
     herd.stop();
     scale("Deployment", "ledger", 1);
@@ -328,7 +356,7 @@ fn a_pin_that_changed_while_nodeherd_was_down_frees_no_node() {
     throughout(4.0, "an unknown name frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
     pin(&nodes[1]);
     throughout(4.0, "the same pin frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
-    kubectl(&format!("annotate deployment ledger nodeherd.io/confirm-pin={}", nodes[1]));
+    kubectl("annotate --overwrite deployment ledger nodeherd.io/confirm-pin=now");
     herd.vm_in_phase(&nodes[2], "Deleted");
     throughout(3.0, "the node of the earlier pin stays", || herd.vm(&nodes[0])["phase"] == "Ready");
     remove(&herd, "moved");

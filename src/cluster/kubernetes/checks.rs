@@ -35,7 +35,7 @@ const RIGHTS: &[Right] = &[
     (&["get", "list"], "replicasets.apps", "", ""),
     (&["list"], "controllerrevisions.apps", "", ""),
     (&["get", "list", "watch"], "statefulsets.apps", "", ""),
-    (&["get"], "jobs.batch", "", ""),
+    (&["get", "list"], "jobs.batch", "", ""),
     (&["get", "list", "watch"], "cronjobs.batch", "", ""),
     (&["list", "watch"], "replicas.longhorn.io", "", ""),
     (&["list", "watch"], "shards.longhorn.io", "", ""),

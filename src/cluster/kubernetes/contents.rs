@@ -86,7 +86,12 @@ impl Kubernetes {
     }
 
     pub(super) async fn writers(&self) -> Result<Writers> {
-        let workloads = self.writer_watches();
+        let rare = [
+            self.watch(Config::default(), Writer::of_job),
+            self.watch(Config::default(), Writer::of_replica_set),
+            self.watch(Config::default(), Writer::of_daemon_set),
+        ];
+        let workloads = self.writer_watches().into_iter().chain(rare);
         let revisions = [
             self.watch(Config::default(), Revision::of_replica_set),
             self.watch(Config::default(), Revision::of_controller_revision),

@@ -8,7 +8,7 @@ use kube::{
 use super::{discovery::api_group, failure};
 use crate::{
     cluster::{Result, template::Template},
-    model::{CONFIRM_PIN, Owner, OwnerState, PodTemplate},
+    model::{Owner, OwnerState, PodTemplate},
 };
 
 /// `None` if the cluster no longer has the kind. It may serve a custom one under another version by now.
@@ -27,14 +27,7 @@ fn pod_template(workload: &DynamicObject, owner: &Owner) -> Option<PodTemplate> 
     let places = ["/spec/template", "/spec/jobTemplate/spec/template"];
     let template = places.into_iter().find_map(|place| workload.data.pointer(place))?;
     let template = Template::read(&serde_json::from_value(template.clone()).ok()?, owner);
-    let named_nodes = template.named_nodes();
-    let confirmed = workload.annotations().get(CONFIRM_PIN);
-    let confirmed = confirmed.map(|names| names.split(',').map(|name| name.trim().to_owned()).collect());
-    Some(PodTemplate {
-        is_pin_confirmed: confirmed.is_some() && confirmed == named_nodes,
-        named_nodes,
-        scratch_paths: template.scratch_paths,
-    })
+    Some(PodTemplate { pin: template.pin(workload.annotations()), scratch_paths: template.scratch_paths })
 }
 
 pub(super) async fn read(client: &Client, owner: &Owner) -> Result<OwnerState> {

@@ -9,8 +9,8 @@ use kube::api::ObjectMeta;
 use super::edits::{created_at, last_change};
 use crate::model::{Mounts, PodEnd};
 
-/// No pod of a Deployment or a StatefulSet is made, does its work and is gone in less time.
-pub(super) const SHORTEST_LIFE: Duration = Duration::from_secs(5);
+/// No pod is made, placed, started and replaced in less time. A controller may take as long to make the first one.
+pub(super) const SHORTEST_LIFE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum History {
@@ -18,6 +18,10 @@ pub(super) enum History {
     Replicated { replicas: i32, created_at: Timestamp, last_change: Timestamp },
     /// A CronJob's status tells when its last run was due and when one last succeeded, but not when one failed.
     Ran { scheduled_at: Timestamp, succeeded_at: Timestamp, limits: HistoryLimits },
+    /// A Job counts its pods that have ended, also those that were deleted.
+    Counted { ended: i32, last_change: Timestamp },
+    /// A DaemonSet's pods have stayed on its nodes since it was made or its template was edited, at this time.
+    Everywhere(Timestamp),
 }
 
 /// How many of a CronJob's finished Jobs stay. The oldest of each sort is deleted first.
@@ -82,6 +86,10 @@ impl History {
                 let may_be_late = succeeded_at < scheduled_at && !was_placed;
                 (may_be_late || scheduled_at.max(succeeded_at) > start) && !limits.has_kept_all(pods, start)
             }
+            Self::Counted { ended, last_change } => {
+                last_change > start && (pods.iter().filter(|pod| pod.end.is_some()).count() as i32) < ended
+            }
+            Self::Everywhere(since) => since > start,
             Self::Replicated { last_change, .. } if pods.is_empty() && last_resize.is_some() => {
                 last_change > start + SHORTEST_LIFE
             }

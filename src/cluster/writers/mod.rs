@@ -2,6 +2,7 @@
 
 mod edits;
 mod history;
+mod labels;
 mod revisions;
 #[cfg(test)]
 mod tests;
@@ -9,21 +10,21 @@ mod unseen;
 
 use jiff::Timestamp;
 use k8s_openapi::api::{
-    apps::v1::{Deployment, StatefulSet},
-    batch::v1::CronJob,
+    apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
+    batch::v1::{CronJob, Job},
     core::v1 as core,
 };
 use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
 pub use self::revisions::Revision;
-pub(crate) use self::unseen::Outage;
 use self::{
-    edits::last_edit,
+    edits::{created_at, last_change, last_edit},
     history::{History, HistoryLimits},
 };
+pub(crate) use self::{labels::NodeLabels, unseen::Outage};
 use super::{pods::timestamp, template::Template};
-use crate::model::{Owner, VolumesByClaim};
+use crate::model::{Owner, VolumesByClaim, WorkloadPin};
 
 #[derive(Debug, Default)]
 pub struct Writers {
@@ -35,6 +36,7 @@ pub struct Writers {
 #[derive(Clone, Debug)]
 pub struct Writer {
     spec: WriterSpec,
+    pin: Option<WorkloadPin>,
     template_edited_at: Timestamp,
     /// A Deployment's ReplicaSets tell this more exactly than it does.
     last_resize: Timestamp,
@@ -64,6 +66,11 @@ impl WriterSpec {
         let mut claims = self.template.claims.iter().chain(&self.claim_stems);
         !self.template.host_paths.is_empty() || claims.any(|claim| volumes.contains_key(claim.as_str()))
     }
+}
+
+/// Otherwise its pods count as those of its parent.
+fn stands_alone(workload: &impl ResourceExt) -> bool {
+    !workload.owner_references().iter().any(|parent| parent.controller == Some(true))
 }
 
 impl Writer {
@@ -97,6 +104,29 @@ impl Writer {
         Self::of(&job, "jobTemplate", &spec.job_template.spec.as_ref()?.template, history)
     }
 
+    pub fn of_job(job: Job) -> Option<Self> {
+        let status = job.status.as_ref().filter(|_| stands_alone(&job))?;
+        let ended = status.succeeded.unwrap_or_default() + status.failed.unwrap_or_default();
+        let history = History::Counted { ended, last_change: last_change(&job.metadata) };
+        Self::of(&job, "template", &job.spec.as_ref()?.template, history)
+    }
+
+    pub fn of_replica_set(set: ReplicaSet) -> Option<Self> {
+        let spec = set.spec.as_ref().filter(|_| stands_alone(&set))?;
+        let history = History::of_replicated(&set.metadata, spec.replicas);
+        let writer = Self::of(&set, "template", spec.template.as_ref()?, history)?;
+        Some(Self { last_resize: last_edit(&set.metadata, "replicas"), ..writer })
+    }
+
+    /// Only its claims count, because its host paths are about the node.
+    pub fn of_daemon_set(set: DaemonSet) -> Option<Self> {
+        let history =
+            History::Everywhere(created_at(&set.metadata).max(last_edit(&set.metadata, "template")));
+        let mut writer = Self::of(&set, "template", &set.spec.as_ref()?.template, history)?;
+        writer.spec.template.host_paths.clear();
+        Some(writer)
+    }
+
     fn of<K: Resource<DynamicType = ()>>(
         workload: &K,
         field: &str,
@@ -111,6 +141,7 @@ impl Writer {
         };
         let (template, generation) = (Template::read(template, &owner), workload.meta().generation?);
         Some(Self {
+            pin: template.pin(workload.annotations()),
             spec: WriterSpec { owner, uid: workload.uid(), generation, template, claim_stems: Vec::new() },
             template_edited_at: last_edit(workload.meta(), field),
             last_resize: Timestamp::MIN,

@@ -46,7 +46,8 @@ fn cron_job(status: Value) -> Option<Writer> {
 }
 
 fn outage(cluster: &ClusterState) -> Outage<'_> {
-    Outage { seen_until: SEEN_UNTIL.parse().ok(), last_seen: &[], cluster, without_node: &[] }
+    let last_labels = Box::leak(Box::default());
+    Outage { seen_until: SEEN_UNTIL.parse().ok(), last_seen: &[], last_labels, cluster, without_node: &[] }
 }
 
 fn held(writer: Option<Writer>, cluster: &ClusterState) -> Vec<String> {
@@ -380,5 +381,58 @@ fn a_machine_whose_node_has_gone_may_have_had_any_labels() {
             let writes = writers.unseen_writes(&Outage { without_node: &lost, ..outage(&cluster) });
             assert_eq!(writes.iter().any(|(node, _)| *node == lost[0]), is_held, "{template}");
         }
+    }
+}
+
+#[test]
+fn a_label_that_was_taken_off_out_of_sight_still_counts() {
+    let (last_labels, mut cluster) = (&NodeLabels::of(&cluster()), cluster());
+    cluster.nodes.values_mut().for_each(|node| node.labels = LabelSet::default());
+    let job = workload(
+        json!({"metadata": {"generation": 1}, "spec": {"template": on("ssd")}, "status": {"failed": 1}}),
+    );
+    let job = Writer::of_job(serde_json::from_value(job).unwrap());
+    let writers = Writers { workloads: job.into_iter().collect(), revisions: Vec::new() };
+    assert_eq!(writers.unseen_writes(&outage(&cluster)), []);
+    let writes = writers.unseen_writes(&Outage { last_labels, ..outage(&cluster) });
+    assert!(matches!(&writes[..], [(node, _)] if node.as_str() == SSD), "{writes:?}");
+}
+
+#[test]
+fn a_job_holds_nodes_for_pods_that_ended_out_of_sight_and_are_gone() {
+    let job = |more| Writer::of_job(serde_json::from_value(workload(more)).unwrap());
+    let done = json!({"succeeded": 1});
+    let parent =
+        json!({"apiVersion": "batch/v1", "kind": "CronJob", "name": "a", "uid": "1", "controller": true});
+    for (more, expected) in [
+        (json!({"status": done}), &[HDD, SSD][..]),
+        (json!({"status": {"active": 1}}), &NONE),
+        (json!({"status": done, "metadata": {"managedFields": [{"time": BEFORE}]}}), &NONE),
+        (json!({"status": done, "metadata": {"ownerReferences": [parent]}}), &NONE),
+    ] {
+        assert_eq!(held(job(more.clone()), &cluster()), expected, "{more}");
+    }
+    let writer = job(json!({"status": done})).unwrap();
+    let cluster = with_pod(&writer, AFTER, Some(PodEnd::Succeeded));
+    assert_eq!(held(Some(writer), &cluster), NONE);
+}
+
+#[test]
+fn a_replica_set_without_a_parent_counts_as_a_deployment_does() {
+    let set = Writer::of_replica_set(serde_json::from_value(workload(json!({}))).unwrap());
+    assert_eq!(held(set, &cluster()), [HDD, SSD]);
+}
+
+#[test]
+fn a_daemon_set_that_was_made_out_of_sight_holds_nodes_only_for_a_claim() {
+    let cluster = with_volume("shared", json!({"hostPath": {"path": "/srv"}}));
+    let claim =
+        json!({"spec": {"volumes": [{"name": "a", "persistentVolumeClaim": {"claimName": "shared"}}]}});
+    for (made_at, template, expected) in
+        [(AFTER, &claim, &[HDD, SSD][..]), (BEFORE, &claim, &NONE), (AFTER, &json!({}), &NONE)]
+    {
+        let metadata = json!({"generation": 1, "creationTimestamp": made_at});
+        let set = workload(json!({"metadata": metadata, "spec": {"template": template}}));
+        assert_eq!(held(Writer::of_daemon_set(serde_json::from_value(set).unwrap()), &cluster), expected);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
 
-use super::{Revision, Writer, WriterSpec, Writers, history::SHORTEST_LIFE, revisions::former};
+use super::{NodeLabels, Revision, Writer, WriterSpec, Writers, history::SHORTEST_LIFE, revisions::former};
 use crate::{
     cluster::template::Template,
     model::{ClusterState, Mounts, Node, Owner, Seen, VmName, Volume, VolumesByClaim},
@@ -17,6 +17,7 @@ pub(crate) struct Outage<'a> {
     pub seen_until: Option<Timestamp>,
     /// The workloads as they were then.
     pub last_seen: &'a [WriterSpec],
+    pub last_labels: &'a NodeLabels,
     pub cluster: &'a ClusterState,
     /// The machines that have served, and whose Node has gone.
     pub without_node: &'a [VmName],
@@ -98,10 +99,16 @@ impl Workload<'_> {
         all.filter(|(_, volume)| volume.is_bound || volume.phase_changed_at > start).collect()
     }
 
-    fn unseen_writes(&self, owner: &Owner, outage: &Outage, volumes: &VolumesByClaim) -> Vec<(VmName, Seen)> {
+    fn unseen_writes(
+        &self,
+        owner: &Owner,
+        outage: &Outage,
+        volumes: &VolumesByClaim,
+        former_nodes: &[Node],
+    ) -> Vec<(VmName, Seen)> {
         let Outage { cluster, seen_until, without_node, .. } = *outage;
         let edited = self.now.filter(|now| seen_until.is_some() && self.last_seen != Some(&now.spec));
-        let pin = edited.and_then(|now| now.spec.template.named_nodes());
+        let pin = edited.and_then(|now| now.pin.clone());
         let mut templates = self.unseen_templates(seen_until);
         templates.dedup();
         let mut writes = Vec::new();
@@ -116,8 +123,10 @@ impl Workload<'_> {
                 if is_certain { Seen::HostPath(path) } else { Seen::UnseenHostPath(path, pin.clone()) }
             };
             let guess = (!is_certain).then(|| (owner.clone(), pin.clone()));
-            for node in template.allowed_vms(cluster, without_node) {
-                let reaches = |volume: &Volume| match cluster.nodes.get(node) {
+            for (node, object) in
+                template.allowed_vms(cluster.nodes.values().chain(former_nodes), without_node)
+            {
+                let reaches = |volume: &Volume| match object {
                     Some(Node { labels, .. }) => volume.matches(node, labels),
                     None => volume.may_match(node, |other| cluster.nodes.contains_key(other)),
                 };
@@ -152,6 +161,9 @@ impl Writers {
             }
         }
         let volumes = cluster.contents.storage.volumes.found_by_mounts();
-        all.iter().flat_map(|(owner, workload)| workload.unseen_writes(owner, outage, &volumes)).collect()
+        let former_nodes = outage.last_labels.former_nodes(cluster);
+        all.iter()
+            .flat_map(|(owner, workload)| workload.unseen_writes(owner, outage, &volumes, &former_nodes))
+            .collect()
     }
 }

@@ -6,7 +6,7 @@ use crate::model::{DO_NOT_DISRUPT, HostPath, Owner, OwnerState, SCALE_DOWN_DISAB
 
 const MAY_HAVE_RUN: &str = ", which may have run here while nodeherd could not see";
 const PIN: &str = "pin that workload to the nodes that have its data \
-    (if it is pinned, list the same nodes in its annotation nodeherd.io/confirm-pin)";
+    (if it is pinned, give its annotation nodeherd.io/confirm-pin a new value)";
 
 /// Why a volume needs a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -139,10 +139,23 @@ pub enum OwnerState {
 pub struct PodTemplate {
     /// These hold nothing of worth.
     pub(crate) scratch_paths: Vec<HostPath>,
-    /// Its pods run only on the nodes with these names.
-    pub(crate) named_nodes: Option<BTreeSet<String>>,
-    /// The workload's annotation lists the same names.
-    pub(crate) is_pin_confirmed: bool,
+    pub(crate) pin: Option<WorkloadPin>,
+}
+
+/// A workload's pods run only on the nodes with these names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct WorkloadPin {
+    pub nodes: BTreeSet<String>,
+    /// The value of the workload's annotation [`CONFIRM_PIN`].
+    pub confirmation: Option<String>,
+}
+
+impl WorkloadPin {
+    /// A confirmation counts only once, because it cannot speak of a later outage.
+    pub fn is_renewal_of(&self, earlier: &Self) -> bool {
+        self.nodes != earlier.nodes
+            || (self.confirmation.is_some() && self.confirmation != earlier.confirmation)
+    }
 }
 
 /// A folder of a node that a workload can write to.

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{HostPath, Owner, OwnerState, StorageKind, VmName};
+use crate::model::{HostPath, Owner, OwnerState, StorageKind, VmName, WorkloadPin};
 
-/// The nodes to which a workload was pinned when nodeherd saw it again, if it was edited out of sight.
-pub(crate) type Pin = Option<BTreeSet<String>>;
+/// How a workload was pinned when nodeherd saw it again, if it was edited out of sight.
+pub(crate) type Pin = Option<WorkloadPin>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -89,6 +89,7 @@ impl Simulation {
             LabelVolume | LooseVolume | DeploymentPath | CronJobPath if self.rng.random_bool(0.05) => {
                 self.write_unseen().await
             }
+            LooseVolume if self.disks_are_blank() => self.write_unseen().await,
             DeploymentPath | CronJobPath if self.disks_are_blank() => self.write_unwatched().await,
             Rook | Mayastor if self.rng.random_bool(0.03) => self.delete_a_node_with_a_hidden_replica().await,
             _ => {}
@@ -123,7 +124,7 @@ impl Simulation {
         self.world.get().disks.make_volume_anew(&name, volume);
     }
 
-    /// A workload's pod ends or moves while nodeherd is down, so that no pod shows where it wrote.
+    /// A workload's pod ends or moves while nodeherd is down, so that no pod shows where it wrote. Then its node is to be replaced.
     async fn write_unseen(&mut self) {
         let nodes = self.world.get().serving().into_iter().sample(&mut self.rng, 2);
         let Some(node) = nodes.first().filter(|_| self.world.get().is_in_sight()) else { return };
@@ -141,7 +142,7 @@ impl Simulation {
             world.policy.clone()
         };
         self.process = Process::start(&self.store, &self.world, policy, false);
-        self.quiet_spell().await;
+        self.replace_after_a_spell(node).await;
     }
 
     /// A pod comes and goes between the expiry of the pods' watch and its new listing. Then its node is to be replaced.
@@ -161,9 +162,13 @@ impl Simulation {
             watch.tell(&Change::All(world.pods().collect()));
             world.tenants.node_pod_watch = watch;
         }
+        self.replace_after_a_spell(&node).await;
+    }
+
+    async fn replace_after_a_spell(&mut self, node: &VmName) {
         self.quiet_spell().await;
         self.world.get().tenants.asked_to_go.insert(node.clone());
-        self.process.service.act_on_vm(&admin(false), &node, VmAction::Replace).await.ok();
+        self.process.service.act_on_vm(&admin(false), node, VmAction::Replace).await.ok();
     }
 
     /// Nothing but the unreadable system's presence shows that this node may have a replica.
