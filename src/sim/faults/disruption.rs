@@ -42,9 +42,10 @@ impl World {
         if is_open {
             return;
         }
+        // One that has been adopted since the last pass is in no earlier record.
         let was_launched = |vm: &&Vm| {
-            vm.spare.is_none()
-                && self.records.get(&vm.name).is_some_and(|was| was.is_active() && was.holds_machine)
+            let was = self.records.get(&vm.name).or(vm.has_served().then_some(*vm));
+            vm.spare.is_none() && was.is_some_and(|was| was.is_active() && was.holds_machine)
         };
         let successors = vms.iter().filter(was_launched).count().saturating_sub(group.target as usize);
         let cordoned = vms.iter().filter(|vm| was_out(vm) && self.records[&vm.name].is_active()).count();

@@ -26,6 +26,11 @@ impl World {
         !self.is_cluster_down && self.disks.is_readable()
     }
 
+    fn note_seen(&mut self, name: &str, node: &VmName) {
+        let disk = self.disks.writes.get_mut(name).and_then(|write| write.disks.get_mut(node));
+        disk.into_iter().for_each(|was_seen| *was_seen = true);
+    }
+
     fn serving(&self) -> Vec<VmName> {
         let serves = |name: &&VmName| {
             self.records.get(*name).is_some_and(|vm| vm.phase == Phase::Ready) && self.takes_pods(name)
@@ -72,9 +77,7 @@ impl Simulation {
     pub async fn act_as_owner(&mut self) {
         let Some((name, node)) = self.write_or_move() else { return };
         if self.rng.random_bool(0.6) && self.quiet_spell().await {
-            let mut world = self.world.get();
-            let disk = world.disks.writes.get_mut(&name).and_then(|write| write.disks.get_mut(&node));
-            disk.into_iter().for_each(|was_seen| *was_seen = true);
+            self.world.get().note_seen(&name, &node);
         }
     }
 
@@ -91,6 +94,7 @@ impl Simulation {
             }
             LooseVolume if self.disks_are_blank() => self.write_unseen().await,
             DeploymentPath | CronJobPath if self.disks_are_blank() => self.write_unwatched().await,
+            HostVolume if self.disks_are_blank() => self.delete_the_last_node_of_a_host().await,
             Rook | Mayastor if self.rng.random_bool(0.03) => self.delete_a_node_with_a_hidden_replica().await,
             _ => {}
         }
@@ -171,6 +175,30 @@ impl Simulation {
         self.process.service.act_on_vm(&admin(false), node, VmAction::Replace).await.ok();
     }
 
+    /// A node that is alone on its host gets a volume there, and is then to be deleted.
+    async fn delete_the_last_node_of_a_host(&mut self) {
+        let lone = {
+            let world = self.world.get();
+            let is_alone = |node: &VmName| {
+                world.guests.values().filter(|guest| guest.host == world.guests[node].host).count() == 1
+            };
+            world.serving().into_iter().find(is_alone).filter(|_| world.is_in_sight())
+        };
+        let Some(node) = lone else { return };
+        let name = self.world.get().write(Kind::HostVolume, &node, None);
+        self.quiet_spell().await;
+        self.world.get().note_seen(&name, &node);
+        self.ask_to_delete(&node).await;
+    }
+
+    /// An admin's word counts also after a restore.
+    async fn ask_to_delete(&mut self, node: &VmName) {
+        self.world.get().tenants.asked_to_go.insert(node.clone());
+        if self.process.service.delete_vm(&admin(false), node).await.is_ok() {
+            node.origin().into_iter().for_each(|(group, _)| _ = self.world.get().restored.remove(&group));
+        }
+    }
+
     /// Nothing but the unreadable system's presence shows that this node may have a replica.
     async fn delete_a_node_with_a_hidden_replica(&mut self) {
         let Some(node) = self.world.get().serving().into_iter().choose(&mut self.rng) else { return };
@@ -179,9 +207,8 @@ impl Simulation {
             world.note(format_args!("the storage systems cannot be read, and {node} is to be deleted"));
             world.disks.set_unreadable(true);
             world.write(self.favourite, &node, None);
-            world.tenants.asked_to_go.insert(node.clone());
         }
-        self.process.service.delete_vm(&admin(false), &node).await.ok();
+        self.ask_to_delete(&node).await;
     }
 
     /// Only a fresh read can show a volume that is made moments before its machine would go.
@@ -236,8 +263,7 @@ impl Simulation {
         let node = self.world.get().one_to_spare().filter(|_| self.goes_by_clock);
         if let Some(node) = &node {
             self.note(format_args!("{node} is to be deleted, and will be kept"));
-            self.world.get().tenants.asked_to_go.insert(node.clone());
-            self.process.service.delete_vm(&admin(false), node).await.ok();
+            self.ask_to_delete(node).await;
         }
         self.note(format_args!("the database is copied"));
         self.snapshot = Some(self.store.read().await.unwrap().snapshot().await.unwrap());
