@@ -103,7 +103,7 @@ impl Pass<'_> {
                 // A refusal must not hold the VM for ever. An outage is waited out, as our clock may be ahead.
                 let is_refused = failure.code != ClusterUnreachable;
                 vm.token.take_if(|token| is_refused && token.expires_at <= self.now);
-                vm.token.iter_mut().for_each(|token| token.retry_at = Some(self.now + RETRY_PAUSE));
+                vm.token.iter_mut().for_each(|token| token.retry_at = Some(self.now + pause_after(failure)));
                 self.note_error(vm, action, failure);
             }
             Action::ShutDown if !is_from_cluster => {
@@ -121,7 +121,7 @@ impl Pass<'_> {
             }
             _ => {
                 self.note_error(vm, action, failure);
-                vm.retry_at = Some(self.now + RETRY_PAUSE);
+                vm.retry_at = Some(self.now + pause_after(failure));
             }
         }
     }
@@ -136,6 +136,11 @@ impl Pass<'_> {
         }
         vm.call_error = Some(failure.clone());
     }
+}
+
+/// No call is made while the watches show an outage. A longer pause could miss each gap between outages that recur.
+fn pause_after(failure: &Failure) -> Duration {
+    if failure.code == FailureCode::ClusterUnreachable { SETTLE_PAUSE } else { RETRY_PAUSE }
 }
 
 /// A reply counts only for the stage that asked for it.

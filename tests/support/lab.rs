@@ -2,7 +2,7 @@
 
 use std::{
     io::Write,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::LazyLock,
 };
@@ -16,11 +16,18 @@ packages_url = "http://192.168.122.1:8090/k8s/core:/stable:/v{minor}/deb/"
 pre_join = "curl -fsS --create-dirs -o /etc/cni/net.d/10-lab.conflist http://192.168.122.1:8090/cni.conflist"
 "#;
 
+const MARKER: &str = "/run/nodeherd-lab";
+
 /// Fails outside a lab, so that no test can reach a real cluster or host.
 pub fn dir() -> PathBuf {
-    let dir =
-        std::fs::read_to_string("/run/nodeherd-lab").expect("this test needs the lab; run scripts/test");
-    dir.trim().into()
+    std::fs::read_to_string(MARKER).expect("this test needs the lab; run scripts/test").trim().into()
+}
+
+/// The Nodes of a failed test would pause the next one's installation. With VMs, two tests share the cluster.
+pub fn clear_after_failure() {
+    if Path::new(MARKER).exists() && !has_vms() {
+        try_run("kubectl", &["delete", "nodes", "--all"], "").ok();
+    }
 }
 
 pub fn has_vms() -> bool {

@@ -67,9 +67,7 @@ impl Drop for LivedIn {
             kubectl("delete pods --all --force --wait=false");
             kubectl("get pods,pvc,pv -o name").is_empty()
         });
-        if thread::panicking() {
-            kubectl("delete nodes --all");
-        } else {
+        if !thread::panicking() {
             ended.expect("an add-on failed");
         }
     }

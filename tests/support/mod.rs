@@ -464,6 +464,7 @@ impl Drop for Herd {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             eprintln!("nodeherd's log ends:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+            lab::clear_after_failure();
         }
     }
 }

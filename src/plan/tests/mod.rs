@@ -246,3 +246,24 @@ fn outages_pause_a_deadline() {
         assert_eq!(rounds, 3);
     }
 }
+
+#[test]
+fn a_drain_goes_on_between_outages_whatever_their_rhythm() {
+    for period in 4..=12 {
+        let mut rig = Rig::ready(&["a"], 1);
+        rig.group.target = 0;
+        for _ in 0..10 {
+            // A call meets each outage before the watches do.
+            rig.drain_fault = Some(FailureCode::ClusterUnreachable);
+            rig.tick();
+            while rig.calls.is_empty() {
+                rig.tick();
+            }
+            rig.cluster.reach = down();
+            rig.tick();
+            (rig.drain_fault, rig.cluster.reach) = (None, Reach::Up);
+            rig.run(period - 2);
+        }
+        assert_eq!(rig.per_zone(), [0], "with an outage every {period} s");
+    }
+}

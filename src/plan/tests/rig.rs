@@ -34,6 +34,7 @@ pub struct Rig {
     /// Guests that are switched on do not register.
     pub joins_hang: bool,
     pub drains_blocked: bool,
+    pub drain_fault: Option<FailureCode>,
     pub certificate_ends: Option<Timestamp>,
     /// Of launches and starts.
     pub launch_fault: Option<FailureCode>,
@@ -80,6 +81,7 @@ impl Rig {
             calls: vec![],
             joins_hang: false,
             drains_blocked: false,
+            drain_fault: None,
             certificate_ends: None,
             launch_fault: None,
             token_fault: None,
@@ -186,6 +188,9 @@ impl Rig {
             Action::DeleteNode => drop(self.cluster.nodes.remove(name)),
             Action::EditNode(edit) => {
                 self.cluster.nodes.get_mut(name).into_iter().for_each(|node| edit.apply(node))
+            }
+            Action::Drain(_) if let Some(code) = self.drain_fault => {
+                result = Err(code.because("as the test asked"))
             }
             Action::Drain(mode) => {
                 self.cluster.nodes.get_mut(name).into_iter().for_each(|node| node.cordoned = true);
