@@ -248,6 +248,7 @@ fn a_volume_whose_pod_moved_while_nodeherd_was_down_keeps_the_nodes_that_it_may_
     let home = run_ledger("roaming", claimed());
     let others: Vec<_> = nodes.iter().filter(|node| **node != home).collect();
     until("nodeherd to have seen the workload", || herd.stored_setting("writers").contains("default/ledger"));
+    await_copy(&home, "ledger");
     herd.stop();
     // A change in a workload's first seconds leaves no time for another pod's work.
     std::thread::sleep(std::time::Duration::from_secs(7));
@@ -602,6 +603,7 @@ fn what_was_seen_after_a_backup_outlasts_its_restore() {
     let home = nodes_of(&herd, "since", 1, json!({})).remove(0);
     herd.cli("backup before.db", "").unwrap();
     run_ledger("since", host_path());
+    await_copy(&home, "/var/lib/store");
     stop_ledger();
     herd.stop();
     herd.cli("restore before.db", "").unwrap();
