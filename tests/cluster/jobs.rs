@@ -92,7 +92,7 @@ fn an_ignored_agent_keeps_no_idle_node() {
     await_pods("agent", 1);
     herd.patch("store", json!({"scaleDown": {"when": "underused"}}));
     let why = eventually("the pod to be named", || {
-        Some(text(&herd.list("/kept-nodes")[0]["message"])).filter(|why| why.contains("default/agent"))
+        Some(text(&herd.list("/kept-nodes").first()?["message"])).filter(|why| why.contains("default/agent"))
     });
     assert!(why.contains("add {ownerKind: InstanceManager} to drain.ignore"), "{why}");
     herd.patch(
