@@ -24,8 +24,7 @@ const STAND_INS: [(&str, &str); 7] = [
         r#"case $* in *link) echo 'enp7s0 UP 86:00:00:00:00:09' ;; *) echo 'enp7s0 UP 10.0.1.3/32' ;; esac"#,
     ),
 ];
-const HOST_PROGRAMS: &str =
-    "awk cat chmod cp cut echo env grep install md5sum mkdir rm sed sh sleep sort sync tail touch tr xargs";
+const HOST_PROGRAMS: &str = "awk cat chmod cp cut echo env grep install md5sum mkdir mkfifo rm sed sh sleep sort sync tail touch tr xargs";
 /// An update fails once with each line of the file `refusals`. An install brings the programs of `packaged`.
 const PACKAGE_MANAGER: &str = r#"
 echo "$* $APT_SEQUOIA_CRYPTO_POLICY" >>packages.log

@@ -31,8 +31,12 @@ kubelet_keeps_exiting() {
 
 join() {
   local line part='' kubelet_since='' output kubeadm status
-  exec {output}< <(exec kubeadm join --config "$dir/join.yaml" 2>&1 </dev/null)
+  # Bash 5.2 now and then loses the exit status of a process substitution, but never that of a job.
+  must "nodeherd: preparing the system failed" mkfifo -m 600 "$dir/output"
+  kubeadm join --config "$dir/join.yaml" &>"$dir/output" </dev/null &
   kubeadm=$!
+  exec {output}<"$dir/output"
+  rm "$dir/output"
   while true; do
     IFS= read -r -t 2 -u "$output" line
     status=$?
