@@ -8,7 +8,6 @@ pub mod autoscale;
 pub mod bootstrap;
 pub mod cli;
 pub mod cluster;
-mod compat;
 pub mod config;
 mod display;
 pub mod fit;
@@ -25,10 +24,7 @@ pub mod plan;
 pub mod provider;
 pub mod reconcile;
 pub mod service;
-mod sim;
+pub mod sim;
 pub mod store;
 mod system;
 mod telemetry;
-
-#[doc(hidden)]
-pub use compat::root::*;

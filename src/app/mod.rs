@@ -15,8 +15,6 @@ use data_dir::DataDir;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::process::Process;
-#[doc(hidden)]
-pub use crate::compat::app::*;
 use crate::{
     config::{Config, Source},
     system::file_size::FileSizeLimit,

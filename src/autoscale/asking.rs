@@ -91,7 +91,7 @@ impl Autoscaler {
         let caller = Caller(Arc::new(true.into()));
         let (service, is_wanted) = (self.service.clone(), caller.0.clone());
         off_thread(move || {
-            let (_turn, catalog) = (turn, &service.current_catalog());
+            let (_turn, catalog) = (turn, &service.catalog());
             let facts = Facts {
                 now,
                 catalog,

@@ -42,8 +42,6 @@ pub use runner::Autoscaler;
 pub use unremovable::UnremovableReason;
 pub use view::View;
 
-#[doc(hidden)]
-pub use crate::compat::autoscale::*;
 use crate::{
     model::{Catalog, ClusterInfo, GroupName, Lessons, ScaledBy, ZoneName, ZoneState},
     service::{Blocked, Details, GroupsSnapshot, Order},

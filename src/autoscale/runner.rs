@@ -127,7 +127,7 @@ impl Autoscaler {
                 let zones = seen.zones.iter().map(|(name, zone)| (name.clone(), zone.without_machines()));
                 (zones.collect::<BTreeMap<_, _>>(), seen.cluster.info.clone())
             };
-            let (now, catalog) = (clock::now(), &service.current_catalog());
+            let (now, catalog) = (clock::now(), &service.catalog());
             work(
                 Facts { now, catalog, view, standing, zones: &zones, cluster: cluster.as_ref() },
                 memory,
@@ -203,7 +203,7 @@ impl Autoscaler {
 
     async fn until_needed(&self) {
         let mut changes = self.service.watch_changes();
-        while self.service.current_catalog().autoscale.provision.is_none() {
+        while self.service.catalog().autoscale.provision.is_none() {
             match self.service.has_pending_pods_group().await {
                 Ok(true) => return,
                 Ok(false) => {
@@ -314,7 +314,7 @@ impl Autoscaler {
         Decision { orders, report, lessons, details, blocked, .. }: Decision,
         said: &mut HashSet<String>,
     ) -> bool {
-        let (settings, now) = (&self.service.current_catalog().autoscale, clock::now());
+        let (settings, now) = (&self.service.catalog().autoscale, clock::now());
         let mut events = Vec::new();
         for (group, (generation, lessons)) in lessons.into_iter().filter(|_| !settings.observe_only) {
             if let Err(error) = self.service.note_lessons(&group, generation, lessons).await {

@@ -124,8 +124,8 @@ fn report(step: impl std::fmt::Display, seconds: f64) {
 impl Trial {
     async fn live(&self, zone: &ZoneName, image: Option<String>) -> anyhow::Result<()> {
         self.remove().await?;
-        let machine_types = &self.service.current_catalog().machine_types;
-        let provider = self.service.current_catalog().zones[zone].provider;
+        let machine_types = &self.service.catalog().machine_types;
+        let provider = self.service.catalog().zones[zone].provider;
         let (machine_type, _) = machine_types
             .iter()
             .min_by_key(|(_, machine)| (provider.missing_size_key(machine).is_some(), machine.memory))

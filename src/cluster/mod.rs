@@ -16,8 +16,6 @@ use self::{
     pods::{Budget, Pod},
     writers::{WriterSpec, Writers},
 };
-#[doc(hidden)]
-pub use crate::compat::cluster::*;
 use crate::{
     fit,
     model::{

@@ -74,10 +74,8 @@ impl cloud_provider_server::CloudProvider for Rpcs {
         let node = request.node.unwrap_or_default();
         let of_vm = self.service.vm_with_provider_id(&node.provider_id).await?.map(|vm| vm.machine_type);
         let machine_type = of_vm.or(node.labels.get(INSTANCE_TYPE_LABEL).map(|name| name.as_str().into()));
-        Ok(PriceResponse {
-            price: prices::of_node(&self.service.current_catalog(), machine_type.as_ref())? * hours,
-        }
-        .into())
+        Ok(PriceResponse { price: prices::of_node(&self.service.catalog(), machine_type.as_ref())? * hours }
+            .into())
     }
 
     async fn pricing_pod_price(&self, request: Request<PricingPodPriceRequest>) -> Reply<PriceResponse> {
@@ -86,7 +84,7 @@ impl cloud_provider_server::CloudProvider for Rpcs {
         let bytes = if request.pod.is_empty() { request.old_pod } else { request.pod };
         let pod = Pod::decode(bytes.as_slice())
             .map_err(|error| Status::invalid_argument(format!("the pod: {error}")))?;
-        Ok(PriceResponse { price: prices::of_pod(&self.service.current_catalog(), &pod)? * hours }.into())
+        Ok(PriceResponse { price: prices::of_pod(&self.service.catalog(), &pod)? * hours }.into())
     }
 
     async fn gpu_label(&self, _: Request<Nothing>) -> Reply<GpuLabelResponse> {
@@ -94,7 +92,7 @@ impl cloud_provider_server::CloudProvider for Rpcs {
     }
 
     async fn get_available_gpu_types(&self, _: Request<Nothing>) -> Reply<GetAvailableGpuTypesResponse> {
-        let catalog = self.service.current_catalog();
+        let catalog = self.service.catalog();
         let with_gpu = catalog.machine_types.iter().filter(|(_, machine)| machine.has_gpu());
         Ok(GetAvailableGpuTypesResponse {
             gpu_types: with_gpu.map(|(name, _)| (name.to_string(), Nothing {})).collect(),
@@ -151,7 +149,7 @@ impl cloud_provider_server::CloudProvider for Rpcs {
             Some(zone) => self.service.likely_host(zone).await?,
             None => None,
         };
-        let template = convert::template(&group, &self.service.current_catalog(), host.as_ref());
+        let template = convert::template(&group, &self.service.catalog(), host.as_ref());
         let node = template
             .ok_or_else(|| Status::failed_precondition("its machine type is not configured"))?
             .encode_to_vec();

@@ -200,7 +200,7 @@ impl Controller {
         secrets: &Listing<UserData>,
         memory: &mut Memory,
     ) -> anyhow::Result<()> {
-        let (service, name, catalog) = (&self.service, resource.name(), self.service.current_catalog());
+        let (service, name, catalog) = (&self.service, resource.name(), self.service.catalog());
         let generation = |group: &Option<Group>| group.as_ref().map(|group| group.generation);
         let mut known = memory.refusal.take().filter(|it| {
             it.at.elapsed() < REFUSAL_KEPT

@@ -147,7 +147,5 @@ pub use self::{
         warm::{MAX_WARM_POOL, PARKED_ANNOTATION, PARKING, Quiesced, Spare, SpareStage, WARM_TAINT},
     },
 };
-#[doc(hidden)]
-pub use crate::compat::model::*;
 // Each is made by the list that registers its values.
 pub use crate::{bootstrap::registry::JoinMethod, provider::registry::ProviderKind};

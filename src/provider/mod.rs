@@ -21,8 +21,6 @@ pub use limited::Limited;
 pub(crate) use owner::Owner;
 pub(crate) use terms::{ImageFile, LaunchTerms};
 
-#[doc(hidden)]
-pub use crate::compat::provider::*;
 use crate::model::{
     AddressPool, Failure, FailureCode, HostName, Inventory, MachineType, MachineTypeName, Mount, Placement,
     Registration, StoredImage, VmName,

@@ -93,7 +93,7 @@ impl Service {
 
     fn record_of(&self, node: &Node, group: &Definition, zone: &ZoneName, now: Timestamp) -> Result<Vm> {
         let (catalog, version) =
-            (&self.current_catalog(), self.observed.read().cluster.info.as_ref().map(|info| info.version));
+            (&self.catalog(), self.observed.read().cluster.info.as_ref().map(|info| info.version));
         let mut vm = Vm::requested(node.name.clone(), group, now);
         vm.assign(group, zone, catalog);
         if let Some(id) = node.provider_id.as_ref().filter(|id| **id != vm.provider_id) {

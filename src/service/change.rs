@@ -135,7 +135,7 @@ impl Service {
             service: self,
             request,
             tx,
-            catalog: self.current_catalog(),
+            catalog: self.catalog(),
             now,
             impact: Impact::default(),
             leaving: Together::new(),

@@ -11,7 +11,7 @@ use crate::{
 impl Service {
     /// By key: those of the configuration, the published ones, and any other that has been fetched.
     fn known_images(&self, ledger: &ImageLedger) -> BTreeMap<String, NamedImage> {
-        let catalog = self.current_catalog();
+        let catalog = self.catalog();
         let (settings, types) = (&catalog.images, catalog.machine_types.values());
         let defaults = catalog.zones.values().filter_map(|zone| zone.resolve_image(None));
         let names =
@@ -69,15 +69,10 @@ impl Service {
         let file = pin.map(|pin| pin.build.file_name(self.installation_id()));
         let view = self.observed.read();
         let zones = view.zones.iter().filter_map(|(zone, state)| {
-            self.current_catalog().image_to_fetch(zone, &image.name, image.arch, &Default::default())?;
+            self.catalog().image_to_fetch(zone, &image.name, image.arch, &Default::default())?;
             let copies: Vec<_> =
                 state.stored_images.iter().filter(|copy| Some(&copy.file) == file.as_ref()).collect();
-            let state = match self.current_catalog().image_to_fetch(
-                zone,
-                &image.name,
-                image.arch,
-                &state.inventory,
-            ) {
+            let state = match self.catalog().image_to_fetch(zone, &image.name, image.arch, &state.inventory) {
                 None => CopyState::Overridden,
                 Some(_) if copies.is_empty() => CopyState::Absent,
                 Some(_) => CopyState::Present,

@@ -16,7 +16,7 @@ const UNKNOWN_HOST: &str = "unknown";
 impl Service {
     /// There is none only in a zone whose nodes do not name their host.
     pub(crate) async fn likely_host(&self, zone: &ZoneName) -> Result<Option<HostName>> {
-        let catalog = self.current_catalog();
+        let catalog = self.catalog();
         if !catalog.zones.get(zone).is_some_and(|zone| zone.provider.capabilities().names_hosts) {
             return Ok(None);
         }

@@ -54,8 +54,6 @@ pub use sizing::Resize;
 use tokio::sync::{mpsc, watch};
 pub use upkeep::VmAction;
 
-#[doc(hidden)]
-pub use crate::compat::service::*;
 pub use crate::store::{EventFilter, Headcount, SizeSample, VmFilter};
 use crate::{
     bootstrap::Bootstrap,
@@ -66,8 +64,6 @@ use crate::{
 
 pub struct Service {
     store: Store,
-    /// As at the start, for callers of the released `catalog`.
-    pub(crate) first_catalog: Arc<Catalog>,
     settings: watch::Sender<Settings>,
     reloads: OnceLock<mpsc::Sender<ReloadAsked>>,
     installation_id: InstallationId,
@@ -93,7 +89,6 @@ impl Service {
     ) -> Self {
         Self {
             store,
-            first_catalog: catalog.clone(),
             installation_id: bootstrap.installation().id.clone(),
             settings: watch::Sender::new(Settings { catalog, bootstrap, signing_keys: Vec::new() }),
             reloads: OnceLock::new(),

@@ -59,7 +59,7 @@ impl Service {
         gauges.set(
             "repair_paused",
             [],
-            self.current_catalog().policy.repair_pause(tx.fleet().await?.health).is_some(),
+            self.catalog().policy.repair_pause(tx.fleet().await?.health).is_some(),
         );
         gauges.set("sweep_paused", [], tx.is_sweep_paused().await?);
         for group in tx.all_groups().await? {

@@ -142,7 +142,7 @@ impl Service {
     }
 
     pub fn machine_types(&self, paging: &Paging) -> Page<(MachineTypeName, MachineType)> {
-        let all = self.current_catalog().machine_types.clone().into_iter();
+        let all = self.catalog().machine_types.clone().into_iter();
         paging.cut(all.filter(|(name, _)| name.as_str() > paging.after.as_str()).collect(), |(name, _)| {
             name.to_string()
         })
@@ -161,7 +161,7 @@ impl Service {
         let mut tx = self.store.read().await?;
         let fleet = tx.fleet().await?;
         let (mut zones, mut failing) = (Vec::new(), zone_joins::failing(&mut tx).await?);
-        for (name, settings) in self.current_catalog().zones.iter().filter(|(name, _)| is_wanted(name)) {
+        for (name, settings) in self.catalog().zones.iter().filter(|(name, _)| is_wanted(name)) {
             let ZoneRecord { orphans, foreign, mode, hosts, .. } = tx.zone(name).await?;
             let hosts = self.host_views(&mut tx, name, &hosts, fleet.usage(name)).await?;
             let view = self.observed.read();
@@ -190,7 +190,7 @@ impl Service {
 
     pub async fn cluster(&self) -> Result<ClusterSummary> {
         let mut tx = self.store.read().await?;
-        let pause = self.current_catalog().policy.repair_pause(tx.fleet().await?.health);
+        let pause = self.catalog().policy.repair_pause(tx.fleet().await?.health);
         let is_sweep_paused = tx.is_sweep_paused().await?;
         let cause = tx.pause_cause().await?.unwrap_or("a backup was restored".into());
         let verdict = groups_ready(&tx.all_groups().await?, pause);

@@ -27,7 +27,7 @@ pub(crate) struct ReloadAsked {
 }
 
 impl Service {
-    pub(crate) fn current_catalog(&self) -> Arc<Catalog> {
+    pub(crate) fn catalog(&self) -> Arc<Catalog> {
         self.settings.borrow().catalog.clone()
     }
 

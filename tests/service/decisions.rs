@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nodeherd::{
-    autoscale::{Decision, Keep, Outcome},
+    autoscale::{Decision, Outcome, UnremovableReason},
     cluster::{Change, Update, pods::Budget},
     fit,
     model::*,
@@ -45,7 +45,7 @@ fn answer(decision: &Decision) -> (Outcome, &str) {
     (decision.report.pending[0].outcome, &decision.report.pending[0].message)
 }
 
-fn keep(decision: &Decision, vm: &str) -> Keep {
+fn keep(decision: &Decision, vm: &str) -> UnremovableReason {
     decision.report.nodes.iter().find(|node| node.vm.as_str() == vm).unwrap().keep.clone()
 }
 
@@ -241,7 +241,10 @@ fn two_nodes_do_not_count_on_each_other_or_pass_the_minimum() {
     scene.run_pod("a", "n0", "100m", NONE);
     scene.run_pod("b", "n1", "200m", NONE);
     let decision = once_due(&mut scene);
-    assert_eq!([keep(&decision, "n0"), keep(&decision, "n1")], [Keep::Leaving, Keep::TakesPods]);
+    assert_eq!(
+        [keep(&decision, "n0"), keep(&decision, "n1")],
+        [UnremovableReason::Leaving, UnremovableReason::TakesPods]
+    );
 
     let mut scene = with_nodes(3);
     scene.group("small").0.definition.min_size = 2;
@@ -254,12 +257,15 @@ fn a_use_restarts_the_wait_and_a_scale_up_holds_removals() {
     scene.decide();
     scene.now += Duration::from_mins(9);
     scene.add_pods("job", 1, "1", NONE);
-    assert_eq!(keep(&scene.decide(), "n0"), Keep::Awaited);
+    assert_eq!(keep(&scene.decide(), "n0"), UnremovableReason::Awaited);
     scene.view.apply(Update::Pods(Change::All(Vec::new())));
-    assert_eq!(keep(&scene.decide(), "n0"), Keep::Unneeded(scene.now + Duration::from_mins(10)));
+    assert_eq!(keep(&scene.decide(), "n0"), UnremovableReason::Unneeded(scene.now + Duration::from_mins(10)));
     scene.now += Duration::from_mins(10);
     scene.group("small").0.scaled_up_at = Some(scene.now);
-    assert_eq!(keep(&scene.decide(), "n0"), Keep::CoolingDown(scene.now + Duration::from_mins(10)));
+    assert_eq!(
+        keep(&scene.decide(), "n0"),
+        UnremovableReason::CoolingDown(scene.now + Duration::from_mins(10))
+    );
 }
 
 #[test]
@@ -282,7 +288,7 @@ fn a_move_that_needs_luck_is_not_made() {
     {
         scene.run_pod(name, node, cpu, NONE);
     }
-    assert_eq!(keep(&once_due(&mut scene), "n0"), Keep::TightFit("default/big".into()));
+    assert_eq!(keep(&once_due(&mut scene), "n0"), UnremovableReason::TightFit("default/big".into()));
 }
 
 #[test]
@@ -302,7 +308,7 @@ fn a_move_that_led_to_a_new_node_is_not_repeated() {
     scene.add_vm("small", "n2", "b", Phase::Ready);
     scene.run_pod("web", "n2", "900m", NONE);
     scene.run_pod("other", "n1", "1", NONE);
-    assert_eq!(keep(&once_due(&mut scene), "n2"), Keep::MoveRegretted("default/web".into()));
+    assert_eq!(keep(&once_due(&mut scene), "n2"), UnremovableReason::MoveRegretted("default/web".into()));
 }
 
 const RANGES: &str =

@@ -31,7 +31,6 @@ mod protocol;
 mod providers;
 mod proxmox;
 mod recovery;
-mod released_paths;
 mod reload;
 mod restarts;
 mod revisions;

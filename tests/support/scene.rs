@@ -8,7 +8,7 @@ use nodeherd::{
     cluster::{Change, Update, pods::Pod},
     config::Config,
     model::*,
-    service::Standing,
+    service::GroupsSnapshot,
 };
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ pub struct Scene {
     pub now: Timestamp,
     pub catalog: Catalog,
     pub view: View,
-    pub standing: Standing,
+    pub standing: GroupsSnapshot,
     pub cluster: ClusterState,
     pub zones: std::collections::BTreeMap<ZoneName, ZoneState>,
     pub memory: Memory,
@@ -61,7 +61,7 @@ impl Scene {
             zones: catalog.zones.keys().map(|name| (name.clone(), up())).collect(),
             catalog,
             view: View::default(),
-            standing: Standing::default(),
+            standing: GroupsSnapshot::default(),
             cluster: ClusterState { info, ..ClusterState::default() },
             memory: Memory::default(),
         }

@@ -18,8 +18,6 @@ pub use openapi::DOCUMENT;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::hooks;
-#[doc(hidden)]
-pub use crate::compat::http_api::*;
 use crate::service::{Error, Result};
 
 /// One registration gives both the route and its place in the document.

@@ -49,7 +49,7 @@ impl EditorPage {
         entries.order_zones(kept_zones);
         Ok(Self {
             frame: visitor.frame,
-            catalog: site.service.current_catalog(),
+            catalog: site.service.catalog(),
             faults: faults::of_entries(&entries, kept_zones),
             current,
             entries,
@@ -155,19 +155,14 @@ fn starting_point(catalog: &Catalog) -> Definition {
 
 #[get("/new-group")]
 async fn show_new(site: Data<Site>, visitor: Visitor) -> Result<HttpResponse> {
-    render(&EditorPage::new(
-        &site,
-        visitor,
-        None,
-        Entries::of(&starting_point(&site.service.current_catalog())),
-    )?)
+    render(&EditorPage::new(&site, visitor, None, Entries::of(&starting_point(&site.service.catalog())))?)
 }
 
 #[post("/new-group")]
 async fn create(site: Data<Site>, posted: Posted<Entries>) -> Result<HttpResponse> {
     let request = posted.visitor.request();
     let page = EditorPage::new(&site, posted.visitor, None, posted.form)?;
-    let body = page.entries.applied_to(&starting_point(&site.service.current_catalog()));
+    let body = page.entries.applied_to(&starting_point(&site.service.catalog()));
     let (size, nonce) =
         (page.entries.first(STARTING_SIZE.key).trim().parse().ok(), page.entries.first("nonce"));
     // A double click sends the form twice, and both times lead to the new group.

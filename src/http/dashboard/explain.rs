@@ -49,7 +49,7 @@ struct Query {
 async fn page(site: &Site, frame: Frame, asked: Option<&Answer>, is_forgotten: bool) -> Result<HttpResponse> {
     let (manifest, answer) = asked.map_or(("", None), |asked| (&asked.manifest, Some(&asked.outcome)));
     let status = answer.and_then(|answer| answer.as_ref().err()).map_or(StatusCode::OK, Error::status_code);
-    let observe_only = site.service.current_catalog().autoscale.observe_only;
+    let observe_only = site.service.catalog().autoscale.observe_only;
     let report = site.autoscaler.report().await;
     let mut nodes = match &report {
         Ok(report) => kept_nodes::list(site, report).await?,

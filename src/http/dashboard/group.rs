@@ -134,11 +134,11 @@ pub async fn show(
         service.expiries(&group.definition, now + WEEK).await?,
     );
     render(&GroupPage {
-        lead: group.lead(&service.current_catalog()).as_secs_f64(),
+        lead: group.lead(&service.catalog()).as_secs_f64(),
         week: Week::of(&group.definition, &expiries, now),
         missing_headroom: report.missing_headroom.get(&name).cloned(),
         frame: visitor.frame,
-        machine: service.current_catalog().machine_types.get(&group.definition.machine_type).cloned(),
+        machine: service.catalog().machine_types.get(&group.definition.machine_type).cloned(),
         troubles: service.troubles(std::slice::from_ref(&group)).await?,
         has_vms_to_roll: service.has_vms_to_roll(&group).await?,
         chart: SizeChart::new(&service.size_history(&name, since, CHART_POINTS).await?, since, now),

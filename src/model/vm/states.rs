@@ -71,5 +71,5 @@ fn only_the_transitions_change_a_state() {
         }
     }
     writers.sort();
-    assert_eq!(writers, ["src/compat.rs", "src/model/vm/transitions.rs", "src/model/vm/warm.rs"]);
+    assert_eq!(writers, ["src/model/vm/transitions.rs", "src/model/vm/warm.rs"]);
 }

@@ -20,9 +20,7 @@ use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use self::client::{Client, if_found};
 use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours};
-use crate::model::{
-    Failure, HETZNER_SCHEME, HostState, InstallationId, Inventory, Labels, Machine, Power, VmName,
-};
+use crate::model::{Failure, HostState, InstallationId, Inventory, Labels, Machine, Power, VmName};
 
 /// At 200 servers, listings this often take a fifth of the project's 3,600 requests an hour.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(20);
@@ -211,7 +209,7 @@ impl Provider for Hetzner {
             Some(id) => id,
             None => self.find(name).await?.ok_or_else(|| missing(name))?.id,
         };
-        Ok(Some(format!("{HETZNER_SCHEME}{id}")))
+        Ok(Some(format!("{ID_SCHEME}{id}")))
     }
 
     async fn diagnose(&self, machine_types: &MachineTypes) -> Result<Vec<Failure>> {

@@ -281,7 +281,7 @@ impl Simulation {
         }
 
         self.note(format_args!("the faults end"));
-        let policy = &self.process.service.current_catalog().policy;
+        let policy = &self.process.service.catalog().policy;
         if policy.max_nodes.or(policy.max_cpus).is_some() {
             self.crash(Policy::default()).await;
         }
