@@ -11,7 +11,6 @@ use nodeherd::{
     autoscale::{Decision, Outcome},
     fit::*,
     model::*,
-    service::Order,
 };
 use support::{
     json,
@@ -42,7 +41,7 @@ fn measure<T: Debug>(name: &str, mut work: impl FnMut() -> T, is_right: impl Fn(
 /// The nodes that are added, and the pods that get none.
 fn tally(decision: &Decision) -> (u32, usize) {
     let added = decision.orders.values().flatten().map(|order| match order {
-        Order::Add { zones, .. } => zones.values().sum(),
+        Order::Add { vms, .. } => vms.len() as u32,
         _ => 0,
     });
     let stuck = decision.report.pending.iter().filter(|answer| answer.outcome < Outcome::NodeOnItsWay);
@@ -60,11 +59,19 @@ fn binpacking() {
     let pack = |batches: &[Batch]| {
         let room = Resources::of([("cpu", 1.0), ("memory", 5000.0 * 1024.0 * 1024.0), ("pods", 100.0)]);
         let template = Template::new(Host::new("template", &Labels::new(), &[], room), []);
-        let sites = vec![Site { template, rank: 0, nodes: 0, warm: 0, is_suspect: false, costs: Vec::new() }];
+        let sites = vec![Site {
+            template,
+            rank: 0,
+            nodes: 0,
+            warm: 0,
+            is_suspect: false,
+            costs: Vec::new(),
+            meters: Meters::default(),
+        }];
         let (surroundings, offer) =
-            (Surroundings::default(), Offer { sites, price: 1.0, is_last_resort: false });
+            (Surroundings::default(), Offer { sites, price: 1.0, ..Offer::default() });
         let mut packer = Packer::new(Simulation::new(&surroundings), vec![offer], Limits::default());
-        packer.pack(batches);
+        packer.pack(batches, &Wishes::default(), true, &|| true);
         packer.added.len()
     };
     let batches = group();

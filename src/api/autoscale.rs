@@ -34,7 +34,7 @@ pub struct KeptNodeView {
 
 impl From<&NodeNote> for KeptNodeView {
     fn from(NodeNote { vm, group, utilization, keep }: &NodeNote) -> Self {
-        let reason = <&str>::from(keep).into();
+        let reason = keep.code().into();
         Self {
             name: vm.clone(),
             group: group.clone(),

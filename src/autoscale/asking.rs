@@ -10,7 +10,7 @@ use std::{
 
 use tokio::sync::{Mutex, Semaphore};
 
-use super::{Autoscaler, Explanation, Facts, explain::explain_while, manifests::read_manifests_in};
+use super::{Autoscaler, Explanation, Facts, explain::explain, manifests::read_manifests};
 use crate::service::{Error, Result};
 
 /// Each holds its manifest in memory.
@@ -48,13 +48,8 @@ pub(super) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Sen
 }
 
 impl Autoscaler {
-    /// Dropping it ends the work.
-    pub async fn explain(&self, manifest: &[u8], verbose: bool) -> Result<Explanation> {
-        self.explain_in("default".into(), manifest, verbose).await
-    }
-
-    /// `namespace` is for the objects that name none.
-    pub(crate) async fn explain_in(
+    /// Dropping the future ends the work. `namespace` is for the objects that name none.
+    pub(crate) async fn explain(
         &self,
         namespace: String,
         manifest: &[u8],
@@ -65,7 +60,7 @@ impl Autoscaler {
         let _place = self.turns.waiting.try_acquire().map_err(crowded)?;
         // The turn goes with the work, which may outlast its caller.
         let (turn, manifest) = (self.turns.running.clone().lock_owned().await, manifest.to_vec());
-        let (manifests, turn) = off_thread(move || (read_manifests_in(&manifest, &namespace), turn)).await?;
+        let (manifests, turn) = off_thread(move || (read_manifests(&manifest, &namespace), turn)).await?;
         let mut manifests = manifests?;
 
         self.report().await?;
@@ -77,15 +72,15 @@ impl Autoscaler {
             std::mem::replace(&mut manifests.admission, listed.map_err(Error::ClusterUnavailable)?);
         manifests.admission.merge(from_file);
 
-        let copy = self.with_facts(|facts, _, standing| {
-            (facts.now, facts.view.snapshot(), standing.clone(), facts.zones.clone(), facts.cluster.cloned())
+        let copy = self.with_facts(|facts, _, records| {
+            (facts.now, facts.view.snapshot(), records.clone(), facts.zones.clone(), facts.cluster.cloned())
         });
-        let (now, view, standing, zones, cluster) = copy.await?;
-        if manifests.workloads.len() * standing.groups.len() > MAX_VERDICTS {
-            let most = MAX_VERDICTS / standing.groups.len();
+        let (now, view, records, zones, cluster) = copy.await?;
+        if manifests.workloads.len() * records.groups.len() > MAX_VERDICTS {
+            let most = MAX_VERDICTS / records.groups.len();
             return Err(Error::invalid(
                 "items",
-                format!("with {} groups, the limit is {most} workloads", standing.groups.len()),
+                format!("with {} groups, the limit is {most} workloads", records.groups.len()),
             ));
         }
         let caller = Caller(Arc::new(true.into()));
@@ -96,11 +91,11 @@ impl Autoscaler {
                 now,
                 catalog,
                 view: &Default::default(),
-                standing: &standing,
+                records: &records,
                 zones: &zones,
                 cluster: cluster.as_ref(),
             };
-            explain_while(facts, view, manifests, verbose, &|| is_wanted.load(Relaxed))
+            explain(facts, view, manifests, verbose, &|| is_wanted.load(Relaxed))
         })
         .await
     }

@@ -5,17 +5,15 @@ use jiff::Timestamp;
 
 use super::{
     Decision, Load, NodeNote, UnremovableReason,
-    headroom::is_stand_in,
     snapshot::ClusterSnapshot,
     unremovable::{Reason, Rules, must_move, utilization},
     up::Demand,
 };
 use crate::{
-    cluster::pods::Pod,
+    cluster::pods::{Pod, PodRole},
     fit::NodeId,
-    model::{DrainRules, Group, ScaledBy, Vm, VmName},
+    model::{DrainRules, Group, Order, ScaledBy, Vm, VmName},
     plan::HoldView,
-    service::Order,
 };
 
 /// A node of a group that pending pods scale.
@@ -35,7 +33,7 @@ pub(super) struct Candidate<'a> {
 impl Candidate<'_> {
     /// Without the stand-ins for headroom.
     pub fn real_pods(&self) -> usize {
-        self.pods.iter().filter(|pod| !is_stand_in(&pod.name)).count()
+        self.pods.iter().filter(|pod| pod.role != PodRole::Headroom).count()
     }
 }
 
@@ -102,21 +100,13 @@ pub(super) fn survey<'a>(
     (targets.into_iter().map(|(.., node)| node).collect(), candidates)
 }
 
-fn is_for_headroom(keep: &UnremovableReason) -> bool {
-    use UnremovableReason::{MoveRegretted, NoRoom, TightFit};
-    matches!(keep, NoRoom(pod) | TightFit(pod) | MoveRegretted(pod) if is_stand_in(pod))
-}
-
 pub(super) fn conclude(
     Candidate { group, vm, utilization, .. }: &Candidate,
     reason: Reason,
     decision: &mut Decision,
 ) {
-    let why = is_for_headroom(&reason.keep).then_some("the group's headroom needs its free room");
-    let reason = if why.is_some() { UnremovableReason::InUse.into() } else { reason };
-    decision.report.remarks.extend(why.map(|why| (vm.name.clone(), why.into())));
     if vm.reclaim.is_some() && !reason.keep.is_unneeded() {
-        let why = why.map_or_else(|| reason.to_string(), String::from);
+        let why = reason.to_string();
         decision.order(group.name(), Order::CallOff { vm: vm.name.clone(), why });
     }
     let Reason { keep, holds } = reason;

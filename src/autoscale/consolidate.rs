@@ -12,14 +12,15 @@ use super::{
     sizes::Asker,
     snapshot::is_passing,
     swaps::{LEAST_SAVING, Search, Swap},
-    unremovable::{Reason, must_move},
+    unremovable::{Outlook, Reason, must_move},
 };
 use crate::{
-    display::{counted, percent},
+    display::percent,
     fit::{Batch, Mover, NodeId},
-    model::{Consolidation, Group, Phase, Reclaim, ReclaimStage, Totals, Vm, count, first_lines},
+    model::{
+        Consolidation, Group, NewVm, Order, Phase, Reclaim, ReclaimStage, Totals, Vm, count, first_lines,
+    },
     plan,
-    service::{Consolidate, NewVm, Order},
 };
 
 const NAMED: usize = 5;
@@ -29,10 +30,10 @@ const COST_OF_MOVING: f64 = 8.0;
 
 /// Unless it `is_pressing`, a swap waits until the waste has come to as much as the move would cost.
 fn wait_for(swap: &Swap, is_pressing: bool, after: Duration) -> Duration {
-    match is_pressing || swap.moves_back {
-        true => after,
-        false => after.mul_f64((COST_OF_MOVING * swap.new_cost / swap.gain()).max(1.0)),
+    if is_pressing || swap.moves_back {
+        return after;
     }
+    after.mul_f64((COST_OF_MOVING * swap.new_cost / swap.gain()).max(1.0))
 }
 
 impl<'a> Round<'a, '_> {
@@ -66,17 +67,16 @@ impl<'a> Round<'a, '_> {
             .iter()
             .find_map(|it| Some(format!("{} stays: {}", it.vm.name, it.reason.as_ref().filter(lasts)?)));
         if let Err(why) = held.map_or_else(|| self.find_room(group, record, old, new, targets), Err) {
-            let order = Consolidate::CallOff { comes: record.comes.clone(), is_needed, why };
-            self.decision.details_of(group.name()).consolidate = Some(order);
+            let order = Order::CallOffConsolidation { comes: record.comes.clone(), is_needed, why };
+            self.decision.order(group.name(), order);
         } else if old.iter().any(|it| it.reason.is_some() && it.vm.reclaim.is_none()) {
             self.decision.due_or_requeue(now + SETTLE, now);
         } else if takes_pods {
             self.empty(group, record, old);
         }
         for candidate in old {
-            let stage = if takes_pods { "has come" } else { "is on its way" };
-            self.remark(candidate, format!("it is being replaced by {}, which {stage}", record.comes));
-            conclude(candidate, UnremovableReason::Leaving.into(), self.decision);
+            let keep = UnremovableReason::BeingReplaced { by: record.comes.clone(), has_come: takes_pods };
+            conclude(candidate, keep.into(), self.decision);
         }
     }
 
@@ -114,7 +114,10 @@ impl<'a> Round<'a, '_> {
             is_settled &= match vm.reclaim {
                 None => {
                     let why = format!("{} is Ready, and replaces it", record.comes);
-                    self.decision.order(group.name(), Order::Cordon { vm: vm.name.clone(), why });
+                    self.decision.order(
+                        group.name(),
+                        Order::Cordon { vm: vm.name.clone(), is_disruption: false, why },
+                    );
                     false
                 }
                 Some(Reclaim { stage: ReclaimStage::Cordoned, since }) => {
@@ -129,10 +132,6 @@ impl<'a> Round<'a, '_> {
             }
             self.note_moved(candidate);
         }
-    }
-
-    fn remark(&mut self, candidate: &Candidate, remark: String) {
-        self.decision.report.remarks.insert(candidate.vm.name.clone(), remark);
     }
 
     /// Concludes on the group's nodes that nothing holds, and that cannot simply go.
@@ -201,40 +200,29 @@ impl<'a> Round<'a, '_> {
                 conclude(candidate, keep.clone().into(), self.decision);
                 continue;
             }
-            let (keep, when) = self.outlook(is_chosen, due, pause.as_deref());
-            let company =
-                match swaps.iter().find(|swap| swap.goes.contains(&at)).map_or(0, |it| it.goes.len() - 1) {
-                    0 => String::new(),
-                    others => format!(", with those of {},", counted(others, "other node")),
-                };
-            self.remark(candidate, format!("its pods{company} fit a VM that costs less, {when}"));
-            conclude(candidate, keep.into(), self.decision);
+            let outlook = self.outlook(is_chosen, due, pause.as_deref());
+            let others = swaps.iter().find(|swap| swap.goes.contains(&at)).map_or(0, |it| it.goes.len() - 1);
+            conclude(candidate, UnremovableReason::Replaceable { others, outlook }.into(), self.decision);
         }
     }
 
-    fn outlook(
-        &mut self,
-        is_chosen: bool,
-        due: Timestamp,
-        pause: Option<&str>,
-    ) -> (UnremovableReason, String) {
+    fn outlook(&mut self, is_chosen: bool, due: Timestamp, pause: Option<&str>) -> Outlook {
         let facts = self.snapshot.facts;
-        match pause {
-            _ if is_chosen && facts.catalog.autoscale.observe_only => {
-                (UnremovableReason::Observed, "but autoscale.observe_only is set".into())
-            }
-            _ if is_chosen => (UnremovableReason::Leaving, "which is being launched".into()),
-            _ if !self.decision.due_or_requeue(due, facts.now) => {
-                (UnremovableReason::Unneeded(due), format!("and it is replaced at {due:.0} if that stays so"))
-            }
-            Some(why) => (UnremovableReason::Queued, format!("but {why}")),
-            None => (UnremovableReason::Queued, "and it waits for other nodes".into()),
+        if is_chosen {
+            return if facts.catalog.autoscale.observe_only { Outlook::Observed } else { Outlook::Launching };
         }
+        if !self.decision.due_or_requeue(due, facts.now) {
+            return Outlook::Due(due);
+        }
+        pause.map_or(Outlook::Queued, |why| Outlook::Paused(why.into()))
     }
 
     fn stay(&mut self, candidate: &Candidate, why: &str) {
         let keep = candidate.reason.as_ref().map_or(UnremovableReason::InUse, |reason| reason.keep.clone());
-        self.remark(candidate, format!("{keep}; {why}"));
+        let keep = match keep {
+            UnremovableReason::HoldsHeadroom => keep,
+            _ => UnremovableReason::NotReplaced { keep: keep.into(), why: why.into() },
+        };
         conclude(candidate, keep.into(), self.decision);
     }
 
@@ -251,9 +239,8 @@ impl<'a> Round<'a, '_> {
             .consolidation_pause
             .as_ref()
             .filter(|it| !self.decision.due_or_requeue(it.until, facts.now));
-        let has_order = |is_meant: fn(&Order) -> bool| {
-            self.decision.orders.get(group.name()).into_iter().flatten().any(is_meant)
-        };
+        let has_order =
+            |is_meant: fn(&Order) -> bool| self.decision.orders_for(group.name()).iter().any(is_meant);
         let is_changing = vms.iter().any(|vm| vm.is_outgoing() || vm.reclaim.is_some())
             || count(vms, Vm::is_active) != group.target
             || has_order(|order| matches!(order, Order::Cordon { .. }));
@@ -293,8 +280,7 @@ impl<'a> Round<'a, '_> {
             swap.size
         );
         let (goes, comes) = (old().map(|it| it.vm.name.clone()).collect(), NewVm { zone, host: None, size });
-        self.decision.details_of(group.name()).consolidate =
-            Some(Consolidate::Begin { goes, comes, saves, why });
+        self.decision.order(group.name(), Order::BeginConsolidation { goes, comes, saves, why });
         self.snapshot.packer.take_room(swap.offer, swap.site, swap.size);
     }
 }

@@ -7,7 +7,6 @@ use foldhash::{HashMap, HashSet};
 use super::{
     Decision, Facts, Memory, UnremovableReason,
     candidates::{Candidate, conclude, survey},
-    headroom::is_stand_in,
     snapshot::ClusterSnapshot,
     unremovable::{is_in_use, must_move},
     up::Demand,
@@ -15,8 +14,7 @@ use super::{
 use crate::{
     cluster::pods::Pod,
     fit::{Mover, Moves, NodeId, SharedShape},
-    model::{Allocatable, Group, GroupName, HeldBack, Reach, Reclaim, ReclaimStage},
-    service::Order,
+    model::{Allocatable, Group, GroupName, HeldBack, Order, Reach, Reclaim, ReclaimStage},
 };
 
 const EMPTY_AT_ONCE: usize = 50;
@@ -51,13 +49,14 @@ pub(super) fn scale_down(
     memory: &mut Memory,
     decision: &mut Decision,
 ) {
-    let (now, groups) = (snapshot.facts.now, &snapshot.facts.standing.groups);
+    let (now, groups) = (snapshot.facts.now, &snapshot.facts.records.groups);
     memory.resume(now);
     memory.moved.retain(|_, until| *until > now);
     memory.regretted.retain(|_, until| *until > now);
     // The scheduler knows nothing of headroom, so any pod that was moved may be what has taken it.
-    let restores_headroom = demand.adding_for.iter().any(|shape| is_stand_in(&shape.namespace));
-    let blamed = memory.moved.keys().filter(|shape| restores_headroom || demand.adding_for.contains(shape));
+
+    let blamed =
+        memory.moved.keys().filter(|shape| demand.adds_for_headroom || demand.adding_for.contains(shape));
     memory.regretted.extend(blamed.map(|shape| (shape.clone(), now + REGRET)));
 
     let (targets, mut candidates) =
@@ -120,7 +119,7 @@ impl<'a> Round<'a, '_> {
 
     /// Concludes on the node, or gives it back if it may yet be replaced.
     fn judge(&mut self, mut candidate: Candidate<'a>) -> Option<Candidate<'a>> {
-        use UnremovableReason::{Budget, InUse, Minimum, MoveRegretted, NoRoom, TightFit};
+        use UnremovableReason::{Budget, HoldsHeadroom, InUse, Minimum, MoveRegretted, NoRoom, TightFit};
         let Candidate { group, vm, utilization, .. } = candidate;
         if let Some(reason) = candidate.reason.take() {
             // Each drain uses a budget up for a moment, which must not make the next node wait anew.
@@ -134,13 +133,17 @@ impl<'a> Round<'a, '_> {
             return None;
         }
         let regretted = candidate.pods.iter().find(|pod| self.memory.regretted.contains_key(&pod.shape));
-        let keep = match regretted {
-            Some(pod) => MoveRegretted(pod.name.clone()),
-            None if is_in_use(group, vm, utilization) => InUse,
-            None => self.try_without(&candidate).unwrap_or_else(|keep| keep),
+        if let Some(pod) = regretted {
+            conclude(&candidate, UnremovableReason::for_pod(pod, MoveRegretted).into(), self.decision);
+            return None;
+        }
+        let keep = if is_in_use(group, vm, utilization) {
+            InUse
+        } else {
+            self.try_without(&candidate).unwrap_or_else(|keep| keep)
         };
         let is_replaceable =
-            matches!(keep, InUse | Minimum | NoRoom(_) | TightFit(_)) && vm.reclaim.is_none();
+            matches!(keep, HoldsHeadroom | InUse | Minimum | NoRoom(_) | TightFit(_)) && vm.reclaim.is_none();
         if is_replaceable && group.definition.consolidates() {
             return Some(Candidate { reason: Some(keep.into()), ..candidate });
         }
@@ -157,7 +160,7 @@ impl<'a> Round<'a, '_> {
         candidate: &Candidate<'a>,
     ) -> Result<UnremovableReason, UnremovableReason> {
         let Candidate { node, group, vm, ref pods, .. } = *candidate;
-        let (now, name) = (self.snapshot.facts.now, |index: usize| pods[index].name.clone());
+        let now = self.snapshot.facts.now;
         if self.spent.get(group.name()).unwrap_or(&0) + group.min_size() >= group.target {
             return Err(UnremovableReason::Minimum);
         }
@@ -171,11 +174,7 @@ impl<'a> Round<'a, '_> {
             && delay.is_none()
             && let Err(why) = self.disruption_room(group)
         {
-            self.decision
-                .report
-                .remarks
-                .insert(vm.name.clone(), format!("it is unneeded, and it waits {why}"));
-            delay = Some(UnremovableReason::Queued);
+            delay = Some(UnremovableReason::DisruptionLimited(why));
         }
         let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
         let simulation = &mut self.snapshot.packer.simulation;
@@ -184,9 +183,9 @@ impl<'a> Round<'a, '_> {
         self.rehearsals += u32::from(is_rehearsed);
         if let Some(index) = doubt {
             return Err(if pods.len() == 1 {
-                UnremovableReason::NoRoom(name(index))
+                UnremovableReason::for_pod(pods[index], UnremovableReason::NoRoom)
             } else {
-                UnremovableReason::TightFit(name(index))
+                UnremovableReason::for_pod(pods[index], UnremovableReason::TightFit)
             });
         }
         let has_company = is_rehearsed && vm.reclaim.is_none() && !self.moves.is_empty();
@@ -195,7 +194,8 @@ impl<'a> Round<'a, '_> {
             delay = Some(UnremovableReason::Queued);
         }
         let moves = self.mover.move_pods(simulation, node, &shapes);
-        let moves = moves.map_err(|index| UnremovableReason::NoRoom(name(index)))?;
+        let moves =
+            moves.map_err(|index| UnremovableReason::for_pod(pods[index], UnremovableReason::NoRoom))?;
         self.takers.extend(moves.iter().map(|(_, node)| node));
         *self.spent.entry(group.name()).or_default() += 1;
         if let Some(delay) = delay {
@@ -214,8 +214,9 @@ impl<'a> Round<'a, '_> {
                         candidate.utilization * 100.0
                     ),
                 };
-                self.decision.details_of(group.name()).disrupts.extend(disrupts.then(|| vm.name.clone()));
-                self.decision.order(group.name(), Order::Cordon { vm: vm.name.clone(), why });
+
+                self.decision
+                    .order(group.name(), Order::Cordon { vm: vm.name.clone(), is_disruption: disrupts, why });
             }
             Some(Reclaim { stage: ReclaimStage::Cordoned, since })
                 if self.decision.due_or_requeue(since + SETTLE, now) =>
@@ -234,14 +235,17 @@ impl<'a> Round<'a, '_> {
         })
     }
 
-    /// How many more of the group's nodes may start to go. An error follows "it waits".
+    /// How many more of the group's nodes may start to go. If none may, the error completes the sentence "it waits".
     pub(super) fn disruption_room(&mut self, group: &Group) -> Result<u32, String> {
-        let Facts { standing, now, .. } = self.snapshot.facts;
+        let Facts { records, now, .. } = self.snapshot.facts;
         let vms =
-            standing.groups.iter().find(|(it, _)| it.name() == group.name()).map_or(&[][..], |(_, vms)| vms);
-        let ordered = self.decision.details.get(group.name()).map_or(0, |it| it.disrupts.len() as u32);
+            records.groups.iter().find(|(it, _)| it.name() == group.name()).map_or(&[][..], |(_, vms)| vms);
+        let disrupts = |order: &&Order| matches!(order, Order::Cordon { is_disruption: true, .. });
+        let ordered = self.decision.orders_for(group.name()).iter().filter(disrupts).count() as u32;
         group.disruption_room(group.disrupted(vms) + ordered, now).map_err(|HeldBack { why, until }| {
-            until.into_iter().for_each(|at| _ = self.decision.due_or_requeue(at, now));
+            if let Some(at) = until {
+                self.decision.due_or_requeue(at, now);
+            }
             why
         })
     }
@@ -289,7 +293,7 @@ impl<'a> Round<'a, '_> {
 
     fn delete_empty_groups(&mut self) {
         let (facts, before) = (self.snapshot.facts, std::mem::take(&mut self.memory.empty_since));
-        for (group, vms) in &facts.standing.groups {
+        for (group, vms) in &facts.records.groups {
             let is_idle =
                 group.target == 0 && vms.is_empty() && !self.decision.orders.contains_key(group.name());
             if !(group.provisioned && is_idle) || group.deleting || group.paused {

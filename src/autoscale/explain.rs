@@ -100,12 +100,8 @@ fn refusal_in_all(
     Some(refusal)
 }
 
-pub fn explain(facts: Facts, manifests: Manifests, verbose: bool) -> Explanation {
-    explain_while(facts, facts.view.snapshot(), manifests, verbose, &|| true)
-}
-
 /// `view` takes the place of that of `facts`. Once the answer is no longer `wanted`, it is left unfinished.
-pub(super) fn explain_while(
+pub(super) fn explain(
     facts: Facts,
     mut view: View,
     mut manifests: Manifests,
@@ -183,7 +179,7 @@ fn judge_groups(
         let of = |group: &Group, vms| {
             templates.of_all_kinds(group, vms).into_iter().flat_map(with_hosts).collect()
         };
-        facts.standing.groups.iter().map(|(group, vms)| (&group.definition, of(group, vms))).collect()
+        facts.records.groups.iter().map(|(group, vms)| (&group.definition, of(group, vms))).collect()
     };
     let (usual, simulation) = (new_nodes(&snapshot.templates), &mut snapshot.packer.simulation);
     let judge = |arrival: &Arrival| {
@@ -215,7 +211,7 @@ fn place(
             own.flat_map(|it| it.batches.iter().map(|batch| (batch.clone(), it.priority))).unzip();
         misses::bar(snapshot, &batches);
         let wishes = Wishes { priorities, ..Wishes::default() };
-        snapshot.packer.pack_while(&batches, &wishes, !are_expendable, wanted).into_iter()
+        snapshot.packer.pack(&batches, &wishes, !are_expendable, wanted).into_iter()
     };
     let (mut usual, mut expendable) = (pack(false), pack(true));
     let share = |it: &Arrival| {

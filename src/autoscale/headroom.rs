@@ -2,7 +2,10 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use serde_json::json;
+use k8s_openapi::{
+    api::core::v1 as core,
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+};
 
 use super::{
     Facts,
@@ -11,13 +14,13 @@ use super::{
     unremovable::must_move,
 };
 use crate::{
-    cluster::pods::Pod,
+    cluster::pods::{Pod, PodRole},
     display::counted,
     fit::{Batch, NodeId, Placed, Wishes},
-    model::{GROUP_LABEL, Group, PEERS_TAINT, Phase, ScaledBy},
+    model::{Definition, GROUP_LABEL, Group, Headroom, PEERS_TAINT, Phase, ScaledBy},
 };
 
-/// No real namespace has a capital.
+/// No real namespace has a capital, so no pod's affinity can name this one.
 const NAMESPACE: &str = "Headroom";
 
 pub(super) struct StandIns<'a> {
@@ -26,33 +29,39 @@ pub(super) struct StandIns<'a> {
     pub count: u32,
 }
 
-pub(super) fn is_stand_in(pod: &str) -> bool {
-    pod.starts_with(NAMESPACE)
+fn placeholder(definition: &Definition, headroom: &Headroom) -> Option<Pod> {
+    let taints = definition.taints.iter().chain(&definition.startup_taints).map(|it| it.key.as_str());
+    let tolerate = |key: &str| core::Toleration {
+        key: Some(key.into()),
+        operator: Some("Exists".into()),
+        ..Default::default()
+    };
+    let requests = [
+        ("cpu".into(), Quantity(headroom.cpu.as_deref().unwrap_or("0").into())),
+        ("memory".into(), Quantity(headroom.memory.unwrap_or_default().0.to_string())),
+    ];
+    let resources = core::ResourceRequirements { requests: Some(requests.into()), ..Default::default() };
+    let spec = core::PodSpec {
+        node_selector: Some([(GROUP_LABEL.into(), definition.name.to_string())].into()),
+        tolerations: Some(taints.chain([PEERS_TAINT]).map(tolerate).collect()),
+        containers: vec![core::Container { resources: Some(resources), ..Default::default() }],
+        ..Default::default()
+    };
+    let metadata = ObjectMeta {
+        namespace: Some(NAMESPACE.into()),
+        name: Some(definition.name.to_string()),
+        ..Default::default()
+    };
+    let pod = Pod::of(&core::Pod { metadata, spec: Some(spec), status: None })?;
+    Some(Pod { role: PodRole::Headroom, ..pod })
 }
 
 pub(super) fn stand_ins<'a>(facts: Facts<'a>) -> Vec<StandIns<'a>> {
     let of_group = |group: &'a Group| {
-        let definition = &group.definition;
-        let headroom = definition.headroom.as_ref().filter(|it| it.pods > 0)?;
-        let taints = definition.taints.iter().chain(&definition.startup_taints).map(|it| it.key.as_str());
-        let tolerations = taints.chain([PEERS_TAINT]).map(|key| json!({"key": key, "operator": "Exists"}));
-        let requests = json!({
-            "cpu": headroom.cpu.as_deref().unwrap_or("0"),
-            "memory": headroom.memory.unwrap_or_default().0.to_string(),
-        });
-        let pod = json!({
-            "metadata": {"namespace": NAMESPACE, "name": definition.name},
-            "spec": {
-                "nodeSelector": {GROUP_LABEL: definition.name},
-                "tolerations": Vec::from_iter(tolerations),
-                "containers": [{"name": "main", "resources": {"requests": requests}}],
-            },
-        });
-        // By way of text, whose decoder is compiled for the client anyway.
-        let pod = Pod::of(&serde_json::from_str(&pod.to_string()).ok()?)?;
-        Some(StandIns { group, pod: pod.into(), count: headroom.pods })
+        let headroom = group.definition.headroom.as_ref().filter(|it| it.pods > 0)?;
+        Some(StandIns { group, pod: placeholder(&group.definition, headroom)?.into(), count: headroom.pods })
     };
-    let groups = facts.standing.groups.iter().map(|(group, _)| group);
+    let groups = facts.records.groups.iter().map(|(group, _)| group);
     groups
         .filter(|it| it.definition.scaled_by == ScaledBy::PendingPods && !it.deleting)
         .filter_map(of_group)
@@ -75,7 +84,9 @@ pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, stand_ins: &'a Stand
         (is_going, is_successor, node.is_none(), Reverse(requested))
     });
     let simulation = &mut snapshot.packer.simulation;
-    let (shape, mut left, mut is_futile) = (simulation.shape_id(&pod.shape), *count, false);
+    let shape = simulation.shape_id(&pod.shape);
+    let mut left = *count;
+    let mut is_futile = false;
     for node in nodes {
         let member = &snapshot.members[node];
         // A taint that someone puts on every node is ignored here, or it would bring nodes without end.
@@ -96,15 +107,11 @@ pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, stand_ins: &'a Stand
             group.definition.sizing.is_none() && is_empty() && !free.holds(&pod.shape.requests)
         });
     }
-    let batch = Batch { shape: pod.shape.clone(), count: left };
-    let may_add = left > 0 && !is_futile && group.lessons.misses.is_empty();
-    match may_add {
-        true => snapshot
-            .packer
-            .pack_while(std::slice::from_ref(&batch), &Wishes::default(), true, &|| true)
-            .remove(0),
-        false => Placed { nodes: Vec::new(), left },
+    if left == 0 || is_futile || !group.lessons.misses.is_empty() {
+        return Placed { nodes: Vec::new(), left };
     }
+    let batch = Batch { shape: pod.shape.clone(), count: left };
+    snapshot.packer.pack(&[batch], &Wishes::default(), true, &|| true).remove(0)
 }
 
 pub(super) fn why_missing(snapshot: &mut ClusterSnapshot, stand_ins: &StandIns, missing: u32) -> String {

@@ -25,7 +25,7 @@ pub(super) fn choices<'a>(facts: Facts<'a>, zone: &'a ZoneName) -> Vec<&'a HostN
     let Some(state) = facts.zones.get(zone).filter(|state| state.inventory.hosts.len() > 1) else {
         return Vec::new();
     };
-    let mut open: Vec<_> = plan::open_hosts(zone, state, &facts.standing.fleet).collect();
+    let mut open: Vec<_> = plan::open_hosts(zone, state, &facts.records.fleet).collect();
     open.sort_by_key(|(_, host)| std::cmp::Reverse(host.free_memory));
     open.into_iter().map(|(name, _)| name).collect()
 }

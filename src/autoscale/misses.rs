@@ -68,7 +68,7 @@ fn requested_at(vm: &Vm) -> Timestamp {
 pub(super) fn judge(snapshot: &mut ClusterSnapshot, batches: &[Batch], pods: &[Vec<Arc<Pod>>]) {
     let facts = snapshot.facts;
     for (group, vms) in
-        facts.standing.groups.iter().filter(|(it, _)| it.definition.scaled_by == ScaledBy::PendingPods)
+        facts.records.groups.iter().filter(|(it, _)| it.definition.scaled_by == ScaledBy::PendingPods)
     {
         let mut misses = snapshot.templates.lessons(group).map(|it| it.misses.clone()).unwrap_or_default();
         if batches.is_empty() && misses.is_empty() {

@@ -30,7 +30,7 @@ mod view;
 
 use std::collections::BTreeMap;
 
-pub use explain::{Explanation, GroupVerdict, explain};
+pub use explain::{Explanation, GroupVerdict};
 pub(crate) use explain::{NodeSize, WorkloadVerdict};
 use jiff::Timestamp;
 pub use manifests::{Manifests, read_manifests};
@@ -42,9 +42,8 @@ pub use runner::Autoscaler;
 pub use unremovable::UnremovableReason;
 pub use view::View;
 
-use crate::{
-    model::{Catalog, ClusterInfo, GroupName, Lessons, ScaledBy, ZoneName, ZoneState},
-    service::{Blocked, Details, GroupsSnapshot, Order},
+use crate::model::{
+    Blocked, Catalog, ClusterInfo, GroupName, GroupsSnapshot, Lessons, Order, ScaledBy, ZoneName, ZoneState,
 };
 
 /// Everything that a decision may look at.
@@ -53,7 +52,7 @@ pub struct Facts<'a> {
     pub now: Timestamp,
     pub catalog: &'a Catalog,
     pub view: &'a View,
-    pub standing: &'a GroupsSnapshot,
+    pub records: &'a GroupsSnapshot,
     pub zones: &'a BTreeMap<ZoneName, ZoneState>,
     pub cluster: Option<&'a ClusterInfo>,
 }
@@ -64,8 +63,6 @@ pub struct Decision {
     pub report: Report,
     /// For the groups whose lessons have changed: the generation that was seen, and the new ones.
     pub lessons: BTreeMap<GroupName, (u64, Lessons)>,
-    /// Each of these groups has an entry in `orders`, which may be empty.
-    pub details: BTreeMap<GroupName, Details>,
     pub blocked: BTreeMap<GroupName, Blocked>,
     /// When to decide again if nothing else happens.
     pub wake_at: Option<Timestamp>,
@@ -76,9 +73,8 @@ impl Decision {
         self.orders.entry(group.clone()).or_default().push(order);
     }
 
-    fn details_of(&mut self, group: &GroupName) -> &mut Details {
-        self.orders.entry(group.clone()).or_default();
-        self.details.entry(group.clone()).or_default()
+    fn orders_for(&self, group: &GroupName) -> &[Order] {
+        self.orders.get(group).map_or(&[], Vec::as_slice)
     }
 
     /// Whether `time` has come. If not, there is another decision when it does.
@@ -98,5 +94,8 @@ pub fn decide(facts: Facts, memory: &mut Memory) -> Decision {
     });
     let demand = up::scale_up(&mut snapshot, &stand_ins, &mut decision);
     down::scale_down(&mut snapshot, &demand, memory, &mut decision);
+    for orders in decision.orders.values_mut() {
+        Order::sort(orders);
+    }
     decision
 }

@@ -8,7 +8,7 @@ use super::{
     templates::{Templates, machines_for_pods},
 };
 use crate::{
-    fit::{LimitId, Meters, Offer, Range, Site, Terms},
+    fit::{LimitId, Meters, Offer, Range, Site},
     model::{
         Backoff, Definition, Group, HostName, MachineType, MachineTypeName, Overhead, Phase, Size, Vm,
         ZoneName, count,
@@ -31,7 +31,7 @@ pub(super) struct Source<'a> {
 pub(super) struct ScaleUpOptions<'a> {
     facts: Facts<'a>,
     pub offers: Vec<Offer>,
-    pub terms: Vec<Terms>,
+
     pub sources: Vec<Source<'a>>,
     pub room: Room<'a>,
     /// A zone with several hosts gets a site for each.
@@ -41,7 +41,7 @@ pub(super) struct ScaleUpOptions<'a> {
 impl<'a> ScaleUpOptions<'a> {
     pub fn new(facts: Facts<'a>, by_host: bool) -> Self {
         let room = Room::new(facts, by_host);
-        Self { facts, offers: Vec::new(), terms: Vec::new(), sources: Vec::new(), room, by_host }
+        Self { facts, offers: Vec::new(), sources: Vec::new(), room, by_host }
     }
 
     pub fn add(&mut self, group: Cow<'a, Group>, exists: bool, vms: &[Vm], templates: &Templates) {
@@ -62,7 +62,8 @@ impl<'a> ScaleUpOptions<'a> {
         }
         let family = Some(self.offers.len());
         for (name, machine) in &machines {
-            let (mut sites, mut places, mut meters) = (Vec::new(), Vec::new(), Vec::new());
+            let mut sites = Vec::new();
+            let mut places = Vec::new();
             let in_zones = definition.zones.iter().zip(templates.of_machine(&group, vms, name, machine));
             for ((zone, template), slot) in in_zones.zip(&slots) {
                 let hosts = if self.by_host { hosts::choices(self.facts, zone) } else { Vec::new() };
@@ -87,19 +88,20 @@ impl<'a> ScaleUpOptions<'a> {
                             .chain([*slot])
                             .map(|it| (it, 1))
                             .collect(),
+                        meters: self.meters(&group, &own, zone, host),
                     });
-                    meters.push(self.meters(&group, &own, zone, host));
                     places.push((zone.clone(), host.cloned()));
                 }
             }
             let price = machine.price_per_hour.unwrap_or(0.0);
-            self.offers.push(Offer { sites, price, is_last_resort: !exists });
-            self.terms.push(Terms {
+            self.offers.push(Offer {
+                sites,
+                price,
+                is_last_resort: !exists,
                 weight: definition.weight,
                 family,
                 size: machine.size(),
                 range: range.clone(),
-                meters,
             });
             self.sources.push(Source {
                 group: group.clone(),
@@ -133,7 +135,7 @@ impl<'a> ScaleUpOptions<'a> {
 
     fn group_room(&self, group: &Group, exists: bool, vms: &[Vm]) -> (u64, String) {
         let max_size = group.definition.max_size;
-        let namesake = || self.facts.standing.groups.iter().find(|(other, _)| other.name() == group.name());
+        let namesake = || self.facts.records.groups.iter().find(|(other, _)| other.name() == group.name());
         let fault = match plan::version_to_install(&group.definition, self.facts.cluster) {
             _ if !exists && namesake().is_some() => "another group has that name".into(),
             _ if group.paused => "it is paused".into(),
@@ -146,10 +148,10 @@ impl<'a> ScaleUpOptions<'a> {
     }
 
     fn zone_room(&self, group: &Group, vms: &[Vm], zone: &ZoneName, machine: &MachineType) -> (u64, String) {
-        let Facts { catalog, zones, standing, now, .. } = self.facts;
+        let Facts { catalog, zones, records, now, .. } = self.facts;
         let queued =
             self.room.queued.get(zone).map_or(0, |it| it.nodes.min(it.memory.0.div_ceil(machine.memory.0)));
-        let room = match plan::zone_room(zone, machine, catalog, zones, &standing.fleet, plan::Pools::GiveWay)
+        let room = match plan::zone_room(zone, machine, catalog, zones, &records.fleet, plan::Pools::GiveWay)
         {
             Ok(room) => room.saturating_sub(queued),
             Err(why) => return (0, why),
@@ -168,7 +170,7 @@ impl<'a> ScaleUpOptions<'a> {
 
     /// Offers the groups that auto-provisioning may make and has not.
     pub fn add_provisions(&mut self, templates: &Templates) {
-        let Facts { catalog, standing, now, .. } = self.facts;
+        let Facts { catalog, records, now, .. } = self.facts;
         let Some(provision) = &catalog.autoscale.provision else { return };
         for machine_type in &provision.machine_types {
             let Ok(definition) = Definition::read(provision.definition(machine_type), catalog, None) else {
@@ -177,7 +179,7 @@ impl<'a> ScaleUpOptions<'a> {
             let is_it = |(group, _): &(Group, _)| {
                 *group.name() == definition.name && group.provisioned && !group.deleting
             };
-            if !standing.groups.iter().any(is_it) {
+            if !records.groups.iter().any(is_it) {
                 self.add(Cow::Owned(Group::new(definition, now)), false, &[], templates);
             }
         }

@@ -18,8 +18,6 @@ pub struct Report {
     pub nodes: Vec<NodeNote>,
     /// For the nodes that something on them keeps. The first says more than the node's `keep`.
     pub holds: HashMap<VmName, Vec<HoldView>>,
-    /// What consolidation has to say of a node, in place of its `keep`.
-    pub remarks: HashMap<VmName, String>,
     pub loads: HashMap<VmName, Load>,
     /// By group: how much of its headroom is missing with no node to come, and why.
     pub missing_headroom: HashMap<GroupName, String>,

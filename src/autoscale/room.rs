@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use super::Facts;
 use crate::{
     fit::{HostRoom, LimitId, Limits, Meters},
-    model::{Bytes, Group, HostName, Phase, Size, Totals, Vm, ZoneName},
+    model::{Bytes, Group, HostName, Phase, Scarcity, Size, Totals, Vm, ZoneName},
     plan,
-    service::Scarcity,
 };
 
 pub(super) struct Room<'a> {
@@ -39,7 +38,7 @@ impl<'a> Room<'a> {
         let (catalog, policy) = (facts.catalog, &facts.catalog.policy);
         let (mut targeted, mut queued) = (Totals::default(), BTreeMap::<_, Totals>::new());
         let mut coming: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (group, vms) in &facts.standing.groups {
+        for (group, vms) in &facts.records.groups {
             targeted = targeted + group.targeted(catalog);
             for vm in vms.iter().filter(|vm| vm.is_on_its_way() && !vm.is_waiting_without_end()) {
                 coming.entry(&vm.zone).or_default().push(vm);
@@ -49,7 +48,7 @@ impl<'a> Room<'a> {
                 }
             }
         }
-        let held = facts.standing.fleet.held_outside_pools() + queued.values().copied().sum();
+        let held = facts.records.fleet.held_outside_pools() + queued.values().copied().sum();
         let (limits, scarcities, zones) = Default::default();
         let mut room =
             Self { facts, limits, scarcities, nodes: None, cpus: None, memory: None, zones, queued };
@@ -76,15 +75,15 @@ impl<'a> Room<'a> {
 
     /// Warm pools give way, so what they hold counts as free.
     fn add_zone(&mut self, name: &'a ZoneName, coming: &[&Vm], by_host: bool) {
-        let Facts { catalog, zones, standing, .. } = self.facts;
+        let Facts { catalog, zones, records, .. } = self.facts;
         let (zone, Some(state)) = (&catalog.zones[name], zones.get(name)) else { return };
-        let (usage, scarcity) = (standing.fleet.usage(name), || Scarcity::Zone(name.clone()));
+        let (usage, scarcity) = (records.fleet.usage(name), || Scarcity::Zone(name.clone()));
         let taken = (usage.held - usage.spare + self.queued.get(name).copied().unwrap_or_default()).memory;
         let max_memory = zone.max_memory.map(|limit| {
             let why = format!("zone {name} is full: its max_memory of {limit} leaves too little");
             self.share(limit.saturating_sub(taken).0, why, scarcity())
         });
-        let open = plan::open_hosts(name, state, &standing.fleet);
+        let open = plan::open_hosts(name, state, &records.fleet);
         let mut open: Vec<_> = open.map(|(name, host)| (Some(name), host.cpus, host.free_memory)).collect();
         if state.inventory.hosts.is_empty() {
             open.push((None, None, state.inventory.free_memory));

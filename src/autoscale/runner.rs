@@ -21,9 +21,9 @@ use super::{
 };
 use crate::{
     cluster::{Change, Cluster, Update},
-    model::{DrainRules, Event, EventReason, Group, Reach, ScaledBy, VmName},
+    model::{DrainRules, Event, EventReason, Group, GroupsSnapshot, Order, Reach, ScaledBy, VmName},
     reconcile::observed::Observed,
-    service::{Consolidate, Details, Error, GroupsSnapshot, Order, Result, Service},
+    service::{Error, Result, Service},
     system::clock,
 };
 
@@ -51,8 +51,8 @@ pub struct Autoscaler {
 #[derive(Default)]
 struct Inputs {
     view: View,
-    standing: Arc<GroupsSnapshot>,
-    /// The store's version that `standing` is of.
+    records: Arc<GroupsSnapshot>,
+    /// The store's version that `records` is of.
     version: Option<u64>,
     memory: Memory,
     /// When `view` was last known to be whole and current.
@@ -116,11 +116,11 @@ impl Autoscaler {
         let mut inputs = self.inputs.clone().lock_owned().await;
         let version = Some(*self.service.watch_changes().borrow());
         if inputs.version != version {
-            (inputs.standing, inputs.version) = (self.service.groups_snapshot().await?.into(), version);
+            (inputs.records, inputs.version) = (self.service.groups_snapshot().await?.into(), version);
         }
         let (service, observed) = (self.service.clone(), self.observed.clone());
         let run = move || {
-            let Inputs { view, standing, memory, .. } = &mut *inputs;
+            let Inputs { view, records, memory, .. } = &mut *inputs;
             let (zones, cluster) = {
                 let seen = observed.read();
                 view.take_nodes(&seen.cluster);
@@ -129,9 +129,9 @@ impl Autoscaler {
             };
             let (now, catalog) = (clock::now(), &service.catalog());
             work(
-                Facts { now, catalog, view, standing, zones: &zones, cluster: cluster.as_ref() },
+                Facts { now, catalog, view, records, zones: &zones, cluster: cluster.as_ref() },
                 memory,
-                standing,
+                records,
             )
         };
         super::asking::off_thread(run).await
@@ -179,7 +179,7 @@ impl Autoscaler {
             let (waits, shortest) = {
                 let inputs = self.inputs.lock().await;
                 let ours = inputs
-                    .standing
+                    .records
                     .groups
                     .iter()
                     .filter(|(it, _)| it.definition.scaled_by == ScaledBy::PendingPods);
@@ -311,7 +311,7 @@ impl Autoscaler {
     /// Tells whether all went through. `said` holds the events that need no repeating while they stay true.
     async fn act(
         &self,
-        Decision { orders, report, lessons, details, blocked, .. }: Decision,
+        Decision { orders, report, lessons, blocked, .. }: Decision,
         said: &mut HashSet<String>,
     ) -> bool {
         let (settings, now) = (&self.service.catalog().autoscale, clock::now());
@@ -321,23 +321,19 @@ impl Autoscaler {
                 tracing::error!(%error, %group, "cannot record what was learned");
             }
         }
-        let was_blocked = self.inputs.lock().await.standing.groups.iter().any(|(it, _)| it.blocked_pods > 0);
+        let was_blocked = self.inputs.lock().await.records.groups.iter().any(|(it, _)| it.blocked_pods > 0);
         if (was_blocked || !blocked.is_empty())
             && let Err(error) = self.service.note_blocked(&blocked).await
         {
             tracing::error!(%error, "cannot record which pods are blocked");
         }
-        let no_details = Details::default();
+
         for (group, orders) in &orders {
-            let details = details.get(group).unwrap_or(&no_details);
             if settings.observe_only {
-                if let Some(Consolidate::Begin { why, .. }) = &details.consolidate {
-                    events.push(Event::new(now, EventReason::WouldConsolidate, why).on_group(group));
-                }
                 events.extend(
                     orders.iter().filter_map(|order| would(order, now)).map(|event| event.on_group(group)),
                 );
-            } else if let Err(error) = self.service.carry_out_on(group, orders, details).await {
+            } else if let Err(error) = self.service.carry_out(group, orders).await {
                 events.push(
                     Event::new(now, EventReason::AutoscalingRefused, error.to_string())
                         .on_group(group)
@@ -359,7 +355,7 @@ impl Autoscaler {
         }
         let is_ours = |(group, _): &(Group, _)| group.definition.scaled_by == ScaledBy::PendingPods;
         let has_work =
-            settings.provision.is_some() || self.inputs.lock().await.standing.groups.iter().any(is_ours);
+            settings.provision.is_some() || self.inputs.lock().await.records.groups.iter().any(is_ours);
         self.state.send_replace(State::Live {
             report: Arc::new(report),
             is_scaling: has_work && !settings.observe_only,
@@ -371,7 +367,8 @@ impl Autoscaler {
 fn would(order: &Order, now: jiff::Timestamp) -> Option<Event> {
     match order {
         Order::Add { why, .. } => Some(Event::new(now, EventReason::WouldScaleUp, why)),
-        Order::Cordon { vm, why } => {
+        Order::BeginConsolidation { why, .. } => Some(Event::new(now, EventReason::WouldConsolidate, why)),
+        Order::Cordon { vm, why, .. } => {
             Some(Event { vm: Some(vm.clone()), ..Event::new(now, EventReason::WouldScaleDown, why) })
         }
         Order::DeleteGroup => Some(Event::new(now, EventReason::WouldDeleteGroup, "it has stayed empty")),

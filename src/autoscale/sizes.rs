@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     fit::{Batch, NodeId, Resources, Shape, Template, symbol},
-    model::{Catalog, Group, Phase, Size, Vm, WantedSize},
+    model::{Catalog, Group, Order, Phase, Size, Vm, WantedSize},
 };
 
 /// The same after a restart, unlike a shape's own hash.
@@ -85,14 +85,14 @@ pub(super) fn floor(catalog: &Catalog, group: &Group, target: u32) -> Size {
 
 /// Gives each VM that a roll or a repair has asked for the size that its predecessor's pods need.
 pub(super) fn size_successors(snapshot: &ClusterSnapshot, decision: &mut Decision) {
-    for (group, vms) in snapshot.facts.standing.groups.iter().filter(|(it, _)| it.definition.sizing.is_some())
+    for (group, vms) in snapshot.facts.records.groups.iter().filter(|(it, _)| it.definition.sizing.is_some())
     {
         for vm in vms.iter().filter(|vm| vm.phase == Phase::Pending && vm.predecessor().is_some()) {
             let Some(before) = vm.wanted_size.as_deref() else { continue };
             let wanted = for_predecessor(snapshot, group, vm).unwrap_or(before.clone());
             let wanted = WantedSize { succeeds: before.succeeds.clone(), is_provisional: false, ..wanted };
             if wanted != *before {
-                decision.details_of(group.name()).sizes.push((vm.name.clone(), wanted));
+                decision.order(group.name(), Order::SetSize { vm: vm.name.clone(), size: wanted });
             }
         }
     }
@@ -108,8 +108,8 @@ fn for_predecessor(snapshot: &ClusterSnapshot, group: &Group, vm: &Vm) -> Option
         let mut templates = packer.offers[offer].sites.iter().map(|site| &site.template);
         let template = templates
             .find(|it| it.room.holds(&needed) && pods.iter().all(|pods| pods.shape.accepts(&it.host)))?;
-        let terms = &packer.terms[offer];
-        Some((offer, terms.cut(template, &needed, terms.size).at_least(floor).at_most(terms.size)))
+        let kind = &packer.offers[offer];
+        Some((offer, kind.cut(template, &needed, kind.size).at_least(floor).at_most(kind.size)))
     });
     let cost =
         |(offer, size): &(usize, Size)| (!size.holds(floor), packer.offers[*offer].price, size.weight());

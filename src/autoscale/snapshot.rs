@@ -13,9 +13,8 @@ use super::{
 };
 use crate::{
     cluster::pods::{Pod, PodRole},
-    fit::{Host, HostTaint, LimitId, NodeId, Packing, SharedShape, Simulation, Surroundings, Template},
-    model::{Group, GroupName, LabelSet, Phase, ReclaimStage, ScaledBy, Vm, ZoneName},
-    service::Scarcity,
+    fit::{Host, HostTaint, LimitId, NodeId, Packer, SharedShape, Simulation, Surroundings, Template},
+    model::{Group, GroupName, LabelSet, Phase, ReclaimStage, ScaledBy, Scarcity, Vm, ZoneName},
 };
 
 /// For this long after a node is Ready, its DaemonSet pods may be yet to come and its first taints yet to go.
@@ -28,7 +27,7 @@ const STARTUP_TAINTS: [&str; 2] =
 
 pub(super) struct ClusterSnapshot<'a> {
     pub facts: Facts<'a>,
-    pub packer: Packing<'a>,
+    pub packer: Packer<'a>,
     /// By offer.
     pub sources: Vec<Source<'a>>,
     /// By node. The packer's new nodes follow these.
@@ -87,7 +86,7 @@ impl<'a> ClusterSnapshot<'a> {
         let kind = |vm: &'a Vm| vm.wanted_size.as_ref().map(|_| (&vm.machine_type, vm.size()));
         let mut by_zone: HashMap<(&GroupName, &ZoneName, _), Template> = HashMap::default();
         let mut owners: HashMap<&str, (&Group, &Vm)> = HashMap::default();
-        for (group, vms) in &facts.standing.groups {
+        for (group, vms) in &facts.records.groups {
             let zones = || group.definition.zones.iter();
             by_zone.extend(zones().map(|zone| (group.name(), zone, None)).zip(templates.of(group, vms)));
             let is_new = |vm: &&Vm| is_coming(vm) || is_young(vm, facts.now);
@@ -115,7 +114,7 @@ impl<'a> ClusterSnapshot<'a> {
         });
         let mut members: Vec<_> =
             registered.filter(|member| !member.vm.is_some_and(|(_, vm)| is_coming(vm))).collect();
-        for (group, vms) in &facts.standing.groups {
+        for (group, vms) in &facts.records.groups {
             members.extend(vms.iter().filter(|vm| is_coming(vm)).map(|vm| Member {
                 node: None,
                 vm: Some((group, vm)),
@@ -142,8 +141,8 @@ impl<'a> ClusterSnapshot<'a> {
             });
             add_member(&mut simulation, member, on_host.as_ref().or(template_of(member)), facts.now);
         }
-        let ScaleUpOptions { offers, terms, sources, room, .. } = options;
-        let packer = Packing::new(simulation, offers, terms, room.limits);
+        let ScaleUpOptions { offers, sources, room, .. } = options;
+        let packer = Packer::new(simulation, offers, room.limits);
         Self {
             facts,
             packer,
@@ -159,7 +158,7 @@ impl<'a> ClusterSnapshot<'a> {
     pub fn added_by_group(&self, first: usize) -> BTreeMap<Option<usize>, Vec<usize>> {
         let mut by_group: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (index, added) in self.packer.added.iter().enumerate().skip(first) {
-            by_group.entry(self.packer.terms[added.offer].family).or_default().push(index);
+            by_group.entry(self.packer.offers[added.offer].family).or_default().push(index);
         }
         by_group
     }
@@ -250,7 +249,7 @@ fn add_member(simulation: &mut Simulation, member: &Member, template: Option<&Te
         foreseen.filter(|daemons| member.pods.iter().filter(|pod| is_daemon(pod)).count() < daemons.len());
     // A template's room is already net of static pods.
     let counts = |pod: &&Arc<Pod>| match pod.role {
-        PodRole::Workload => true,
+        PodRole::Workload | PodRole::Headroom => true,
         PodRole::Mirror => member.node.is_some(),
         PodRole::Daemon | PodRole::LikeDaemon => foreseen.is_none(),
     };

@@ -3,7 +3,7 @@
 use super::{candidates::Candidate, sizes, snapshot::ClusterSnapshot};
 use crate::{
     display::percent,
-    fit::{HostRoom, LimitId, Mover, NodeId, Offer, Packing, Resources, Terms},
+    fit::{HostRoom, LimitId, Mover, NodeId, Offer, Packer, Resources},
     model::{Catalog, Group, Size, Vm},
 };
 
@@ -73,11 +73,11 @@ fn room_for(
     site: usize,
     size: Size,
 ) -> Result<Option<HostRoom>, LimitId> {
-    let Packing { offers, terms, limits, .. } = &snapshot.packer;
+    let Packer { offers, limits, .. } = &snapshot.packer;
     let mut counted = offers[offer].sites[site].costs.iter().map(|(limit, _)| *limit);
     let used_up =
         counted.find(|limit| *limit != snapshot.sources[offer].headcount && limits.left(*limit) == 0);
-    used_up.map_or_else(|| limits.admit(terms[offer].meters(site), size), Err)
+    used_up.map_or_else(|| limits.admit(&offers[offer].sites[site].meters, size), Err)
 }
 
 /// By price if every machine type in question has one, and else by size.
@@ -111,14 +111,14 @@ impl<'r, 'a> Search<'r, 'a> {
         let mut openings = Vec::new();
         let offers = snapshot.offers_of(group.name());
         for offer in offers.iter().copied() {
-            let terms = &packer.terms[offer];
-            let least = terms.range.as_ref().map_or(terms.size, |range| range.min);
+            let kind = &packer.offers[offer];
+            let least = kind.range.as_ref().map_or(kind.size, |range| range.min);
             for (site, place) in
                 packer.offers[offer].sites.iter().enumerate().filter(|(_, it)| !it.is_suspect)
             {
                 let Ok(host) = room_for(snapshot, offer, site, least) else { continue };
                 let most =
-                    packer.limits.largest(terms.meters(site), host).at_most(terms.size).at_least(least);
+                    packer.limits.largest(&kind.sites[site].meters, host).at_most(kind.size).at_least(least);
                 openings.push(Opening { offer, site, rank: place.rank, most });
             }
         }
@@ -140,12 +140,12 @@ impl<'r, 'a> Search<'r, 'a> {
 
     /// For a node that is in no swap.
     pub fn why_not(&self, snapshot: &ClusterSnapshot, at: usize) -> String {
-        let Packing { offers, terms, limits, .. } = &snapshot.packer;
+        let Packer { offers, limits, .. } = &snapshot.packer;
         let mut why = format!("a new VM for its pods would save less than {}", percent(LEAST_SAVING));
         for offer in self.offers.iter().copied() {
             for (site, place) in offers[offer].sites.iter().enumerate() {
-                let unlimited = Opening { offer, site, rank: place.rank, most: terms[offer].size };
-                let Some(Swap { size, .. }) = self.gather(offers, terms, &unlimited, &[at], |_| true) else {
+                let unlimited = Opening { offer, site, rank: place.rank, most: offers[offer].size };
+                let Some(Swap { size, .. }) = self.gather(offers, &unlimited, &[at], |_| true) else {
                     continue;
                 };
                 let cause = match room_for(snapshot, offer, site, size) {
@@ -166,9 +166,9 @@ impl<'r, 'a> Search<'r, 'a> {
         while let Some(first) = left.pop() {
             let company = left.iter().rev().take(LOOKAHEAD).copied();
             let nodes: Vec<_> = [first].into_iter().chain(company).collect();
-            let Packing { offers, terms, .. } = &snapshot.packer;
+            let Packer { offers, .. } = &snapshot.packer;
             let estimate =
-                |opening: &Opening| Some((self.gather(offers, terms, opening, &nodes, |_| true)?, *opening));
+                |opening: &Opening| Some((self.gather(offers, opening, &nodes, |_| true)?, *opening));
             let mut options: Vec<_> = self.openings.iter().filter_map(estimate).collect();
             let merit = |(swap, opening): &(Swap, Opening)| {
                 let is_elsewhere =
@@ -188,8 +188,8 @@ impl<'r, 'a> Search<'r, 'a> {
     /// Makes the new node smaller by what the `targets` are sure to take of its pods.
     pub fn trim(&self, snapshot: &mut ClusterSnapshot, swap: &mut Swap, targets: &[NodeId]) {
         const PARTS: i64 = 8;
-        let terms = &snapshot.packer.terms[swap.offer];
-        if terms.range.is_none() || swap.moves_back {
+        let kind = &snapshot.packer.offers[swap.offer];
+        if kind.range.is_none() || swap.moves_back {
             return;
         }
         let (template, mut all) =
@@ -199,13 +199,13 @@ impl<'r, 'a> Search<'r, 'a> {
         let size_for = |parts: i64| {
             let pods =
                 Resources::cpu_and_memory(all.millicores() * parts / PARTS, all.memory() * parts / PARTS);
-            terms.cut(template, &pods, swap.size).at_least(floor).at_most(swap.size)
+            kind.cut(template, &pods, swap.size).at_least(floor).at_most(swap.size)
         };
         let old = || swap.goes.iter().map(|at| &self.candidates[*at]);
         let shapes: Vec<_> = old().flat_map(|it| &it.pods).map(|pod| &pod.shape).collect();
         let simulation = &mut snapshot.packer.simulation;
         let mut is_enough = |parts: &i64| {
-            let new = simulation.add_template(&terms.template_at(template, size_for(*parts)));
+            let new = simulation.add_template(&kind.template_at(template, size_for(*parts)));
             old().for_each(|it| simulation.set_present(it.node, false));
             let mover = Mover::new([new].into_iter().chain(targets.iter().copied()).collect());
             let fits = mover.rehearse(simulation, self.candidates[swap.goes[0]].node, &shapes).is_ok();
@@ -221,10 +221,10 @@ impl<'r, 'a> Search<'r, 'a> {
 
     /// As [`Self::gather`], with the scheduler's filters.
     fn prove(&self, snapshot: &mut ClusterSnapshot, opening: &Opening, nodes: &[usize]) -> Option<Swap> {
-        let Packing { simulation, offers, terms, .. } = &mut snapshot.packer;
+        let Packer { simulation, offers, .. } = &mut snapshot.packer;
         let target = simulation.add_template(&offers[opening.offer].sites[opening.site].template);
         let mut moved = Vec::new();
-        let swap = self.gather(offers, terms, opening, nodes, |Candidate { node, pods, .. }| {
+        let swap = self.gather(offers, opening, nodes, |Candidate { node, pods, .. }| {
             let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
             Mover::move_onto(simulation, *node, &shapes, target)
                 .map(|moves| moved.push((*node, moves)))
@@ -239,15 +239,15 @@ impl<'r, 'a> Search<'r, 'a> {
     fn gather(
         &self,
         offers: &[Offer],
-        terms: &[Terms],
+
         &Opening { offer, site, rank, most }: &Opening,
         nodes: &[usize],
         mut fit: impl FnMut(&Candidate) -> bool,
     ) -> Option<Swap> {
-        let (terms, kind) = (&terms[offer], &offers[offer]);
+        let kind = &offers[offer];
         let (template, rate) =
-            (&kind.sites[site].template, if self.is_priced { kind.price / terms.size.weight() } else { 1.0 });
-        let (room, mut pods) = (terms.room(template, most), Resources::default());
+            (&kind.sites[site].template, if self.is_priced { kind.price / kind.size.weight() } else { 1.0 });
+        let (room, mut pods) = (kind.room(template, most), Resources::default());
         let moves_back = self.nodes[nodes[0]].rank > rank;
         let mut swap =
             Swap { goes: Vec::new(), offer, site, size: most, old_cost: 0.0, new_cost: 0.0, moves_back };
@@ -261,7 +261,7 @@ impl<'r, 'a> Search<'r, 'a> {
                     || swap.goes.len() as u32 >= self.group.disruption_budget());
             let may_join = node.rank >= rank && room.holds(&all) && !must_go_alone;
             let size = (may_join && target >= self.group.min_size()).then(|| {
-                terms.cut(template, &all, most).at_least(sizes::floor(self.catalog, self.group, target))
+                kind.cut(template, &all, most).at_least(sizes::floor(self.catalog, self.group, target))
             });
             let pays = |size: &Size| size.weight() * rate - swap.new_cost <= node.cost * (1.0 - LEAST_SAVING);
             match size.filter(|size| {

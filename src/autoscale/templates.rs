@@ -48,7 +48,7 @@ impl<'a> Templates<'a> {
         };
         let like_daemons = facts.view.like_daemons.keys().filter(is_new).collect();
         let scaled = facts
-            .standing
+            .records
             .groups
             .iter()
             .filter(|(group, _)| group.definition.scaled_by == ScaledBy::PendingPods);
@@ -153,7 +153,7 @@ impl<'a> Templates<'a> {
     ) -> Vec<Template> {
         let (definition, catalog) = (&group.definition, self.facts.catalog);
         let key = Learned::key(definition, machine);
-        let others = self.facts.standing.groups.iter().map(|(other, _)| other);
+        let others = self.facts.records.groups.iter().map(|(other, _)| other);
         let learned = [group]
             .into_iter()
             .chain(others)

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use super::{Outcome, explain::nearest_miss, snapshot::ClusterSnapshot};
 use crate::{
     fit::{Predicate, Refusal, RefusalType, ShapeId, SharedShape},
-    model::{Definition, GroupName, Size},
-    service::Blocked,
+    model::{Blocked, Definition, GroupName, Size},
 };
 
 const GROUPS_NAMED: usize = 8;
@@ -53,11 +52,11 @@ pub(super) fn why_unplaced_in(
     }
     let (mut hindered, mut refused) = (Vec::new(), Vec::new());
     let mut offers: Vec<_> =
-        (0..snapshot.sources.len()).map(|it| (snapshot.packer.terms[it].family, it)).collect();
+        (0..snapshot.sources.len()).map(|it| (snapshot.packer.offers[it].family, it)).collect();
     offers.retain(|(_, at)| only.is_none_or(|name| snapshot.sources[*at].group.name() == name));
     for offers in offers.chunk_by_mut(|a, b| a.0 == b.0) {
         // Of equal refusals the first is shown, and that of the largest node says most.
-        offers.sort_by_key(|(_, offer)| std::cmp::Reverse(snapshot.packer.terms[*offer].size));
+        offers.sort_by_key(|(_, offer)| std::cmp::Reverse(snapshot.packer.offers[*offer].size));
         let mut finding = Finding::default();
         offers.iter().for_each(|(_, offer)| finding.examine(snapshot, shape, *offer));
         let source = &snapshot.sources[offers[0].1];

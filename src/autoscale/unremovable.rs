@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use super::{Facts, snapshot::Member, view::NodeFacts};
 use crate::{
     cluster::pods::{Eviction, Pod, PodRole},
+    display::counted,
     fit::Resources,
     model::{
         Data, Departure, DrainRules, Group, Hold, Life, Occupants, Phase, SCALE_DOWN_DISABLED, ScaleDownWhen,
-        Vm,
+        Vm, VmName,
     },
 };
 
@@ -74,13 +75,77 @@ pub enum UnremovableReason {
     Observed,
     #[error("it is being removed")]
     Leaving,
+    #[error("the group's headroom needs its free room")]
+    HoldsHeadroom,
+    /// The group's `disruption` lets no further node go. The text completes "it waits".
+    #[error("it is unneeded, and it waits {0}")]
+    DisruptionLimited(String),
+    /// The node cannot simply go, and consolidation does not replace it either.
+    #[error("{keep}; {why}")]
+    NotReplaced { keep: Box<Self>, why: String },
+    /// A cheaper VM could replace the node, together with so many `others`.
+    #[error("its pods{} fit a VM that costs less, {outlook}", with_those_of(*others))]
+    Replaceable { others: usize, outlook: Outlook },
+    #[error("it is being replaced by {by}, which {}", if *has_come { "has come" } else { "is on its way" })]
+    BeingReplaced { by: VmName, has_come: bool },
+}
+
+/// When a node that a cheaper VM could replace is replaced.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Outlook {
+    #[error("but autoscale.observe_only is set")]
+    Observed,
+    #[error("which is being launched")]
+    Launching,
+    #[error("and it is replaced at {0:.0} if that stays so")]
+    Due(Timestamp),
+    #[error("but {0}")]
+    Paused(String),
+    #[error("and it waits for other nodes")]
+    Queued,
+}
+
+fn with_those_of(others: usize) -> String {
+    match others {
+        0 => String::new(),
+        _ => format!(", with those of {},", counted(others, "other node")),
+    }
 }
 
 impl UnremovableReason {
+    /// The `reason` that the API shows. Several variants share one, and differ only in their message.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::HoldsHeadroom => "InUse",
+            Self::NotReplaced { keep, .. } => keep.code(),
+            Self::Replaceable { outlook: Outlook::Observed, .. } => "Observed",
+            Self::Replaceable { outlook: Outlook::Due(_), .. } => "Unneeded",
+            Self::Replaceable { outlook: Outlook::Launching, .. } | Self::BeingReplaced { .. } => "Leaving",
+            Self::Replaceable { outlook: Outlook::Paused(_) | Outlook::Queued, .. }
+            | Self::DisruptionLimited(_) => "Queued",
+            other => other.into(),
+        }
+    }
+
+    /// The `reason` for a pod that keeps its node. Users never see a placeholder's name here.
+    pub(super) fn for_pod(pod: &Pod, reason: fn(Name) -> Self) -> Self {
+        match pod.role {
+            PodRole::Headroom => Self::HoldsHeadroom,
+            _ => reason(pod.name.clone()),
+        }
+    }
+
     pub fn is_unneeded(&self) -> bool {
         matches!(
             self,
-            Self::Unneeded(_) | Self::CoolingDown(_) | Self::Queued | Self::Observed | Self::Leaving
+            Self::Unneeded(_)
+                | Self::CoolingDown(_)
+                | Self::Queued
+                | Self::Observed
+                | Self::Leaving
+                | Self::DisruptionLimited(_)
+                | Self::Replaceable { .. }
+                | Self::BeingReplaced { .. }
         )
     }
 }
@@ -167,7 +232,7 @@ pub(super) struct Rules<'a> {
 
 impl<'a> Rules<'a> {
     pub fn new(facts: Facts<'a>) -> Self {
-        let pause = facts.catalog.policy.repair_pause(facts.standing.fleet.health);
+        let pause = facts.catalog.policy.repair_pause(facts.records.fleet.health);
         Self { facts, pause: pause.map(|why| why.replace("repair", "scale-down")) }
     }
 

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{
     Decision, Outcome, PendingPods,
-    headroom::{self, StandIns, is_stand_in},
+    headroom::{self, StandIns},
     hosts, misses, sizes,
     snapshot::ClusterSnapshot,
     unplaced::{Unplaced, why_unplaced},
@@ -14,8 +14,7 @@ use super::{
 use crate::{
     cluster::pods::{LOWEST_PRIORITY, Pod, PodRole, PodState},
     fit::{Added, Batch, NodeId, Placed, SharedShape, Wishes},
-    model::{GroupName, ScaledBy, ZoneName},
-    service::{Blocked, NewVm, Order},
+    model::{Blocked, GroupName, NewVm, Order, ScaledBy, ZoneName},
 };
 
 /// Not all that can unblock a scale-up announces itself.
@@ -28,6 +27,7 @@ pub(super) struct Demand {
     pub reserved: HashSet<NodeId>,
     /// Those for which this decision adds a node.
     pub adding_for: Vec<SharedShape>,
+    pub adds_for_headroom: bool,
     pub unplaced: Vec<SharedShape>,
 }
 
@@ -94,11 +94,20 @@ pub(super) fn pack(
     misses::bar(snapshot, batches);
     let priorities = pods.iter().map(|pods| pods[0].traits.priority).collect();
     let wishes = Wishes { priorities, promises: sizes::promises(snapshot, batches) };
-    snapshot.packer.pack_while(batches, &wishes, true, wanted)
+    snapshot.packer.pack(batches, &wishes, true, wanted)
 }
 
-/// By new node: its pods, and one of them.
-type Loads = Vec<(Vec<Batch>, Option<Arc<Pod>>)>;
+/// The pods that one new node is added for.
+#[derive(Clone, Default)]
+struct NodeLoad {
+    batches: Vec<Batch>,
+    example: Option<Arc<Pod>>,
+    /// How many of them are real pods, and not headroom.
+    pending_pods: u32,
+}
+
+/// One for each of the packer's new nodes.
+type Loads = Vec<NodeLoad>;
 
 /// Tells whether any of the pods, which are like `pod`, is on a new node.
 fn note_loads(snapshot: &ClusterSnapshot, pod: &Arc<Pod>, placed: &Placed, loads: &mut Loads) -> bool {
@@ -106,10 +115,13 @@ fn note_loads(snapshot: &ClusterSnapshot, pod: &Arc<Pod>, placed: &Placed, loads
     let mut adds = false;
     for (node, count) in &placed.nodes {
         let Some(index) = snapshot.packer.index_of_added(*node) else { continue };
-        let (load, example) = &mut loads[index];
-        match load.last_mut().filter(|last| last.shape == pod.shape) {
+        let NodeLoad { batches, example, pending_pods } = &mut loads[index];
+        if pod.role != PodRole::Headroom {
+            *pending_pods += count;
+        }
+        match batches.last_mut().filter(|last| last.shape == pod.shape) {
             Some(last) => last.count += count,
-            None => load.push(Batch { shape: pod.shape.clone(), count: *count }),
+            None => batches.push(Batch { shape: pod.shape.clone(), count: *count }),
         }
         example.get_or_insert_with(|| pod.clone());
         adds = true;
@@ -139,9 +151,7 @@ pub(super) fn scale_up<'a>(
     }
     for stand_ins in headroom {
         let placed = headroom::place(snapshot, stand_ins);
-        if note_loads(snapshot, &stand_ins.pod, &placed, &mut loads) {
-            demand.adding_for.push(stand_ins.pod.shape.clone());
-        }
+        demand.adds_for_headroom |= note_loads(snapshot, &stand_ins.pod, &placed, &mut loads);
         if placed.left > 0 {
             let why = headroom::why_missing(snapshot, stand_ins, placed.left);
             decision.report.missing_headroom.insert(stand_ins.group.name().clone(), why);
@@ -160,31 +170,30 @@ pub(super) fn scale_up<'a>(
 /// `nodes` are those of one group, as indices of `loads`.
 fn order_nodes(snapshot: &ClusterSnapshot, nodes: &[usize], loads: &Loads, decision: &mut Decision) {
     let source = &snapshot.sources[snapshot.packer.added[nodes[0]].offer];
-    let (asker, mut zones) = (sizes::Asker::new(snapshot, &source.group), BTreeMap::<ZoneName, u32>::new());
+    let asker = sizes::Asker::new(snapshot, &source.group);
+    let mut zones = BTreeMap::<ZoneName, u32>::new();
+    let mut vms = Vec::new();
     for index in nodes {
-        let (Added { offer, site, .. }, (pods, _)) = (snapshot.packer.added[*index], &loads[*index]);
+        let Added { offer, site, .. } = snapshot.packer.added[*index];
+        let pods = &loads[*index].batches;
         let (zone, host) = snapshot.sources[offer].places[site].clone();
         let host = host.filter(|_| pods.iter().any(|pods| hosts::minds_hosts(&pods.shape, snapshot.facts)));
         let size = asker.ask(offer, snapshot.packer.cuts[*index].size, pods);
         *zones.entry(zone.clone()).or_default() += 1;
-        if host.is_some() || size.is_some() {
-            decision.details_of(source.group.name()).new_vms.push(NewVm { zone, host, size });
-        }
+        vms.push(NewVm { zone, host, size });
     }
-    let all_pods = || nodes.iter().flat_map(|index| &loads[*index].0);
+    vms.sort_by_key(|vm| (vm.zone.clone(), vm.host.is_none() && vm.size.is_none()));
+    let all_pods = || nodes.iter().flat_map(|index| &loads[*index].batches);
     let is_cut = source.group.definition.size_range().is_some();
     let is_mixed = all_pods().zip(all_pods().skip(1)).any(|(a, b)| a.shape.requests != b.shape.requests);
     // Also for one node, since the other replicas may be yet to come.
     let is_spread =
         source.group.definition.zones.len() > 1 && all_pods().any(|pods| !pods.shape.spread.is_empty());
-    if is_spread || (nodes.len() > 1 && is_cut && is_mixed) {
-        decision.details_of(source.group.name()).opens_together = true;
-    }
+    let opens_together = is_spread || (nodes.len() > 1 && is_cut && is_mixed);
     let counts: Vec<_> = zones.iter().map(|(zone, count)| format!("{count} in zone {zone}")).collect();
-    let pods: u32 =
-        all_pods().filter(|pods| !is_stand_in(&pods.shape.namespace)).map(|pods| pods.count).sum();
+    let pods: u32 = nodes.iter().map(|index| loads[*index].pending_pods).sum();
     let others = if pods > 1 { format!(" and {} more", pods - 1) } else { String::new() };
-    let example = nodes.iter().find_map(|index| loads[*index].1.as_ref()).map_or("", |pod| &pod.name);
+    let example = nodes.iter().find_map(|index| loads[*index].example.as_ref()).map_or("", |pod| &pod.name);
     let cause =
         if pods == 0 { "the group's headroom".into() } else { format!("pending pod {example}{others}") };
     let mut why = format!("adding {} for {cause}", counts.join(" and "));
@@ -192,11 +201,11 @@ fn order_nodes(snapshot: &ClusterSnapshot, nodes: &[usize], loads: &Loads, decis
         why += &format!(": {}", crate::display::node_sizes(&snapshot.sizes_of(nodes)));
     }
     let create = (!source.exists).then(|| Box::new(source.group.definition.clone()));
-    decision.order(source.group.name(), Order::Add { zones, create, why });
+    decision.order(source.group.name(), Order::Add { vms, opens_together, create, why });
 }
 
 fn tidy_groups(snapshot: &ClusterSnapshot, decision: &mut Decision) {
-    for (group, vms) in &snapshot.facts.standing.groups {
+    for (group, vms) in &snapshot.facts.records.groups {
         if group.definition.scaled_by != ScaledBy::PendingPods || group.deleting {
             continue;
         }

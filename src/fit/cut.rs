@@ -3,9 +3,9 @@
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 use super::{
-    Added, NodeId, Packing, Resources, ShapeId,
+    Added, NodeId, Packer, Resources, ShapeId,
     pack::Waiting,
-    terms::{HostRoom, Range},
+    sizing::{HostRoom, Range},
 };
 use crate::model::{Bytes, MEMORY_STEP, Size};
 
@@ -26,7 +26,7 @@ pub(crate) struct Cut {
     pub(super) first: ShapeId,
 }
 
-impl Packing<'_> {
+impl Packer<'_> {
     /// Among `added` and `cuts`.
     pub(crate) fn index_of_added(&self, node: NodeId) -> Option<usize> {
         node.checked_sub(self.added.first()?.node)
@@ -41,9 +41,9 @@ impl Packing<'_> {
 
     pub(super) fn show_room(&mut self, index: usize, may_grow: bool) {
         let (Added { node, offer, site }, cut) = (self.added[index], &self.cuts[index]);
-        if self.terms[offer].range.is_some() {
+        if self.offers[offer].range.is_some() {
             let size = if may_grow { cut.most } else { cut.size };
-            let mut free = self.terms[offer].room(&self.offers[offer].sites[site].template, size);
+            let mut free = self.offers[offer].room(&self.offers[offer].sites[site].template, size);
             free.add(&cut.used, -1);
             self.simulation.free[node] = free;
         }
@@ -66,21 +66,23 @@ impl Packing<'_> {
 
     fn grow_for(&mut self, index: usize, used: &Resources, shape: ShapeId) -> bool {
         let (Added { offer, site, .. }, cut) = (self.added[index], &self.cuts[index]);
-        let (terms, template) = (&self.terms[offer], &self.offers[offer].sites[site].template);
-        if terms.room(template, cut.size).holds(used) {
+        let kind = &self.offers[offer];
+        let template = &kind.sites[site].template;
+        if kind.room(template, cut.size).holds(used) {
             return true;
         }
-        let size = terms.cut(template, used, cut.most).at_least(cut.size);
+        let size = kind.cut(template, used, cut.most).at_least(cut.size);
         self.may_size_for(shape, index) && self.grow_to(index, size, used)
     }
 
     fn grow_to(&mut self, index: usize, size: Size, used: &Resources) -> bool {
         let (Added { offer, site, .. }, cut) = (self.added[index], &mut self.cuts[index]);
-        let (terms, template) = (&self.terms[offer], &self.offers[offer].sites[site].template);
-        let most = self.limits.ceiling(terms.meters(site), cut.host, cut.size).at_most(cut.most);
-        let fits = most.holds(size) && terms.room(template, size).holds(used);
+        let kind = &self.offers[offer];
+        let template = &kind.sites[site].template;
+        let most = self.limits.ceiling(&kind.sites[site].meters, cut.host, cut.size).at_most(cut.most);
+        let fits = most.holds(size) && kind.room(template, size).holds(used);
         if fits {
-            self.limits.charge_growth(terms.meters(site), cut.host, cut.size, size);
+            self.limits.charge_growth(&kind.sites[site].meters, cut.host, cut.size, size);
             cut.size = size;
         }
         fits
@@ -89,7 +91,7 @@ impl Packing<'_> {
     /// A pod makes no node larger that is barred to it, or while an offer of a higher weight would take it.
     fn may_size_for(&self, shape: ShapeId, index: usize) -> bool {
         let Added { offer, site, .. } = self.added[index];
-        let is_heavier = |other: &usize| self.terms[*other].weight > self.terms[offer].weight;
+        let is_heavier = |other: &usize| self.offers[*other].weight > self.offers[offer].weight;
         let is_open = |other: usize| {
             let mut sites = self.offers[other].sites.iter().enumerate();
             sites.any(|(at, site)| !site.is_suspect && self.is_open(shape, other, at))
@@ -132,7 +134,7 @@ impl Packing<'_> {
             }
         }
         let Cut { used, most, size, .. } = self.cuts[index].clone();
-        let needed = self.terms[offer].cut(&self.offers[offer].sites[site].template, &used, most);
+        let needed = self.offers[offer].cut(&self.offers[offer].sites[site].template, &used, most);
         if !self.grow_to(index, needed.at_least(size), &used) {
             self.grow_to(index, most, &used);
         }
@@ -156,14 +158,14 @@ impl Packing<'_> {
 
     /// Hands the leeway of an offer's nodes from `first` on to the smallest of them, as far as the limits allow.
     pub(super) fn add_leeway(&mut self, offer: usize, first: usize) {
-        let Some(Range { overhead, .. }) = &self.terms[offer].range else { return };
+        let Some(Range { overhead, .. }) = &self.offers[offer].range else { return };
         let own: Vec<_> =
             (first..self.added.len()).filter(|index| self.added[*index].offer == offer).collect();
         let (mut cpus, mut memory) = (0.0, 0.0);
         for index in &own {
             let Cut { size, used, .. } = &self.cuts[*index];
             let room =
-                self.terms[offer].room(&self.offers[offer].sites[self.added[*index].site].template, *size);
+                self.offers[offer].room(&self.offers[offer].sites[self.added[*index].site].template, *size);
             let guessed = overhead.memory(*size) - overhead.certain_memory(*size);
             let spare = |whole: f64, free: i64| (whole - free as f64) * LEEWAY - whole;
             cpus += spare(f64::from(size.cpus) * 1000.0, room.millicores() - used.millicores()) / 1000.0;

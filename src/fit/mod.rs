@@ -10,7 +10,6 @@ mod host;
 mod labels;
 mod offer;
 mod pack;
-mod packer;
 mod ranking;
 mod read;
 mod refusal;
@@ -18,8 +17,8 @@ mod relocate;
 mod resources;
 mod shape;
 mod simulation;
+mod sizing;
 mod storage;
-mod terms;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -29,9 +28,7 @@ pub(crate) use cut::Cut;
 pub use host::{Host, HostTaint};
 pub use labels::Selector;
 pub use offer::{LimitId, Limits, Offer, Site, Template};
-pub use pack::{Added, Batch, Placed};
-pub(crate) use pack::{Packing, Wishes};
-pub use packer::Packer;
+pub use pack::{Added, Batch, Packer, Placed, Wishes};
 pub use read::{admit_template, daemon_shape, shape_of};
 pub use refusal::{Predicate, Refusal, RefusalType};
 pub use relocate::Mover;
@@ -39,8 +36,8 @@ pub(crate) use relocate::Moves;
 pub use resources::Resources;
 pub use shape::{NodeRules, Shape, SharedShape};
 pub use simulation::{NodeId, ShapeId, Simulation, Surroundings};
+pub use sizing::{HostRoom, Meters, Range};
 pub use storage::{Claim, Storage, StorageClass, Volume};
-pub(crate) use terms::{HostRoom, Meters, Range, Terms};
 
 pub use crate::model::{LabelSet, Symbol, symbol};
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Host, NodeId, Refusal, Resources, ShapeId, SharedShape, Simulation};
+use super::{Host, Meters, NodeId, Range, Refusal, Resources, ShapeId, SharedShape, Simulation};
+use crate::model::Size;
 
 /// A new node with the DaemonSet pods that would land on it.
 #[derive(Clone, Debug)]
@@ -62,12 +63,20 @@ impl Simulation<'_> {
 }
 
 /// One kind of node, such as a group's.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Offer {
     pub sites: Vec<Site>,
     pub price: f64,
     /// It does not exist yet, and is made only for a pod that fits no other.
     pub is_last_resort: bool,
+    /// Offers with a higher weight are tried first.
+    pub weight: u32,
+    /// Offers of one family have the same sites, and are balanced over them together.
+    pub family: Option<usize>,
+    /// The size of its templates.
+    pub size: Size,
+    /// Without a range, every node has that size.
+    pub range: Option<Range>,
 }
 
 /// An offer in one zone.
@@ -84,6 +93,7 @@ pub struct Site {
     pub is_suspect: bool,
     /// What a node there takes of each limit.
     pub costs: Vec<(LimitId, u64)>,
+    pub meters: Meters,
 }
 
 pub type LimitId = usize;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{
-    Cut, LimitId, Limits, Map, NodeId, Offer, Resources, ShapeId, SharedShape, Simulation, Terms,
+    Cut, LimitId, Limits, Map, NodeId, Offer, Resources, ShapeId, SharedShape, Simulation,
     filters::Misfit,
     ranking::{Ranking, rank},
 };
@@ -45,13 +45,12 @@ pub struct Placed {
     pub left: u32,
 }
 
-pub(crate) struct Packing<'a> {
+pub struct Packer<'a> {
     pub simulation: Simulation<'a>,
     pub offers: Vec<Offer>,
     pub limits: Limits,
     pub added: Vec<Added>,
-    /// By offer.
-    pub(crate) terms: Vec<Terms>,
+
     /// One for each of `added`.
     pub(crate) cuts: Vec<Cut>,
     pub(super) may_grow: bool,
@@ -59,7 +58,7 @@ pub(crate) struct Packing<'a> {
 
 /// What is known of batches beside their pods.
 #[derive(Default)]
-pub(crate) struct Wishes {
+pub struct Wishes {
     /// By batch. A higher one gets room first.
     pub priorities: Vec<i32>,
     /// Nodes that were made for pods of a batch: the batch, the node, and how many.
@@ -122,20 +121,21 @@ impl Search {
     }
 }
 
-impl<'a> Packing<'a> {
-    pub fn new(simulation: Simulation<'a>, offers: Vec<Offer>, terms: Vec<Terms>, limits: Limits) -> Self {
-        Self { simulation, offers, limits, added: Vec::new(), terms, cuts: Vec::new(), may_grow: false }
+impl<'a> Packer<'a> {
+    pub fn new(simulation: Simulation<'a>, offers: Vec<Offer>, limits: Limits) -> Self {
+        Self { simulation, offers, limits, added: Vec::new(), cuts: Vec::new(), may_grow: false }
     }
 
     /// Gives one result for each batch. Once it is no longer `wanted`, the rest is left unplaced.
-    pub(crate) fn pack_while(
+    pub fn pack(
         &mut self,
         batches: &[Batch],
         wishes: &Wishes,
         may_add: bool,
         wanted: &dyn Fn() -> bool,
     ) -> Vec<Placed> {
-        let (mut waiting, first_added) = (self.line_up(batches, wishes, wanted), self.added.len());
+        let mut waiting = self.line_up(batches, wishes, wanted);
+        let first_added = self.added.len();
         // A zone that has no node yet counts in a spread, unless its pods then find no place at all.
         let sites =
             self.offers.iter().filter(|offer| may_add && !offer.is_last_resort).flat_map(|it| &it.sites);
@@ -167,7 +167,7 @@ impl<'a> Packing<'a> {
     }
 
     fn has_ranges(&self) -> bool {
-        self.terms.iter().any(|terms| terms.range.is_some())
+        self.offers.iter().any(|offer| offer.range.is_some())
     }
 
     /// By priority. Then pods that follow others come after them, and large pods before small ones.
@@ -228,9 +228,9 @@ impl<'a> Packing<'a> {
                 }
                 ranking.take_if(|ranking| waiting[0].batch.count < ranking.holds_from);
                 let batches = waiting.iter().map(|pods| &pods.batch).filter(|batch| batch.count > 0);
-                let ranking = ranking.get_or_insert_with(|| rank(&self.offers, &self.terms, batches));
+                let ranking = ranking.get_or_insert_with(|| rank(&self.offers, batches));
                 let Some(offer) = self.add_node(shape, &ranking.offers) else { return };
-                if self.terms[offer].range.is_some() && !minds_others {
+                if self.offers[offer].range.is_some() && !minds_others {
                     self.fill_newest(waiting);
                 }
                 continue;
@@ -303,38 +303,40 @@ impl<'a> Packing<'a> {
 
     /// As [`Self::used_up`], among the limits on CPUs and memory.
     pub(crate) fn too_small(&self, shape: ShapeId, offer: usize, site: usize) -> Option<LimitId> {
-        self.limits.admit(self.terms[offer].meters(site), self.least_size(shape, offer, site)).err()
+        self.limits.admit(&self.offers[offer].sites[site].meters, self.least_size(shape, offer, site)).err()
     }
 
     pub(crate) fn least_size(&self, shape: ShapeId, offer: usize, site: usize) -> Size {
-        let (terms, template) = (&self.terms[offer], &self.offers[offer].sites[site].template);
-        terms.cut(template, &self.simulation.shape(shape).requests, terms.size)
+        let offer = &self.offers[offer];
+        offer.cut(&offer.sites[site].template, &self.simulation.shape(shape).requests, offer.size)
     }
 
     /// Charges the limits for one more node.
     pub(crate) fn take_room(&mut self, offer: usize, site: usize, size: Size) {
-        let meters = self.terms[offer].meters(site);
+        let meters = &self.offers[offer].sites[site].meters;
         let host = self.limits.admit(meters, size).ok().flatten();
         self.limits.charge(&self.offers[offer].sites[site]);
         self.limits.charge_growth(meters, host, Size::default(), size);
     }
 
     fn try_site(&mut self, shape: ShapeId, offer: usize, site: usize) -> bool {
-        let (size, terms) = (self.least_size(shape, offer, site), &self.terms[offer]);
-        let (place, meters) = (&self.offers[offer].sites[site], terms.meters(site));
+        let size = self.least_size(shape, offer, site);
+        let kind = &self.offers[offer];
+        let place = &kind.sites[site];
+        let meters = &place.meters;
         let Ok(host) = self.limits.admit(meters, size) else { return false };
         let node = self.simulation.add_template(&place.template);
         if !self.simulation.fits(shape, node) {
             self.simulation.remove_last_node();
             return false;
         }
-        let most = Some(self.limits.largest(meters, host).at_most(terms.size).at_least(size))
-            .filter(|most| terms.room(&place.template, *most).holds(&self.simulation.shape(shape).requests));
+        let most = Some(self.limits.largest(meters, host).at_most(kind.size).at_least(size))
+            .filter(|most| kind.room(&place.template, *most).holds(&self.simulation.shape(shape).requests));
         self.take_room(offer, site, size);
-        let is_kin = |other: usize| {
-            other == offer || self.terms[offer].family.is_some_and(|it| self.terms[other].family == Some(it))
-        };
-        for (_, kin) in self.offers.iter_mut().enumerate().filter(|(other, _)| is_kin(*other)) {
+        let family = self.offers[offer].family;
+        let is_kin =
+            |index: usize, other: &Offer| index == offer || (family.is_some() && other.family == family);
+        for (_, kin) in self.offers.iter_mut().enumerate().filter(|(index, other)| is_kin(*index, other)) {
             kin.sites[site].nodes += 1;
             kin.sites[site].warm = kin.sites[site].warm.saturating_sub(1);
         }

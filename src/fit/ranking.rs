@@ -1,6 +1,6 @@
 //! Which kind of node to add next: by weight, then the cheapest for the pods that it would hold, then the least wasteful.
 
-use super::{Batch, Offer, Resources, Shape, Template, Terms};
+use super::{Batch, Offer, Resources, Shape, Template};
 
 /// How many of the next batches are imagined on the node as well.
 const LOOKAHEAD: usize = 32;
@@ -13,11 +13,7 @@ pub(super) struct Ranking {
 }
 
 /// The first of `waiting` is the batch that needs the node.
-pub(super) fn rank<'a>(
-    offers: &[Offer],
-    terms: &[Terms],
-    waiting: impl Iterator<Item = &'a Batch> + Clone,
-) -> Ranking {
+pub(super) fn rank<'a>(offers: &[Offer], waiting: impl Iterator<Item = &'a Batch> + Clone) -> Ranking {
     let (mut scored, mut holds_from) = (Vec::new(), 0);
     let Some(first) = waiting.clone().next() else { return Ranking { offers: Vec::new(), holds_from } };
     for (index, offer) in offers.iter().enumerate() {
@@ -32,14 +28,14 @@ pub(super) fn rank<'a>(
             let count = if offer.is_last_resort { 1 } else { batch.count };
             room.add(&batch.shape.requests, -i64::from(most_on(template, &room, &batch.shape).min(count)));
         }
-        let (terms, mut used) = (&terms[index], template.room.clone());
+        let mut used = template.room.clone();
         used.add(&room, -1);
-        let size = terms.cut(template, &used, terms.size);
-        let share = terms.range.as_ref().map_or(1.0, |_| size.weight() / terms.size.weight());
-        let whole = template.host.allocatable.weight() - terms.shortfall(size).weight();
+        let size = offer.cut(template, &used, offer.size);
+        let share = offer.range.as_ref().map_or(1.0, |_| size.weight() / offer.size.weight());
+        let whole = template.host.allocatable.weight() - offer.shortfall(size).weight();
         // Rounded, so that prices in proportion to size count as equal.
         let price = (offer.price * share / used.weight()) as f32;
-        scored.push((terms.weight, price, whole / used.weight(), index));
+        scored.push((offer.weight, price, whole / used.weight(), index));
     }
     scored.sort_by(|a, b| b.0.cmp(&a.0).then(a.1.total_cmp(&b.1)).then(a.2.total_cmp(&b.2)));
     Ranking { offers: scored.into_iter().map(|(.., index)| index).collect(), holds_from }

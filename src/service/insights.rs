@@ -122,11 +122,6 @@ impl Service {
         self.observed.read().zones.get(zone).is_some_and(|zone| zone.reach.is_up())
     }
 
-    pub async fn vms_in_group(&self, group: &GroupName, only_out_of_date: bool) -> Result<Vec<VmName>> {
-        self.group(group).await?;
-        Ok(self.store.read().await?.live_names(group, only_out_of_date).await?)
-    }
-
     /// A roll passes over the VMs that are stopped.
     pub(crate) async fn has_vms_to_roll(&self, group: &Group) -> Result<bool> {
         let is_behind = group.out_of_date > 0 && group.replacing == 0;

@@ -35,7 +35,6 @@ use std::sync::{Arc, OnceLock};
 
 pub use access::{SESSION_LIFETIME, new_secret};
 pub use autoscaler::Instance;
-pub(crate) use blocked::{Blocked, Scarcity};
 pub use change::{Generations, IdempotencyKey, Request};
 pub(crate) use diff::Proposal;
 pub(crate) use error::ErrorClass;
@@ -43,9 +42,7 @@ pub use error::{Error, Result};
 pub use groups::Edited;
 pub use insights::Trouble;
 pub(crate) use offers::Offers;
-pub use orders::Order;
-pub(crate) use orders::{Consolidate, Details, NewVm, follow};
-pub use pending_pods::GroupsSnapshot;
+pub(crate) use orders::follow;
 pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
 pub(crate) use reload::{ReloadAsked, Settings};
 pub(crate) use resources::{Declaration, Release};

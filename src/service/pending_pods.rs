@@ -2,19 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Details, Error, Order, Request, Result, Service, VmFilter, follow};
+use super::{Error, Request, Result, Service, VmFilter, follow};
 use crate::model::{
-    Caller, Event, EventReason, Fleet, Group, GroupName, Lessons, Miss, PENDING_PODS_ACTOR, Phase, Role,
-    ScaleDownWaits, ScaledBy, Vm, VmName,
+    Caller, Event, EventReason, Group, GroupName, GroupsSnapshot, Lessons, Miss, Order, PENDING_PODS_ACTOR,
+    Phase, Role, ScaleDownWaits, ScaledBy, Vm, VmName,
 };
-
-/// The groups and their VMs, from one transaction.
-#[derive(Debug, Default)]
-pub struct GroupsSnapshot {
-    /// All VMs of a `pendingPods` group; of any other, those that are on their way.
-    pub groups: Vec<(Group, Vec<Vm>)>,
-    pub fleet: Fleet,
-}
 
 impl Request {
     pub(super) fn by_pending_pods() -> Self {
@@ -28,7 +20,7 @@ impl Request {
 impl Service {
     pub async fn groups_snapshot(&self) -> Result<GroupsSnapshot> {
         let mut tx = self.store.read().await?;
-        let mut standing = GroupsSnapshot { groups: Vec::new(), fleet: tx.fleet().await? };
+        let mut snapshot = GroupsSnapshot { groups: Vec::new(), fleet: tx.fleet().await? };
         let mut coming: BTreeMap<GroupName, Vec<Vm>> = BTreeMap::new();
         for phase in [Phase::Pending, Phase::Launching, Phase::Booting, Phase::Joining, Phase::Starting] {
             for vm in tx.vms(&VmFilter { phase: Some(phase), ..VmFilter::default() }, "", u32::MAX).await? {
@@ -40,9 +32,9 @@ impl Service {
                 ScaledBy::PendingPods => tx.live_vms(group.name()).await?.to_vec(),
                 _ => coming.remove(group.name()).unwrap_or_default(),
             };
-            standing.groups.push((group, vms));
+            snapshot.groups.push((group, vms));
         }
-        Ok(standing)
+        Ok(snapshot)
     }
 
     pub async fn has_pending_pods_group(&self) -> Result<bool> {
@@ -51,15 +43,6 @@ impl Service {
 
     /// An order for a VM that has since moved on is skipped.
     pub async fn carry_out(&self, name: &GroupName, orders: &[Order]) -> Result<()> {
-        self.carry_out_on(name, orders, &Details::default()).await
-    }
-
-    pub(crate) async fn carry_out_on(
-        &self,
-        name: &GroupName,
-        orders: &[Order],
-        details: &Details,
-    ) -> Result<()> {
         self.change(&Request::by_pending_pods(), Role::Admin, async |change| {
             if let Some(Order::Add { create: Some(definition), .. }) = orders.first() {
                 if change.tx.group(name).await?.is_some() {
@@ -73,8 +56,7 @@ impl Service {
             draft.check_not_deleting()?;
             let (catalog, id) = (&*change.catalog.clone(), self.installation_id());
             let new_name = &mut || VmName::generate(name, id, crate::system::entropy::draw());
-            let events =
-                follow(&mut draft.group, &mut draft.vms, orders, details, catalog, change.now, new_name)?;
+            let events = follow(&mut draft.group, &mut draft.vms, orders, catalog, change.now, new_name)?;
             events.into_iter().for_each(|event| change.record(event.by(PENDING_PODS_ACTOR.into())));
             change.save(&mut draft).await.map(drop)
         })

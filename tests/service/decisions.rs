@@ -7,7 +7,6 @@ use nodeherd::{
     cluster::{Change, Update, pods::Budget},
     fit,
     model::*,
-    service::Order,
 };
 
 use crate::support::{Value, json, scene::*};
@@ -34,8 +33,9 @@ fn added(decision: &Decision) -> String {
     let mut all = Vec::new();
     for (group, orders) in &decision.orders {
         for order in orders {
-            let Order::Add { zones, .. } = order else { continue };
-            all.extend(zones.iter().map(|(zone, count)| format!("{group}/{zone}+{count}")));
+            let Order::Add { vms, .. } = order else { continue };
+            let zones = vms.chunk_by(|a, b| a.zone == b.zone);
+            all.extend(zones.map(|vms| format!("{group}/{}+{}", vms[0].zone, vms.len())));
         }
     }
     all.join(" ")
@@ -106,7 +106,7 @@ fn a_node_comes_in_the_zone_that_the_pod_needs() {
     let mut scene = scene("");
     scene.add_pods("db", 1, "1", &json!({"spec": {"nodeSelector": {ZONE_LABEL: "b"}}}));
     assert_eq!(added(&scene.decide()), "small/b+1");
-    scene.standing.fleet.modes.insert("b".into(), ZoneMode::Cordoned);
+    scene.records.fleet.modes.insert("b".into(), ZoneMode::Cordoned);
     assert_eq!(
         answer(&scene.decide()),
         (Outcome::ScaleUpBlocked, "group small fits, but zone b is cordoned")

@@ -8,7 +8,6 @@ use nodeherd::{
     cluster::{Change, Update, pods::Pod},
     config::Config,
     model::*,
-    service::GroupsSnapshot,
 };
 use serde_json::{Value, json};
 
@@ -16,7 +15,7 @@ pub struct Scene {
     pub now: Timestamp,
     pub catalog: Catalog,
     pub view: View,
-    pub standing: GroupsSnapshot,
+    pub records: GroupsSnapshot,
     pub cluster: ClusterState,
     pub zones: std::collections::BTreeMap<ZoneName, ZoneState>,
     pub memory: Memory,
@@ -61,7 +60,7 @@ impl Scene {
             zones: catalog.zones.keys().map(|name| (name.clone(), up())).collect(),
             catalog,
             view: View::default(),
-            standing: GroupsSnapshot::default(),
+            records: GroupsSnapshot::default(),
             cluster: ClusterState { info, ..ClusterState::default() },
             memory: Memory::default(),
         }
@@ -71,18 +70,18 @@ impl Scene {
         let mut body = super::group(name, json!({"scaledBy": "pendingPods"}));
         json_patch::merge(&mut body, &more);
         let definition = Definition::read(body, &self.catalog, None).unwrap();
-        self.standing.groups.push((Group { target: 0, ..Group::new(definition, self.now) }, Vec::new()));
+        self.records.groups.push((Group { target: 0, ..Group::new(definition, self.now) }, Vec::new()));
     }
 
     pub fn group(&mut self, name: &str) -> &mut (Group, Vec<Vm>) {
-        self.standing.groups.iter_mut().find(|(group, _)| group.name().as_str() == name).unwrap()
+        self.records.groups.iter_mut().find(|(group, _)| group.name().as_str() == name).unwrap()
     }
 
     /// A Ready one has its Node, with all of the machine allocatable.
     pub fn add_vm(&mut self, group: &str, name: &str, zone: &str, phase: Phase) {
         let long_ago = self.now - Duration::from_hours(1);
         let (group, vms) =
-            self.standing.groups.iter_mut().find(|(it, _)| it.name().as_str() == group).unwrap();
+            self.records.groups.iter_mut().find(|(it, _)| it.name().as_str() == group).unwrap();
         let vm = Vm { zone: zone.into(), phase, ..Vm::requested(name.into(), &group.definition, long_ago) };
         let machine = &self.catalog.machine_types[&vm.machine_type];
         let Marks { labels, taints } = Marks::of_new_node(name, &group.definition, machine, &vm.zone, None);
@@ -128,9 +127,9 @@ impl Scene {
 
     pub fn decide(&mut self) -> Decision {
         self.view.take_nodes(&self.cluster);
-        let Self { now, catalog, view, standing, zones, cluster, memory } = self;
+        let Self { now, catalog, view, records, zones, cluster, memory } = self;
         autoscale::decide(
-            Facts { now: *now, catalog, view, standing, zones, cluster: cluster.info.as_ref() },
+            Facts { now: *now, catalog, view, records, zones, cluster: cluster.info.as_ref() },
             memory,
         )
     }

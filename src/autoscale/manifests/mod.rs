@@ -42,12 +42,8 @@ pub struct Manifests {
     pub admission: Admission,
 }
 
-pub fn read_manifests(body: &[u8]) -> Result<Manifests> {
-    read_manifests_in(body, "default")
-}
-
 /// `namespace` is for the objects that name none.
-pub(super) fn read_manifests_in(body: &[u8], namespace: &str) -> Result<Manifests> {
+pub fn read_manifests(body: &[u8], namespace: &str) -> Result<Manifests> {
     let mut reader = Reader { namespace: namespace.into(), ..Reader::default() };
     for document in documents(body).map_err(Error::Malformed)? {
         reader.object(document, "");

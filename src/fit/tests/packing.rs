@@ -1,6 +1,9 @@
 use super::{add, node, plain, spread_over_zones, with_affinity};
 use crate::{
-    fit::{Batch, Limits, Mover, Offer, Packer, SharedShape, Simulation, Site, Surroundings, Template},
+    fit::{
+        Batch, Limits, Meters, Mover, Offer, Packer, SharedShape, Simulation, Site, Surroundings, Template,
+        Wishes,
+    },
     model::HOSTNAME_LABEL,
 };
 
@@ -12,8 +15,9 @@ fn offer(cpus: f64, price: f64, zones: &[&str], daemons: &[SharedShape]) -> Offe
         warm: 0,
         is_suspect: false,
         costs: Vec::new(),
+        meters: Meters::default(),
     };
-    Offer { sites: zones.iter().map(site).collect(), price, is_last_resort: false }
+    Offer { sites: zones.iter().map(site).collect(), price, ..Offer::default() }
 }
 
 /// The offer and the site of each new node, and how many pods are left over. One node of one CPU exists, in zone `x`.
@@ -22,7 +26,8 @@ fn pack(offers: Vec<Offer>, limits: Limits, pods: &[(SharedShape, u32)]) -> (Vec
     let mut packer = Packer::new(Simulation::new(&surroundings), offers, limits);
     add(&mut packer.simulation, node("old", "x", 1.0), &[]);
     let batches: Vec<_> = pods.iter().cloned().map(|(shape, count)| Batch { shape, count }).collect();
-    let left = packer.pack(&batches).iter().map(|placed| placed.left).sum();
+    let left =
+        packer.pack(&batches, &Wishes::default(), true, &|| true).iter().map(|placed| placed.left).sum();
     (packer.added.iter().map(|added| (added.offer, added.site)).collect(), left)
 }
 
@@ -79,7 +84,11 @@ fn spread_pods_get_a_node_in_the_zone_that_lags() {
     );
     add(&mut packer.simulation, node("a", "x", 1.0), &[]);
     add(&mut packer.simulation, node("full", "y", 0.0), &[]);
-    assert_eq!(packer.pack(&[Batch { shape: spread_over_zones(), count: 4 }])[0].left, 0);
+    assert_eq!(
+        packer.pack(&[Batch { shape: spread_over_zones(), count: 4 }], &Wishes::default(), true, &|| true)[0]
+            .left,
+        0
+    );
     assert_eq!(packer.added.iter().map(|added| added.site).collect::<Vec<_>>(), [1]);
 }
 

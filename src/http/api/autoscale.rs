@@ -45,7 +45,7 @@ async fn explain(
 ) -> Result<Json<Explanation>> {
     let manifest = input::body(payload, input::MAX_MANIFEST_BYTES).await?;
     let namespace = read.query.namespace.filter(|name| !name.is_empty()).unwrap_or("default".into());
-    let answer = site.autoscaler.explain_in(namespace, &manifest, read.query.verbose.unwrap_or(false));
+    let answer = site.autoscaler.explain(namespace, &manifest, read.query.verbose.unwrap_or(false));
     hang_up::unless_gone(&request, answer).await.map(Json)
 }
 

@@ -83,7 +83,9 @@ pub async fn ask(
     if manifest.len() > input::MAX_MANIFEST_BYTES {
         return Err(Error::TooLarge(input::MAX_MANIFEST_BYTES));
     }
-    let outcome = hang_up::unless_gone(&request, site.autoscaler.explain(manifest.as_bytes(), true)).await;
+    let outcome =
+        hang_up::unless_gone(&request, site.autoscaler.explain("default".into(), manifest.as_bytes(), true))
+            .await;
     let answer = Answer { manifest, outcome };
     // A script has no Back button, and may follow no redirect.
     if input::bearer_token(&request).is_some() {

@@ -23,11 +23,11 @@ use crate::{
     config::Config,
     fit::{Resources, Shape},
     model::{
-        Catalog, ClusterInfo, ClusterState, Definition, Event, Fleet, Group, JoinTarget, Phase, Reach, Size,
-        Totals, Vm, VmName, ZoneName, ZoneState,
+        Catalog, ClusterInfo, ClusterState, Definition, Event, Fleet, Group, GroupsSnapshot, JoinTarget,
+        Phase, Reach, Size, Totals, Vm, VmName, ZoneName, ZoneState,
     },
     plan::{self, Outcome, World},
-    service::{GroupsSnapshot, follow},
+    service::follow,
 };
 
 const MIB: i64 = 1 << 20;
@@ -37,7 +37,7 @@ const DAEMONS: (i64, i64) = (100, 128 * MIB);
 struct Replay {
     now: Timestamp,
     catalog: Catalog,
-    standing: GroupsSnapshot,
+    records: GroupsSnapshot,
     cluster: ClusterState,
     zones: BTreeMap<ZoneName, ZoneState>,
     view: View,
@@ -94,7 +94,7 @@ impl Replay {
             now,
             zones: catalog.zones.keys().map(up).collect(),
             catalog,
-            standing: GroupsSnapshot { groups: vec![(group, Vec::new())], fleet: Fleet::default() },
+            records: GroupsSnapshot { groups: vec![(group, Vec::new())], fleet: Fleet::default() },
             cluster: ClusterState { reach: Reach::Up, info, ..ClusterState::default() },
             view,
             memory: Memory::default(),
@@ -114,11 +114,11 @@ impl Replay {
     }
 
     fn group(&mut self) -> &mut Group {
-        &mut self.standing.groups[0].0
+        &mut self.records.groups[0].0
     }
 
     fn vms(&self) -> &[Vm] {
-        &self.standing.groups[0].1
+        &self.records.groups[0].1
     }
 
     fn held(&self) -> Totals {
@@ -176,7 +176,7 @@ impl Replay {
     }
 
     fn take_stock(&mut self) {
-        let GroupsSnapshot { groups, fleet } = &mut self.standing;
+        let GroupsSnapshot { groups, fleet } = &mut self.records;
         *fleet = Fleet::default();
         for vm in groups[0].1.iter().filter(|vm| vm.holds_machine) {
             let add = if vm.spare.is_some() { Fleet::add_spares } else { Fleet::add };
@@ -187,14 +187,13 @@ impl Replay {
     /// Tells whether there is more to do now.
     fn plan(&mut self) -> bool {
         self.take_stock();
-        let Self { now, catalog, cluster, zones, standing, names_given, .. } = self;
+        let Self { now, catalog, cluster, zones, records, names_given, .. } = self;
         zones.values_mut().for_each(|zone| zone.listed_at = *now + Duration::from_nanos(1));
         let (world, (group, vms)) =
-            (World { now: *now, catalog, cluster, zones, busy: &HashSet::new() }, &mut standing.groups[0]);
+            (World { now: *now, catalog, cluster, zones, busy: &HashSet::new() }, &mut records.groups[0]);
         let outcomes = std::mem::take(&mut self.outcomes);
-        let plan = plan::plan_group(&world, standing.fleet.clone(), group, vms, &outcomes, &mut || {
-            name(names_given)
-        });
+        let plan =
+            plan::plan_group(&world, records.fleet.clone(), group, vms, &outcomes, &mut || name(names_given));
         vms.iter().for_each(Vm::check_states);
         vms.retain(|vm| vm.phase != Phase::Deleted);
         // Every guest here reports by itself, so no log is polled.
@@ -209,17 +208,14 @@ impl Replay {
     fn decide(&mut self) -> bool {
         self.take_stock();
         self.view.take_nodes(&self.cluster);
-        let Self { now, catalog, view, standing, zones, cluster, memory, names_given, .. } = self;
-        let facts = Facts { now: *now, catalog, view, standing, zones, cluster: cluster.info.as_ref() };
+        let Self { now, catalog, view, records, zones, cluster, memory, names_given, .. } = self;
+        let facts = Facts { now: *now, catalog, view, records, zones, cluster: cluster.info.as_ref() };
         let mut decision = autoscale::decide(facts, memory);
-        let (group, vms) = &mut standing.groups[0];
+        let (group, vms) = &mut records.groups[0];
         decision.lessons.into_values().for_each(|(_, lessons)| group.lessons = lessons);
-        let (orders, details) =
-            (decision.orders.pop_first().unzip().1, decision.details.pop_first().unzip().1);
+        let orders = decision.orders.pop_first().map(|(_, orders)| orders);
         if let Some(orders) = &orders {
-            let events = follow(group, vms, orders, &details.unwrap_or_default(), catalog, *now, &mut || {
-                name(names_given)
-            });
+            let events = follow(group, vms, orders, catalog, *now, &mut || name(names_given));
             self.events.extend(events.unwrap());
             group.summarize(vms, *now);
         }

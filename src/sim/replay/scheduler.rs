@@ -172,7 +172,7 @@ impl Replay {
             node.cordoned |= vm.drain_mode().is_some();
             FreshNode { node: node.clone(), pods, mounts: Vec::new(), attached_volumes: Vec::new() }
         });
-        let rules = &self.standing.groups[0].0.definition.drain;
+        let rules = &self.records.groups[0].0.definition.drain;
         let mut round =
             plan::next_round(vm, rules, node.as_ref(), Vec::new(), Sighting::of(vm, &self.zones), self.now);
         let mut done = DrainProgress::default();

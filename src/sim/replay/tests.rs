@@ -263,10 +263,8 @@ fn a_small_saving_moves_nothing_and_says_so() {
     replay.delete_where(|id, _| id == 1);
     replay.run_for(MINUTE * 60);
     assert_eq!(replay.tally.launches, 1);
-    assert!(
-        replay.report.remarks.values().all(|why| why.contains("less than 10%"))
-            && replay.report.remarks.len() == 1
-    );
+    let [node] = &replay.report.nodes[..] else { panic!("{:?}", replay.report.nodes) };
+    assert!(node.keep.to_string().contains("less than 10%"), "{}", node.keep);
 }
 
 #[test]
@@ -275,7 +273,7 @@ fn a_limit_that_leaves_no_room_for_the_new_vm_is_named() {
     replay.start("app", 2, (3000, 1024));
     replay.delete_where(|id, _| id == 1);
     replay.run_for(MINUTE * 30);
-    let why = replay.report.remarks.values().next().unwrap();
+    let why = replay.report.nodes[0].keep.to_string();
     assert!(why.contains("a new VM of 4 CPUs") && why.contains("limits.cpus of 10"), "{why}");
 }
 
@@ -313,7 +311,7 @@ fn a_roll_and_a_repair_launch_the_size_that_the_pods_need() {
     replay.start("large", 1, (6000, 8192));
     replay.start("small", 1, (1500, 512));
     replay.delete_where(|_, pod| pod.app == "goes");
-    replay.standing.groups[0].1.iter_mut().for_each(|vm| vm.replace = Some(Replace::RolledAll));
+    replay.records.groups[0].1.iter_mut().for_each(|vm| vm.replace = Some(Replace::RolledAll));
     replay.run_for(MINUTE * 5);
     let cpus = |replay: &Replay| {
         replay.vms().iter().map(|vm| vm.size().unwrap().cpus).collect::<std::collections::BTreeSet<_>>()

@@ -61,10 +61,10 @@ fn disruption_holds_back_what_moves_pods_and_not_an_empty_node() {
     replay.delete_where(|_, pod| pod.app == "goes");
     replay.run_for(MINUTE * 60);
     assert_eq!((replay.vms().len(), replay.tally.evictions), (3, 0));
-    replay.standing.groups[0].0.definition.disruption.budget = Some(Portion::ONE);
+    replay.records.groups[0].0.definition.disruption.budget = Some(Portion::ONE);
     for _ in 0..60 * 30 {
         replay.run_for(MINUTE / 30);
-        assert!(replay.standing.groups[0].0.disrupted(replay.vms()) <= 1);
+        assert!(replay.records.groups[0].0.disrupted(replay.vms()) <= 1);
     }
     assert!(replay.held().cpus <= 3, "{:?}", replay.sizes());
 }
@@ -74,7 +74,7 @@ fn a_schedule_holds_empty_nodes_until_its_end() {
     let mut replay = sized("", json!({}));
     let start = (replay.now + MINUTE * 30).strftime("%M %H * * *").to_string();
     let schedules = json!([{"name": "a", "cron": start, "for": "1h", "timeZone": "UTC", "minSize": 3}]);
-    replay.standing.groups[0].0.definition.schedules = serde_json::from_value(schedules).unwrap();
+    replay.records.groups[0].0.definition.schedules = serde_json::from_value(schedules).unwrap();
     let ready = [20, 10, 58, 15].map(|minutes| {
         replay.run_for(MINUTE * minutes);
         replay.group().ready
@@ -100,7 +100,7 @@ fn a_pod_that_the_scheduler_puts_into_the_headroom_is_not_moved_over_and_over() 
         let settled = (replay.tally.launches, replay.tally.evictions);
         replay.run_for(MINUTE * 180);
         assert_eq!((replay.tally.launches, replay.tally.evictions), settled, "{more}");
-        assert!(replay.report.remarks.values().all(|why| !why.contains("Headroom/")));
+        assert!(replay.report.nodes.iter().all(|node| !node.keep.to_string().contains("Headroom/")));
     }
 }
 

@@ -26,7 +26,7 @@ fn room_on(size: Size) -> [f64; 2] {
 
 impl Replay {
     fn largest_size(&self) -> Size {
-        let range = self.standing.groups[0].0.definition.size_range();
+        let range = self.records.groups[0].0.definition.size_range();
         let sizes = self.catalog.machine_types.values().map(|machine| machine.size());
         sizes.chain(range.map(|(_, max)| max)).max().unwrap()
     }

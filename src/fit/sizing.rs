@@ -1,31 +1,18 @@
 //! How large an offer's nodes are or may be, and what their size counts against.
 
-use super::{Host, LimitId, Limits, Resources, Template};
+use super::{Host, LimitId, Limits, Offer, Resources, Template};
 use crate::model::{Bytes, MEMORY_STEP, Overhead, Size};
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Terms {
-    /// Offers with a higher one are tried first.
-    pub weight: u32,
-    /// Offers of one family have the same sites, and are balanced over them together.
-    pub family: Option<usize>,
-    /// That of its templates.
-    pub size: Size,
-    /// Without it, every node has that size.
-    pub range: Option<Range>,
-    /// By site.
-    pub meters: Vec<Meters>,
-}
 
 /// Nodes are cut to their pods, from this size up.
 #[derive(Clone, Debug)]
-pub(crate) struct Range {
+pub struct Range {
     pub min: Size,
-    pub overhead: Overhead,
+    pub(crate) overhead: Overhead,
 }
 
+/// The limits that a node's CPUs and memory count against.
 #[derive(Clone, Debug)]
-pub(crate) struct Meters {
+pub struct Meters {
     pub cpus: Vec<LimitId>,
     /// In bytes.
     pub memory: Vec<LimitId>,
@@ -36,20 +23,19 @@ pub(crate) struct Meters {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct HostRoom {
+pub struct HostRoom {
     pub memory: LimitId,
     /// The most for one VM. It is never used up.
     pub cpus: Option<LimitId>,
 }
 
-static UNMETERED: Meters =
-    Meters { cpus: Vec::new(), memory: Vec::new(), hosts: Vec::new(), preferred: Size::UNLIMITED };
-
-impl Terms {
-    pub fn meters(&self, site: usize) -> &Meters {
-        self.meters.get(site).unwrap_or(&UNMETERED)
+impl Default for Meters {
+    fn default() -> Self {
+        Self { cpus: Vec::new(), memory: Vec::new(), hosts: Vec::new(), preferred: Size::UNLIMITED }
     }
+}
 
+impl Offer {
     /// What a node of `size` has less than the template.
     pub(super) fn shortfall(&self, size: Size) -> Resources {
         let Some(Range { overhead, .. }) = &self.range else { return Resources::default() };
@@ -58,7 +44,7 @@ impl Terms {
         Resources::cpu_and_memory(cpus * 1000, usable(self.size) - usable(size))
     }
 
-    /// For pods, on a node of `size`.
+    /// The room that a node of `size` has for pods.
     pub fn room(&self, template: &Template, size: Size) -> Resources {
         let mut room = template.room.clone();
         room.add(&self.shortfall(size), -1);
