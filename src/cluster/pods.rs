@@ -65,6 +65,8 @@ pub enum PodRole {
     LikeDaemon,
     /// The mirror of a static pod.
     Mirror,
+    /// A placeholder for a group's headroom, which exists only within a decision.
+    Headroom,
 }
 
 /// A summary of what a pod says of its own eviction.

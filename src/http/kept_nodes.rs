@@ -14,8 +14,6 @@ pub(super) fn view_of(note: &NodeNote, report: &Report) -> KeptNodeView {
     node.holds = report.holds.get(&note.vm).cloned().unwrap_or_default();
     if let Some(hold) = node.holds.first() {
         (node.reason, node.message) = (hold.reason.clone(), hold.message.clone());
-    } else if let Some(remark) = report.remarks.get(&note.vm) {
-        node.message.clone_from(remark);
     }
     node
 }

@@ -10,6 +10,7 @@ mod group;
 mod installation;
 mod names;
 mod reasons;
+mod scaling;
 mod signature;
 mod text;
 mod validate;
@@ -127,6 +128,7 @@ pub use self::{
     names::{
         GroupName, InstallationId, MAX_GROUP_NAME, MachineTypeName, VmName, ZoneName, check_name, spell,
     },
+    scaling::{Blocked, GroupsSnapshot, NewVm, Order, Scarcity},
     signature::{Signed, SigningKey},
     text::tail,
     validate::{

@@ -1,28 +1,17 @@
 //! Shows on a group that pods wait for room which it cannot add, and who holds that room.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{Request, Result, Service};
 use crate::{
     display::counted,
-    model::{ConditionReason, ConditionType, Group, GroupName, Role, Totals, ZoneName, first_lines},
+    model::{
+        Blocked, ConditionReason, ConditionType, Group, GroupName, Role, Scarcity, Totals, ZoneName,
+        first_lines,
+    },
 };
 
 const NAMED: usize = 3;
-
-/// Room that several groups draw on.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Scarcity {
-    Policy,
-    Zone(ZoneName),
-}
-
-#[derive(Debug, Default)]
-pub struct Blocked {
-    pub(crate) pods: u32,
-    pub(crate) causes: BTreeSet<String>,
-    pub(crate) scarcities: BTreeSet<Scarcity>,
-}
 
 impl Service {
     /// It is no caller's change, so the groups' generations stay.

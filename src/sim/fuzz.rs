@@ -131,6 +131,6 @@ fn guest_logs_and_provider_ids() {
 fn workloads() {
     let manifest = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}\nspec:\n  replicas: 3\n  selector: {matchLabels: {a: b}}\n  template:\n    spec:\n      \
         containers: [{name: a, resources: {requests: {cpu: 500m, memory: 1.5Gi}, limits: {a.b/c: 1e3}}}]\n";
-    assert!(read_manifests(manifest.as_bytes()).is_ok());
-    fuzz(manifest, |text| read_manifests(text.as_bytes()));
+    assert!(read_manifests(manifest.as_bytes(), "default").is_ok());
+    fuzz(manifest, |text| read_manifests(text.as_bytes(), "default"));
 }
