@@ -7,11 +7,7 @@ mod support;
 
 use std::{fmt::Debug, time::Instant};
 
-use nodeherd::{
-    autoscale::{Decision, Outcome},
-    fit::*,
-    model::*,
-};
+use nodeherd::{api::Outcome, autoscale::Decision, fit::*, model::*};
 use support::{
     json,
     scene::{self, Scene},

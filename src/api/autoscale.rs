@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    autoscale::{NodeNote, Outcome},
     model::{GroupName, VmName},
     plan::HoldView,
 };
@@ -32,16 +31,28 @@ pub struct KeptNodeView {
     pub holds: Vec<HoldView>,
 }
 
-impl From<&NodeNote> for KeptNodeView {
-    fn from(NodeNote { vm, group, utilization, keep }: &NodeNote) -> Self {
-        let reason = keep.code().into();
-        Self {
-            name: vm.clone(),
-            group: group.clone(),
-            utilization: *utilization,
-            reason,
-            message: keep.to_string(),
-            holds: Vec::new(),
-        }
-    }
+/// Also the reason of the pod's Kubernetes event.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    utoipa::ToSchema,
+)]
+pub enum Outcome {
+    NoGroupFits,
+    /// A group fits, and is at a limit or failing.
+    ScaleUpBlocked,
+    /// It asks for something that is not simulated.
+    CannotTell,
+    NodeOnItsWay,
+    FitsExistingNode,
+    /// It is of a kind that adds no node.
+    Ignored,
 }

@@ -11,7 +11,6 @@ use crate::{
         ZoneMode, ZoneName,
     },
     plan::VmImpact,
-    service::{ClusterSummary, ZoneSummary},
 };
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -60,28 +59,6 @@ pub struct HostView {
     pub fault: Option<String>,
 }
 
-impl From<ZoneSummary> for ZoneView {
-    fn from(zone: ZoneSummary) -> Self {
-        Self {
-            name: zone.name,
-            provider: zone.settings.provider,
-            mode: zone.mode,
-            image: zone.settings.image,
-            vms: zone.usage.held.nodes,
-            cpus: zone.usage.held.cpus,
-            memory: zone.usage.held.memory,
-            max_memory: zone.settings.max_memory,
-            free_memory: zone.free_memory,
-            max_launches: zone.settings.max_launches,
-            hosts: zone.hosts,
-            conditions: zone.conditions,
-            orphans: zone.orphans,
-            foreign: zone.foreign,
-            impact: None,
-        }
-    }
-}
-
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Cluster)]
 pub struct ClusterView {
@@ -93,18 +70,6 @@ pub struct ClusterView {
     /// All Nodes, also those that nodeherd did not make.
     pub nodes: usize,
     pub conditions: Conditions,
-}
-
-impl From<ClusterSummary> for ClusterView {
-    fn from(cluster: ClusterSummary) -> Self {
-        Self {
-            installation: cluster.installation,
-            version: cluster.info.as_ref().map(|info| info.version.to_string()),
-            endpoint: cluster.info.and_then(|info| Some(info.join.ok()?.endpoint)),
-            nodes: cluster.nodes,
-            conditions: cluster.conditions,
-        }
-    }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -3,7 +3,12 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::service::Page;
+/// A page of records, before each is turned into its view.
+#[derive(Clone, Debug)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+}
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct List<T> {

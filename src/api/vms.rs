@@ -12,7 +12,6 @@ use crate::{
         ZoneName,
     },
     plan::VmImpact,
-    service::Request,
 };
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -64,16 +63,6 @@ pub struct VmView {
     /// In the reply to a dry run: what the change does to each VM, what would be lost, and what holds it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub impact: Option<Vec<VmImpact>>,
-}
-
-pub(crate) fn impact_of(request: &Request) -> Option<Vec<VmImpact>> {
-    request.impact().map(|impact| impact.vms.clone())
-}
-
-impl VmView {
-    pub(crate) fn after(vm: Vm, request: &Request) -> Self {
-        Self { impact: impact_of(request), ..vm.into() }
-    }
 }
 
 impl From<Vm> for VmView {

@@ -1,6 +1,6 @@
 //! Counts, shares and sizes.
 
-use crate::{model::Bytes, service::ZoneSummary};
+use crate::model::Bytes;
 
 pub fn counted(count: impl ToString, one: &str) -> String {
     let count = count.to_string();
@@ -14,12 +14,4 @@ pub fn percent(share: f64) -> String {
 /// To a tenth of a gibibyte, where an exact figure would be hard to read.
 pub fn memory(bytes: &Bytes) -> String {
     format!("{} GiB", (bytes.mib() as f64 / 102.4).round() / 10.0)
-}
-
-/// The most that the zone's VMs could hold, if anything limits it.
-pub fn capacity(zone: &ZoneSummary) -> Option<Bytes> {
-    [zone.settings.max_memory, zone.free_memory.map(|free| free + zone.usage.held.memory)]
-        .into_iter()
-        .flatten()
-        .min()
 }

@@ -1,7 +1,7 @@
 //! What the autoscaler would do for a manifest, in sentences.
 
 use super::counted;
-use crate::autoscale::{Explanation, NodeSize, WorkloadVerdict};
+use crate::api::{Explanation, NodeSize, WorkloadVerdict};
 use crate::model::{Size, first_lines};
 
 pub fn plan(explanation: &Explanation) -> String {

@@ -6,9 +6,9 @@ mod losses;
 mod states;
 mod time;
 
-pub use amounts::{capacity, counted, memory, percent};
+pub use amounts::{counted, memory, percent};
 pub use explanation::plan;
 pub(crate) use explanation::{caveats, extent, node_sizes};
 pub(crate) use losses::Losses;
-pub use states::{group_state, step_title, zone_state};
+pub use states::{group_state, step_title};
 pub use time::{percent_done, relative, seconds, time_left, time_to_ready};

@@ -1,9 +1,6 @@
-//! The state of a group, a zone or a step, in a word or two.
+//! The state of a group or a step, in a word or two.
 
-use crate::{
-    model::{ConditionStatus, ConditionType, Group, StepName, ZoneMode},
-    service::ZoneSummary,
-};
+use crate::model::{ConditionType, Group, StepName};
 
 /// Its tone, and one or two words.
 pub fn group_state(group: &Group) -> (&'static str, &'static str) {
@@ -24,18 +21,6 @@ pub fn group_state(group: &Group) -> (&'static str, &'static str) {
         _ if group.ready < group.target => ("warn", "Below target"),
         _ if group.out_of_date > 0 => ("warn", "Out of date"),
         _ => ("good", "At target"),
-    }
-}
-
-pub fn zone_state(zone: &ZoneSummary) -> (&'static str, String) {
-    match zone.conditions.0.iter().find(|condition| condition.status != ConditionStatus::True) {
-        Some(condition) if condition.status == ConditionStatus::False => {
-            ("bad", condition.reason.to_string())
-        }
-        _ if zone.mode == ZoneMode::Draining && zone.usage.held.nodes == 0 => ("idle", "Drained".into()),
-        _ if zone.mode != ZoneMode::Open => ("warn", zone.mode.to_string()),
-        None if !zone.conditions.0.is_empty() => ("good", "Healthy".into()),
-        _ => ("idle", "Connecting".into()),
     }
 }
 

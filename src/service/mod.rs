@@ -28,6 +28,7 @@ mod review;
 mod sizing;
 mod strays;
 mod upkeep;
+mod views;
 mod webhooks;
 mod zone_joins;
 
@@ -43,15 +44,19 @@ pub use groups::Edited;
 pub use insights::Trouble;
 pub(crate) use offers::Offers;
 pub(crate) use orders::follow;
-pub use reads::{ClusterSummary, Page, Paging, ZoneSummary};
+pub use reads::{ClusterSummary, Paging, ZoneSummary};
 pub(crate) use reload::{ReloadAsked, Settings};
 pub(crate) use resources::{Declaration, Release};
 pub(crate) use review::Impact;
 pub use sizing::Resize;
 use tokio::sync::{mpsc, watch};
 pub use upkeep::VmAction;
+pub(crate) use views::impact_of;
 
-pub use crate::store::{EventFilter, Headcount, SizeSample, VmFilter};
+pub use crate::{
+    api::Page,
+    store::{EventFilter, Headcount, SizeSample, VmFilter},
+};
 use crate::{
     bootstrap::Bootstrap,
     model::{Catalog, InstallationId, SecretHash},

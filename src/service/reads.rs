@@ -4,6 +4,7 @@ use tokio::sync::watch;
 
 use super::{Error, EventFilter, Result, Service, VmFilter, zone_joins};
 use crate::{
+    api::{HostView, Page},
     model::{
         Bytes, ClusterInfo, ConditionReason, ConditionType, Conditions, Delivery, Group, GroupName,
         InstallationId, MachineType, MachineTypeName, Orphan, RecordedEvent, Verdict, Vm, VmName, Zone,
@@ -17,12 +18,6 @@ pub struct Paging {
     /// The `next` of the page before, or empty.
     pub after: String,
     pub limit: u32,
-}
-
-#[derive(Clone, Debug)]
-pub struct Page<T> {
-    pub items: Vec<T>,
-    pub next: Option<String>,
 }
 
 impl Paging {
@@ -55,7 +50,7 @@ pub struct ZoneSummary {
     pub mode: ZoneMode,
     pub usage: ZoneUsage,
     pub free_memory: Option<Bytes>,
-    pub hosts: Vec<crate::api::HostView>,
+    pub hosts: Vec<HostView>,
     pub orphans: Vec<Orphan>,
     pub foreign: Vec<Orphan>,
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use nodeherd::{
-    autoscale::{Decision, Outcome, UnremovableReason},
+    api::Outcome,
+    autoscale::{Decision, UnremovableReason},
     cluster::{Change, Update, pods::Budget},
     fit,
     model::*,

@@ -10,8 +10,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::extract::{PageQuery, Read};
 use crate::{
-    api::{KeptNodeView, List, PendingPodView},
-    autoscale::Explanation,
+    api::{Explanation, KeptNodeView, List, PendingPodView},
     http::{Site, hang_up, input, kept_nodes},
     service::Result,
 };

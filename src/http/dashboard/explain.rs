@@ -11,8 +11,9 @@ use super::{
     visitor::{Posted, Visitor},
 };
 use crate::{
+    api::Explanation,
     api::KeptNodeView,
-    autoscale::{Explanation, Report},
+    autoscale::Report,
     display,
     http::{Site, dashboard::markup, hang_up, input, kept_nodes},
     service::{Error, Result},

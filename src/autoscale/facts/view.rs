@@ -1,0 +1,169 @@
+//! The cluster as autoscaling sees it, kept current change by change.
+
+use std::{collections::BTreeMap, hash::Hash, sync::Arc};
+
+use foldhash::HashMap;
+
+use crate::{
+    cluster::{
+        Change, Update,
+        pods::{Pod, PodRole, PodState},
+    },
+    fit::{Host, SharedShape, Surroundings, Symbol},
+    model::{Budgets, ClusterState, Data, Disks, Node, Together, VmName},
+};
+
+#[derive(Default)]
+pub struct View {
+    /// By name.
+    pub(crate) nodes: Vec<NodeFacts>,
+    nodes_version: Option<u64>,
+    pods: HashMap<Box<str>, Arc<Pod>>,
+    /// By node, with the pods that are nominated for it.
+    on_node: HashMap<Symbol, Vec<Arc<Pod>>>,
+    pub(crate) pending: BTreeMap<Box<str>, Arc<Pod>>,
+    /// The shapes of the pods that are annotated to count as a DaemonSet's, and how many have each.
+    pub(crate) like_daemons: HashMap<SharedShape, u32>,
+    pub(crate) daemon_sets: HashMap<String, SharedShape>,
+    pub(crate) budgets: Budgets,
+    pub(crate) surroundings: Surroundings,
+}
+
+#[derive(Clone)]
+pub(crate) struct NodeFacts {
+    pub host: Arc<Host>,
+    pub is_ready: bool,
+    /// All but its `data_disks`, which its VM's record has.
+    pub data: Vec<Data>,
+    /// It reaches a volume that only certain nodes do, so it must not leave together with the others.
+    pub shares_volumes: bool,
+}
+
+impl NodeFacts {
+    fn of(node: &Node, cluster: &ClusterState) -> Self {
+        let (disks, evidence) = (Disks::of_node(&node.name), cluster.evidence(&node.name));
+        Self {
+            host: Arc::new(Host::of(node)),
+            is_ready: node.ready.is_true(),
+            data: cluster.data_on(disks, &evidence, &Together::new()),
+            shares_volumes: ClusterState::shared_volumes(node, evidence.storage).next().is_some(),
+        }
+    }
+}
+
+fn apply_to<K: Eq + Hash, V>(map: &mut HashMap<K, V>, change: Change<(K, V)>) {
+    match change {
+        Change::All(all) => *map = all.into_iter().collect(),
+        Change::Put((key, value)) => _ = map.insert(key, value),
+        Change::Gone((key, _)) => _ = map.remove(&key),
+    }
+}
+
+impl View {
+    /// A copy to decide from. It cannot be kept current.
+    pub(crate) fn snapshot(&self) -> Self {
+        Self {
+            nodes: self.nodes.clone(),
+            on_node: self.on_node.clone(),
+            pending: self.pending.clone(),
+            like_daemons: self.like_daemons.clone(),
+            daemon_sets: self.daemon_sets.clone(),
+            surroundings: self.surroundings.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// With how many pods on nodes have each.
+    pub(crate) fn running_shapes(&self) -> std::collections::HashMap<SharedShape, u32> {
+        let mut shapes = std::collections::HashMap::new();
+        self.on_node.values().flatten().for_each(|pod| *shapes.entry(pod.shape.clone()).or_default() += 1);
+        shapes
+    }
+
+    pub(crate) fn pods_on(&self, node: &Symbol) -> &[Arc<Pod>] {
+        self.on_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn pod(&self, name: &str) -> Option<&Pod> {
+        self.pods.get(name).map(|pod| &**pod)
+    }
+
+    pub(crate) fn node(&self, name: &VmName) -> Option<&NodeFacts> {
+        let index = self.nodes.binary_search_by(|node| node.host.name.as_str().cmp(name.as_str())).ok()?;
+        Some(&self.nodes[index])
+    }
+
+    pub fn has_nodes_of(&self, cluster: &ClusterState) -> bool {
+        self.nodes_version == Some(cluster.nodes_version)
+    }
+
+    /// Nodes come from the reconciler's own watch, so that they are never older than the VMs' records.
+    pub fn take_nodes(&mut self, cluster: &ClusterState) {
+        if self.nodes_version.replace(cluster.nodes_version) != Some(cluster.nodes_version) {
+            self.nodes = cluster.nodes.values().map(|node| NodeFacts::of(node, cluster)).collect();
+            self.nodes.sort_unstable_by(|a, b| a.host.name.cmp(&b.host.name));
+        }
+    }
+
+    /// Tells whether a pod may be waiting for what this sets off.
+    pub fn apply(&mut self, update: Update) -> bool {
+        let storage = &mut self.surroundings.storage;
+        match update {
+            Update::Pods(Change::All(pods)) => {
+                (self.pods, self.on_node, self.pending, self.like_daemons) = Default::default();
+                pods.into_iter().for_each(|pod| self.add_pod(pod));
+                return true;
+            }
+            Update::Pods(Change::Put(pod))
+                if self.pods.get(&pod.name).is_some_and(|known| **known == pod) => {}
+            Update::Pods(Change::Put(pod)) => {
+                let is_urgent = matches!(pod.state, PodState::Waiting { is_unschedulable: true, .. });
+                self.remove_pod(&pod.name);
+                self.add_pod(pod);
+                return is_urgent;
+            }
+            Update::Pods(Change::Gone(pod)) => self.remove_pod(&pod.name),
+            Update::DaemonSets(change) => apply_to(&mut self.daemon_sets, change),
+            Update::Budgets(change) => change.apply_to(&mut self.budgets),
+            Update::Namespaces(change) => apply_to(&mut self.surroundings.namespaces, change),
+            Update::Claims(change) => apply_to(&mut storage.claims, change),
+            Update::Volumes(change) => apply_to(&mut storage.volumes, change),
+            Update::Classes(change) => apply_to(&mut storage.classes, change),
+        }
+        false
+    }
+
+    fn add_pod(&mut self, pod: Pod) {
+        let pod = Arc::new(pod);
+        if let PodState::Bound(node) | PodState::Nominated(node) = &pod.state {
+            self.on_node.entry(node.clone()).or_default().push(pod.clone());
+        }
+        if pod.role == PodRole::LikeDaemon {
+            *self.like_daemons.entry(pod.shape.clone()).or_default() += 1;
+        }
+        if !matches!(pod.state, PodState::Bound(_)) && !pod.shape.is_terminating {
+            self.pending.insert(pod.name.clone(), pod.clone());
+        }
+        self.pods.insert(pod.name.clone(), pod);
+    }
+
+    fn remove_pod(&mut self, name: &str) {
+        let Some(pod) = self.pods.remove(name) else { return };
+        self.pending.remove(name);
+        if let PodState::Bound(node) | PodState::Nominated(node) = &pod.state
+            && let Some(neighbours) = self.on_node.get_mut(node)
+        {
+            neighbours.retain(|other| !Arc::ptr_eq(other, &pod));
+            if neighbours.is_empty() {
+                self.on_node.remove(node);
+            }
+        }
+        if let Some(count) = self.like_daemons.get_mut(&pod.shape).filter(|_| pod.role == PodRole::LikeDaemon)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.like_daemons.remove(&pod.shape);
+            }
+        }
+    }
+}

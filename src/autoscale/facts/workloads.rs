@@ -1,0 +1,36 @@
+//! Which of a node's pods would need another node, and how much of it they request.
+
+use std::sync::Arc;
+
+use super::view::NodeFacts;
+use crate::{
+    cluster::pods::{Eviction, Pod, PodRole},
+    fit::Resources,
+    model::DrainRules,
+};
+
+/// Whether the pod needs another node if its own goes.
+pub(crate) fn must_move(pod: &Pod, rules: &DrainRules) -> bool {
+    pod.role == PodRole::Workload
+        && !pod.shape.is_terminating
+        && (!pod.is_expendable || pod.eviction == Eviction::Pinned)
+        && !rules.ignores(&pod.traits)
+}
+
+/// A GPU node goes by its GPUs alone.
+pub(crate) fn utilization(node: &NodeFacts, pods: &[Arc<Pod>], rules: &DrainRules) -> f64 {
+    let (mut room, mut used) = (node.host.allocatable.clone(), Resources::default());
+    for pod in pods {
+        match pod.role {
+            PodRole::Workload if must_move(pod, rules) => used.add(&pod.shape.requests, 1),
+            PodRole::Workload if !rules.ignores(&pod.traits) => {}
+            _ => room.add(&pod.shape.requests, -1),
+        }
+    }
+    let share = |of: fn(&Resources) -> i64| of(&used) as f64 / of(&room).max(1) as f64;
+    if room.gpus() > 0 {
+        share(Resources::gpus)
+    } else {
+        share(Resources::millicores).max(share(Resources::memory))
+    }
+}

@@ -1,0 +1,73 @@
+//! Which nodes of deleted groups can go without leaving a pod homeless.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Autoscaler;
+use crate::{
+    autoscale::{
+        facts::{Facts, workloads::must_move},
+        snapshot::ClusterSnapshot,
+    },
+    cluster::pods::{Pod, PodRole},
+    fit::Mover,
+    model::{Approval, Budgets, Departure, DrainRules, Effect, GroupName, Hold, Life, Occupants, Vm, VmName},
+    service::Result,
+};
+
+/// The groups whose resources are deleted, each with its rules and its live VMs.
+pub(crate) type Deleted = HashMap<GroupName, (DrainRules, Vec<Vm>)>;
+
+impl Autoscaler {
+    /// Of the VMs that await a confirmation, those that need none. Each comes with how many pods it has to move.
+    pub(crate) async fn movable(&self, deleted: Deleted) -> Result<Vec<(VmName, usize)>> {
+        self.report().await?;
+        self.with_facts(move |facts, _, _| movable(facts, &deleted)).await
+    }
+}
+
+/// A pod that must finish, or that nothing would make again, has no other place.
+fn would_lose_work(pods: &[&Pod], rules: &DrainRules, facts: Facts) -> bool {
+    let occupants = Occupants {
+        life: Life::Ready,
+        pods: pods.iter().map(|pod| (&*pod.name, &*pod.traits)).collect(),
+        data: Vec::new(),
+        budgets: &Budgets::default(),
+    };
+    let holds = occupants.assess(Departure::ScaleDown, rules, facts.now).holds;
+    holds.iter().any(|hold| hold.effect() == Effect::AwaitsPod || matches!(hold, Hold::BarePod(_)))
+}
+
+fn movable(facts: Facts, deleted: &Deleted) -> Vec<(VmName, usize)> {
+    let mut snapshot = ClusterSnapshot::new(facts, &facts.view.surroundings, &[], |_| false);
+    let mut vms: Vec<_> =
+        deleted.values().flat_map(|(rules, vms)| vms.iter().map(move |vm| (vm, rules))).collect();
+    // The drains that are under way have the first claim to the room.
+    vms.sort_by_key(|(vm, _)| (vm.awaits(Approval::Confirmation), &vm.name));
+    let going: HashSet<_> = vms.iter().map(|(vm, _)| vm.name.as_str()).collect();
+    let (mut ids, mut targets) = (HashMap::new(), Vec::new());
+    for (id, member) in snapshot.members.iter().enumerate() {
+        let Some(node) = member.node else { continue };
+        ids.insert(node.host.name.as_str(), id);
+        let stays = member.vm.is_none_or(|(_, vm)| vm.is_active() && vm.reclaim.is_none());
+        if node.is_ready && stays && !going.contains(node.host.name.as_str()) {
+            targets.push(id);
+        }
+    }
+    let (mut mover, mut found) = (Mover::new(targets), Vec::new());
+    for (vm, rules) in vms {
+        let id = ids.get(vm.name.as_str()).copied();
+        let on_node = id.map_or(&[][..], |id| snapshot.members[id].pods).iter().map(|pod| &**pod);
+        let pods: Vec<_> = on_node.filter(|pod| pod.role == PodRole::Workload).collect();
+        let shapes: Vec<_> = pods.iter().filter(|pod| must_move(pod, rules)).map(|pod| &pod.shape).collect();
+        let is_unconfirmed = vm.awaits(Approval::Confirmation);
+        let is_unknown = shapes.iter().any(|shape| shape.unmodelled.is_some());
+        if is_unconfirmed && (is_unknown || would_lose_work(&pods, rules, facts)) {
+            continue;
+        }
+        let has_room = id.is_none_or(|id| mover.vacate(&mut snapshot.packer.simulation, id, &shapes).is_ok());
+        if is_unconfirmed && has_room {
+            found.push((vm.name.clone(), shapes.len()));
+        }
+    }
+    found
+}

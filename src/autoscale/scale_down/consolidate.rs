@@ -1,0 +1,288 @@
+//! Begins the replacement of nodes by one that costs less, and sees it through or calls it off.
+
+use std::{cmp::Reverse, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Round, SETTLE,
+    candidates::{Candidate, conclude},
+    rules::Reason,
+    swaps::{LEAST_SAVING, Search, Swap},
+};
+use crate::{
+    autoscale::{
+        decision::unremovable::{Outlook, UnremovableReason},
+        facts::{new_nodes::is_passing, workloads::must_move},
+        scale_up::sizes::Asker,
+        snapshot::hosts,
+    },
+    display::percent,
+    fit::{Batch, Mover, NodeId},
+    model::{
+        Consolidation, Group, NewVm, Order, Phase, Reclaim, ReclaimStage, Totals, Vm, count, first_lines,
+    },
+    plan,
+};
+
+const NAMED: usize = 5;
+const REMOVALS_TRIED: usize = 3;
+/// Moving pods is taken to cost as much as holding their new VM for this many times `scaleDown.after`.
+const COST_OF_MOVING: f64 = 8.0;
+
+/// Unless it `is_pressing`, a swap waits until the waste has come to as much as the move would cost.
+fn wait_for(swap: &Swap, is_pressing: bool, after: Duration) -> Duration {
+    if is_pressing || swap.moves_back {
+        return after;
+    }
+    after.mul_f64((COST_OF_MOVING * swap.new_cost / swap.gain()).max(1.0))
+}
+
+impl<'a> Round<'a, '_> {
+    /// `old` are the record's nodes. Their pods go to its new node, and else to the `targets`.
+    pub(super) fn pursue(
+        &mut self,
+        group: &'a Group,
+        record: &Consolidation,
+        old: &[Candidate<'a>],
+        targets: &[NodeId],
+    ) {
+        let members = &self.snapshot.members;
+        let Some(new) = members.iter().position(|it| it.vm.is_some_and(|(_, vm)| vm.name == record.comes))
+        else {
+            return;
+        };
+        let takes_pods = members[new].vm.is_some_and(|(_, vm)| vm.phase == Phase::Ready)
+            && members[new].node.is_some_and(|node| !node.host.taints.iter().any(is_passing));
+        let rules = &group.definition.drain;
+        let has_pods = members[new].pods.iter().any(|pod| must_move(pod, rules));
+        let is_needed = has_pods || self.demand.reserved.contains(&new);
+        *self.spent.entry(group.name()).or_default() +=
+            (old.len() as u32).saturating_sub(record.is_surge.into());
+        self.takers.insert(new);
+        // A budget is often used up for a moment.
+        let now = self.snapshot.facts.now;
+        let ready_since = members[new].vm.filter(|_| takes_pods).map_or(now, |(_, vm)| vm.phase_since);
+        let is_patient = now < ready_since + self.snapshot.facts.catalog.timeouts.scale_down;
+        let lasts = |reason: &&Reason| !(is_patient && matches!(reason.keep, UnremovableReason::Budget(..)));
+        let held = old
+            .iter()
+            .find_map(|it| Some(format!("{} stays: {}", it.vm.name, it.reason.as_ref().filter(lasts)?)));
+        if let Err(why) = held.map_or_else(|| self.find_room(group, record, old, new, targets), Err) {
+            let order = Order::CallOffConsolidation { comes: record.comes.clone(), is_needed, why };
+            self.decision.order(group.name(), order);
+        } else if old.iter().any(|it| it.reason.is_some() && it.vm.reclaim.is_none()) {
+            self.decision.due_or_requeue(now + SETTLE, now);
+        } else if takes_pods {
+            self.empty(group, record, old);
+        }
+        for candidate in old {
+            let keep = UnremovableReason::BeingReplaced { by: record.comes.clone(), has_come: takes_pods };
+            conclude(candidate, keep.into(), self.decision);
+        }
+    }
+
+    /// An error says why the consolidation cannot go on.
+    fn find_room(
+        &mut self,
+        group: &Group,
+        record: &Consolidation,
+        old: &[Candidate<'a>],
+        new: NodeId,
+        targets: &[NodeId],
+    ) -> Result<(), String> {
+        let may_simply_go = group.target >= group.min_size() + old.len() as u32;
+        let has_begun = old.iter().any(|it| it.vm.reclaim.is_some()) || !record.is_surge;
+        if !has_begun && may_simply_go && old.iter().all(|it| it.pods.is_empty()) {
+            return Err("the old nodes have no pods left".into());
+        }
+        let mut mover = Mover::new([new].into_iter().chain(targets.iter().copied()).collect());
+        for Candidate { node, pods, vm, .. } in old {
+            let (simulation, shapes) =
+                (&mut self.snapshot.packer.simulation, Vec::from_iter(pods.iter().map(|it| &it.shape)));
+            let moves = Mover::move_onto(simulation, *node, &shapes, new)
+                .or_else(|_| mover.move_pods(simulation, *node, &shapes));
+            let moves =
+                moves.map_err(|at| format!("pod {} of {} would find no room", pods[at].name, vm.name))?;
+            self.takers.extend(moves.into_iter().map(|(_, node)| node));
+        }
+        Ok(())
+    }
+
+    /// All are cordoned before any is drained, so that no pod moves from one to the next.
+    fn empty(&mut self, group: &Group, record: &Consolidation, old: &[Candidate]) {
+        let mut is_settled = true;
+        for Candidate { vm, .. } in old {
+            is_settled &= match vm.reclaim {
+                None => {
+                    let why = format!("{} is Ready, and replaces it", record.comes);
+                    self.decision.order(
+                        group.name(),
+                        Order::Cordon { vm: vm.name.clone(), is_disruption: false, why },
+                    );
+                    false
+                }
+                Some(Reclaim { stage: ReclaimStage::Cordoned, since }) => {
+                    self.decision.due_or_requeue(since + SETTLE, self.snapshot.facts.now)
+                }
+                Some(Reclaim { stage, .. }) => stage > ReclaimStage::Cordoned,
+            };
+        }
+        for candidate in old.iter().filter(|_| is_settled) {
+            if candidate.vm.reclaim.is_some_and(|it| it.stage == ReclaimStage::Cordoned) {
+                self.decision.order(group.name(), Order::Drain(candidate.vm.name.clone()));
+            }
+            self.note_moved(candidate);
+        }
+    }
+
+    /// Concludes on the group's nodes that nothing holds, and that cannot simply go.
+    pub(super) fn consolidate(
+        &mut self,
+        group: &'a Group,
+        vms: &[Vm],
+        mut nodes: Vec<Candidate<'a>>,
+        targets: &[NodeId],
+    ) {
+        let facts = self.snapshot.facts;
+        let has_choice =
+            |it: &Candidate| facts.zones.get(&it.vm.zone).is_some_and(|zone| zone.inventory.hosts.len() > 1);
+        let minds_host = |it: &mut Candidate| {
+            has_choice(it) && it.pods.iter().any(|pod| hosts::minds_hosts(&pod.shape, facts))
+        };
+        for candidate in nodes.extract_if(.., minds_host).collect::<Vec<_>>() {
+            self.stay(&candidate, "it is not replaced, because its pods mind which host they are on");
+        }
+        let rank = |it: &Candidate| Reverse(group.definition.zone_rank(&it.vm.zone));
+        nodes.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
+        let target = group.target.saturating_sub(self.spent.get(group.name()).copied().unwrap_or(0));
+        let search = Search::new(self.snapshot, group, &nodes, target);
+        let (swaps, mut due_at) = (search.swaps(self.snapshot, |_| true), vec![None; nodes.len()]);
+        let held: f64 = vms.iter().filter(|vm| vm.is_active()).map(|vm| search.cost_of(vm)).sum();
+        let is_wasteful = swaps.iter().map(Swap::gain).sum::<f64>() >= held * LEAST_SAVING;
+        // The scheduler may have sent a new node's pods elsewhere, and then its consolidation is not done.
+        let has_been_tight = |it: &Candidate| {
+            it.vm.is_consolidated && it.since > it.vm.phase_since + group.definition.scale_down.after * 2
+        };
+        let wait = |swap: &Swap| {
+            let is_first_move = swap.goes.iter().all(|at| !has_been_tight(&nodes[*at]));
+            wait_for(swap, is_wasteful && is_first_move, group.definition.scale_down.after)
+        };
+        for swap in &swaps {
+            swap.goes.iter().for_each(|at| due_at[*at] = Some(nodes[*at].since + wait(swap)));
+        }
+        // Nodes that have only just become wasteful must not hold up the others.
+        let pause = self.pause(group, vms);
+        let mut due =
+            search.swaps(self.snapshot, |at| pause.is_none() && due_at[at].is_some_and(|at| at <= facts.now));
+        due.retain(|swap| {
+            let since = swap.goes.iter().map(|at| nodes[*at].since).max().unwrap_or(facts.now);
+            self.decision.due_or_requeue(since + wait(swap), facts.now)
+        });
+        let mut best = due.into_iter().max_by(|a, b| a.gain().total_cmp(&b.gain()));
+        // Room on the other nodes costs nothing, and the scheduler would send some of the pods there anyway.
+        let shrinks = best
+            .iter()
+            .filter(|swap| !swap.moves_back)
+            .flat_map(|swap| swap.goes.iter().take(REMOVALS_TRIED));
+        let removed = shrinks.copied().find_map(|at| Some((at, self.try_without(&nodes[at]).ok()?)));
+        best.take_if(|_| removed.is_some());
+        if let Some(swap) = &mut best {
+            search.trim(self.snapshot, swap, targets);
+            self.begin(group, swap, &nodes);
+        }
+        for (at, candidate) in nodes.iter().enumerate() {
+            let is_chosen = best.as_ref().is_some_and(|swap| swap.goes.contains(&at));
+            let Some(due) = due_at[at] else {
+                self.stay(candidate, &search.why_not(self.snapshot, at));
+                continue;
+            };
+            self.memory.unneeded_since.insert(candidate.vm.name.clone(), candidate.since);
+            if let Some((_, keep)) = removed.as_ref().filter(|(removed, _)| *removed == at) {
+                conclude(candidate, keep.clone().into(), self.decision);
+                continue;
+            }
+            let outlook = self.outlook(is_chosen, due, pause.as_deref());
+            let others = swaps.iter().find(|swap| swap.goes.contains(&at)).map_or(0, |it| it.goes.len() - 1);
+            conclude(candidate, UnremovableReason::Replaceable { others, outlook }.into(), self.decision);
+        }
+    }
+
+    fn outlook(&mut self, is_chosen: bool, due: Timestamp, pause: Option<&str>) -> Outlook {
+        let facts = self.snapshot.facts;
+        if is_chosen {
+            return if facts.catalog.autoscale.observe_only { Outlook::Observed } else { Outlook::Launching };
+        }
+        if !self.decision.due_or_requeue(due, facts.now) {
+            return Outlook::Due(due);
+        }
+        pause.map_or(Outlook::Queued, |why| Outlook::Paused(why.into()))
+    }
+
+    fn stay(&mut self, candidate: &Candidate, why: &str) {
+        let keep = candidate.reason.as_ref().map_or(UnremovableReason::InUse, |reason| reason.keep.clone());
+        let keep = match keep {
+            UnremovableReason::HoldsHeadroom => keep,
+            _ => UnremovableReason::NotReplaced { keep: keep.into(), why: why.into() },
+        };
+        conclude(candidate, keep.into(), self.decision);
+    }
+
+    /// Why the group begins no consolidation now.
+    fn pause(&mut self, group: &Group, vms: &[Vm]) -> Option<String> {
+        let (facts, definition) = (self.snapshot.facts, &group.definition);
+        if let (Err(why), None) = (self.disruption_room(group), &group.consolidation) {
+            return Some(format!("it waits {why}"));
+        }
+        let most = definition.max_size + definition.max_surge.rounded_up(definition.max_size);
+        let machines =
+            count(vms, |vm| vm.spare.is_none() && (vm.holds_machine || vm.phase == Phase::Pending));
+        let pause = group
+            .consolidation_pause
+            .as_ref()
+            .filter(|it| !self.decision.due_or_requeue(it.until, facts.now));
+        let has_order =
+            |is_meant: fn(&Order) -> bool| self.decision.orders_for(group.name()).iter().any(is_meant);
+        let is_changing = vms.iter().any(|vm| vm.is_outgoing() || vm.reclaim.is_some())
+            || count(vms, Vm::is_active) != group.target
+            || has_order(|order| matches!(order, Order::Cordon { .. }));
+        Some(match (pause, group.lessons.misses.first()) {
+            _ if group.consolidation.is_some() => "another consolidation is under way".into(),
+            (Some(pause), _) => {
+                format!(
+                    "the group replaces no node until {:.0}, as its last try was called off: {}",
+                    pause.until, pause.why
+                )
+            }
+            (_, Some(miss)) => format!("the group launches none: {}", miss.why),
+            _ if is_changing => "other VMs of the group are being replaced or removed".into(),
+            _ if machines >= most => "maxSize and maxSurge leave no room for it".into(),
+            _ if has_order(|order| matches!(order, Order::Add { .. })) => "pending pods go first".into(),
+            _ => return plan::version_to_install(definition, facts.cluster).err(),
+        })
+    }
+
+    fn begin(&mut self, group: &Group, swap: &Swap, nodes: &[Candidate]) {
+        let (old, catalog) = (|| swap.goes.iter().map(|at| &nodes[*at]), self.snapshot.facts.catalog);
+        let pods = Batch::group(old().flat_map(|it| &it.pods).map(|pod| pod.shape.clone()));
+        let mut size = Asker::new(self.snapshot, group).ask(swap.offer, swap.size, &pods);
+        // A warm VM of another size would undo the saving.
+        size.iter_mut().for_each(|size| size.fits_warm_vm = false);
+        let zone = self.snapshot.sources[swap.offer].places[swap.site].0.clone();
+        let held: Totals = old().map(|it| it.vm.size_in(catalog).totals()).sum();
+        let saves = match swap.saving() > 0.005 {
+            true => format!("{} of the cost", percent(swap.saving())),
+            false => "the room in a later zone".into(),
+        };
+        let names =
+            first_lines(&old().map(|it| it.vm.name.to_string()).collect::<Vec<_>>(), NAMED).join(", ");
+        let place = if swap.moves_back { "back in the earlier zone" } else { "in zone" };
+        let why = format!(
+            "replacing {names} ({held}) by one VM of {} {place} {zone}, which saves {saves}",
+            swap.size
+        );
+        let (goes, comes) = (old().map(|it| it.vm.name.clone()).collect(), NewVm { zone, host: None, size });
+        self.decision.order(group.name(), Order::BeginConsolidation { goes, comes, saves, why });
+        self.snapshot.packer.take_room(swap.offer, swap.site, swap.size);
+    }
+}

@@ -1,0 +1,331 @@
+//! Finds the nodes that the cluster can do without, and removes those that have stayed so.
+
+mod candidates;
+mod consolidate;
+pub(super) mod memory;
+mod rules;
+mod swaps;
+
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+
+use self::{
+    candidates::{Candidate, conclude, survey},
+    memory::Memory,
+    rules::is_in_use,
+};
+use crate::{
+    autoscale::{
+        decision::{Decision, unremovable::UnremovableReason},
+        facts::{Facts, workloads::must_move},
+        scale_up::Demand,
+        snapshot::ClusterSnapshot,
+    },
+    cluster::pods::Pod,
+    fit::{Mover, Moves, NodeId, SharedShape},
+    model::{Allocatable, Group, GroupName, HeldBack, Order, Reach, Reclaim, ReclaimStage},
+};
+
+const EMPTY_AT_ONCE: usize = 50;
+const DRAINS_AT_ONCE: usize = 10;
+const REHEARSALS: u32 = 20;
+/// For a binding that was under way at the cordon to show.
+const SETTLE: Duration = Duration::from_secs(1);
+/// A node that is added this soon for a pod that was moved counts as caused by the move.
+const BLAME: Duration = Duration::from_mins(2);
+const REGRET: Duration = Duration::from_hours(6);
+
+struct Round<'a, 's> {
+    snapshot: &'s mut ClusterSnapshot<'a>,
+    demand: &'s Demand,
+    memory: &'s mut Memory,
+    decision: &'s mut Decision,
+    takers: HashSet<NodeId>,
+    /// By group: how many of its nodes have been counted out.
+    spent: HashMap<&'a GroupName, u32>,
+    mover: Mover,
+    leaving: usize,
+    /// Of the nodes that leave with pods: how many there are, where their pods go, and which budgets cover those.
+    draining: usize,
+    moves: Moves,
+    budgets: HashSet<&'a String>,
+    rehearsals: u32,
+}
+
+pub(super) fn scale_down(
+    snapshot: &mut ClusterSnapshot,
+    demand: &Demand,
+    memory: &mut Memory,
+    decision: &mut Decision,
+) {
+    let (now, groups) = (snapshot.facts.now, &snapshot.facts.records.groups);
+    memory.resume(now);
+    memory.moved.retain(|_, until| *until > now);
+    memory.regretted.retain(|_, until| *until > now);
+    // The scheduler knows nothing of headroom, so any pod that was moved may be what has taken it.
+
+    let blamed =
+        memory.moved.keys().filter(|shape| demand.adds_for_headroom || demand.adding_for.contains(shape));
+    memory.regretted.extend(blamed.map(|shape| (shape.clone(), now + REGRET)));
+
+    let (targets, mut candidates) =
+        survey(snapshot, demand, &std::mem::take(&mut memory.unneeded_since), decision);
+    snapshot.keep_zones_in_spreads();
+    let mut round = Round {
+        snapshot,
+        demand,
+        memory,
+        decision,
+        takers: HashSet::default(),
+        spent: HashMap::default(),
+        mover: Mover::new(targets.clone()),
+        leaving: 0,
+        draining: 0,
+        moves: Moves::new(),
+        budgets: HashSet::default(),
+        rehearsals: 0,
+    };
+    round.reserve_for_drains();
+    for (group, record) in groups.iter().filter_map(|(group, _)| Some((group, group.consolidation.as_ref()?)))
+    {
+        let old: Vec<_> = candidates.extract_if(.., |it| record.goes.contains(&it.vm.name)).collect();
+        round.pursue(group, record, &old, &targets);
+    }
+    let mut replaceable: HashMap<&GroupName, Vec<_>> = HashMap::default();
+    for candidate in candidates {
+        round
+            .judge(candidate)
+            .into_iter()
+            .for_each(|it| replaceable.entry(it.group.name()).or_default().push(it));
+    }
+    for (group, vms) in groups {
+        let Some(mut nodes) = replaceable.remove(group.name()) else { continue };
+        for taker in nodes.extract_if(.., |it| round.takers.contains(&it.node)) {
+            conclude(&taker, UnremovableReason::TakesPods.into(), round.decision);
+        }
+        round.consolidate(group, vms, nodes, &targets);
+    }
+    round.delete_empty_groups();
+    decision.report.nodes.sort_by(|a, b| a.vm.cmp(&b.vm));
+}
+
+impl<'a> Round<'a, '_> {
+    /// A drain may be held up for long, and its pods must still find room afterwards.
+    fn reserve_for_drains(&mut self) {
+        for (node, member) in self.snapshot.members.iter().enumerate() {
+            let Some((group, _)) = member.vm.filter(|(_, vm)| vm.is_leaving() && vm.drain_mode().is_some())
+            else {
+                continue;
+            };
+            let will_move =
+                |pod: &Pod| must_move(pod, &group.definition.drain) && !pod.traits.runs_to_completion;
+            for pod in member.pods.iter().filter(|pod| will_move(pod)) {
+                let moved = self.mover.vacate(&mut self.snapshot.packer.simulation, node, &[&pod.shape]);
+                self.takers.extend(moved.unwrap_or_default());
+            }
+        }
+    }
+
+    /// Concludes on the node, or gives it back if it may yet be replaced.
+    fn judge(&mut self, mut candidate: Candidate<'a>) -> Option<Candidate<'a>> {
+        use UnremovableReason::{Budget, HoldsHeadroom, InUse, Minimum, MoveRegretted, NoRoom, TightFit};
+        let Candidate { group, vm, utilization, .. } = candidate;
+        if let Some(reason) = candidate.reason.take() {
+            // Each drain uses a budget up for a moment, which must not make the next node wait anew.
+            // Nor must a restart, after which a zone has yet to answer.
+            let Facts { zones, now, .. } = self.snapshot.facts;
+            let is_unseen = zones.get(&vm.zone).is_some_and(|zone| zone.reach == Reach::Unknown);
+            if (is_unseen || matches!(reason.keep, Budget(..))) && candidate.since < now {
+                self.memory.unneeded_since.insert(vm.name.clone(), candidate.since);
+            }
+            conclude(&candidate, reason, self.decision);
+            return None;
+        }
+        let regretted = candidate.pods.iter().find(|pod| self.memory.regretted.contains_key(&pod.shape));
+        if let Some(pod) = regretted {
+            conclude(&candidate, UnremovableReason::for_pod(pod, MoveRegretted).into(), self.decision);
+            return None;
+        }
+        let keep = if is_in_use(group, vm, utilization) {
+            InUse
+        } else {
+            self.try_without(&candidate).unwrap_or_else(|keep| keep)
+        };
+        let is_replaceable =
+            matches!(keep, HoldsHeadroom | InUse | Minimum | NoRoom(_) | TightFit(_)) && vm.reclaim.is_none();
+        if is_replaceable && group.definition.consolidates() {
+            return Some(Candidate { reason: Some(keep.into()), ..candidate });
+        }
+        if keep.is_unneeded() {
+            self.memory.unneeded_since.insert(vm.name.clone(), candidate.since);
+        }
+        conclude(&candidate, keep.into(), self.decision);
+        None
+    }
+
+    /// An error says why the node is needed.
+    fn try_without(&mut self, candidate: &Candidate<'a>) -> Result<UnremovableReason, UnremovableReason> {
+        let Candidate { node, group, vm, ref pods, .. } = *candidate;
+        let now = self.snapshot.facts.now;
+        if self.spent.get(group.name()).unwrap_or(&0) + group.min_size() >= group.target {
+            return Err(UnremovableReason::Minimum);
+        }
+        if self.takers.contains(&node) {
+            return Err(UnremovableReason::TakesPods);
+        }
+        let mut delay = self.delay(candidate);
+        let disrupts =
+            vm.reclaim.is_none() && candidate.real_pods() > 0 && !group.definition.disruption.is_none();
+        if disrupts
+            && delay.is_none()
+            && let Err(why) = self.disruption_room(group)
+        {
+            delay = Some(UnremovableReason::DisruptionLimited(why));
+        }
+        let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
+        let simulation = &mut self.snapshot.packer.simulation;
+        let is_rehearsed = delay.is_none() && !pods.is_empty() && vm.drain_mode().is_none();
+        let doubt = is_rehearsed.then(|| self.mover.rehearse(simulation, node, &shapes).err()).flatten();
+        self.rehearsals += u32::from(is_rehearsed);
+        if let Some(index) = doubt {
+            return Err(if pods.len() == 1 {
+                UnremovableReason::for_pod(pods[index], UnremovableReason::NoRoom)
+            } else {
+                UnremovableReason::for_pod(pods[index], UnremovableReason::TightFit)
+            });
+        }
+        let has_company = is_rehearsed && vm.reclaim.is_none() && !self.moves.is_empty();
+        if has_company && self.mover.rehearse_beside(simulation, node, &shapes, &self.moves).is_err() {
+            self.decision.due_or_requeue(now + SETTLE, now);
+            delay = Some(UnremovableReason::Queued);
+        }
+        let moves = self.mover.move_pods(simulation, node, &shapes);
+        let moves =
+            moves.map_err(|index| UnremovableReason::for_pod(pods[index], UnremovableReason::NoRoom))?;
+        self.takers.extend(moves.iter().map(|(_, node)| node));
+        *self.spent.entry(group.name()).or_default() += 1;
+        if let Some(delay) = delay {
+            return Ok(delay);
+        }
+        self.leaving += 1;
+        self.draining += if candidate.goes_alone { DRAINS_AT_ONCE } else { usize::from(!pods.is_empty()) };
+        self.moves.extend(moves);
+        self.budgets.extend(self.budgets_of(candidate));
+        match vm.reclaim {
+            None => {
+                let why = match candidate.real_pods() {
+                    0 => "the node is empty".into(),
+                    count => format!(
+                        "{:.0}% of the node is requested, and its pods ({count}) fit elsewhere",
+                        candidate.utilization * 100.0
+                    ),
+                };
+
+                self.decision
+                    .order(group.name(), Order::Cordon { vm: vm.name.clone(), is_disruption: disrupts, why });
+            }
+            Some(Reclaim { stage: ReclaimStage::Cordoned, since })
+                if self.decision.due_or_requeue(since + SETTLE, now) =>
+            {
+                self.decision.order(group.name(), Order::Drain(vm.name.clone()));
+            }
+            Some(_) => {}
+        }
+        if vm.reclaim.is_some() {
+            self.note_moved(candidate);
+        }
+        Ok(if self.snapshot.facts.catalog.autoscale.observe_only {
+            UnremovableReason::Observed
+        } else {
+            UnremovableReason::Leaving
+        })
+    }
+
+    /// How many more of the group's nodes may start to go. If none may, the error completes the sentence "it waits".
+    fn disruption_room(&mut self, group: &Group) -> Result<u32, String> {
+        let Facts { records, now, .. } = self.snapshot.facts;
+        let vms =
+            records.groups.iter().find(|(it, _)| it.name() == group.name()).map_or(&[][..], |(_, vms)| vms);
+        let disrupts = |order: &&Order| matches!(order, Order::Cordon { is_disruption: true, .. });
+        let ordered = self.decision.orders_for(group.name()).iter().filter(disrupts).count() as u32;
+        group.disruption_room(group.disrupted(vms) + ordered, now).map_err(|HeldBack { why, until }| {
+            if let Some(at) = until {
+                self.decision.due_or_requeue(at, now);
+            }
+            why
+        })
+    }
+
+    fn note_moved(&mut self, candidate: &Candidate) {
+        let until = self.snapshot.facts.now + BLAME;
+        self.memory.moved.extend(candidate.pods.iter().map(|pod| (pod.shape.clone(), until)));
+    }
+
+    fn budgets_of(&self, candidate: &Candidate<'a>) -> HashSet<&'a String> {
+        let budgets = &self.snapshot.facts.view.budgets;
+        candidate.pods.iter().flat_map(|pod| budgets.covering(&pod.traits)).map(|(name, _)| name).collect()
+    }
+
+    /// Why the node does not go yet, should it be unneeded.
+    fn delay(&mut self, candidate: &Candidate<'a>) -> Option<UnremovableReason> {
+        let Candidate { group, vm, pods, since, goes_alone, .. } = candidate;
+        let (now, after) = (self.snapshot.facts.now, group.definition.scale_down.after);
+        // Where most new pods get a VM of their own, a pause after each scale-up would never end.
+        let scaled_up_at = group.scaled_up_at.filter(|_| !group.definition.consolidates());
+        let (due, cool) = (*since + after, scaled_up_at.map_or(now, |at| at + after));
+        let must_wait_to_drain = || {
+            self.draining >= DRAINS_AT_ONCE
+                || group.consolidation.is_some()
+                || self.rehearsals >= REHEARSALS
+                || (due <= now
+                    && !self.budgets.is_empty()
+                    && !self.budgets.is_disjoint(&self.budgets_of(candidate)))
+        };
+        let is_busy = self.leaving >= EMPTY_AT_ONCE
+            || (*goes_alone && self.leaving > 0)
+            || (!pods.is_empty() && must_wait_to_drain());
+        match vm.reclaim {
+            Some(_) => None,
+            None if cool > due && !self.decision.due_or_requeue(cool, now) => {
+                Some(UnremovableReason::CoolingDown(cool))
+            }
+            None if !self.decision.due_or_requeue(due, now) => Some(UnremovableReason::Unneeded(due)),
+            None => is_busy.then(|| {
+                self.decision.due_or_requeue(now + SETTLE, now);
+                UnremovableReason::Queued
+            }),
+        }
+    }
+
+    fn delete_empty_groups(&mut self) {
+        let (facts, before) = (self.snapshot.facts, std::mem::take(&mut self.memory.empty_since));
+        for (group, vms) in &facts.records.groups {
+            let is_idle =
+                group.target == 0 && vms.is_empty() && !self.decision.orders.contains_key(group.name());
+            if !(group.provisioned && is_idle) || group.deleting || group.paused {
+                continue;
+            }
+            // It would be made again at once, without what it has learned of its nodes and its failures.
+            let blank = facts.catalog.machine_types.get(&group.definition.machine_type).map(|machine| {
+                crate::fit::Resources::offered(
+                    &Allocatable::expected(&group.definition, machine, None),
+                    &machine.resources,
+                )
+            });
+            let templates = self.snapshot.templates.of(group, vms);
+            let would_ask = |pod: &SharedShape| {
+                blank.as_ref().is_some_and(|room| room.holds(&pod.requests))
+                    && templates.iter().any(|template| pod.accepts(&template.host))
+            };
+            if self.demand.unplaced.iter().any(would_ask) {
+                continue;
+            }
+            let since = before.get(group.name()).copied().unwrap_or(facts.now);
+            self.memory.empty_since.insert(group.name().clone(), since);
+            if self.decision.due_or_requeue(since + group.definition.scale_down.after, facts.now) {
+                self.decision.order(group.name(), Order::DeleteGroup);
+            }
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Adds nodes for the pods that fit on none, and gives each pending pod its answer.
+
+pub(super) mod headroom;
+pub(super) mod mismatches;
+pub(super) mod sizes;
+pub(super) mod unplaced;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use foldhash::{HashMap, HashSet};
+
+use self::{
+    headroom::StandIns,
+    unplaced::{Unplaced, why_unplaced},
+};
+use crate::{
+    api::Outcome,
+    autoscale::{
+        decision::{Decision, report::PendingPods},
+        snapshot::{ClusterSnapshot, hosts},
+    },
+    cluster::pods::{LOWEST_PRIORITY, Pod, PodRole, PodState},
+    fit::{Added, Batch, NodeId, Placed, SharedShape, Wishes},
+    model::{Blocked, GroupName, NewVm, Order, ScaledBy, ZoneName},
+};
+
+/// Not all that can unblock a scale-up announces itself.
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+
+/// What scale-down has to know of the pending pods.
+#[derive(Default)]
+pub(super) struct Demand {
+    /// The nodes that they are about to take.
+    pub reserved: HashSet<NodeId>,
+    /// Those for which this decision adds a node.
+    pub adding_for: Vec<SharedShape>,
+    pub adds_for_headroom: bool,
+    pub unplaced: Vec<SharedShape>,
+}
+
+type Pods = Vec<Arc<Pod>>;
+
+fn why_ignored(pod: &Pod, snapshot: &ClusterSnapshot, decision: &mut Decision) -> Option<String> {
+    Some(match &pod.state {
+        _ if pod.role != PodRole::Workload => {
+            "it counts as a DaemonSet's pod, which a new node does not help".into()
+        }
+        PodState::Gated => "it has a scheduling gate".into(),
+        PodState::Bound(node) | PodState::Nominated(node) => {
+            format!("the scheduler is making room for it on {node}")
+        }
+        _ if pod.is_expendable => format!("its priority is below {LOWEST_PRIORITY}"),
+        PodState::Waiting { from, .. } if !decision.due_or_requeue(*from, snapshot.facts.now) => {
+            format!("its pod-scale-up-delay ends at {from:.0}")
+        }
+        PodState::Waiting { .. } => return None,
+    })
+}
+
+/// Once the scheduler has refused one pod of a shape, those that it has yet to try count too.
+pub(super) fn gather(snapshot: &ClusterSnapshot, decision: &mut Decision) -> (Vec<Batch>, Vec<Pods>) {
+    let (mut places, mut shapes) =
+        (HashMap::<(&SharedShape, i32), usize>::default(), Vec::<(Pods, bool)>::new());
+    let mut ignored: BTreeMap<String, Pods> = BTreeMap::new();
+    for pod in snapshot.facts.view.pending.values() {
+        if let Some(why) = why_ignored(pod, snapshot, decision) {
+            ignored.entry(why).or_default().push(pod.clone());
+            continue;
+        }
+        let index = *places.entry((&pod.shape, pod.traits.priority)).or_insert_with(|| {
+            shapes.push(Default::default());
+            shapes.len() - 1
+        });
+        shapes[index].0.push(pod.clone());
+        shapes[index].1 |= matches!(pod.state, PodState::Waiting { is_unschedulable: true, .. });
+    }
+    let (refused, untried): (Vec<_>, Vec<_>) = shapes.into_iter().partition(|(_, is_refused)| *is_refused);
+    if !untried.is_empty() {
+        ignored.insert(
+            "its scheduler has not tried it yet".into(),
+            untried.into_iter().flat_map(|(pods, _)| pods).collect(),
+        );
+    }
+    let answers =
+        ignored.into_iter().map(|(message, pods)| PendingPods { pods, outcome: Outcome::Ignored, message });
+    decision.report.pending.extend(answers);
+    let batch = |(mut pods, _): (Pods, bool)| {
+        // The oldest keep their answer as more come.
+        pods.sort_by_key(|pod| pod.created_at);
+        (Batch { shape: pods[0].shape.clone(), count: pods.len() as u32 }, pods)
+    };
+    refused.into_iter().map(batch).unzip()
+}
+
+pub(super) fn pack(
+    snapshot: &mut ClusterSnapshot,
+    batches: &[Batch],
+    pods: &[Pods],
+    wanted: &dyn Fn() -> bool,
+) -> Vec<Placed> {
+    mismatches::bar(snapshot, batches);
+    let priorities = pods.iter().map(|pods| pods[0].traits.priority).collect();
+    let wishes = Wishes { priorities, promises: sizes::promises(snapshot, batches) };
+    snapshot.packer.pack(batches, &wishes, true, wanted)
+}
+
+/// The pods that one new node is added for.
+#[derive(Clone, Default)]
+struct NodeLoad {
+    batches: Vec<Batch>,
+    example: Option<Arc<Pod>>,
+    /// How many of them are real pods, and not headroom.
+    pending_pods: u32,
+}
+
+/// One for each of the packer's new nodes.
+type Loads = Vec<NodeLoad>;
+
+/// Tells whether any of the pods, which are like `pod`, is on a new node.
+fn note_loads(snapshot: &ClusterSnapshot, pod: &Arc<Pod>, placed: &Placed, loads: &mut Loads) -> bool {
+    loads.resize(snapshot.packer.added.len(), Default::default());
+    let mut adds = false;
+    for (node, count) in &placed.nodes {
+        let Some(index) = snapshot.packer.index_of_added(*node) else { continue };
+        let NodeLoad { batches, example, pending_pods } = &mut loads[index];
+        if pod.role != PodRole::Headroom {
+            *pending_pods += count;
+        }
+        match batches.last_mut().filter(|last| last.shape == pod.shape) {
+            Some(last) => last.count += count,
+            None => batches.push(Batch { shape: pod.shape.clone(), count: *count }),
+        }
+        example.get_or_insert_with(|| pod.clone());
+        adds = true;
+    }
+    adds
+}
+
+pub(super) fn scale_up<'a>(
+    snapshot: &mut ClusterSnapshot<'a>,
+    headroom: &'a [StandIns],
+    decision: &mut Decision,
+) -> Demand {
+    let (batches, pods) = gather(snapshot, decision);
+    mismatches::judge(snapshot, &batches, &pods);
+    let placed = pack(snapshot, &batches, &pods, &|| true);
+    let (mut demand, mut loads) = (Demand::default(), Loads::new());
+    for ((batch, pods), placed) in batches.iter().zip(pods).zip(&placed) {
+        demand.reserved.extend(placed.nodes.iter().map(|(node, _)| node));
+        if note_loads(snapshot, &pods[0], placed, &mut loads) {
+            demand.adding_for.push(batch.shape.clone());
+        }
+        if placed.left > 0 {
+            demand.unplaced.push(batch.shape.clone());
+            decision.due_or_requeue(snapshot.facts.now + RETRY_PAUSE, snapshot.facts.now);
+        }
+        answer(snapshot, pods, placed, decision);
+    }
+    for stand_ins in headroom {
+        let placed = headroom::place(snapshot, stand_ins);
+        demand.adds_for_headroom |= note_loads(snapshot, &stand_ins.pod, &placed, &mut loads);
+        if placed.left > 0 {
+            let why = headroom::why_missing(snapshot, stand_ins, placed.left);
+            decision.report.missing_headroom.insert(stand_ins.group.name().clone(), why);
+            decision.due_or_requeue(snapshot.facts.now + RETRY_PAUSE, snapshot.facts.now);
+        }
+    }
+    decision.report.pending.sort_by_key(|answer| answer.outcome);
+    for nodes in snapshot.added_by_group(0).values() {
+        order_nodes(snapshot, nodes, &loads, decision);
+    }
+    sizes::size_successors(snapshot, decision);
+    tidy_groups(snapshot, decision);
+    demand
+}
+
+/// `nodes` are those of one group, as indices of `loads`.
+fn order_nodes(snapshot: &ClusterSnapshot, nodes: &[usize], loads: &Loads, decision: &mut Decision) {
+    let source = &snapshot.sources[snapshot.packer.added[nodes[0]].offer];
+    let asker = sizes::Asker::new(snapshot, &source.group);
+    let mut zones = BTreeMap::<ZoneName, u32>::new();
+    let mut vms = Vec::new();
+    for index in nodes {
+        let Added { offer, site, .. } = snapshot.packer.added[*index];
+        let pods = &loads[*index].batches;
+        let (zone, host) = snapshot.sources[offer].places[site].clone();
+        let host = host.filter(|_| pods.iter().any(|pods| hosts::minds_hosts(&pods.shape, snapshot.facts)));
+        let size = asker.ask(offer, snapshot.packer.cuts[*index].size, pods);
+        *zones.entry(zone.clone()).or_default() += 1;
+        vms.push(NewVm { zone, host, size });
+    }
+    vms.sort_by_key(|vm| (vm.zone.clone(), vm.host.is_none() && vm.size.is_none()));
+    let all_pods = || nodes.iter().flat_map(|index| &loads[*index].batches);
+    let is_cut = source.group.definition.size_range().is_some();
+    let is_mixed = all_pods().zip(all_pods().skip(1)).any(|(a, b)| a.shape.requests != b.shape.requests);
+    // Also for one node, since the other replicas may be yet to come.
+    let is_spread =
+        source.group.definition.zones.len() > 1 && all_pods().any(|pods| !pods.shape.spread.is_empty());
+    let opens_together = is_spread || (nodes.len() > 1 && is_cut && is_mixed);
+    let counts: Vec<_> = zones.iter().map(|(zone, count)| format!("{count} in zone {zone}")).collect();
+    let pods: u32 = nodes.iter().map(|index| loads[*index].pending_pods).sum();
+    let others = if pods > 1 { format!(" and {} more", pods - 1) } else { String::new() };
+    let example = nodes.iter().find_map(|index| loads[*index].example.as_ref()).map_or("", |pod| &pod.name);
+    let cause =
+        if pods == 0 { "the group's headroom".into() } else { format!("pending pod {example}{others}") };
+    let mut why = format!("adding {} for {cause}", counts.join(" and "));
+    if source.group.definition.sizing.is_some() {
+        why += &format!(": {}", crate::display::node_sizes(&snapshot.sizes_of(nodes)));
+    }
+    let create = (!source.exists).then(|| Box::new(source.group.definition.clone()));
+    decision.order(source.group.name(), Order::Add { vms, opens_together, create, why });
+}
+
+fn tidy_groups(snapshot: &ClusterSnapshot, decision: &mut Decision) {
+    for (group, vms) in &snapshot.facts.records.groups {
+        if group.definition.scaled_by != ScaledBy::PendingPods || group.deleting {
+            continue;
+        }
+        let stuck = vms.iter().filter(|vm| vm.wanted_zone.is_some() && vm.is_waiting_without_end());
+        let stuck: Vec<_> = stuck.map(|vm| vm.name.clone()).collect();
+        if !stuck.is_empty() {
+            decision.order(group.name(), Order::Cancel(stuck));
+        }
+        if let Some(residents) =
+            snapshot.templates.residents(group, vms).filter(|now| group.residents.as_ref() != Some(now))
+        {
+            decision.order(group.name(), Order::NoteResidents(residents));
+        }
+        if let Some(lessons) =
+            snapshot.templates.lessons(group).filter(|now| !now.teach_the_same_as(&group.lessons))
+        {
+            decision.lessons.insert(group.name().clone(), (group.generation, lessons.clone()));
+        }
+    }
+}
+
+fn answer(snapshot: &mut ClusterSnapshot, pods: Pods, placed: &Placed, decision: &mut Decision) {
+    let shape = pods[0].shape.clone();
+    let mut pods = pods.into_iter();
+    let mut by_group: BTreeMap<Option<&GroupName>, Pods> = BTreeMap::new();
+    for (node, count) in &placed.nodes {
+        by_group.entry(snapshot.group_of_new(*node)).or_default().extend(pods.by_ref().take(*count as usize));
+    }
+    let verb = if snapshot.facts.catalog.autoscale.observe_only { "would be added" } else { "is on its way" };
+    for (group, pods) in by_group {
+        let (outcome, message) = match group {
+            Some(group) => (Outcome::NodeOnItsWay, format!("a node of group {group} {verb}")),
+            None => (
+                Outcome::FitsExistingNode,
+                "it fits a node that is there, so the scheduler should place it".into(),
+            ),
+        };
+        decision.report.pending.push(PendingPods { pods, outcome, message });
+    }
+    if placed.left > 0 {
+        let Unplaced { outcome, message, blocked } = why_unplaced(snapshot, &shape);
+        for (group, Blocked { causes, scarcities, .. }) in blocked {
+            let all = decision.blocked.entry(group).or_default();
+            all.pods += placed.left;
+            all.causes.extend(causes);
+            all.scarcities.extend(scarcities);
+        }
+        decision.report.pending.push(PendingPods { pods: pods.collect(), outcome, message });
+    }
+}

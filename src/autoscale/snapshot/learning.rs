@@ -1,0 +1,114 @@
+//! Learns from a group's real nodes what others add to a new one: labels, and the true load of DaemonSets.
+
+use std::cmp::Reverse;
+
+use crate::{
+    autoscale::facts::{Facts, new_nodes::is_young, view::NodeFacts},
+    fit::{Resources, Shape, SharedShape},
+    model::{
+        DaemonLoad, Group, Labels, Learned, Lessons, Marks, Phase, Vm, ZONE_LABEL, ZoneLabel, ZoneName,
+        is_place_label,
+    },
+};
+
+/// Of each zone's newest nodes, so many are looked at.
+const SAMPLES: usize = 5;
+
+/// What is stored, brought up to date with the nodes that the group has now.
+pub(super) fn learn(facts: Facts, group: &Group, vms: &[Vm]) -> Lessons {
+    let Some(machine) = facts.catalog.machine_types.get(&group.definition.machine_type) else {
+        return Lessons::default();
+    };
+    let key = Learned::key(&group.definition, machine);
+    let mut lessons = if group.lessons.key == key { group.lessons.clone() } else { Lessons::default() };
+    let mut current: Vec<_> =
+        vms.iter().filter(|vm| vm.phase == Phase::Ready && vm.drift.is_none()).collect();
+    current.sort_by_key(|vm| (is_young(vm, facts.now), Reverse(vm.created_at)));
+    lessons.daemon_sets.retain(|name, _| facts.view.daemon_sets.contains_key(name));
+    for zone in &group.definition.zones {
+        let in_zone = current.iter().filter(|vm| vm.zone == *zone);
+        let nodes: Vec<_> =
+            in_zone.filter_map(|vm| Some((*vm, facts.view.node(&vm.name)?))).take(SAMPLES).collect();
+        let mut own = Marks::of_new_node("", &group.definition, machine, zone, None).labels;
+        if facts.catalog.zone_label(zone) == ZoneLabel::None {
+            own.remove(ZONE_LABEL);
+        }
+        learn_labels(lessons.labels.entry(zone.clone()).or_default(), &nodes, &own, facts);
+        nodes.iter().take(1).for_each(|(_, node)| learn_daemon_sets(&mut lessons, node, facts));
+    }
+    lessons.labels.retain(|_, labels| !labels.is_empty());
+    Lessons { key, ..lessons }
+}
+
+/// A label counts if every settled node has it. On a young node, some may be yet to come.
+fn learn_labels(known: &mut Labels, nodes: &[(&Vm, &NodeFacts)], own: &Labels, facts: Facts) {
+    let added = |(vm, node): &(&Vm, &NodeFacts)| {
+        let mut labels = node.host.labels.to_labels();
+        labels.retain(|key, value| {
+            !(own.contains_key(key) || vm.marks.labels.contains_key(key) || names_the_node(key, value, vm))
+        });
+        labels
+    };
+    let in_common = |mut all: Labels, next: Labels| {
+        all.retain(|key, value| next.get(key) == Some(value));
+        all
+    };
+    match nodes.iter().filter(|(vm, _)| !is_young(vm, facts.now)).map(added).reduce(in_common) {
+        Some(settled) => *known = settled,
+        None => known.extend(nodes.last().map(added).unwrap_or_default()),
+    }
+}
+
+fn names_the_node(key: &str, value: &str, vm: &Vm) -> bool {
+    let name = key.rsplit(['/', '.']).next().unwrap_or(key);
+    value.contains(vm.name.as_str()) || ["node", "nodeid", "nodename", "hostname"].contains(&name)
+}
+
+/// A LimitRange or a webhook can make a DaemonSet's pods larger than its template.
+fn learn_daemon_sets(lessons: &mut Lessons, node: &NodeFacts, facts: Facts) {
+    for pod in facts.view.pods_on(&node.host.name) {
+        let Some(name) = pod.daemon_set.as_ref().map(|set| format!("{}/{set}", pod.shape.namespace)) else {
+            continue;
+        };
+        match facts.view.daemon_sets.get(&name).filter(|written| !written.requests.holds(&pod.shape.requests))
+        {
+            Some(written) => {
+                let (written, real) =
+                    (written.requests.to_allocatable(), pod.shape.requests.to_allocatable());
+                lessons.daemon_sets.insert(name, DaemonLoad { written, real });
+            }
+            None => _ = lessons.daemon_sets.remove(&name),
+        }
+    }
+}
+
+impl Lessons {
+    pub(crate) fn teach_the_same_as(&self, other: &Self) -> bool {
+        let is_blank = |it: &Self| it.labels.is_empty() && it.daemon_sets.is_empty() && it.misses.is_empty();
+        self == other || (is_blank(self) && is_blank(other))
+    }
+
+    /// For a zone that has had no node, those of another zone that do not say where it is.
+    pub(super) fn labels_in(&self, zone: &ZoneName) -> Labels {
+        self.labels.get(zone).cloned().unwrap_or_else(|| {
+            let (other_zone, labels) = self.labels.first_key_value().unzip();
+            let mut labels = labels.cloned().unwrap_or_default();
+            labels.retain(|key, value| {
+                !is_place_label(key) && other_zone.is_some_and(|zone| zone.as_str() != value)
+            });
+            labels
+        })
+    }
+
+    /// The pod that the DaemonSet `name` really makes.
+    pub(super) fn daemon_pod(&self, name: &str, template: &SharedShape) -> SharedShape {
+        let is_current = |load: &&DaemonLoad| load.written == template.requests.to_allocatable();
+        let Some(DaemonLoad { written, real }) = self.daemon_sets.get(name).filter(is_current) else {
+            return template.clone();
+        };
+        let mut requests = template.requests.clone();
+        requests.add(&Resources::offered(real, &Default::default()), 1);
+        requests.add(&Resources::offered(written, &Default::default()), -1);
+        Shape { requests, ..Shape::clone(template) }.into()
+    }
+}
