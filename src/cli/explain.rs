@@ -9,7 +9,7 @@ use super::{
     output::{self, Format, say},
 };
 use crate::{
-    autoscale::{Explanation, GroupVerdict},
+    api::{Explanation, GroupVerdict},
     display,
     model::first_lines,
 };

@@ -11,10 +11,10 @@ use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::extract::{PageQuery, Read, Removal, RemovalQuery, Write, WriteHeaders, WriteQuery};
 use crate::{
-    api::{Calendar, GroupDiff, GroupView, List, impact_of},
+    api::{Calendar, GroupDiff, GroupView, List},
     http::{Site, input},
     model::{Definition, FaultType, Group, GroupName, read_object},
-    service::{Edited, Proposal, Request, Result},
+    service::{Edited, Proposal, Request, Result, impact_of},
 };
 
 pub fn routes(config: &mut ServiceConfig) {

@@ -14,10 +14,10 @@ use super::{
     groups::{edit_reply, reply},
 };
 use crate::{
-    api::{GroupView, VmView, ZoneView, impact_of},
+    api::{GroupView, VmView, ZoneView},
     http::{Site, problem::name_missing},
     model::{GroupName, HostName, VmName, ZoneMode, ZoneName},
-    service::{Result, VmAction},
+    service::{Result, VmAction, impact_of},
 };
 
 pub fn routes(config: &mut ServiceConfig) {

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{autoscale::Explanation, model::Caller, service::Result};
+use crate::{api::Explanation, model::Caller, service::Result};
 
 const MAX_ANSWERS: usize = 32;
 const MAX_BYTES: usize = 24 * 1024 * 1024;

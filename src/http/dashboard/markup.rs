@@ -1,7 +1,7 @@
 //! Helpers for templates and the links in them.
 
 use crate::{
-    autoscale::Outcome,
+    api::Outcome,
     fit::RefusalType,
     model::{ConditionStatus, HookOutcome, Phase, Severity, StepState},
 };
