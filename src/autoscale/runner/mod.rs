@@ -2,7 +2,7 @@
 
 mod burst;
 mod explains;
-mod movable;
+pub(super) mod movable;
 mod notices;
 
 use std::{
