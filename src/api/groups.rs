@@ -65,7 +65,8 @@ pub struct GroupStatus {
 impl GroupView {
     pub fn new(mut group: Group, caller: &Caller) -> Self {
         let cloud_init_hidden = group.definition.cloud_init.take_if(|_| !caller.is(Role::Admin)).is_some();
-        let (scheduled, resource) = (super::Scheduled::of(&group), super::ResourceView::of(&group));
+        let scheduled = super::Scheduled::of(&group);
+        let resource = super::ResourceView::of(&group);
         let Group {
             definition,
             target,

@@ -15,9 +15,10 @@ pub(crate) struct Reloaded {
 
 impl Reloaded {
     pub fn lines(&self) -> Vec<String> {
-        let changed = match self.changed.is_empty() {
-            true => "no key has changed".into(),
-            false => format!("changed {}", self.changed.join(", ")),
+        let changed = if self.changed.is_empty() {
+            "no key has changed".into()
+        } else {
+            format!("changed {}", self.changed.join(", "))
         };
         let restart = (!self.needs_restart.is_empty())
             .then(|| format!("a restart is needed for {}", self.needs_restart.join(", ")));

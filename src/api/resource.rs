@@ -25,10 +25,12 @@ impl ResourceView {
 
 /// From a group as the API gives it. There is none if its `cloudInit` is hidden, which the resource would erase.
 pub(crate) fn resource_of(mut group: Value) -> Option<Value> {
-    let (name, status) = (group["name"].take(), group["status"].take());
+    let name = group["name"].take();
+    let status = group["status"].take();
     let secret = &status["cloudInitSecret"];
     if !secret.is_null() {
-        (group["cloudInit"], group["cloudInitSecret"]) = (Value::Null, secret.clone());
+        group["cloudInit"] = Value::Null;
+        group["cloudInitSecret"] = secret.clone();
     } else if status["cloudInitHidden"] == true {
         return None;
     }

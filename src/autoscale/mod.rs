@@ -26,11 +26,11 @@ use crate::model::{Order, ScaledBy};
 
 pub fn decide(facts: Facts, memory: &mut Memory) -> Decision {
     let mut decision = Decision::default();
-    let stand_ins = scale_up::headroom::stand_ins(facts);
+    let placeholders = scale_up::headroom::placeholders(facts);
     let mut snapshot = snapshot::ClusterSnapshot::new(facts, &facts.view.surroundings, &[], |scaled_by| {
         scaled_by == ScaledBy::PendingPods
     });
-    let demand = scale_up::scale_up(&mut snapshot, &stand_ins, &mut decision);
+    let demand = scale_up::scale_up(&mut snapshot, &placeholders, &mut decision);
     scale_down::scale_down(&mut snapshot, &demand, memory, &mut decision);
     for orders in decision.orders.values_mut() {
         Order::sort(orders);

@@ -26,9 +26,8 @@ impl Losses {
                 (_, true) => format!("{name} (once the group is resumed)"),
                 _ => name.to_string(),
             });
-            losses.pods.extend(evicts.iter().map(|pod| match interrupts.contains(pod) {
-                true => format!("{pod} (its work is cut short)"),
-                false => pod.clone(),
+            losses.pods.extend(evicts.iter().map(|pod| {
+                if interrupts.contains(pod) { format!("{pod} (its work is cut short)") } else { pod.clone() }
             }));
             losses.claims.extend(destroys.iter().map(|claim| format!("{claim}, on {name}")));
             losses.other_data.extend(also_destroys.iter().map(|data| format!("{data}, on {name}")));

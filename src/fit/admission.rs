@@ -23,7 +23,8 @@ pub struct Admission {
 
 impl Admission {
     pub(crate) fn add_limit_range(&mut self, range: core::LimitRange) {
-        let (namespace, name) = (range.metadata.namespace.unwrap_or("default".into()), range.metadata.name);
+        let namespace = range.metadata.namespace.unwrap_or("default".into());
+        let name = range.metadata.name;
         let items = range.spec.map(|spec| spec.limits).unwrap_or_default();
         self.limit_ranges.entry(namespace).or_default().insert(name.unwrap_or_default(), items);
     }

@@ -40,7 +40,8 @@ impl Packer<'_> {
     }
 
     pub(super) fn show_room(&mut self, index: usize, may_grow: bool) {
-        let (Added { node, offer, site }, cut) = (self.added[index], &self.cuts[index]);
+        let Added { node, offer, site } = self.added[index];
+        let cut = &self.cuts[index];
         if self.offers[offer].range.is_some() {
             let size = if may_grow { cut.most } else { cut.size };
             let mut free = self.offers[offer].room(&self.offers[offer].sites[site].template, size);
@@ -65,7 +66,8 @@ impl Packer<'_> {
     }
 
     fn grow_for(&mut self, index: usize, used: &Resources, shape: ShapeId) -> bool {
-        let (Added { offer, site, .. }, cut) = (self.added[index], &self.cuts[index]);
+        let Added { offer, site, .. } = self.added[index];
+        let cut = &self.cuts[index];
         let kind = &self.offers[offer];
         let template = &kind.sites[site].template;
         if kind.room(template, cut.size).holds(used) {
@@ -76,7 +78,8 @@ impl Packer<'_> {
     }
 
     fn grow_to(&mut self, index: usize, size: Size, used: &Resources) -> bool {
-        let (Added { offer, site, .. }, cut) = (self.added[index], &mut self.cuts[index]);
+        let Added { offer, site, .. } = self.added[index];
+        let cut = &mut self.cuts[index];
         let kind = &self.offers[offer];
         let template = &kind.sites[site].template;
         let most = self.limits.ceiling(&kind.sites[site].meters, cut.host, cut.size).at_most(cut.most);
@@ -121,7 +124,8 @@ impl Packer<'_> {
                 if self.simulation.minds_others(pods.shape) {
                     continue;
                 }
-                let (due, room) = (carried + u64::from(pods.batch.count), self.simulation.free(node));
+                let due = carried + u64::from(pods.batch.count);
+                let room = self.simulation.free(node);
                 let count = room.room_for(&pods.batch.shape.requests).min((due / nodes) as u32);
                 carried = due % nodes;
                 if count > 0 && self.place(pods.shape, node, count) {
@@ -142,7 +146,9 @@ impl Packer<'_> {
     }
 
     fn nodes_needed<'w>(&self, node: NodeId, waiting: impl Iterator<Item = &'w Waiting>) -> u64 {
-        let (mut total, mut kinds, mut apart) = (Resources::default(), 0, 0);
+        let mut total = Resources::default();
+        let mut kinds = 0;
+        let mut apart = 0;
         for Waiting { batch, shape, .. } in waiting {
             if batch.shape.stands_alone() {
                 apart = apart.max(batch.count as usize);
@@ -161,7 +167,8 @@ impl Packer<'_> {
         let Some(Range { overhead, .. }) = &self.offers[offer].range else { return };
         let own: Vec<_> =
             (first..self.added.len()).filter(|index| self.added[*index].offer == offer).collect();
-        let (mut cpus, mut memory) = (0.0, 0.0);
+        let mut cpus = 0.0;
+        let mut memory = 0.0;
         for index in &own {
             let Cut { size, used, .. } = &self.cuts[*index];
             let room =

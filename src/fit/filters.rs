@@ -82,7 +82,8 @@ impl Simulation<'_> {
 
     /// Whether where other pods are can matter to it in other ways than by the room that they take.
     pub(super) fn minds_others(&self, shape: ShapeId) -> bool {
-        let (probe, entry) = (self.probe(shape), &self.shapes[shape]);
+        let probe = self.probe(shape);
+        let entry = &self.shapes[shape];
         let has_no_rules =
             probe.spread.is_empty() && probe.affinity.is_empty() && probe.anti_affinity.is_empty();
         !(has_no_rules
@@ -107,8 +108,11 @@ impl Simulation<'_> {
     }
 
     pub(super) fn check(&self, shape: ShapeId, node: NodeId) -> Result<(), Misfit> {
-        let (entry, probe, slot) = (&self.shapes[shape], self.probe(shape), &self.nodes[node]);
-        let (pod, host) = (&*entry.shape, &*slot.host);
+        let entry = &self.shapes[shape];
+        let probe = self.probe(shape);
+        let slot = &self.nodes[node];
+        let pod = &*entry.shape;
+        let host = &*slot.host;
         let volumes = probe.volumes.as_ref().map_err(|_| Misfit::Everywhere)?;
         if !slot.is_present || (host.is_cordoned && !pod.tolerations.tolerate_cordon()) {
             return Err(Misfit::Cordon);
@@ -154,7 +158,9 @@ impl Simulation<'_> {
     fn put_in_words(&self, misfit: Misfit, shape: ShapeId, node: NodeId) -> Option<Refusal> {
         use Predicate::*;
         const SPREAD: &str = "node(s) didn't match pod topology spread constraints";
-        let (pod, probe, host) = (self.shape(shape), self.probe(shape), self.host(node));
+        let pod = self.shape(shape);
+        let probe = self.probe(shape);
+        let host = self.host(node);
         let (predicate, reason, message) = match misfit {
             Misfit::Everywhere => return self.refusal_everywhere(shape).cloned(),
             Misfit::Resources => return Some(self.shortage(shape, node)),

@@ -19,7 +19,8 @@ pub struct Batch {
 impl Batch {
     /// In the order of each shape's first pod.
     pub fn group(pods: impl IntoIterator<Item = SharedShape>) -> Vec<Self> {
-        let (mut batches, mut places) = (Vec::<Self>::new(), Map::default());
+        let mut batches = Vec::<Self>::new();
+        let mut places = Map::default();
         for shape in pods {
             let index = *places.entry(shape).or_insert_with_key(|shape: &SharedShape| {
                 batches.push(Self { shape: shape.clone(), count: 0 });
@@ -199,7 +200,8 @@ impl<'a> Packer<'a> {
     /// A spread lets a node have its pods only as the others get theirs, so this goes in rounds.
     fn keep_promises(&mut self, waiting: &mut [Waiting]) {
         for pods in waiting {
-            let (mut promised, mut before) = (std::mem::take(&mut pods.promised), u32::MAX);
+            let mut promised = std::mem::take(&mut pods.promised);
+            let mut before = u32::MAX;
             while std::mem::replace(&mut before, pods.batch.count) > pods.batch.count {
                 for (node, count) in &mut promised {
                     while *count > 0 && pods.batch.count > 0 && self.simulation.fits(pods.shape, *node) {
@@ -220,7 +222,8 @@ impl<'a> Packer<'a> {
         }
         let minds_others = self.simulation.minds_others(shape);
         self.let_nodes_grow(minds_others && may_add && self.has_ranges());
-        let (mut search, mut ranking) = (Search::default(), None::<Ranking>);
+        let mut search = Search::default();
+        let mut ranking = None::<Ranking>;
         while waiting[0].batch.count > 0 && wanted() {
             let Some(node) = search.next(&self.simulation, shape) else {
                 if !may_add {
@@ -289,7 +292,8 @@ impl<'a> Packer<'a> {
 
     /// Whether a node for the pod can be had there, leaving aside where other pods are.
     pub(super) fn is_open(&self, shape: ShapeId, offer: usize, site: usize) -> bool {
-        let (pod, template) = (self.simulation.shape(shape), &self.offers[offer].sites[site].template);
+        let pod = self.simulation.shape(shape);
+        let template = &self.offers[offer].sites[site].template;
         template.room.holds(&pod.requests)
             && self.used_up(shape, offer, site).is_none()
             && pod.accepts(&template.host)

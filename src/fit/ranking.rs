@@ -14,7 +14,8 @@ pub(super) struct Ranking {
 
 /// The first of `waiting` is the batch that needs the node.
 pub(super) fn rank<'a>(offers: &[Offer], waiting: impl Iterator<Item = &'a Batch> + Clone) -> Ranking {
-    let (mut scored, mut holds_from) = (Vec::new(), 0);
+    let mut scored = Vec::new();
+    let mut holds_from = 0;
     let Some(first) = waiting.clone().next() else { return Ranking { offers: Vec::new(), holds_from } };
     for (index, offer) in offers.iter().enumerate() {
         let mut templates = offer.sites.iter().map(|site| &site.template);

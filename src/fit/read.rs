@@ -106,7 +106,9 @@ pub(super) fn is_sidecar(container: &core::Container) -> bool {
 }
 
 fn requests(spec: &core::PodSpec, status: Option<&core::PodStatus>) -> Resources {
-    let (mut steady, mut sidecars, mut peak) = (Amounts::default(), Amounts::default(), Amounts::default());
+    let mut steady = Amounts::default();
+    let mut sidecars = Amounts::default();
+    let mut peak = Amounts::default();
     for container in &spec.containers {
         steady.add(&running_requests(container, status));
     }
@@ -188,7 +190,8 @@ fn read_rules(spec: &core::PodSpec, shape: &mut Shape) -> Result<(), String> {
         let terms = |terms: Option<&Vec<core::PodAffinityTerm>>, shape: &Shape| -> Result<Vec<_>, String> {
             terms.into_iter().flatten().map(|term| pod_term(term, shape)).collect()
         };
-        let (apart, together) = (affinity.pod_anti_affinity.as_ref(), affinity.pod_affinity.as_ref());
+        let apart = affinity.pod_anti_affinity.as_ref();
+        let together = affinity.pod_affinity.as_ref();
         shape.anti_affinity = terms(
             apart.and_then(|rules| rules.required_during_scheduling_ignored_during_execution.as_ref()),
             shape,

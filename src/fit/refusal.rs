@@ -45,7 +45,8 @@ pub struct Refusal {
 
 impl Refusal {
     pub(super) fn new(predicate: Predicate, reason: &str, message: impl Into<String>) -> Self {
-        let (message, reasons) = (message.into(), vec![reason.into()]);
+        let message = message.into();
+        let reasons = vec![reason.into()];
         Self { kind: RefusalType::NotSchedulable, predicate, message, reasons, debug_info: None }
     }
 

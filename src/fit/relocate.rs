@@ -41,7 +41,8 @@ impl Mover {
             if let Some(untried) = self.stuck.get(&shape) {
                 return simulation.fits(shape, *untried).then_some(*untried);
             }
-            let (cursor, targets) = (self.cursors.entry(shape).or_default(), &self.targets);
+            let cursor = self.cursors.entry(shape).or_default();
+            let targets = &self.targets;
             let found =
                 (*cursor..targets.len()).chain(0..*cursor).find(|at| simulation.fits(shape, targets[*at]));
             if found.is_none() && is_first && !simulation.minds_others(shape) && targets.contains(&node) {
@@ -54,7 +55,7 @@ impl Mover {
 
     /// As [`Self::vacate`], but changes nothing, and assumes the worst of the scheduler: small pods come
     /// first, and each takes the emptiest node.
-    pub fn rehearse(
+    pub fn check_worst_case(
         &self,
         simulation: &mut Simulation,
         node: NodeId,
@@ -70,8 +71,8 @@ impl Mover {
         Ok(())
     }
 
-    /// As [`Self::rehearse`], while the pods of `earlier` moves are evicted too. The error may be the index of one of those.
-    pub(crate) fn rehearse_beside(
+    /// As [`Self::check_worst_case`], while the pods of `earlier` moves are evicted too. The error may be the index of one of those.
+    pub(crate) fn check_worst_case_beside(
         &self,
         simulation: &mut Simulation,
         node: NodeId,
@@ -82,7 +83,7 @@ impl Mover {
             earlier.iter().map(|(shape, _)| simulation.shapes[*shape].shape.clone()).collect();
         earlier.iter().rev().for_each(|(shape, target)| simulation.unplace(*shape, *target, 1));
         let result =
-            self.rehearse(simulation, node, &pods.iter().copied().chain(&others).collect::<Vec<_>>());
+            self.check_worst_case(simulation, node, &pods.iter().copied().chain(&others).collect::<Vec<_>>());
         earlier.iter().for_each(|(shape, target)| simulation.place(*shape, *target, 1));
         result
     }

@@ -56,9 +56,10 @@ impl Slot {
     }
 
     pub fn domain(&self, id: NodeId, key: &Symbol) -> Option<Domain> {
-        match self.is_copy && *key == *HOSTNAME {
-            true => Some(Domain::own(id)),
-            false => self.host.labels.get(key).map(Domain::of),
+        if self.is_copy && *key == *HOSTNAME {
+            Some(Domain::own(id))
+        } else {
+            self.host.labels.get(key).map(Domain::of)
         }
     }
 }

@@ -34,13 +34,13 @@ pub struct Claim {
     is_deleted: bool,
     is_planned: bool,
     is_per_pod: bool,
-    terms: Terms,
+    spec: VolumeSpec,
     selector: Option<Selector>,
 }
 
 /// What a claim asks for and a volume offers.
 #[derive(Clone, Debug, PartialEq)]
-struct Terms {
+struct VolumeSpec {
     bytes: f64,
     access_modes: Vec<String>,
     is_block: bool,
@@ -51,7 +51,7 @@ pub struct Volume {
     nodes: Result<NodeRules, String>,
     labels: LabelSet,
     class: String,
-    terms: Terms,
+    spec: VolumeSpec,
     is_free: bool,
 }
 
@@ -75,7 +75,7 @@ impl Claim {
             is_deleted: claim.metadata.deletion_timestamp.is_some(),
             is_planned: false,
             is_per_pod: false,
-            terms: Terms::new(size, spec.access_modes, spec.volume_mode),
+            spec: VolumeSpec::new(size, spec.access_modes, spec.volume_mode),
             selector: spec.selector.and_then(|selector| Selector::read(&selector).ok()),
         }
     }
@@ -92,7 +92,8 @@ impl Claim {
     }
 
     fn could_bind(&self, class: &str, volume: &Volume) -> bool {
-        let (wanted, offered) = (&self.terms, &volume.terms);
+        let wanted = &self.spec;
+        let offered = &volume.spec;
         (volume.is_free && volume.class == class)
             && (offered.bytes >= wanted.bytes && offered.is_block == wanted.is_block)
             && wanted.access_modes.iter().all(|mode| offered.access_modes.contains(mode))
@@ -100,7 +101,7 @@ impl Claim {
     }
 }
 
-impl Terms {
+impl VolumeSpec {
     fn new(bytes: Option<f64>, access_modes: Option<Vec<String>>, mode: Option<String>) -> Self {
         let is_block = mode.as_deref() == Some("Block");
         Self { bytes: bytes.unwrap_or(0.0), access_modes: access_modes.unwrap_or_default(), is_block }
@@ -117,7 +118,7 @@ impl Volume {
             nodes: any_of.map(|any_of| NodeRules { any_of, ..NodeRules::default() }),
             labels: LabelSet::of(&volume.metadata.labels),
             class: spec.storage_class_name.unwrap_or_default(),
-            terms: Terms::new(size, spec.access_modes, spec.volume_mode),
+            spec: VolumeSpec::new(size, spec.access_modes, spec.volume_mode),
             is_free: spec.claim_ref.is_none() && volume.metadata.deletion_timestamp.is_none(),
         }
     }
@@ -191,7 +192,7 @@ impl Storage {
     /// A claim of the pod that one node can mount, and that no node has yet. The filters let it serve any number.
     pub(crate) fn unplaced_claim_for_one_node<'a>(&self, pod: &'a Shape) -> Option<&'a Symbol> {
         let is_such = |claim: &Claim| {
-            !claim.is_per_pod && claim.volume.is_none() && claim.terms.access_modes == ["ReadWriteOnce"]
+            !claim.is_per_pod && claim.volume.is_none() && claim.spec.access_modes == ["ReadWriteOnce"]
         };
         pod.claims.iter().find(|name| self.claim(pod, name).is_some_and(is_such))
     }
@@ -199,7 +200,7 @@ impl Storage {
     /// The claims that only one pod may use at a time, with their namespace.
     pub(super) fn exclusive_claims(&self, pod: &Shape) -> Vec<(Symbol, Symbol)> {
         let is_exclusive = |claim: &Claim| {
-            !claim.is_per_pod && claim.terms.access_modes.iter().any(|mode| mode == "ReadWriteOncePod")
+            !claim.is_per_pod && claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod")
         };
         let names = pod.claims.iter().filter(|name| self.claim(pod, name).is_some_and(is_exclusive));
         names.map(|name| (pod.namespace.clone(), name.clone())).collect()
@@ -259,7 +260,7 @@ impl Storage {
         let (class, _) = self.class_of(claim).filter(|(_, class)| class.provisions.is_none())?;
         let mut free: Vec<_> =
             self.volumes.iter().filter(|(_, volume)| claim.could_bind(class, volume)).collect();
-        free.sort_by(|a, b| a.1.terms.bytes.total_cmp(&b.1.terms.bytes).then(a.0.cmp(b.0)));
+        free.sort_by(|a, b| a.1.spec.bytes.total_cmp(&b.1.spec.bytes).then(a.0.cmp(b.0)));
         Some(free.into_iter().map(|(name, _)| name).collect())
     }
 

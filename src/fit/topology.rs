@@ -111,7 +111,8 @@ pub struct Topology {
 /// Gives the count before and after.
 fn adjust(counts: &mut Map<Domain, u32>, domain: Domain, change: i64) -> (u32, u32) {
     let count = counts.entry(domain).or_default();
-    let (before, after) = (*count, (i64::from(*count) + change) as u32);
+    let before = *count;
+    let after = (i64::from(*count) + change) as u32;
     *count = after;
     if after == 0 {
         counts.remove(&domain);
@@ -220,8 +221,9 @@ impl Simulation<'_> {
 
     /// Tells the tallies of a shape that has no pods yet.
     pub(super) fn enrol(&mut self, id: ShapeId) {
-        let (shape, topology, surroundings) =
-            (self.shapes[id].shape.clone(), &mut self.topology, self.surroundings);
+        let shape = self.shapes[id].shape.clone();
+        let topology = &mut self.topology;
+        let surroundings = self.surroundings;
         for pair in shape.labels.pairs() {
             topology.shapes_by_label.entry(pair.clone()).or_default().push(id);
         }

@@ -15,7 +15,8 @@ const OUT_OF_RESOURCES: i32 = 1;
 const OTHER_ERROR: i32 = 99;
 
 pub fn group(group: &Group) -> wire::NodeGroup {
-    let (Definition { name, max_size, machine_type, .. }, min_size) = (&group.definition, group.min_size());
+    let Definition { name, max_size, machine_type, .. } = &group.definition;
+    let min_size = group.min_size();
     let debug = format!("{name} ({machine_type}, {min_size}:{max_size})");
     wire::NodeGroup {
         id: name.to_string(),

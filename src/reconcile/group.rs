@@ -56,7 +56,8 @@ impl Reconciler {
         let mut calls: JoinSet<Outcome> = JoinSet::new();
         let mut busy = HashSet::new();
         let mut outcomes: Vec<Outcome> = Vec::new();
-        let (mut room, mut in_line) = (current.borrow().waker.watch_room(), BTreeSet::new());
+        let mut room = current.borrow().waker.watch_room();
+        let mut in_line = BTreeSet::new();
         let mut copy = WorkingCopy::default();
         loop {
             [&mut woken, &mut waiting, &mut room].into_iter().for_each(watch::Receiver::mark_unchanged);
@@ -67,7 +68,8 @@ impl Reconciler {
 
             let store = current.borrow().store.clone();
             // A reload comes only between two writing transactions.
-            let (tx, this) = (store.write().await, current.borrow().clone());
+            let tx = store.write().await;
+            let this = current.borrow().clone();
             let (pause, rest, awaited) =
                 match async { this.pass(tx?, &name, take(&mut copy), &outcomes, &busy).await }.await {
                     Ok(None) => {
@@ -150,7 +152,9 @@ impl Reconciler {
         };
 
         copy.refresh(&stored_vms);
-        let (mut group, vms, now) = (stored_group.clone(), &mut copy.vms, self.observed.update(View::now));
+        let mut group = stored_group.clone();
+        let vms = &mut copy.vms;
+        let now = self.observed.update(View::now);
         let mut plan = {
             let view = self.observed.read();
             let world =
@@ -266,7 +270,9 @@ impl Reconciler {
         for vm in &copy.vms {
             let Some(action) = actions.remove(&vm.name) else { continue };
             busy.insert(vm.name.clone());
-            let (reconciler, definition, vm) = (self.clone(), definition.clone(), vm.clone());
+            let reconciler = self.clone();
+            let definition = definition.clone();
+            let vm = vm.clone();
             calls.spawn(async move {
                 let result =
                     reconciler.store.while_leading(pin!(reconciler.call(&definition, &vm, &action))).await;

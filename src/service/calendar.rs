@@ -51,7 +51,9 @@ impl Service {
             Some(kept) => kept,
             None => self.store.read().await?.live_vms(&definition.name).await?,
         };
-        let (vms, now, mut opening) = (vms.to_vec(), clock::now(), Timestamp::MIN);
+        let vms = vms.to_vec();
+        let now = clock::now();
+        let mut opening = Timestamp::MIN;
         let expiry = |(at, start): (usize, Timestamp)| {
             let due = start.max(now);
             if opening < due {

@@ -58,7 +58,8 @@ impl Service {
 
     /// Those furthest along first.
     pub async fn joins_in_flight(&self, limit: u32) -> Result<Vec<Vm>> {
-        let (mut tx, mut vms) = (self.store.read().await?, Vec::new());
+        let mut tx = self.store.read().await?;
+        let mut vms = Vec::new();
         for phase in [Phase::Joining, Phase::Booting, Phase::Launching] {
             vms.extend(
                 tx.vms(&VmFilter { phase: Some(phase), ..VmFilter::default() }, "", limit - vms.len() as u32)
@@ -94,7 +95,9 @@ impl Service {
 
     /// The VMs that should leave and cannot, by name, with what holds each.
     pub(crate) async fn held_vms(&self) -> Result<Vec<(Vm, Vec<HoldView>)>> {
-        let (mut tx, mut all, mut groups) = (self.store.read().await?, Vec::new(), BTreeMap::new());
+        let mut tx = self.store.read().await?;
+        let mut all = Vec::new();
+        let mut groups = BTreeMap::new();
         for vm in tx.held_vms().await? {
             if !groups.contains_key(&vm.group) {
                 groups.insert(

@@ -37,7 +37,8 @@ impl Service {
         if vm.phase == Phase::Deleted || !caller.is(Role::Scaler) || !caller.token.covers(&vm.group) {
             return Ok(Offers::default());
         }
-        let (is_admin, now) = (caller.is(Role::Admin), clock::now());
+        let is_admin = caller.is(Role::Admin);
+        let now = clock::now();
         // Asking again is how an admin forces what is held up.
         let force = is_admin && (vm.is_held() || vm.drain_mode().is_some());
         let changes = |action, force| {

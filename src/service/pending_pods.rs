@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Error, Request, Result, Service, VmFilter, follow};
 use crate::model::{
-    Caller, Event, EventReason, Group, GroupName, GroupsSnapshot, Lessons, Miss, Order, PENDING_PODS_ACTOR,
-    Phase, Role, ScaleDownWaits, ScaledBy, Vm, VmName,
+    Caller, Event, EventReason, Group, GroupName, GroupsSnapshot, Mismatch, Order, PENDING_PODS_ACTOR, Phase,
+    Role, ScaleDownWaits, ScaledBy, TemplateCorrections, Vm, VmName,
 };
 
 impl Request {
@@ -54,7 +54,8 @@ impl Service {
             }
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
-            let (catalog, id) = (&*change.catalog.clone(), self.installation_id());
+            let catalog = &*change.catalog.clone();
+            let id = self.installation_id();
             let new_name = &mut || VmName::generate(name, id, crate::system::entropy::draw());
             let events = follow(&mut draft.group, &mut draft.vms, orders, catalog, change.now, new_name)?;
             events.into_iter().for_each(|event| change.record(event.by(PENDING_PODS_ACTOR.into())));
@@ -64,20 +65,27 @@ impl Service {
     }
 
     /// It is no caller's change, so the group's generation stays. `seen` is the one that they were drawn from.
-    pub(crate) async fn note_lessons(&self, name: &GroupName, seen: u64, lessons: Lessons) -> Result<()> {
+    pub(crate) async fn note_corrections(
+        &self,
+        name: &GroupName,
+        seen: u64,
+        corrections: TemplateCorrections,
+    ) -> Result<()> {
         self.change(&Request::by_pending_pods(), Role::Admin, async |change| {
             let Some(group) = change.tx.group(name).await?.filter(|group| group.generation == seen) else {
                 return Ok(());
             };
-            let is_known = |miss: &Miss| group.lessons.misses.iter().any(|known| known.since == miss.since);
-            for miss in lessons.misses.iter().filter(|miss| !is_known(miss)) {
-                let message = format!("no more nodes are launched for such pods, because {}", miss.why);
+            let is_known = |mismatch: &Mismatch| {
+                group.corrections.mismatches.iter().any(|known| known.since == mismatch.since)
+            };
+            for mismatch in corrections.mismatches.iter().filter(|mismatch| !is_known(mismatch)) {
+                let message = format!("no more nodes are launched for such pods, because {}", mismatch.why);
                 change.record(change.event(EventReason::ScaleUpStopped, message).on_group(name).warning());
             }
-            if lessons.misses != group.lessons.misses {
+            if corrections.mismatches != group.corrections.mismatches {
                 change.touch_all_groups();
             }
-            Ok(change.tx.save_group(&Group { lessons, ..group }).await?)
+            Ok(change.tx.save_group(&Group { corrections, ..group }).await?)
         })
         .await
     }

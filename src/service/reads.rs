@@ -81,7 +81,8 @@ impl Service {
     }
 
     pub async fn vms(&self, filter: &VmFilter, paging: &Paging) -> Result<Page<Vm>> {
-        let (after, limit) = (paging.after.as_str(), paging.limit + 1);
+        let after = paging.after.as_str();
+        let limit = paging.limit + 1;
         let whole_group = filter.group.as_ref().filter(|group| *filter == VmFilter::live_in(group));
         let vms = match whole_group.and_then(|group| self.store.cached_vms(group)) {
             Some(kept) => {
@@ -155,7 +156,8 @@ impl Service {
     async fn zone_summaries(&self, is_wanted: impl Fn(&ZoneName) -> bool) -> Result<Vec<ZoneSummary>> {
         let mut tx = self.store.read().await?;
         let fleet = tx.fleet().await?;
-        let (mut zones, mut failing) = (Vec::new(), zone_joins::failing(&mut tx).await?);
+        let mut zones = Vec::new();
+        let mut failing = zone_joins::failing(&mut tx).await?;
         for (name, settings) in self.catalog().zones.iter().filter(|(name, _)| is_wanted(name)) {
             let ZoneRecord { orphans, foreign, mode, hosts, .. } = tx.zone(name).await?;
             let hosts = self.host_views(&mut tx, name, &hosts, fleet.usage(name)).await?;
@@ -191,12 +193,9 @@ impl Service {
         let verdict = groups_ready(&tx.all_groups().await?, pause);
         Ok(self.observed.update(|view| {
             view.cluster.conditions.report(ConditionType::NodeGroupsReady, verdict, clock::now());
-            let sweeping = match is_sweep_paused {
-                true => ConditionReason::RestoredBackup.fails(format!(
+            let sweeping = if is_sweep_paused { ConditionReason::RestoredBackup.fails(format!(
                     "{cause}; until `nodeherd resume-sweep`, new groups start paused and machines without a record are only reported"
-                )),
-                false => ConditionReason::Sweeping.holds(),
-            };
+                )) } else { ConditionReason::Sweeping.holds() };
             view.cluster.conditions.report(ConditionType::Sweeping, sweeping, clock::now());
             ClusterSummary {
                 installation: self.installation_id().clone(),

@@ -65,8 +65,11 @@ struct Totals {
 static TOTALS: LazyLock<Totals> = LazyLock::new(|| {
     // From 10 ms to three quarters of an hour.
     let timings = || Timings::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 2.0, 19)));
-    let (ready, steps, calls) = (timings(), timings(), timings());
-    let (failures, call_errors) = (Family::default(), Family::default());
+    let ready = timings();
+    let steps = timings();
+    let calls = timings();
+    let failures = Family::default();
+    let call_errors = Family::default();
     let mut registry = Registry::with_prefix("nodeherd");
     registry.register("time_to_ready_seconds", "From a request to a Ready node", ready.clone());
     registry.register("step_seconds", "Each step on the way to a Ready node", steps.clone());
@@ -92,7 +95,8 @@ pub fn note_change(before: &Vm, after: &Vm) {
 }
 
 pub fn note_call(zone: &ZoneName, call: &str, took: Duration, failure: Option<&Failure>) {
-    let (zone, call) = (("zone", zone.as_str()), ("call", call));
+    let zone = ("zone", zone.as_str());
+    let call = ("call", call);
     TOTALS.calls.get_or_create(&labels([zone, call])).observe(took.as_secs_f64());
     if let Some(failure) = failure {
         TOTALS.call_errors.get_or_create(&labels([zone, call, ("code", &failure.code.to_string())])).inc();
@@ -137,7 +141,8 @@ impl Gauges {
     }
 
     fn encode_with(mut self, totals: &Registry) -> Result<String, std::fmt::Error> {
-        let (mut registry, mut text) = (Registry::with_prefix("nodeherd"), String::new());
+        let mut registry = Registry::with_prefix("nodeherd");
+        let mut text = String::new();
         for (name, help) in GAUGES {
             match self.fractional.remove(name) {
                 Some(gauges) => registry.register(name, help, gauges),

@@ -153,7 +153,7 @@ fn static_pods_are_remembered_after_their_node_is_gone() {
     );
     scene.add_pods("big", 1, "1800m", NONE);
     let decision = scene.decide();
-    let [Order::NoteResidents(residents)] = &decision.orders[&"small".into()][..] else {
+    let [Order::NoteSystemLoad(residents)] = &decision.orders[&"small".into()][..] else {
         panic!("{decision:?}")
     };
     let (group, vms) = scene.group("small");

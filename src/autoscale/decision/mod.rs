@@ -8,14 +8,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use self::report::Report;
-use crate::model::{Blocked, GroupName, Lessons, Order};
+use crate::model::{Blocked, GroupName, Order, TemplateCorrections};
 
 #[derive(Debug, Default)]
 pub struct Decision {
     pub orders: BTreeMap<GroupName, Vec<Order>>,
     pub report: Report,
-    /// For the groups whose lessons have changed: the generation that was seen, and the new ones.
-    pub lessons: BTreeMap<GroupName, (u64, Lessons)>,
+    /// For the groups whose corrections have changed: the generation that was seen, and the new ones.
+    pub corrections: BTreeMap<GroupName, (u64, TemplateCorrections)>,
     pub blocked: BTreeMap<GroupName, Blocked>,
     /// When to decide again if nothing else happens.
     pub wake_at: Option<Timestamp>,

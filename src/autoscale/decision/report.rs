@@ -15,7 +15,7 @@ use crate::{
 pub struct Report {
     pub pending: Vec<PendingPods>,
     pub nodes: Vec<NodeNote>,
-    /// For the nodes that something on them keeps. The first says more than the node's `keep`.
+    /// What keeps each node, if that is something on it. The first hold says more than the node's `keep`.
     pub holds: HashMap<VmName, Vec<HoldView>>,
     pub loads: HashMap<VmName, Load>,
     /// By group: how much of its headroom is missing with no node to come, and why.
@@ -51,7 +51,8 @@ impl Load {
     pub(crate) fn of(held: Size, pods: &[Arc<Pod>]) -> Self {
         let sum =
             |of: fn(&Resources) -> i64| pods.iter().map(|pod| of(&pod.shape.requests) as f64).sum::<f64>();
-        let (millicores, memory) = (sum(Resources::millicores), sum(Resources::memory));
+        let millicores = sum(Resources::millicores);
+        let memory = sum(Resources::memory);
         Self { held, requested_cpus: millicores / 1000.0, requested_memory: Bytes(memory as u64) }
     }
 }

@@ -26,7 +26,8 @@ pub(super) struct Arrival {
 /// Puts the manifest's objects in the view, and gives an arrival for each workload.
 pub(super) fn arrive(manifests: &mut Manifests, view: &mut View, wanted: &dyn Fn() -> bool) -> Vec<Arrival> {
     let running = view.running_shapes();
-    let (own, known) = (std::mem::take(&mut manifests.surroundings), &mut view.surroundings);
+    let own = std::mem::take(&mut manifests.surroundings);
+    let known = &mut view.surroundings;
     known.namespaces.extend(own.namespaces);
     known.storage.classes.extend(own.storage.classes);
     // One that exists may be bound, which applying the file does not undo.
@@ -39,7 +40,8 @@ pub(super) fn arrive(manifests: &mut Manifests, view: &mut View, wanted: &dyn Fn
         .drain(..)
         .for_each(|(name, claim)| _ = known.storage.claims.entry(name).or_insert(claim));
 
-    let (mut arrivals, mut claims) = (Vec::new(), Claims::new(&known.storage));
+    let mut arrivals = Vec::new();
+    let mut claims = Claims::new(&known.storage);
     for workload in manifests.workloads.iter().take_while(|_| wanted()) {
         let mut arrival = admit(workload, &manifests.admission);
         if workload.is_daemon_set() && arrival.why_left_out.is_none() {
@@ -60,7 +62,8 @@ fn doubts(
     running: &HashMap<SharedShape, u32>,
     storage: &Storage,
 ) -> Vec<String> {
-    let (subject, shape) = (format!("{}/{}", workload.kind, workload.name), &arrival.shape);
+    let subject = format!("{}/{}", workload.kind, workload.name);
+    let shape = &arrival.shape;
     if workload.pods == 0 {
         return arrival.why_left_out.iter().map(|why| format!("for {subject}, {why}")).collect();
     }
@@ -124,7 +127,7 @@ fn pin(spec: &mut core::PodSpec, node: String) {
 }
 
 /// No real claim has such a name.
-fn stand_in(template: &str) -> String {
+fn placeholder(template: &str) -> String {
     format!("{template}-N")
 }
 
@@ -145,16 +148,17 @@ impl Claims {
         Self { ordinals, taken: HashSet::new() }
     }
 
-    /// A replica whose claims are left from before gets a batch of its own. The others share a stand-in for each claim.
+    /// A replica whose claims are left from before gets a batch of its own. The others share a placeholder for each claim.
     fn give(&mut self, workload: &Workload, arrival: &mut Arrival, storage: &mut Storage) {
         let key = |name: &str| format!("{}/{name}", workload.namespace());
-        let (mut shape, pods) = ((*arrival.shape).clone(), arrival.batches[0].count);
+        let mut shape = (*arrival.shape).clone();
+        let pods = arrival.batches[0].count;
         let replicas = workload.first_ordinal..workload.first_ordinal.saturating_add(pods);
         let mut left_over: BTreeMap<u32, Vec<_>> = BTreeMap::new();
         for (name, template) in &workload.own_claims {
             let Some(index) = shape.claims.iter().position(|claim| claim.as_str() == name) else { continue };
-            storage.claims.insert(key(&stand_in(name)), template.clone());
-            shape.claims[index] = symbol(&stand_in(name));
+            storage.claims.insert(key(&placeholder(name)), template.clone());
+            shape.claims[index] = symbol(&placeholder(name));
             let ordinals = self.ordinals.get(&key(name)).filter(|_| workload.kind == "StatefulSet");
             for ordinal in ordinals.into_iter().flatten().filter(|ordinal| replicas.contains(ordinal)) {
                 left_over.entry(*ordinal).or_default().push((index, symbol(&format!("{name}-{ordinal}"))));

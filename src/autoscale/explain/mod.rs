@@ -16,7 +16,7 @@ use crate::{
         facts::{Facts, view::View},
         scale_up::{
             self, mismatches,
-            unplaced::{self, nearest_miss},
+            unplaced::{self, closest_refusal},
         },
         snapshot::{ClusterSnapshot, hosts, templates::Templates},
     },
@@ -35,7 +35,7 @@ fn refusal_in_all(
     verbose: bool,
 ) -> Option<Refusal> {
     let refusals = zones.iter().map(|zone| simulation.refusal_on_new(shape, zone, verbose));
-    let mut refusal = nearest_miss(refusals.collect::<Option<_>>()?)?;
+    let mut refusal = closest_refusal(refusals.collect::<Option<_>>()?)?;
     refusal.reasons.truncate(10);
     let texts = [&mut refusal.message].into_iter().chain(&mut refusal.debug_info).chain(&mut refusal.reasons);
     texts.for_each(|text| *text = clip(text, MAX_MESSAGE_BYTES));
@@ -63,7 +63,8 @@ pub(super) fn explain(
     }
     let (pending, pods) = scale_up::gather(&snapshot, &mut Decision::default());
     scale_up::pack(&mut snapshot, &pending, &pods, wanted);
-    let (nodes_before, added_before) = (snapshot.packer.simulation.node_count(), snapshot.packer.added.len());
+    let nodes_before = snapshot.packer.simulation.node_count();
+    let added_before = snapshot.packer.added.len();
 
     let verdicts = judge_groups(&mut snapshot, &arrivals, verbose, wanted);
     let placed = place(&mut snapshot, &arrivals, wanted);
@@ -123,7 +124,8 @@ fn judge_groups(
         };
         facts.records.groups.iter().map(|(group, vms)| (&group.definition, of(group, vms))).collect()
     };
-    let (usual, simulation) = (new_nodes(&snapshot.templates), &mut snapshot.packer.simulation);
+    let usual = new_nodes(&snapshot.templates);
+    let simulation = &mut snapshot.packer.simulation;
     let judge = |arrival: &Arrival| {
         let shape = simulation.prepare(&arrival.shape);
         let verdict = |(group, zones): &(&Definition, Vec<Template>)| {
@@ -155,7 +157,8 @@ fn place(
         let wishes = Wishes { priorities, ..Wishes::default() };
         snapshot.packer.pack(&batches, &wishes, !are_expendable, wanted).into_iter()
     };
-    let (mut usual, mut expendable) = (pack(false), pack(true));
+    let mut usual = pack(false);
+    let mut expendable = pack(true);
     let share = |it: &Arrival| {
         if it.is_expendable { &mut expendable } else { &mut usual }.take(it.batches.len()).collect()
     };
@@ -188,7 +191,8 @@ fn plan(snapshot: &ClusterSnapshot, added_before: usize) -> Vec<PlanStep> {
     let step = |nodes: Vec<usize>| {
         let source = &snapshot.sources[snapshot.packer.added[nodes[0]].offer];
         let sizes = source.group.definition.sizing.as_ref().map(|_| snapshot.sizes_of(&nodes));
-        let (group, add) = (source.group.name().clone(), nodes.len() as u32);
+        let group = source.group.name().clone();
+        let add = nodes.len() as u32;
         PlanStep { group, add, create: !source.exists, nodes: sizes.unwrap_or_default() }
     };
     snapshot.added_by_group(added_before).into_values().map(step).collect()

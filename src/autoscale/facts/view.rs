@@ -41,7 +41,8 @@ pub(crate) struct NodeFacts {
 
 impl NodeFacts {
     fn of(node: &Node, cluster: &ClusterState) -> Self {
-        let (disks, evidence) = (Disks::of_node(&node.name), cluster.evidence(&node.name));
+        let disks = Disks::of_node(&node.name);
+        let evidence = cluster.evidence(&node.name);
         Self {
             host: Arc::new(Host::of(node)),
             is_ready: node.ready.is_true(),
@@ -110,7 +111,11 @@ impl View {
         let storage = &mut self.surroundings.storage;
         match update {
             Update::Pods(Change::All(pods)) => {
-                (self.pods, self.on_node, self.pending, self.like_daemons) = Default::default();
+                self.pods = Default::default();
+                self.on_node = Default::default();
+                self.pending = Default::default();
+                self.like_daemons = Default::default();
+
                 pods.into_iter().for_each(|pod| self.add_pod(pod));
                 return true;
             }

@@ -19,7 +19,8 @@ pub(crate) fn must_move(pod: &Pod, rules: &DrainRules) -> bool {
 
 /// A GPU node goes by its GPUs alone.
 pub(crate) fn utilization(node: &NodeFacts, pods: &[Arc<Pod>], rules: &DrainRules) -> f64 {
-    let (mut room, mut used) = (node.host.allocatable.clone(), Resources::default());
+    let mut room = node.host.allocatable.clone();
+    let mut used = Resources::default();
     for pod in pods {
         match pod.role {
             PodRole::Workload if must_move(pod, rules) => used.add(&pod.shape.requests, 1),

@@ -70,7 +70,9 @@ mod tests {
 
     /// Pods come at these milliseconds. Gives those of the decisions.
     fn decisions(arrivals: impl Iterator<Item = u64> + Clone) -> Vec<u64> {
-        let (start, mut burst, mut is_due) = (Instant::now(), Burst::default(), false);
+        let start = Instant::now();
+        let mut burst = Burst::default();
+        let mut is_due = false;
         let decides = |time: &u64| {
             let now = start + Duration::from_millis(*time);
             if arrivals.clone().any(|at| at == *time) {

@@ -29,12 +29,12 @@ const MAX_WAITING: usize = 16;
 const MAX_VERDICTS: usize = 100_000;
 const LISTING_LIMIT: Duration = Duration::from_secs(20);
 
-pub(super) struct Turns {
+pub(super) struct ExplainQueue {
     waiting: Semaphore,
     running: Arc<Mutex<()>>,
 }
 
-impl Default for Turns {
+impl Default for ExplainQueue {
     fn default() -> Self {
         Self { waiting: Semaphore::new(MAX_WAITING), running: Arc::default() }
     }
@@ -67,9 +67,10 @@ impl Autoscaler {
     ) -> Result<Explanation> {
         let crowded =
             |_| Error::TooManyRequests(format!("{MAX_WAITING} explains are waiting already; try again"));
-        let _place = self.turns.waiting.try_acquire().map_err(crowded)?;
+        let _place = self.explains.waiting.try_acquire().map_err(crowded)?;
         // The turn goes with the work, which may outlast its caller.
-        let (turn, manifest) = (self.turns.running.clone().lock_owned().await, manifest.to_vec());
+        let turn = self.explains.running.clone().lock_owned().await;
+        let manifest = manifest.to_vec();
         let (manifests, turn) = off_thread(move || (read_manifests(&manifest, &namespace), turn)).await?;
         let mut manifests = manifests.map_err(|error| match error {
             ManifestError::Malformed(why) => Error::Malformed(why),
@@ -97,9 +98,11 @@ impl Autoscaler {
             ));
         }
         let caller = Caller(Arc::new(true.into()));
-        let (service, is_wanted) = (self.service.clone(), caller.0.clone());
+        let service = self.service.clone();
+        let is_wanted = caller.0.clone();
         off_thread(move || {
-            let (_turn, catalog) = (turn, &service.catalog());
+            let _turn = turn;
+            let catalog = &service.catalog();
             let facts = Facts {
                 now,
                 catalog,

@@ -22,7 +22,7 @@ use tokio::{
 
 use self::{
     burst::Burst,
-    explains::{Turns, off_thread},
+    explains::{ExplainQueue, off_thread},
 };
 use crate::{
     autoscale::{
@@ -43,7 +43,7 @@ use crate::{
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
-/// Between two decisions.
+/// Two decisions are at least this far apart.
 const SHORTEST_REST: Duration = Duration::from_millis(50);
 const RESYNC: Duration = Duration::from_secs(60);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(2);
@@ -60,7 +60,7 @@ pub struct Autoscaler {
     state: watch::Sender<State>,
     /// Someone has asked. Until then, and without a group to scale, no pod is watched.
     wanted: Notify,
-    turns: Turns,
+    explains: ExplainQueue,
 }
 
 #[derive(Default)]
@@ -90,7 +90,7 @@ impl Autoscaler {
             inputs: Arc::default(),
             state: watch::Sender::new(State::Loading),
             wanted: Notify::new(),
-            turns: Turns::default(),
+            explains: ExplainQueue::default(),
         }
     }
 
@@ -116,9 +116,10 @@ impl Autoscaler {
         }
     }
 
-    /// For nodes that the report does not cover.
+    /// The utilization of nodes that the report does not cover.
     pub(crate) async fn utilizations(&self, nodes: impl Iterator<Item = &VmName>) -> Vec<f64> {
-        let (view, rules) = (&self.inputs.lock().await.view, DrainRules::default());
+        let view = &self.inputs.lock().await.view;
+        let rules = DrainRules::default();
         let of = |node: &NodeFacts| utilization(node, view.pods_on(&node.host.name), &rules);
         nodes.map(|name| view.node(name).map_or(0.0, of)).collect()
     }
@@ -131,9 +132,11 @@ impl Autoscaler {
         let mut inputs = self.inputs.clone().lock_owned().await;
         let version = Some(*self.service.watch_changes().borrow());
         if inputs.version != version {
-            (inputs.records, inputs.version) = (self.service.groups_snapshot().await?.into(), version);
+            inputs.records = self.service.groups_snapshot().await?.into();
+            inputs.version = version;
         }
-        let (service, observed) = (self.service.clone(), self.observed.clone());
+        let service = self.service.clone();
+        let observed = self.observed.clone();
         let run = move || {
             let Inputs { view, records, memory, .. } = &mut *inputs;
             let (zones, cluster) = {
@@ -142,7 +145,8 @@ impl Autoscaler {
                 let zones = seen.zones.iter().map(|(name, zone)| (name.clone(), zone.without_machines()));
                 (zones.collect::<BTreeMap<_, _>>(), seen.cluster.info.clone())
             };
-            let (now, catalog) = (clock::now(), &service.catalog());
+            let now = clock::now();
+            let catalog = &service.catalog();
             work(
                 Facts { now, catalog, view, records, zones: &zones, cluster: cluster.as_ref() },
                 memory,
@@ -189,7 +193,8 @@ impl Autoscaler {
     }
 
     async fn record_waits(&self) {
-        let (mut states, mut had_waits) = (self.state.subscribe(), true);
+        let mut states = self.state.subscribe();
+        let mut had_waits = true;
         loop {
             let (waits, shortest) = {
                 let inputs = self.inputs.lock().await;
@@ -209,9 +214,10 @@ impl Autoscaler {
             {
                 tracing::error!(%error, "cannot record the scale-down waits");
             }
-            match has_waits {
-                true => sleep(record_interval(shortest.unwrap_or_default())).await,
-                false => _ = states.changed().await,
+            if has_waits {
+                sleep(record_interval(shortest.unwrap_or_default())).await;
+            } else {
+                _ = states.changed().await;
             }
         }
     }
@@ -252,8 +258,11 @@ impl Autoscaler {
     /// Decides only from full listings, and only while the cluster answers.
     async fn follow(&self) -> std::result::Result<Infallible, String> {
         let mut updates = self.cluster.watch_scheduling().ready_chunks(UPDATES_AT_ONCE);
-        let (mut listed, mut said) = (HashSet::new(), HashSet::new());
-        let (mut is_urgent, mut is_dirty, mut burst) = (true, true, Burst::default());
+        let mut listed = HashSet::new();
+        let mut said = HashSet::new();
+        let mut is_urgent = true;
+        let mut is_dirty = true;
+        let mut burst = Burst::default();
         let [mut look_at, mut rested_at, mut due] = [Instant::now(); 3];
         loop {
             let mut chunk = tokio::select! {
@@ -299,21 +308,25 @@ impl Autoscaler {
                 continue;
             }
             if let Some(end) = burst.holds_until(started) {
-                (look_at, rested_at) = (look_at.min(end), end.min(started + SHORTEST_REST));
+                look_at = look_at.min(end);
+                rested_at = end.min(started + SHORTEST_REST);
                 continue;
             }
             let decision = self
                 .with_facts(|facts, memory, _| decide(facts, memory))
                 .await
                 .map_err(|error| error.to_string())?;
-            let (took, ended) = (started.elapsed(), Instant::now());
+            let took = started.elapsed();
+            let ended = Instant::now();
             let wait = decision
                 .wake_at
                 .map(|at| at.duration_since(clock::now()).try_into().unwrap_or(Duration::ZERO));
             let patience = if self.act(decision, &mut said).await { RESYNC } else { RECONNECT_PAUSE };
             due = ended + wait.unwrap_or(patience).min(patience);
-            (rested_at, look_at) = (ended + took.max(SHORTEST_REST), look_at.max(ended + took * IDLE_FACTOR));
-            (is_urgent, is_dirty) = (false, false);
+            rested_at = ended + took.max(SHORTEST_REST);
+            look_at = look_at.max(ended + took * IDLE_FACTOR);
+            is_urgent = false;
+            is_dirty = false;
         }
     }
 
@@ -326,13 +339,14 @@ impl Autoscaler {
     /// Tells whether all went through. `said` holds the events that need no repeating while they stay true.
     async fn act(
         &self,
-        Decision { orders, report, lessons, blocked, .. }: Decision,
+        Decision { orders, report, corrections, blocked, .. }: Decision,
         said: &mut HashSet<String>,
     ) -> bool {
-        let (settings, now) = (&self.service.catalog().autoscale, clock::now());
+        let settings = &self.service.catalog().autoscale;
+        let now = clock::now();
         let mut events = Vec::new();
-        for (group, (generation, lessons)) in lessons.into_iter().filter(|_| !settings.observe_only) {
-            if let Err(error) = self.service.note_lessons(&group, generation, lessons).await {
+        for (group, (generation, corrections)) in corrections.into_iter().filter(|_| !settings.observe_only) {
+            if let Err(error) = self.service.note_corrections(&group, generation, corrections).await {
                 tracing::error!(%error, %group, "cannot record what was learned");
             }
         }

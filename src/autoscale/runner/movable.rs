@@ -44,7 +44,8 @@ fn movable(facts: Facts, deleted: &Deleted) -> Vec<(VmName, usize)> {
     // The drains that are under way have the first claim to the room.
     vms.sort_by_key(|(vm, _)| (vm.awaits(Approval::Confirmation), &vm.name));
     let going: HashSet<_> = vms.iter().map(|(vm, _)| vm.name.as_str()).collect();
-    let (mut ids, mut targets) = (HashMap::new(), Vec::new());
+    let mut ids = HashMap::new();
+    let mut targets = Vec::new();
     for (id, member) in snapshot.members.iter().enumerate() {
         let Some(node) = member.node else { continue };
         ids.insert(node.host.name.as_str(), id);
@@ -53,7 +54,8 @@ fn movable(facts: Facts, deleted: &Deleted) -> Vec<(VmName, usize)> {
             targets.push(id);
         }
     }
-    let (mut mover, mut found) = (Mover::new(targets), Vec::new());
+    let mut mover = Mover::new(targets);
+    let mut found = Vec::new();
     for (vm, rules) in vms {
         let id = ids.get(vm.name.as_str()).copied();
         let on_node = id.map_or(&[][..], |id| snapshot.members[id].pods).iter().map(|pod| &**pod);

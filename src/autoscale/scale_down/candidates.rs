@@ -26,7 +26,7 @@ pub(super) struct Candidate<'a> {
     pub node: NodeId,
     pub group: &'a Group,
     pub vm: &'a Vm,
-    /// Those that need another node.
+    /// The pods that need another node.
     pub pods: Vec<&'a Pod>,
     pub utilization: f64,
     pub since: Timestamp,
@@ -36,7 +36,7 @@ pub(super) struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
-    /// Without the stand-ins for headroom.
+    /// Counts its pods without the placeholders for headroom.
     pub fn real_pods(&self) -> usize {
         self.pods.iter().filter(|pod| pod.role != PodRole::Headroom).count()
     }
@@ -49,8 +49,11 @@ pub(super) fn survey<'a>(
     since: &HashMap<VmName, Timestamp>,
     decision: &mut Decision,
 ) -> (Vec<NodeId>, Vec<Candidate<'a>>) {
-    let (now, no_rules) = (snapshot.facts.now, DrainRules::default());
-    let (rules, mut candidates, mut targets) = (Rules::new(snapshot.facts), Vec::new(), Vec::new());
+    let now = snapshot.facts.now;
+    let no_rules = DrainRules::default();
+    let rules = Rules::new(snapshot.facts);
+    let mut candidates = Vec::new();
+    let mut targets = Vec::new();
     for (id, member) in snapshot.members.iter().enumerate() {
         let Some(node) = member.node else { continue };
         let drain = member.vm.map_or(&no_rules, |(group, _)| &group.definition.drain);
@@ -76,7 +79,8 @@ pub(super) fn survey<'a>(
         let moving = member.pods.iter().map(|pod| &**pod).filter(|pod| may_go && must_move(pod, drain));
         let moving =
             moving.chain(snapshot.headroom.get(&id).into_iter().flatten().copied().filter(|_| may_go));
-        let (pods, since) = (moving.collect(), since.get(&vm.name).copied().unwrap_or(now));
+        let pods = moving.collect();
+        let since = since.get(&vm.name).copied().unwrap_or(now);
         let goes_alone = node.shares_volumes;
         candidates.push(Candidate {
             node: id,
@@ -118,6 +122,7 @@ pub(super) fn conclude(
     if !holds.is_empty() {
         decision.report.holds.insert(vm.name.clone(), holds.iter().map(HoldView::of).collect());
     }
-    let (vm, group) = (vm.name.clone(), group.name().clone());
+    let vm = vm.name.clone();
+    let group = group.name().clone();
     decision.report.nodes.push(NodeNote { vm, group, utilization: *utilization, keep });
 }

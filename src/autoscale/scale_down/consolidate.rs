@@ -59,7 +59,7 @@ impl<'a> Round<'a, '_> {
         let is_needed = has_pods || self.demand.reserved.contains(&new);
         *self.spent.entry(group.name()).or_default() +=
             (old.len() as u32).saturating_sub(record.is_surge.into());
-        self.takers.insert(new);
+        self.destinations.insert(new);
         // A budget is often used up for a moment.
         let now = self.snapshot.facts.now;
         let ready_since = members[new].vm.filter(|_| takes_pods).map_or(now, |(_, vm)| vm.phase_since);
@@ -98,13 +98,13 @@ impl<'a> Round<'a, '_> {
         }
         let mut mover = Mover::new([new].into_iter().chain(targets.iter().copied()).collect());
         for Candidate { node, pods, vm, .. } in old {
-            let (simulation, shapes) =
-                (&mut self.snapshot.packer.simulation, Vec::from_iter(pods.iter().map(|it| &it.shape)));
+            let simulation = &mut self.snapshot.packer.simulation;
+            let shapes = Vec::from_iter(pods.iter().map(|it| &it.shape));
             let moves = Mover::move_onto(simulation, *node, &shapes, new)
                 .or_else(|_| mover.move_pods(simulation, *node, &shapes));
             let moves =
                 moves.map_err(|at| format!("pod {} of {} would find no room", pods[at].name, vm.name))?;
-            self.takers.extend(moves.into_iter().map(|(_, node)| node));
+            self.destinations.extend(moves.into_iter().map(|(_, node)| node));
         }
         Ok(())
     }
@@ -157,7 +157,8 @@ impl<'a> Round<'a, '_> {
         nodes.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
         let target = group.target.saturating_sub(self.spent.get(group.name()).copied().unwrap_or(0));
         let search = Search::new(self.snapshot, group, &nodes, target);
-        let (swaps, mut due_at) = (search.swaps(self.snapshot, |_| true), vec![None; nodes.len()]);
+        let swaps = search.swaps(self.snapshot, |_| true);
+        let mut due_at = vec![None; nodes.len()];
         let held: f64 = vms.iter().filter(|vm| vm.is_active()).map(|vm| search.cost_of(vm)).sum();
         let is_wasteful = swaps.iter().map(Swap::gain).sum::<f64>() >= held * LEAST_SAVING;
         // The scheduler may have sent a new node's pods elsewhere, and then its consolidation is not done.
@@ -230,7 +231,8 @@ impl<'a> Round<'a, '_> {
 
     /// Why the group begins no consolidation now.
     fn pause(&mut self, group: &Group, vms: &[Vm]) -> Option<String> {
-        let (facts, definition) = (self.snapshot.facts, &group.definition);
+        let facts = self.snapshot.facts;
+        let definition = &group.definition;
         if let (Err(why), None) = (self.disruption_room(group), &group.consolidation) {
             return Some(format!("it waits {why}"));
         }
@@ -246,7 +248,7 @@ impl<'a> Round<'a, '_> {
         let is_changing = vms.iter().any(|vm| vm.is_outgoing() || vm.reclaim.is_some())
             || count(vms, Vm::is_active) != group.target
             || has_order(|order| matches!(order, Order::Cordon { .. }));
-        Some(match (pause, group.lessons.misses.first()) {
+        Some(match (pause, group.corrections.mismatches.first()) {
             _ if group.consolidation.is_some() => "another consolidation is under way".into(),
             (Some(pause), _) => {
                 format!(
@@ -254,7 +256,7 @@ impl<'a> Round<'a, '_> {
                     pause.until, pause.why
                 )
             }
-            (_, Some(miss)) => format!("the group launches none: {}", miss.why),
+            (_, Some(mismatch)) => format!("the group launches none: {}", mismatch.why),
             _ if is_changing => "other VMs of the group are being replaced or removed".into(),
             _ if machines >= most => "maxSize and maxSurge leave no room for it".into(),
             _ if has_order(|order| matches!(order, Order::Add { .. })) => "pending pods go first".into(),
@@ -263,16 +265,18 @@ impl<'a> Round<'a, '_> {
     }
 
     fn begin(&mut self, group: &Group, swap: &Swap, nodes: &[Candidate]) {
-        let (old, catalog) = (|| swap.goes.iter().map(|at| &nodes[*at]), self.snapshot.facts.catalog);
+        let old = || swap.goes.iter().map(|at| &nodes[*at]);
+        let catalog = self.snapshot.facts.catalog;
         let pods = Batch::group(old().flat_map(|it| &it.pods).map(|pod| pod.shape.clone()));
         let mut size = Asker::new(self.snapshot, group).ask(swap.offer, swap.size, &pods);
         // A warm VM of another size would undo the saving.
         size.iter_mut().for_each(|size| size.fits_warm_vm = false);
         let zone = self.snapshot.sources[swap.offer].places[swap.site].0.clone();
         let held: Totals = old().map(|it| it.vm.size_in(catalog).totals()).sum();
-        let saves = match swap.saving() > 0.005 {
-            true => format!("{} of the cost", percent(swap.saving())),
-            false => "the room in a later zone".into(),
+        let saves = if swap.saving() > 0.005 {
+            format!("{} of the cost", percent(swap.saving()))
+        } else {
+            "the room in a later zone".into()
         };
         let names =
             first_lines(&old().map(|it| it.vm.name.to_string()).collect::<Vec<_>>(), NAMED).join(", ");
@@ -281,7 +285,8 @@ impl<'a> Round<'a, '_> {
             "replacing {names} ({held}) by one VM of {} {place} {zone}, which saves {saves}",
             swap.size
         );
-        let (goes, comes) = (old().map(|it| it.vm.name.clone()).collect(), NewVm { zone, host: None, size });
+        let goes = old().map(|it| it.vm.name.clone()).collect();
+        let comes = NewVm { zone, host: None, size };
         self.decision.order(group.name(), Order::BeginConsolidation { goes, comes, saves, why });
         self.snapshot.packer.take_room(swap.offer, swap.site, swap.size);
     }

@@ -18,13 +18,14 @@ pub struct Memory {
     /// Until when each shape counts as just moved.
     pub(crate) moved: HashMap<SharedShape, Timestamp>,
     /// Until when each shape is not moved again.
-    pub(super) regretted: HashMap<SharedShape, Timestamp>,
+    pub(super) backed_off: HashMap<SharedShape, Timestamp>,
     paused_at: Option<Timestamp>,
 }
 
 impl Memory {
     pub(crate) fn recall(ScaleDownWaits { nodes, groups, seen_at }: ScaleDownWaits) -> Self {
-        let (unneeded_since, empty_since) = (nodes.into_iter().collect(), groups.into_iter().collect());
+        let unneeded_since = nodes.into_iter().collect();
+        let empty_since = groups.into_iter().collect();
         Self { unneeded_since, empty_since, paused_at: Some(seen_at), ..Self::default() }
     }
 

@@ -29,19 +29,21 @@ use crate::{
 
 const EMPTY_AT_ONCE: usize = 50;
 const DRAINS_AT_ONCE: usize = 10;
-const REHEARSALS: u32 = 20;
-/// For a binding that was under way at the cordon to show.
+const WORST_CASE_CHECKS: u32 = 20;
+/// A binding that was under way at the cordon shows within this time.
 const SETTLE: Duration = Duration::from_secs(1);
 /// A node that is added this soon for a pod that was moved counts as caused by the move.
-const BLAME: Duration = Duration::from_mins(2);
-const REGRET: Duration = Duration::from_hours(6);
+const SCALE_UP_FOLLOWS_MOVE_WITHIN: Duration = Duration::from_mins(2);
+/// Pods like that one are then not moved again for this long.
+const MOVE_BACKOFF: Duration = Duration::from_hours(6);
 
 struct Round<'a, 's> {
     snapshot: &'s mut ClusterSnapshot<'a>,
     demand: &'s Demand,
     memory: &'s mut Memory,
     decision: &'s mut Decision,
-    takers: HashSet<NodeId>,
+    /// The nodes that would take the pods of others, and must therefore stay.
+    destinations: HashSet<NodeId>,
     /// By group: how many of its nodes have been counted out.
     spent: HashMap<&'a GroupName, u32>,
     mover: Mover,
@@ -50,7 +52,7 @@ struct Round<'a, 's> {
     draining: usize,
     moves: Moves,
     budgets: HashSet<&'a String>,
-    rehearsals: u32,
+    worst_case_checks: u32,
 }
 
 pub(super) fn scale_down(
@@ -59,15 +61,16 @@ pub(super) fn scale_down(
     memory: &mut Memory,
     decision: &mut Decision,
 ) {
-    let (now, groups) = (snapshot.facts.now, &snapshot.facts.records.groups);
+    let now = snapshot.facts.now;
+    let groups = &snapshot.facts.records.groups;
     memory.resume(now);
     memory.moved.retain(|_, until| *until > now);
-    memory.regretted.retain(|_, until| *until > now);
+    memory.backed_off.retain(|_, until| *until > now);
     // The scheduler knows nothing of headroom, so any pod that was moved may be what has taken it.
 
-    let blamed =
+    let caused_scale_up =
         memory.moved.keys().filter(|shape| demand.adds_for_headroom || demand.adding_for.contains(shape));
-    memory.regretted.extend(blamed.map(|shape| (shape.clone(), now + REGRET)));
+    memory.backed_off.extend(caused_scale_up.map(|shape| (shape.clone(), now + MOVE_BACKOFF)));
 
     let (targets, mut candidates) =
         survey(snapshot, demand, &std::mem::take(&mut memory.unneeded_since), decision);
@@ -77,14 +80,14 @@ pub(super) fn scale_down(
         demand,
         memory,
         decision,
-        takers: HashSet::default(),
+        destinations: HashSet::default(),
         spent: HashMap::default(),
         mover: Mover::new(targets.clone()),
         leaving: 0,
         draining: 0,
         moves: Moves::new(),
         budgets: HashSet::default(),
-        rehearsals: 0,
+        worst_case_checks: 0,
     };
     round.reserve_for_drains();
     for (group, record) in groups.iter().filter_map(|(group, _)| Some((group, group.consolidation.as_ref()?)))
@@ -101,8 +104,8 @@ pub(super) fn scale_down(
     }
     for (group, vms) in groups {
         let Some(mut nodes) = replaceable.remove(group.name()) else { continue };
-        for taker in nodes.extract_if(.., |it| round.takers.contains(&it.node)) {
-            conclude(&taker, UnremovableReason::TakesPods.into(), round.decision);
+        for destination in nodes.extract_if(.., |it| round.destinations.contains(&it.node)) {
+            conclude(&destination, UnremovableReason::TakesPods.into(), round.decision);
         }
         round.consolidate(group, vms, nodes, &targets);
     }
@@ -122,7 +125,7 @@ impl<'a> Round<'a, '_> {
                 |pod: &Pod| must_move(pod, &group.definition.drain) && !pod.traits.runs_to_completion;
             for pod in member.pods.iter().filter(|pod| will_move(pod)) {
                 let moved = self.mover.vacate(&mut self.snapshot.packer.simulation, node, &[&pod.shape]);
-                self.takers.extend(moved.unwrap_or_default());
+                self.destinations.extend(moved.unwrap_or_default());
             }
         }
     }
@@ -142,8 +145,8 @@ impl<'a> Round<'a, '_> {
             conclude(&candidate, reason, self.decision);
             return None;
         }
-        let regretted = candidate.pods.iter().find(|pod| self.memory.regretted.contains_key(&pod.shape));
-        if let Some(pod) = regretted {
+        let backed_off = candidate.pods.iter().find(|pod| self.memory.backed_off.contains_key(&pod.shape));
+        if let Some(pod) = backed_off {
             conclude(&candidate, UnremovableReason::for_pod(pod, MoveRegretted).into(), self.decision);
             return None;
         }
@@ -171,7 +174,7 @@ impl<'a> Round<'a, '_> {
         if self.spent.get(group.name()).unwrap_or(&0) + group.min_size() >= group.target {
             return Err(UnremovableReason::Minimum);
         }
-        if self.takers.contains(&node) {
+        if self.destinations.contains(&node) {
             return Err(UnremovableReason::TakesPods);
         }
         let mut delay = self.delay(candidate);
@@ -185,9 +188,10 @@ impl<'a> Round<'a, '_> {
         }
         let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
         let simulation = &mut self.snapshot.packer.simulation;
-        let is_rehearsed = delay.is_none() && !pods.is_empty() && vm.drain_mode().is_none();
-        let doubt = is_rehearsed.then(|| self.mover.rehearse(simulation, node, &shapes).err()).flatten();
-        self.rehearsals += u32::from(is_rehearsed);
+        let checks_worst_case = delay.is_none() && !pods.is_empty() && vm.drain_mode().is_none();
+        let doubt =
+            checks_worst_case.then(|| self.mover.check_worst_case(simulation, node, &shapes).err()).flatten();
+        self.worst_case_checks += u32::from(checks_worst_case);
         if let Some(index) = doubt {
             return Err(if pods.len() == 1 {
                 UnremovableReason::for_pod(pods[index], UnremovableReason::NoRoom)
@@ -195,15 +199,16 @@ impl<'a> Round<'a, '_> {
                 UnremovableReason::for_pod(pods[index], UnremovableReason::TightFit)
             });
         }
-        let has_company = is_rehearsed && vm.reclaim.is_none() && !self.moves.is_empty();
-        if has_company && self.mover.rehearse_beside(simulation, node, &shapes, &self.moves).is_err() {
+        let has_company = checks_worst_case && vm.reclaim.is_none() && !self.moves.is_empty();
+        if has_company && self.mover.check_worst_case_beside(simulation, node, &shapes, &self.moves).is_err()
+        {
             self.decision.due_or_requeue(now + SETTLE, now);
             delay = Some(UnremovableReason::Queued);
         }
         let moves = self.mover.move_pods(simulation, node, &shapes);
         let moves =
             moves.map_err(|index| UnremovableReason::for_pod(pods[index], UnremovableReason::NoRoom))?;
-        self.takers.extend(moves.iter().map(|(_, node)| node));
+        self.destinations.extend(moves.iter().map(|(_, node)| node));
         *self.spent.entry(group.name()).or_default() += 1;
         if let Some(delay) = delay {
             return Ok(delay);
@@ -258,7 +263,7 @@ impl<'a> Round<'a, '_> {
     }
 
     fn note_moved(&mut self, candidate: &Candidate) {
-        let until = self.snapshot.facts.now + BLAME;
+        let until = self.snapshot.facts.now + SCALE_UP_FOLLOWS_MOVE_WITHIN;
         self.memory.moved.extend(candidate.pods.iter().map(|pod| (pod.shape.clone(), until)));
     }
 
@@ -270,14 +275,16 @@ impl<'a> Round<'a, '_> {
     /// Why the node does not go yet, should it be unneeded.
     fn delay(&mut self, candidate: &Candidate<'a>) -> Option<UnremovableReason> {
         let Candidate { group, vm, pods, since, goes_alone, .. } = candidate;
-        let (now, after) = (self.snapshot.facts.now, group.definition.scale_down.after);
+        let now = self.snapshot.facts.now;
+        let after = group.definition.scale_down.after;
         // Where most new pods get a VM of their own, a pause after each scale-up would never end.
         let scaled_up_at = group.scaled_up_at.filter(|_| !group.definition.consolidates());
-        let (due, cool) = (*since + after, scaled_up_at.map_or(now, |at| at + after));
+        let due = *since + after;
+        let cool = scaled_up_at.map_or(now, |at| at + after);
         let must_wait_to_drain = || {
             self.draining >= DRAINS_AT_ONCE
                 || group.consolidation.is_some()
-                || self.rehearsals >= REHEARSALS
+                || self.worst_case_checks >= WORST_CASE_CHECKS
                 || (due <= now
                     && !self.budgets.is_empty()
                     && !self.budgets.is_disjoint(&self.budgets_of(candidate)))
@@ -299,7 +306,8 @@ impl<'a> Round<'a, '_> {
     }
 
     fn delete_empty_groups(&mut self) {
-        let (facts, before) = (self.snapshot.facts, std::mem::take(&mut self.memory.empty_since));
+        let facts = self.snapshot.facts;
+        let before = std::mem::take(&mut self.memory.empty_since);
         for (group, vms) in &facts.records.groups {
             let is_idle =
                 group.target == 0 && vms.is_empty() && !self.decision.orders.contains_key(group.name());

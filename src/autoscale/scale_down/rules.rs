@@ -82,7 +82,8 @@ impl<'a> Rules<'a> {
         vm: &Vm,
         utilization: f64,
     ) -> Result<(), Reason> {
-        let (rules, is_draining) = (&group.definition.drain, vm.drain_mode().is_some());
+        let rules = &group.definition.drain;
+        let is_draining = vm.drain_mode().is_some();
         let mut moving = member.pods.iter().filter(|pod| must_move(pod, rules));
         let reprieve = vm.reprieve.as_ref().filter(|reprieve| reprieve.until > self.facts.now);
         let zone_answers = self.facts.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());

@@ -96,7 +96,8 @@ impl<'r, 'a> Search<'r, 'a> {
         candidates: &'r [Candidate<'a>],
         target: u32,
     ) -> Self {
-        let (catalog, packer) = (snapshot.facts.catalog, &snapshot.packer);
+        let catalog = snapshot.facts.catalog;
+        let packer = &snapshot.packer;
         let price = |name| catalog.machine_types.get(name)?.price_per_hour.filter(|price| *price > 0.0);
         let types = group.definition.machine_types().chain(candidates.iter().map(|it| &it.vm.machine_type));
         let is_priced = types.into_iter().all(|name| price(name).is_some());
@@ -193,8 +194,8 @@ impl<'r, 'a> Search<'r, 'a> {
         if kind.range.is_none() || swap.moves_back {
             return;
         }
-        let (template, mut all) =
-            (&snapshot.packer.offers[swap.offer].sites[swap.site].template, Resources::default());
+        let template = &snapshot.packer.offers[swap.offer].sites[swap.site].template;
+        let mut all = Resources::default();
         swap.goes.iter().for_each(|at| all.add(&self.nodes[*at].pods, 1));
         let floor = sizes::floor(self.catalog, self.group, self.target + 1 - swap.goes.len() as u32);
         let size_for = |parts: i64| {
@@ -209,7 +210,8 @@ impl<'r, 'a> Search<'r, 'a> {
             let new = simulation.add_template(&kind.template_at(template, size_for(*parts)));
             old().for_each(|it| simulation.set_present(it.node, false));
             let mover = Mover::new([new].into_iter().chain(targets.iter().copied()).collect());
-            let fits = mover.rehearse(simulation, self.candidates[swap.goes[0]].node, &shapes).is_ok();
+            let fits =
+                mover.check_worst_case(simulation, self.candidates[swap.goes[0]].node, &shapes).is_ok();
             old().for_each(|it| simulation.set_present(it.node, true));
             simulation.remove_last_node();
             fits
@@ -217,7 +219,8 @@ impl<'r, 'a> Search<'r, 'a> {
         // One part more than the least that passes, since the scheduler's order is not known.
         let least = (0..PARTS - 1).rev().take_while(&mut is_enough).last();
         let size = least.map_or(swap.size, |parts| size_for(parts + 1));
-        (swap.new_cost, swap.size) = (swap.new_cost * size.weight() / swap.size.weight(), size);
+        swap.new_cost = swap.new_cost * size.weight() / swap.size.weight();
+        swap.size = size;
     }
 
     /// As [`Self::gather`], with the scheduler's filters.
@@ -246,15 +249,19 @@ impl<'r, 'a> Search<'r, 'a> {
         mut fit: impl FnMut(&Candidate) -> bool,
     ) -> Option<Swap> {
         let kind = &offers[offer];
-        let (template, rate) =
-            (&kind.sites[site].template, if self.is_priced { kind.price / kind.size.weight() } else { 1.0 });
-        let (room, mut pods) = (kind.room(template, most), Resources::default());
+        let template = &kind.sites[site].template;
+        let rate = if self.is_priced { kind.price / kind.size.weight() } else { 1.0 };
+        let room = kind.room(template, most);
+        let mut pods = Resources::default();
         let moves_back = self.nodes[nodes[0]].rank > rank;
         let mut swap =
             Swap { goes: Vec::new(), offer, site, size: most, old_cost: 0.0, new_cost: 0.0, moves_back };
         for at in nodes {
-            let (node, candidate, is_first) = (&self.nodes[*at], &self.candidates[*at], swap.goes.is_empty());
-            let (mut all, target) = (pods.clone(), self.target.saturating_sub(swap.goes.len() as u32));
+            let node = &self.nodes[*at];
+            let candidate = &self.candidates[*at];
+            let is_first = swap.goes.is_empty();
+            let mut all = pods.clone();
+            let target = self.target.saturating_sub(swap.goes.len() as u32);
             all.add(&node.pods, 1);
             let must_go_alone = !is_first
                 && (candidate.goes_alone
@@ -269,7 +276,9 @@ impl<'r, 'a> Search<'r, 'a> {
                 most.holds(*size) && (is_first || node.rank > rank || pays(size)) && fit(candidate)
             }) {
                 Some(size) => {
-                    (pods, swap.size, swap.new_cost) = (all, size, size.weight() * rate);
+                    pods = all;
+                    swap.size = size;
+                    swap.new_cost = size.weight() * rate;
                     swap.old_cost += node.cost;
                     swap.goes.push(*at);
                 }

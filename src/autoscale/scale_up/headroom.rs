@@ -1,4 +1,4 @@
-//! Keeps room free for pods that are not there yet. Their stand-ins exist only within a decision.
+//! Keeps room free for pods that are not there yet. Their placeholders exist only within a decision.
 
 use std::{cmp::Reverse, sync::Arc};
 
@@ -22,7 +22,7 @@ use crate::{
 /// No real namespace has a capital, so no pod's affinity can name this one.
 const NAMESPACE: &str = "Headroom";
 
-pub(crate) struct StandIns<'a> {
+pub(crate) struct Placeholders<'a> {
     pub group: &'a Group,
     pub pod: Arc<Pod>,
     pub count: u32,
@@ -55,10 +55,14 @@ fn placeholder(definition: &Definition, headroom: &Headroom) -> Option<Pod> {
     Some(Pod { role: PodRole::Headroom, ..pod })
 }
 
-pub(crate) fn stand_ins<'a>(facts: Facts<'a>) -> Vec<StandIns<'a>> {
+pub(crate) fn placeholders<'a>(facts: Facts<'a>) -> Vec<Placeholders<'a>> {
     let of_group = |group: &'a Group| {
         let headroom = group.definition.headroom.as_ref().filter(|it| it.pods > 0)?;
-        Some(StandIns { group, pod: placeholder(&group.definition, headroom)?.into(), count: headroom.pods })
+        Some(Placeholders {
+            group,
+            pod: placeholder(&group.definition, headroom)?.into(),
+            count: headroom.pods,
+        })
     };
     let groups = facts.records.groups.iter().map(|(group, _)| group);
     groups
@@ -67,9 +71,10 @@ pub(crate) fn stand_ins<'a>(facts: Facts<'a>) -> Vec<StandIns<'a>> {
         .collect()
 }
 
-/// After the pending pods, which may use the room up. Tells where those went that needed a new node.
-pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, stand_ins: &'a StandIns) -> Placed {
-    let StandIns { group, pod, count } = stand_ins;
+/// Call it after the pending pods are placed, since they may use the room up.
+/// The result says where the placeholders went that needed a new node.
+pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, placeholders: &'a Placeholders) -> Placed {
+    let Placeholders { group, pod, count } = placeholders;
     let is_ours = |member: &Member| member.vm.is_some_and(|(owner, _)| owner.name() == group.name());
     let mut nodes: Vec<NodeId> =
         (0..snapshot.members.len()).filter(|at| is_ours(&snapshot.members[*at])).collect();
@@ -106,15 +111,19 @@ pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, stand_ins: &'a Stand
             group.definition.sizing.is_none() && is_empty() && !free.holds(&pod.shape.requests)
         });
     }
-    if left == 0 || is_futile || !group.lessons.misses.is_empty() {
+    if left == 0 || is_futile || !group.corrections.mismatches.is_empty() {
         return Placed { nodes: Vec::new(), left };
     }
     let batch = Batch { shape: pod.shape.clone(), count: left };
     snapshot.packer.pack(&[batch], &Wishes::default(), true, &|| true).remove(0)
 }
 
-pub(super) fn why_missing(snapshot: &mut ClusterSnapshot, stand_ins: &StandIns, missing: u32) -> String {
-    let why = why_unplaced_in(snapshot, &stand_ins.pod.shape, Some(stand_ins.group.name())).message;
+pub(super) fn why_missing(
+    snapshot: &mut ClusterSnapshot,
+    placeholders: &Placeholders,
+    missing: u32,
+) -> String {
+    let why = why_unplaced_in(snapshot, &placeholders.pod.shape, Some(placeholders.group.name())).message;
     let why = if why.is_empty() { "the group's nodes have less room than was expected" } else { &why };
     format!("no node can be added for {} of the headroom: {why}", counted(missing, "pod"))
 }

@@ -12,7 +12,7 @@ use crate::{
     },
     cluster::pods::{Pod, PodRole},
     fit::{Batch, NodeId, Predicate, Refusal, Resources, Shape, Simulation, Template},
-    model::{Group, KNOWN_CONTROLLERS, Miss, Phase, ScaledBy, StepName, Vm, fingerprint},
+    model::{Group, KNOWN_CONTROLLERS, Mismatch, Phase, ScaledBy, StepName, Vm, fingerprint},
 };
 
 /// Of a group's newest nodes, so many are looked at.
@@ -32,9 +32,9 @@ enum Finding {
     /// It says nothing of new nodes.
     Nothing,
     /// Later pods have taken the room, or the pod is later than the node.
-    Weak(Miss),
+    Weak(Mismatch),
     /// The pod was waiting before the node was asked for, and the node is not what was expected.
-    Strong(Miss),
+    Strong(Mismatch),
 }
 
 /// A fingerprint of what the pod asks of a node, apart from room.
@@ -45,7 +45,7 @@ fn needs(pod: &Shape) -> String {
     fingerprint(&json!([pod.node_rules.to_string(), tolerations, ports, pod.claims.is_empty()]))
 }
 
-impl Miss {
+impl Mismatch {
     fn covers(&self, pod: &Shape) -> bool {
         self.requests.is_none_or(|least| pod.requests.holds(&Resources::offered(&least, &Default::default())))
             && self.needs == needs(pod)
@@ -64,20 +64,24 @@ fn requested_at(vm: &Vm) -> Timestamp {
     vm.wanted_at.unwrap_or(vm.created_at)
 }
 
-/// Brings each group's misses up to date. `pods` has the pods of each batch, oldest first.
+/// Brings each group's mismatches up to date. `pods` has the pods of each batch, oldest first.
 pub(crate) fn judge(snapshot: &mut ClusterSnapshot, batches: &[Batch], pods: &[Vec<Arc<Pod>>]) {
     let facts = snapshot.facts;
     for (group, vms) in
         facts.records.groups.iter().filter(|(it, _)| it.definition.scaled_by == ScaledBy::PendingPods)
     {
-        let mut misses = snapshot.templates.lessons(group).map(|it| it.misses.clone()).unwrap_or_default();
-        if batches.is_empty() && misses.is_empty() {
+        let mut mismatches =
+            snapshot.templates.corrections(group).map(|it| it.mismatches.clone()).unwrap_or_default();
+        if batches.is_empty() && mismatches.is_empty() {
             continue;
         }
-        for miss in misses.iter_mut().filter(|miss| !vms.iter().any(|vm| vm.name == miss.node)) {
-            miss.retry_at.get_or_insert(facts.now + RETRY_AFTER);
+        for mismatch in
+            mismatches.iter_mut().filter(|mismatch| !vms.iter().any(|vm| vm.name == mismatch.node))
+        {
+            mismatch.retry_at.get_or_insert(facts.now + RETRY_AFTER);
         }
-        let (nodes, templates) = (newest_nodes(&snapshot.members, group), snapshot.templates.of(group, vms));
+        let nodes = newest_nodes(&snapshot.members, group);
+        let templates = snapshot.templates.of(group, vms);
         let oldest: Vec<_> = pods.iter().map(|pods| &*pods[0]).collect();
         // An agent comes with every node, so one that has settled without it shows that it is none.
         let is_on_every_node = |agent: &Pod| {
@@ -116,40 +120,44 @@ pub(crate) fn judge(snapshot: &mut ClusterSnapshot, batches: &[Batch], pods: &[V
                     .zip(&findings)
                     .map(|(node, findings)| (&snapshot.members[*node], &findings[index]))
             };
-            let strong =
-                by_node().find_map(|(_, it)| if let Finding::Strong(miss) = it { Some(miss) } else { None });
-            let weak =
-                by_node().map_while(|(_, it)| if let Finding::Weak(miss) = it { Some(miss) } else { None });
+            let strong = by_node()
+                .find_map(|(_, it)| if let Finding::Strong(mismatch) = it { Some(mismatch) } else { None });
+            let weak = by_node()
+                .map_while(|(_, it)| if let Finding::Weak(mismatch) = it { Some(mismatch) } else { None });
             match strong.or(weak.clone().next().filter(|_| weak.count() >= IN_A_ROW)) {
-                Some(_) if misses.iter().any(|miss| miss.covers(&pod.shape)) => {}
-                Some(miss) => misses.push(miss.clone()),
-                None => misses.retain(|miss| {
+                Some(_) if mismatches.iter().any(|mismatch| mismatch.covers(&pod.shape)) => {}
+                Some(mismatch) => mismatches.push(mismatch.clone()),
+                None => mismatches.retain(|mismatch| {
                     let is_mended = |(member, finding): (&Member, &Finding)| {
                         matches!(finding, Finding::WouldTake)
-                            && member.vm.is_some_and(|(_, vm)| vm.name == miss.node)
+                            && member.vm.is_some_and(|(_, vm)| vm.name == mismatch.node)
                     };
-                    !(miss.covers(&pod.shape) && by_node().any(is_mended))
+                    !(mismatch.covers(&pod.shape) && by_node().any(is_mended))
                 }),
             }
         }
-        misses.retain(|miss| {
-            miss.retry_at.is_none_or(|at| facts.now < at) && !miss.is_refuted_by(&snapshot.members, &nodes)
+        mismatches.retain(|mismatch| {
+            mismatch.retry_at.is_none_or(|at| facts.now < at)
+                && !mismatch.is_refuted_by(&snapshot.members, &nodes)
         });
-        snapshot.templates.set_misses(group, misses);
+        snapshot.templates.set_mismatches(group, mismatches);
     }
 }
 
-/// Keeps the packer from adding nodes of a group for the pods that its misses cover.
+/// Keeps the packer from adding nodes of a group for the pods that its mismatches cover.
 pub(crate) fn bar(snapshot: &mut ClusterSnapshot, batches: &[Batch]) {
     for (source, offer) in snapshot.sources.iter().zip(&snapshot.packer.offers) {
-        let misses = snapshot.templates.lessons(&source.group).map_or(&[][..], |lessons| &lessons.misses);
+        let mismatches = snapshot
+            .templates
+            .corrections(&source.group)
+            .map_or(&[][..], |corrections| &corrections.mismatches);
         for Batch { shape, .. } in batches {
-            let Some(miss) = misses.iter().find(|miss| miss.covers(shape)) else { continue };
-            let end = match miss.retry_at {
+            let Some(mismatch) = mismatches.iter().find(|mismatch| mismatch.covers(shape)) else { continue };
+            let end = match mismatch.retry_at {
                 Some(at) => format!("until {at:.0}, or until the group is edited"),
                 None => "until that is mended, or that VM is deleted".into(),
             };
-            let why = format!("{}; no more are launched for such pods {end}", miss.why);
+            let why = format!("{}; no more are launched for such pods {end}", mismatch.why);
             offer
                 .sites
                 .iter()
@@ -161,7 +169,8 @@ pub(crate) fn bar(snapshot: &mut ClusterSnapshot, batches: &[Batch]) {
 /// Those that are made as a new one would be, newest first.
 fn newest_nodes(members: &[Member], group: &Group) -> Vec<NodeId> {
     let vm_of = |node: &NodeId| {
-        let (member, (owner, vm)) = (&members[*node], members[*node].vm?);
+        let member = &members[*node];
+        let (owner, vm) = members[*node].vm?;
         // Pods that tolerate its startup taints can fill a node before it is Ready.
         let has_shown_itself = match vm.phase {
             Phase::Joining => !member.pods.is_empty(),
@@ -193,7 +202,8 @@ fn examine(
         return waiting.iter().map(|_| Finding::Nothing).collect();
     };
     let on_host = vm.wanted_host.as_ref().map(|host| hosts::on_host(template, facts, &vm.zone, host));
-    let (template, now) = (on_host.as_ref().unwrap_or(template), facts.now);
+    let template = on_host.as_ref().unwrap_or(template);
+    let now = facts.now;
     let registered_at = vm.steps.started_at(StepName::NodeReady).unwrap_or(vm.created_at);
     // The API server gives whole seconds.
     let is_late = |pod: &Pod| pod.created_at.as_second() >= registered_at.as_second();
@@ -204,7 +214,7 @@ fn examine(
         pod.role != PodRole::Workload
             || (is_agent && !pod.traits.runs_to_completion && is_late(pod) && is_on_every_node(pod))
     };
-    let (residents, workloads): (Vec<&Pod>, Vec<&Pod>) =
+    let (system_pods, workloads): (Vec<&Pod>, Vec<&Pod>) =
         member.pods.iter().map(|pod| &**pod).partition(|pod| comes_with_node(pod));
     let (late, early): (Vec<&Pod>, Vec<&Pod>) = workloads.iter().partition(|pod| is_late(pod));
     let [with_late, bare] =
@@ -213,16 +223,16 @@ fn examine(
     let is_set_aside = simulation.host(node).is_cordoned
         || simulation.host(node).taints.iter().any(|taint| taint.key.starts_with(STATUS_TAINT));
     let finding = |(pod, (with_late, bare)): (&&Pod, (Option<Refusal>, Option<Refusal>))| {
-        let miss = |refusal: Refusal, crowd: &[&Pod]| miss(vm, pod, &refusal, crowd, now);
+        let mismatch = |refusal: Refusal, crowd: &[&Pod]| mismatch(vm, pod, &refusal, crowd, now);
         let has_waited =
             vm.wanted_zone.is_some() && pod.created_at <= requested_at(vm) && now < registered_at + NEW_FOR;
         match (bare, with_late) {
-            (Some(refusal), _) if has_waited => Finding::Strong(miss(refusal, &residents)),
+            (Some(refusal), _) if has_waited => Finding::Strong(mismatch(refusal, &system_pods)),
             (Some(refusal), _) if vm.wanted_zone.is_some() && workloads.is_empty() && !is_set_aside => {
-                Finding::Weak(miss(refusal, &residents))
+                Finding::Weak(mismatch(refusal, &system_pods))
             }
             (Some(_), _) => Finding::Nothing,
-            (None, Some(refusal)) if has_waited => Finding::Weak(miss(refusal, &late)),
+            (None, Some(refusal)) if has_waited => Finding::Weak(mismatch(refusal, &late)),
             (None, _) => Finding::WouldTake,
         }
     };
@@ -251,7 +261,7 @@ fn refusals(
 }
 
 /// `crowd` are the pods that may have taken the room.
-fn miss(vm: &Vm, pod: &Pod, refusal: &Refusal, crowd: &[&Pod], now: Timestamp) -> Miss {
+fn mismatch(vm: &Vm, pod: &Pod, refusal: &Refusal, crowd: &[&Pod], now: Timestamp) -> Mismatch {
     const NAMED: usize = 3;
     let lacks_room = refusal.predicate == Predicate::NodeResourcesFit;
     let mut why = format!("its new node {} did not take pod {}: {}", vm.name, pod.name, refusal.message);
@@ -262,7 +272,7 @@ fn miss(vm: &Vm, pod: &Pod, refusal: &Refusal, crowd: &[&Pod], now: Timestamp) -
             crowd.iter().take(NAMED).map(|pod| format!("{} ({})", pod.name, pod.shape.requests)).collect();
         why += &format!(", beside {}", largest.join(" and "));
     }
-    Miss {
+    Mismatch {
         node: vm.name.clone(),
         node_requested_at: requested_at(vm),
         needs: needs(&pod.shape),

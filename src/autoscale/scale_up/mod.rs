@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use foldhash::{HashMap, HashSet};
 
 use self::{
-    headroom::StandIns,
+    headroom::Placeholders,
     unplaced::{Unplaced, why_unplaced},
 };
 use crate::{
@@ -138,13 +138,14 @@ fn note_loads(snapshot: &ClusterSnapshot, pod: &Arc<Pod>, placed: &Placed, loads
 
 pub(super) fn scale_up<'a>(
     snapshot: &mut ClusterSnapshot<'a>,
-    headroom: &'a [StandIns],
+    headroom: &'a [Placeholders],
     decision: &mut Decision,
 ) -> Demand {
     let (batches, pods) = gather(snapshot, decision);
     mismatches::judge(snapshot, &batches, &pods);
     let placed = pack(snapshot, &batches, &pods, &|| true);
-    let (mut demand, mut loads) = (Demand::default(), Loads::new());
+    let mut demand = Demand::default();
+    let mut loads = Loads::new();
     for ((batch, pods), placed) in batches.iter().zip(pods).zip(&placed) {
         demand.reserved.extend(placed.nodes.iter().map(|(node, _)| node));
         if note_loads(snapshot, &pods[0], placed, &mut loads) {
@@ -156,12 +157,12 @@ pub(super) fn scale_up<'a>(
         }
         answer(snapshot, pods, placed, decision);
     }
-    for stand_ins in headroom {
-        let placed = headroom::place(snapshot, stand_ins);
-        demand.adds_for_headroom |= note_loads(snapshot, &stand_ins.pod, &placed, &mut loads);
+    for placeholders in headroom {
+        let placed = headroom::place(snapshot, placeholders);
+        demand.adds_for_headroom |= note_loads(snapshot, &placeholders.pod, &placed, &mut loads);
         if placed.left > 0 {
-            let why = headroom::why_missing(snapshot, stand_ins, placed.left);
-            decision.report.missing_headroom.insert(stand_ins.group.name().clone(), why);
+            let why = headroom::why_missing(snapshot, placeholders, placed.left);
+            decision.report.missing_headroom.insert(placeholders.group.name().clone(), why);
             decision.due_or_requeue(snapshot.facts.now + RETRY_PAUSE, snapshot.facts.now);
         }
     }
@@ -221,15 +222,17 @@ fn tidy_groups(snapshot: &ClusterSnapshot, decision: &mut Decision) {
         if !stuck.is_empty() {
             decision.order(group.name(), Order::Cancel(stuck));
         }
-        if let Some(residents) =
-            snapshot.templates.residents(group, vms).filter(|now| group.residents.as_ref() != Some(now))
+        if let Some(load) =
+            snapshot.templates.system_load(group, vms).filter(|now| group.residents.as_ref() != Some(now))
         {
-            decision.order(group.name(), Order::NoteResidents(residents));
+            decision.order(group.name(), Order::NoteSystemLoad(load));
         }
-        if let Some(lessons) =
-            snapshot.templates.lessons(group).filter(|now| !now.teach_the_same_as(&group.lessons))
+        if let Some(corrections) = snapshot
+            .templates
+            .corrections(group)
+            .filter(|now| !now.have_the_same_effect_as(&group.corrections))
         {
-            decision.lessons.insert(group.name().clone(), (group.generation, lessons.clone()));
+            decision.corrections.insert(group.name().clone(), (group.generation, corrections.clone()));
         }
     }
 }

@@ -102,8 +102,9 @@ fn for_predecessor(snapshot: &ClusterSnapshot, group: &Group, vm: &Vm) -> Option
     let pods = snapshot.facts.view.pods_on(&symbol(vm.predecessor()?.as_str())).iter();
     let pods =
         Batch::group(pods.filter(|pod| must_move(pod, &group.definition.drain)).map(|pod| pod.shape.clone()));
-    let (needed, floor, packer) =
-        (total(&pods), floor(snapshot.facts.catalog, group, group.target), &snapshot.packer);
+    let needed = total(&pods);
+    let floor = floor(snapshot.facts.catalog, group, group.target);
+    let packer = &snapshot.packer;
     let fitting = snapshot.offers_of(group.name()).into_iter().filter_map(|offer| {
         let mut templates = packer.offers[offer].sites.iter().map(|site| &site.template);
         let template = templates

@@ -51,7 +51,8 @@ pub(super) fn why_unplaced_in(
             if refusal.kind == RefusalType::Internal { Outcome::CannotTell } else { Outcome::NoGroupFits };
         return Unplaced { outcome, message: refusal.message.clone(), blocked };
     }
-    let (mut hindered, mut refused) = (Vec::new(), Vec::new());
+    let mut hindered = Vec::new();
+    let mut refused = Vec::new();
     let mut offers: Vec<_> =
         (0..snapshot.sources.len()).map(|it| (snapshot.packer.offers[it].family, it)).collect();
     offers.retain(|(_, at)| only.is_none_or(|name| snapshot.sources[*at].group.name() == name));
@@ -70,16 +71,17 @@ pub(super) fn why_unplaced_in(
             blocked.extend(source.exists.then(|| (source.group.name().clone(), finding.blocked)));
         } else if finding.fits.is_none() {
             refused.extend(
-                nearest_miss(finding.refusals)
+                closest_refusal(finding.refusals)
                     .map(|refusal| (refusal.predicate as u8, format!("{name}: {}", refusal.message))),
             );
         }
     }
     // The groups that came nearest say most.
     refused.sort_by_key(|(predicate, _)| std::cmp::Reverse(*predicate));
-    let (outcome, mut reasons) = match hindered.is_empty() {
-        true => (Outcome::NoGroupFits, refused.into_iter().map(|(_, why)| why).collect()),
-        false => (Outcome::ScaleUpBlocked, hindered),
+    let (outcome, mut reasons) = if hindered.is_empty() {
+        (Outcome::NoGroupFits, refused.into_iter().map(|(_, why)| why).collect())
+    } else {
+        (Outcome::ScaleUpBlocked, hindered)
     };
     match reasons.len() {
         0 if only.is_none() => reasons.push("no group has scaledBy: pendingPods".into()),
@@ -93,7 +95,8 @@ pub(super) fn why_unplaced_in(
 
 impl Finding {
     fn examine(&mut self, snapshot: &mut ClusterSnapshot, shape: ShapeId, offer: usize) {
-        let (packer, source) = (&mut snapshot.packer, &snapshot.sources[offer]);
+        let packer = &mut snapshot.packer;
+        let source = &snapshot.sources[offer];
         for (site, (zone, _)) in source.places.iter().enumerate() {
             let template = &packer.offers[offer].sites[site].template;
             if let Some(mut refusal) = packer.simulation.refusal_on_new(shape, template, false) {
@@ -119,6 +122,6 @@ impl Finding {
 }
 
 /// Of a group's refusals in its zones, the one that got furthest through the filters.
-pub(crate) fn nearest_miss(refusals: Vec<Refusal>) -> Option<Refusal> {
+pub(crate) fn closest_refusal(refusals: Vec<Refusal>) -> Option<Refusal> {
     refusals.into_iter().rev().max_by_key(|refusal| refusal.predicate as u8)
 }

@@ -6,8 +6,8 @@ use crate::{
     autoscale::facts::{Facts, new_nodes::is_young, view::NodeFacts},
     fit::{Resources, Shape, SharedShape},
     model::{
-        DaemonLoad, Group, Labels, Learned, Lessons, Marks, Phase, Vm, ZONE_LABEL, ZoneLabel, ZoneName,
-        is_place_label,
+        DaemonLoad, Group, Labels, Learned, Marks, Phase, TemplateCorrections, Vm, ZONE_LABEL, ZoneLabel,
+        ZoneName, is_place_label,
     },
 };
 
@@ -15,16 +15,17 @@ use crate::{
 const SAMPLES: usize = 5;
 
 /// What is stored, brought up to date with the nodes that the group has now.
-pub(super) fn learn(facts: Facts, group: &Group, vms: &[Vm]) -> Lessons {
+pub(super) fn learn(facts: Facts, group: &Group, vms: &[Vm]) -> TemplateCorrections {
     let Some(machine) = facts.catalog.machine_types.get(&group.definition.machine_type) else {
-        return Lessons::default();
+        return TemplateCorrections::default();
     };
     let key = Learned::key(&group.definition, machine);
-    let mut lessons = if group.lessons.key == key { group.lessons.clone() } else { Lessons::default() };
+    let mut corrections =
+        if group.corrections.key == key { group.corrections.clone() } else { TemplateCorrections::default() };
     let mut current: Vec<_> =
         vms.iter().filter(|vm| vm.phase == Phase::Ready && vm.drift.is_none()).collect();
     current.sort_by_key(|vm| (is_young(vm, facts.now), Reverse(vm.created_at)));
-    lessons.daemon_sets.retain(|name, _| facts.view.daemon_sets.contains_key(name));
+    corrections.daemon_sets.retain(|name, _| facts.view.daemon_sets.contains_key(name));
     for zone in &group.definition.zones {
         let in_zone = current.iter().filter(|vm| vm.zone == *zone);
         let nodes: Vec<_> =
@@ -33,11 +34,11 @@ pub(super) fn learn(facts: Facts, group: &Group, vms: &[Vm]) -> Lessons {
         if facts.catalog.zone_label(zone) == ZoneLabel::None {
             own.remove(ZONE_LABEL);
         }
-        learn_labels(lessons.labels.entry(zone.clone()).or_default(), &nodes, &own, facts);
-        nodes.iter().take(1).for_each(|(_, node)| learn_daemon_sets(&mut lessons, node, facts));
+        learn_labels(corrections.labels.entry(zone.clone()).or_default(), &nodes, &own, facts);
+        nodes.iter().take(1).for_each(|(_, node)| learn_daemon_sets(&mut corrections, node, facts));
     }
-    lessons.labels.retain(|_, labels| !labels.is_empty());
-    Lessons { key, ..lessons }
+    corrections.labels.retain(|_, labels| !labels.is_empty());
+    TemplateCorrections { key, ..corrections }
 }
 
 /// A label counts if every settled node has it. On a young node, some may be yet to come.
@@ -65,7 +66,7 @@ fn names_the_node(key: &str, value: &str, vm: &Vm) -> bool {
 }
 
 /// A LimitRange or a webhook can make a DaemonSet's pods larger than its template.
-fn learn_daemon_sets(lessons: &mut Lessons, node: &NodeFacts, facts: Facts) {
+fn learn_daemon_sets(corrections: &mut TemplateCorrections, node: &NodeFacts, facts: Facts) {
     for pod in facts.view.pods_on(&node.host.name) {
         let Some(name) = pod.daemon_set.as_ref().map(|set| format!("{}/{set}", pod.shape.namespace)) else {
             continue;
@@ -73,18 +74,19 @@ fn learn_daemon_sets(lessons: &mut Lessons, node: &NodeFacts, facts: Facts) {
         match facts.view.daemon_sets.get(&name).filter(|written| !written.requests.holds(&pod.shape.requests))
         {
             Some(written) => {
-                let (written, real) =
-                    (written.requests.to_allocatable(), pod.shape.requests.to_allocatable());
-                lessons.daemon_sets.insert(name, DaemonLoad { written, real });
+                let written = written.requests.to_allocatable();
+                let real = pod.shape.requests.to_allocatable();
+                corrections.daemon_sets.insert(name, DaemonLoad { written, real });
             }
-            None => _ = lessons.daemon_sets.remove(&name),
+            None => _ = corrections.daemon_sets.remove(&name),
         }
     }
 }
 
-impl Lessons {
-    pub(crate) fn teach_the_same_as(&self, other: &Self) -> bool {
-        let is_blank = |it: &Self| it.labels.is_empty() && it.daemon_sets.is_empty() && it.misses.is_empty();
+impl TemplateCorrections {
+    pub(crate) fn have_the_same_effect_as(&self, other: &Self) -> bool {
+        let is_blank =
+            |it: &Self| it.labels.is_empty() && it.daemon_sets.is_empty() && it.mismatches.is_empty();
         self == other || (is_blank(self) && is_blank(other))
     }
 

@@ -39,7 +39,7 @@ pub(super) struct ClusterSnapshot<'a> {
     pub members: Vec<Member<'a>>,
     pub templates: Templates<'a>,
     pub scarcities: BTreeMap<LimitId, Scarcity>,
-    /// The stand-ins for headroom that have been put on each node.
+    /// The placeholders for headroom that have been put on each node.
     pub headroom: HashMap<NodeId, Vec<&'a Pod>>,
 }
 
@@ -72,7 +72,8 @@ impl<'a> ClusterSnapshot<'a> {
         let mut pods = facts.view.pending.values().map(|pod| &pod.shape).chain(arrivals.iter().copied());
         let by_host = facts.zones.values().any(|zone| zone.inventory.hosts.len() > 1)
             && pods.any(|pod| hosts::minds_hosts(pod, facts));
-        let (templates, mut options) = (Templates::new(facts), ScaleUpOptions::new(facts, by_host));
+        let templates = Templates::new(facts);
+        let mut options = ScaleUpOptions::new(facts, by_host);
         let kind = |vm: &'a Vm| vm.wanted_size.as_ref().map(|_| (&vm.machine_type, vm.size()));
         let mut by_zone: HashMap<(&GroupName, &ZoneName, _), Template> = HashMap::default();
         let mut owners: HashMap<&str, (&Group, &Vm)> = HashMap::default();
@@ -220,14 +221,15 @@ fn add_member(simulation: &mut Simulation, member: &Member, template: Option<&Te
             let is_as_seen = is_cordoned == host.is_cordoned
                 && labels.is_none()
                 && host.taints.iter().all(|taint| stays(&taint));
-            simulation.add_node(match is_as_seen {
-                true => host.clone(),
-                false => Arc::new(Host {
+            simulation.add_node(if is_as_seen {
+                host.clone()
+            } else {
+                Arc::new(Host {
                     is_cordoned,
                     labels: labels.unwrap_or_else(|| host.labels.clone()),
                     taints: host.taints.iter().filter(stays).cloned().collect(),
                     ..(**host).clone()
-                }),
+                })
             })
         }
         (None, Some(template)) => simulation.add_copy(template.host.clone()),

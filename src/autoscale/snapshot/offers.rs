@@ -46,7 +46,8 @@ impl<'a> ScaleUpOptions<'a> {
     }
 
     pub fn add(&mut self, group: Cow<'a, Group>, exists: bool, vms: &[Vm], templates: &Templates) {
-        let (definition, catalog) = (&group.definition, self.facts.catalog);
+        let definition = &group.definition;
+        let catalog = self.facts.catalog;
         let Some(base) = catalog.machine_types.get(&definition.machine_type) else { return };
         let machines = machines_for_pods(definition, catalog);
         let range = definition.size_range();
@@ -55,7 +56,8 @@ impl<'a> ScaleUpOptions<'a> {
         let least = range.as_ref().map(|range| range.min).or(sizes.reduce(Size::at_most)).unwrap_or_default();
 
         let (left, why) = self.group_room(&group, exists, vms);
-        let (headcount, own) = (self.room.limits.add(left, why), self.room.of_group(&group, vms));
+        let headcount = self.room.limits.add(left, why);
+        let own = self.room.of_group(&group, vms);
         let mut slots = Vec::new();
         for zone in &definition.zones {
             let (left, why) = self.zone_room(&group, vms, zone, &base.resized(least));
@@ -119,14 +121,16 @@ impl<'a> ScaleUpOptions<'a> {
         let mut meters = self.room.meters(own, zone, host);
         if let Some(refused) = group.refused_sizes.get(zone).filter(|it| self.facts.now < it.until) {
             let mut half = refused.size;
-            (half.cpus, half.memory.0) = (half.cpus / 2, half.memory.0 / 2);
+            half.cpus = half.cpus / 2;
+            half.memory.0 = half.memory.0 / 2;
             meters.preferred = meters.preferred.at_most(half);
         }
         meters
     }
 
     fn is_suspect(&self, group: &Group, zone: &ZoneName, machine: &MachineType) -> bool {
-        let (now, longest) = (self.facts.now, self.facts.catalog.timeouts.max_backoff);
+        let now = self.facts.now;
+        let longest = self.facts.catalog.timeouts.max_backoff;
         let Some(backoff) = group.backoff.get(zone) else { return false };
         match group.refused_sizes.get(zone).filter(|it| now < it.until && backoff.code.is_lack_of_room()) {
             Some(refused) => refused.speaks_against(machine.size()),

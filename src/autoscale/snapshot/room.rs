@@ -35,7 +35,8 @@ fn is_queued(vm: &Vm) -> bool {
 
 impl<'a> Room<'a> {
     pub fn new(facts: Facts<'a>, by_host: bool) -> Self {
-        let (catalog, policy) = (facts.catalog, &facts.catalog.policy);
+        let catalog = facts.catalog;
+        let policy = &facts.catalog.policy;
         let (mut targeted, mut queued) = (Totals::default(), BTreeMap::<_, Totals>::new());
         let mut coming: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (group, vms) in &facts.records.groups {
@@ -60,7 +61,9 @@ impl<'a> Room<'a> {
         let cpus = policy.max_cpus.map(|limit| total("max_cpus", limit, limit.to_string(), |it| it.cpus));
         let memory =
             policy.max_memory.map(|limit| total("max_memory", limit.0, limit.to_string(), |it| it.memory.0));
-        (room.nodes, room.cpus, room.memory) = (nodes, cpus, memory);
+        room.nodes = nodes;
+        room.cpus = cpus;
+        room.memory = memory;
         for name in catalog.zones.keys() {
             room.add_zone(name, coming.get(name).map_or(&[], Vec::as_slice), by_host);
         }
@@ -77,7 +80,8 @@ impl<'a> Room<'a> {
     fn add_zone(&mut self, name: &'a ZoneName, coming: &[&Vm], by_host: bool) {
         let Facts { catalog, zones, records, .. } = self.facts;
         let (zone, Some(state)) = (&catalog.zones[name], zones.get(name)) else { return };
-        let (usage, scarcity) = (records.fleet.usage(name), || Scarcity::Zone(name.clone()));
+        let usage = records.fleet.usage(name);
+        let scarcity = || Scarcity::Zone(name.clone());
         let taken = (usage.held - usage.spare + self.queued.get(name).copied().unwrap_or_default()).memory;
         let max_memory = zone.max_memory.map(|limit| {
             let why = format!("zone {name} is full: its max_memory of {limit} leaves too little");
@@ -121,7 +125,8 @@ impl<'a> Room<'a> {
 
     /// The group's `limits`, and the policy's totals.
     pub fn of_group(&mut self, group: &Group, vms: &[Vm]) -> Meters {
-        let (limits, catalog) = (group.definition.limits, self.facts.catalog);
+        let limits = group.definition.limits;
+        let catalog = self.facts.catalog;
         let taken = |of: fn(Totals) -> u64| {
             let queued = vms.iter().filter(|vm| is_queued(vm)).map(|vm| vm.size_in(catalog).totals());
             let held = vms.iter().filter(|vm| vm.holds_machine).map(Vm::totals);

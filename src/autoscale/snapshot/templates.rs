@@ -8,8 +8,8 @@ use crate::{
     cluster::pods::PodRole,
     fit::{Host, Resources, SharedShape, Template, symbol},
     model::{
-        Allocatable, Catalog, Definition, Group, GroupName, LabelSet, Learned, Lessons, MachineType,
-        MachineTypeName, Marks, Miss, Overhead, Phase, ScaledBy, Vm, ZoneName,
+        Allocatable, Catalog, Definition, Group, GroupName, LabelSet, Learned, MachineType, MachineTypeName,
+        Marks, Mismatch, Overhead, Phase, ScaledBy, TemplateCorrections, Vm, ZoneName,
     },
 };
 
@@ -34,7 +34,7 @@ pub(crate) struct Templates<'a> {
     facts: Facts<'a>,
     daemon_sets: Vec<(&'a String, &'a SharedShape)>,
     /// Of the groups that pending pods scale.
-    lessons: HashMap<&'a GroupName, Lessons>,
+    corrections: HashMap<&'a GroupName, TemplateCorrections>,
     like_daemons: Vec<&'a SharedShape>,
 }
 
@@ -53,8 +53,8 @@ impl<'a> Templates<'a> {
             .groups
             .iter()
             .filter(|(group, _)| group.definition.scaled_by == ScaledBy::PendingPods);
-        let lessons = scaled.map(|(group, vms)| (group.name(), learn(facts, group, vms))).collect();
-        Self { facts, daemon_sets, lessons, like_daemons }
+        let corrections = scaled.map(|(group, vms)| (group.name(), learn(facts, group, vms))).collect();
+        Self { facts, daemon_sets, corrections, like_daemons }
     }
 
     pub fn without_daemon_set(&self, name: &str) -> Self {
@@ -63,27 +63,32 @@ impl<'a> Templates<'a> {
         rest
     }
 
-    pub fn lessons(&self, group: &Group) -> Option<&Lessons> {
-        self.lessons.get(group.name())
+    pub fn corrections(&self, group: &Group) -> Option<&TemplateCorrections> {
+        self.corrections.get(group.name())
     }
 
-    pub fn set_misses(&mut self, group: &Group, misses: Vec<Miss>) {
-        self.lessons.get_mut(group.name()).into_iter().for_each(|lessons| lessons.misses.clone_from(&misses));
+    pub fn set_mismatches(&mut self, group: &Group, mismatches: Vec<Mismatch>) {
+        if let Some(corrections) = self.corrections.get_mut(group.name()) {
+            corrections.mismatches = mismatches;
+        }
     }
 
     /// What was learned of the group's nodes that leaves less room on them than the cluster's objects say.
     pub fn surprises(&self, group: &Group, zone: &ZoneName, template: &Template) -> Vec<String> {
-        let Some(lessons) = self.lessons(group) else { return Vec::new() };
-        let (learned, mut labels) = (lessons.labels_in(zone), template.host.labels.to_labels());
+        let Some(corrections) = self.corrections(group) else { return Vec::new() };
+        let learned = corrections.labels_in(zone);
+        let mut labels = template.host.labels.to_labels();
         labels.retain(|key, _| !learned.contains_key(key));
         let unlabelled = Host { labels: LabelSet::of([&labels]), ..Host::clone(&template.host) };
         let surprise = |(name, written): &(&String, &SharedShape)| {
             let real =
-                Some(lessons.daemon_pod(name, written)).filter(|pod| template.daemons.contains(pod))?;
-            let cause = match written.accepts(&unlabelled) {
-                false => format!("the nodes get {} after they join", written.node_rules),
-                true if real != **written => "its pods request more than its template says".into(),
-                true => return None,
+                Some(corrections.daemon_pod(name, written)).filter(|pod| template.daemons.contains(pod))?;
+            let cause = if !written.accepts(&unlabelled) {
+                format!("the nodes get {} after they join", written.node_rules)
+            } else if real != **written {
+                "its pods request more than its template says".into()
+            } else {
+                return None;
             };
             Some(format!("DaemonSet {name} takes {}, as {cause}", real.requests))
         };
@@ -91,7 +96,7 @@ impl<'a> Templates<'a> {
     }
 
     /// What static and annotated pods take on the group's newest node; else what they took when it last had one.
-    pub fn residents(&self, group: &Group, vms: &[Vm]) -> Option<Learned> {
+    pub fn system_load(&self, group: &Group, vms: &[Vm]) -> Option<Learned> {
         let machine = self.facts.catalog.machine_types.get(&group.definition.machine_type)?;
         let key = Learned::key(&group.definition, machine);
         let stored = group.residents.clone().filter(|stored| stored.key == key);
@@ -152,7 +157,8 @@ impl<'a> Templates<'a> {
         type_name: &MachineTypeName,
         machine: &MachineType,
     ) -> Vec<Template> {
-        let (definition, catalog) = (&group.definition, self.facts.catalog);
+        let definition = &group.definition;
+        let catalog = self.facts.catalog;
         let key = Learned::key(definition, machine);
         let others = self.facts.records.groups.iter().map(|(other, _)| other);
         let learned = [group]
@@ -162,10 +168,10 @@ impl<'a> Templates<'a> {
             .find(|learned| learned.key == key);
         let learned = group.learned.as_ref().filter(|_| definition.sizing.is_some()).or(learned);
         let allocatable = self.allocatable(group, machine, learned);
-        let residents = self.residents(group, vms);
-        let lessons = self.lessons(group).unwrap_or(&group.lessons);
+        let system_load = self.system_load(group, vms);
+        let corrections = self.corrections(group).unwrap_or(&group.corrections);
         let daemon_sets: Vec<_> =
-            self.daemon_sets.iter().map(|(name, pod)| lessons.daemon_pod(name, pod)).collect();
+            self.daemon_sets.iter().map(|(name, pod)| corrections.daemon_pod(name, pod)).collect();
         let template = |zone: &ZoneName| {
             let name = format!("{}-template", definition.name);
             let Marks { labels: mut own, taints } =
@@ -173,17 +179,17 @@ impl<'a> Templates<'a> {
             own.extend(Marks::of(definition, type_name, Some(machine), zone).labels);
             let only_host = self.facts.zones.get(zone).and_then(|state| state.inventory.only_host());
             catalog.zone_label(zone).place(&mut own, only_host);
-            let mut labels = lessons.labels_in(zone);
+            let mut labels = corrections.labels_in(zone);
             labels.extend(own);
             let mut host =
                 Host::new(&name, &labels, &taints, Resources::offered(&allocatable, &machine.resources));
-            if let Some(residents) = &residents {
+            if let Some(system_load) = &system_load {
                 let mut foreseen = Resources::default();
                 self.like_daemons
                     .iter()
                     .filter(|pod| pod.accepts(&host))
                     .for_each(|pod| foreseen.add(&pod.requests, 1));
-                Resources::offered(&residents.allocatable, &BTreeMap::new())
+                Resources::offered(&system_load.allocatable, &BTreeMap::new())
                     .take_excess(&foreseen, &mut host.allocatable);
             }
             Template::new(host, daemon_sets.iter().chain(self.like_daemons.iter().copied()))

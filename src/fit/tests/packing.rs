@@ -114,6 +114,6 @@ fn a_rehearsal_assumes_that_the_small_pod_takes_the_large_gap() {
         add(&mut simulation, node("c", "x", 1.0), &[&plain("700m")]),
     ];
     let mut mover = Mover::new(targets);
-    assert_eq!(mover.rehearse(&mut simulation, leaving, &[&small, &large]), Err(1));
+    assert_eq!(mover.check_worst_case(&mut simulation, leaving, &[&small, &large]), Err(1));
     assert!(mover.vacate(&mut simulation, leaving, &[&small, &large]).is_ok());
 }

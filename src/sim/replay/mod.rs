@@ -212,7 +212,7 @@ impl Replay {
         let facts = Facts { now: *now, catalog, view, records, zones, cluster: cluster.info.as_ref() };
         let mut decision = autoscale::decide(facts, memory);
         let (group, vms) = &mut records.groups[0];
-        decision.lessons.into_values().for_each(|(_, lessons)| group.lessons = lessons);
+        decision.corrections.into_values().for_each(|(_, corrections)| group.corrections = corrections);
         let orders = decision.orders.pop_first().map(|(_, orders)| orders);
         if let Some(orders) = &orders {
             let events = follow(group, vms, orders, catalog, *now, &mut || name(names_given));

@@ -1,7 +1,7 @@
 //! Reads a Kubernetes manifest, in YAML or JSON: its workloads, and the objects that they depend on.
 
 mod kinds;
-mod slips;
+mod typos;
 mod workloads;
 
 use std::collections::{HashMap, HashSet};
@@ -106,24 +106,24 @@ struct Reader {
     manifests: Manifests,
     faults: Faults,
     /// The object being read.
-    subject: Subject,
+    current: ObjectRef,
     namespace: String,
     /// Every object so far.
-    seen: HashSet<Subject>,
+    seen: HashSet<ObjectRef>,
     /// The bounds of each HorizontalPodAutoscaler, by what it scales.
-    bounds: HashMap<Subject, (u32, u32)>,
+    bounds: HashMap<ObjectRef, (u32, u32)>,
     resource_names: HashSet<String>,
     limit_range_items: usize,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-struct Subject {
+struct ObjectRef {
     kind: String,
     namespace: String,
     name: String,
 }
 
-impl Subject {
+impl ObjectRef {
     fn of(reference: &Value, namespace: String) -> Option<Self> {
         Some(Self {
             kind: reference["kind"].as_str()?.into(),
@@ -133,7 +133,7 @@ impl Subject {
     }
 }
 
-impl std::fmt::Display for Subject {
+impl std::fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}/{}", self.kind, self.name)
     }
@@ -150,7 +150,7 @@ fn field_name(place: &str) -> String {
 
 impl Reader {
     fn fault(&mut self, place: &str, detail: impl std::fmt::Display) {
-        self.faults.add(&field_name(place), Invalid, format!("in {}: {detail}", self.subject));
+        self.faults.add(&field_name(place), Invalid, format!("in {}: {detail}", self.current));
     }
 
     /// The items of a typed list name no kind of their own.
@@ -172,26 +172,27 @@ impl Reader {
             );
         }
         let text = |key: &str| object["metadata"][key].as_str().filter(|text| !text.is_empty());
-        let (name, namespace) = (text("name").or(text("generateName")), text("namespace"));
+        let name = text("name").or(text("generateName"));
+        let namespace = text("namespace");
         let [name, namespace] = [name.unwrap_or("unnamed"), namespace.unwrap_or(&self.namespace)]
             .map(|it| one_line(&clip(it, MAX_NAME_BYTES)));
-        self.subject = Subject { kind: kind.clone(), namespace, name };
-        self.seen.insert(self.subject.clone());
+        self.current = ObjectRef { kind: kind.clone(), namespace, name };
+        self.seen.insert(self.current.clone());
         match kinds::pods_of(&kind, &object) {
-            kinds::Pods::Unknown => self.manifests.uncounted.push(self.subject.to_string()),
+            kinds::Pods::Unknown => self.manifests.uncounted.push(self.current.to_string()),
             kinds::Pods::From(sources) => self.workloads(object, &sources),
             kinds::Pods::None => {
                 self.setting(object);
                 self.manifests
                     .skipped
-                    .extend((kind != "PersistentVolumeClaim").then(|| self.subject.to_string()));
+                    .extend((kind != "PersistentVolumeClaim").then(|| self.current.to_string()));
             }
         }
     }
 
     /// Keeps an object that workloads depend on.
     fn setting(&mut self, object: Value) -> Option<()> {
-        let Subject { kind, namespace, name } = self.subject.clone();
+        let ObjectRef { kind, namespace, name } = self.current.clone();
         match kind.as_str() {
             "PersistentVolumeClaim" => {
                 let claim = Claim::of(self.whole(object)?).once_provisioned();
@@ -229,7 +230,7 @@ impl Reader {
                     self.typed::<Option<u32>>(&format!("/spec/{key}"), object["spec"][key].clone())
                 };
                 let bounds = (bound("minReplicas")?.unwrap_or(1), bound("maxReplicas")?.unwrap_or(u32::MAX));
-                self.bounds.insert(Subject::of(&object["spec"]["scaleTargetRef"], namespace)?, bounds);
+                self.bounds.insert(ObjectRef::of(&object["spec"]["scaleTargetRef"], namespace)?, bounds);
             }
             _ => {}
         }
@@ -241,7 +242,7 @@ impl Reader {
         object.as_object_mut()?.retain(|key, _| !matches!(key.as_str(), "apiVersion" | "kind" | "status"));
         let metadata = &object["metadata"];
         object["metadata"] = json!({
-            "name": self.subject.name, "namespace": self.subject.namespace,
+            "name": self.current.name, "namespace": self.current.namespace,
             "labels": metadata["labels"], "annotations": metadata["annotations"],
         });
         self.tidy("", &mut object)?;
@@ -258,7 +259,7 @@ impl Reader {
                 );
             }
         }
-        if slips::count_values(object) > MAX_VALUES {
+        if typos::count_values(object) > MAX_VALUES {
             self.fault("/spec", format!("the limit is {MAX_VALUES} values in one object"));
         }
         // After a hundred, the answer is a refusal whatever else is read.
@@ -274,7 +275,7 @@ impl Reader {
 
     fn tidy(&mut self, place: &str, value: &mut Value) -> Option<()> {
         self.check_quantities(place, value, false);
-        slips::settle_scalars(value, false);
+        typos::settle_scalars(value, false);
         self.check_factor(
             &format!("{place}/spec"),
             self.resource_names.len(),
@@ -285,7 +286,7 @@ impl Reader {
     fn typed<T: DeserializeOwned>(&mut self, place: &str, value: Value) -> Option<T> {
         let refuse = |error: DecodeError| {
             let field = format!("{}{}", field_name(place), error.path);
-            let detail = format!("in {}: {error}", self.subject);
+            let detail = format!("in {}: {error}", self.current);
             self.faults.add(field.trim_matches('.'), Invalid, detail);
         };
         decode(&value).map_err(refuse).ok()

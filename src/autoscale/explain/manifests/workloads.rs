@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1 as core;
 use serde_json::{Value, json};
 
 use super::{
-    MAX_WORKLOADS, Reader, Subject, field_name,
+    MAX_WORKLOADS, ObjectRef, Reader, field_name,
     kinds::{self, Source},
 };
 use crate::{
@@ -25,7 +25,7 @@ pub struct Workload {
     pub(crate) own_claims: Vec<(String, Claim)>,
     pub(crate) first_ordinal: u32,
     is_named: bool,
-    owner: Option<Subject>,
+    owner: Option<ObjectRef>,
 }
 
 impl Workload {
@@ -33,8 +33,8 @@ impl Workload {
         self.pod.metadata.namespace.as_deref().unwrap_or_default()
     }
 
-    fn subject(&self) -> Subject {
-        Subject { kind: self.kind.clone(), namespace: self.namespace().into(), name: self.name.clone() }
+    fn reference(&self) -> ObjectRef {
+        ObjectRef { kind: self.kind.clone(), namespace: self.namespace().into(), name: self.name.clone() }
     }
 
     pub(crate) fn is_daemon_set(&self) -> bool {
@@ -51,7 +51,7 @@ impl Reader {
         if self.check_size(&object).is_none() {
             return;
         }
-        let kind = self.subject.kind.clone();
+        let kind = self.current.kind.clone();
         for source in sources {
             if let Some(job) =
                 source.template.strip_suffix("/template/spec/template").filter(|_| kind == "JobSet")
@@ -64,7 +64,7 @@ impl Reader {
                 if source.counts.iter().flatten().all(|place| object.pointer(place).is_none()) {
                     self.manifests.notes.push(format!(
                         "cannot tell how many pods {} makes, so it counts as one",
-                        self.subject
+                        self.current
                     ));
                 }
             }
@@ -78,7 +78,7 @@ impl Reader {
     }
 
     fn workload(&mut self, object: &Value, source: &Source) -> Option<Workload> {
-        let Subject { kind, namespace, name } = self.subject.clone();
+        let ObjectRef { kind, namespace, name } = self.current.clone();
         let name = name + &one_line(&clip(&source.suffix, 64));
         let (mut spec, labels) =
             self.pod(&source.template, object.pointer(&source.template).unwrap_or(&Value::Null))?;
@@ -104,7 +104,7 @@ impl Reader {
             own_claims,
             first_ordinal,
             is_named: object["metadata"]["name"].is_string(),
-            owner: Subject::of(&object["metadata"]["ownerReferences"][0], self.subject.namespace.clone()),
+            owner: ObjectRef::of(&object["metadata"]["ownerReferences"][0], self.current.namespace.clone()),
         })
     }
 
@@ -132,7 +132,7 @@ impl Reader {
             json!({"metadata": {"labels": template["metadata"]["labels"]}, "spec": template["spec"]});
         if written["spec"]["containers"].as_array().is_none_or(Vec::is_empty) {
             let field = field_name(&format!("{place}/spec/containers"));
-            self.faults.add(&field, Required, format!("in {}: is required", self.subject));
+            self.faults.add(&field, Required, format!("in {}: is required", self.current));
             return None;
         }
         self.tidy(place, &mut written)?;
@@ -144,7 +144,9 @@ impl Reader {
         fit::admit_template(&mut spec);
         // They can be most of a template, and no filter reads them.
         for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
-            (container.env, container.command, container.args) = (None, None, None);
+            container.env = None;
+            container.command = None;
+            container.args = None;
         }
         Some((spec, read.metadata.and_then(|metadata| metadata.labels)))
     }
@@ -163,8 +165,8 @@ impl Reader {
         for (index, template) in
             object["spec"]["volumeClaimTemplates"].as_array().into_iter().flatten().enumerate()
         {
-            let (place, mut written) =
-                (format!("/spec/volumeClaimTemplates/{index}"), json!({"spec": template["spec"]}));
+            let place = format!("/spec/volumeClaimTemplates/{index}");
+            let mut written = json!({"spec": template["spec"]});
             self.tidy(&place, &mut written);
             let volume_name = clip(template["metadata"]["name"].as_str().unwrap_or_default(), 63);
             let claim_name = format!("{volume_name}-{name}");
@@ -185,11 +187,12 @@ impl Reader {
 
     /// `kubectl get all` lists a Deployment with its ReplicaSet and its pods, and two files may hold the same object.
     pub(super) fn drop_repeats(&mut self) {
-        let (workloads, mut later) = (&mut self.manifests.workloads, HashSet::new());
+        let workloads = &mut self.manifests.workloads;
+        let mut later = HashSet::new();
         workloads.reverse();
         workloads.retain(|workload| {
             let is_owned = workload.owner.as_ref().is_some_and(|owner| self.seen.contains(owner));
-            !is_owned && (!workload.is_named || later.insert(workload.subject()))
+            !is_owned && (!workload.is_named || later.insert(workload.reference()))
         });
         workloads.reverse();
     }
@@ -197,7 +200,7 @@ impl Reader {
     /// A chart that has a HorizontalPodAutoscaler often leaves `replicas` out. At 0 replicas, one is off.
     pub(super) fn apply_autoscalers(&mut self) {
         for workload in self.manifests.workloads.iter_mut().filter(|workload| workload.pods > 0) {
-            let subject = workload.subject();
+            let subject = workload.reference();
             let pods = self
                 .bounds
                 .get(&subject)
@@ -220,7 +223,7 @@ impl Reader {
         ] {
             self.manifests
                 .notes
-                .extend(holds.then(|| format!("{} {state}, and counts as if it ran now", self.subject)));
+                .extend(holds.then(|| format!("{} {state}, and counts as if it ran now", self.current)));
         }
     }
 }

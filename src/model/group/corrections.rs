@@ -9,14 +9,15 @@ use crate::model::{Allocatable, Labels, VmName, ZoneName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Lessons {
+pub struct TemplateCorrections {
     /// They hold only while this is the group's [`crate::model::Learned::key`].
     pub(crate) key: String,
     /// What others put on a new node in each zone.
     pub(crate) labels: BTreeMap<ZoneName, Labels>,
     /// By `namespace/name`: the DaemonSets whose pods request more than their template says.
     pub(crate) daemon_sets: BTreeMap<String, DaemonLoad>,
-    pub(crate) misses: Vec<Miss>,
+    #[serde(rename = "misses")]
+    pub(crate) mismatches: Vec<Mismatch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,7 +28,7 @@ pub(crate) struct DaemonLoad {
 
 /// A new node did not take the pod that it was launched for, so the group launches no more for such pods.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Miss {
+pub(crate) struct Mismatch {
     pub node: VmName,
     pub node_requested_at: Timestamp,
     /// A fingerprint of what the pod asks of a node, apart from room.

@@ -1,4 +1,4 @@
-//! Finds the slips that would change an answer in silence: a misspelt key, a key at the wrong depth, a bad quantity.
+//! Finds the typos that would change an answer in silence: a misspelt key, a key at the wrong depth, a bad quantity.
 
 use serde_json::Value;
 
@@ -84,7 +84,7 @@ impl Reader {
         }
     }
 
-    /// Its operator may put these on the pod, or they may be slips.
+    /// Its operator may put these on the pod, or they may be typos.
     pub(super) fn note_rules_outside_template(&mut self, object: &Value) {
         for place in ["/spec", "/spec/template"] {
             let is_set =
@@ -93,7 +93,7 @@ impl Reader {
                 let field = super::field_name(&below(place, key));
                 self.manifests.notes.push(format!(
                     "{field} of {} is outside its pod's spec, and is not counted",
-                    self.subject
+                    self.current
                 ));
             }
         }
