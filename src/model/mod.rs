@@ -50,9 +50,9 @@ pub(crate) use self::{
     group::{
         autoscaling::{ScaleDownWaits, read_scale_down},
         consolidation::{Consolidation, ConsolidationPause},
+        corrections::{DaemonLoad, Mismatch, TemplateCorrections},
         disruption::HeldBack,
         drain_rules::read_drain_rules,
-        lessons::{DaemonLoad, Lessons, Miss},
         mounts::read_mounts,
         recurrence::{Recurrence, Span, WEEK, parse_cron, parse_time_zone},
         resource::{

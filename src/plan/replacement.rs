@@ -228,7 +228,7 @@ impl Pass<'_> {
     /// What keeps an outgoing VM from being drained, whatever is on it and however many others serve.
     pub(super) fn objection(&self, vm: &Vm) -> Option<(WaitReason, String)> {
         let answers = self.world.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());
-        let miss = self.group.lessons.misses.first().filter(|_| vm.phase == Phase::Ready);
+        let miss = self.group.corrections.mismatches.first().filter(|_| vm.phase == Phase::Ready);
         match vm.replace {
             Some(Replace::Asked) => None,
             _ if miss.is_some() => miss.map(|miss| {

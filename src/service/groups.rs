@@ -185,7 +185,7 @@ impl Change<'_> {
             if draft.group.definition.scaled_by != ScaledBy::PendingPods {
                 draft.group.note_blocked(None, self.now);
             }
-            draft.group.lessons.misses.clear();
+            draft.group.corrections.mismatches.clear();
             self.mark_drift(draft).await?;
             let (floor, _) = draft.group.floor_at(&self.catalog, self.now);
             let target = draft.group.target_on(floor.as_ref());

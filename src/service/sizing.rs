@@ -227,7 +227,7 @@ impl Change<'_> {
         }
         self.note_target(&mut draft.group, target);
         // Whoever deletes the node that did not take its pod has looked into it.
-        draft.group.lessons.misses.retain(|miss| !names.contains(&miss.node));
+        draft.group.corrections.mismatches.retain(|miss| !names.contains(&miss.node));
         draft.subject = Subject::Named(names.clone());
         Ok(())
     }

@@ -51,7 +51,7 @@ impl Service {
             draft.vms.iter_mut().filter_map(|vm| vm.kept.as_mut()).for_each(|kept| kept.edit = false);
             draft.subject = Subject::Replacements;
             // New nodes may be the cure.
-            draft.group.lessons.misses.clear();
+            draft.group.corrections.mismatches.clear();
             change.mark_drift(&mut draft).await?;
             let is_open =
                 |vm: &&mut Vm| (!vm.is_leaving() || vm.is_making_way()) && vm.replace != Some(Replace::Asked);

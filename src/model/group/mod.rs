@@ -3,11 +3,11 @@
 pub(super) mod autoscaling;
 pub(super) mod cloud_config;
 pub(super) mod consolidation;
+pub(super) mod corrections;
 pub(super) mod definition;
 pub(super) mod disruption;
 pub(super) mod drain_rules;
 mod expiry;
-pub(super) mod lessons;
 pub(super) mod mounts;
 pub(super) mod placement;
 pub(super) mod record;

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     Catalog, Condition, ConditionReason, ConditionType, Conditions, Consolidation, ConsolidationPause,
-    Deferred, Definition, Event, EventReason, FailureCode, Floor, GroupName, Learned, Lessons, Measurements,
-    Phase, RefusedSize, ResourceLink, SecretKey, Size, Totals, UsualTimes, Verdict, Vm, WaitReason, ZoneName,
+    Deferred, Definition, Event, EventReason, FailureCode, Floor, GroupName, Learned, Measurements, Phase,
+    RefusedSize, ResourceLink, SecretKey, Size, TemplateCorrections, Totals, UsualTimes, Verdict, Vm,
+    WaitReason, ZoneName,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,7 +36,8 @@ pub struct Group {
     #[serde(default)]
     pub residents: Option<Learned>,
     #[serde(default)]
-    pub lessons: Lessons,
+    #[serde(rename = "lessons")]
+    pub corrections: TemplateCorrections,
     /// The time out of sight of the cluster up to here has been added to its VMs' deadlines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadlines_moved_at: Option<Timestamp>,
@@ -108,7 +110,7 @@ impl Group {
             deferred: None,
             learned: None,
             residents: None,
-            lessons: Lessons::default(),
+            corrections: TemplateCorrections::default(),
             deadlines_moved_at: None,
             removals_asked: 0,
             provisioned: false,

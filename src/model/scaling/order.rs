@@ -42,7 +42,8 @@ pub enum Order {
         is_needed: bool,
         why: String,
     },
-    NoteResidents(Learned),
+    /// Records what static pods, and those that count as a DaemonSet's, take of each node.
+    NoteSystemLoad(Learned),
     DeleteGroup,
 }
 
