@@ -73,6 +73,7 @@ impl Reconciler {
             let (pause, rest, awaited) =
                 match async { this.pass(tx?, &name, take(&mut copy), &outcomes, &busy).await }.await {
                     Ok(None) => {
+                        metrics::forget_group(&name);
                         this.offer_slots(&in_line);
                         return Ok((name, woken));
                     }
@@ -84,6 +85,7 @@ impl Reconciler {
                         let awaited = Awaited::after(&committed.plan, &committed.copy.vms);
                         let rest = REST_PER_VM * committed.copy.vms.len() as u32;
                         let used = this.start_calls(committed, &mut calls, &mut busy);
+                        metrics::note_pass(&name);
                         // An idle group would only double its memory.
                         if !calls.is_empty() {
                             copy = used;

@@ -1,4 +1,5 @@
-//! Prometheus metrics. Counters and histograms go by zone, never by group, so that their number stays bounded.
+//! Prometheus metrics. Counters and histograms go by zone, so that their number stays bounded.
+//! The one counter that goes by group ends with its group.
 
 use std::{
     collections::BTreeMap,
@@ -17,7 +18,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::model::{Failure, StepState, Vm, ZoneName};
+use crate::model::{Failure, GroupName, StepState, Vm, ZoneName};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -60,6 +61,8 @@ struct Totals {
     failures: Family<Labels, Counter>,
     calls: Timings,
     call_errors: Family<Labels, Counter>,
+    passes: Family<Labels, Counter>,
+    decisions: Counter,
 }
 
 static TOTALS: LazyLock<Totals> = LazyLock::new(|| {
@@ -76,7 +79,15 @@ static TOTALS: LazyLock<Totals> = LazyLock::new(|| {
     registry.register("vm_failures", "VMs that were given up", failures.clone());
     registry.register("provider_call_seconds", "Calls to a zone, with their wait for a slot", calls.clone());
     registry.register("provider_errors", "Calls to a zone that failed", call_errors.clone());
-    Totals { registry, ready, steps, failures, calls, call_errors }
+    let passes = Family::default();
+    registry.register("group_passes", "Passes that the group's loop has completed", passes.clone());
+    let decisions = Counter::default();
+    registry.register(
+        "autoscaler_decisions",
+        "Decisions that the autoscaler has completed",
+        decisions.clone(),
+    );
+    Totals { registry, ready, steps, failures, calls, call_errors, passes, decisions }
 });
 
 /// For a change that has been committed.
@@ -101,6 +112,18 @@ pub fn note_call(zone: &ZoneName, call: &str, took: Duration, failure: Option<&F
     if let Some(failure) = failure {
         TOTALS.call_errors.get_or_create(&labels([zone, call, ("code", &failure.code.to_string())])).inc();
     }
+}
+
+pub fn note_pass(group: &GroupName) {
+    TOTALS.passes.get_or_create(&labels([("group", group.as_str())])).inc();
+}
+
+pub fn forget_group(group: &GroupName) {
+    TOTALS.passes.remove(&labels([("group", group.as_str())]));
+}
+
+pub fn note_decision() {
+    TOTALS.decisions.inc();
 }
 
 /// The state at one scrape.

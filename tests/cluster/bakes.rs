@@ -35,13 +35,15 @@ fn the_service_deletes_the_machine_of_its_own_killed_bake_once_no_bake_could_las
     fs::remove_dir_all(herd.path("data/bake")).unwrap();
     let theirs = kill_a_bake(&Herd::start(&tables(&fake, "")), &fake);
     until("the service to see both", || herd.list("/zones")[0]["foreign"].as_array().unwrap().len() == 2);
-    throughout(1.0, "a bake may still be at work", || fake.state().named(&ours).is_some());
+    herd.holds_for_passes("a bake may still be at work", || fake.state().named(&ours).is_some());
 
     herd.stop();
     herd.configure(&tables(&fake, &short_timeouts()));
     herd.run();
     until("the machine and its seed to go", || fake.state().trace(&ours).is_none());
-    throughout(1.0, "another installation's bake is left alone", || fake.state().named(&theirs).is_some());
+    herd.holds_past_timer(1.0, "another installation's bake is left alone", || {
+        fake.state().named(&theirs).is_some()
+    });
 }
 
 #[test]

@@ -49,7 +49,7 @@ fn pods_start_on_the_headroom_without_a_placeholder() {
     herd.settled("spare", 4);
     kubectl("delete deployment web");
     herd.settled("spare", 2);
-    throughout(3.0, "the headroom stays", || herd.target("spare") == 2);
+    herd.holds_past_timer(3.0, "the headroom stays", || herd.target("spare") == 2);
     assert_eq!(herd.events("Launching").len(), 4);
     clear(&herd);
 }

@@ -112,9 +112,11 @@ fn a_pods_host_path_keeps_its_node_while_its_workload_exists() {
     let mut again = mounting("Deployment", "ledger", "path", host_path());
     again["spec"]["replicas"] = 0.into();
     kubectl("delete deployment ledger");
-    throughout(4.0, "it waits for the workload to come back", || herd.vm(&home)["phase"] == "Ready");
+    herd.holds_past_timer(4.0, "it waits for the workload to come back", || {
+        herd.vm(&home)["phase"] == "Ready"
+    });
     apply(again);
-    throughout(9.0, "the new workload holds it", || herd.vm(&home)["phase"] == "Ready");
+    herd.holds_past_timer(9.0, "the new workload holds it", || herd.vm(&home)["phase"] == "Ready");
     kubectl("delete deployment ledger");
     herd.vm_in_phase(&home, "Deleted");
     remove(&herd, "path");
@@ -164,7 +166,7 @@ fn a_volume_that_is_made_anew_keeps_its_node() {
     herd.waiting(&home, "volume ledger may have left its data here");
     herd.stop();
     herd.run();
-    throughout(3.0, "it waits for the volume to come back", || herd.vm(&home)["phase"] == "Ready");
+    herd.holds_past_timer(3.0, "it waits for the volume to come back", || herd.vm(&home)["phase"] == "Ready");
     bind(on(&home), on_disk());
     herd.waiting(&home, "claim default/ledger");
     kubectl("delete pvc/ledger pv/ledger");
@@ -379,7 +381,7 @@ fn a_node_that_is_protected_while_it_waits_for_a_job_outlasts_the_deadline() {
     herd.waiting(&vm, "runs to completion");
     kubectl(&format!("annotate node {vm} {PROTECTED}=true"));
     herd.waiting(&vm, PROTECTED);
-    throughout(5.0, "the job runs on", || running_on("long") == [&*vm]);
+    herd.holds_past_timer(5.0, "the job runs on", || running_on("long") == [&*vm]);
     assert!(!is_cordoned(&vm));
     remove(&herd, "late");
 }
@@ -399,7 +401,7 @@ fn the_sweep_keeps_an_orphan_that_a_label_tied_a_volume_to() {
         assert_eq!(herd.machines(), [&*orphan]);
         herd.cli(&format!("describe {orphan}"), "").is_ok_and(|said| said.contains("claim default/ledger"))
     });
-    throughout(1.0, "it stays", || herd.machines() == [&*orphan]);
+    herd.holds_past_timer(1.0, "it stays", || herd.machines() == [&*orphan]);
     assert!(herd.cli(&format!("delete {orphan}"), "").unwrap_err().contains("nothing was deleted"));
     herd.cli(&format!("delete {orphan} --force"), "").unwrap();
     until("it to go", || herd.machines().is_empty());

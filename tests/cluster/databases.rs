@@ -114,7 +114,7 @@ fn a_restore_holds_a_deletion_that_was_called_off_since() {
     herd.run();
     herd.waiting(&vm, "may have been called off since");
     until("the cluster to be read", || herd.anonymous("GET", "/readyz").reply().status == 200);
-    throughout(1.0, "nothing of it is touched", || running_on("web") == [&*vm] && !is_cordoned(&vm));
+    herd.holds_for_passes("nothing of it is touched", || running_on("web") == [&*vm] && !is_cordoned(&vm));
     assert!(!herd.has_event("DatabaseBehind"), "the restore has been reported already");
     herd.cli("resume spared", "").unwrap();
     herd.vm_in_phase(&vm, "Deleted");

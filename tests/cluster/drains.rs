@@ -28,7 +28,7 @@ fn a_budget_holds_a_drain_until_it_allows_it() {
         assert!(shown.contains(&format!("default/{pod}")) && shown.contains("held-budget"), "{shown}");
     }
     assert_eq!(object(&format!("node {vm}"))["spec"]["unschedulable"], true);
-    throughout(3.0, "no deadline overrides the budget", || {
+    herd.holds_past_timer(3.0, "no deadline overrides the budget", || {
         running_on("held") == [&*vm] && running_on("held-agent") == [&*vm]
     });
     assert_eq!(herd.vm(&vm)["wait"]["overdue"], true);
@@ -91,7 +91,7 @@ fn a_roll_that_a_budget_blocks_can_be_called_off() {
         herd.patch("stuck", json!({"image": "new"}));
         herd.waiting(&old, "single-budget");
         let machines = herd.machines();
-        throughout(3.0, "the replacement waits for the pod", || herd.machines() == machines);
+        herd.holds_past_timer(3.0, "the replacement waits for the pod", || herd.machines() == machines);
         until("the node to be listed", || names(&kept(&herd, "Budget")) == [&*old]);
         match is_kept_by_name {
             true => _ = herd.cli(&format!("keep {old}"), "").unwrap(),
@@ -100,7 +100,7 @@ fn a_roll_that_a_budget_blocks_can_be_called_off() {
         assert_eq!(names(&herd.settled("stuck", 1)), [&*old]);
         until("the uncordon", || !is_cordoned(&old));
     }
-    throughout(1.0, "it is not rolled again", || herd.machines() == [&*old]);
+    herd.holds_past_timer(1.0, "it is not rolled again", || herd.machines() == [&*old]);
     remove(&herd, "stuck");
 }
 

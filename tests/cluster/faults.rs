@@ -83,7 +83,7 @@ fn nodes_that_recover_while_it_is_frozen_are_kept() {
     }
     std::thread::sleep(std::time::Duration::from_secs(7).saturating_sub(frozen_at.elapsed()));
     herd.signal("CONT");
-    throughout(2.0, "no machine is replaced", || herd.machines() == names(&vms));
+    herd.holds_past_timer(2.0, "no machine is replaced", || herd.machines() == names(&vms));
     assert_eq!(names(&herd.settled("frozen", 6)), names(&vms));
     assert!(herd.has_event("Frozen"));
     remove(&herd, "frozen");
@@ -104,5 +104,5 @@ fn a_hung_delete_of_an_orphan_holds_up_no_listing() {
     until("more listings", || stand_in.calls().matches("list").count() > listings + 2);
     stand_in.set(&[]);
     until("the orphan to go", || herd.has_event("OrphanDeleted"));
-    throughout(0.5, "it is reported once", || herd.events("OrphanDeleted").len() == 1);
+    herd.holds_past_timer(0.5, "it is reported once", || herd.events("OrphanDeleted").len() == 1);
 }

@@ -15,7 +15,7 @@ fn a_half_finished_job_loses_no_pod() {
     let mut pods: Vec<_> = await_pods("build", 8).into_iter().zip(pod_names("build")).collect();
     pods.sort();
     pods.iter().step_by(2).for_each(|(_, pod)| finish(pod));
-    throughout(6.0, "the other half runs on", || running_on("build").len() == 4);
+    herd.holds_past_timer(6.0, "the other half runs on", || running_on("build").len() == 4);
     assert_eq!(kept(&herd, "RunsToCompletion").len(), 4);
     pods.iter().skip(1).step_by(2).for_each(|(_, pod)| finish(pod));
     kubectl("wait --for condition=Complete job/build");
@@ -30,7 +30,7 @@ fn a_roll_cordons_a_busy_node_and_launches_none_to_sit_empty() {
     let said =
         herd.cli("apply -f -", &group("ci", scaled("10m", json!({"image": "new"}))).to_string()).unwrap();
     until("the cordon", || is_cordoned(&old));
-    throughout(2.0, "the runner works on, alone", || {
+    herd.holds_for_passes("the runner works on, alone", || {
         running_on("first") == [&*old] && herd.machines() == [&*old]
     });
     assert!(said.contains("pod default/first runs to completion"), "{said}");
@@ -52,7 +52,7 @@ fn a_roll_ends_at_the_deadline() {
     herd.patch("late", json!({"image": "new"}));
     herd.settled("late", 2);
     herd.waiting(&old, "default/endless");
-    throughout(1.0, "without a deadline it waits", || running_on("endless") == [&*old]);
+    herd.holds_for_passes("without a deadline it waits", || running_on("endless") == [&*old]);
     assert!(is_cordoned(&old));
     let deadline = json!({"drain": {"deadline": "1s"}});
     let tried = herd.send("PATCH", "/node-groups/late?dryRun=true", deadline.clone()).ok();
@@ -75,7 +75,7 @@ fn karpenters_annotation_protects_a_pod_and_a_node() {
     let idle = nodes.iter().find(|node| **node != busy).unwrap();
     kubectl(&format!("annotate node {idle} {DO_NOT_DISRUPT}=true"));
     herd.patch("marked", json!({"scaleDown": {"when": "underused"}}));
-    throughout(5.0, "both stay", || herd.target("marked") == 2);
+    herd.holds_past_timer(5.0, "both stay", || herd.target("marked") == 2);
     assert_eq!([names(&kept(&herd, "PodPinned")), names(&kept(&herd, "Protected"))], [[&*busy], [&**idle]]);
     kubectl(&format!("annotate node {idle} {DO_NOT_DISRUPT}-"));
     herd.vm_in_phase(idle, "Deleted");
@@ -111,7 +111,9 @@ fn calling_off_a_zones_drain_cuts_no_job_short() {
     until("the cordon", || is_cordoned(&old));
     let new = runner("second", "undone");
     herd.post("/zones/a/uncordon");
-    throughout(3.0, "both work on", || running_on("first") == [&*old] && running_on("second") == [&*new]);
+    herd.holds_past_timer(3.0, "both work on", || {
+        running_on("first") == [&*old] && running_on("second") == [&*new]
+    });
     ["first", "second"].into_iter().for_each(finish);
     herd.settled("undone", 1);
     remove(&herd, "undone");

@@ -19,7 +19,7 @@ fn a_scaled_down_stateful_set_finds_its_data_again() {
     let nodes = database("db", "state", 3);
     kubectl("scale statefulset db --replicas 2");
     await_pods("db", 2);
-    throughout(5.0, "the idle volume keeps its node", || herd.target("state") == 3);
+    herd.holds_past_timer(5.0, "the idle volume keeps its node", || herd.target("state") == 3);
     let held = kept(&herd, "LocalVolume").into_iter().find(|node| node["name"] == nodes[2]).unwrap();
     assert_eq!(held["holds"][0]["claim"], "default/data-db-2");
     assert!(text(&held["message"]).contains("delete the claim"), "{held}");
@@ -40,7 +40,7 @@ fn no_request_takes_a_volume_without_force() {
         let tried = herd.send(method, &format!("{path}?dryRun=true"), body.clone());
         herd.send(method, path, body).ok();
         herd.waiting(&vm, "claim default/data-db-0");
-        throughout(0.5, what, || herd.machines().contains(&vm) && running_on("db") == [&*vm]);
+        herd.holds_for_passes(what, || herd.machines().contains(&vm) && running_on("db") == [&*vm]);
         assert!(!is_cordoned(&vm), "{what}");
         assert!(tried.text.contains(r#""claim":"default/data-db-0""#), "{what}: {}", tried.text);
         assert_eq!(names(&kept(&herd, "LocalVolume")), [&*vm], "{what}");

@@ -52,7 +52,7 @@ fn a_burst_gets_its_nodes_at_once_and_gives_them_back() {
     lab::apply(daemons);
     deploy("web", 12, "900m", &Value::Null);
     until("four Nodes", || lab::objects("nodes").len() == 4);
-    throughout(2.0, "no more nodes for tainted ones", || herd.target("burst") == 4);
+    herd.holds_past_timer(2.0, "no more nodes for tainted ones", || herd.target("burst") == 4);
     assert!(herd.cli("get pending-pods", "").unwrap().contains("a node of group burst is on its way"));
     until("the pods' events", || lab::objects("events --field-selector reason=NodeOnItsWay").len() >= 12);
     lab::kubectl("taint nodes --all cni-");
@@ -92,7 +92,7 @@ fn a_pod_too_big_for_the_real_node_launches_once() {
         herd.list("/pending-pods")[0]["message"],
         "group big: the pod needs 1500m of cpu, and 1000m is free"
     );
-    throughout(2.0, "one launch", || herd.events("Launching").len() == 1);
+    herd.holds_past_timer(2.0, "one launch", || herd.events("Launching").len() == 1);
     clear(&herd);
 }
 
@@ -165,7 +165,7 @@ fn observing_changes_nothing() {
     herd.create("dry", scaled("1s", json!({})));
     deploy("web", 1, "500m", &Value::Null);
     until("the record", || herd.has_event("WouldScaleUp"));
-    throughout(2.0, "no VM, one record", || {
+    herd.holds_past_timer(2.0, "no VM, one record", || {
         herd.target("dry") == 0 && herd.events("WouldScaleUp").len() == 1
     });
     clear(&herd);

@@ -67,7 +67,7 @@ fn a_refused_spec_says_why_and_the_last_good_one_stays() {
     let writes = writes_to_resources();
     herd.stop();
     herd.run();
-    throughout(2.0, "nothing is written", || herd.events("ResourceRefused").len() == 1);
+    herd.holds_past_timer(2.0, "nothing is written", || herd.events("ResourceRefused").len() == 1);
     assert_eq!(writes_to_resources(), writes);
 
     herd.configure(&format!("{}{}{}{FOLLOWING}", cluster(), sim_zone("a", ""), sim_zone("b", "")));

@@ -10,7 +10,7 @@ fn launches_once(herd: &Herd, group: &str) -> String {
     herd.create(group, scaled("10m", json!({"startupTaints": gate()})));
     apply(sized("Deployment", "wide", group, "800m", json!({})));
     until("a verdict", || herd.has_event("ScaleUpStopped") || herd.target(group) > 1);
-    throughout(3.0, "one launch", || herd.target(group) == 1);
+    herd.holds_past_timer(3.0, "one launch", || herd.target(group) == 1);
     text(&herd.list("/pending-pods")[0]["message"])
 }
 
@@ -27,7 +27,7 @@ fn a_daemon_set_behind_a_late_label_costs_one_node() {
     herd.create("gpu", scaled("10m", json!({"startupTaints": gate()})));
     apply(sized("Deployment", "wide", "gpu", "800m", json!({})));
     await_pods("driver", 1);
-    throughout(6.0, "one launch", || herd.target("gpu") == 1);
+    herd.holds_past_timer(6.0, "one launch", || herd.target("gpu") == 1);
     let why = text(&herd.list("/pending-pods")[0]["message"]);
     assert!(why.contains("the pod needs 800m of cpu, and 500m is free"), "{why}");
     remove(&herd, "gpu");
@@ -42,7 +42,7 @@ fn a_late_taint_costs_one_node_and_is_named() {
     assert!(why.contains("lab.local/scan") && why.contains("did not take pod default/wide-"), "{why}");
     herd.kill();
     herd.run();
-    throughout(3.0, "a restart forgets nothing", || herd.target("tainted") == 1);
+    herd.holds_past_timer(3.0, "a restart forgets nothing", || herd.target("tainted") == 1);
     kubectl("taint nodes --all lab.local/scan-");
     await_pods("wide", 1);
     kubectl("scale deployment wide --replicas 2");
@@ -72,7 +72,7 @@ fn cluster_autoscalers_startup_taints_are_waited_out() {
     herd.create("slow", scaled("10m", json!({"startupTaints": gate()})));
     apply(sized("Deployment", "wide", "slow", "800m", json!({})));
     until("the taints", || kubectl("get nodes -o jsonpath={..taints}").contains(&taints[0]));
-    throughout(4.0, "one launch, and no verdict", || {
+    herd.holds_past_timer(4.0, "one launch, and no verdict", || {
         herd.target("slow") == 1 && !herd.has_event("ScaleUpStopped")
     });
     kubectl(&format!("taint nodes --all {}- {}-", taints[0], taints[1]));

@@ -165,7 +165,7 @@ fn the_group_shrinks_within_a_budget_through_a_crash_and_then_rests() {
     });
     await_all(&apps[..1]);
     let launches = herd.events("Launching").len();
-    throughout(8.0, "nothing moves", || {
+    herd.holds_past_timer(8.0, "nothing moves", || {
         herd.events("Launching").len() == launches && herd.target("shrink") == 1
     });
     assert!(herd.has_event("Consolidated") && !herd.has_event("ConsolidationCalledOff"));
@@ -213,7 +213,9 @@ fn consolidation_costs_no_volume_and_no_build() {
     until("every node to be held", || {
         (crate::kept(&herd, "LocalVolume").len(), crate::kept(&herd, "RunsToCompletion").len()) == (2, 1)
     });
-    throughout(3.0, "no consolidation", || !herd.has_event("Consolidating") && herd.target("data") == 3);
+    herd.holds_past_timer(3.0, "no consolidation", || {
+        !herd.has_event("Consolidating") && herd.target("data") == 3
+    });
     assert!(!herd.has_event("ScaleDownCalledOff"));
     remove(&herd, "data");
 }

@@ -98,7 +98,7 @@ fn each_system_keeps_the_nodes_that_its_resources_name() {
     // By default, a satellite's deletion leaves its replicas where they are.
     kubectl(&format!("delete linstorsatellite {}", nodes[5]));
     herd.waiting(&nodes[5], "was not seen to evacuate it");
-    throughout(4.0, "its node stays", || herd.vm(&nodes[5])["phase"] == "Ready");
+    herd.holds_past_timer(4.0, "its node stays", || herd.vm(&nodes[5])["phase"] == "Ready");
     apply(json!({"apiVersion": "piraeus.io/v1", "kind": "LinstorSatellite", "metadata": {"name": nodes[5]},
         "spec": {"clusterRef": {"name": "linstorcluster"}, "deletionPolicy": "Evacuate"}}));
     herd.waiting(&nodes[5], "is on this node");

@@ -78,7 +78,7 @@ fn once_the_api_server_has_lost_its_history_a_volume_keeps_each_node_until_its_o
     await_copy(&nodes[1], "ledger");
 
     kubectl("annotate pv ledger nodeherd.io/data-nodes=mistyped");
-    throughout(2.0, "an unknown name frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
+    herd.holds_past_timer(2.0, "an unknown name frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
     kubectl(&format!("annotate --overwrite pv ledger nodeherd.io/data-nodes={}", nodes[1]));
     herd.vm_in_phase(&nodes[2], "Deleted");
     herd.waiting(&nodes[0], "is on this node's disk");
@@ -232,12 +232,14 @@ fn a_pin_that_changed_while_nodeherd_was_down_frees_no_node() {
     run_after_a_long_time(&mut herd);
     roll_spares(&herd, "moved", &[&nodes[0], &nodes[1], &nodes[2]], "Deployment default/ledger");
     pin("mistyped");
-    throughout(4.0, "an unknown name frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
+    herd.holds_past_timer(4.0, "an unknown name frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
     pin(&nodes[1]);
-    throughout(4.0, "the same pin frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
+    herd.holds_past_timer(4.0, "the same pin frees nothing", || herd.vm(&nodes[2])["phase"] == "Ready");
     kubectl(&format!("annotate deployment ledger nodeherd.io/data-nodes={}", nodes[1]));
     herd.vm_in_phase(&nodes[2], "Deleted");
-    throughout(3.0, "the node of the earlier pin stays", || herd.vm(&nodes[0])["phase"] == "Ready");
+    herd.holds_past_timer(3.0, "the node of the earlier pin stays", || {
+        herd.vm(&nodes[0])["phase"] == "Ready"
+    });
     remove(&herd, "moved");
 }
 

@@ -29,7 +29,7 @@ fn a_roll_waits_for_a_pod_that_is_not_safe_to_evict() {
     until("the pod to run", || running_on("pinned") == [&*old]);
     herd.patch("pinned", json!({"image": "new"}));
     herd.settled("pinned", 2);
-    throughout(1.0, "the pod is spared", || running_on("pinned") == [&*old]);
+    herd.holds_for_passes("the pod is spared", || running_on("pinned") == [&*old]);
     assert!(text(&herd.vm(&old)["wait"]["message"]).contains("default/pinned-"));
     kubectl("delete deployment pinned");
     herd.vm_in_phase(&old, "Deleted");
@@ -99,7 +99,7 @@ fn a_hanging_multipass_loses_no_vm_and_delays_no_other_zone() {
     report("Unknown");
     herd.create("other", json!({"minSize": 3}));
     herd.settled("other", 3);
-    throughout(4.0, "nothing is deleted", || {
+    holds_for_seconds(4.0, "nothing is deleted", || {
         names(&herd.vms("hung")) == [name(&vm)] && !stand_in.calls().contains("delete")
     });
     report("True");
@@ -141,7 +141,7 @@ fn an_api_server_away_for_longer_than_every_deadline_costs_no_vm() {
     let machines = herd.machines();
     herd.patch("outage", json!({"minSize": 2}));
     herd.resize("outage", 2);
-    throughout(8.0, "no machine is deleted", || herd.machines() == machines);
+    holds_for_seconds(8.0, "no machine is deleted", || herd.machines() == machines);
     herd.anonymous("GET", "/readyz").reply().problem(503, "ClusterUnavailable");
     assert_eq!(condition(&herd.get("/cluster")["conditions"], "Reachable")["reason"], "ClusterUnreachable");
     assert_eq!(herd.vms("late")[0]["wait"]["reason"], "ClusterUnreachable");

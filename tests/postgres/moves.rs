@@ -39,7 +39,7 @@ fn the_data_of_every_release_moves_to_postgres_and_back_whole() {
         releases::assert_whole(&herd);
         let events = herd.request_as(&viewer, "GET", "/events?limit=1").reply().ok();
         assert!(events["items"][0]["id"].as_i64() > last_event);
-        throughout(0.5, "no machine is replaced", || herd.machines() == machines);
+        herd.holds_for_passes("no machine is replaced", || herd.machines() == machines);
     }
 }
 

@@ -87,7 +87,7 @@ fn a_failed_instance_stays_listed_until_the_autoscaler_deletes_it() {
             (status(&failed).instance_state, &*error.error_code, error.instance_error_class),
             (2, code, class)
         );
-        throughout(1.0, "it is not replaced", || {
+        herd.holds_for_passes("it is not replaced", || {
             autoscaler.instances("auto") == [failed.clone()] && herd.target("auto") == 1
         });
         autoscaler.delete("auto", &failed.id).unwrap();

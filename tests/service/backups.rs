@@ -40,7 +40,7 @@ fn an_old_backup_starts_paused_and_deletes_nothing_until_told() {
     until("the orphans to be reported", || {
         herd.list("/zones").iter().all(|zone| zone["orphans"] != json!([]))
     });
-    throughout(1.5, "nothing is launched or deleted", || herd.machines() == machines);
+    herd.holds_past_timer(1.5, "nothing is launched or deleted", || herd.machines() == machines);
     assert!(herd.list("/zones").iter().all(|zone| zone["orphans"][0]["deadline"].is_null()));
     assert!(herd.page("/zones").contains("left alone while the sweep is off"));
 
@@ -70,7 +70,7 @@ fn a_spare_that_went_to_work_after_the_backup_is_left_alone() {
     herd.post("/cluster/resume-sweep");
     herd.pooled("web", 0, 2);
     until("the parked machine to go", || !herd.machines().contains(parked));
-    throughout(1.0, "the working one stays", || herd.machines().contains(&serving));
+    herd.holds_past_timer(1.0, "the working one stays", || herd.machines().contains(&serving));
     assert!(json!(herd.list("/zones")).to_string().contains(&serving), "it is reported");
 }
 
@@ -103,7 +103,7 @@ fn a_launch_that_the_backup_caught_is_not_repeated() {
     herd.configure(&format!("{SIMULATED}{}", sim_zone("a", "")));
     herd.cli("restore old.db", "").unwrap();
     herd.run();
-    throughout(1.0, "nothing is launched", || herd.machines().is_empty());
+    herd.holds_for_passes("nothing is launched", || herd.machines().is_empty());
     herd.post("/node-groups/web/resume");
     assert_ne!(name(&herd.settled("web", 1)[0]), caught);
 }

@@ -165,7 +165,7 @@ fn the_scale_down_wait_survives_a_restart_on_sqlite() {
     };
     let before = goes_at(&herd);
     // The first record follows that decision.
-    throughout(1.5, "the node stays", || herd.target("idle") == 1);
+    herd.holds_past_timer(1.5, "the node stays", || herd.target("idle") == 1);
     herd.stop();
     // As if it had been unneeded for half an hour.
     let _ = herd.sql(

@@ -88,7 +88,7 @@ fn an_empty_node_goes_unless_only_observed() {
         until("a decision", || herd.has_event(if observe_only { "WouldScaleDown" } else { "ScaledDown" }));
         let left = 1 + usize::from(observe_only);
         herd.settled("idle", left);
-        throughout(1.5, "the size", || herd.target("idle") == left as u64);
+        herd.holds_past_timer(1.5, "the size", || herd.target("idle") == left as u64);
         assert!(herd.page("/explain").contains("the group is at its minSize"));
         assert!(herd.cli("get kept-nodes", "").unwrap().contains("Minimum"));
     }

@@ -84,7 +84,7 @@ fn only_an_orphan_with_our_name_and_mark_is_swept() {
     until("the sweep", || !herd.machines().contains(&orphan));
     let mut kept = vec![unmarked, renamed, name(&vm)];
     kept.sort();
-    throughout(1.0, "the others stay", || herd.machines() == kept);
+    herd.holds_past_timer(1.0, "the others stay", || herd.machines() == kept);
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn a_lost_installations_machines_are_reported_and_can_be_adopted_on_sqlite() {
         herd.page("/zones").contains(&format!("Adopt {}", fleet[0]))
             && herd.has_event("ForeignMachinesFound")
     );
-    throughout(1.0, "they are never deleted", || herd.machines() == fleet);
+    herd.holds_past_timer(1.0, "they are never deleted", || herd.machines() == fleet);
     assert!(herd.cli("adopt --all", "").unwrap_err().contains("create that group first"));
 
     herd.create("web", json!({}));
@@ -64,5 +64,5 @@ fn after_a_restore_that_is_one_roll_old_the_live_nodes_are_taken_back() {
     herd.post("/node-groups/web/resume");
     herd.post("/cluster/resume-sweep");
     assert_eq!((names(&herd.settled("web", 2)), herd.target("web")), (live.clone(), 2));
-    throughout(1.0, "nothing is launched or deleted", || herd.machines() == live);
+    herd.holds_past_timer(1.0, "nothing is launched or deleted", || herd.machines() == live);
 }

@@ -24,7 +24,7 @@ fn a_restart_keeps_the_same_vms() {
     let before = names(&herd.settled("web", 3));
     herd.stop();
     herd.run();
-    throughout(1.0, "they stay Ready", || names(&herd.list("/vms?phase=Ready")) == before);
+    herd.holds_for_passes("they stay Ready", || names(&herd.list("/vms?phase=Ready")) == before);
 }
 
 #[test]

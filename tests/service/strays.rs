@@ -53,5 +53,5 @@ fn machines_that_share_an_address_are_reported_once() {
     herd.run();
     let warning = text(&eventually("a warning", || herd.events("AddressShared").pop())["message"]);
     assert_eq!([0, 1, 2].map(|index| warning.contains(&name(&vms[index]))), [true, true, false]);
-    throughout(1.0, "it is not repeated", || herd.events("AddressShared").len() == 1);
+    herd.holds_for_passes("it is not repeated", || herd.events("AddressShared").len() == 1);
 }

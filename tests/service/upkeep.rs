@@ -34,7 +34,7 @@ fn a_stopped_vm_keeps_its_place_across_a_restart_and_comes_back() {
     herd.vm_in_phase(&name(&vms[0]), "Stopped");
     herd.kill();
     herd.run();
-    throughout(1.0, "it is left alone", || {
+    herd.holds_past_timer(1.0, "it is left alone", || {
         herd.vm(&name(&vms[0]))["phase"] == "Stopped" && herd.machines() == names(&vms)
     });
     act(&herd, &vms[0], "start").ok();
@@ -73,7 +73,7 @@ fn a_changed_configuration_waits_for_a_roll() {
     herd.configure(&format!("{SIMULATED}{}", sim_zone("a", "image = 'new'")));
     herd.run();
     until("the change to be seen", || model(&herd)["reason"] == "ModelOutOfDate");
-    throughout(0.5, "nothing is replaced", || herd.machines() == names(&old));
+    herd.holds_for_passes("nothing is replaced", || herd.machines() == names(&old));
     herd.post("/node-groups/web/roll");
     let new = all_replaced(&herd, &old);
     herd.send("POST", "/node-groups/web/roll", json!({"all": true})).ok();
@@ -91,7 +91,7 @@ fn a_pause_outlasts_a_put_and_holds_everything_back() {
         true
     );
     herd.resize("web", 1);
-    throughout(0.7, "nothing changes", || herd.machines() == names(&old));
+    herd.holds_past_timer(0.7, "nothing changes", || herd.machines() == names(&old));
     herd.resize("web", 2);
     herd.post("/node-groups/web/resume");
     all_replaced(&herd, &old);
@@ -183,7 +183,7 @@ fn a_stopped_vm_outlasts_a_zone_drain_that_has_nowhere_to_go() {
     herd.vm_in_phase(&vm, "Stopped");
     herd.post("/zones/a/drain");
     herd.waiting(&vm, "no open zone");
-    throughout(1.0, "its disk stays", || herd.machines() == [&*vm]);
+    herd.holds_for_passes("its disk stays", || herd.machines() == [&*vm]);
     herd.patch("web", json!({"zones": ["a", "b"]}));
     herd.vm_in_phase(&vm, "Deleted");
 }
@@ -219,7 +219,7 @@ fn deleting_a_replacement_on_its_way_keeps_the_target_and_the_old_node() {
     herd.post("/zones/a/drain");
     let waiting = name(&eventually("a replacement", || herd.list("/vms?phase=Pending").pop()));
     herd.request("DELETE", &format!("/vms/{waiting}")).reply().ok();
-    throughout(1.0, "both nodes stay", || {
+    herd.holds_for_passes("both nodes stay", || {
         herd.target("web") == 2 && names(&herd.list("/vms?phase=Ready")) == old
     });
 }

@@ -12,6 +12,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
 use super::{
     postgres::{Cable, Server},
     *,
@@ -136,6 +138,10 @@ pub fn endure(faults: impl Iterator<Item = Fault>) -> Outcome {
     let (urls, is_over) =
         (Mutex::new(pair.herds.each_ref().map(|herd| herd.url.clone())), AtomicBool::new(false));
     let folder = pair.machines.path().to_owned();
+    let seed =
+        std::env::var("FAILOVER_SEED").map_or(1, |seed| seed.parse().expect("FAILOVER_SEED is a number"));
+    let mut fault_pauses = StdRng::seed_from_u64(seed);
+    let mut write_pauses = StdRng::from_rng(&mut fault_pauses);
     let size_of = |step: usize| [2, 4, 1, 3][step % 4];
     let (takeovers, steps, seen) = thread::scope(|scope| {
         let over = SetOnDrop(&is_over);
@@ -148,7 +154,7 @@ pub fn endure(faults: impl Iterator<Item = Fault>) -> Outcome {
                     &json!({"size": size_of(*step)}),
                     &format!("step-{step}"),
                 );
-                sleep(Duration::from_millis(rand::random_range(5..150)));
+                sleep(Duration::from_millis(write_pauses.random_range(5..150)));
             });
             steps.count()
         });
@@ -163,7 +169,7 @@ pub fn endure(faults: impl Iterator<Item = Fault>) -> Outcome {
             seen
         });
         let suffer = |fault| {
-            sleep(Duration::from_millis(rand::random_range(500..1500)));
+            sleep(Duration::from_millis(fault_pauses.random_range(500..1500)));
             let took = pair.suffer(fault);
             *urls.lock().unwrap() = pair.herds.each_ref().map(|herd| herd.url.clone());
             (fault, took)

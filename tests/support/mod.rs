@@ -11,6 +11,7 @@ pub mod hetzner;
 pub mod lab;
 pub mod lived_in;
 pub mod multipass;
+mod passes;
 pub mod postgres;
 pub mod proxmox;
 pub mod releases;
@@ -28,6 +29,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+#[allow(unused_imports, reason = "each test program uses its own share")]
+pub use passes::holds_for_seconds;
 use reqwest::{
     blocking::{Client, RequestBuilder},
     header::HeaderMap,
@@ -571,14 +574,4 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
-}
-
-/// For what must not happen.
-#[track_caller]
-pub fn throughout(seconds: f64, what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while started.elapsed().as_secs_f64() < seconds {
-        assert!(holds(), "no longer true: {what}");
-        sleep(Duration::from_millis(50));
-    }
 }

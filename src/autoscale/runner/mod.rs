@@ -40,6 +40,7 @@ use crate::{
     reconcile::observed::Observed,
     service::{Error, Result, Service},
     system::clock,
+    telemetry::metrics,
 };
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -322,6 +323,7 @@ impl Autoscaler {
                 .wake_at
                 .map(|at| at.duration_since(clock::now()).try_into().unwrap_or(Duration::ZERO));
             let patience = if self.act(decision, &mut said).await { RESYNC } else { RECONNECT_PAUSE };
+            metrics::note_decision();
             due = ended + wait.unwrap_or(patience).min(patience);
             rested_at = ended + took.max(SHORTEST_REST);
             look_at = look_at.max(ended + took * IDLE_FACTOR);
