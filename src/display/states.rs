@@ -2,7 +2,7 @@
 
 use crate::model::{ConditionType, Group, StepName};
 
-/// Its tone, and one or two words.
+/// The tone of the group's badge, and one or two words.
 pub fn group_state(group: &Group) -> (&'static str, &'static str) {
     use crate::model::ConditionReason::{Deleting, DeletionFailed, Failed, ScalingDown, ScalingUp, Updating};
     match (

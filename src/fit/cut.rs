@@ -17,7 +17,7 @@ const LEEWAY: f64 = 1.09;
 #[derive(Clone, Debug)]
 pub(crate) struct Cut {
     pub size: Size,
-    /// Its pods, without DaemonSets.
+    /// What the node's pods request, without DaemonSets.
     pub used: Resources,
     /// What it may grow to.
     pub(super) most: Size,

@@ -17,7 +17,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// In the order of each shape's first pod.
+    /// Groups pods by shape, in the order of each shape's first pod.
     pub fn group(pods: impl IntoIterator<Item = SharedShape>) -> Vec<Self> {
         let mut batches = Vec::<Self>::new();
         let mut places = Map::default();
@@ -60,7 +60,7 @@ pub struct Packer<'a> {
 /// What is known of batches beside their pods.
 #[derive(Default)]
 pub struct Wishes {
-    /// By batch. A higher one gets room first.
+    /// The priority of each batch. A higher one gets room first.
     pub priorities: Vec<i32>,
     /// Nodes that were made for pods of a batch: the batch, the node, and how many.
     pub promises: Vec<(usize, NodeId, u32)>,
@@ -171,7 +171,7 @@ impl<'a> Packer<'a> {
         self.offers.iter().any(|offer| offer.range.is_some())
     }
 
-    /// By priority. Then pods that follow others come after them, and large pods before small ones.
+    /// Sorts by priority. Then pods that follow others come after them, and large pods before small ones.
     fn line_up(&mut self, batches: &[Batch], wishes: &Wishes, wanted: &dyn Fn() -> bool) -> Vec<Waiting> {
         batches.iter().for_each(|batch| _ = self.simulation.shape_id(&batch.shape));
         let waits = |(index, batch): (usize, &Batch)| Waiting {
@@ -184,7 +184,9 @@ impl<'a> Packer<'a> {
         };
         let mut waiting: Vec<_> = batches.iter().enumerate().take_while(|_| wanted()).map(waits).collect();
         for (batch, node, count) in &wishes.promises {
-            waiting.get_mut(*batch).into_iter().for_each(|pods| pods.promised.push((*node, *count)));
+            if let Some(pods) = waiting.get_mut(*batch) {
+                pods.promised.push((*node, *count));
+            }
         }
         // Nodes are cut to the plain pods, and then grow for those that mind where they go.
         let has_ranges = self.has_ranges();

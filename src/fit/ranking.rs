@@ -12,6 +12,14 @@ pub(super) struct Ranking {
     pub holds_from: u32,
 }
 
+struct Score {
+    offer: usize,
+    weight: u32,
+    price: f32,
+    /// How many times larger the node is than its pods need.
+    waste: f64,
+}
+
 /// The first of `waiting` is the batch that needs the node.
 pub(super) fn rank<'a>(offers: &[Offer], waiting: impl Iterator<Item = &'a Batch> + Clone) -> Ranking {
     let mut scored = Vec::new();
@@ -36,10 +44,12 @@ pub(super) fn rank<'a>(offers: &[Offer], waiting: impl Iterator<Item = &'a Batch
         let whole = template.host.allocatable.weight() - offer.shortfall(size).weight();
         // Rounded, so that prices in proportion to size count as equal.
         let price = (offer.price * share / used.weight()) as f32;
-        scored.push((offer.weight, price, whole / used.weight(), index));
+        scored.push(Score { offer: index, weight: offer.weight, price, waste: whole / used.weight() });
     }
-    scored.sort_by(|a, b| b.0.cmp(&a.0).then(a.1.total_cmp(&b.1)).then(a.2.total_cmp(&b.2)));
-    Ranking { offers: scored.into_iter().map(|(.., index)| index).collect(), holds_from }
+    scored.sort_by(|a, b| {
+        b.weight.cmp(&a.weight).then(a.price.total_cmp(&b.price)).then(a.waste.total_cmp(&b.waste))
+    });
+    Ranking { offers: scored.into_iter().map(|score| score.offer).collect(), holds_from }
 }
 
 /// An estimate; the filters have the last word.

@@ -44,7 +44,7 @@ pub(super) struct Slot {
 pub(super) struct Entry {
     pub shape: SharedShape,
     pub homes: Vec<(NodeId, u32)>,
-    /// Those that count pods of this shape.
+    /// The tallies that count pods of this shape.
     pub tallies: Vec<TallyId>,
     pub exclusive_claims: Vec<(Symbol, Symbol)>,
     pub probe: Option<Probe>,

@@ -14,7 +14,7 @@ pub struct Range {
 #[derive(Clone, Debug)]
 pub struct Meters {
     pub cpus: Vec<LimitId>,
-    /// In bytes.
+    /// These limits count bytes.
     pub memory: Vec<LimitId>,
     /// If there are any, a node must fit one of them.
     pub hosts: Vec<HostRoom>,

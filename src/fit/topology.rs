@@ -71,7 +71,7 @@ pub struct Tally {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct ScopeRules {
     key: Symbol,
-    /// Those of all of the pod's constraints.
+    /// The topology keys of all of the pod's constraints.
     needed_keys: Vec<Symbol>,
     node_rules: Option<NodeRules>,
     tolerations: Option<Tolerations>,
@@ -255,7 +255,7 @@ impl Simulation<'_> {
         possible_for(pod, &self.topology.repellers).filter(repels).collect()
     }
 
-    /// Of the pods that match all of `terms`.
+    /// The tally of the pods that match all of `terms`.
     pub(super) fn term_tally(&mut self, terms: &[PodTerm], key: &Symbol) -> TallyId {
         self.tally(Counted::Matches(terms.iter().map(|term| term.pods.clone()).collect()), key)
     }

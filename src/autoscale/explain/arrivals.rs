@@ -19,7 +19,7 @@ pub(super) struct Arrival {
     /// Its priority is too low to add a node.
     pub is_expendable: bool,
     pub priority: i32,
-    /// Its name in the view, if it is one.
+    /// The DaemonSet's name in the view, if the workload is one.
     pub daemon_set: Option<String>,
 }
 
@@ -62,10 +62,10 @@ fn doubts(
     running: &HashMap<SharedShape, u32>,
     storage: &Storage,
 ) -> Vec<String> {
-    let subject = format!("{}/{}", workload.kind, workload.name);
+    let kind_and_name = format!("{}/{}", workload.kind, workload.name);
     let shape = &arrival.shape;
     if workload.pods == 0 {
-        return arrival.why_left_out.iter().map(|why| format!("for {subject}, {why}")).collect();
+        return arrival.why_left_out.iter().map(|why| format!("for {kind_and_name}, {why}")).collect();
     }
     let labels = workload.pod.metadata.labels.clone().unwrap_or_default();
     let is_like = |other: &Shape| {
@@ -79,10 +79,12 @@ fn doubts(
         .sum();
     let shared = storage.unplaced_claim_for_one_node(shape).filter(|_| workload.pods > 1);
     let runs = (alike > 0).then(|| {
-        format!("pods like those of {subject} run already ({alike}), and the plan counts the file's on top")
+        format!(
+            "pods like those of {kind_and_name} run already ({alike}), and the plan counts the file's on top"
+        )
     });
     let shares = shared.map(|claim| {
-        format!("the pods of {subject} share claim {claim}, which only one node can mount, and the plan does not count that")
+        format!("the pods of {kind_and_name} share claim {claim}, which only one node can mount, and the plan does not count that")
     });
     runs.into_iter().chain(shares).collect()
 }
@@ -133,7 +135,7 @@ fn placeholder(template: &str) -> String {
 
 /// What becomes of the claims that controllers make.
 struct Claims {
-    /// Of those that exist, by `namespace/name` without the ordinal.
+    /// The ordinals of the claims that exist, by `namespace/name` without the ordinal.
     ordinals: HashMap<String, Vec<u32>>,
     /// The free volumes that pods of the manifest have spoken for.
     taken: HashSet<String>,

@@ -143,7 +143,8 @@ fn judge_groups(
     arrivals.iter().take_while(|_| wanted()).map(judge).collect()
 }
 
-/// By arrival, and then by batch. Pods that add no node come last, and take what room is left.
+/// Returns where the pods went, by arrival and then by batch.
+/// Pods that add no node come last, and take what room is left.
 fn place(
     snapshot: &mut ClusterSnapshot,
     arrivals: &[Arrival],

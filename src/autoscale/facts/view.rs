@@ -15,11 +15,11 @@ use crate::{
 
 #[derive(Default)]
 pub struct View {
-    /// By name.
+    /// The nodes, sorted by name.
     pub(crate) nodes: Vec<NodeFacts>,
     nodes_version: Option<u64>,
     pods: HashMap<Box<str>, Arc<Pod>>,
-    /// By node, with the pods that are nominated for it.
+    /// Each node's pods, with those that are nominated for it.
     on_node: HashMap<Symbol, Vec<Arc<Pod>>>,
     pub(crate) pending: BTreeMap<Box<str>, Arc<Pod>>,
     /// The shapes of the pods that are annotated to count as a DaemonSet's, and how many have each.
@@ -33,7 +33,7 @@ pub struct View {
 pub(crate) struct NodeFacts {
     pub host: Arc<Host>,
     pub is_ready: bool,
-    /// All but its `data_disks`, which its VM's record has.
+    /// The data on the node, apart from its `data_disks`, which its VM's record has.
     pub data: Vec<Data>,
     /// It reaches a volume that only certain nodes do, so it must not leave together with the others.
     pub shares_volumes: bool,
@@ -74,7 +74,7 @@ impl View {
         }
     }
 
-    /// With how many pods on nodes have each.
+    /// The shapes of the pods on nodes, with how many pods have each.
     pub(crate) fn running_shapes(&self) -> std::collections::HashMap<SharedShape, u32> {
         let mut shapes = std::collections::HashMap::new();
         self.on_node.values().flatten().for_each(|pod| *shapes.entry(pod.shape.clone()).or_default() += 1);

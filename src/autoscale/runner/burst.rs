@@ -25,7 +25,7 @@ pub(super) struct Burst {
 }
 
 impl Burst {
-    /// For a pod that is new or has changed, with what was known of it.
+    /// Notes a pod that is new or has changed. `before` is what was known of it.
     pub fn note(&mut self, before: Option<&Pod>, pod: &Pod, now: Instant) {
         let was = before.map(|pod| &pod.state);
         match (&pod.state, was) {

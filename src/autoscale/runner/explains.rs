@@ -23,7 +23,7 @@ use crate::{
     service::{Error, Result},
 };
 
-/// Each holds its manifest in memory.
+/// Each waiting explain holds its manifest in memory.
 const MAX_WAITING: usize = 16;
 /// Workloads times groups.
 const MAX_VERDICTS: usize = 100_000;

@@ -42,7 +42,15 @@ impl Candidate<'_> {
     }
 }
 
-/// The nodes that may take pods, and those of our groups. Their `reason` is what can be told without moving pods.
+/// A node that may take the pods of others.
+struct Target {
+    node: NodeId,
+    zone_rank: usize,
+    utilization: f64,
+}
+
+/// Returns the nodes that may take pods, and the nodes of our groups.
+/// Their `reason` is what can be told without moving pods.
 pub(super) fn survey<'a>(
     snapshot: &ClusterSnapshot<'a>,
     demand: &Demand,
@@ -62,7 +70,8 @@ pub(super) fn survey<'a>(
             vm.is_active() && vm.reclaim.is_none() && vm.is_unreplaced() && !group.is_consolidating(vm)
         };
         if node.is_ready && member.vm.is_none_or(stays) {
-            targets.push((member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone)), used, id));
+            let zone_rank = member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone));
+            targets.push(Target { node: id, zone_rank, utilization: used });
         }
         let is_ours = |(group, vm): &(&Group, &Vm)| {
             group.definition.scaled_by == ScaledBy::PendingPods && vm.is_active()
@@ -96,17 +105,19 @@ pub(super) fn survey<'a>(
             .report
             .loads
             .insert(vm.name.clone(), Load::of(vm.size_in(snapshot.facts.catalog), member.pods));
-        vm.reprieve.iter().for_each(|reprieve| _ = decision.due_or_requeue(reprieve.until, now));
+        if let Some(reprieve) = &vm.reprieve {
+            decision.due_or_requeue(reprieve.until, now);
+        }
     }
     // The fullest nodes of the first zones take the pods.
-    targets.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
+    targets.sort_by(|a, b| a.zone_rank.cmp(&b.zone_rank).then(b.utilization.total_cmp(&a.utilization)));
     // The order of the candidates must last, or none would stay unneeded.
     let rank = |candidate: &Candidate| {
         let zone = std::cmp::Reverse(candidate.group.definition.zone_rank(&candidate.vm.zone));
         (candidate.vm.reclaim.is_none(), zone, !candidate.pods.is_empty(), candidate.since)
     };
     candidates.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
-    (targets.into_iter().map(|(.., node)| node).collect(), candidates)
+    (targets.into_iter().map(|target| target.node).collect(), candidates)
 }
 
 pub(super) fn conclude(

@@ -81,7 +81,7 @@ fn room_for(
     used_up.map_or_else(|| limits.admit(&offers[offer].sites[site].meters, size), Err)
 }
 
-/// By price if every machine type in question has one, and else by size.
+/// A VM's cost goes by price if every machine type in question has one, and else by size.
 fn cost_of(vm: &Vm, catalog: &Catalog, is_priced: bool) -> f64 {
     let machine = catalog.machine_types.get(&vm.machine_type).filter(|_| is_priced);
     let rate = machine.and_then(|machine| Some(machine.price_per_hour? / machine.size().weight()));
@@ -140,7 +140,7 @@ impl<'r, 'a> Search<'r, 'a> {
         cost_of(vm, self.catalog, self.is_priced)
     }
 
-    /// For a node that is in no swap.
+    /// Says why a node is in no swap.
     pub fn why_not(&self, snapshot: &ClusterSnapshot, at: usize) -> String {
         let Packer { offers, limits, .. } = &snapshot.packer;
         let mut why = format!("a new VM for its pods would save less than {}", percent(LEAST_SAVING));

@@ -166,7 +166,7 @@ pub(crate) fn bar(snapshot: &mut ClusterSnapshot, batches: &[Batch]) {
     }
 }
 
-/// Those that are made as a new one would be, newest first.
+/// The group's nodes that are made as a new one would be, newest first.
 fn newest_nodes(members: &[Member], group: &Group) -> Vec<NodeId> {
     let vm_of = |node: &NodeId| {
         let member = &members[*node];

@@ -32,7 +32,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 pub(super) struct Demand {
     /// The nodes that they are about to take.
     pub reserved: HashSet<NodeId>,
-    /// Those for which this decision adds a node.
+    /// The pods for which this decision adds a node.
     pub adding_for: Vec<SharedShape>,
     pub adds_for_headroom: bool,
     pub unplaced: Vec<SharedShape>,

@@ -90,7 +90,7 @@ impl TemplateCorrections {
         self == other || (is_blank(self) && is_blank(other))
     }
 
-    /// For a zone that has had no node, those of another zone that do not say where it is.
+    /// A zone that has had no node gets those labels of another zone that do not say where it is.
     pub(super) fn labels_in(&self, zone: &ZoneName) -> Labels {
         self.labels.get(zone).cloned().unwrap_or_else(|| {
             let (other_zone, labels) = self.labels.first_key_value().unzip();

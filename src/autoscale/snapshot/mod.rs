@@ -33,9 +33,9 @@ const LABELS_COME_WITHIN: Duration = Duration::from_mins(1);
 pub(super) struct ClusterSnapshot<'a> {
     pub facts: Facts<'a>,
     pub packer: Packer<'a>,
-    /// By offer.
+    /// The group behind each of the packer's offers.
     pub sources: Vec<Source<'a>>,
-    /// By node. The packer's new nodes follow these.
+    /// One member for each node. The packer's new nodes follow these.
     pub members: Vec<Member<'a>>,
     pub templates: Templates<'a>,
     pub scarcities: BTreeMap<LimitId, Scarcity>,
@@ -50,7 +50,7 @@ pub(super) struct Member<'a> {
     pub pods: &'a [Arc<Pod>],
 }
 
-/// Its cordon is ours, and comes off if a pod needs the node.
+/// Whether the VM's cordon is ours, and comes off if a pod needs the node.
 pub(super) fn is_revocable(vm: &Vm) -> bool {
     vm.cordoned_by_stop
         && vm.finishing_since.is_none()
@@ -154,7 +154,7 @@ impl<'a> ClusterSnapshot<'a> {
         by_group
     }
 
-    /// Of such new nodes, the largest first.
+    /// The sizes of these new nodes, the largest first.
     pub fn sizes_of(&self, nodes: &[usize]) -> Vec<NodeSize> {
         let mut sizes: Vec<_> = nodes.iter().map(|index| self.packer.cuts[*index].size).collect();
         sizes.sort_by_key(|size| std::cmp::Reverse(*size));

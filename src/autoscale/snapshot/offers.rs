@@ -121,8 +121,8 @@ impl<'a> ScaleUpOptions<'a> {
         let mut meters = self.room.meters(own, zone, host);
         if let Some(refused) = group.refused_sizes.get(zone).filter(|it| self.facts.now < it.until) {
             let mut half = refused.size;
-            half.cpus = half.cpus / 2;
-            half.memory.0 = half.memory.0 / 2;
+            half.cpus /= 2;
+            half.memory.0 /= 2;
             meters.preferred = meters.preferred.at_most(half);
         }
         meters

@@ -25,7 +25,7 @@ pub(crate) struct Room<'a> {
 struct ZoneRoom<'a> {
     max_memory: Option<LimitId>,
     hosts: Vec<(Option<&'a HostName>, HostRoom)>,
-    /// Those of its largest host.
+    /// The CPUs of the zone's largest host.
     cpus: Option<u32>,
 }
 

@@ -33,7 +33,7 @@ pub(super) fn machines_for_pods<'a>(
 pub(crate) struct Templates<'a> {
     facts: Facts<'a>,
     daemon_sets: Vec<(&'a String, &'a SharedShape)>,
-    /// Of the groups that pending pods scale.
+    /// The corrections of the groups that pending pods scale.
     corrections: HashMap<&'a GroupName, TemplateCorrections>,
     like_daemons: Vec<&'a SharedShape>,
 }
@@ -118,7 +118,7 @@ impl<'a> Templates<'a> {
         }
     }
 
-    /// One for each of the group's zones.
+    /// Returns a template for each of the group's zones.
     pub fn of(&self, group: &Group, vms: &[Vm]) -> Vec<Template> {
         let name = &group.definition.machine_type;
         let machine = self.facts.catalog.machine_types.get(name);

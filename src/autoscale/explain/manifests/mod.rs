@@ -19,9 +19,10 @@ use crate::{
 const MAX_WORKLOADS: usize = 1000;
 /// As many as Kubernetes supports in one cluster.
 const MAX_PODS: u64 = 150_000;
-/// In one object that is read. A large Deployment has about 2,000.
+/// The most values in one object that is read. A large Deployment has about 2,000.
 const MAX_VALUES: usize = 20_000;
-/// Of resource names and LimitRange items in all, and of one pod's containers and claims. Admission multiplies them.
+/// The most resource names and LimitRange items in all, and the most containers and claims of one pod.
+/// Admission multiplies them.
 const MAX_FACTOR: usize = 100;
 const MAX_FAULTS: usize = 100;
 const MAX_NAME_BYTES: usize = 253;
@@ -29,7 +30,7 @@ const MAX_NAME_BYTES: usize = 253;
 #[derive(Default)]
 pub struct Manifests {
     pub workloads: Vec<Workload>,
-    /// By `namespace/name`: those that the workloads come with.
+    /// The claims that the workloads come with, by `namespace/name`.
     pub claims: Vec<(String, Claim)>,
     pub skipped: Vec<String>,
     /// As `Kind/name`: objects from which an operator may make pods.
@@ -139,7 +140,7 @@ impl std::fmt::Display for ObjectRef {
     }
 }
 
-/// From a JSON pointer to the way in which Kubernetes names a field.
+/// Turns a JSON pointer into the way in which Kubernetes names a field.
 fn field_name(place: &str) -> String {
     let step = |key: &str| match key.parse::<usize>() {
         Ok(index) => format!("[{index}]"),

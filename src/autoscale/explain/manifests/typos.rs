@@ -19,7 +19,7 @@ const WEIGHED: [&str; 11] = [
     "podAffinity",
     "podAntiAffinity",
 ];
-/// It depends on these too.
+/// An answer depends on these keys too.
 const PLACED: [&str; 12] = [
     "containers",
     "initContainers",
@@ -52,13 +52,13 @@ fn is_empty(value: &Value) -> bool {
         || value.as_object().is_some_and(|it| it.is_empty())
 }
 
-/// As a JSON pointer, which is only shown or compared.
+/// The key's place as a JSON pointer, which is only shown or compared.
 fn below(place: &str, key: &str) -> String {
     format!("{place}/{}", clip(key, 64).replace('/', "~1"))
 }
 
 impl Reader {
-    /// For the part of a workload that lies around its pod's spec.
+    /// Checks the part of a workload that lies around its pod's spec.
     pub(super) fn check_depths(&mut self, place: &str, value: &Value, source: &Source, kind: &str) {
         for (key, value) in value.as_object().into_iter().flatten().filter(|(_, value)| !is_empty(value)) {
             let here = below(place, key);
@@ -179,7 +179,9 @@ pub(super) fn settle_scalars(value: &mut Value, holds_text: bool) {
         }),
         Value::Number(number) => {
             let whole = number.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 1e15);
-            whole.into_iter().for_each(|whole| *value = (whole as i64).into());
+            if let Some(whole) = whole {
+                *value = (whole as i64).into();
+            }
         }
         _ => {}
     }

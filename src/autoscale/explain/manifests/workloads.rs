@@ -200,14 +200,14 @@ impl Reader {
     /// A chart that has a HorizontalPodAutoscaler often leaves `replicas` out. At 0 replicas, one is off.
     pub(super) fn apply_autoscalers(&mut self) {
         for workload in self.manifests.workloads.iter_mut().filter(|workload| workload.pods > 0) {
-            let subject = workload.reference();
+            let object_ref = workload.reference();
             let pods = self
                 .bounds
-                .get(&subject)
+                .get(&object_ref)
                 .map_or(workload.pods, |(least, most)| workload.pods.max(*least).min(*most));
             if std::mem::replace(&mut workload.pods, pods) != pods {
                 self.manifests.notes.push(format!(
-                    "the replicas of {subject} count as {pods}, within its autoscaler's bounds"
+                    "the replicas of {object_ref} count as {pods}, within its autoscaler's bounds"
                 ));
             }
         }
