@@ -36,7 +36,7 @@ pub struct Refusal {
     pub predicate: Predicate,
     /// What the pod needs and the node lacks.
     pub message: String,
-    /// The reasons, in the scheduler's words.
+    /// In the scheduler's words.
     pub reasons: Vec<String>,
     /// What the node has. Only on request.
     #[serde(skip_serializing_if = "Option::is_none")]
