@@ -99,10 +99,10 @@ pub async fn run(
     }
 }
 
-/// Whether it may pass.
+/// Whether the error may be temporary.
 fn is_outage(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| {
-        matches!(cause.downcast_ref(), Some(StoreError::Unavailable(_)))
+        matches!(cause.downcast_ref(), Some(StoreError::Unavailable(_) | StoreError::ConnectionLost(_)))
             || matches!(cause.downcast_ref(), Some(service::Error::DatabaseUnavailable(_)))
     })
 }

@@ -2,7 +2,6 @@
 
 use actix_web::{
     HttpResponse, ResponseError,
-    error::InternalError,
     http::{StatusCode, header},
 };
 use serde::Serialize;
@@ -30,11 +29,6 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// For a process that has no service to ask.
-    pub fn unavailable(code: &'static str, detail: String) -> Self {
-        Self { code, ..Self::of(&Error::DatabaseUnavailable(detail)) }
-    }
-
     /// An internal error is logged here, and its cause is kept from the caller.
     pub fn of(error: &Error) -> Self {
         let status = error.status_code();
@@ -54,16 +48,6 @@ impl Problem {
             errors: if let Error::Invalid(faults) = error { faults.0.clone() } else { Vec::new() },
         }
     }
-}
-
-/// Names what a `RouteNotFound` of the service is about. [`Error`] is a released enum, so it gains no variant for that.
-pub fn name_missing(error: Error, code: &'static str, detail: String) -> actix_web::Error {
-    if !matches!(error, Error::RouteNotFound) {
-        return error.into();
-    }
-    let problem = Problem { code, detail, ..Problem::of(&error) };
-    InternalError::from_response(error, HttpResponse::NotFound().content_type(CONTENT_TYPE).json(problem))
-        .into()
 }
 
 impl ResponseError for Error {

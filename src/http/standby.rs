@@ -15,7 +15,10 @@ use super::{
     problem::{self, Problem},
     server::Server,
 };
-use crate::telemetry::metrics::{self, Gauges};
+use crate::{
+    service::Error,
+    telemetry::metrics::{self, Gauges},
+};
 
 /// Why a process does not lead.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
@@ -47,9 +50,10 @@ pub(crate) fn serve(
 /// Each answer closes its connection, so that the next request can reach the leader.
 async fn answer(standing: Data<watch::Receiver<Standing>>, request: HttpRequest) -> HttpResponse {
     let standing = standing.borrow().clone();
-    let (mut ok, mut unavailable) = (HttpResponse::Ok(), HttpResponse::ServiceUnavailable());
-    let (ok, unavailable) =
-        (ok.force_close(), unavailable.force_close().insert_header((header::RETRY_AFTER, "1")));
+    let mut ok = HttpResponse::Ok();
+    ok.force_close();
+    let mut unavailable = HttpResponse::ServiceUnavailable();
+    unavailable.force_close().insert_header((header::RETRY_AFTER, "1"));
     let accepted = request.headers().get(header::ACCEPT).and_then(|types| types.to_str().ok());
     match request.path() {
         "/healthz" => ok.body("ok\n"),
@@ -63,11 +67,11 @@ async fn answer(standing: Data<watch::Receiver<Standing>>, request: HttpRequest)
             .content_type("text/plain; charset=utf-8")
             .body(standing.to_string()),
         _ => {
-            let code =
-                if matches!(standing, Standing::NoDatabase(_)) { "DatabaseUnavailable" } else { "Standby" };
-            unavailable
-                .content_type(problem::CONTENT_TYPE)
-                .json(Problem::unavailable(code, standing.to_string()))
+            let error = match standing {
+                Standing::NoDatabase(_) => Error::DatabaseUnavailable(standing.to_string()),
+                _ => Error::Standby(standing.to_string()),
+            };
+            unavailable.content_type(problem::CONTENT_TYPE).json(Problem::of(&error))
         }
     }
 }

@@ -177,8 +177,7 @@ impl Oidc {
     /// The bearer of a JWT.
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
         let Settings { audiences, rules, .. } = &self.settings;
-        let claims =
-            self.claims(token, audiences, None).await.map_err(|flaw| Error::BadSignature(flaw.into()))?;
+        let claims = self.claims(token, audiences, None).await.map_err(|flaw| Error::BadJwt(flaw.into()))?;
         let mut caller = self
             .caller(&rules.person(&claims))
             .ok_or_else(|| Error::Forbidden(rules.why_no_role(&claims)))?;

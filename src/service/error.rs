@@ -1,17 +1,23 @@
 use crate::{
-    model::{FaultType, Faults, GroupName, Role, ZoneName},
+    model::{FaultType, Faults, GroupName, HostName, Role, ZoneName},
     store::StoreError,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a request was refused. A variant's name is the stable `code` of the API's problem.
+/// Why a request was refused. A variant's name is the stable `code` of the API's problem, unless it states another.
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Error {
     #[error("send a valid token as `Authorization: Bearer TOKEN`")]
     Unauthorized,
+    /// A webhook's signature is wrong.
     #[error("{0}")]
+    #[strum(serialize = "Unauthorized")]
     BadSignature(&'static str),
+    /// A JWT of the identity provider cannot be trusted.
+    #[error("{0}")]
+    #[strum(serialize = "Unauthorized")]
+    BadJwt(&'static str),
     #[error("{0}")]
     Forbidden(String),
     #[error("there is no node group `{0}`")]
@@ -20,6 +26,10 @@ pub enum Error {
     VmNotFound(String),
     #[error("there is no zone `{0}`")]
     ZoneNotFound(ZoneName),
+    #[error("zone {zone} has no host `{host}`; `GET /zones` lists its hosts")]
+    HostNotFound { zone: ZoneName, host: HostName },
+    #[error("nodeherd fetches no image `{0}`; `GET /images` lists those that it does")]
+    ImageNotFound(String),
     #[error("there is no token `{0}`")]
     TokenNotFound(String),
     #[error("there is no such route; see /docs")]
@@ -62,6 +72,9 @@ pub enum Error {
     ClusterUnavailable(String),
     #[error("{0}")]
     DatabaseUnavailable(String),
+    /// This process does not lead.
+    #[error("{0}")]
+    Standby(String),
     #[error("{0}")]
     TooManyRequests(String),
     #[error("{0}")]
@@ -90,11 +103,15 @@ impl Error {
         use Error::*;
         match self {
             Malformed(_) | BadProviderId { .. } => ErrorClass::Malformed,
-            Unauthorized | BadSignature(_) => ErrorClass::Unauthenticated,
+            Unauthorized | BadSignature(_) | BadJwt(_) => ErrorClass::Unauthenticated,
             Forbidden(_) => ErrorClass::Forbidden,
-            NodeGroupNotFound(_) | VmNotFound(_) | ZoneNotFound(_) | TokenNotFound(_) | RouteNotFound => {
-                ErrorClass::NotFound
-            }
+            NodeGroupNotFound(_)
+            | VmNotFound(_)
+            | ZoneNotFound(_)
+            | HostNotFound { .. }
+            | ImageNotFound(_)
+            | TokenNotFound(_)
+            | RouteNotFound => ErrorClass::NotFound,
             MethodNotAllowed(_) => ErrorClass::Unsupported,
             NodeGroupExists(_)
             | TokenExists(_)
@@ -109,13 +126,13 @@ impl Error {
             TooLarge(_) => ErrorClass::TooLarge,
             Invalid(_) => ErrorClass::Invalid,
             TooManyRequests(_) => ErrorClass::Throttled,
-            ClusterUnavailable(_) | DatabaseUnavailable(_) => ErrorClass::Unavailable,
+            ClusterUnavailable(_) | DatabaseUnavailable(_) | Standby(_) => ErrorClass::Unavailable,
             Internal(_) => ErrorClass::Internal,
         }
     }
 
     pub fn code(&self) -> &'static str {
-        if matches!(self, Self::BadSignature(_)) { "Unauthorized" } else { self.into() }
+        self.into()
     }
 
     pub fn needs(role: Role, what: &str) -> Self {
@@ -136,7 +153,7 @@ impl From<Faults> for Error {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Unavailable(_) | StoreError::Damaged(_) => {
+            StoreError::Unavailable(_) | StoreError::ConnectionLost(_) | StoreError::Damaged(_) => {
                 Self::DatabaseUnavailable(error.to_string())
             }
             _ => Self::Internal(error.to_string()),

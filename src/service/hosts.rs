@@ -10,7 +10,6 @@ use crate::{
 };
 
 impl Service {
-    /// An unknown host is a `RouteNotFound`.
     pub(crate) async fn set_host_mode(
         &self,
         request: &Request,
@@ -24,7 +23,8 @@ impl Service {
             for listed in self.observed.read().zones[zone].inventory.hosts.keys() {
                 record.hosts.entry(listed.clone()).or_default();
             }
-            let stored = record.hosts.get_mut(host).ok_or(Error::RouteNotFound)?;
+            let unknown = || Error::HostNotFound { zone: zone.clone(), host: host.clone() };
+            let stored = record.hosts.get_mut(host).ok_or_else(unknown)?;
             if std::mem::replace(stored, mode) != mode {
                 let message = match mode {
                     ZoneMode::Open => format!("VMs may be launched on {host} again"),
@@ -42,7 +42,9 @@ impl Service {
         })
         .await?;
         let mut summary = self.zone(zone).await?;
-        summary.hosts.iter_mut().filter(|view| view.name == *host).for_each(|view| view.mode = mode);
+        if let Some(view) = summary.hosts.iter_mut().find(|view| view.name == *host) {
+            view.mode = mode;
+        }
         Ok(summary)
     }
 

@@ -33,8 +33,6 @@ impl Service {
     }
 
     /// For each architecture that has been fetched. If none has, for each that a machine type has.
-    ///
-    /// An unknown name is a `RouteNotFound`.
     pub(crate) async fn refresh_image(&self, request: &Request, name: &str) -> Result<Vec<ImageView>> {
         let views =
             self.change(request, Role::Admin, async |change| {
@@ -43,7 +41,7 @@ impl Service {
                 let mut images: Vec<_> = known.values().filter(|image| image.name == name).cloned().collect();
                 images.extend(change.catalog.images.named(name, Arch::Amd64).filter(|_| images.is_empty()));
                 if images.is_empty() {
-                    return Err(Error::RouteNotFound);
+                    return Err(Error::ImageNotFound(name.into()));
                 }
                 if images.iter().any(|image| ledger.contains_key(&image.key())) {
                     images.retain(|image| ledger.contains_key(&image.key()));

@@ -2,15 +2,16 @@
 
 use sqlx::migrate::MigrateError;
 
-const CONNECTION_LOST: &str = "the connection is lost: ";
-
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("database: {0}")]
     Sql(sqlx::Error),
-    /// It passes, and nothing that was acknowledged is lost.
+    /// The cause is temporary, and nothing that was acknowledged is lost.
     #[error("the database cannot be written: {0}")]
     Unavailable(String),
+    /// The outcome of the statement is unknown, so a leader that gets this error on a write resigns.
+    #[error("the database cannot be written: the connection is lost: {0}")]
+    ConnectionLost(String),
     #[error("the database is damaged ({0}); put a backup in its place with `nodeherd restore`")]
     Damaged(String),
     #[error("the database has format {found}, and this release reads up to {known}; it was left as it is")]
@@ -20,22 +21,14 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    /// This is a released enum, so it gains no variant for that.
     pub(super) fn connection_lost(cause: impl std::fmt::Display) -> Self {
-        Self::Unavailable(format!("{CONNECTION_LOST}{cause}"))
+        Self::ConnectionLost(cause.to_string())
     }
 
-    pub(super) fn cause_of_lost_connection(&self) -> Option<&str> {
-        match self {
-            Self::Unavailable(cause) if cause.starts_with(CONNECTION_LOST) => Some(cause),
-            _ => None,
-        }
-    }
-
-    /// Without the words that say that it is about the database.
+    /// The message, without the words that say that it is about the database.
     pub(crate) fn cause(&self) -> String {
         match self {
-            Self::Unavailable(cause) => cause.trim_start_matches(CONNECTION_LOST).into(),
+            Self::Unavailable(cause) | Self::ConnectionLost(cause) => cause.clone(),
             Self::Sql(error) => error.as_database_error().map_or(error.to_string(), |it| it.message().into()),
             Self::Migration(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
                 if let Some(refusal) = error.as_database_error() =>

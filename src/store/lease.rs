@@ -101,10 +101,8 @@ pub(super) async fn guarded<T>(
         tokio::time::timeout(STATEMENT_LIMIT, work).await.unwrap_or_else(late)
     };
     let result = Box::pin(lease.within(limited)).await;
-    if let Some(cause) =
-        result.as_ref().err().filter(|_| is_writer).and_then(StoreError::cause_of_lost_connection)
-    {
-        lease.end(cause);
+    if is_writer && let Err(StoreError::ConnectionLost(cause)) = &result {
+        lease.end(&format!("the connection is lost: {cause}"));
     }
     result
 }

@@ -82,8 +82,6 @@ fn markup_in_a_request_stays_text() {
 fn only_its_own_page_signs_out_without_the_csrf_token() {
     let herd = Herd::simulated("");
     let session = cookie(&herd.anonymous("POST", "/sign-in").form(&[("token", TOKEN)]).reply());
-    // As an earlier release named it.
-    let session = format!("nodeherd_session={}", session.split_once('=').unwrap().1);
     let send = |method, path| herd.anonymous(method, path).header("Cookie", &session);
     assert_eq!(send("POST", "/sign-out").reply().status, 403);
     for (header, value) in [("Sec-Fetch-Site", "same-site"), ("Origin", "http://127.0.0.1:1")] {

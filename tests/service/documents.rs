@@ -34,7 +34,7 @@ fn every_code_is_in_the_docs() {
     const HEADER: &str = "| Failure | Class | Cause and cure |\n|---|---|---|\n";
     let page = read("docs/errors.md");
     let (written, _) = page.split_once(HEADER).unwrap();
-    for code in nodeherd::service::Error::VARIANTS.iter().filter(|name| **name != "BadSignature") {
+    for code in nodeherd::service::Error::VARIANTS {
         assert!(written.contains(&format!("`{code}`")), "{code}");
     }
     let rows: String = FailureCode::iter()

@@ -9,7 +9,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::extract::{PageQuery, Read, Removal, RemovalQuery, Write, WriteHeaders, WriteQuery};
 use crate::{
     api::{ClusterView, ImageView, List, MachineTypeView, ZoneView},
-    http::{Site, problem::name_missing},
+    http::Site,
     model::{Orphan, VmName, ZoneName},
     service::Result,
 };
@@ -69,13 +69,7 @@ async fn list_images(site: Data<Site>, read: Read<PageQuery>) -> Result<Json<Lis
 #[utoipa::path(tag = "places", params(WriteQuery),
     responses((status = 202, description = "One item for each architecture", body = List<ImageView>)))]
 #[post("/images/{name}/refresh")]
-async fn refresh_image(
-    site: Data<Site>,
-    name: Path<String>,
-    write: Write,
-) -> actix_web::Result<HttpResponse> {
-    let unknown = format!("nodeherd fetches no image `{name}`; `GET /images` lists those that it does");
-    let items = site.service.refresh_image(write.without_body()?, &name).await;
-    let items = items.map_err(|error| name_missing(error, "ImageNotFound", unknown))?;
+async fn refresh_image(site: Data<Site>, name: Path<String>, write: Write) -> Result<HttpResponse> {
+    let items = site.service.refresh_image(write.without_body()?, &name).await?;
     Ok(HttpResponse::Accepted().json(List { items, next: None }))
 }

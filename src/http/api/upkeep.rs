@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{GroupView, VmView, ZoneView, impact_of},
-    http::{Site, problem::name_missing},
+    http::Site,
     model::{GroupName, HostName, VmName, ZoneMode, ZoneName},
     service::{Result, VmAction},
 };
@@ -163,10 +163,8 @@ async fn set_host_mode(
     (zone, host): &(ZoneName, HostName),
     write: &Write,
     mode: ZoneMode,
-) -> actix_web::Result<Json<ZoneView>> {
-    let unknown = format!("zone {zone} has no host `{host}`; `GET /zones` lists its hosts");
-    let zone = site.service.set_host_mode(write.without_body()?, zone, host, mode).await;
-    let zone = zone.map_err(|error| name_missing(error, "HostNotFound", unknown))?;
+) -> Result<Json<ZoneView>> {
+    let zone = site.service.set_host_mode(write.without_body()?, zone, host, mode).await?;
     Ok(Json(ZoneView { impact: impact_of(&write.request), ..zone.into() }))
 }
 
@@ -174,7 +172,7 @@ async fn set_host_mode(
 #[utoipa::path(tag = "places", params(("name" = ZoneName, Path), ("host" = HostName, Path), WriteQuery),
     responses((status = 200, description = "The host's zone", body = ZoneView)))]
 #[post("/zones/{name}/hosts/{host}/cordon")]
-async fn cordon_host(site: Data<Site>, path: HostPath, write: Write) -> actix_web::Result<Json<ZoneView>> {
+async fn cordon_host(site: Data<Site>, path: HostPath, write: Write) -> Result<Json<ZoneView>> {
     set_host_mode(&site, &path, &write, ZoneMode::Cordoned).await
 }
 
@@ -182,7 +180,7 @@ async fn cordon_host(site: Data<Site>, path: HostPath, write: Write) -> actix_we
 #[utoipa::path(tag = "places", params(("name" = ZoneName, Path), ("host" = HostName, Path), WriteQuery),
     responses((status = 200, description = "The host's zone", body = ZoneView)))]
 #[post("/zones/{name}/hosts/{host}/uncordon")]
-async fn uncordon_host(site: Data<Site>, path: HostPath, write: Write) -> actix_web::Result<Json<ZoneView>> {
+async fn uncordon_host(site: Data<Site>, path: HostPath, write: Write) -> Result<Json<ZoneView>> {
     set_host_mode(&site, &path, &write, ZoneMode::Open).await
 }
 
@@ -190,6 +188,6 @@ async fn uncordon_host(site: Data<Site>, path: HostPath, write: Write) -> actix_
 #[utoipa::path(tag = "places", params(("name" = ZoneName, Path), ("host" = HostName, Path), WriteQuery),
     responses((status = 200, description = "The host's zone", body = ZoneView)))]
 #[post("/zones/{name}/hosts/{host}/drain")]
-async fn drain_host(site: Data<Site>, path: HostPath, write: Write) -> actix_web::Result<Json<ZoneView>> {
+async fn drain_host(site: Data<Site>, path: HostPath, write: Write) -> Result<Json<ZoneView>> {
     set_host_mode(&site, &path, &write, ZoneMode::Draining).await
 }

@@ -11,18 +11,13 @@ use crate::{
     service::{Error, Result},
 };
 
-/// Sessions that earlier releases opened have this name alone.
-const STEM: &str = "nodeherd_session";
-
 /// Browsers share cookies among all ports of a host, so each installation has a name of its own.
 pub fn name(request: &HttpRequest) -> String {
-    format!("{STEM}_{}", input::site(request).service.installation_id())
+    format!("nodeherd_session_{}", input::site(request).service.installation_id())
 }
 
-/// The one that counts comes first.
-pub fn secrets(request: &HttpRequest) -> Vec<String> {
-    let cookies = [request.cookie(&name(request)), request.cookie(STEM)];
-    cookies.iter().flatten().map(|cookie| cookie.value().to_owned()).collect()
+pub fn secret(request: &HttpRequest) -> Option<String> {
+    request.cookie(&name(request)).map(|cookie| cookie.value().to_owned())
 }
 
 pub async fn caller(request: &HttpRequest, secret: &str) -> Result<Caller> {

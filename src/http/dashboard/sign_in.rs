@@ -125,7 +125,7 @@ async fn sign_out(
     if !is_from_own_page(&request)? {
         posted?;
     }
-    for secret in session::secrets(&request) {
+    if let Some(secret) = session::secret(&request) {
         site.service.close_session(&secret).await?;
     }
     with_cookie(&request, Frame::anonymous(&request).redirect("sign-in"), "", 0)
