@@ -19,8 +19,8 @@ pub struct Visitor {
 
 impl Visitor {
     pub async fn of(request: &HttpRequest) -> Result<Self> {
-        let cookie = session::secrets(request);
-        let (caller, secret) = match (input::bearer_token(request), cookie.first()) {
+        let cookie = session::secret(request);
+        let (caller, secret) = match (input::bearer_token(request), &cookie) {
             (Some(token), _) => (limits::authenticate(request, token).await?, token),
             (None, Some(secret)) => (session::caller(request, secret).await?, secret.as_str()),
             (None, None) => return Err(Error::Unauthorized),

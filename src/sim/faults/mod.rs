@@ -309,7 +309,7 @@ impl Simulation {
                     .set_host_mode(&admin(false), &zone.into(), &host, ZoneMode::Open)
                     .await;
                 // A restored database may know of no host until its zone has been listed.
-                assert!(matches!(opened, Ok(_) | Err(crate::service::Error::RouteNotFound)));
+                assert!(matches!(opened, Ok(_) | Err(crate::service::Error::HostNotFound { .. })));
             }
         }
         if self.rng.random_bool(0.25) {
