@@ -51,9 +51,8 @@ impl Links {
                 let cluster = Arc::new(SimCluster::new(nodes, sample_pods));
                 Self { cluster: cluster.clone(), zones, kubelet: cluster, sims }
             }
-            ClusterSource::Kubernetes(_, joining) => {
-                let cluster =
-                    Arc::new(Kubernetes::connect(&config.chosen_access())?.joined_by(joining.clone()));
+            ClusterSource::Kubernetes(access, joining) => {
+                let cluster = Arc::new(Kubernetes::connect(access)?.joined_by(joining.clone()));
                 let kubelet = match &config.sim_kubeconfig {
                     Some(path) => {
                         Arc::new(Kubernetes::open(Some(path)).await.context("cluster.sim_kubeconfig")?)

@@ -163,8 +163,8 @@ impl Terms {
             }
         };
         let pod = match (&self.pod, &config.cluster) {
-            (Some(pod), ClusterSource::Kubernetes(..)) => {
-                Some((Kubernetes::connect(&config.chosen_access())?, pod.clone()))
+            (Some(pod), ClusterSource::Kubernetes(access, _)) => {
+                Some((Kubernetes::connect(access)?, pod.clone()))
             }
             _ => None,
         };

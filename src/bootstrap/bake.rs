@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Bootstrap, ZoneSettings, request::JoinRequest};
+use super::{Bootstrap, ZoneSettings, linux::shell_steps, request::JoinRequest};
 use crate::model::{CloudConfig, JoinTarget, KubernetesVersion, VmName, ZoneName};
 
 /// Of the configuration's cloud-init, only what an install needs. The rest could make an identity or hold a secret.
@@ -42,10 +42,15 @@ impl Bootstrap {
             target,
             token: String::new(),
         };
-        // It has to outlast cloud-init, whose state it removes.
-        let settings =
-            self.script_settings(&request, &[], &ZoneSettings { joins_detached: true, ..Default::default() });
-        let steps = [self.settings.method.traits().steps, include_str!("bake.sh")].concat();
+        let shell = shell_steps(self.settings.method)?;
+        // The script has to outlast cloud-init, whose state it removes.
+        let settings = self.script_settings(
+            shell,
+            &request,
+            &[],
+            &ZoneSettings { joins_detached: true, ..Default::default() },
+        );
+        let steps = [shell.steps, include_str!("bake.sh")].concat();
         Ok(self.with_join_script(config, &steps, &settings))
     }
 }

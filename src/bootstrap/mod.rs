@@ -2,7 +2,9 @@
 
 mod bake;
 mod diagnosis;
+mod guest_os;
 mod kubeadm;
+mod linux;
 mod progress;
 mod rancher;
 mod redact;
@@ -11,39 +13,35 @@ mod request;
 mod script;
 pub(crate) mod talos;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
-use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use url::Url;
 
-use self::{registry::Traits, request::JoinRequest};
+use self::{guest_os::FirstBoot, request::JoinRequest};
+pub(crate) use self::{guest_os::GuestOs, linux::Linux};
 use crate::model::{
-    Build, CloudConfig, Definition, GuestReport, Installation, JoinMethod, JoinTarget, JoinToken, Mount, Vm,
-    VmName, ZoneName, fingerprint,
+    Build, CloudConfig, Definition, GuestReport, Installation, JoinMethod, JoinTarget, JoinToken, StepName,
+    Vm, VmName, ZoneName,
 };
 
-/// `{minor}` stands for a release such as `1.34`.
-pub fn default_packages_url(method: JoinMethod) -> &'static str {
-    method.traits().packages_url
+/// `{minor}` stands for a release such as `1.34`. A method that installs nothing has no URL.
+pub fn default_packages_url(method: JoinMethod) -> Option<&'static str> {
+    method.traits().shell.map(|shell| shell.packages_url)
 }
-
-/// cloud-init runs this folder's scripts in order of name, so the join comes after the user's `runcmd`,
-/// and comes even if that exits early.
-const JOIN_SCRIPT_PATH: &str = "/var/lib/cloud/instance/scripts/zz-nodeherd-join";
-
-const DOCKER_URL: &str = "https://download.docker.com/linux";
 
 /// The join script puts the address in its place.
 const NODE_IP_PLACEHOLDER: &str = "@NODE_IP@";
 
 /// The configuration's share of every VM's first boot. It holds secrets, so it has no `Debug`.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Settings {
     pub method: JoinMethod,
-    pub join_script: Option<String>,
-    /// With it, VMs get this and nothing else. `method` is then `Script`, which asks nothing of the cluster.
-    pub talos: Option<talos::WorkerConfig>,
+    pub(crate) os: Arc<dyn GuestOs>,
     pub ssh_keys: Vec<String>,
     pub cloud_init: CloudConfig,
     pub zones: BTreeMap<ZoneName, ZoneSettings>,
@@ -55,6 +53,24 @@ pub struct Settings {
     pub guest_url: Option<Url>,
     /// Of the guest listener's key, if it has TLS.
     pub guest_pin: Option<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            method: JoinMethod::default(),
+            os: Arc::new(Linux::default()),
+            ssh_keys: Vec::new(),
+            cloud_init: CloudConfig::default(),
+            zones: BTreeMap::new(),
+            env: BTreeMap::new(),
+            pre_join: None,
+            packages_url: String::new(),
+            containerd_url: None,
+            guest_url: None,
+            guest_pin: None,
+        }
+    }
 }
 
 /// A zone's share of the first boot.
@@ -80,28 +96,9 @@ pub enum NodeCard {
 }
 
 impl Settings {
-    /// Of what stays with a VM in this zone for life. Where it got its packages and sent its reports does not.
+    /// A hash of what stays with a VM in this zone for life.
     pub fn fingerprint(&self, zone: &ZoneSettings) -> String {
-        if let Some(config) = &self.talos {
-            return config.fingerprint();
-        }
-        let cloud_init = [&self.cloud_init, &zone.cloud_init].map(CloudConfig::as_json);
-        // Running VMs hold this hash; see `Revision`.
-        let node_card = match zone.node_card {
-            NodeCard::DefaultRoute => serde_json::json!("DefaultRoute"),
-            NodeCard::Own => serde_json::json!("Own"),
-            NodeCard::MacPrefix(prefix) => serde_json::json!({"MacPrefix": prefix}),
-        };
-        fingerprint(&serde_json::json!([
-            self.ssh_keys,
-            cloud_init,
-            self.env,
-            self.pre_join,
-            node_card,
-            zone.has_cloud_controller,
-            self.method.to_string(),
-            self.join_script
-        ]))
+        self.os.fingerprint(self, zone)
     }
 }
 
@@ -127,15 +124,13 @@ impl Bootstrap {
 
     fn secrets(&self) -> impl Iterator<Item = &str> {
         let env = self.settings.env.iter().flat_map(|(name, value)| redact::secrets_in(name, value));
-        let talos = self.settings.talos.iter().flat_map(|config| config.secrets());
-        env.chain(talos).chain(self.former_secrets.iter().map(String::as_str))
+        env.chain(self.settings.os.secrets()).chain(self.former_secrets.iter().map(String::as_str))
     }
 
     pub fn installation(&self) -> &Installation {
         &self.installation
     }
 
-    /// The configuration's, the zone's and the group's cloud-init, and then the join.
     pub fn user_data(
         &self,
         vm: &Vm,
@@ -145,36 +140,7 @@ impl Bootstrap {
     ) -> Result<String, String> {
         let zone = self.settings.zones.get(&vm.zone).cloned().unwrap_or_default();
         let request = self.request(vm, build, group, &zone, target);
-        if let Some(config) = &self.settings.talos {
-            return Ok(config.for_vm(&request));
-        }
-        let mut config = self.settings.cloud_init.clone();
-        for key in &self.settings.ssh_keys {
-            config.append("ssh_authorized_keys", key.as_str().into());
-        }
-        config.merge(zone.cloud_init.clone());
-        config.merge(CloudConfig::parse(group.cloud_init.as_deref().unwrap_or_default())?);
-
-        let Traits { file: (file, content), steps, .. } = self.settings.method.traits();
-        config.write_file(&format!("/etc/nodeherd/{file}"), "0600", &content(&request));
-        for (file, script) in [("pre-join", &self.settings.pre_join), ("script", &self.settings.join_script)]
-        {
-            let Some(script) = script else { continue };
-            let shebang = if script.starts_with("#!") { "" } else { "#!/bin/sh -e\n" };
-            config.write_file(&format!("/etc/nodeherd/{file}"), "0700", &format!("{shebang}{script}"));
-        }
-        if vm.is_spare() {
-            config.write_file("/etc/nodeherd/warm", "0700", include_str!("warm.sh"));
-        }
-        Ok(self.with_join_script(config, steps, &self.script_settings(&request, &build.mounts, &zone)))
-    }
-
-    fn with_join_script(&self, mut config: CloudConfig, steps: &str, settings: &str) -> String {
-        config.write_file("/etc/nodeherd/method", "0600", steps);
-        config.write_file("/etc/nodeherd/settings", "0600", settings);
-        config.write_file("/etc/nodeherd/environment", "0600", &assignments(&self.settings.env));
-        config.write_file(JOIN_SCRIPT_PATH, "0700", include_str!("join.sh"));
-        config.to_user_data()
+        self.settings.os.user_data(self, &FirstBoot { vm, build, group, zone: &zone, request })
     }
 
     fn request<'a>(
@@ -185,7 +151,8 @@ impl Bootstrap {
         zone: &ZoneSettings,
         target: &'a JoinTarget,
     ) -> JoinRequest<'a> {
-        let (mut registration, mut kubelet_args) = (vm.registration(), group.kubelet_args.clone());
+        let mut registration = vm.registration();
+        let mut kubelet_args = group.kubelet_args.clone();
         if let Some(prefix) = zone.id_prefix {
             registration.provider_id = format!("{prefix}@INSTANCE_ID@");
         }
@@ -207,42 +174,6 @@ impl Bootstrap {
         }
     }
 
-    fn script_settings(&self, request: &JoinRequest, mounts: &[Mount], zone: &ZoneSettings) -> String {
-        let (JoinRequest { name, version, target, .. }, method) = (request, self.settings.method);
-        let mounts: Vec<_> = mounts.iter().map(|mount| mount.guest_path.as_str()).collect();
-        let guest_url = self.settings.guest_url.as_ref().map(|url| url.as_str().trim_end_matches('/'));
-        let api_server = match (target.endpoint.rsplit_once(':'), method.traits().api_server_port) {
-            (Some((host, _)), Some(port)) => format!("{host}:{port}"),
-            _ => target.endpoint.clone(),
-        };
-        let node_mac = match zone.node_card {
-            NodeCard::DefaultRoute => String::new(),
-            NodeCard::Own => name.mac_address(),
-            NodeCard::MacPrefix(prefix) => prefix.into(),
-        };
-        assignments([
-            ("report_url", guest_url.map(|url| format!("{url}/progress/{name}")).unwrap_or_default()),
-            ("report_pin", self.settings.guest_pin.clone().unwrap_or_default()),
-            ("report_secret", self.installation.guest_secret(name)),
-            ("machine_id", hex::encode(&Sha256::digest(name.as_str())[..16])),
-            ("node_url", format!("https://{api_server}/api/v1/nodes/{name}")),
-            ("detach", zone.joins_detached.to_string()),
-            ("mounts", mounts.join("\n")),
-            ("node_mac", node_mac),
-            ("method", method.to_string()),
-            ("version", version.to_string()),
-            ("release", (method.traits().release)(request).unwrap_or_default()),
-            (
-                "repository",
-                self.settings.packages_url.replace("{minor}", &version.without_patch().to_string()),
-            ),
-            (
-                "containerd_url",
-                self.settings.containerd_url.as_deref().unwrap_or(DOCKER_URL).trim_end_matches('/').into(),
-            ),
-        ])
-    }
-
     pub fn is_guest_secret(&self, vm: &VmName, secret: &str) -> bool {
         self.installation.guest_secret(vm).as_bytes().ct_eq(secret.as_bytes()).into()
     }
@@ -250,9 +181,13 @@ impl Bootstrap {
     /// Reads the join script's log, or a console that it was copied to.
     pub fn read_log(&self, vm: &VmName, log: &str) -> GuestReport {
         let own = [self.installation.join_token(vm).secret, self.installation.guest_secret(vm)];
-        let report =
-            progress::read(log, &own.iter().map(String::as_str).chain(self.secrets()).collect::<Vec<_>>());
-        if self.settings.talos.is_some() { talos::read_console(report.log) } else { report }
+        let secrets: Vec<_> = own.iter().map(String::as_str).chain(self.secrets()).collect();
+        self.settings.os.read_progress(log, &secrets)
+    }
+
+    /// The steps that the network shows a VM to have reached, for when its provider has no log of it.
+    pub(crate) async fn probe_progress(&self, address: IpAddr) -> Vec<StepName> {
+        self.settings.os.probe_progress(address).await
     }
 }
 

@@ -54,7 +54,7 @@ fn every_layer_of_cloud_init_arrives_in_order() {
     );
     assert_eq!(data["runcmd"], serde_json::json!(["base", "zone", "group"]));
     assert_eq!(data["write_files"][2]["path"], "/group");
-    assert_eq!(file(&data, JOIN_SCRIPT_PATH), include_str!("join.sh"));
+    assert_eq!(file(&data, linux::JOIN_SCRIPT_PATH), include_str!("join.sh"));
 }
 
 #[test]

@@ -13,7 +13,10 @@ use crate::{
         tls,
     },
     cli::output::say,
-    cluster::{Cluster, kubernetes::Kubernetes},
+    cluster::{
+        Cluster,
+        kubernetes::{Access, Kubernetes},
+    },
     config::{Backend, ClusterSource, Config},
     images,
     model::{Catalog, Failure, FailureCode, InstallationId, Joining, ProviderKind, ZoneName, shown_url},
@@ -53,8 +56,10 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
     check_listeners(&mut report, config);
     match &config.cluster {
         ClusterSource::Simulated => report.pass("cluster", "simulated"),
-        ClusterSource::Kubernetes(_, joining) => {
-            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, config, joining)).await.is_err()
+        ClusterSource::Kubernetes(access, joining) => {
+            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, config, access, joining))
+                .await
+                .is_err()
             {
                 report.fail(
                     "cluster",
@@ -174,7 +179,12 @@ async fn check_stored_data(report: &mut Report, config: &Config) -> Option<()> {
     Some(())
 }
 
-async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) -> Option<()> {
+async fn check_cluster(
+    report: &mut Report,
+    config: &Config,
+    access: &Access,
+    joining: &Joining,
+) -> Option<()> {
     let unusable = |error| {
         report.fail(
             "cluster",
@@ -182,8 +192,7 @@ async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) 
             "Set `cluster.kubeconfig` and `cluster.context` to what kubectl can use.",
         )
     };
-    let cluster =
-        Kubernetes::connect(&config.chosen_access()).map_err(unusable).ok()?.joined_by(joining.clone());
+    let cluster = Kubernetes::connect(access).map_err(unusable).ok()?.joined_by(joining.clone());
     if let Some(path) = &config.sim_kubeconfig {
         report.check(
             "cluster.sim_kubeconfig",
@@ -227,10 +236,8 @@ async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) 
     } else {
         report.pass("cluster", format!("Kubernetes {}; VMs join at {}", info.version, target.endpoint));
     }
-    if let Some(worker) = &config.bootstrap.talos
-        && report
-            .take("cluster", cluster.authorities().await)?
-            .is_some_and(|pem| worker.is_of_another_cluster(&pem))
+    if let Some(trusted) = config.bootstrap.os.configured_authority()
+        && report.take("cluster", cluster.authorities().await)?.is_some_and(|pem| !pem.contains(&trusted))
     {
         let fix = "Use this cluster's own worker config. docs/talos.md shows how to read it from a worker.";
         report.fail(

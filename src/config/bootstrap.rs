@@ -1,13 +1,13 @@
 //! The `[bootstrap]` table.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
 
 use serde::Deserialize;
 use url::Url;
 
 use super::Reader;
 use crate::{
-    bootstrap::{Settings, default_packages_url},
+    bootstrap::{GuestOs, Linux, Settings, default_packages_url, talos::WorkerConfig},
     model::{
         CloudConfig,
         FaultType::{Forbidden, Invalid},
@@ -44,6 +44,7 @@ impl Reader {
         table: BootstrapTable,
         method: JoinMethod,
         join_script: Option<String>,
+        worker_config: Option<WorkerConfig>,
     ) -> Settings {
         for (index, key) in table.ssh_keys.iter().enumerate() {
             if key.trim().lines().count() != 1 || !key.contains(" AAAA") {
@@ -59,9 +60,9 @@ impl Reader {
                 self.faults.add(&format!("bootstrap.env.{name}"), Invalid, rule);
             }
         }
-        let packages_url = table.packages_url.unwrap_or(default_packages_url(method).into());
+        let packages_url = table.packages_url.or_else(|| default_packages_url(method).map(String::from));
         for (key, url) in
-            [("packages_url", Some(&packages_url)), ("containerd_url", table.containerd_url.as_ref())]
+            [("packages_url", packages_url.as_ref()), ("containerd_url", table.containerd_url.as_ref())]
         {
             let is_web =
                 |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
@@ -70,22 +71,26 @@ impl Reader {
             }
         }
         let tidy = |script: String| script.replace("\r\n", "\n").trim_start().to_owned();
+        let os: Arc<dyn GuestOs> = match worker_config {
+            Some(config) => Arc::new(config),
+            None => Arc::new(Linux { join_script: join_script.map(tidy) }),
+        };
         Settings {
             method,
-            join_script: join_script.map(tidy),
+            os,
             ssh_keys: table.ssh_keys.iter().map(|key| key.trim().to_owned()).collect(),
             cloud_init: self.cloud_init("bootstrap.cloud_init_file", table.cloud_init_file),
             env: table.env,
             pre_join: table.pre_join.map(tidy),
-            packages_url,
+            packages_url: packages_url.unwrap_or_default(),
             containerd_url: table.containerd_url,
             ..Settings::default()
         }
     }
 
-    /// What a Talos VM would silently go without.
+    /// Refuses the settings that a Talos VM would silently go without.
     pub(super) fn check_talos(&mut self, settings: &Settings, zones: &BTreeMap<ZoneName, Zone>) {
-        if settings.talos.is_none() {
+        if settings.method != JoinMethod::Talos {
             return;
         }
         let has_keys = |config: &CloudConfig| config.as_json() != CloudConfig::default().as_json();

@@ -7,7 +7,7 @@ use url::Url;
 
 use super::{Reader, file::KubeTable};
 use crate::{
-    bootstrap::{registry::JoinChoice, talos::WorkerConfig},
+    bootstrap::talos::WorkerConfig,
     cluster::kubernetes::Access,
     model::{DEFAULT_INSTALLATION, FaultType::*, JoinMethod, Joining, check_name, is_dns_label},
 };
@@ -15,8 +15,16 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClusterSource {
     Simulated,
-    /// With the first file of [`super::Config::access`]. Without one: in-cluster, then `KUBECONFIG`.
-    Kubernetes(Option<PathBuf>, Joining),
+    Kubernetes(Access, Joining),
+}
+
+impl ClusterSource {
+    pub(crate) fn access(&self) -> Option<&Access> {
+        match self {
+            Self::Simulated => None,
+            Self::Kubernetes(access, _) => Some(access),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -39,7 +47,7 @@ pub struct ClusterTable {
     simulated: bool,
     /// How VMs join: `kubeadm`, [`k3s` or `rke2`](providers.md#k3s-and-rke2), [`talos`](talos.md), or
     /// [`script`](providers.md#your-own-script).
-    pub(crate) join: JoinChoice,
+    pub(crate) join: JoinMethod,
     /// The host and port at which VMs join. k3s and RKE2 need it. Default: the server in `kube-public/cluster-info`
     endpoint: Option<String>,
     /// The commands that join a VM, for `join = "script"`.
@@ -57,7 +65,7 @@ enum Files {
 }
 
 impl Reader {
-    pub(super) fn access(&self, table: &ClusterTable) -> Access {
+    fn access(&self, table: &ClusterTable) -> Access {
         let files = match &table.kubeconfig {
             Some(Files::One(path)) => std::slice::from_ref(path),
             Some(Files::Many(paths)) => paths,
@@ -84,21 +92,21 @@ impl Reader {
         }
     }
 
-    pub(super) fn talos(&mut self, table: &ClusterTable) -> Option<WorkerConfig> {
-        let config = match (table.join == JoinChoice::Talos, &table.talos_config) {
+    pub(super) fn worker_config(&mut self, table: &ClusterTable) -> Option<WorkerConfig> {
+        let config = match (table.join == JoinMethod::Talos, &table.talos_config) {
             (false, None) => return None,
             (false, Some(_)) => Err("needs `join = \"talos\"`".into()),
             (true, None) => Err("is missing; give the path of the cluster's worker.yaml".into()),
             (true, Some(path)) => self.read_file(path.clone(), WorkerConfig::parse),
         };
-        if table.join == JoinChoice::Talos && table.endpoint.is_some() {
+        if table.join == JoinMethod::Talos && table.endpoint.is_some() {
             self.faults.add("cluster.endpoint", Forbidden, "with Talos, the worker config has the endpoint");
         }
         self.faults.check("cluster.talos_config", config)
     }
 
     pub(super) fn cluster(&mut self, table: &ClusterTable, talos: Option<&WorkerConfig>) -> ClusterSource {
-        let method = table.join.method();
+        let method = table.join;
         for (key, is_set) in
             [("kubeconfig", table.kubeconfig.is_some()), ("context", table.context.is_some())]
         {
@@ -111,7 +119,7 @@ impl Reader {
             self.faults.add("cluster.kubeconfig", Required, "needs at least one path");
         }
         match (
-            method.traits().runs_own_script && table.join != JoinChoice::Talos,
+            method.traits().runs_own_script,
             table.join_script.as_ref().filter(|script| !script.trim().is_empty()),
         ) {
             (true, None) => self.faults.add(
@@ -136,12 +144,10 @@ impl Reader {
             .as_ref()
             .and_then(|text| self.faults.check("cluster.endpoint", endpoint(text, method)))
             .or_else(|| talos?.endpoint());
-        match table.simulated {
-            true => ClusterSource::Simulated,
-            false => ClusterSource::Kubernetes(
-                self.access(table).files.into_iter().next(),
-                Joining { method, endpoint },
-            ),
+        if table.simulated {
+            ClusterSource::Simulated
+        } else {
+            ClusterSource::Kubernetes(self.access(table), Joining { method, endpoint })
         }
     }
 }

@@ -51,7 +51,6 @@ pub struct Config {
     pub grpc: Option<Grpc>,
     pub signing_keys: Vec<SigningKey>,
     pub cluster: ClusterSource,
-    pub access: crate::cluster::kubernetes::Access,
     /// For the kubelets of simulated machines, which need rights that nodeherd does not.
     pub sim_kubeconfig: Option<PathBuf>,
     pub bootstrap: crate::bootstrap::Settings,
@@ -75,17 +74,6 @@ impl Config {
         Ok(Source::load(path)?.1)
     }
 
-    /// [`Self::access`], unless a caller has since put another file in [`Self::cluster`].
-    pub(crate) fn chosen_access(&self) -> crate::cluster::kubernetes::Access {
-        let mut access = self.access.clone();
-        if let ClusterSource::Kubernetes(path, _) = &self.cluster
-            && path.as_ref() != access.files.first()
-        {
-            access.files = path.iter().cloned().collect();
-        }
-        access
-    }
-
     /// The PostgreSQL database of the file or of the environment, if there is one.
     pub(crate) fn chosen_database(&self) -> anyhow::Result<Option<Postgres>> {
         const VARIABLE: &str = "NODEHERD_DATABASE_URL";
@@ -106,10 +94,10 @@ impl Config {
         let config = decode(document).and_then(|file| reader.config(file));
         let config = config.map_err(|error| report::describe(error, text))?;
         reader.check_provision(&config.catalog);
-        match reader.faults.0.is_empty() {
-            true => Ok(config),
-            false => Err(report::locate(&reader.faults, text)),
+        if !reader.faults.0.is_empty() {
+            return Err(report::locate(&reader.faults, text));
         }
+        Ok(config)
     }
 }
 
@@ -132,13 +120,13 @@ impl Reader {
         let webhook_cooldown = file.webhooks.cooldown;
         self.check_duration("webhooks.cooldown", webhook_cooldown, Duration::ZERO);
 
-        let talos = self.talos(&file.cluster);
-        let (cluster, access) = (self.cluster(&file.cluster, talos.as_ref()), self.access(&file.cluster));
+        let worker_config = self.worker_config(&file.cluster);
+        let cluster = self.cluster(&file.cluster, worker_config.as_ref());
         let installation_name = self.installation_name(&file.cluster);
         self.check_kube(&file.kube, &cluster);
+        let join_method = file.cluster.join;
         let mut bootstrap =
-            self.bootstrap(file.bootstrap, file.cluster.join.method(), file.cluster.join_script);
-        bootstrap.talos = talos;
+            self.bootstrap(file.bootstrap, join_method, file.cluster.join_script, worker_config);
         bootstrap.guest_url = file.guest.as_ref().and_then(|guest| self.guest_url(guest));
         let (mut zones, mut backends) = (BTreeMap::new(), BTreeMap::new());
         if file.zones.is_empty() {
@@ -161,7 +149,6 @@ impl Reader {
         }
         self.check_talos(&bootstrap, &zones);
         let images = self.images(file.images, &data_dir);
-        let is_talos = bootstrap.talos.is_some();
         Ok(Config {
             database: file.database.and_then(|table| {
                 let database = self.read_file(table.url_file, Postgres::parse);
@@ -187,7 +174,6 @@ impl Reader {
                 .collect(),
             sim_kubeconfig: file.cluster.sim_kubeconfig.map(|path| self.path(path)),
             cluster,
-            access,
             bootstrap,
             catalog: Catalog {
                 machine_types: file.machine_types,
@@ -197,7 +183,7 @@ impl Reader {
                 webhook_cooldown,
                 autoscale: file.autoscale,
                 images,
-                is_talos,
+                join_method,
                 installation_name: Some(installation_name),
             },
             backends,

@@ -21,7 +21,7 @@ fn refusal(text: &str) -> String {
 fn the_smallest_file_listens_on_loopback() {
     let config = parse(SMALLEST).unwrap();
     assert_eq!(config.listen, "127.0.0.1:8080");
-    assert_eq!(config.cluster, ClusterSource::Kubernetes(None, Default::default()));
+    assert_eq!(config.cluster, ClusterSource::Kubernetes(Default::default(), Default::default()));
 }
 
 #[test]

@@ -80,7 +80,7 @@ pub use self::{
         allocatable::{Allocatable, Learned, quantity},
         bytes::Bytes,
         fleet::{Fleet, NodeHealth, Totals, ZoneUsage},
-        join::{JoinTarget, Joining},
+        join::{JoinMethod, JoinTarget, Joining},
         limits::{Policy, Timeouts},
         settings::{AddressPool, Arch, Catalog, HetznerSize, MachineType, ProxmoxSize, Zone},
         zone_state::{Inventory, Machine, Orphan, Place, Power, Reach, ZoneMode, ZoneRecord, ZoneState},
@@ -148,4 +148,4 @@ pub use self::{
     },
 };
 // Each is made by the list that registers its values.
-pub use crate::{bootstrap::registry::JoinMethod, provider::registry::ProviderKind};
+pub use crate::provider::registry::ProviderKind;

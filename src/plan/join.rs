@@ -27,11 +27,12 @@ impl Pass<'_> {
     }
 
     fn launch(&mut self, vm: &mut Vm) {
-        let Some(token) = vm.token.clone() else { return };
-        let (action, doing) = if vm.steps.running() == Some(StepName::JoinToken) {
-            (Action::CreateToken { expires_at: token.expires_at }, "making the join token")
-        } else {
-            (Action::Launch, "creating the machine")
+        let (action, doing) = match &vm.token {
+            Some(token) if vm.steps.running() == Some(StepName::JoinToken) => {
+                (Action::CreateToken { expires_at: token.expires_at }, "making the join token")
+            }
+            None if self.world.catalog.join_method.needs_token() => return,
+            _ => (Action::Launch, "creating the machine"),
         };
         // Before its first answer, the zone may not be the one that the launch began in.
         if self.world.zones.get(&vm.zone).is_none_or(|zone| zone.reach == Reach::Unknown) {
@@ -120,9 +121,10 @@ impl Pass<'_> {
             self.timeouts.node_ready,
         ) {
             let limit = humantime::format_duration(self.timeouts.node_ready);
-            let code = match missing.contains("NetworkPluginNotReady") || missing.contains("cni plugin") {
-                true => FailureCode::NetworkPluginNotReady,
-                false => FailureCode::NodeNeverReady,
+            let code = if missing.contains("NetworkPluginNotReady") || missing.contains("cni plugin") {
+                FailureCode::NetworkPluginNotReady
+            } else {
+                FailureCode::NodeNeverReady
             };
             let cause = vm.call_error.as_ref().map_or(missing, |error| error.message.clone());
             self.fail(vm, code.because(format!("the Node was not Ready after {limit}: {cause}")));

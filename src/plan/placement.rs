@@ -11,7 +11,7 @@ use super::{
     target::launch_allowance,
 };
 use crate::model::{
-    Build, Definition, EventReason, Failure, Fleet, MachineType, Phase, Revision, Totals, Vm, Wait,
+    Build, Definition, EventReason, Failure, Fleet, MachineType, Phase, Revision, StepName, Totals, Vm, Wait,
     WaitReason, Zone, ZoneMode, ZoneName, ZoneState, count,
 };
 
@@ -236,6 +236,10 @@ impl<'a> Pass<'a> {
         vm.marks = vm.wanted_marks(&self.group.definition).into();
         vm.address = vm.static_address.map(Into::into);
         vm.begin_launch(self.now + lifetime, self.now);
+        if !self.world.catalog.join_method.needs_token() {
+            vm.token = None;
+            vm.steps.reach(StepName::Launch, self.now);
+        }
         let purpose = if vm.is_spare() { ", for the warm pool" } else { "" };
         let what = match vm.size_for_pods() {
             Some(size) => format!("VM of {size}"),

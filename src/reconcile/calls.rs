@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use super::Reconciler;
 use crate::{
-    bootstrap::talos,
     images,
     model::{Definition, Failure, FailureCode, Registration, Vm, ZoneMode},
     plan::{self, Action, Reply},
@@ -43,11 +42,10 @@ impl Reconciler {
     }
 
     async fn dispatch(&self, group: &Definition, vm: &Vm, action: &Action) -> Result<Reply, Failure> {
-        let (cluster, name) = (&self.cluster, &vm.name);
+        let cluster = &self.cluster;
+        let name = &vm.name;
         let token = || self.bootstrap.installation().join_token(name);
         match action {
-            // Its machine config has the cluster's own.
-            Action::CreateToken { .. } | Action::DeleteToken if self.catalog.is_talos => {}
             Action::CreateToken { expires_at } => {
                 on_cluster(CLUSTER_CALL_LIMIT, cluster.create_token(name, &token(), *expires_at)).await?;
             }
@@ -79,8 +77,8 @@ impl Reconciler {
             Action::ReadLog => {
                 let log = self.provider(vm)?.guest_log(name).await?;
                 let mut report = self.bootstrap.read_log(name, &log);
-                if let Some(address) = vm.address.filter(|_| self.catalog.is_talos && log.is_empty()) {
-                    report.steps = talos::steps_by_ports(address).await;
+                if let Some(address) = vm.address.filter(|_| log.is_empty()) {
+                    report.steps = self.bootstrap.probe_progress(address).await;
                 }
                 return Ok(Reply::Log(report));
             }

@@ -92,8 +92,8 @@ impl Service {
     }
 
     fn record_of(&self, node: &Node, group: &Definition, zone: &ZoneName, now: Timestamp) -> Result<Vm> {
-        let (catalog, version) =
-            (&self.catalog(), self.observed.read().cluster.info.as_ref().map(|info| info.version));
+        let catalog = &self.catalog();
+        let version = self.observed.read().cluster.info.as_ref().map(|info| info.version);
         let mut vm = Vm::requested(node.name.clone(), group, now);
         vm.assign(group, zone, catalog);
         if let Some(id) = node.provider_id.as_ref().filter(|id| **id != vm.provider_id) {
@@ -124,6 +124,9 @@ impl Service {
         };
         (vm.build, vm.address) = (Some(build.into()), node.address);
         vm.enter_as_adopted(now);
+        if !catalog.join_method.needs_token() {
+            vm.token = None;
+        }
         let power = self.observed.read().zones[zone].inventory.machine(&vm.name).map(|machine| machine.power);
         if node.cordoned && power == Some(Power::Off) {
             vm.cordoned_by_stop = true;

@@ -65,7 +65,10 @@ fn init_tells_how_the_cluster_was_made() {
     fs::write(herd.path("worker.yaml"), "machine: {type: worker}").unwrap();
     herd.cli(&format!("init --proxmox {}", fake.url), proxmox::TOKEN).unwrap();
     let catalog = load(&herd).catalog;
-    assert!(catalog.is_talos && catalog.zones[&"proxmox".into()].image.as_deref() == Some("talos-1.12.6"));
+    assert!(
+        catalog.join_method == nodeherd::model::JoinMethod::Talos
+            && catalog.zones[&"proxmox".into()].image.as_deref() == Some("talos-1.12.6")
+    );
 }
 
 /// They keep what they are told in the files `roles` and `acl`, and refuse to add a thing twice.

@@ -7,7 +7,10 @@ use sha2::{Digest, Sha256};
 use url::Url;
 use x509_cert::{Certificate, der::Encode};
 
-use super::{registry::Traits, request::JoinRequest};
+use super::{
+    registry::{ShellSteps, Traits},
+    request::JoinRequest,
+};
 use crate::model::JoinTarget;
 
 const FIRST_MINOR_WITH_V1BETA4: u16 = 31;
@@ -15,21 +18,33 @@ const FIRST_MINOR_WITH_V1BETA4: u16 = 31;
 const DISCOVERY_TIMEOUT: &str = "1m0s";
 
 pub(super) const KUBEADM: Traits = Traits {
-    packages_url: "https://pkgs.k8s.io/core:/stable:/v{minor}/deb/",
     port: 6443,
-    api_server_port: None,
     needs_endpoint: false,
     runs_own_script: false,
     needs_signed_tokens: true,
     token_group: "system:bootstrappers:kubeadm:default-node-token",
     announcement: ("cluster-info", "kubeconfig"),
     read_announcement,
+    shell: Some(KUBEADM_STEPS),
+};
+
+pub(super) const KUBEADM_STEPS: ShellSteps = ShellSteps {
+    packages_url: "https://pkgs.k8s.io/core:/stable:/v{minor}/deb/",
+    api_server_port: None,
     file: ("join.yaml", join_configuration),
     steps: concat!(include_str!("../packages.sh"), include_str!("install.sh"), include_str!("kubeadm.sh")),
     release: |_| None,
 };
 
-pub(super) fn read_announcement(kubeconfig: Option<&str>) -> Result<JoinTarget, String> {
+/// For the methods whose VMs can join a cluster that has no `cluster-info`.
+pub(super) fn read_optional_announcement(kubeconfig: Option<&str>) -> Result<JoinTarget, String> {
+    match kubeconfig {
+        Some(_) => read_announcement(kubeconfig),
+        None => Ok(JoinTarget::default()),
+    }
+}
+
+fn read_announcement(kubeconfig: Option<&str>) -> Result<JoinTarget, String> {
     let cure = "for a cluster that kubeadm did not make, set `cluster.join`";
     let kubeconfig = kubeconfig.ok_or(format!("there is no ConfigMap kube-public/cluster-info; {cure}"))?;
     from_cluster_info(kubeconfig).ok_or("kube-public/cluster-info has no readable server and CA".into())

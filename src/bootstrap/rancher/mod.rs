@@ -6,33 +6,40 @@ use x509_cert::{Certificate, der::Encode};
 
 use super::{
     NODE_IP_PLACEHOLDER,
-    registry::Traits,
+    registry::{ShellSteps, Traits},
     request::{JoinRequest, pairs},
 };
 use crate::model::{JoinMethod, JoinTarget};
 
 pub(super) const K3S: Traits = Traits {
-    packages_url: "https://get.k3s.io",
     port: 6443,
-    api_server_port: None,
     needs_endpoint: true,
     runs_own_script: false,
     needs_signed_tokens: false,
     token_group: "system:bootstrappers:k3s:default-node-token",
     announcement: ("kube-root-ca.crt", "ca.crt"),
     read_announcement,
+    shell: Some(K3S_STEPS),
+};
+
+const K3S_STEPS: ShellSteps = ShellSteps {
+    packages_url: "https://get.k3s.io",
+    api_server_port: None,
     file: ("join.yaml", |request| agent_configuration(JoinMethod::K3s, request)),
     steps: concat!(include_str!("../packages.sh"), include_str!("rancher.sh")),
     release: |request| release(JoinMethod::K3s, request),
 };
 
 pub(super) const RKE2: Traits = Traits {
-    packages_url: "https://get.rke2.io",
     port: 9345,
-    api_server_port: Some(6443),
     token_group: "system:bootstrappers:rke2:default-node-token",
-    file: ("join.yaml", |request| agent_configuration(JoinMethod::Rke2, request)),
-    release: |request| release(JoinMethod::Rke2, request),
+    shell: Some(ShellSteps {
+        packages_url: "https://get.rke2.io",
+        api_server_port: Some(6443),
+        file: ("join.yaml", |request| agent_configuration(JoinMethod::Rke2, request)),
+        release: |request| release(JoinMethod::Rke2, request),
+        ..K3S_STEPS
+    }),
     ..K3S
 };
 

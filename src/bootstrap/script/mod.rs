@@ -2,21 +2,20 @@
 
 use super::{
     assignments,
-    kubeadm::{self, KUBEADM},
-    registry::Traits,
+    kubeadm::{self, KUBEADM, KUBEADM_STEPS},
+    registry::{ShellSteps, Traits},
     request::{JoinRequest, pairs},
 };
-use crate::model::JoinTarget;
 
 pub(super) const SCRIPT: Traits = Traits {
     runs_own_script: true,
     needs_signed_tokens: false,
-    read_announcement: |kubeconfig| match kubeconfig {
-        Some(_) => kubeadm::read_announcement(kubeconfig),
-        None => Ok(JoinTarget::default()),
-    },
-    file: ("join.env", |request| assignments(variables(request))),
-    steps: include_str!("script.sh"),
+    read_announcement: kubeadm::read_optional_announcement,
+    shell: Some(ShellSteps {
+        file: ("join.env", |request| assignments(variables(request))),
+        steps: include_str!("script.sh"),
+        ..KUBEADM_STEPS
+    }),
     ..KUBEADM
 };
 

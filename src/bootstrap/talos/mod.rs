@@ -4,14 +4,28 @@
 
 mod progress;
 
+use std::net::IpAddr;
+
+use async_trait::async_trait;
 use base64::{Engine, engine::general_purpose::STANDARD};
-pub(super) use progress::read_console;
-pub(crate) use progress::steps_by_ports;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::request::JoinRequest;
-use crate::model::{fingerprint, yaml};
+use super::{
+    Bootstrap, Settings, ZoneSettings,
+    guest_os::{FirstBoot, GuestOs},
+    kubeadm::{self, KUBEADM},
+    registry::Traits,
+    request::JoinRequest,
+};
+use crate::model::{GuestReport, StepName, fingerprint, yaml};
+
+pub(super) const TALOS: Traits = Traits {
+    needs_signed_tokens: false,
+    read_announcement: kubeadm::read_optional_announcement,
+    shell: None,
+    ..KUBEADM
+};
 
 /// Its documents, of which the first is the main one. It holds the cluster's secrets, so it has no `Debug`.
 #[derive(Clone)]
@@ -71,24 +85,8 @@ impl WorkerConfig {
         Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?))
     }
 
-    /// Whether the CA that it trusts is missing from the cluster's, which are in PEM.
-    pub(crate) fn is_of_another_cluster(&self, authorities: &str) -> bool {
-        let own = self.0[0]["cluster"]["ca"]["crt"].as_str().and_then(|text| STANDARD.decode(text).ok());
-        own.is_some_and(|pem| !authorities.contains(String::from_utf8_lossy(&pem).trim()))
-    }
-
-    pub(super) fn fingerprint(&self) -> String {
-        fingerprint(&json!(self.0))
-    }
-
-    pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
-        ["/machine/token", "/cluster/token", "/cluster/secret"]
-            .into_iter()
-            .filter_map(|path| self.0[0].pointer(path)?.as_str())
-    }
-
     /// A setting has an old place and a new one, and Talos refuses a config that uses both. So the one in use is edited.
-    pub(super) fn for_vm(&self, request: &JoinRequest) -> String {
+    fn for_vm(&self, request: &JoinRequest) -> String {
         let mut documents = self.0.clone();
         match self.position("HostnameConfig") {
             Some(index) => merge(&mut documents[index], json!({"auto": "off", "hostname": request.name})),
@@ -109,6 +107,37 @@ impl WorkerConfig {
             }
         }
         documents.iter().map(|document| format!("{document:#}\n")).collect::<Vec<_>>().join("---\n")
+    }
+}
+
+#[async_trait]
+impl GuestOs for WorkerConfig {
+    fn user_data(&self, _: &Bootstrap, boot: &FirstBoot) -> Result<String, String> {
+        Ok(self.for_vm(&boot.request))
+    }
+
+    fn fingerprint(&self, _: &Settings, _: &ZoneSettings) -> String {
+        fingerprint(&json!(self.0))
+    }
+
+    fn read_progress(&self, log: &str, secrets: &[&str]) -> GuestReport {
+        progress::read_console(super::progress::read(log, secrets).log)
+    }
+
+    async fn probe_progress(&self, address: IpAddr) -> Vec<StepName> {
+        progress::steps_by_ports(address).await
+    }
+
+    fn secrets(&self) -> Vec<&str> {
+        ["/machine/token", "/cluster/token", "/cluster/secret"]
+            .into_iter()
+            .filter_map(|path| self.0[0].pointer(path)?.as_str())
+            .collect()
+    }
+
+    fn configured_authority(&self) -> Option<String> {
+        let pem = STANDARD.decode(self.0[0]["cluster"]["ca"]["crt"].as_str()?).ok()?;
+        Some(String::from_utf8_lossy(&pem).trim().into())
     }
 }
 
@@ -145,7 +174,8 @@ fn kubelet_image(written: &str, request: &JoinRequest) -> String {
     let (repository, tag) =
         untagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((untagged, ""));
     let (version, variant) = tag.split_at(tag.find('-').unwrap_or(tag.len()));
-    let (wanted, server) = (format!("v{}", request.version), request.target.release.as_str());
+    let wanted = format!("v{}", request.version);
+    let server = request.target.release.as_str();
     let is_wanted = |release: &&str| format!("{release}.").starts_with(&format!("{wanted}."));
     match [server, version].into_iter().find(is_wanted) {
         Some(release) if release == version => written.into(),

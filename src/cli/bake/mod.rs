@@ -57,7 +57,10 @@ fn with_cure(failure: Failure) -> anyhow::Error {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut config = Config::load(&arguments.config)?;
-    ensure!(!config.catalog.is_talos, "Talos installs no packages, so there is nothing to bake");
+    ensure!(
+        config.catalog.join_method.has_shell(),
+        "Talos installs no packages, so there is nothing to bake"
+    );
     ensure!(
         !config.bootstrap.method.traits().runs_own_script,
         "with `join = \"script\"`, nodeherd installs nothing, so there is nothing to bake"
@@ -151,10 +154,10 @@ async fn find_version(
     asked: Option<KubernetesVersion>,
 ) -> anyhow::Result<(KubernetesVersion, JoinTarget)> {
     let look = async {
-        let ClusterSource::Kubernetes(_, joining) = &config.cluster else {
+        let ClusterSource::Kubernetes(access, joining) = &config.cluster else {
             return Err(anyhow!("it is simulated"));
         };
-        let cluster = Kubernetes::connect(&config.chosen_access())?.joined_by(joining.clone());
+        let cluster = Kubernetes::connect(access)?.joined_by(joining.clone());
         Ok(tokio::time::timeout(config.catalog.timeouts.provider_call, cluster.describe()).await??)
     };
     match (look.await, asked) {

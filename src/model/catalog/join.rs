@@ -1,6 +1,37 @@
 //! How a VM joins the cluster.
 
-use crate::model::JoinMethod;
+/// The values of `cluster.join`. `bootstrap/registry.rs` says how each is carried out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, strum::Display)]
+#[cfg_attr(test, derive(serde::Serialize))]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum JoinMethod {
+    #[default]
+    Kubeadm,
+    K3s,
+    Rke2,
+    /// The user's own command.
+    Script,
+    Talos,
+}
+
+impl JoinMethod {
+    /// Whether each VM needs a bootstrap token of its own. A Talos worker config has the cluster's token in it.
+    pub fn needs_token(self) -> bool {
+        match self {
+            Self::Kubeadm | Self::K3s | Self::Rke2 | Self::Script => true,
+            Self::Talos => false,
+        }
+    }
+
+    /// Whether VMs have cloud-init and a shell.
+    pub fn has_shell(self) -> bool {
+        match self {
+            Self::Kubeadm | Self::K3s | Self::Rke2 | Self::Script => true,
+            Self::Talos => false,
+        }
+    }
+}
 
 /// What the configuration says about joining.
 #[derive(Clone, Debug, Default, PartialEq)]

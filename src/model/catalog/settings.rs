@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, net::Ipv4Addr, ops::RangeInclusive, time::Durat
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Bytes, HostName, ImageSettings, MachineTypeName, PciPools, Policy, ProviderKind, Timeouts, ZoneLabel,
-    ZoneName,
+    Bytes, HostName, ImageSettings, JoinMethod, MachineTypeName, PciPools, Policy, ProviderKind, Timeouts,
+    ZoneLabel, ZoneName,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -19,8 +19,7 @@ pub struct Catalog {
     pub webhook_cooldown: Duration,
     pub autoscale: crate::model::Autoscale,
     pub images: ImageSettings,
-    /// VMs run Talos, which has neither cloud-init nor a shell.
-    pub is_talos: bool,
+    pub join_method: JoinMethod,
     /// The name under which the cluster keeps a record of this installation. A trial has none, and leaves no record.
     pub installation_name: Option<String>,
 }

@@ -24,7 +24,7 @@ impl Definition {
                 index.checked_sub(1).map_or("machineType".into(), |at| format!("sizing.machineTypes[{at}]"));
             self.check_hardware(fields, catalog, name, &field);
         }
-        if catalog.is_talos {
+        if !catalog.join_method.has_shell() {
             for (field, is_set) in
                 [("cloudInit", self.cloud_init.is_some()), (pool_field, self.largest_warm_pool() > 0)]
             {
