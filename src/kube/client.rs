@@ -38,7 +38,7 @@ pub(crate) struct Resources {
 
 impl Resources {
     pub fn connect(config: &Config) -> anyhow::Result<Self> {
-        let cluster = Kubernetes::connect(&config.chosen_access())?;
+        let cluster = Kubernetes::connect(config.cluster.access().context("the cluster is simulated")?)?;
         let own = || cluster.client.default_namespace().into();
         Ok(Self { secrets_namespace: config.kube.secrets_namespace.clone().unwrap_or_else(own), cluster })
     }

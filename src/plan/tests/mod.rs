@@ -132,6 +132,17 @@ fn an_adopted_vm_loses_the_token_that_its_lost_record_had() {
 }
 
 #[test]
+fn a_talos_vm_joins_without_any_call_for_a_token() {
+    let mut rig = Rig::new(&["a"], 1);
+    rig.catalog.join_method = crate::model::JoinMethod::Talos;
+    rig.run(30);
+    assert_eq!(rig.vms[0].phase, Phase::Ready);
+    assert!(
+        rig.calls.iter().all(|(_, call)| !matches!(call, Action::CreateToken { .. } | Action::DeleteToken))
+    );
+}
+
+#[test]
 fn an_expired_token_is_given_up_only_if_the_cluster_refuses_to_delete_it() {
     for (fault, is_kept) in [(FailureCode::ClusterUnreachable, true), (FailureCode::ClusterForbidden, false)]
     {
