@@ -82,7 +82,7 @@ impl Core {
             stop: CancellationToken::new(),
             tasks: JoinSet::new(),
         };
-        core.spawn(Reconciler::follow(in_force.reconciler.subscribe(), wakes, config.history));
+        core.spawn(Reconciler::run(in_force.reconciler.subscribe(), wakes, config.history));
         core.spawn(autoscaler.run());
         core.spawn(watch_integrity(store));
         core.spawn(play_guests(in_force.sims.subscribe(), reconciler, links.kubelet));

@@ -2,9 +2,9 @@ use anyhow::{Context, bail, ensure};
 use serde_json::json;
 
 use super::{
-    change,
+    change::{change, dry_run_note},
     client::{Client, Method},
-    diff, dry_run_note,
+    diff,
     files::{Files, Wanted, repeated_names},
     output::{impact, say},
     prune::{self, Handover},

@@ -8,8 +8,12 @@ use reqwest::{Certificate, RequestBuilder};
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 
-use super::program::DEFAULT_CONFIG;
-use crate::{api::List, app::data_dir, config::DEFAULT_LISTEN, model::Fault};
+use crate::{
+    api::{GroupDiff, List},
+    app::data_dir,
+    config::{DEFAULT_CONFIG, DEFAULT_LISTEN},
+    model::Fault,
+};
 
 const CALL_LIMIT: Duration = Duration::from_secs(60);
 
@@ -117,9 +121,12 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
-        // From bytes, because that decoder is compiled for the store anyway.
-        serde_json::from_slice(self.text(request).await?.as_bytes())
+        serde_json::from_str(&self.text(request).await?)
             .context("the reply is not one of this version of nodeherd")
+    }
+
+    pub async fn diff(&self, group: &str, proposal: serde_json::Value) -> anyhow::Result<GroupDiff> {
+        self.send(self.request(Method::POST, &["node-groups", group, "diff"]).json(&proposal)).await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> anyhow::Result<T> {

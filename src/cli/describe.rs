@@ -1,8 +1,8 @@
 use super::{
-    Found, Subject,
     client::Client,
     get::{self, or_dash},
     output::{self, say, table},
+    subject::{Found, Subject},
 };
 use crate::{
     api::{GroupStatus, GroupView, VmView},
@@ -115,4 +115,8 @@ pub fn explain(failure: &Failure) -> String {
         .map(|line| format!("\n  | {line}"))
         .collect::<String>();
     format!("{}{step}: {}\nWhat to do: {}{log}", failure.code, failure.message, failure.hint)
+}
+
+pub(super) fn with_hint(failure: Failure) -> anyhow::Error {
+    anyhow::Error::msg(explain(&failure))
 }

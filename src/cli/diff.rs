@@ -3,11 +3,10 @@
 use std::{collections::HashSet, process::ExitCode};
 
 use anyhow::ensure;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    With,
-    client::{Client, Method},
+    client::Client,
     files::{Files, Wanted, repeated_names},
     output::{self, Format, say},
     prune,
@@ -17,7 +16,7 @@ use crate::{
     model::check_name,
 };
 
-/// As `kubectl diff` has them.
+/// The exit codes are those of `kubectl diff`.
 const DIFFERENT: u8 = 1;
 pub(super) const FAILED: u8 = 2;
 
@@ -39,24 +38,24 @@ enum Output {
     Json,
 }
 
-pub(super) async fn run(With { own, connection }: With<Arguments>) -> anyhow::Result<ExitCode> {
-    let (client, wanted) = (connection.open()?, own.files.groups()?);
+pub(super) async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let wanted = arguments.files.groups()?;
     let (mut diffs, mut faults) = (Vec::new(), repeated_names(&wanted));
     for group in &wanted {
         if let Err(rule) = check_name(group.name()) {
             faults.push(group.fault("name", &rule));
             continue;
         }
-        match of(&client, group).await {
+        match of(client, group).await {
             Ok(diff) => diffs.push(diff),
             Err(error) => faults.extend(group.faults_in(error)?),
         }
     }
     ensure!(faults.is_empty(), "the files cannot be applied:\n{}", faults.join("\n"));
-    if own.prune {
-        add_prune(&client, &wanted, &mut diffs).await?;
+    if arguments.prune {
+        add_prune(client, &wanted, &mut diffs).await?;
     }
-    match own.output {
+    match arguments.output {
         Output::Text => diffs.iter().for_each(print),
         Output::Json => {
             output::data(Format::Json, &diffs.iter().map(|it| json!(it)).collect::<Vec<_>>(), false)?
@@ -68,11 +67,7 @@ pub(super) async fn run(With { own, connection }: With<Arguments>) -> anyhow::Re
 
 pub(super) async fn of(client: &Client, group: &Wanted) -> anyhow::Result<GroupDiff> {
     let form = if group.is_resource() { "spec" } else { "definition" };
-    ask(client, group.name(), json!({form: group.document.body})).await
-}
-
-pub(super) async fn ask(client: &Client, name: &str, proposal: Value) -> anyhow::Result<GroupDiff> {
-    client.send(client.request(Method::POST, &["node-groups", name, "diff"]).json(&proposal)).await
+    client.diff(group.name(), json!({form: group.document.body})).await
 }
 
 /// `diffs` has one for each of `wanted`, in that order.
@@ -86,7 +81,7 @@ async fn add_prune(client: &Client, wanted: &[Wanted], diffs: &mut Vec<GroupDiff
         }
     }
     for name in unnamed(&existing, wanted) {
-        let mut diff = ask(client, &name, json!({"delete": true})).await?;
+        let mut diff = client.diff(&name, json!({"delete": true})).await?;
         let loss = renames.loss.as_ref().filter(|loss| loss.groups.contains(&name));
         diff.notes.extend(loss.map(|loss| format!("it would be refused: {loss}")));
         diffs.push(diff);

@@ -3,9 +3,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    Kind,
     client::Client,
     output::{self, Format, say, table},
+    subject::Kind,
 };
 use crate::{
     api::{

@@ -5,24 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::ensure;
 
 use super::{
-    With,
+    change::dry_run_note,
     client::{Client, Method, Refusal},
-    dry_run_note,
     output::say,
 };
 use crate::{
     api::{VmView, ZoneView},
     model::{ConditionStatus, ConditionType, EventReason, RecordedEvent},
 };
-
-#[derive(clap::Subcommand)]
-#[non_exhaustive]
-pub enum Rescue {
-    /// Call off the removal of VMs, and uncordon their nodes.
-    Keep(With<Keep>),
-    /// Take back machines that have a Node and no record.
-    Adopt(With<Adopt>),
-}
 
 #[derive(clap::Args)]
 pub struct Keep {
@@ -47,25 +37,19 @@ pub struct Adopt {
     dry_run: bool,
 }
 
-impl Rescue {
-    pub async fn run(self) -> anyhow::Result<()> {
-        match self {
-            Self::Keep(With { own, connection }) => {
-                ask_for_each(&connection.open()?, &own.names, ("keep", "kept"), own.dry_run).await
-            }
-            Self::Adopt(With { own, connection }) => {
-                let client = connection.open()?;
-                let names = if own.all { strays(&client).await? } else { own.names };
-                ensure!(!names.is_empty(), "no zone has a machine with a Node and no record");
-                let result = ask_for_each(&client, &names, ("adopt", "adopted"), own.dry_run).await;
-                warn_of_cordons(&client, &names).await?;
-                result
-            }
-        }
-    }
+pub async fn keep(client: &Client, Keep { names, dry_run }: Keep) -> anyhow::Result<()> {
+    ask_for_each(client, &names, ("keep", "kept"), dry_run).await
 }
 
-/// Those that have a Node. It says which zones and machines it leaves out.
+pub async fn adopt(client: &Client, Adopt { names, all, dry_run }: Adopt) -> anyhow::Result<()> {
+    let names = if all { strays(client).await? } else { names };
+    ensure!(!names.is_empty(), "no zone has a machine with a Node and no record");
+    let result = ask_for_each(client, &names, ("adopt", "adopted"), dry_run).await;
+    warn_of_cordons(client, &names).await?;
+    result
+}
+
+/// The machines that have a Node and no record. It says which zones and machines it leaves out.
 async fn strays(client: &Client) -> anyhow::Result<Vec<String>> {
     let zones: Vec<ZoneView> = client.list("zones", &[], usize::MAX).await?;
     for zone in zones.iter().filter(|zone| {

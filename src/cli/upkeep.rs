@@ -7,48 +7,15 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Terms, With, change,
+    change::{ChangeFlags, change, dry_run_note},
     client::{Client, Method, Refusal},
-    dry_run_note,
     output::{self, Format, say, table},
     wait,
 };
 use crate::api::{Calendar, GroupView, Reloaded, VmView, ZoneView};
 
-#[derive(clap::Subcommand)]
-pub(crate) enum Upkeep {
-    /// Drain VMs and shut them down. They still count in their group's target size.
-    Stop(With<Forcible>),
-    /// Start stopped VMs, and uncordon their nodes.
-    Start(With<Vms>),
-    /// Replace VMs with new ones.
-    Replace(With<Forcible>),
-    /// Give up on VMs whose host is gone for good.
-    Forget(With<Forcible>),
-    /// Replace a group's VMs that are out of date.
-    Roll(With<Roll>),
-    /// Stop launching, replacing and repairing a group's VMs.
-    Pause(With<Group>),
-    /// End a group's pause.
-    Resume(With<Group>),
-    /// Stop launching VMs in a zone or on a host.
-    Cordon(With<Place>),
-    /// Launch in a zone or on a host again, and end its drain.
-    Uncordon(With<Place>),
-    /// Cordon a zone or a host, and replace its VMs by ones elsewhere.
-    Drain(With<Drain>),
-    /// Take the newest build of an image.
-    Refresh(With<Image>),
-    /// List a group's schedules, disruption windows and expiries by time.
-    Calendar(With<Range>),
-    /// Make the service read its configuration file again.
-    Reload(With<Trial>),
-    /// Delete orphaned machines again, after a restore.
-    ResumeSweep(With<Trial>),
-}
-
 #[derive(clap::Args)]
-pub(crate) struct Trial {
+pub(crate) struct DryRun {
     /// Say what would happen, and change nothing.
     #[arg(long)]
     dry_run: bool,
@@ -60,7 +27,7 @@ pub(crate) struct Vms {
     #[arg(required = true, value_name = "VM")]
     names: Vec<String>,
     #[command(flatten)]
-    trial: Trial,
+    flags: DryRun,
     #[command(flatten)]
     wait: wait::Arguments,
 }
@@ -71,7 +38,7 @@ pub(crate) struct Forcible {
     #[arg(required = true, value_name = "VM")]
     names: Vec<String>,
     #[command(flatten)]
-    terms: Terms,
+    flags: ChangeFlags,
 }
 
 #[derive(clap::Args)]
@@ -80,7 +47,7 @@ pub(crate) struct Group {
     #[arg(required = true, num_args = 1..=2, value_name = "GROUP")]
     words: Vec<String>,
     #[command(flatten)]
-    trial: Trial,
+    flags: DryRun,
 }
 
 #[derive(clap::Args)]
@@ -100,7 +67,7 @@ pub(crate) struct Place {
     #[arg(required = true, num_args = 1..=2, value_name = "ZONE[/HOST]")]
     words: Vec<String>,
     #[command(flatten)]
-    trial: Trial,
+    flags: DryRun,
 }
 
 #[derive(clap::Args)]
@@ -117,7 +84,7 @@ pub(crate) struct Image {
     #[arg(required = true, num_args = 1..=2, value_name = "IMAGE")]
     words: Vec<String>,
     #[command(flatten)]
-    trial: Trial,
+    flags: DryRun,
 }
 
 #[derive(clap::Args)]
@@ -144,43 +111,50 @@ fn name_of<'a>(words: &'a [String], kinds: &[&str]) -> anyhow::Result<&'a str> {
     }
 }
 
-impl Upkeep {
-    pub async fn run(self) -> anyhow::Result<()> {
-        match self {
-            Self::Stop(it) => on_vms(&it.connection.open()?, it.own, ("stop", "stopping")).await,
-            Self::Replace(it) => on_vms(&it.connection.open()?, it.own, ("replace", "to be replaced")).await,
-            Self::Forget(it) => on_vms(&it.connection.open()?, it.own, ("forget", "forgotten")).await,
-            Self::Start(With { own: Vms { names, trial, wait }, connection }) => {
-                let terms = Terms { dry_run: trial.dry_run, force: false, wait };
-                on_vms(&connection.open()?, Forcible { names, terms }, ("start", "starting")).await
-            }
-            Self::Roll(it) => roll(&it.connection.open()?, it.own).await,
-            Self::Pause(it) => {
-                on_group(&it.connection.open()?, &it.own, ("pause", "paused"), json!({})).await
-            }
-            Self::Resume(it) => {
-                on_group(&it.connection.open()?, &it.own, ("resume", "resumed"), json!({})).await
-            }
-            Self::Cordon(it) => on_place(&it.connection.open()?, &it.own, ("cordon", "cordoned")).await,
-            Self::Uncordon(it) => on_place(&it.connection.open()?, &it.own, ("uncordon", "open")).await,
-            Self::Drain(it) => drain(&it.connection.open()?, it.own).await,
-            Self::Calendar(it) => calendar(&it.connection.open()?, it.own).await,
-            Self::Reload(it) => reload(&it.connection.open()?, it.own).await,
-            Self::Refresh(With { own: Image { words, trial }, connection }) => {
-                let name = name_of(&words, &["image"])?;
-                let done = format!(
-                    "image {name}: looking for a newer build; `nodeherd get images` shows the result"
-                );
-                post(&connection.open()?, &["images", name, "refresh"], trial, &done).await
-            }
-            Self::ResumeSweep(it) => {
-                post(&it.connection.open()?, &["cluster", "resume-sweep"], it.own, "the sweep is on").await
-            }
-        }
-    }
+pub async fn stop(client: &Client, vms: Forcible) -> anyhow::Result<()> {
+    on_vms(client, vms, ("stop", "stopping")).await
 }
 
-async fn post(client: &Client, path: &[&str], Trial { dry_run }: Trial, done: &str) -> anyhow::Result<()> {
+pub async fn start(client: &Client, Vms { names, flags, wait }: Vms) -> anyhow::Result<()> {
+    let flags = ChangeFlags { dry_run: flags.dry_run, force: false, wait };
+    on_vms(client, Forcible { names, flags }, ("start", "starting")).await
+}
+
+pub async fn replace(client: &Client, vms: Forcible) -> anyhow::Result<()> {
+    on_vms(client, vms, ("replace", "to be replaced")).await
+}
+
+pub async fn forget(client: &Client, vms: Forcible) -> anyhow::Result<()> {
+    on_vms(client, vms, ("forget", "forgotten")).await
+}
+
+pub async fn pause(client: &Client, group: Group) -> anyhow::Result<()> {
+    on_group(client, &group, ("pause", "paused"), json!({})).await
+}
+
+pub async fn resume(client: &Client, group: Group) -> anyhow::Result<()> {
+    on_group(client, &group, ("resume", "resumed"), json!({})).await
+}
+
+pub async fn cordon(client: &Client, place: Place) -> anyhow::Result<()> {
+    on_place(client, &place, ("cordon", "cordoned")).await
+}
+
+pub async fn uncordon(client: &Client, place: Place) -> anyhow::Result<()> {
+    on_place(client, &place, ("uncordon", "open")).await
+}
+
+pub async fn refresh(client: &Client, Image { words, flags }: Image) -> anyhow::Result<()> {
+    let name = name_of(&words, &["image"])?;
+    let done = format!("image {name}: looking for a newer build; `nodeherd get images` shows the result");
+    post(client, &["images", name, "refresh"], flags, &done).await
+}
+
+pub async fn resume_sweep(client: &Client, flags: DryRun) -> anyhow::Result<()> {
+    post(client, &["cluster", "resume-sweep"], flags, "the sweep is on").await
+}
+
+async fn post(client: &Client, path: &[&str], DryRun { dry_run }: DryRun, done: &str) -> anyhow::Result<()> {
     client.respond(client.request(Method::POST, path).query(&[("dryRun", dry_run)])).await?;
     say(format!("{done}{}", dry_run_note(dry_run)));
     Ok(())
@@ -189,21 +163,21 @@ async fn post(client: &Client, path: &[&str], Trial { dry_run }: Trial, done: &s
 /// One refusal does not keep the other VMs back.
 async fn on_vms(
     client: &Client,
-    Forcible { names, terms }: Forcible,
+    Forcible { names, flags }: Forcible,
     (action, done): (&str, &str),
 ) -> anyhow::Result<()> {
-    let watcher = terms.wait.start(client, terms.dry_run).await?;
+    let watcher = flags.wait.start(client, flags.dry_run).await?;
     let (mut groups, mut refusals) = (BTreeSet::new(), Vec::new());
     for name in names.iter().skip(usize::from(names.len() > 1 && ["vm", "vms"].contains(&names[0].as_str())))
     {
         let request = client
             .request(Method::POST, &["vms", name, action])
-            .query(terms.force.then_some(("force", true)).as_slice());
-        match change::<VmView>(client, request, terms.dry_run).await {
+            .query(flags.force.then_some(("force", true)).as_slice());
+        match change::<VmView>(client, request, flags.dry_run).await {
             Ok(vm) => {
                 say(format!(
                     "vm {name}: {done}{}{}",
-                    dry_run_note(terms.dry_run),
+                    dry_run_note(flags.dry_run),
                     output::impact(&vm.impact)
                 ));
                 groups.insert(vm.group.to_string());
@@ -221,7 +195,7 @@ async fn on_group(
     (action, done): (&str, &str),
     body: Value,
 ) -> anyhow::Result<()> {
-    let (name, dry_run) = (name_of(&group.words, &["group"])?, group.trial.dry_run);
+    let (name, dry_run) = (name_of(&group.words, &["group"])?, group.flags.dry_run);
     let request = client.request(Method::POST, &["node-groups", name, action]).json(&body);
     let status = change::<GroupView>(client, request, dry_run).await?.status;
     let done = if status.replaces.is_some_and(|vms| vms.is_empty()) { "no VM is out of date" } else { done };
@@ -229,8 +203,8 @@ async fn on_group(
     Ok(())
 }
 
-async fn roll(client: &Client, Roll { group, all, wait }: Roll) -> anyhow::Result<()> {
-    let watcher = wait.start(client, group.trial.dry_run).await?;
+pub async fn roll(client: &Client, Roll { group, all, wait }: Roll) -> anyhow::Result<()> {
+    let watcher = wait.start(client, group.flags.dry_run).await?;
     on_group(client, &group, ("roll", "rolling"), json!({"all": all})).await?;
     watcher.until_settled(&[name_of(&group.words, &["group"])?.into()]).await
 }
@@ -252,18 +226,18 @@ async fn on_place(client: &Client, place: &Place, (action, done): (&str, &str)) 
         (zone, Some(host)) => (vec!["zones", zone, "hosts", host, action], format!("host {zone}/{host}")),
         (zone, None) => (vec!["zones", zone, action], format!("zone {zone}")),
     };
-    let zone: ZoneView = change(client, client.request(Method::POST, &path), place.trial.dry_run).await?;
-    say(format!("{what}: {done}{}{}", dry_run_note(place.trial.dry_run), output::impact(&zone.impact)));
+    let zone: ZoneView = change(client, client.request(Method::POST, &path), place.flags.dry_run).await?;
+    say(format!("{what}: {done}{}{}", dry_run_note(place.flags.dry_run), output::impact(&zone.impact)));
     Ok(())
 }
 
-async fn drain(client: &Client, Drain { place, wait }: Drain) -> anyhow::Result<()> {
-    let (watcher, (zone, host)) = (wait.start(client, place.trial.dry_run).await?, place.zone_and_host()?);
+pub async fn drain(client: &Client, Drain { place, wait }: Drain) -> anyhow::Result<()> {
+    let (watcher, (zone, host)) = (wait.start(client, place.flags.dry_run).await?, place.zone_and_host()?);
     on_place(client, &place, ("drain", "draining")).await?;
     watcher.until_empty(zone, host).await
 }
 
-async fn reload(client: &Client, Trial { dry_run }: Trial) -> anyhow::Result<()> {
+pub async fn reload(client: &Client, DryRun { dry_run }: DryRun) -> anyhow::Result<()> {
     let request = client.request(Method::POST, &["config", "reload"]).query(&[("dryRun", dry_run)]);
     match client.send::<Reloaded>(request).await {
         Ok(reloaded) => {
@@ -281,7 +255,7 @@ async fn reload(client: &Client, Trial { dry_run }: Trial) -> anyhow::Result<()>
     }
 }
 
-async fn calendar(client: &Client, Range { group, from, to, output }: Range) -> anyhow::Result<()> {
+pub async fn calendar(client: &Client, Range { group, from, to, output }: Range) -> anyhow::Result<()> {
     let request = client.request(Method::GET, &["node-groups", &group, "calendar"]);
     let range: Vec<_> = [("from", from), ("to", to)]
         .into_iter()

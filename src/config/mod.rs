@@ -36,6 +36,7 @@ use crate::{
     store::Postgres,
 };
 
+pub(crate) const DEFAULT_CONFIG: &str = "nodeherd.toml";
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
 /// Keeps every sum of durations far inside the calendar.
 const LONGEST_DURATION: Duration = Duration::from_hours(10 * 366 * 24);

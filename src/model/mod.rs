@@ -21,7 +21,7 @@ pub(crate) use self::{
     access::Person,
     catalog::{
         capabilities::{Capabilities, Fetches, Sizes, Spread},
-        hosts::{HostState, Whereabouts, ZoneLabel},
+        hosts::{HostState, ZoneLabel},
         image_ledger::{Download, FailedDownload, ImageLedger, ImageRecord, Pin},
         images::{
             Checksum, DiskFormat, Expected, ImageBuild, ImageSettings, ImageSource, NamedImage, StoredImage,

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
 
-use super::{Launch, LaunchTerms, MachineTypes, Provider, Result};
+use super::{Launch, MachineTypes, Provider, Result};
 use crate::model::{Failure, FailureCode, HostName, Inventory, StoredImage, Timeouts, VmName, Zone};
 
 /// sshd starts dropping connections at ten.
@@ -69,11 +69,7 @@ impl Provider for Limited {
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
-        self.launch_on(launch, &LaunchTerms::default()).await
-    }
-
-    async fn launch_on(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
-        let launch = self.provider.launch_on(launch, terms);
+        let launch = self.provider.launch(launch);
         within(&self.launches, self.launch_limit, FailureCode::LaunchTimeout, launch).await
     }
 

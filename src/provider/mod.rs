@@ -1,6 +1,7 @@
 //! The places that run VMs: one trait, one folder for each back end, and `registry.rs`, which lists them.
 
 pub mod hetzner;
+mod launch;
 pub mod libvirt;
 mod limited;
 pub mod multipass;
@@ -9,41 +10,24 @@ mod process;
 pub mod proxmox;
 pub(crate) mod registry;
 mod seed;
-mod terms;
 mod turns;
 pub mod web;
 mod web_settings;
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+pub use launch::{ImageFile, Launch};
 pub use limited::Limited;
 pub(crate) use owner::Owner;
-pub(crate) use terms::{ImageFile, LaunchTerms};
 
 use crate::model::{
-    AddressPool, Failure, FailureCode, HostName, Inventory, MachineType, MachineTypeName, Mount, Placement,
-    Registration, StoredImage, VmName,
+    Failure, FailureCode, HostName, Inventory, MachineType, MachineTypeName, StoredImage, VmName,
 };
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
 pub type MachineTypes = BTreeMap<MachineTypeName, MachineType>;
-
-/// All that a provider needs to make a machine. The user data holds secrets, so there is no `Debug`.
-#[derive(Clone)]
-pub struct Launch {
-    pub name: VmName,
-    pub machine: MachineType,
-    pub image: Option<String>,
-    /// Without one, the machine uses DHCP.
-    pub static_address: Option<(Ipv4Addr, AddressPool)>,
-    pub mounts: Vec<Mount>,
-    pub placement: Placement,
-    pub user_data: String,
-    /// What the user data will register, for a provider that has no guest to run it.
-    pub registration: Registration,
-}
 
 /// Every call can be repeated, also after one that was cut off halfway.
 ///
@@ -89,11 +73,6 @@ pub trait Provider: Send + Sync {
     /// Every fault of the set-up that a listing would not show.
     async fn diagnose(&self, _machine_types: &MachineTypes) -> Result<Vec<Failure>> {
         Ok(Vec::new())
-    }
-
-    /// As [`Self::launch`], for a provider that has hosts or takes fetched images.
-    async fn launch_on(&self, launch: &Launch, _terms: &LaunchTerms) -> Result<()> {
-        self.launch(launch).await
     }
 
     /// Whether a fetched image could be put in the zone, and a machine be made from it.

@@ -1,13 +1,16 @@
 //! Makes the one outside call that an action stands for.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use super::Reconciler;
 use crate::{
     images,
-    model::{Definition, Failure, FailureCode, Registration, Vm, ZoneMode},
+    model::{Definition, Failure, FailureCode, HostName, Registration, Vm, ZoneMode, ZoneName},
     plan::{self, Action, Reply},
-    provider::{Launch, LaunchTerms, Provider},
+    provider::{Launch, Provider},
     telemetry::metrics,
 };
 
@@ -59,8 +62,8 @@ impl Reconciler {
             }
             Action::Launch => {
                 let provider = self.provider(vm)?;
-                let _turn = self.zones[&vm.zone].turn_to_launch().await;
-                provider.launch_on(&self.describe_launch(group, vm)?, &self.terms(vm).await?).await?;
+                let _permit = self.zones[&vm.zone].launch_permit().await;
+                provider.launch(&self.describe_launch(group, vm).await?).await?;
                 return Ok(provider.dictated_id(name).await?.map_or(Reply::Done, Reply::Identified));
             }
             Action::ShutDown => self.provider(vm)?.shut_down(name).await?,
@@ -96,24 +99,12 @@ impl Reconciler {
         Ok(provider)
     }
 
-    async fn terms(&self, vm: &Vm) -> Result<LaunchTerms, Failure> {
-        let image = vm.image_build.as_ref().map(|build| images::file_of(&self.catalog.images.cache, build));
-        if self.observed.read().zones.get(&vm.zone).is_none_or(|zone| zone.inventory.hosts.len() < 2) {
-            return Ok(LaunchTerms { image, ..LaunchTerms::default() });
-        }
-        let modes = self.store.read().await?.zone(&vm.zone).await?.hosts;
-        Ok(LaunchTerms {
-            image,
-            closed_hosts: modes
-                .into_iter()
-                .filter(|(_, mode)| *mode != ZoneMode::Open)
-                .map(|(host, _)| host)
-                .collect(),
-            host: vm.wanted_host.clone().filter(|_| vm.wanted_zone.as_ref() == Some(&vm.zone)),
-        })
+    async fn closed_hosts(&self, zone: &ZoneName) -> Result<BTreeSet<HostName>, Failure> {
+        let modes = self.store.read().await?.zone(zone).await?.hosts;
+        Ok(modes.into_iter().filter(|(_, mode)| *mode != ZoneMode::Open).map(|(host, _)| host).collect())
     }
 
-    fn describe_launch(&self, group: &Definition, vm: &Vm) -> Result<Launch, Failure> {
+    async fn describe_launch(&self, group: &Definition, vm: &Vm) -> Result<Launch, Failure> {
         let build =
             vm.build.as_ref().ok_or_else(|| FailureCode::Internal.because("a launch without a build"))?;
         let target = self.observed.read().cluster.info.as_ref().map(|info| info.join.clone());
@@ -121,10 +112,21 @@ impl Reconciler {
         let target = target.map_err(|why| FailureCode::ClusterCallFailed.because(why))?;
         let user_data = self.bootstrap.user_data(vm, build, group, &target);
         let pool = self.catalog.zones.get(&vm.zone).and_then(|zone| zone.addresses.clone());
+        let has_choice_of_host =
+            self.observed.read().zones.get(&vm.zone).is_some_and(|zone| zone.inventory.hosts.len() > 1);
+        let closed_hosts =
+            if has_choice_of_host { self.closed_hosts(&vm.zone).await? } else { BTreeSet::new() };
+        let is_in_wanted_zone = vm.wanted_zone.as_ref() == Some(&vm.zone);
         Ok(Launch {
             name: vm.name.clone(),
             machine: build.machine.clone(),
             image: build.image.clone(),
+            image_file: vm
+                .image_build
+                .as_ref()
+                .map(|build| images::file_of(&self.catalog.images.cache, build)),
+            host: vm.wanted_host.clone().filter(|_| has_choice_of_host && is_in_wanted_zone),
+            closed_hosts,
             mounts: build.mounts.clone(),
             placement: group.placement,
             static_address: vm.static_address.zip(pool),

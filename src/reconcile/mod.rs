@@ -50,7 +50,7 @@ use crate::{
 
 const PRUNE_INTERVAL: Duration = Duration::from_mins(10);
 /// A group whose first wake was lost gets its loop within this time.
-const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(10);
+const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Reconciler {
     pub store: Store,
@@ -76,7 +76,7 @@ pub struct ZoneLink {
     free_slot: Arc<Notify>,
     /// Shared by the launches in flight.
     launches: Arc<RwLock<()>>,
-    /// Those of the link from before a reload, whose provider does not know which devices and IDs this one hands out.
+    /// The launches of the link from before a reload, whose provider does not know which devices and IDs this one hands out.
     former_launches: Arc<RwLock<()>>,
 }
 
@@ -96,26 +96,17 @@ impl ZoneLink {
         Self { former_launches: former.launches.clone(), hurry: former.hurry.clone(), ..self }
     }
 
-    async fn turn_to_launch(&self) -> RwLockReadGuard<'_, ()> {
-        let turn = self.launches.read().await;
+    /// Waits for the launches from before a reload to end.
+    async fn launch_permit(&self) -> RwLockReadGuard<'_, ()> {
+        let permit = self.launches.read().await;
         drop(self.former_launches.write().await);
-        turn
+        permit
     }
 }
 
 impl Reconciler {
     /// Runs until dropped, which ends every call in flight. Returns only if a loop dies.
-    pub async fn run(
-        self: Arc<Self>,
-        wakes: mpsc::UnboundedReceiver<Wake>,
-        history: Duration,
-    ) -> anyhow::Result<()> {
-        let (_never_reloaded, current) = watch::channel(self);
-        Self::follow(current, wakes, history).await
-    }
-
-    /// As [`Self::run`], through reloads.
-    pub(crate) async fn follow(
+    pub(crate) async fn run(
         current: Current,
         wakes: mpsc::UnboundedReceiver<Wake>,
         history: Duration,
@@ -143,7 +134,9 @@ impl Reconciler {
             // The entry of a zone that has gone stays, for requests that still hold the old catalog.
             this.observed.update(|view| {
                 let gone = view.zones.iter_mut().filter(|(name, _)| !this.zones.contains_key(name));
-                gone.for_each(|(_, state)| *state = ZoneState::unseen());
+                for (_, state) in gone {
+                    *state = ZoneState::unseen();
+                }
             });
             loops.spawn(this.clone().prune(history));
             loops.spawn(this.clone().clear_up_gone_machines());
@@ -167,8 +160,8 @@ impl Reconciler {
         mut wakes: mpsc::UnboundedReceiver<Wake>,
     ) -> anyhow::Result<()> {
         self.observed.counter_checked().await;
-        let mut roll_call = tokio::time::interval(ROLL_CALL_INTERVAL);
-        roll_call.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut resync = tokio::time::interval(RESYNC_INTERVAL);
+        resync.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut loops: JoinSet<Result<(GroupName, watch::Receiver<()>), JoinError>> = JoinSet::new();
         let mut alarms: HashMap<GroupName, watch::Sender<()>> = HashMap::new();
         let waiting = watch::Sender::new(());
@@ -176,7 +169,7 @@ impl Reconciler {
             tokio::select! {
                 // Wakes come last, because they are the only ones that can flood.
                 biased;
-                _ = roll_call.tick() => {
+                _ = resync.tick() => {
                     let unattended = self.group_names().await.into_iter().filter(|name| !alarms.contains_key(name));
                     unattended.for_each(|name| self.waker.wake(Wake::Group(name)));
                 }

@@ -69,7 +69,7 @@ impl Service {
         let mut hosts: BTreeMap<_, _> = modes.keys().map(|name| (name, &unlisted)).collect();
         hosts.extend(&inventory.hosts);
         let mut counts: BTreeMap<&HostName, u64> = BTreeMap::new();
-        for host in held.iter().filter_map(|vm| inventory.whereabouts.get(vm)?.host.as_ref()) {
+        for host in held.iter().filter_map(|vm| inventory.machine(vm)?.host.as_ref()) {
             *counts.entry(host).or_default() += 1;
         }
         let describe = |(name, host): (&HostName, &HostState)| HostView {

@@ -121,10 +121,8 @@ async fn a_launch_that_fails_but_leaves_a_running_instance_goes_on() {
         for _ in 0..2 {
             provider.launch(&launch).await.unwrap();
         }
-        assert_eq!(
-            provider.list().await.unwrap().machines[&launch.name],
-            Machine { power: Power::Running, address }
-        );
+        let machine = provider.list().await.unwrap().machines[&launch.name].clone();
+        assert_eq!((machine.power, machine.address), (Power::Running, address));
         assert!(stand_in.instance(launch.name.as_str()).unwrap()["mounts"]["/data"].is_string());
     }
 }

@@ -20,6 +20,9 @@ pub fn launch(image: &str) -> Launch {
             ..MachineType::default()
         },
         image: Some(image.into()),
+        image_file: None,
+        host: None,
+        closed_hosts: Default::default(),
         static_address: None,
         mounts: Vec::new(),
         placement: Placement::Any,

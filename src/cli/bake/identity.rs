@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::Context;
 
-use super::{can_bake, open_zone, oven::Oven};
+use super::{builder::ImageBuilder, can_bake, open_zone};
 use crate::{
     cli::{errands::derived_id, output::remark},
     config::Config,
@@ -36,7 +36,9 @@ async fn retire(config: &Config, id: &InstallationId, file: &Path) -> anyhow::Re
     for zone in config.catalog.zones.keys().filter(|zone| can_bake(&config.catalog, zone)) {
         let cleaned = async {
             let provider = open_zone(config, zone, id)?;
-            anyhow::Ok(Oven { config, zone, provider: &provider, installation: id.clone() }.clean().await?)
+            anyhow::Ok(
+                ImageBuilder { config, zone, provider: &provider, installation: id.clone() }.clean().await?,
+            )
         };
         if let Err(error) = cleaned.await {
             remark(format!("cannot remove what an earlier bake may have left in zone {zone}: {error:#}"));

@@ -3,30 +3,30 @@
 //! It is an installation of its own, in a folder of the data directory, so it can run beside the service.
 //! The next bake removes whatever a killed one has left. So does the service, in time.
 
+mod builder;
 mod identity;
-mod oven;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use builder::ImageBuilder;
 use indicatif::ProgressBar;
-use oven::Oven;
 
 use super::{
+    describe::with_hint,
     errands::borrow_zone,
     output::{remark, say},
-    program::DEFAULT_CONFIG,
 };
 use crate::{
     app::{data_dir, stop_signal},
     cluster::{Cluster, kubernetes::Kubernetes},
-    config::{ClusterSource, Config},
+    config::{ClusterSource, Config, DEFAULT_CONFIG},
     images,
     model::{
-        Catalog, Download, Failure, Fetches, InstallationId, JoinTarget, KubernetesVersion, MachineType,
-        NamedImage, ProviderKind, ZoneName, is_published_image,
+        Catalog, Download, Fetches, InstallationId, JoinTarget, KubernetesVersion, MachineType, NamedImage,
+        ProviderKind, ZoneName, is_published_image,
     },
-    provider::{ImageFile, LaunchTerms, Limited, Provider},
+    provider::{ImageFile, Limited, Provider},
 };
 
 #[derive(clap::Args)]
@@ -49,10 +49,6 @@ pub struct Arguments {
     /// The configuration file.
     #[arg(long, value_name = "FILE", default_value = DEFAULT_CONFIG)]
     config: PathBuf,
-}
-
-fn with_cure(failure: Failure) -> anyhow::Error {
-    anyhow!("{}", super::describe::explain(&failure))
 }
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -79,13 +75,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let name = arguments.name.unwrap_or_else(|| default_name(&source, version, settings.provider));
     check_name(&name, &config.catalog)?;
 
-    let (interrupted, oven) =
-        (stop_signal()?, Oven { config: &config, zone: &zone, provider: &provider, installation });
+    let (interrupted, builder) =
+        (stop_signal()?, ImageBuilder { config: &config, zone: &zone, provider: &provider, installation });
     let bake = async {
-        oven.clean().await.context("cannot remove what an earlier bake has left")?;
-        let mut hosts = provider.hosts_without(&name).await.map_err(with_cure)?;
+        builder.clean().await.context("cannot remove what an earlier bake has left")?;
+        let mut hosts = provider.hosts_without(&name).await.map_err(with_hint)?;
         ensure!(!hosts.is_empty(), "zone {zone} has an image {name} already; choose another with --name");
-        let listing = provider.list().await.map_err(with_cure)?;
+        let listing = provider.list().await.map_err(with_hint)?;
         let image = match config.catalog.image_to_fetch(&zone, &source, machine.arch, &listing) {
             Some(image) => Some(fetch(&image, &config.catalog.images.cache).await?),
             None => None,
@@ -93,13 +89,17 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         // On shared storage, the first template serves all hosts.
         while let Some(host) = hosts.pop() {
             say(format!("Baking {name} from {source} on host {host}, with Kubernetes {version}."));
-            let terms = LaunchTerms { image: image.clone(), host: Some(host), ..LaunchTerms::default() };
-            oven.bake(
-                &oven::Recipe { source: &source, machine: &machine, version, target: &target, name: &name },
-                &terms,
-            )
-            .await?;
-            let left = provider.hosts_without(&name).await.map_err(with_cure)?;
+            let spec = builder::ImageSpec {
+                source: &source,
+                source_file: image.as_ref(),
+                host: &host,
+                machine: &machine,
+                version,
+                target: &target,
+                name: &name,
+            };
+            builder.bake(&spec).await?;
+            let left = provider.hosts_without(&name).await.map_err(with_hint)?;
             hosts.retain(|host| left.contains(host));
         }
         anyhow::Ok(())
@@ -108,8 +108,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         baked = bake => baked,
         _ = interrupted => Err(anyhow!("interrupted")),
     };
-    let cleaned = oven.clean().await.context("cannot remove the bake's machine; the next bake tries again");
-    cleaned.as_ref().err().filter(|_| baked.is_err()).inspect(|error| remark(format!("{error:#}")));
+    let cleaned =
+        builder.clean().await.context("cannot remove the bake's machine; the next bake tries again");
+    if baked.is_err()
+        && let Err(error) = &cleaned
+    {
+        remark(format!("{error:#}"));
+    }
     baked.and(cleaned)?;
     say(format!("Zone {zone} now has the image {name}. Set it as `image` in the zone or in a group."));
     Ok(())
@@ -200,6 +205,6 @@ async fn fetch(image: &NamedImage, cache: &Path) -> anyhow::Result<ImageFile> {
             if bar.is_hidden() { remark(text) } else { bar.set_message(text) }
         }
     };
-    let build = images::download(image, cache, tell).await.map_err(with_cure)?;
+    let build = images::download(image, cache, tell).await.map_err(with_hint)?;
     Ok(images::file_of(cache, &build))
 }

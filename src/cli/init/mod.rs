@@ -15,8 +15,9 @@ use std::{
 use anyhow::{Context, ensure};
 use tokio::time::timeout;
 
-use super::{output::say, program::DEFAULT_CONFIG};
+use super::output::say;
 use crate::{
+    config::DEFAULT_CONFIG,
     images,
     model::{Arch, ImageSettings},
     provider::{libvirt, multipass},

@@ -7,7 +7,7 @@ use renames::{Created, Outline, Totals};
 pub(super) use renames::{Handover, Renames};
 use serde_json::{Value, json};
 
-use super::{client::Client, diff, files::Wanted};
+use super::{client::Client, files::Wanted};
 use crate::{
     api::{FieldChange, GroupDiff, GroupView, field_changes},
     model::Group,
@@ -50,7 +50,7 @@ pub(super) async fn try_handover(
 ) -> anyhow::Result<GroupDiff> {
     let mut spec = group.document.body.clone();
     spec["replicas"] = handover.size.into();
-    let diff = diff::ask(client, group.name(), json!({"spec": spec})).await;
+    let diff = client.diff(group.name(), json!({"spec": spec})).await;
     diff.with_context(|| {
         format!("group {} cannot have its nodes beside those of {}", handover.to, handover.from)
     })

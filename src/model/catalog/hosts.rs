@@ -14,13 +14,6 @@ pub struct HostState {
     pub(crate) fault: Option<String>,
 }
 
-/// Where a machine is at its provider.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Whereabouts {
-    pub(crate) host: Option<HostName>,
-    pub(crate) id: String,
-}
-
 /// What the label `topology.kubernetes.io/zone` holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

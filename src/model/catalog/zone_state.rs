@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use crate::model::{
     Bytes, ConditionReason, ConditionType, Conditions, Event, Failure, HostName, HostState, StoredImage,
-    Verdict, Vm, VmName, Whereabouts,
+    Verdict, Vm, VmName,
 };
 
 /// Whether a zone or the cluster answers.
@@ -68,6 +68,16 @@ pub enum Power {
 pub struct Machine {
     pub power: Power,
     pub address: Option<IpAddr>,
+    /// The host that runs it, if the provider tells.
+    pub host: Option<HostName>,
+    /// What the provider calls it, such as a UUID or a VMID.
+    pub id: Option<String>,
+}
+
+impl Machine {
+    pub fn new(power: Power) -> Self {
+        Self { power, address: None, host: None, id: None }
+    }
 }
 
 /// One complete listing of a zone.
@@ -84,7 +94,6 @@ pub struct Inventory {
     pub storage_fault: Option<Failure>,
     /// Empty where the provider does not tell.
     pub hosts: BTreeMap<HostName, HostState>,
-    pub whereabouts: BTreeMap<VmName, Whereabouts>,
     /// The zone's own templates or volumes that have the name of a published image. They stand for that name.
     pub own_images: BTreeSet<String>,
 }
@@ -96,15 +105,17 @@ impl Inventory {
 
     /// For a zone that is one host. Each machine's ID comes from its name.
     pub(crate) fn on_one_host(
-        self,
+        mut self,
         host: Option<HostName>,
         state: HostState,
         mut id: impl FnMut(&VmName) -> String,
     ) -> Self {
-        let names = self.machines.keys().chain(self.foreign.keys());
-        let whereabouts =
-            names.map(|name| (name.clone(), Whereabouts { host: host.clone(), id: id(name) })).collect();
-        Self { whereabouts, hosts: host.map(|host| (host, state)).into_iter().collect(), ..self }
+        for (name, machine) in self.machines.iter_mut().chain(&mut self.foreign) {
+            machine.host.clone_from(&host);
+            machine.id = Some(id(name));
+        }
+        self.hosts = host.map(|host| (host, state)).into_iter().collect();
+        self
     }
 
     pub(crate) fn machine(&self, name: &VmName) -> Option<&Machine> {
@@ -182,11 +193,14 @@ impl ZoneState {
             };
             let before = self.inventory.machines.iter().chain(&self.inventory.foreign);
             changed.extend(before.filter(has_changed).map(|(name, _)| name.clone()));
-            let moved = inventory.whereabouts.iter().filter(|(name, now)| {
-                now.host.is_some() && self.inventory.whereabouts.get(*name) != Some(now)
-            });
-            changed.extend(moved.map(|(name, _)| name.clone()));
-            (self.inventory, self.listed_at) = (inventory, self.listing_since);
+            let has_moved = |(name, now): &(&VmName, &Machine)| {
+                now.host.is_some()
+                    && self.inventory.machine(name).is_none_or(|was| was.host != now.host || was.id != now.id)
+            };
+            let after = inventory.machines.iter().chain(&inventory.foreign);
+            changed.extend(after.filter(has_moved).map(|(name, _)| name.clone()));
+            self.inventory = inventory;
+            self.listed_at = self.listing_since;
         }
         for (kind, fault) in [
             (ConditionType::NetworkReady, &self.inventory.network_fault),
@@ -253,7 +267,9 @@ pub struct ZoneRecord {
 impl ZoneRecord {
     pub(crate) fn note_hosts(&mut self, listed: &[HostName]) {
         self.hosts.retain(|host, mode| *mode != ZoneMode::Open || listed.contains(host));
-        listed.iter().for_each(|host| _ = self.hosts.entry(host.clone()).or_default());
+        for host in listed {
+            self.hosts.entry(host.clone()).or_default();
+        }
     }
 }
 

@@ -148,7 +148,7 @@ impl Provider for Hetzner {
     async fn list(&self) -> Result<Inventory> {
         let identity = format!("{}/{}", self.project_id().await?, self.settings.location);
         let machine = |(name, server): (VmName, Server)| {
-            (name, Machine { power: server.power(), address: server.address() })
+            (name, Machine { address: server.address(), ..Machine::new(server.power()) })
         };
         let servers = self.servers().await?;
         let ids: BTreeMap<_, _> = servers.iter().map(|(name, server)| (name.clone(), server.id)).collect();

@@ -115,7 +115,7 @@ impl Libvirt {
                 (Power::Running, known) => known,
                 _ => None,
             };
-            machines.insert(name.clone(), Machine { power: *power, address });
+            machines.insert(name.clone(), Machine { address, ..Machine::new(*power) });
             listed.insert(name.clone(), (uuid, address));
         }
         let uuids = listed.iter().map(|(name, (uuid, _))| (name.clone(), uuid.clone())).collect();

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::{Arch, Bytes, Failure, FailureCode, VmName},
-    provider::{Launch, LaunchTerms, Result, seed, turns},
+    provider::{Launch, Result, seed, turns},
 };
 
 fn internal(error: impl ToString) -> Failure {
@@ -28,7 +28,7 @@ pub(super) struct Processor {
 }
 
 impl Libvirt {
-    pub(super) async fn create(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
+    pub(super) async fn create(&self, launch: &Launch) -> Result<()> {
         let mut existing = self.find(&launch.name).await?;
         // libvirt goes on with a start whose client was killed, and that start may still fail.
         while let Some(domain) = existing.as_ref().filter(|domain| domain.is_active)
@@ -45,7 +45,7 @@ impl Libvirt {
             return Ok(());
         }
         let ((image, _in_use), _reservation) =
-            tokio::try_join!(self.base_image(launch, terms), self.reserve(launch.machine.memory))?;
+            tokio::try_join!(self.base_image(launch), self.reserve(launch.machine.memory))?;
         let volumes = Volumes::of(&launch.name);
         if existing.is_none() {
             self.define(launch, &volumes).await?;
@@ -103,14 +103,10 @@ impl Libvirt {
         })?)
     }
 
-    async fn base_image(
-        &self,
-        launch: &Launch,
-        terms: &LaunchTerms,
-    ) -> Result<(parse::Image, Option<turns::ImageInUse>)> {
+    async fn base_image(&self, launch: &Launch) -> Result<(parse::Image, Option<turns::ImageInUse>)> {
         let name =
             launch.image.as_ref().ok_or_else(|| FailureCode::ImageNotFound.because("no image is set"))?;
-        let (image, in_use) = match &terms.image {
+        let (image, in_use) = match &launch.image_file {
             Some(fetched) => {
                 let (copy, in_use) = self.use_copy(fetched).await?;
                 (

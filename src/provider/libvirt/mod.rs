@@ -27,7 +27,7 @@ pub use survey::{Survey, survey};
 use tokio::sync::OnceCell;
 use virsh::Virsh;
 
-use super::{Launch, LaunchTerms, Owner, Provider, Result, not_ours};
+use super::{Launch, Owner, Provider, Result, not_ours};
 use crate::model::{Bytes, HostName, InstallationId, Inventory, PciPools, StoredImage, VmName};
 
 pub struct Libvirt {
@@ -117,11 +117,7 @@ impl Provider for Libvirt {
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
-        self.create(launch, &LaunchTerms::default()).await
-    }
-
-    async fn launch_on(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
-        self.create(launch, terms).await
+        self.create(launch).await
     }
 
     async fn stored_images(&self) -> Result<Vec<StoredImage>> {

@@ -104,7 +104,7 @@ impl Provider for Multipass {
                 State::Deleted => return None,
                 State::Starting | State::Unknown | State::Other => Power::Unsettled,
             };
-            Some((name.clone(), Machine { power, address: addresses.get(&name).copied() }))
+            Some((name.clone(), Machine { address: addresses.get(&name).copied(), ..Machine::new(power) }))
         };
         let inventory =
             self.owner.inventory(self.location(), instances.into_iter().filter_map(machine).collect());

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Bytes, FailureCode::*, Placement, VmName},
-    provider::{Launch, LaunchTerms, Result},
+    provider::{Launch, Result},
 };
 
 /// What a launch holds on a host against other launches, until it is dropped.
@@ -51,7 +51,7 @@ pub fn templates<'s>(survey: &'s Survey, image: &'s str) -> impl Iterator<Item =
 
 impl Proxmox {
     /// Of the hosts that can take the VM, the one with the most free memory.
-    pub(super) async fn claim_host(&self, launch: &Launch, terms: &LaunchTerms) -> Result<Arc<Claim>> {
+    pub(super) async fn claim_host(&self, launch: &Launch) -> Result<Arc<Claim>> {
         let mut claims = self.claims.lock().await;
         claims.retain(|claim| claim.strong_count() > 0);
         // Taken before the survey, which then shows any launch that ends meanwhile.
@@ -63,12 +63,12 @@ impl Proxmox {
         let mut best: Option<(Bytes, String, Source)> = None;
         let (mut obstacles, mut unfit) = (Vec::new(), None);
         for host in self.usable_hosts(&survey)? {
-            let objection = terms.objection_to(&host.node.as_str().into()).map(String::from);
+            let objection = launch.objection_to(&host.node.as_str().into()).map(String::from);
             if let Some(fault) = objection.or_else(|| self.host_fault(&survey, host)) {
                 obstacles.push(format!("{} {fault}", host.node));
                 continue;
             }
-            let source = match &terms.image {
+            let source = match &launch.image_file {
                 Some(_) => self.import_storage(&survey, &host.node).await?.map(Source::Import),
                 None => self.template_source(&survey, &host.node, image).await?,
             };
@@ -99,7 +99,7 @@ impl Proxmox {
             }
         }
         let (_, host, source) = best.ok_or_else(|| match unfit {
-            Some(cause) if obstacles.is_empty() || terms.host.is_some() => cause,
+            Some(cause) if obstacles.is_empty() || launch.host.is_some() => cause,
             unfit => {
                 obstacles.extend(unfit.map(|cause| cause.message));
                 HostFull.because(format!(

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{Failure, FailureCode::*, VmName},
-    provider::{Launch, LaunchTerms, Result, seed},
+    provider::{Launch, Result, seed},
 };
 
 /// For lost replies, lock contention and ids that someone else was quicker to take.
@@ -43,11 +43,11 @@ impl Proxmox {
         (start..=last).chain(first..start)
     }
 
-    pub(super) async fn create(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
+    pub(super) async fn create(&self, launch: &Launch) -> Result<()> {
         let _seed_in_use = seeds::lock_of(&launch.name).read_owned().await;
         let (mut progress, mut tries) = (Progress::default(), 0);
         loop {
-            match self.advance(launch, terms, &mut progress).await {
+            match self.advance(launch, &mut progress).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 Err(failure) if tries < TRIES && is_passing(&failure) => tries += 1,
@@ -58,7 +58,7 @@ impl Proxmox {
     }
 
     /// Does the next step, and tells whether the VM runs.
-    async fn advance(&self, launch: &Launch, terms: &LaunchTerms, progress: &mut Progress) -> Result<bool> {
+    async fn advance(&self, launch: &Launch, progress: &mut Progress) -> Result<bool> {
         let survey = self.survey().await?;
         match self.find(&survey, &launch.name).await?.first() {
             Some(vm) if vm.is_being_made() => Ok(false),
@@ -70,21 +70,15 @@ impl Proxmox {
             None => match self.likely_holder(&survey, &launch.name) {
                 Some(vm) if vm.is_live => Ok(false),
                 Some(vm) => Err(silent(vm)),
-                None => self.make(&survey, launch, terms, progress).await.map(|()| false),
+                None => self.make(&survey, launch, progress).await.map(|()| false),
             },
         }
     }
 
-    async fn make(
-        &self,
-        survey: &Survey,
-        launch: &Launch,
-        terms: &LaunchTerms,
-        progress: &mut Progress,
-    ) -> Result<()> {
+    async fn make(&self, survey: &Survey, launch: &Launch, progress: &mut Progress) -> Result<()> {
         let claim = match &progress.claim {
             Some(claim) => claim.clone(),
-            None => progress.claim.insert(self.claim_host(launch, terms).await?).clone(),
+            None => progress.claim.insert(self.claim_host(launch).await?).clone(),
         };
         let is_free = |id: &u64| !survey.guests.contains_key(id) && !progress.refused_ids.contains(id);
         let id = self
@@ -94,7 +88,7 @@ impl Proxmox {
         let (new_id, description) = (id.to_string(), mark(&launch.name, id));
         let mut params = vec![("name", launch.name.as_str()), ("description", &description)];
         params.extend(self.settings.pool.as_deref().map(|pool| ("pool", pool)));
-        let result = match (&claim.source, &terms.image) {
+        let result = match (&claim.source, &launch.image_file) {
             (Source::Template(template), _) => {
                 params.push(("newid", &new_id));
                 self.clone_template(template, &claim.host, params).await

@@ -30,10 +30,9 @@ use self::{
     survey::{Resource, Survey},
     vm_config::VmConfig,
 };
-use super::{Launch, LaunchTerms, MachineTypes, Owner, Provider, Result, missing, not_ours};
+use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours};
 use crate::model::{
     Failure, FailureCode::*, HostName, InstallationId, Inventory, Machine, Power, StoredImage, VmName,
-    Whereabouts,
 };
 
 /// So many of a name's first ids are watched for a clone that cannot be told by name.
@@ -148,10 +147,10 @@ impl Proxmox {
         }
     }
 
-    async fn machines(&self, survey: &Survey) -> (BTreeMap<VmName, Machine>, BTreeMap<VmName, Whereabouts>) {
+    async fn machines(&self, survey: &Survey) -> BTreeMap<VmName, Machine> {
         let mut listed = self.listed.lock().await;
         listed.retain(|(id, _)| survey.guests.contains_key(id));
-        let (mut machines, mut whereabouts) = (BTreeMap::new(), BTreeMap::new());
+        let mut machines = BTreeMap::new();
         for vm in survey.guests.values() {
             let Some(name) = vm.generated_name(&self.owner) else { continue };
             let mut power = vm.power();
@@ -165,12 +164,17 @@ impl Proxmox {
                 }
             }
             if power == Power::Running || !machines.contains_key(&name) {
-                let place = Whereabouts { host: Some(vm.node.as_str().into()), id: vm.vmid.to_string() };
-                whereabouts.insert(name.clone(), place);
-                machines.insert(name, Machine { power, address: None });
+                machines.insert(
+                    name,
+                    Machine {
+                        host: Some(vm.node.as_str().into()),
+                        id: Some(vm.vmid.to_string()),
+                        ..Machine::new(power)
+                    },
+                );
             }
         }
-        (machines, whereabouts)
+        machines
     }
 
     /// The cluster's CA, which stays the same as hosts come and go.
@@ -202,24 +206,19 @@ impl Provider for Proxmox {
         let (identity, survey) = tokio::try_join!(self.identity(), self.survey())?;
         let (fault, hosts) = (self.usable_hosts(&survey).err(), self.host_states(&survey));
         let free = hosts.values().filter(|host| host.fault.is_none()).map(|host| host.free_memory);
-        let (machines, whereabouts) = self.machines(&survey).await;
+        let machines = self.machines(&survey).await;
         Ok(Inventory {
             free_memory: free.reduce(|a, b| Some(a? + b?)).flatten(),
             network_fault: fault.clone().filter(|fault| fault.code != StorageNotReady),
             storage_fault: fault.filter(|fault| fault.code == StorageNotReady),
             hosts,
-            whereabouts,
             own_images: self.own_images(&survey).await,
             ..self.owner.inventory(identity, machines)
         })
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
-        self.create(launch, &LaunchTerms::default()).await
-    }
-
-    async fn launch_on(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
-        self.create(launch, terms).await
+        self.create(launch).await
     }
 
     async fn park(&self, name: &VmName) -> Result<()> {

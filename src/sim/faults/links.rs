@@ -26,9 +26,9 @@ use crate::{
         FailureCode::{ClusterUnreachable, ProviderTimeout, VmVanished, ZoneUnreachable},
         FreshNode, FreshPod, HostName, HostState, Inventory, JoinTarget, JoinToken, KubernetesVersion,
         Machine, Node, NodeEdit, NodePod, Owner, OwnerState, Power, Registration, ResourceVersion, Storage,
-        Vm, VmName, Whereabouts, Workload, ZoneName,
+        Vm, VmName, Workload, ZoneName,
     },
-    provider::{Launch, LaunchTerms, Provider, Result},
+    provider::{Launch, Provider, Result},
 };
 
 const VOLUMES: &str = "volumes";
@@ -146,16 +146,20 @@ impl Provider for Host {
                 world.zone_tasks.insert(task::id());
             }
             let here = world.guests.iter().filter(|(_, guest)| guest.zone == self.1);
-            let machine =
-                |is_on| Machine { power: if is_on { Power::Running } else { Power::Off }, address: None };
-            let place = |name: &VmName, host: &HostName| Whereabouts {
-                host: Some(host.clone()),
-                id: name.to_string(),
-            };
+            let machines = here.map(|(name, guest)| {
+                let power = if guest.is_on { Power::Running } else { Power::Off };
+                (
+                    name.clone(),
+                    Machine {
+                        host: Some(guest.host.clone()),
+                        id: Some(name.to_string()),
+                        ..Machine::new(power)
+                    },
+                )
+            });
             let inventory = Inventory {
                 identity: self.1.to_string(),
-                machines: here.clone().map(|(name, guest)| (name.clone(), machine(guest.is_on))).collect(),
-                whereabouts: here.map(|(name, guest)| (name.clone(), place(name, &guest.host))).collect(),
+                machines: machines.collect(),
                 hosts: hosts(&self.1).map(|host| (host, HostState::default())).into(),
                 ..Inventory::default()
             };
@@ -170,21 +174,14 @@ impl Provider for Host {
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
-        self.launch_on(launch, &LaunchTerms::default()).await
-    }
-
-    async fn launch_on(
-        &self,
-        Launch { name, registration, machine, .. }: &Launch,
-        terms: &LaunchTerms,
-    ) -> Result<()> {
+        let Launch { name, registration, machine, .. } = launch;
         super::rules::check_launch(&self.0, name, machine.size()).await;
         let load = |host: &HostName| self.0.get().guests.values().filter(|guest| guest.host == *host).count();
         let emptiest =
-            hosts(&self.1).into_iter().min_by_key(|host| (terms.closed_hosts.contains(host), load(host)));
+            hosts(&self.1).into_iter().min_by_key(|host| (launch.closed_hosts.contains(host), load(host)));
         let order = Order {
             zone: self.1.clone(),
-            host: terms.host.clone().or(emptiest).unwrap(),
+            host: launch.host.clone().or(emptiest).unwrap(),
             registration: registration.clone(),
             size: machine.size(),
             has_data_disks: !machine.data_disks.is_empty(),

@@ -66,7 +66,8 @@ impl Process {
             }
             Ok(())
         });
-        tasks.spawn(Arc::new(reconciler).run(wakes, history));
+        let (_, never_reloaded) = tokio::sync::watch::channel(Arc::new(reconciler));
+        tasks.spawn(Reconciler::run(never_reloaded, wakes, history));
         tasks.spawn(Arc::new(autoscaler).run());
         Self { service, tasks }
     }

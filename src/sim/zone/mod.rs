@@ -27,7 +27,7 @@ use crate::{
         Failure, FailureCode, HostName, ImageBuild, InstallationId, Inventory, Machine, MachineType, Power,
         Registration, StoredImage, VmName, ZoneName, spell,
     },
-    provider::{Launch, LaunchTerms, Owner, Provider, Result, not_ours},
+    provider::{Launch, Owner, Provider, Result, not_ours},
     system::clock,
 };
 
@@ -180,7 +180,7 @@ impl Sim {
     /// Every marked machine in the folder, which other zones may share.
     fn read_all(&self) -> io::Result<BTreeMap<VmName, Machine>> {
         let mut stamps = self.stamps.lock().unwrap_or_else(PoisonError::into_inner);
-        let listed = |sim: &SimMachine| Machine { power: sim.power, address: Some(sim.address) };
+        let listed = |sim: &SimMachine| Machine { address: Some(sim.address), ..Machine::new(sim.power) };
         let (mut all, mut changed) = (BTreeMap::new(), Vec::new());
         let known = self.machines.borrow();
         for entry in fs::read_dir(&self.settings.dir)? {
@@ -248,10 +248,6 @@ impl Provider for Sim {
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
-        self.launch_on(launch, &LaunchTerms::default()).await
-    }
-
-    async fn launch_on(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
         if self.settings.fail == Some(SimFault::Launch) {
             tokio::time::sleep(self.settings.boot_time).await;
             return Err(
@@ -278,17 +274,17 @@ impl Provider for Sim {
             registered: false,
             host: None,
         };
-        let terms = terms.clone();
+        let launch = launch.clone();
         self.with_files(move |sim| {
             if sim.read(&machine.name)?.is_some() {
                 return Ok(());
             }
             // An empty file stands for the zone's copy.
-            if let Some(image) = &terms.image {
+            if let Some(image) = &launch.image_file {
                 let copy = sim.settings.dir.join(image.build.file_name(&sim.owner.id));
                 fs::write(copy, "").map_err(|error| sim.unreachable(&error))?;
             }
-            sim.write(SimMachine { host: sim.choose_host(&terms)?, ..machine })
+            sim.write(SimMachine { host: sim.choose_host(&launch)?, ..machine })
         })
         .await
     }

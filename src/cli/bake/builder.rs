@@ -10,32 +10,34 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::with_cure;
 use crate::{
     bootstrap::{Bootstrap, Settings},
-    cli::output::say,
+    cli::{describe::with_hint, output::say},
     config::Config,
     http::guest,
     model::{
-        Errand, Failure, FailureCode, Installation, InstallationId, JoinTarget, KubernetesVersion,
+        Errand, Failure, FailureCode, HostName, Installation, InstallationId, JoinTarget, KubernetesVersion,
         MachineType, Power, VmName, ZoneName, log_tail,
     },
-    provider::{Launch, LaunchTerms, Provider},
+    provider::{ImageFile, Launch, Provider},
 };
 
-pub struct Oven<'a> {
+pub struct ImageBuilder<'a> {
     pub config: &'a Config,
     pub zone: &'a ZoneName,
     pub provider: &'a dyn Provider,
     pub installation: InstallationId,
 }
 
-pub struct Recipe<'a> {
+pub struct ImageSpec<'a> {
     pub source: &'a str,
+    /// The source's download, if the provider does not have that image.
+    pub source_file: Option<&'a ImageFile>,
+    pub host: &'a HostName,
     pub machine: &'a MachineType,
     pub version: KubernetesVersion,
     pub target: &'a JoinTarget,
-    /// Of the new image.
+    /// The new image's name.
     pub name: &'a str,
 }
 
@@ -46,7 +48,7 @@ fn report(step: &str, began: &mut Instant) {
     ));
 }
 
-impl Oven<'_> {
+impl ImageBuilder<'_> {
     pub async fn clean(&self) -> Result<(), Failure> {
         for name in self.provider.list().await?.machines.keys() {
             self.provider.delete(name).await?;
@@ -66,7 +68,7 @@ impl Oven<'_> {
         Some((listener, format!("http://{host}:{port}").parse().ok()?))
     }
 
-    pub async fn bake(&self, recipe: &Recipe<'_>, terms: &LaunchTerms) -> anyhow::Result<()> {
+    pub async fn bake(&self, spec: &ImageSpec<'_>) -> anyhow::Result<()> {
         let name = VmName::generate(&Errand::Bake.group().into(), &self.installation, rand::random());
         let (listener, guest_url) = self.listen().unzip();
         let settings = Settings { guest_url, guest_pin: None, ..self.config.bootstrap.clone() };
@@ -80,11 +82,14 @@ impl Oven<'_> {
             tokio::spawn(guest::serve_one(is_its_secret, reports, listener, stop.clone())?);
         }
         let pool = self.config.catalog.zones[self.zone].addresses.clone();
-        let user_data = bootstrap.bake_data(&name, self.zone, recipe.version, recipe.target);
+        let user_data = bootstrap.bake_data(&name, self.zone, spec.version, spec.target);
         let launch = Launch {
             name: name.clone(),
-            machine: recipe.machine.clone(),
-            image: Some(recipe.source.into()),
+            machine: spec.machine.clone(),
+            image: Some(spec.source.into()),
+            image_file: spec.source_file.cloned(),
+            host: Some(spec.host.clone()),
+            closed_hosts: Default::default(),
             static_address: pool.map(|pool| (*pool.range.start(), pool)),
             mounts: Vec::new(),
             placement: Default::default(),
@@ -92,10 +97,10 @@ impl Oven<'_> {
             registration: Default::default(),
         };
         let mut began = Instant::now();
-        self.provider.launch_on(&launch, terms).await.map_err(with_cure)?;
+        self.provider.launch(&launch).await.map_err(with_hint)?;
         report("Launch", &mut began);
         self.await_power_off(&name, &bootstrap, &reported, &mut began).await?;
-        self.provider.keep_as_image(&name, recipe.name).await.map_err(with_cure)?;
+        self.provider.keep_as_image(&name, spec.name).await.map_err(with_hint)?;
         report("Keep", &mut began);
         Ok(())
     }
@@ -123,7 +128,7 @@ impl Oven<'_> {
                 if own.is_empty() { self.provider.guest_log(name).await.unwrap_or_default() } else { own };
             let progress = bootstrap.read_log(name, &log);
             if let Some(failure) = progress.failure {
-                return Err(with_cure(failure));
+                return Err(with_hint(failure));
             }
             if !has_booted && !progress.steps.is_empty() {
                 has_booted = true;
@@ -139,7 +144,7 @@ impl Oven<'_> {
                 _ if has_booted => FailureCode::JoinTimeout.because("the install did not end in time"),
                 _ => FailureCode::BootTimeout.because("the guest has neither reported nor powered off"),
             };
-            return Err(with_cure(Failure { log_tail: log_tail(&progress.log), ..failure }));
+            return Err(with_hint(Failure { log_tail: log_tail(&progress.log), ..failure }));
         }
     }
 }

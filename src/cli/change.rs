@@ -1,0 +1,37 @@
+//! What the commands that change something share: their flags, and the dry run that comes first.
+
+use anyhow::Context;
+use clap::Args;
+use serde::de::DeserializeOwned;
+
+use super::{client::Client, wait};
+
+#[derive(Args)]
+pub struct ChangeFlags {
+    /// Say what would happen, and change nothing.
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Skip whatever blocks a drain, such as a PodDisruptionBudget or data on the node. It needs an admin's token.
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub wait: wait::Arguments,
+}
+
+/// Gives the reply to a dry run, which alone tells the impact. Then makes the change, unless it is only to be tried.
+pub async fn change<T: DeserializeOwned>(
+    client: &Client,
+    request: reqwest::RequestBuilder,
+    dry_run: bool,
+) -> anyhow::Result<T> {
+    let trial = request.try_clone().context("the request cannot be repeated")?;
+    let foreseen = client.send(trial.query(&[("dryRun", true)])).await?;
+    if !dry_run {
+        client.respond(request).await?;
+    }
+    Ok(foreseen)
+}
+
+pub fn dry_run_note(dry_run: bool) -> &'static str {
+    if dry_run { " (dry run)" } else { "" }
+}
