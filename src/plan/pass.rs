@@ -6,9 +6,9 @@ use jiff::Timestamp;
 
 use super::{Action, Plan, World};
 use crate::model::{
-    Assessment, Backoff, Departure, Event, EventReason, Failure, Fleet, Group, Node, NodeEdit, Occupants,
-    Phase, Reach, RefusedSize, ScaledBy, Sighting, StepName, Timeouts, Together, Totals, Vm, VmName, Wait,
-    WaitReason, Whereabouts, ZONE_LABEL, ZoneLabel, ZoneName,
+    Assessment, Backoff, Departure, Event, EventReason, Failure, Fleet, Group, Machine, Node, NodeEdit,
+    Occupants, Phase, Reach, RefusedSize, ScaledBy, Sighting, StepName, Timeouts, Together, Totals, Vm,
+    VmName, Wait, WaitReason, ZONE_LABEL, ZoneLabel, ZoneName,
 };
 
 pub(super) struct Pass<'a> {
@@ -148,8 +148,8 @@ impl<'a> Pass<'a> {
     }
 
     fn note_whereabouts(&mut self, vm: &mut Vm) {
-        let listed = self.world.zones.get(&vm.zone).and_then(|zone| zone.inventory.whereabouts.get(&vm.name));
-        let Some(Whereabouts { host, id }) = listed else { return };
+        let listed = self.world.zones.get(&vm.zone).and_then(|zone| zone.inventory.machine(&vm.name));
+        let Some(Machine { host, id: Some(id), .. }) = listed else { return };
         if vm.machine_id.as_deref() != Some(id) {
             vm.machine_id = Some(id.as_str().into());
         }

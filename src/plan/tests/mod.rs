@@ -207,7 +207,7 @@ fn no_record(_: &crate::model::VmName) -> super::Past {
 #[test]
 fn an_orphan_goes_after_its_grace_unless_it_has_a_node() {
     let rig = Rig::ready(&["a"], 1);
-    let machine = Machine { power: Power::Running, address: None };
+    let machine = Machine::new(Power::Running);
     let unclaimed = vec![(rig.names().remove(0), machine.clone()), ("lost".into(), machine)];
     let grace = rig.catalog.timeouts.orphan_grace;
     let first = super::sweep(&[], unclaimed.clone(), no_record, &rig.cluster, grace, false, rig.now);
@@ -225,7 +225,7 @@ fn an_orphan_keeps_its_nodes_address_where_the_host_gives_none() {
     let mut rig = Rig::ready(&["a"], 1);
     let (name, address) = (rig.names().remove(0), Some([10, 0, 0, 7].into()));
     rig.cluster.nodes.get_mut(&name).unwrap().address = address;
-    let unclaimed = vec![(name, Machine { power: Power::Running, address: None })];
+    let unclaimed = vec![(name, Machine::new(Power::Running))];
     let grace = rig.catalog.timeouts.orphan_grace;
     let first = super::sweep(&[], unclaimed.clone(), no_record, &rig.cluster, grace, false, rig.now);
     rig.cluster.nodes.clear();

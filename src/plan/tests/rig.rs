@@ -215,7 +215,7 @@ impl Rig {
         let zone = &self.vms.iter().find(|vm| vm.name == *name).unwrap().zone;
         let machines = &mut self.zones.get_mut(zone).unwrap().inventory.machines;
         match power {
-            Some(power) => machines.insert(name.clone(), Machine { power, address: None }),
+            Some(power) => machines.insert(name.clone(), Machine::new(power)),
             None => machines.remove(name),
         };
         if let Some(node) = self.cluster.nodes.get_mut(name) {

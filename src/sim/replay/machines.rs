@@ -24,7 +24,7 @@ impl Replay {
     pub(super) fn call(&mut self, name: VmName, action: Action) -> Outcome {
         let (vm, mut result) = (self.vm(&name).unwrap().clone(), Ok(Reply::Done));
         let machines = &mut self.zones.get_mut(&vm.zone).unwrap().inventory.machines;
-        let mut switch = |power| machines.insert(name.clone(), Machine { power, address: None });
+        let mut switch = |power| machines.insert(name.clone(), Machine::new(power));
         match &action {
             Action::Launch if !self.largest_launch.holds(vm.size().unwrap()) => {
                 result = Err(FailureCode::HostFull.because("the host has less memory than it says"));
