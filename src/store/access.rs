@@ -44,7 +44,7 @@ impl Tx {
     }
 
     pub async fn delete_token(&mut self, name: &str) -> Result<Option<Token>> {
-        self.doc("DELETE FROM tokens WHERE name = $1 RETURNING doc", args![name]).await
+        self.run_returning("DELETE FROM tokens WHERE name = $1 RETURNING doc", args![name]).await
     }
 
     /// The hash of the token that the session was opened with.

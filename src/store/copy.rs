@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Result, Store, StoreError, Tx,
-    sql::{Arg, BATCH, Connection, Row, args, without_nul},
+    sql::{Arg, BATCH, Connection, FleetTotals, Row, args, without_nul},
     vms,
 };
 
@@ -64,7 +64,13 @@ impl Tx {
             let mut batches = source.sql.stream(&table.select(), args![]).try_chunks(BATCH);
             while let Some(rows) = batches.try_next().await.map_err(|error| error.1)? {
                 let values = rows.iter().map(|row| table.values(row)).collect::<Result<_>>()?;
-                self.insert(&format!("{} ({})", table.name, table.columns), values, "").await?;
+                self.insert(
+                    FleetTotals::MayChange,
+                    &format!("{} ({})", table.name, table.columns),
+                    values,
+                    "",
+                )
+                .await?;
                 records += rows.len() as u64;
             }
         }
@@ -161,7 +167,8 @@ impl Tx {
     /// Into an empty database.
     pub(crate) async fn load(&mut self, Snapshot(tables): Snapshot) -> Result<()> {
         for (table, rows) in TABLES.iter().zip(tables) {
-            self.insert(&format!("{} ({})", table.name, table.columns), rows, "").await?;
+            self.insert(FleetTotals::MayChange, &format!("{} ({})", table.name, table.columns), rows, "")
+                .await?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 use super::{
     Result, Tx,
-    sql::{Arg, BATCH, Statement, args, json},
+    sql::{Arg, BATCH, FleetTotals, Statement, args, json},
 };
 use crate::model::{Event, GroupName, RecordedEvent, Severity, VmName, ZoneName};
 
@@ -33,7 +33,13 @@ impl Tx {
     pub async fn add_events(&mut self, events: &[Event]) -> Result<()> {
         for batch in events.chunks(BATCH) {
             let rows = batch.iter().map(values).collect::<Result<_>>()?;
-            self.insert("events (time, group_name, vm, zone, severity, actor, doc)", rows, "").await?;
+            self.insert(
+                FleetTotals::Unchanged,
+                "events (time, group_name, vm, zone, severity, actor, doc)",
+                rows,
+                "",
+            )
+            .await?;
         }
         self.is_news |= !events.is_empty();
         self.events.extend_from_slice(events);

@@ -31,9 +31,8 @@ impl Tx {
     ) -> Result<Option<String>> {
         let mut unknown = None;
         self.for_each_row(sql, args![], &mut |row| {
-            // Behind `dyn`, the types that several records share are compiled once.
-            let note: &mut dyn FnMut(serde_ignored::Path) =
-                &mut |path| unknown = Some(format!("{table}.{path}").replace(".?", ""));
+            let note =
+                |path: serde_ignored::Path| unknown = Some(format!("{table}.{path}").replace(".?", ""));
             // A record that cannot be read at all is never saved either.
             serde_ignored::deserialize::<_, _, T>(
                 &mut serde_json::Deserializer::from_str(row.text(0)?),

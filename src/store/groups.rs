@@ -1,6 +1,6 @@
 use super::{
     Result, Tx,
-    sql::{args, json},
+    sql::{FleetTotals, args, json},
 };
 use crate::model::{Group, GroupName, MachineTypeName};
 
@@ -56,7 +56,7 @@ impl Tx {
             group.sized.is_some(),
             !group.backoff.is_empty() || group.pool_backoff.is_some(),
         ];
-        self.run(sql, values).await?;
+        self.run_with(FleetTotals::Unchanged, sql, values).await?;
         self.is_news = true;
         if stored.is_none_or(|stored| (stored.target, stored.ready) != (group.target, group.ready)) {
             self.sample_size(group, crate::system::clock::now()).await?;

@@ -107,7 +107,7 @@ impl Store {
         self.begin(false).await
     }
 
-    /// Waits its turn. Never hold the result across a call to a provider or the cluster.
+    /// Waits for the one writing connection. Never hold the result across a call to a provider or the cluster.
     pub async fn write(&self) -> Result<Tx> {
         let tx = self.begin(true).await?;
         Ok(Tx { cache_writer: Some(self.cache.cache_writer()), ..tx })
@@ -153,7 +153,9 @@ impl Store {
     }
 
     pub async fn close(&self) {
-        self.lease.iter().for_each(|lease| lease.end("it is stopping"));
+        if let Some(lease) = &self.lease {
+            lease.end("it is stopping");
+        }
         match &self.pools {
             Pools::Sqlite { readers, writer } => {
                 readers.close().await;
@@ -176,14 +178,13 @@ impl Tx {
         if self.is_broken && self.lease.is_some() {
             return Err(StoreError::Unavailable("a part of the change has failed".into()));
         }
-        // Boxed, so that the task is compiled once for all callers.
-        let after: Box<dyn FnOnce() + Send> = Box::new(after);
         let whole = async move {
             let commit = Box::pin(async {
-                match self.has_written {
-                    true => self.sql.commit().await?,
+                if self.has_written {
+                    self.sql.commit().await?;
+                } else {
                     // This saves a round trip.
-                    false => drop(self.sql),
+                    drop(self.sql);
                 }
                 Ok(())
             });
@@ -196,7 +197,9 @@ impl Tx {
                     false => error,
                 }
             })?;
-            self.cache_writer.into_iter().for_each(CacheWriter::note_commit);
+            if let Some(cache_writer) = self.cache_writer {
+                cache_writer.note_commit();
+            }
             self.events.iter().for_each(events::log);
             if self.is_news {
                 self.changes.send_modify(|version| *version += 1);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Result, Tx,
-    sql::{args, json},
+    sql::{FleetTotals, args, json},
 };
 use crate::{
     cluster::writers::{NodeLabels, WriterSpec},
@@ -62,7 +62,12 @@ impl Tx {
                 rows.push(args![node.as_str(), json(seen)?]);
             }
         }
-        self.insert("seen_data (node, doc)", rows, "ON CONFLICT (node) DO UPDATE SET doc = excluded.doc")
-            .await
+        self.insert(
+            FleetTotals::MayChange,
+            "seen_data (node, doc)",
+            rows,
+            "ON CONFLICT (node) DO UPDATE SET doc = excluded.doc",
+        )
+        .await
     }
 }

@@ -13,7 +13,7 @@ use sqlx::{
     sqlite::{SqliteArguments, SqliteRow},
 };
 
-use super::{Result, Tx, lease::guarded, vm_cache::CacheWriter};
+use super::{Result, Tx, lease::guarded};
 
 /// The most rows that [`Tx::insert`] sends at once.
 pub(super) const BATCH: usize = 16;
@@ -144,18 +144,42 @@ impl Connection {
     }
 }
 
+/// Whether a write can change the fleet's totals, which are cached.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum FleetTotals {
+    MayChange,
+    Unchanged,
+}
+
+/// Only a transaction that has written is committed, so a statement that writes must go through `run`, `run_with`, `insert` or
+/// `run_returning`. All the other methods are for reading.
 impl Tx {
-    fn note_statement(&mut self, sql: &str) {
-        const LEAVE_FLEET: [&str; 3] = ["SELECT ", "INSERT INTO node_groups ", "INSERT INTO events "];
-        self.has_written |= !sql.starts_with("SELECT ");
-        if !LEAVE_FLEET.iter().any(|start| sql.starts_with(start)) {
-            self.cache_writer.iter_mut().for_each(CacheWriter::forget_fleet);
+    fn note_write(&mut self, totals: FleetTotals) {
+        self.has_written = true;
+        if totals == FleetTotals::MayChange
+            && let Some(cache_writer) = &mut self.cache_writer
+        {
+            cache_writer.forget_fleet();
         }
     }
 
-    /// Gives how many rows it changed.
+    /// Runs a statement that writes, and gives how many rows it changed.
     pub(super) async fn run(&mut self, sql: &str, args: Vec<Arg>) -> Result<u64> {
-        self.note_statement(sql);
+        self.run_with(FleetTotals::MayChange, sql, args).await
+    }
+
+    /// Runs a statement that writes and ends in `RETURNING doc`.
+    pub(super) async fn run_returning<T: DeserializeOwned + Send>(
+        &mut self,
+        sql: &str,
+        args: Vec<Arg>,
+    ) -> Result<Option<T>> {
+        self.note_write(FleetTotals::MayChange);
+        self.doc(sql, args).await
+    }
+
+    pub(super) async fn run_with(&mut self, totals: FleetTotals, sql: &str, args: Vec<Arg>) -> Result<u64> {
+        self.note_write(totals);
         let work = async {
             Ok(match &mut self.sql {
                 Connection::Sqlite(tx) => for_sqlite(sql, args).execute(&mut **tx).await?.rows_affected(),
@@ -167,9 +191,10 @@ impl Tx {
         result.inspect(|_| self.is_broken = was_broken)
     }
 
-    /// Several rows to a statement, because each statement costs a round trip. `into` is a table with its columns.
+    /// Sends several rows in each statement, because each statement costs a round trip. `into` is a table with its columns.
     pub(super) async fn insert(
         &mut self,
+        totals: FleetTotals,
         into: &str,
         mut rows: Vec<Vec<Arg>>,
         on_conflict: &str,
@@ -182,7 +207,7 @@ impl Tx {
                     statement.add(if column == 0 { "?" } else { ", ?" }, value);
                 }
             }
-            self.run(&format!("{}) {on_conflict}", statement.sql), statement.args).await?;
+            self.run_with(totals, &format!("{}) {on_conflict}", statement.sql), statement.args).await?;
         }
         Ok(())
     }
@@ -193,7 +218,6 @@ impl Tx {
         args: Vec<Arg>,
         take: &mut (dyn FnMut(Row) -> Result<()> + Send),
     ) -> Result<()> {
-        self.note_statement(sql);
         let mut rows = self.sql.stream(sql, args);
         let work = async {
             while let Some(row) = rows.try_next().await? {
@@ -268,6 +292,8 @@ impl Statement {
         self.args.push(value.into());
         let mut pieces = part.split('?');
         self.sql += pieces.next().unwrap_or_default();
-        pieces.for_each(|piece| _ = write!(self.sql, "${}{piece}", self.args.len()));
+        for piece in pieces {
+            _ = write!(self.sql, "${}{piece}", self.args.len());
+        }
     }
 }

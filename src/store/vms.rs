@@ -2,7 +2,7 @@ use std::{collections::HashSet, sync::LazyLock};
 
 use super::{
     LiveVms, Result, Tx,
-    sql::{Arg, BATCH, Row, Statement, args, json},
+    sql::{Arg, BATCH, FleetTotals, Row, Statement, args, json},
     vm_cache::CacheWriter,
 };
 use crate::model::{
@@ -146,7 +146,7 @@ impl Tx {
         for (vms, on_conflict) in [(changed, OVERWRITE.as_str()), (new, "")] {
             for batch in vms.chunks(BATCH) {
                 let rows = batch.iter().map(|vm| values(vm)).collect::<Result<_>>()?;
-                self.insert(&format!("vms ({COLUMNS})"), rows, on_conflict).await?;
+                self.insert(FleetTotals::MayChange, &format!("vms ({COLUMNS})"), rows, on_conflict).await?;
                 self.is_news = true;
                 if let Some(cache_writer) = &mut self.cache_writer {
                     batch.iter().for_each(|vm| cache_writer.note_write(vm));

@@ -18,7 +18,8 @@ impl Tx {
         key: &str,
         now: Timestamp,
     ) -> Result<Option<T>> {
-        self.doc("UPDATE hook_memory SET seen = $1 WHERE key = $2 RETURNING doc", args![now, key]).await
+        self.run_returning("UPDATE hook_memory SET seen = $1 WHERE key = $2 RETURNING doc", args![now, key])
+            .await
     }
 
     pub async fn save_hook_memory(
