@@ -13,6 +13,7 @@ use crate::{
     app::data_dir,
     config::{DEFAULT_CONFIG, DEFAULT_LISTEN},
     model::Fault,
+    system::web_client::{self, Redirects},
 };
 
 const CALL_LIMIT: Duration = Duration::from_secs(60);
@@ -64,17 +65,10 @@ impl Connection {
             !token.is_empty(),
             "set NODEHERD_TOKEN; the first token is in the file admin-token in the data directory"
         );
-        let mut http =
-            reqwest::Client::builder().timeout(CALL_LIMIT).redirect(reqwest::redirect::Policy::none());
+        let mut http = web_client::builder(&url, Redirects::Refuse).timeout(CALL_LIMIT);
         if let Some(path) = &self.ca_file {
             let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             http = http.tls_certs_only(Certificate::from_pem_bundle(&pem)?);
-        } else if url.scheme() == "http" {
-            // Otherwise a host without CA certificates could not even speak plain HTTP.
-            http = http.tls_certs_only([]);
-        }
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            http = http.no_proxy();
         }
         Ok(Client { http: http.build()?, url, token })
     }

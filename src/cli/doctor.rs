@@ -21,6 +21,7 @@ use crate::{
     images,
     model::{Catalog, Failure, FailureCode, InstallationId, Joining, ProviderKind, ZoneName, shown_url},
     provider::{Limited, Provider},
+    system::web_client::is_loopback,
 };
 
 const CLUSTER_LIMIT: Duration = Duration::from_secs(40);
@@ -226,7 +227,7 @@ async fn check_cluster(
         )
     };
     let target = info.join.map_err(unjoinable).ok()?;
-    if ["127.", "localhost:", "[::1]"].iter().any(|start| target.endpoint.starts_with(start)) {
+    if target.endpoint.rsplit_once(':').is_some_and(|(host, _)| is_loopback(host)) {
         let fix = "Put an address that VMs can reach as `cluster.endpoint`, or with kubeadm as the `server` in kube-public/cluster-info.";
         report.fail(
             "cluster",

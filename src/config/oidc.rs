@@ -10,7 +10,8 @@ use url::Url;
 use super::Reader;
 use crate::{
     model::{FaultType::*, Role},
-    oidc::{CALLBACK, Rules, Settings, is_loopback},
+    oidc::{CALLBACK, Rules, Settings},
+    system::web_client::is_loopback,
 };
 
 #[derive(Deserialize)]
@@ -58,7 +59,9 @@ impl Default for OidcTable {
 }
 
 fn issuer(text: String) -> Result<IssuerUrl, String> {
-    let is_safe = |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url));
+    let is_safe = |url: &Url| {
+        url.scheme() == "https" || (url.scheme() == "http" && url.host_str().is_some_and(is_loopback))
+    };
     let issuer = IssuerUrl::new(text).ok().filter(|it| is_safe(it.url()) && it.url().password().is_none());
     match issuer.ok_or("must be an https URL, such as \"https://login.example.com/realms/main\"")? {
         issuer if issuer.contains("/.well-known/") => Err("must end before `/.well-known/`".into()),

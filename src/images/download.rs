@@ -13,8 +13,12 @@ use tokio_util::{bytes, io::ReaderStream};
 use url::Url;
 
 use super::{PARTIAL, path_of};
-use crate::model::{
-    Bytes, Checksum, DiskFormat, Download, Expected, Failure, FailureCode, ImageBuild, NamedImage, shown_url,
+use crate::{
+    model::{
+        Bytes, Checksum, DiskFormat, Download, Expected, Failure, FailureCode, ImageBuild, NamedImage,
+        shown_url,
+    },
+    system::web_client::{self, Redirects},
 };
 
 const LARGEST_IMAGE: Bytes = Bytes(256 << 30);
@@ -31,7 +35,7 @@ struct Body {
     pieces: BoxStream<'static, anyhow::Result<bytes::Bytes>>,
 }
 
-/// Its own words would have the URL, with whatever secret is in that.
+/// reqwest's own message would quote the URL, which may hold a secret.
 fn without_url(error: reqwest::Error) -> anyhow::Error {
     anyhow!("{}", anyhow::Error::new(error.without_url()).root_cause())
 }
@@ -44,15 +48,7 @@ async fn open(url: &Url) -> anyhow::Result<Body> {
         return Ok(Body { size, pieces: ReaderStream::with_capacity(file, 1 << 20).err_into().boxed() });
     }
     let client = || {
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("nodeherd/", env!("CARGO_PKG_VERSION")))
-            .https_only(url.scheme() == "https")
-            .connect_timeout(CONNECT_LIMIT)
-            .read_timeout(SILENCE_LIMIT);
-        match url.host_str() {
-            Some("127.0.0.1" | "localhost") => client.no_proxy(),
-            _ => client,
-        }
+        web_client::builder(url, Redirects::Follow).connect_timeout(CONNECT_LIMIT).read_timeout(SILENCE_LIMIT)
     };
     // A host without CA certificates can still use plain HTTP.
     let client = client().build().or_else(|_| client().tls_certs_only([]).build())?;

@@ -1,8 +1,8 @@
 //! Sends events to webhooks, Slack and ntfy. Each receiver reads the stored events at its own pace, so none delays anything.
 
-mod courier;
 mod fold;
 mod message;
+mod sender;
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use strum::{IntoEnumIterator, VariantNames};
 use tokio::{sync::watch, task::JoinSet};
 use url::Url;
 
-use self::courier::{Courier, Failures};
+use self::sender::{Failures, Sender};
 use crate::{
     model::{EventReason, FailureCode},
     reconcile::observed::Observed,
@@ -68,7 +68,7 @@ pub(crate) async fn run(
     own_url: String,
     mut after: i64,
 ) -> anyhow::Result<()> {
-    let (failures, mut couriers) = (Arc::new(Failures::new(observed)), JoinSet::new());
+    let (failures, mut senders) = (Arc::new(Failures::new(observed)), JoinSet::new());
     let mut running: Vec<(Receiver, tokio::task::AbortHandle)> = Vec::new();
     let site = watch::Sender::new(String::new());
     loop {
@@ -80,14 +80,14 @@ pub(crate) async fn run(
         running.extract_if(.., |(it, _)| !receivers.contains(it)).for_each(|(_, task)| task.abort());
         for receiver in receivers {
             if running.iter().all(|(it, _)| *it != receiver) {
-                let courier =
-                    Courier::new(service.clone(), receiver.clone(), site.subscribe(), failures.clone());
-                running.push((receiver, couriers.spawn(courier.run(after))));
+                let sender =
+                    Sender::new(service.clone(), receiver.clone(), site.subscribe(), failures.clone());
+                running.push((receiver, senders.spawn(sender.run(after))));
             }
         }
         loop {
             tokio::select! {
-                Some(ended) = couriers.join_next() => if let Err(error) = ended && error.is_panic() {
+                Some(ended) = senders.join_next() => if let Err(error) = ended && error.is_panic() {
                     return Err(error.into());
                 },
                 Ok(()) = settings.changed() => break,

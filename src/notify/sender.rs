@@ -12,7 +12,7 @@ use std::{
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::StatusCode;
 use tokio::{
-    sync::watch,
+    sync::{OnceCell, watch},
     time::{Instant, sleep, timeout_at},
 };
 
@@ -25,7 +25,10 @@ use crate::{
     model::{ConditionReason, ConditionType, Event, EventReason, Severity},
     reconcile::observed::Observed,
     service::{EventFilter, Result, Service},
-    system::clock,
+    system::{
+        clock,
+        web_client::{self, Redirects},
+    },
 };
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
@@ -33,10 +36,10 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 /// A message that could not be sent in this time is stale.
 const GIVE_UP_AFTER: Duration = Duration::from_hours(6);
 const EVENTS_AT_ONCE: u32 = 500;
-/// Between two looks at the events.
-const REST: Duration = Duration::from_millis(250);
+/// The pause between two reads of the events.
+const POLL_PAUSE: Duration = Duration::from_millis(250);
 
-/// Why each receiver failed last, by its courier's number. It keeps the cluster's condition current.
+/// Why each receiver failed last, by its sender's number. It keeps the cluster's condition current.
 pub(super) struct Failures {
     observed: Arc<Observed>,
     causes: Mutex<BTreeMap<u64, String>>,
@@ -49,10 +52,10 @@ impl Failures {
     }
 
     /// Tells whether the receiver has only just begun to fail.
-    fn note(&self, courier: u64, cause: Option<String>) -> bool {
+    fn note(&self, sender: u64, cause: Option<String>) -> bool {
         let mut causes = self.causes.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_news = causes.remove(&courier).is_none() && cause.is_some();
-        causes.extend(cause.map(|cause| (courier, cause)));
+        let is_news = causes.remove(&sender).is_none() && cause.is_some();
+        causes.extend(cause.map(|cause| (sender, cause)));
         let (kind, all) =
             (ConditionType::NotificationsDelivered, Vec::from_iter(causes.values().cloned()).join("; "));
         self.observed.update(|view| match all.is_empty() {
@@ -69,34 +72,43 @@ impl Failures {
 
 struct Undelivered {
     cause: String,
-    may_pass: bool,
+    is_temporary: bool,
 }
 
-pub(super) struct Courier {
+pub(super) struct Sender {
     service: Arc<Service>,
     receiver: Receiver,
     site: watch::Receiver<String>,
     failures: Arc<Failures>,
     number: u64,
+    /// Built at the first attempt, so that a failure to build it is reported as a failed delivery.
+    client: OnceCell<reqwest::Client>,
 }
 
-impl Drop for Courier {
+impl Drop for Sender {
     fn drop(&mut self) {
         self.failures.note(self.number, None);
     }
 }
 
-impl Courier {
+impl Sender {
     pub fn new(
         service: Arc<Service>,
         receiver: Receiver,
         site: watch::Receiver<String>,
         failures: Arc<Failures>,
     ) -> Self {
-        Self { number: failures.numbers.fetch_add(1, Relaxed), service, receiver, site, failures }
+        Self {
+            number: failures.numbers.fetch_add(1, Relaxed),
+            service,
+            receiver,
+            site,
+            failures,
+            client: OnceCell::new(),
+        }
     }
 
-    /// From the event that follows `after`.
+    /// Sends the events that follow `after`.
     pub async fn run(self, mut after: i64) {
         let (mut changes, mut folds, interval) =
             (self.service.watch_changes(), Folds::default(), self.receiver.repeat_interval);
@@ -115,7 +127,7 @@ impl Courier {
             if after == before {
                 let end = folds.next_end().unwrap_or(Instant::now() + LONGEST_PAUSE);
                 timeout_at(end, changes.changed()).await.ok();
-                sleep(REST).await;
+                sleep(POLL_PAUSE).await;
             }
         }
     }
@@ -146,49 +158,42 @@ impl Courier {
         };
         let pauses = ExponentialBuilder::new().with_max_delay(LONGEST_PAUSE).without_max_times();
         if is_fresh() {
-            attempt.retry(pauses).when(|failure| failure.may_pass && is_fresh()).await.ok();
+            attempt.retry(pauses).when(|failure| failure.is_temporary && is_fresh()).await.ok();
         }
     }
 
     /// Neither the URL's path nor the reply is quoted, because either may hold a secret.
     async fn send(&self, Post { headers, body }: Post) -> std::result::Result<(), Undelivered> {
         let url = &self.receiver.url;
-        let mut client =
-            reqwest::Client::builder().timeout(CALL_LIMIT).redirect(reqwest::redirect::Policy::none());
-        if url.scheme() == "http" {
-            client = client.tls_certs_only([]);
-        }
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            client = client.no_proxy();
-        }
+        let build = async || web_client::builder(url, Redirects::Refuse).timeout(CALL_LIMIT).build();
         let sent = async {
-            let request =
-                client.user_agent(concat!("nodeherd/", env!("CARGO_PKG_VERSION"))).build()?.post(url.clone());
-            headers
-                .into_iter()
-                .fold(request, |request, (name, value)| request.header(name, value))
-                .body(body)
-                .send()
-                .await
+            let mut request = self.client.get_or_try_init(build).await?.post(url.clone());
+            for (name, value) in headers {
+                request = request.header(name, value);
+            }
+            request.body(body).send().await
         };
         let status = sent.await.map(|reply| reply.status()).map_err(|error| Undelivered {
             cause: anyhow::Error::new(error.without_url()).root_cause().to_string(),
-            may_pass: true,
+            is_temporary: true,
         })?;
-        let may_pass = status.is_server_error()
+        let is_temporary = status.is_server_error()
             || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
         status
             .is_success()
             .then_some(())
-            .ok_or(Undelivered { cause: format!("it answered {status}"), may_pass })
+            .ok_or(Undelivered { cause: format!("it answered {status}"), is_temporary })
     }
 
     async fn show(&self, failure: Option<&Undelivered>) {
         let place = self.receiver.url.origin().ascii_serialization();
-        let message = failure.map(|Undelivered { cause, may_pass }| {
-            let sequel =
-                if *may_pass { "nodeherd tries again" } else { "check its URL and `format` in [[notify]]" };
-            format!("cannot notify {place}: {cause}; {sequel}")
+        let message = failure.map(|Undelivered { cause, is_temporary }| {
+            let advice = if *is_temporary {
+                "nodeherd tries again"
+            } else {
+                "check its URL and `format` in [[notify]]"
+            };
+            format!("cannot notify {place}: {cause}; {advice}")
         });
         if self.failures.note(self.number, message.clone()) {
             let event =

@@ -4,7 +4,7 @@ mod provider;
 mod rules;
 mod verify;
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use openidconnect::{
@@ -73,11 +73,6 @@ type Client = CoreClient<
     EndpointMaybeSet,
     EndpointMaybeSet,
 >;
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-}
 
 /// nodeherd's own tokens have no dot.
 pub(crate) fn is_jwt(token: &str) -> bool {

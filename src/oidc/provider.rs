@@ -7,7 +7,8 @@ use futures_util::future::BoxFuture;
 use openidconnect::{AsyncHttpClient, HttpRequest, HttpResponse, IssuerUrl, core::CoreProviderMetadata};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Settings, is_loopback};
+use super::Settings;
+use crate::system::web_client::{self, Redirects};
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 1024 * 1024;
@@ -38,14 +39,9 @@ pub(super) fn in_words(error: &(dyn std::error::Error + 'static)) -> String {
 
 impl Provider {
     pub fn new(settings: &Settings) -> reqwest::Result<Self> {
-        let mut http =
-            reqwest::Client::builder().timeout(CALL_LIMIT).redirect(reqwest::redirect::Policy::none());
-        let url = settings.issuer.url();
-        if let Some(authorities) = settings.authorities.clone().or((url.scheme() == "http").then(Vec::new)) {
-            http = http.tls_certs_only(authorities);
-        }
-        if is_loopback(url) {
-            http = http.no_proxy();
+        let mut http = web_client::builder(settings.issuer.url(), Redirects::Refuse).timeout(CALL_LIMIT);
+        if let Some(authorities) = &settings.authorities {
+            http = http.tls_certs_only(authorities.clone());
         }
         Ok(Self {
             issuer: settings.issuer.clone(),

@@ -15,7 +15,10 @@ use rustls::{
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use crate::model::{Failure, FailureCode};
+use crate::{
+    model::{Failure, FailureCode},
+    system::web_client::{self, Redirects},
+};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(4);
 /// Proxmox gives a forwarded request 30 seconds.
@@ -71,19 +74,13 @@ pub(super) fn client(
 ) -> anyhow::Result<reqwest::Client> {
     let mut authorization = HeaderValue::from_str(&format!("{scheme}{}", token.0))?;
     authorization.set_sensitive(true);
-    let mut builder = reqwest::Client::builder()
+    let builder = web_client::builder(url, Redirects::Refuse)
         .default_headers([(AUTHORIZATION, authorization)].into_iter().collect())
-        .user_agent(concat!("nodeherd/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_LIMIT)
         .timeout(REQUEST_LIMIT)
         // Below the five seconds after which Proxmox closes an idle connection.
         .pool_idle_timeout(Duration::from_secs(4));
-    if url.host_str() == Some("127.0.0.1") {
-        builder = builder.no_proxy();
-    }
     let builder = match trust {
-        Trust::System if url.scheme() == "http" => builder.tls_certs_only([]),
         Trust::System => builder,
         Trust::Authority(certificates) => builder.tls_certs_only(certificates.clone()),
         Trust::Pinned(pins) => {

@@ -65,6 +65,7 @@ pub fn read_token(file: Option<PathBuf>, variable: Option<String>, zone: &mut Zo
 /// Whatever path was pasted with it is dropped.
 pub fn api_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| url.username().is_empty());
+    // The token may travel unencrypted only to this literal address. A name such as `localhost` can resolve elsewhere.
     let is_private = |url: &Url| {
         url.scheme() == "https" || (url.scheme() == "http" && url.host_str() == Some("127.0.0.1"))
     };

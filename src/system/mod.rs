@@ -3,3 +3,4 @@
 pub mod clock;
 pub mod entropy;
 pub mod file_size;
+pub mod web_client;
