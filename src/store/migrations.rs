@@ -1,4 +1,4 @@
-//! The files of `migrations/`. sqlx's macro would list them, but it has SQLite and tokio compiled a second time.
+//! The files of `migrations/`. A test checks that these lists match the folders.
 
 use sqlx::{
     SqlSafeStr,

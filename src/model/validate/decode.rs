@@ -42,9 +42,9 @@ pub(crate) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, DecodeErro
     T::deserialize(Decoder(value))
 }
 
-/// For what nodeherd has written itself. The store reads the same types from bytes, so their code is compiled once.
+/// Reads JSON that nodeherd has written itself, whose faults need no wording for people.
 pub(crate) fn reread<T: DeserializeOwned>(value: &Value) -> serde_json::Result<T> {
-    serde_json::from_slice(&serde_json::to_vec(value)?)
+    T::deserialize(value)
 }
 
 /// The keys of a struct that denies unknown ones. serde names them only in its refusal of another.
