@@ -12,9 +12,10 @@ use crate::{
     bootstrap::Bootstrap,
     config::Config,
     model::{SecretHash, ZoneName},
+    provider::sim::Sim,
     reconcile::{Reconciler, observed::Observed, wake::Waker},
     service::{Service, Settings},
-    sim::{demo, guests::SimGuests, kubelet::SimKubelet, zone::Sim},
+    sim::{demo, guests::SimGuests, kubelet::SimKubelet},
     store::{Store, StoreError},
 };
 

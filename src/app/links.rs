@@ -8,9 +8,9 @@ use crate::{
     cluster::{Cluster, kubernetes::Kubernetes},
     config::{ClusterSource, Config},
     model::{InstallationId, ZoneName},
-    provider::{Limited, registry::Opened},
+    provider::{Limited, registry::Opened, sim::Sim},
     reconcile::ZoneLink,
-    sim::{cluster::SimCluster, guests::node_of, kubelet::SimKubelet, zone::Sim},
+    sim::{cluster::SimCluster, guests::node_of, kubelet::SimKubelet},
 };
 
 pub struct Links {

@@ -13,9 +13,9 @@ use crate::{
     config::{Config, Reread, Source},
     model::{Event, EventReason, FaultType, Faults, SELF_ACTOR, ZoneName, ZoneState},
     notify,
+    provider::sim::Sim,
     reconcile::{Reconciler, ZoneLink, check_configuration, check_needs, check_zone_labels, wake::Wake},
     service::{Error, ReloadAsked, Result, Service, Settings},
-    sim::zone::Sim,
     system::clock,
 };
 

@@ -24,22 +24,21 @@ use file::{File, GuestTable, KubeTable};
 pub use file::{Grpc, Tls};
 pub(crate) use source::{Reread, Source};
 use url::Url;
-pub(crate) use zone::ZoneReader;
 
 pub use crate::provider::registry::Backend;
 use crate::{
     bootstrap::ZoneSettings,
     model::{
         Arch, Bytes, Catalog, DecodeError, Definition, Fault, FaultType::*, Faults, Firmware, MachineType,
-        MachineTypeName, ProviderKind, SigningKey, ZoneName, check_label_key, check_label_value, decode,
+        MachineTypeName, ProviderKind, SigningKey, ZoneName, check_duration, check_label_key,
+        check_label_value, decode,
     },
     store::Postgres,
+    system::paths,
 };
 
 pub(crate) const DEFAULT_CONFIG: &str = "nodeherd.toml";
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
-/// Keeps every sum of durations far inside the calendar.
-const LONGEST_DURATION: Duration = Duration::from_hours(10 * 366 * 24);
 
 #[derive(Clone)]
 pub struct Config {
@@ -286,16 +285,10 @@ impl Reader {
     }
 
     fn check_duration(&mut self, key: &str, duration: Duration, shortest: Duration) {
-        if !(shortest..=LONGEST_DURATION).contains(&duration) {
-            let shortest = humantime::format_duration(shortest);
-            self.faults.add(key, Invalid, format!("must be from {shortest} to 10 years"));
-        }
+        self.faults.check(key, check_duration(duration, shortest));
     }
 
     fn path(&self, path: PathBuf) -> PathBuf {
-        match (path.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.folder.join(path),
-        }
+        paths::resolve(&self.folder, path)
     }
 }

@@ -11,9 +11,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Backend, ClusterSource, Reader};
-use crate::model::{
-    AddressPool, Bytes, CloudConfig, DecodeCause, DecodeError, FaultType, FaultType::*, ProviderKind,
-    Timeouts, Zone, ZoneLabel, ZoneName, check_image, decode, keys_of,
+use crate::{
+    model::{
+        AddressPool, Bytes, CloudConfig, DecodeCause, DecodeError, FaultType::*, ProviderKind, Timeouts,
+        Zone, ZoneLabel, ZoneName, check_image, decode, keys_of,
+    },
+    provider::ZoneReader,
 };
 
 #[derive(Deserialize)]
@@ -69,59 +72,22 @@ pub(super) struct ReadZone {
     pub cloud_init: CloudConfig,
 }
 
-/// What a provider gets for reading its keys of one zone.
-pub(crate) struct ZoneReader<'a> {
-    pub name: &'a ZoneName,
-    /// What the keys that every zone has came to.
-    pub common: Zone,
-    pub data_dir: &'a Path,
-    pub timeouts: &'a Timeouts,
-    file: &'a mut Reader,
+fn refuse(zone: &mut ZoneReader, key: &str) {
+    zone.fault(key, Forbidden, format!("a {} zone has no such key", zone.common.provider));
 }
 
-impl ZoneReader<'_> {
-    fn full_key(&self, key: &str) -> String {
-        format!("zones.{}.{key}", self.name)
+fn check_common_keys(zone: &mut ZoneReader) {
+    let Zone { image, image_aliases, max_launches, poll_interval, .. } = zone.common.clone();
+    if let Some(image) = image {
+        zone.check("image", check_image(&image));
     }
-
-    pub fn fault(&mut self, key: &str, kind: FaultType, detail: impl Into<String>) {
-        self.file.faults.add(&self.full_key(key), kind, detail);
+    for (alias, image) in image_aliases {
+        zone.check(&format!("images.{alias}"), check_image(&image));
     }
-
-    pub fn fault_of_whole(&mut self, kind: FaultType, detail: impl Into<String>) {
-        self.file.faults.add(&format!("zones.{}", self.name), kind, detail);
+    if max_launches == 0 {
+        zone.fault("max_launches", Invalid, "must be at least 1");
     }
-
-    pub fn check<T>(&mut self, key: &str, result: Result<T, String>) -> Option<T> {
-        self.file.faults.check(&self.full_key(key), result)
-    }
-
-    pub fn check_duration(&mut self, key: &str, duration: Duration, shortest: Duration) {
-        self.file.check_duration(&self.full_key(key), duration, shortest);
-    }
-
-    /// Where a path in the file points.
-    pub fn path(&self, path: PathBuf) -> PathBuf {
-        self.file.path(path)
-    }
-
-    fn refuse(&mut self, key: &str) {
-        self.fault(key, Forbidden, format!("a {} zone has no such key", self.common.provider));
-    }
-
-    fn check_common_keys(&mut self) {
-        let Zone { image, image_aliases, max_launches, poll_interval, .. } = self.common.clone();
-        if let Some(image) = image {
-            self.check("image", check_image(&image));
-        }
-        for (alias, image) in image_aliases {
-            self.check(&format!("images.{alias}"), check_image(&image));
-        }
-        if max_launches == 0 {
-            self.fault("max_launches", Invalid, "must be at least 1");
-        }
-        self.check_duration("poll_interval", poll_interval, Duration::from_millis(10));
-    }
+    zone.check_duration("poll_interval", poll_interval, Duration::from_millis(10));
 }
 
 /// A zone's table, sorted by who reads each key.
@@ -163,7 +129,8 @@ impl Reader {
     ) -> Result<ReadZone, DecodeError> {
         let SortedKeys { common: table, of_provider, of_other_providers } = sort_keys(table)?;
         self.check_label(&format!("zones.{name}"), name.as_str());
-        let (provider, can) = (table.provider, table.provider.capabilities());
+        let provider = table.provider;
+        let can = provider.capabilities();
         let common = Zone {
             provider,
             image: table.image,
@@ -178,13 +145,14 @@ impl Reader {
             pci: BTreeMap::new(),
             simulated_hosts: Vec::new(),
         };
-        let mut zone = ZoneReader { name, common, data_dir, timeouts, file: self };
+        let mut zone =
+            ZoneReader { name, common, data_dir, timeouts, folder: &self.folder, faults: &mut self.faults };
         if *cluster == ClusterSource::Simulated && provider != ProviderKind::Sim {
             zone.fault("provider", Forbidden, "only `sim` machines can join a simulated cluster");
         }
         let backend = provider.read(&of_provider, &mut zone)?;
         match table.addresses {
-            Some(_) if !can.static_addresses => zone.refuse("addresses"),
+            Some(_) if !can.static_addresses => refuse(&mut zone, "addresses"),
             Some(addresses) => zone.common.addresses = zone.check("addresses", address_pool(addresses)),
             None => {}
         }
@@ -195,8 +163,10 @@ impl Reader {
                 format!("{} does not say which host a machine is on", can.title),
             );
         }
-        of_other_providers.iter().for_each(|key| zone.refuse(key));
-        zone.check_common_keys();
+        for key in &of_other_providers {
+            refuse(&mut zone, key);
+        }
+        check_common_keys(&mut zone);
         let (key, zone) = (zone.full_key("cloud_init_file"), zone.common);
         Ok(ReadZone { zone, backend, cloud_init: self.cloud_init(&key, table.cloud_init_file) })
     }

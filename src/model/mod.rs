@@ -29,6 +29,7 @@ pub(crate) use self::{
         },
         overhead::{Measurements, Overhead},
         pci::{PciAddress, PciPools, pick_devices},
+        providers::HETZNER_ID_SCHEME,
         settings::Firmware,
         size::{MEMORY_STEP, Size},
         zone_state::Sighting,
@@ -68,7 +69,7 @@ pub(crate) use self::{
     text::{clip, first_lines, one_line, printable},
     validate::{
         decode::{DecodeCause, DecodeError, decode, keys_of, reread},
-        duration::in_days,
+        duration::{check_duration, in_days},
         time::{read_disruption, read_schedules},
         yaml,
     },
@@ -82,6 +83,7 @@ pub use self::{
         fleet::{Fleet, NodeHealth, Totals, ZoneUsage},
         join::{JoinMethod, JoinTarget, Joining},
         limits::{Policy, Timeouts},
+        providers::{HETZNER_POLL_INTERVAL, ProviderKind},
         settings::{AddressPool, Arch, Catalog, HetznerSize, MachineType, ProxmoxSize, Zone},
         zone_state::{Inventory, Machine, Orphan, Place, Power, Reach, ZoneMode, ZoneRecord, ZoneState},
     },
@@ -147,5 +149,3 @@ pub use self::{
         warm::{MAX_WARM_POOL, PARKED_ANNOTATION, PARKING, Quiesced, Spare, SpareStage, WARM_TAINT},
     },
 };
-// Each is made by the list that registers its values.
-pub use crate::provider::registry::ProviderKind;

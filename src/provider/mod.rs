@@ -4,15 +4,17 @@ pub mod hetzner;
 mod launch;
 pub mod libvirt;
 mod limited;
+mod locks;
 pub mod multipass;
 mod owner;
 mod process;
 pub mod proxmox;
 pub(crate) mod registry;
 mod seed;
-mod turns;
+pub mod sim;
 pub mod web;
 mod web_settings;
+mod zone_reader;
 
 use std::collections::BTreeMap;
 
@@ -20,6 +22,7 @@ use async_trait::async_trait;
 pub use launch::{ImageFile, Launch};
 pub use limited::Limited;
 pub(crate) use owner::Owner;
+pub(crate) use zone_reader::ZoneReader;
 
 use crate::model::{
     Failure, FailureCode, HostName, Inventory, MachineType, MachineTypeName, StoredImage, VmName,

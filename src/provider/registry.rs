@@ -2,21 +2,17 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Provider;
+use super::{Provider, ZoneReader, sim::Sim};
 use crate::{
     bootstrap::ZoneSettings,
-    config::ZoneReader,
-    model::{Capabilities, DecodeError, InstallationId, MachineType, Sizes, Zone, ZoneName, decode, keys_of},
-    sim::zone::Sim,
+    model::{DecodeError, InstallationId, MachineType, ProviderKind, Zone, ZoneName, decode, keys_of},
 };
 
 /// Implemented by a provider's settings, in its `settings.rs`.
 pub(crate) trait Driver: Sized {
-    const CAPABILITIES: Capabilities;
-
     /// Its own keys of `[zones.NAME]`. It must deny unknown ones. The fields' comments go into the manual.
     type Table: DeserializeOwned;
 
@@ -31,12 +27,7 @@ pub(crate) trait Driver: Sized {
         ZoneSettings::default()
     }
 
-    /// Its own part of a machine type, or null. Running VMs hold a hash of this, so its form must stay.
-    fn machine_settings(_machine: &MachineType) -> Value {
-        Value::Null
-    }
-
-    /// Checks that part.
+    /// Checks the provider's own part of a machine type.
     fn check_machine_settings(_machine: &MachineType) -> Result<(), String> {
         Ok(())
     }
@@ -58,13 +49,6 @@ impl Opened {
 
 macro_rules! providers {
     ($($name:ident($settings:ty),)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
-        #[derive(strum::Display, strum::EnumString, strum::VariantNames)]
-        #[serde(rename_all = "lowercase")]
-        #[strum(serialize_all = "lowercase")]
-        pub enum ProviderKind {
-            $($name,)*
-        }
 
         /// How to reach a zone.
         #[derive(Clone, Debug)]
@@ -73,11 +57,6 @@ macro_rules! providers {
         }
 
         impl ProviderKind {
-            pub(crate) const ALL: &[Self] = &[$(Self::$name,)*];
-
-            pub(crate) fn capabilities(self) -> Capabilities {
-                match self { $(Self::$name => <$settings>::CAPABILITIES,)* }
-            }
 
             pub(crate) fn keys(self) -> Vec<&'static str> {
                 match self { $(Self::$name => keys_of::<<$settings as Driver>::Table>(),)* }
@@ -87,9 +66,6 @@ macro_rules! providers {
                 Ok(match self { $(Self::$name => Backend::$name(<$settings>::read(decode(table)?, zone)),)* })
             }
 
-            pub(crate) fn machine_settings(self, machine: &MachineType) -> Value {
-                match self { $(Self::$name => <$settings>::machine_settings(machine),)* }
-            }
 
             pub(crate) fn check_machine_settings(self, machine: &MachineType) -> Result<(), String> {
                 match self { $(Self::$name => <$settings>::check_machine_settings(machine),)* }
@@ -118,20 +94,5 @@ providers! {
     Multipass(super::multipass::MultipassSettings),
     Proxmox(super::proxmox::ProxmoxSettings),
     Hetzner(super::hetzner::HetznerSettings),
-    Sim(crate::sim::zone::SimSettings),
-}
-
-impl ProviderKind {
-    /// A machine's provider ID is known only after its launch.
-    pub fn dictates_ids(self) -> bool {
-        self.capabilities().dictated_id_scheme.is_some()
-    }
-
-    /// The key that the machine type lacks, if this provider cannot make it without.
-    pub(crate) fn missing_size_key(self, machine: &MachineType) -> Option<&'static str> {
-        match self.capabilities().sizes {
-            Sizes::Listed(key) if self.machine_settings(machine).is_null() => Some(key),
-            _ => None,
-        }
-    }
+    Sim(super::sim::SimSettings),
 }

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use serde::Deserialize;
 use url::Url;
 
-use crate::config::ZoneReader;
+use super::ZoneReader;
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(serde::Serialize))]

@@ -13,11 +13,9 @@ use crate::{
     model::{
         Allocatable, HOSTNAME_LABEL, LabelSet, Labels, Node, PARKING, Power, Verdict, VmName, WARM_TAINT,
     },
+    provider::sim::{Sim, SimFault, SimMachine, SimMachines},
     reconcile::observed::Observed,
-    sim::{
-        kubelet::SimKubelet,
-        zone::{Sim, SimFault, SimMachine, SimMachines},
-    },
+    sim::kubelet::SimKubelet,
     system::clock,
 };
 

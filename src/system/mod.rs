@@ -3,4 +3,5 @@
 pub mod clock;
 pub mod entropy;
 pub mod file_size;
+pub mod paths;
 pub mod web_client;

@@ -4,8 +4,8 @@ use std::{fs, time::Duration};
 
 use nodeherd::{
     model::{FailureCode::*, *},
+    provider::sim::*,
     provider::{Launch, Provider, multipass::*},
-    sim::zone::*,
 };
 
 use crate::support::{

@@ -1,4 +1,4 @@
-//! What a provider can do. Each provider states it in its own folder; validation and the manual's table ask it.
+//! What a provider can do. `providers.rs` states it for each, and validation and the manual's table read it.
 
 use std::time::Duration;
 

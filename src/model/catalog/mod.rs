@@ -11,6 +11,7 @@ pub(super) mod join;
 pub(super) mod limits;
 pub(super) mod overhead;
 pub(super) mod pci;
+pub(super) mod providers;
 pub(super) mod settings;
 pub(super) mod size;
 pub(super) mod zone_state;

@@ -6,6 +6,17 @@ use serde::{Deserialize, Deserializer, de::Error};
 
 const EXAMPLES: &str = r#"such as "90s", "10m" or "7d""#;
 
+/// Keeps every sum of durations far inside the calendar.
+const LONGEST_SETTING: Duration = Duration::from_hours(10 * 366 * 24);
+
+/// Checks a duration of the configuration file.
+pub(crate) fn check_duration(duration: Duration, shortest: Duration) -> Result<(), String> {
+    if (shortest..=LONGEST_SETTING).contains(&duration) {
+        return Ok(());
+    }
+    Err(format!("must be from {} to 10 years", humantime::format_duration(shortest)))
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.contains('M') {
         return Err("a capital M could mean minutes or months; write `m` for minutes".into());

@@ -20,12 +20,10 @@ use tokio::sync::{Mutex, OnceCell, RwLock};
 
 use self::client::{Client, if_found};
 use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours};
-use crate::model::{Failure, HostState, InstallationId, Inventory, Labels, Machine, Power, VmName};
+use crate::model::{
+    Failure, HETZNER_ID_SCHEME, HostState, InstallationId, Inventory, Labels, Machine, Power, VmName,
+};
 
-/// At 200 servers, listings this often take a fifth of the project's 3,600 requests an hour.
-pub const POLL_INTERVAL: Duration = Duration::from_secs(20);
-/// Hetzner's cloud controller dictates it.
-pub(crate) const ID_SCHEME: &str = "hcloud://";
 /// Of the cards on private networks.
 pub const PRIVATE_MAC_PREFIX: &str = "86:00:00";
 
@@ -209,7 +207,7 @@ impl Provider for Hetzner {
             Some(id) => id,
             None => self.find(name).await?.ok_or_else(|| missing(name))?.id,
         };
-        Ok(Some(format!("{ID_SCHEME}{id}")))
+        Ok(Some(format!("{HETZNER_ID_SCHEME}{id}")))
     }
 
     async fn diagnose(&self, machine_types: &MachineTypes) -> Result<Vec<Failure>> {

@@ -1,20 +1,17 @@
-//! A Hetzner zone's keys, and what it can do.
+//! A Hetzner zone's keys.
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use serde::Deserialize;
-use serde_json::{Value, json};
 use url::Url;
 
-use super::{Hetzner, ID_SCHEME, POLL_INTERVAL, PRIVATE_MAC_PREFIX};
+use super::{Hetzner, PRIVATE_MAC_PREFIX};
 use crate::{
     bootstrap::{NodeCard, ZoneSettings},
-    config::ZoneReader,
-    model::{
-        Capabilities, FaultType::*, Fetches, InstallationId, MachineType, Sizes, Spread, Zone, ZoneName,
-    },
+    model::{FaultType::*, HETZNER_ID_SCHEME, InstallationId, Zone, ZoneName},
     provider::{
+        ZoneReader,
         registry::{Driver, Opened},
         web::ApiToken,
         web_settings::{Texts, api_url, is_identifier, read_token},
@@ -80,27 +77,6 @@ impl Default for Table {
 }
 
 impl Driver for HetznerSettings {
-    const CAPABILITIES: Capabilities = Capabilities {
-        title: "Hetzner",
-        warm_pool: Err("bills stopped servers in full"),
-        mounts: false,
-        devices: false,
-        data_disks: false,
-        names_hosts: false,
-        fetches: Fetches::Nothing,
-        sizes: Sizes::Listed("hetzner.server_type"),
-        oversubscribes_cpus: false,
-        // The size of a placement group.
-        spread: Spread::UpTo(10),
-        static_addresses: false,
-        default_image: false,
-        mime_user_data: true,
-        separate_pool_launches: true,
-        dictated_id_scheme: Some(ID_SCHEME),
-        default_max_launches: 10,
-        default_poll_interval: POLL_INTERVAL,
-    };
-
     type Table = Table;
 
     fn read(table: Table, zone: &mut ZoneReader) -> Self {
@@ -129,7 +105,7 @@ impl Driver for HetznerSettings {
 
     fn first_boot(&self) -> ZoneSettings {
         ZoneSettings {
-            id_prefix: Some(ID_SCHEME),
+            id_prefix: Some(HETZNER_ID_SCHEME),
             has_cloud_controller: self.cloud_controller,
             node_card: self
                 .network
@@ -137,9 +113,5 @@ impl Driver for HetznerSettings {
                 .map_or(NodeCard::DefaultRoute, |_| NodeCard::MacPrefix(PRIVATE_MAC_PREFIX)),
             ..ZoneSettings::default()
         }
-    }
-
-    fn machine_settings(machine: &MachineType) -> Value {
-        json!(machine.hetzner.as_ref().map(|it| json!({"server_type": it.server_type})))
     }
 }

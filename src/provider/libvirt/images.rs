@@ -7,7 +7,7 @@ use askama::Template;
 use super::{Libvirt, domain::Volumes, parse};
 use crate::{
     model::{FailureCode, ImageBuild, StoredImage, VmName},
-    provider::{ImageFile, Result, missing, turns},
+    provider::{ImageFile, Result, locks, missing},
 };
 
 /// A volume cannot be renamed, so an empty one with this ending stands beside a copy until that is whole.
@@ -22,7 +22,7 @@ struct FlatVolume<'a>(&'a str);
 
 impl Libvirt {
     /// Gives the name of the copy.
-    pub(super) async fn use_copy(&self, image: &ImageFile) -> Result<(String, turns::ImageInUse)> {
+    pub(super) async fn use_copy(&self, image: &ImageFile) -> Result<(String, locks::ImageInUse)> {
         let file = image.build.file_name(&self.owner.id);
         let is_whole = async {
             let volumes = self.virsh.volumes(&self.settings.pool).await?;
@@ -35,7 +35,7 @@ impl Libvirt {
             }
             copied
         };
-        let in_use = turns::use_image(&self.pool().await?.uuid, &file, is_whole, copy).await?;
+        let in_use = locks::use_image(&self.pool().await?.uuid, &file, is_whole, copy).await?;
         Ok((file, in_use))
     }
 
@@ -69,7 +69,7 @@ impl Libvirt {
     }
 
     pub(super) async fn remove_copy(&self, file: &str) -> Result<bool> {
-        let lock = turns::lock_of(&self.pool().await?.uuid, file);
+        let lock = locks::lock_of(&self.pool().await?.uuid, file);
         let Ok(_alone) = lock.try_write() else { return Ok(false) };
         if !ImageBuild::is_file_of(&self.owner.id, file) || self.has_layer_on(file).await? {
             return Ok(false);

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::{Arch, Bytes, Failure, FailureCode, VmName},
-    provider::{Launch, Result, seed, turns},
+    provider::{Launch, Result, locks, seed},
 };
 
 fn internal(error: impl ToString) -> Failure {
@@ -103,7 +103,7 @@ impl Libvirt {
         })?)
     }
 
-    async fn base_image(&self, launch: &Launch) -> Result<(parse::Image, Option<turns::ImageInUse>)> {
+    async fn base_image(&self, launch: &Launch) -> Result<(parse::Image, Option<locks::ImageInUse>)> {
         let name =
             launch.image.as_ref().ok_or_else(|| FailureCode::ImageNotFound.because("no image is set"))?;
         let (image, in_use) = match &launch.image_file {
@@ -139,7 +139,7 @@ impl Libvirt {
             _ => "x86_64",
         };
         let pools = launch.machine.pci_pools();
-        let lock = turns::lock_of(self.host().await?.name.as_str(), "PCI devices");
+        let lock = locks::lock_of(self.host().await?.name.as_str(), "PCI devices");
         let (_turn, devices) = match pools.is_empty() {
             true => (None, Vec::new()),
             false => (Some(lock.write().await), self.free_devices(pools).await?),

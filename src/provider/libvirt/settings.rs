@@ -1,21 +1,14 @@
-//! A libvirt zone's keys, and what it can do.
+//! A libvirt zone's keys.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::Libvirt;
 use crate::{
-    config::ZoneReader,
-    model::{
-        Capabilities, FaultType::*, Fetches, InstallationId, MachineType, PciAddress, PciPools, Sizes,
-        Spread, Zone, ZoneName,
-    },
+    model::{FaultType::*, InstallationId, PciAddress, PciPools, Zone, ZoneName},
     provider::{
+        ZoneReader,
         registry::{Driver, Opened},
         web_settings::Texts,
     },
@@ -68,26 +61,6 @@ impl Default for Table {
 }
 
 impl Driver for LibvirtSettings {
-    const CAPABILITIES: Capabilities = Capabilities {
-        title: "libvirt",
-        warm_pool: Ok(()),
-        mounts: false,
-        devices: true,
-        data_disks: true,
-        names_hosts: true,
-        fetches: Fetches::Any,
-        sizes: Sizes::Any,
-        oversubscribes_cpus: true,
-        spread: Spread::OneHost,
-        static_addresses: true,
-        default_image: false,
-        mime_user_data: true,
-        separate_pool_launches: true,
-        dictated_id_scheme: None,
-        default_max_launches: 4,
-        default_poll_interval: Duration::from_secs(2),
-    };
-
     type Table = Table;
 
     fn read(Table { uri, pool, network, bridge, console_log, pci }: Table, zone: &mut ZoneReader) -> Self {
@@ -102,10 +75,6 @@ impl Driver for LibvirtSettings {
     fn open(self, _: &ZoneName, common: &Zone, installation: InstallationId) -> anyhow::Result<Opened> {
         let libvirt = Libvirt { pci: common.pci.clone(), ..Libvirt::new(installation, self) };
         Ok(Opened::new(libvirt.location(), libvirt))
-    }
-
-    fn machine_settings(machine: &MachineType) -> Value {
-        json!(Some(machine.pci_pools()).filter(|pools| !pools.is_empty()))
     }
 }
 

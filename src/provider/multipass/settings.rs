@@ -1,4 +1,4 @@
-//! A Multipass zone's keys, and what it can do.
+//! A Multipass zone's keys.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -7,9 +7,11 @@ use serde::Deserialize;
 use super::Multipass;
 use crate::{
     bootstrap::{NodeCard, ZoneSettings},
-    config::ZoneReader,
-    model::{Capabilities, Fetches, InstallationId, Sizes, Spread, Zone, ZoneName},
-    provider::registry::{Driver, Opened},
+    model::{InstallationId, Zone, ZoneName},
+    provider::{
+        ZoneReader,
+        registry::{Driver, Opened},
+    },
 };
 
 #[derive(Clone, Debug)]
@@ -45,27 +47,6 @@ impl Default for Table {
 }
 
 impl Driver for MultipassSettings {
-    const CAPABILITIES: Capabilities = Capabilities {
-        title: "Multipass",
-        warm_pool: Ok(()),
-        mounts: true,
-        devices: false,
-        data_disks: false,
-        names_hosts: true,
-        fetches: Fetches::Nothing,
-        sizes: Sizes::Any,
-        oversubscribes_cpus: false,
-        spread: Spread::OneHost,
-        static_addresses: false,
-        default_image: true,
-        mime_user_data: false,
-        // Two instances that boot together get one address.
-        separate_pool_launches: false,
-        dictated_id_scheme: None,
-        default_max_launches: 1,
-        default_poll_interval: Duration::from_secs(3),
-    };
-
     type Table = Table;
 
     fn read(Table { program, network, mount_roots }: Table, zone: &mut ZoneReader) -> Self {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Failure, FailureCode::*, HostName, ImageBuild, StoredImage, VmName, is_published_image},
-    provider::{ImageFile, Result, missing, turns},
+    provider::{ImageFile, Result, locks, missing},
 };
 
 #[derive(Deserialize)]
@@ -91,7 +91,7 @@ impl Proxmox {
         survey: &Survey,
         host: &str,
         image: &ImageFile,
-    ) -> Result<(String, turns::ImageInUse)> {
+    ) -> Result<(String, locks::ImageInUse)> {
         let file = image.build.file_name(&self.owner.id);
         let (volume, store) =
             (self.import_volume(&file), self.store_name(self.store_of(survey, host).as_ref()));
@@ -105,7 +105,7 @@ impl Proxmox {
         };
         let path = self.seed_storage_path(host);
         let in_use =
-            turns::use_image(&store, &file, is_whole, self.client.upload_image(&path, &file, image)).await?;
+            locks::use_image(&store, &file, is_whole, self.client.upload_image(&path, &file, image)).await?;
         Ok((volume, in_use))
     }
 
@@ -127,7 +127,7 @@ impl Proxmox {
 
     /// An imported disk does not depend on its image.
     pub(super) async fn remove_copy(&self, StoredImage { file, host }: &StoredImage) -> Result<bool> {
-        let lock = turns::lock_of(&self.store_name(host.as_ref()), file);
+        let lock = locks::lock_of(&self.store_name(host.as_ref()), file);
         let Some(_alone) = lock.try_write().ok().filter(|_| ImageBuild::is_file_of(&self.owner.id, file))
         else {
             return Ok(false);

@@ -15,12 +15,12 @@ use super::{
 };
 use crate::{
     model::VmName,
-    provider::{Result, turns},
+    provider::{Result, locks},
 };
 
 /// A launch holds it for reading, so that no sweep takes the seed that it uploads.
 pub(super) fn lock_of(name: &VmName) -> Arc<RwLock<()>> {
-    turns::lock_of("seeds", name.as_str())
+    locks::lock_of("seeds", name.as_str())
 }
 
 impl Proxmox {

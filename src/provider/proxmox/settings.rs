@@ -1,19 +1,16 @@
-//! A Proxmox zone's keys, and what it can do.
+//! A Proxmox zone's keys.
 
 use std::{fs, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use serde::Deserialize;
-use serde_json::{Value, json};
 use url::Url;
 
 use super::Proxmox;
 use crate::{
-    config::ZoneReader,
-    model::{
-        Capabilities, FaultType::*, Fetches, InstallationId, MachineType, Sizes, Spread, Zone, ZoneName,
-    },
+    model::{FaultType::*, InstallationId, MachineType, Zone, ZoneName},
     provider::{
+        ZoneReader,
         registry::{Driver, Opened},
         web::{ApiToken, Trust},
         web_settings::{Texts, api_url, is_identifier, read_token},
@@ -92,26 +89,6 @@ impl Default for Table {
 }
 
 impl Driver for ProxmoxSettings {
-    const CAPABILITIES: Capabilities = Capabilities {
-        title: "Proxmox",
-        warm_pool: Ok(()),
-        mounts: false,
-        devices: true,
-        data_disks: true,
-        names_hosts: true,
-        fetches: Fetches::Any,
-        sizes: Sizes::Any,
-        oversubscribes_cpus: false,
-        spread: Spread::HostForEachVm,
-        static_addresses: true,
-        default_image: false,
-        mime_user_data: true,
-        separate_pool_launches: true,
-        dictated_id_scheme: None,
-        default_max_launches: 3,
-        default_poll_interval: Duration::from_secs(3),
-    };
-
     type Table = Table;
 
     fn read(table: Table, zone: &mut ZoneReader) -> Self {
@@ -160,10 +137,6 @@ impl Driver for ProxmoxSettings {
     fn open(self, zone: &ZoneName, _: &Zone, installation: InstallationId) -> anyhow::Result<Opened> {
         let proxmox = Proxmox::new(installation, self).with_context(|| format!("zones.{zone}"))?;
         Ok(Opened::new(proxmox.location(), proxmox))
-    }
-
-    fn machine_settings(machine: &MachineType) -> Value {
-        json!(machine.proxmox.as_ref().map(|it| json!({"cpu": it.cpu, "pci": it.pci})))
     }
 
     fn check_machine_settings(machine: &MachineType) -> Result<(), String> {

@@ -1,4 +1,4 @@
-//! A simulated zone's keys, and what it can do.
+//! A simulated zone's keys.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Sim;
 use crate::{
-    config::ZoneReader,
-    model::{Capabilities, FaultType, Fetches, HostName, InstallationId, Sizes, Spread, Zone, ZoneName},
-    provider::registry::{Driver, Opened},
+    model::{FaultType, HostName, InstallationId, Zone, ZoneName},
+    provider::{
+        ZoneReader,
+        registry::{Driver, Opened},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,27 +65,6 @@ impl Default for Table {
 }
 
 impl Driver for SimSettings {
-    const CAPABILITIES: Capabilities = Capabilities {
-        title: "the simulator",
-        warm_pool: Ok(()),
-        mounts: false,
-        devices: false,
-        data_disks: true,
-        names_hosts: true,
-        fetches: Fetches::Configured,
-        sizes: Sizes::Any,
-        oversubscribes_cpus: false,
-        // As on Hetzner.
-        spread: Spread::UpTo(10),
-        static_addresses: true,
-        default_image: true,
-        mime_user_data: true,
-        separate_pool_launches: true,
-        dictated_id_scheme: None,
-        default_max_launches: 100,
-        default_poll_interval: Duration::from_millis(500),
-    };
-
     type Table = Table;
 
     fn read(Table { dir, boot_time, resume_time, fail, hosts }: Table, zone: &mut ZoneReader) -> Self {
