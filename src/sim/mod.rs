@@ -1,4 +1,4 @@
-//! Every simulated part. The demo and `provider = "sim"` use them, and so do the tests.
+//! The simulated cluster and guests, for the demo and the tests. Their machines come from `provider/sim/`.
 
 mod apps;
 pub mod cluster;
@@ -12,4 +12,3 @@ pub mod kubelet;
 #[cfg(test)]
 pub mod replay;
 mod watchers;
-pub mod zone;
