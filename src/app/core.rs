@@ -42,7 +42,8 @@ impl Core {
         let installation = data_dir.installation().await?;
         let sample_pods = if mode == Mode::Demo { demo::SAMPLE_PODS } else { &[] };
         let links = Links::open(&config, &installation.id, sample_pods).await?;
-        let (store, catalog) = (data_dir.store.clone(), Arc::new(config.catalog));
+        let store = data_dir.store.clone();
+        let catalog = Arc::new(config.catalog);
         let observed = Arc::new(Observed::new(&catalog));
         let bootstrap = Arc::new(Bootstrap::new(installation, config.bootstrap));
         let (waker, wakes) = Waker::channel();
@@ -90,9 +91,11 @@ impl Core {
         Ok(core)
     }
 
-    /// For a task that can be dropped at any point.
+    /// Starts a task, which must be safe to drop at any point.
     pub fn spawn(&mut self, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
-        let (stop, store, mut task) = (self.stop.clone(), self.data_dir.store.clone(), Box::pin(task));
+        let stop = self.stop.clone();
+        let store = self.data_dir.store.clone();
+        let mut task = Box::pin(task);
         self.tasks.spawn(async move {
             stop.run_until_cancelled(store.while_leading(task.as_mut())).await.unwrap_or(Ok(()))
         });
@@ -127,7 +130,8 @@ async fn play_guests(
     reconciler: Arc<Reconciler>,
     kubelet: Arc<dyn SimKubelet>,
 ) -> anyhow::Result<()> {
-    let (Reconciler { cluster, observed, .. }, mut zones) = (&*reconciler, JoinSet::new());
+    let Reconciler { cluster, observed, .. } = &*reconciler;
+    let mut zones = JoinSet::new();
     loop {
         for sim in sims.borrow_and_update().values().cloned() {
             zones.spawn(

@@ -96,7 +96,7 @@ pub(crate) async fn check_not_moved(store: &Store) -> anyhow::Result<()> {
     )
 }
 
-/// For a service on PostgreSQL. It would otherwise run beside the VMs that the SQLite file knows.
+/// Refuses a leftover SQLite file. A service on PostgreSQL would otherwise run beside the VMs that the SQLite file knows.
 pub(crate) async fn check_none_left_behind(data_dir: &Path) -> anyhow::Result<()> {
     let file = data_dir.join(DATABASE);
     if !file.exists() {
@@ -147,9 +147,10 @@ impl DataDir {
                 .map_err(|error| anyhow::anyhow!("{}: {}", database.location(), error.cause()));
         }
         let database = config.data_dir.join(DATABASE);
-        match database.metadata().is_ok_and(|file| file.len() > 0) {
-            true => Ok(Some(Store::open_read_only(&database).await?)),
-            false => Ok(None),
+        if database.metadata().is_ok_and(|file| file.len() > 0) {
+            Ok(Some(Store::open_read_only(&database).await?))
+        } else {
+            Ok(None)
         }
     }
 

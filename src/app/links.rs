@@ -20,7 +20,7 @@ pub struct Links {
     pub sims: BTreeMap<ZoneName, Sim>,
 }
 
-/// With the zone's machines, if they are simulated.
+/// Opens a zone, and also returns its machines if they are simulated.
 pub fn open_zone(
     config: &Config,
     name: &ZoneName,
@@ -38,7 +38,8 @@ impl Links {
         installation: &InstallationId,
         sample_pods: &'static [&'static str],
     ) -> anyhow::Result<Self> {
-        let (mut zones, mut sims) = (BTreeMap::new(), BTreeMap::new());
+        let mut zones = BTreeMap::new();
+        let mut sims = BTreeMap::new();
         for name in config.backends.keys() {
             let (link, sim) = open_zone(config, name, installation)?;
             sims.extend(sim.map(|sim| (name.clone(), sim)));

@@ -2,10 +2,10 @@
 
 pub(crate) mod core;
 pub(crate) mod data_dir;
+mod election;
 pub(crate) mod links;
 mod process;
 mod reload;
-mod terms;
 pub(crate) mod tls;
 
 use std::time::Duration;
@@ -33,7 +33,7 @@ pub async fn run(config: Config, mode: Mode) -> anyhow::Result<()> {
     run_from(config, mode, None).await
 }
 
-/// As [`run`]. SIGHUP and the API read the file again.
+/// Runs the service from a file, which SIGHUP and the API can reload.
 pub(crate) async fn serve(path: &std::path::Path) -> anyhow::Result<()> {
     let hang_ups = signal(SignalKind::hangup())?;
     let (source, config) = Source::load(path)?;
@@ -41,11 +41,12 @@ pub(crate) async fn serve(path: &std::path::Path) -> anyhow::Result<()> {
 }
 
 async fn run_from(config: Config, mode: Mode, file: Option<(Source, Signal)>) -> anyhow::Result<()> {
-    let (stop_signal, size_limit) = (stop_signal()?, FileSizeLimit::watch()?);
+    let stop_signal = stop_signal()?;
+    let size_limit = FileSizeLimit::watch()?;
     if mode == Mode::Serve
         && let Some(database) = config.chosen_database()?
     {
-        return terms::run(database, config, file.map(|(source, _)| source), stop_signal).await;
+        return election::run(database, config, file.map(|(source, _)| source), stop_signal).await;
     }
     let data_dir = DataDir::open(&config.data_dir).await?;
     let process = Process::open(&config, mode)?;
@@ -59,7 +60,8 @@ async fn run_from(config: Config, mode: Mode, file: Option<(Source, Signal)>) ->
 
 /// Listens at once, so that a signal during the start is not lost.
 pub(crate) fn stop_signal() -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

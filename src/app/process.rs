@@ -16,7 +16,7 @@ use super::{Mode, core::Core, data_dir::DataDir, environment_token, reload::Relo
 use crate::{
     config::{Config, Source},
     grpc,
-    http::{self, Site, standby::Standing},
+    http::{self, Site, standby::StandbyReason},
     kube::Resources,
     model::SecretHash,
     oidc::Oidc,
@@ -30,7 +30,7 @@ pub struct Process {
     api: Listener,
     guest: Option<Listener>,
     guest_pin: Option<String>,
-    /// With the folder of its certificates.
+    /// The gRPC listener, and the folder of its certificates.
     grpc: Option<(TcpListener, Option<PathBuf>)>,
     oidc: Option<Arc<Oidc>>,
     history: Duration,
@@ -81,7 +81,8 @@ impl Process {
         let resources = config.kube.node_groups.then(|| Resources::connect(&config)).transpose()?;
         let token_hash = self.environment_token.as_deref().map(SecretHash::of);
         let mut core = Core::start(config, data_dir, token_hash, self.mode).await?;
-        let (service, observed) = (core.service.clone(), core.reconciler.observed.clone());
+        let service = core.service.clone();
+        let observed = core.reconciler.observed.clone();
         if self.mode == Mode::Demo {
             sim::demo::create_groups(&service).await?;
         }
@@ -109,7 +110,8 @@ impl Process {
     }
 
     pub fn serve(&self, core: &mut Core) -> anyhow::Result<()> {
-        let (service, stop) = (&core.service, &core.stop);
+        let service = &core.service;
+        let stop = &core.stop;
         let site = Site {
             service: service.clone(),
             autoscaler: core.autoscaler.clone(),
@@ -149,13 +151,13 @@ impl Process {
     /// Answers on every listener until `stop`.
     pub fn stand_by(
         &self,
-        standing: &watch::Sender<Standing>,
+        standby_reason: &watch::Sender<StandbyReason>,
         stop: &CancellationToken,
     ) -> anyhow::Result<JoinSet<anyhow::Result<()>>> {
         let mut servers = JoinSet::new();
         for Listener { socket, tls } in std::iter::once(&self.api).chain(&self.guest) {
             servers.spawn(http::standby::serve(
-                standing.subscribe(),
+                standby_reason.subscribe(),
                 socket.try_clone()?,
                 tls.clone(),
                 stop.clone(),
@@ -163,7 +165,8 @@ impl Process {
         }
         if let Some((socket, _)) = &self.grpc {
             socket.set_nonblocking(true)?;
-            let (socket, stop) = (tokio::net::TcpListener::from_std(socket.try_clone()?)?, stop.clone());
+            let socket = tokio::net::TcpListener::from_std(socket.try_clone()?)?;
+            let stop = stop.clone();
             // A gRPC client takes a closed connection as UNAVAILABLE.
             servers.spawn(async move {
                 while let Some(Ok(_)) = stop.run_until_cancelled(socket.accept()).await {}
@@ -173,9 +176,10 @@ impl Process {
         Ok(servers)
     }
 
-    /// With a service and an admin's token, it can add a link that signs in.
+    /// Says where the service listens. Given the service and an admin's token, it can add a link that signs in.
     pub async fn announce(&self, access: Option<(&Service, Option<String>)>) {
-        let (url, is_demo) = (&self.url, self.mode == Mode::Demo);
+        let url = &self.url;
+        let is_demo = self.mode == Mode::Demo;
         let mut text = format!("Listening on {url}\n");
         // Anywhere else, the link would end up in a log. The demo has nothing to protect.
         if (is_demo || std::io::stdout().is_terminal())
@@ -202,8 +206,9 @@ fn url_of(address: SocketAddr, uses_tls: bool) -> String {
         tracing::warn!("listening on {address} without [tls], so tokens cross the network in the clear");
     }
     let scheme = if uses_tls { "https" } else { "http" };
-    match address.ip().is_unspecified() {
-        true => format!("{scheme}://localhost:{}", address.port()),
-        false => format!("{scheme}://{address}"),
+    if address.ip().is_unspecified() {
+        format!("{scheme}://localhost:{}", address.port())
+    } else {
+        format!("{scheme}://{address}")
     }
 }

@@ -59,8 +59,8 @@ impl Reloader {
     }
 
     fn refusal(&self, lines: &str) -> Error {
-        let (file, mut faults) =
-            (self.source.path.file_name().unwrap_or_default().to_string_lossy(), Faults::default());
+        let file = self.source.path.file_name().unwrap_or_default().to_string_lossy();
+        let mut faults = Faults::default();
         lines.lines().for_each(|line| faults.add(&file, FaultType::Invalid, line));
         faults.into()
     }
@@ -71,9 +71,10 @@ impl Reloader {
         source: &Source,
         config: &Config,
     ) -> Result<(BTreeMap<ZoneName, ZoneLink>, BTreeMap<ZoneName, Sim>)> {
-        let (old, old_sims) =
-            (self.in_force.reconciler.borrow().clone(), self.in_force.sims.borrow().clone());
-        let (mut links, mut sims) = (BTreeMap::new(), BTreeMap::new());
+        let old = self.in_force.reconciler.borrow().clone();
+        let old_sims = self.in_force.sims.borrow().clone();
+        let mut links = BTreeMap::new();
+        let mut sims = BTreeMap::new();
         for name in config.backends.keys() {
             let (link, sim) = match old.zones.get(name) {
                 Some(link) if source.opens_alike(&self.source, name) => {
@@ -95,8 +96,8 @@ impl Reloader {
     async fn reload(&mut self, actor: &str, dry_run: bool) -> Result<Reloaded> {
         let Reread { source, config, needs_restart } =
             self.source.reread().map_err(|faults| self.refusal(&faults))?;
-        let ((zones, sims), old) =
-            (self.open_zones(&source, &config)?, self.in_force.reconciler.borrow().clone());
+        let (zones, sims) = self.open_zones(&source, &config)?;
+        let old = self.in_force.reconciler.borrow().clone();
         let stranding = |error: anyhow::Error| self.refusal(&format!("{error:#}"));
         check_configuration(&old.store, &config.catalog, &*old.cluster, &zones).await.map_err(stranding)?;
 
@@ -113,10 +114,12 @@ impl Reloader {
         let needs_care = !(reloaded.needs_restart.is_empty() && reloaded.warnings.is_empty());
         tx.add_events(&[if needs_care { event.warning() } else { event }]).await?;
 
-        let (catalog, bootstrap) =
-            (Arc::new(config.catalog), Arc::new(old.bootstrap.reloaded(config.bootstrap)));
+        let catalog = Arc::new(config.catalog);
+        let bootstrap = Arc::new(old.bootstrap.reloaded(config.bootstrap));
         old.observed.update(|view| {
-            zones.keys().for_each(|name| _ = view.zones.entry(name.clone()).or_insert_with(ZoneState::unseen))
+            for name in zones.keys() {
+                view.zones.entry(name.clone()).or_insert_with(ZoneState::unseen);
+            }
         });
         let signing_keys = config.signing_keys;
         self.service.take_settings(Settings {
@@ -125,7 +128,9 @@ impl Reloader {
             signing_keys,
         });
         let Reconciler { store, observed, cluster, waker, .. } = &*old;
-        let (store, observed, cluster) = (store.clone(), observed.clone(), cluster.clone());
+        let store = store.clone();
+        let observed = observed.clone();
+        let cluster = cluster.clone();
         let next = Reconciler { store, catalog, observed, bootstrap, cluster, zones, waker: waker.clone() };
         self.in_force.reconciler.send_replace(next.into());
         self.in_force.sims.send_replace(sims);

@@ -27,7 +27,7 @@ pub fn server_config(tls: &Tls) -> anyhow::Result<ServerConfig> {
     config.context("tls.key_file does not go with tls.cert_file")
 }
 
-/// As curl's `--pinnedpubkey` takes it. A guest then needs neither a CA nor the right time.
+/// The key's hash, as curl's `--pinnedpubkey` takes it. A guest then needs neither a CA nor the right time.
 pub fn public_key_pin(tls: &Tls) -> anyhow::Result<String> {
     let leaf = Certificate::from_der(&CertificateDer::from_pem_file(&tls.cert_file)?)?;
     let key = leaf.tbs_certificate().subject_public_key_info().to_der()?;
@@ -41,10 +41,8 @@ mod tests {
     /// Not every crypto provider of rustls has it.
     #[test]
     fn a_p521_key_is_accepted() {
-        let (folder, key) = (
-            tempfile::tempdir().unwrap(),
-            rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap(),
-        );
+        let folder = tempfile::tempdir().unwrap();
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap();
         let certificate = rcgen::CertificateParams::new(["a".into()]).unwrap().self_signed(&key).unwrap();
         let tls = Tls { cert_file: folder.path().join("cert"), key_file: folder.path().join("key") };
         std::fs::write(&tls.cert_file, certificate.pem()).unwrap();

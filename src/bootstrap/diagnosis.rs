@@ -55,9 +55,10 @@ pub fn diagnose(output: &[&str]) -> Failure {
     };
     let (code, message) = message;
     let failure = code.because(message.chars().take(MAX_MESSAGE_CHARS).collect::<String>());
-    match code == PackagesFailed && message.contains("is not signed") {
-        true => Failure { hint: UNSIGNED_HINT.into(), ..failure },
-        false => failure,
+    if code == PackagesFailed && message.contains("is not signed") {
+        Failure { hint: UNSIGNED_HINT.into(), ..failure }
+    } else {
+        failure
     }
 }
 

@@ -48,10 +48,10 @@ pub struct Settings {
     pub env: BTreeMap<String, String>,
     pub pre_join: Option<String>,
     pub packages_url: String,
-    /// Without one, Docker's repositories.
+    /// The default is Docker's repositories.
     pub containerd_url: Option<String>,
     pub guest_url: Option<Url>,
-    /// Of the guest listener's key, if it has TLS.
+    /// The hash of the guest listener's key, if it has TLS.
     pub guest_pin: Option<String>,
 }
 
@@ -105,7 +105,7 @@ impl Settings {
 pub struct Bootstrap {
     installation: Installation,
     settings: Settings,
-    /// From before a reload. VMs that were launched then may still print them.
+    /// The secrets from before a reload. VMs that were launched then may still print them.
     former_secrets: BTreeSet<String>,
 }
 

@@ -8,7 +8,7 @@ pub struct JoinRequest<'a> {
     pub name: &'a VmName,
     pub version: KubernetesVersion,
     pub registration: Registration,
-    /// With the provider ID.
+    /// These include the provider ID.
     pub kubelet_args: BTreeMap<String, String>,
     pub target: &'a JoinTarget,
     /// `ID.SECRET`.

@@ -68,7 +68,8 @@ fn the_join_configuration_suits_the_kubeadm_that_reads_it() {
         ))
         .unwrap()
     };
-    let (old, new) = (join("1.30"), join("1.31"));
+    let old = join("1.30");
+    let new = join("1.31");
     assert_eq!(
         [&old["apiVersion"], &new["apiVersion"]],
         ["kubeadm.k8s.io/v1beta3", "kubeadm.k8s.io/v1beta4"]
@@ -124,9 +125,10 @@ fn a_log_loses_a_proxys_credentials_however_they_are_spelt() {
 
 #[test]
 fn a_log_loses_its_secrets() {
-    let (bootstrap, vm) = (bootstrap(Settings::default()), VmName::from("vm"));
-    let (token, guest) =
-        (bootstrap.installation.join_token(&vm).secret, bootstrap.installation.guest_secret(&vm));
+    let bootstrap = bootstrap(Settings::default());
+    let vm = VmName::from("vm");
+    let token = bootstrap.installation.join_token(&vm).secret;
+    let guest = bootstrap.installation.guest_secret(&vm);
     let log = format!(
         "{token} {guest} abcdef.0123456789abcdef http://me:hunter2@proxy \x1b[1mpassword=hunter2\x1b[0m"
     );

@@ -62,7 +62,8 @@ impl Wanted {
 
 /// Tries every group first, so that a fault in one changes none.
 async fn check(client: &Client, wanted: &[Wanted]) -> anyhow::Result<Vec<ResourceSpec>> {
-    let (mut specs, mut faults) = (Vec::new(), repeated_names(wanted));
+    let mut specs = Vec::new();
+    let mut faults = repeated_names(wanted);
     for group in wanted {
         let Ok(spec) = group.spec().map_err(|found| faults.extend(found)) else { continue };
         let mut trial = group.send(client, &spec, true).await.map(drop);
@@ -81,11 +82,10 @@ async fn check(client: &Client, wanted: &[Wanted]) -> anyhow::Result<Vec<Resourc
 /// A dry run has not stored the definition that the size must fit, so it asks for the two together.
 async fn set_replicas(client: &Client, group: &Wanted, size: u32, dry_run: bool) -> anyhow::Result<()> {
     let request = client.request(Method::PUT, &["node-groups", group.name(), "size"]);
-    let foreseen = match dry_run {
-        true => Some(diff::of(client, group).await?.impact),
-        false => {
-            change::<GroupView>(client, request.json(&json!({"size": size})), false).await?.status.impact
-        }
+    let foreseen = if dry_run {
+        Some(diff::of(client, group).await?.impact)
+    } else {
+        change::<GroupView>(client, request.json(&json!({"size": size})), false).await?.status.impact
     };
     say(format!("group {}: target {size}{}{}", group.name(), dry_run_note(dry_run), impact(&foreseen)));
     Ok(())
@@ -136,13 +136,13 @@ pub async fn run(
     let existing: Vec<GroupView> = client.list("node-groups", &[], usize::MAX).await?;
     let unwanted = if prune { prune::unwanted(&existing, &wanted) } else { Vec::new() };
     let unwanted: Vec<_> = unwanted.iter().map(|group| group.definition.name.to_string()).collect();
-    let handovers = match unwanted.is_empty() {
-        true => Vec::new(),
-        false => {
-            check_prune(client, &existing, &wanted, allow_fewer_nodes).await.context("nothing was applied")?
-        }
+    let handovers = if unwanted.is_empty() {
+        Vec::new()
+    } else {
+        check_prune(client, &existing, &wanted, allow_fewer_nodes).await.context("nothing was applied")?
     };
-    let (mut watcher, note) = (wait.start_for(client, dry_run, prune).await?, dry_run_note(dry_run));
+    let mut watcher = wait.start_for(client, dry_run, prune).await?;
+    let note = dry_run_note(dry_run);
     let mut touched = Vec::new();
     for (group, spec) in wanted.iter().zip(&specs) {
         let name = group.name();

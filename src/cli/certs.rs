@@ -26,15 +26,16 @@ pub fn run(folder: &Path, hosts: &[String]) -> anyhow::Result<()> {
         anyhow::bail!("--host {host}: give a name or an address, without a scheme or a port");
     }
     let mut authority = params("nodeherd gRPC CA", &[])?;
-    (authority.is_ca, authority.key_usages) =
-        (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
     let mut files = vec![("ca.crt".to_owned(), authority.pem())];
     for (side, name, hosts, purpose) in [
         ("server", "nodeherd", hosts, ExtendedKeyUsagePurpose::ServerAuth),
         ("client", "cluster-autoscaler", &[][..], ExtendedKeyUsagePurpose::ClientAuth),
     ] {
-        let (mut params, key) = (params(name, hosts)?, KeyPair::generate()?);
+        let mut params = params(name, hosts)?;
+        let key = KeyPair::generate()?;
         params.extended_key_usages = vec![purpose];
         files.extend([
             (format!("{side}.crt"), params.signed_by(&key, &authority)?.pem()),

@@ -143,7 +143,8 @@ impl Client {
         filter: &[(&str, &str)],
         at_most: usize,
     ) -> anyhow::Result<Vec<T>> {
-        let (mut items, mut after) = (Vec::new(), Some(String::new()));
+        let mut items = Vec::new();
+        let mut after = Some(String::new());
         while let Some(cursor) = after.filter(|_| items.len() < at_most) {
             let limit = (at_most - items.len()).min(1000).to_string();
             let request = self

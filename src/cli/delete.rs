@@ -21,7 +21,8 @@ pub struct Arguments {
 }
 
 pub async fn run(client: &Client, Arguments { subject, flags }: Arguments) -> anyhow::Result<()> {
-    let (watcher, note) = (flags.wait.start(client, flags.dry_run).await?, dry_run_note(flags.dry_run));
+    let watcher = flags.wait.start(client, flags.dry_run).await?;
+    let note = dry_run_note(flags.dry_run);
     let delete = |path: &[&str]| client.request(Method::DELETE, path).query(&[("force", flags.force)]);
     match subject.find(client).await? {
         Found::Group(group) => {
@@ -51,9 +52,10 @@ pub async fn run(client: &Client, Arguments { subject, flags }: Arguments) -> an
             let request = client.request(Method::POST, &[&path[..], &["delete-nodes"]].concat());
             let request = request.query(&[("force", flags.force)]).json(&json!({"nodes": [vm.name]}));
             let after = change::<GroupView>(client, request, flags.dry_run).await?.status;
-            let lowering = match after.target_size < before {
-                true => format!(", and lowering the target of {}", vm.group),
-                false => String::new(),
+            let lowering = if after.target_size < before {
+                format!(", and lowering the target of {}", vm.group)
+            } else {
+                String::new()
             };
             say(format!("vm {}: deleting{lowering}{note}{}", vm.name, output::impact(&after.impact)));
             watcher.until_settled(&[vm.group.to_string()]).await

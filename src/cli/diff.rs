@@ -40,7 +40,8 @@ enum Output {
 
 pub(super) async fn run(client: &Client, arguments: Arguments) -> anyhow::Result<ExitCode> {
     let wanted = arguments.files.groups()?;
-    let (mut diffs, mut faults) = (Vec::new(), repeated_names(&wanted));
+    let mut diffs = Vec::new();
+    let mut faults = repeated_names(&wanted);
     for group in &wanted {
         if let Err(rule) = check_name(group.name()) {
             faults.push(group.fault("name", &rule));

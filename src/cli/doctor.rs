@@ -161,7 +161,8 @@ async fn check_stored_data(report: &mut Report, config: &Config) -> Option<()> {
         let id = store.read().await?.installation_id().await?;
         anyhow::Ok(id.map(|id| (store, id)))
     };
-    let (opened, fix) = (opened.await, "See docs/operating.md, or docs/high-availability.md for PostgreSQL.");
+    let opened = opened.await;
+    let fix = "See docs/operating.md, or docs/high-availability.md for PostgreSQL.";
     let (store, installation) = report.check("database", opened, fix)??;
     let links = match Links::open(config, &installation, &[]).await {
         // It has been reported with the cluster or the zone.
@@ -256,7 +257,8 @@ async fn check_cluster(
 }
 
 async fn check_zone(report: &mut Report, catalog: &Catalog, name: &ZoneName, backend: Backend) -> Option<()> {
-    let (what, zone) = (format!("zone {name}"), &catalog.zones[name]);
+    let what = format!("zone {name}");
+    let zone = &catalog.zones[name];
     if zone.provider == ProviderKind::Sim {
         report.pass(&what, "simulated");
         return None;

@@ -101,7 +101,8 @@ pub fn read(text: &str) -> anyhow::Result<Vec<Document>> {
         .zip(sources.iter().filter(|source| !is_empty(source)))
     {
         if let Some((_, items)) = source.field("items").filter(|_| value["items"].is_array()) {
-            (value, source) = (value["items"].take(), items);
+            value = value["items"].take();
+            source = items;
         }
         let groups = match value {
             Value::Array(items) => items.into_iter().zip(&source.children).collect(),
@@ -121,7 +122,8 @@ pub fn read(text: &str) -> anyhow::Result<Vec<Document>> {
 
 fn document(mut body: Value, source: &Source) -> anyhow::Result<Document> {
     let mut lines = HashMap::from([(String::new(), source.line)]);
-    let (version, kind) = (body["apiVersion"].as_str(), body["kind"].as_str());
+    let version = body["apiVersion"].as_str();
+    let kind = body["kind"].as_str();
     let is_ours = version.is_some_and(|it| it.starts_with("nodeherd"))
         || kind.is_some_and(|it| it.eq_ignore_ascii_case(RESOURCE_KIND));
     let form = match version.and(kind) {
@@ -152,8 +154,8 @@ fn spec_of(
     {
         bail!("line {}: {key}: unknown field; a group's fields go under `spec`", line(key));
     }
-    let (mut named, mut spec) =
-        (serde_json::json!({"name": resource["metadata"]["name"]}), resource["spec"].take());
+    let mut named = serde_json::json!({"name": resource["metadata"]["name"]});
+    let mut spec = resource["spec"].take();
     ensure!(spec.is_object(), "line {}: spec: must be a mapping of the group's fields", line("spec"));
     walk(&mut spec, source.field("spec").map(|(_, spec)| spec), "", lines)?;
     walk(&mut named, source.field("metadata").map(|(_, metadata)| metadata), "", lines)?;
@@ -212,8 +214,8 @@ fn walk(
         }
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                let (path, source) =
-                    (format!("{path}[{index}]"), source.and_then(|source| source.children.get(index)));
+                let path = format!("{path}[{index}]");
+                let source = source.and_then(|source| source.children.get(index));
                 lines.extend(source.map(|source| (path.clone(), source.line)));
                 walk(item, source, &path, lines)?;
             }

@@ -30,7 +30,8 @@ pub(super) async fn open_alone(database: Postgres, command: &str) -> anyhow::Res
 
 pub(super) async fn run(config: &Config, to: Place) -> anyhow::Result<()> {
     let database = config.chosen_database()?.context("set `[database] url_file` or NODEHERD_DATABASE_URL")?;
-    let (_lock, file) = (lock(&config.data_dir)?, config.data_dir.join(DATABASE));
+    let _lock = lock(&config.data_dir)?;
+    let file = config.data_dir.join(DATABASE);
     ensure!(to == Place::Sqlite || file.exists(), "there is no {} to move", file.display());
     let host = nix::unistd::gethostname().unwrap_or_default();
     let destination = match to {
@@ -59,7 +60,9 @@ pub(super) async fn run(config: &Config, to: Place) -> anyhow::Result<()> {
 /// The source is marked before the target is committed. So after a crash neither starts, and a second run finishes it.
 async fn copy(source: &Store, target: &Store, to: String) -> anyhow::Result<String> {
     check_readable(source).await?;
-    let (mut from, mut into, now) = (source.write().await?, target.write().await?, clock::now());
+    let mut from = source.write().await?;
+    let mut into = target.write().await?;
+    let now = clock::now();
     let id = from.installation_id().await?.context("there is no installation to move")?;
     let is_same = into.installation_id().await?.as_ref() == Some(&id);
     let out_of_date = |last: Move| {

@@ -58,9 +58,10 @@ impl Subject {
         };
         // An orphan can have a record that says Deleted.
         let vm: Option<Box<VmView>> = client.find(&["vms", name]).await?;
-        let stray = match vm.as_ref().is_none_or(|vm| vm.phase == Phase::Deleted) {
-            true => strays::find(client, name).await?.map(Box::new),
-            false => None,
+        let stray = if vm.as_ref().is_none_or(|vm| vm.phase == Phase::Deleted) {
+            strays::find(client, name).await?.map(Box::new)
+        } else {
+            None
         };
         let found = stray.map(Found::Stray).or(vm.map(Found::Vm));
         found.with_context(|| {

@@ -83,7 +83,8 @@ async fn conduct(
         request: Request::by(Caller::internal(GROUP, Role::Admin)),
         group: GROUP.into(),
     };
-    let (stop, reconciler) = (core.stop.clone(), core.reconciler.clone());
+    let stop = core.stop.clone();
+    let reconciler = core.reconciler.clone();
     let whole = async {
         let life = tokio::select! {
             life = life(&trial) => life,
@@ -159,7 +160,8 @@ impl Trial {
                 None => sleep(LOOK_INTERVAL).await,
             }
         };
-        let (mut reported, mut progress) = (None, None);
+        let mut reported = None;
+        let mut progress = None;
         loop {
             let vm = self.service.vm(&name).await?;
             let download =
@@ -198,7 +200,8 @@ impl Trial {
     }
 
     async fn remove(&self) -> anyhow::Result<()> {
-        let (started, had_machine) = (Instant::now(), self.vms().await?.iter().any(|vm| vm.build.is_some()));
+        let started = Instant::now();
+        let had_machine = self.vms().await?.iter().any(|vm| vm.build.is_some());
         match self.service.delete_group(&self.request, &self.group).await {
             Err(Error::NodeGroupNotFound(_)) => return Ok(()),
             deleting => deleting?,

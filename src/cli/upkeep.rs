@@ -167,7 +167,8 @@ async fn on_vms(
     (action, done): (&str, &str),
 ) -> anyhow::Result<()> {
     let watcher = flags.wait.start(client, flags.dry_run).await?;
-    let (mut groups, mut refusals) = (BTreeSet::new(), Vec::new());
+    let mut groups = BTreeSet::new();
+    let mut refusals = Vec::new();
     for name in names.iter().skip(usize::from(names.len() > 1 && ["vm", "vms"].contains(&names[0].as_str())))
     {
         let request = client
@@ -195,7 +196,8 @@ async fn on_group(
     (action, done): (&str, &str),
     body: Value,
 ) -> anyhow::Result<()> {
-    let (name, dry_run) = (name_of(&group.words, &["group"])?, group.flags.dry_run);
+    let name = name_of(&group.words, &["group"])?;
+    let dry_run = group.flags.dry_run;
     let request = client.request(Method::POST, &["node-groups", name, action]).json(&body);
     let status = change::<GroupView>(client, request, dry_run).await?.status;
     let done = if status.replaces.is_some_and(|vms| vms.is_empty()) { "no VM is out of date" } else { done };
@@ -232,7 +234,8 @@ async fn on_place(client: &Client, place: &Place, (action, done): (&str, &str)) 
 }
 
 pub async fn drain(client: &Client, Drain { place, wait }: Drain) -> anyhow::Result<()> {
-    let (watcher, (zone, host)) = (wait.start(client, place.flags.dry_run).await?, place.zone_and_host()?);
+    let watcher = wait.start(client, place.flags.dry_run).await?;
+    let (zone, host) = place.zone_and_host()?;
     on_place(client, &place, ("drain", "draining")).await?;
     watcher.until_empty(zone, host).await
 }

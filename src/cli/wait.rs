@@ -64,9 +64,10 @@ impl Arguments {
         dry_run: bool,
         must_wait: bool,
     ) -> anyhow::Result<Watcher<'a>> {
-        let failed: Vec<VmView> = match (self.wait || must_wait) && !dry_run {
-            true => client.list("vms", &[("phase", "Failed")], usize::MAX).await?,
-            false => Vec::new(),
+        let failed: Vec<VmView> = if (self.wait || must_wait) && !dry_run {
+            client.list("vms", &[("phase", "Failed")], usize::MAX).await?
+        } else {
+            Vec::new()
         };
         let failed_before = failed.into_iter().map(|vm| vm.name).collect();
         Ok(Watcher {
@@ -100,10 +101,11 @@ impl Watcher<'_> {
 
     /// Until the zone, or its host, has no VM left.
     pub async fn until_empty(mut self, zone: &str, host: Option<&str>) -> anyhow::Result<()> {
-        let (started, mut groups) = (Instant::now(), std::collections::BTreeSet::new());
+        let started = Instant::now();
+        let mut groups = std::collections::BTreeSet::new();
         while self.is_asked {
-            let (round, mut vms) =
-                (Instant::now(), self.client.list::<VmView>("vms", &[("zone", zone)], usize::MAX).await?);
+            let round = Instant::now();
+            let mut vms = self.client.list::<VmView>("vms", &[("zone", zone)], usize::MAX).await?;
             vms.retain(|vm| {
                 vm.phase != Phase::Pending
                     && (host.is_none() || vm.host.as_ref().map(|it| it.as_str()) == host)
@@ -134,9 +136,12 @@ impl Watcher<'_> {
     }
 
     async fn until(&mut self, goal: Goal, groups: &[String]) -> anyhow::Result<()> {
-        let (started, timeout, mut unsettled) = (Instant::now(), self.timeout, groups.to_vec());
+        let started = Instant::now();
+        let timeout = self.timeout;
+        let mut unsettled = groups.to_vec();
         loop {
-            let (round, mut causes) = (Instant::now(), Vec::new());
+            let round = Instant::now();
+            let mut causes = Vec::new();
             for name in std::mem::take(&mut unsettled) {
                 if let Some(cause) = self.look(goal, &name).await? {
                     causes.push(format!("group {name}: {cause}"));

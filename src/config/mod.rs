@@ -58,7 +58,7 @@ pub struct Config {
     pub backends: BTreeMap<ZoneName, Backend>,
     pub notify: crate::notify::Settings,
     pub kube: KubeTable,
-    /// From the file. `NODEHERD_DATABASE_URL` is read when the service starts.
+    /// The database that the file names. `NODEHERD_DATABASE_URL` is read when the service starts.
     pub database: Option<Postgres>,
     pub oidc: Option<crate::oidc::Settings>,
 }
@@ -128,7 +128,8 @@ impl Reader {
         let mut bootstrap =
             self.bootstrap(file.bootstrap, join_method, file.cluster.join_script, worker_config);
         bootstrap.guest_url = file.guest.as_ref().and_then(|guest| self.guest_url(guest));
-        let (mut zones, mut backends) = (BTreeMap::new(), BTreeMap::new());
+        let mut zones = BTreeMap::new();
+        let mut backends = BTreeMap::new();
         if file.zones.is_empty() {
             self.faults.add("zones", Required, "add at least one, such as [zones.rack1]");
         }

@@ -30,7 +30,8 @@ pub(crate) struct NotifyTable {
 
 impl Default for NotifyTable {
     fn default() -> Self {
-        let (on, repeat_interval) = (vec!["Warning".into()], Duration::from_mins(15));
+        let on = vec!["Warning".into()];
+        let repeat_interval = Duration::from_mins(15);
         Self { url: None, url_file: None, format: Format::Json, on, repeat_interval }
     }
 }
@@ -51,7 +52,8 @@ impl Reader {
     }
 
     fn receiver(&mut self, index: usize, table: NotifyTable) -> Option<Receiver> {
-        let (NotifyTable { url, url_file, format, on, repeat_interval }, known) = (table, event_types());
+        let NotifyTable { url, url_file, format, on, repeat_interval } = table;
+        let known = event_types();
         let key = |key: &str| format!("notify[{index}].{key}");
         self.check_duration(&key("repeat_interval"), repeat_interval, Duration::ZERO);
         if on.is_empty() {

@@ -18,7 +18,7 @@ const NEED_A_RESTART: [&str; 10] =
 #[derive(Clone)]
 pub(crate) struct Source {
     pub path: PathBuf,
-    /// As it is in force.
+    /// The configuration that is in force.
     document: Value,
     /// By key: a hash of its value, and of the files that it names.
     digests: BTreeMap<String, String>,
@@ -58,8 +58,12 @@ impl Source {
         let is_fixed = |key: &String| NEED_A_RESTART.contains(&key.split('.').next().unwrap_or_default());
         let needs_restart: Vec<_> = whole.differences(self).into_iter().filter(is_fixed).collect();
         let mut document = whole.document;
-        NEED_A_RESTART.iter().for_each(|key| document[key] = self.document[key].clone());
-        document.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
+        for key in NEED_A_RESTART {
+            document[key] = self.document[key].clone();
+        }
+        if let Some(keys) = document.as_object_mut() {
+            keys.retain(|_, value| !value.is_null());
+        }
         let (mut source, config) = Self::of(&self.path, document, &text).map_err(|faults| {
             format!("{faults}\nthat is so until a restart takes up {}", needs_restart.join(", "))
         })?;
@@ -95,7 +99,7 @@ impl Source {
     }
 }
 
-/// For the keys of the top level, or for those within if it is a table.
+/// Hashes each key of the top level, or the keys within it if it is a table.
 fn digests(document: &Value, folder: &Path) -> BTreeMap<String, String> {
     let reader = Reader { folder: folder.into(), faults: Faults::default() };
     let mut digests = BTreeMap::new();

@@ -167,7 +167,8 @@ impl Reader {
             refuse(&mut zone, key);
         }
         check_common_keys(&mut zone);
-        let (key, zone) = (zone.full_key("cloud_init_file"), zone.common);
+        let key = zone.full_key("cloud_init_file");
+        let zone = zone.common;
         Ok(ReadZone { zone, backend, cloud_init: self.cloud_init(&key, table.cloud_init_file) })
     }
 }
@@ -185,7 +186,8 @@ fn address_pool(table: AddressTable) -> Result<AddressPool, String> {
         return Err("`prefix` must be from 8 to 30".into());
     }
     let host_bits = u32::MAX >> prefix;
-    let (network, broadcast) = (gateway.to_bits() & !host_bits, gateway.to_bits() | host_bits);
+    let network = gateway.to_bits() & !host_bits;
+    let broadcast = gateway.to_bits() | host_bits;
     if first.to_bits() <= network || last.to_bits() >= broadcast {
         let network = Ipv4Addr::from_bits(network);
         return Err(format!(

@@ -22,11 +22,11 @@ use crate::{
 
 /// Why a process does not lead.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
-pub(crate) enum Standing {
+pub(crate) enum StandbyReason {
     #[strum(to_string = "this nodeherd is looking for a leader")]
     Starting,
     #[strum(to_string = "this nodeherd stands by; {0} leads")]
-    Behind(String),
+    OtherLeader(String),
     #[strum(to_string = "this nodeherd is taking over, which takes a few seconds")]
     TakingOver,
     #[strum(to_string = "the database cannot be used: {0}")]
@@ -34,22 +34,22 @@ pub(crate) enum Standing {
 }
 
 pub(crate) fn serve(
-    standing: watch::Receiver<Standing>,
+    standby_reason: watch::Receiver<StandbyReason>,
     listener: TcpListener,
     tls: Option<rustls::ServerConfig>,
     stop: CancellationToken,
 ) -> std::io::Result<impl Future<Output = anyhow::Result<()>> + Send> {
-    let standing = Data::new(standing);
+    let standby_reason = Data::new(standby_reason);
     let routes = Arc::new(move |app: &mut ServiceConfig| {
-        _ = app.app_data(standing.clone()).default_service(web::to(answer))
+        _ = app.app_data(standby_reason.clone()).default_service(web::to(answer))
     });
     Server { routes, workers: 1, max_connections: MAX_CONNECTIONS / 2, shutdown_seconds: 0, stop }
         .run(listener, tls)
 }
 
 /// Each answer closes its connection, so that the next request can reach the leader.
-async fn answer(standing: Data<watch::Receiver<Standing>>, request: HttpRequest) -> HttpResponse {
-    let standing = standing.borrow().clone();
+async fn answer(standby_reason: Data<watch::Receiver<StandbyReason>>, request: HttpRequest) -> HttpResponse {
+    let standby_reason = standby_reason.borrow().clone();
     let mut ok = HttpResponse::Ok();
     ok.force_close();
     let mut unavailable = HttpResponse::ServiceUnavailable();
@@ -65,11 +65,11 @@ async fn answer(standing: Data<watch::Receiver<Standing>>, request: HttpRequest)
         _ if accepted.is_some_and(|types| types.contains("text/html")) => unavailable
             .insert_header(("Refresh", "2"))
             .content_type("text/plain; charset=utf-8")
-            .body(standing.to_string()),
+            .body(standby_reason.to_string()),
         _ => {
-            let error = match standing {
-                Standing::NoDatabase(_) => Error::DatabaseUnavailable(standing.to_string()),
-                _ => Error::Standby(standing.to_string()),
+            let error = match standby_reason {
+                StandbyReason::NoDatabase(_) => Error::DatabaseUnavailable(standby_reason.to_string()),
+                _ => Error::Standby(standby_reason.to_string()),
             };
             unavailable.content_type(problem::CONTENT_TYPE).json(Problem::of(&error))
         }

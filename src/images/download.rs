@@ -67,7 +67,8 @@ async fn expected_checksum(image: &NamedImage) -> anyhow::Result<Option<Checksum
         Expected::Listed(url) => url,
     };
     let read = async {
-        let (mut list, mut pieces) = (Vec::new(), open(url).await?.pieces);
+        let mut list = Vec::new();
+        let mut pieces = open(url).await?.pieces;
         while let Some(piece) = pieces.try_next().await? {
             list.extend(piece);
             ensure!(list.len() <= LARGEST_LIST, "it is too large for a list of checksums");
@@ -108,7 +109,8 @@ pub async fn download(
                 save(url, expected, cache, progress).await.with_context(|| shown_url(url))?
             }
         };
-        let (mut file, mut head) = (File::open(path_of(cache, &checksum)).await?, [0; HEAD]);
+        let mut file = File::open(path_of(cache, &checksum)).await?;
+        let mut head = [0; HEAD];
         file.read_exact(&mut head).await?;
         let build = ImageBuild {
             name: image.name.clone(),
@@ -143,7 +145,8 @@ async fn save(
         Some("sha512") => Box::<Sha512>::default(),
         _ => Box::<Sha256>::default(),
     };
-    let (mut done, mut head) = (Bytes(0), Vec::new());
+    let mut done = Bytes(0);
+    let mut head = Vec::new();
     while let Some(piece) =
         pieces.try_next().await.with_context(|| format!("it broke off after {} MiB", done.mib()))?
     {

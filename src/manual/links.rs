@@ -27,7 +27,8 @@ fn anchors(page: &str) -> Vec<String> {
 #[test]
 fn every_link_leads_somewhere() {
     let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
-    let (mut broken, mut count) = (Vec::new(), 0);
+    let mut broken = Vec::new();
+    let mut count = 0;
     for page in pages() {
         for found in link.captures_iter(&read(&page)) {
             let target = if found[1].is_empty() {
@@ -56,8 +57,8 @@ fn the_readme_lists_every_page() {
 
 #[test]
 fn the_map_names_only_files_and_functions_that_exist() {
-    let (map, place) =
-        (read("docs/architecture.md"), Regex::new(r"(?:`(\w+)` in\s)?`([a-z_/]+(?:\.rs|/))`").unwrap());
+    let map = read("docs/architecture.md");
+    let place = Regex::new(r"(?:`(\w+)` in\s)?`([a-z_/]+(?:\.rs|/))`").unwrap();
     assert!(place.captures_iter(&map).count() > 40);
     for found in place.captures_iter(&map) {
         let path =

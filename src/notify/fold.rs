@@ -48,7 +48,9 @@ mod tests {
 
     #[test]
     fn a_storm_is_one_message_in_each_interval() {
-        let (mut folds, interval, start) = (Folds::default(), Duration::from_secs(60), Instant::now());
+        let mut folds = Folds::default();
+        let interval = Duration::from_secs(60);
+        let start = Instant::now();
         let mut sent = Vec::new();
         for second in 0..400 {
             let now = start + Duration::from_secs(second);

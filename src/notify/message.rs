@@ -13,7 +13,7 @@ const LOG_BYTES: usize = 1200;
 #[derive(Clone)]
 pub(super) struct Notice {
     pub event: Event,
-    /// That of the event's VM, if the event is about it.
+    /// The failure of the event's VM, if the event is about it.
     pub failure: Option<Failure>,
     /// Like events since the last message, of which this is the latest.
     pub repeats: u32,
@@ -97,14 +97,16 @@ impl Notice {
 
     /// `site` is the dashboard's URL.
     pub fn post(&self, format: Format, site: &str) -> Post {
-        let (link, title) = (self.link(site), self.title());
+        let link = self.link(site);
+        let title = self.title();
         let as_json = |body: serde_json::Value| Post {
             headers: vec![("Content-Type", "application/json".into())],
             body: body.to_string(),
         };
         match format {
             Format::Json => {
-                let (mut body, count) = (json!(self.event), self.repeats.max(1));
+                let mut body = json!(self.event);
+                let count = self.repeats.max(1);
                 let more = json!({"title": title, "cure": self.cure(), "link": link, "log": self.log(), "count": count});
                 json_patch::merge(&mut body, &more);
                 as_json(body)

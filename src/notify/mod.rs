@@ -68,7 +68,8 @@ pub(crate) async fn run(
     own_url: String,
     mut after: i64,
 ) -> anyhow::Result<()> {
-    let (failures, mut senders) = (Arc::new(Failures::new(observed)), JoinSet::new());
+    let failures = Arc::new(Failures::new(observed));
+    let mut senders = JoinSet::new();
     let mut running: Vec<(Receiver, tokio::task::AbortHandle)> = Vec::new();
     let site = watch::Sender::new(String::new());
     loop {

@@ -56,15 +56,18 @@ impl Failures {
         let mut causes = self.causes.lock().unwrap_or_else(PoisonError::into_inner);
         let is_news = causes.remove(&sender).is_none() && cause.is_some();
         causes.extend(cause.map(|cause| (sender, cause)));
-        let (kind, all) =
-            (ConditionType::NotificationsDelivered, Vec::from_iter(causes.values().cloned()).join("; "));
-        self.observed.update(|view| match all.is_empty() {
-            true => view.cluster.conditions.withdraw(kind),
-            false => view.cluster.conditions.report(
-                kind,
-                ConditionReason::ReceiverFailing.fails(all),
-                clock::now(),
-            ),
+        let kind = ConditionType::NotificationsDelivered;
+        let all = Vec::from_iter(causes.values().cloned()).join("; ");
+        self.observed.update(|view| {
+            if all.is_empty() {
+                view.cluster.conditions.withdraw(kind)
+            } else {
+                view.cluster.conditions.report(
+                    kind,
+                    ConditionReason::ReceiverFailing.fails(all),
+                    clock::now(),
+                )
+            }
         });
         is_news
     }
@@ -110,11 +113,13 @@ impl Sender {
 
     /// Sends the events that follow `after`.
     pub async fn run(self, mut after: i64) {
-        let (mut changes, mut folds, interval) =
-            (self.service.watch_changes(), Folds::default(), self.receiver.repeat_interval);
+        let mut changes = self.service.watch_changes();
+        let mut folds = Folds::default();
+        let interval = self.receiver.repeat_interval;
         loop {
             changes.mark_unchanged();
-            let (before, mut due) = (after, folds.due(interval, Instant::now()));
+            let before = after;
+            let mut due = folds.due(interval, Instant::now());
             match self.read(&mut after).await {
                 Ok(notices) => {
                     due.extend(notices.into_iter().filter_map(|it| folds.take(it, interval, Instant::now())))

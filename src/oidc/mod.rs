@@ -97,7 +97,8 @@ impl Oidc {
 
     /// Gives where to send the browser.
     pub async fn begin(&self, next: String) -> std::result::Result<(Url, Attempt), String> {
-        let (client, (challenge, verifier)) = (self.client().await?, PkceCodeChallenge::new_random_sha256());
+        let client = self.client().await?;
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
         let scopes = self.settings.scopes.iter().filter(|scope| *scope != "openid");
         let (url, state, nonce) = client
             .authorize_url(
@@ -108,13 +109,16 @@ impl Oidc {
             .add_scopes(scopes.cloned().map(Scope::new))
             .set_pkce_challenge(challenge)
             .url();
-        let (state, nonce, verifier) = (state.into_secret(), nonce.secret().clone(), verifier.into_secret());
+        let state = state.into_secret();
+        let nonce = nonce.secret().clone();
+        let verifier = verifier.into_secret();
         Ok((url, Attempt { state, nonce, verifier, next }))
     }
 
     /// Gives a person who has a role.
     pub async fn finish(&self, attempt: &Attempt, code: String) -> std::result::Result<Person, String> {
-        let (client, Settings { client_id, rules, .. }) = (self.client().await?, &self.settings);
+        let client = self.client().await?;
+        let Settings { client_id, rules, .. } = &self.settings;
         let exchange =
             client.exchange_code(AuthorizationCode::new(code)).map_err(|error| in_words(&error))?;
         let tokens = exchange
@@ -181,13 +185,13 @@ impl Oidc {
         Ok(caller)
     }
 
-    /// With the role that the configuration gives now.
+    /// Makes a caller of a person, with the role that the configuration gives them now.
     pub fn caller(&self, person: &Person) -> Option<Caller> {
         let role = self.settings.rules.role(person).filter(|_| person.issuer == *self.settings.issuer)?;
         Some(Caller::internal(&person.actor(), role))
     }
 
-    /// For `nodeherd doctor`.
+    /// Checks for `nodeherd doctor` that the provider answers and has keys.
     pub async fn check(&self) -> anyhow::Result<()> {
         let metadata = self.provider.metadata(KEYS_KEPT).await.map_err(anyhow::Error::msg)?;
         anyhow::ensure!(!metadata.jwks().keys().is_empty(), "the provider publishes no key");

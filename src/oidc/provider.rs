@@ -31,7 +31,7 @@ pub(super) struct Provider {
 #[error("{0}")]
 pub(super) struct CallError(String);
 
-/// With every cause. The libraries' own messages say only which step has failed.
+/// Lists every cause of an error. The libraries' own messages say only which step has failed.
 pub(super) fn in_words(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
@@ -51,7 +51,7 @@ impl Provider {
         })
     }
 
-    /// With the keys, and fetched no longer than `age` ago.
+    /// The provider's metadata and keys, fetched no longer than `age` ago.
     pub async fn metadata(&self, age: Duration) -> Discovered {
         let known = self.known.read().ok().and_then(|known| known.clone());
         if let Some((_, metadata)) = known.filter(|(at, _)| at.elapsed() < age) {
@@ -79,7 +79,8 @@ impl Provider {
         ensure!(is_safe, "the provider names {}, which is not HTTPS", request.url());
         let mut reply = self.http.execute(request).await?;
         let mut response = HttpResponse::new(Vec::new());
-        (*response.status_mut(), *response.headers_mut()) = (reply.status(), reply.headers().clone());
+        *response.status_mut() = reply.status();
+        *response.headers_mut() = reply.headers().clone();
         while let Some(chunk) = reply.chunk().await? {
             response.body_mut().extend(chunk);
             ensure!(response.body().len() <= MAX_REPLY_BYTES, "its reply is larger than 1 MiB");

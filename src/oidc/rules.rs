@@ -35,7 +35,8 @@ impl Rules {
         let text = |name: &str| claim(claims, name).as_str().filter(|text| !text.is_empty());
         let email = || text("email").filter(|_| claims["email_verified"] != false);
         let name = self.name_claim.as_deref().map_or_else(|| email().or(text("preferred_username")), text);
-        let (issuer, subject) = (text("iss").unwrap_or_default(), text("sub").unwrap_or_default());
+        let issuer = text("iss").unwrap_or_default();
+        let subject = text("sub").unwrap_or_default();
         let memberships =
             self.memberships(claims).into_iter().flatten().filter(|it| self.roles.contains_key(*it));
         Person {
@@ -51,7 +52,8 @@ impl Rules {
     }
 
     pub fn why_no_role(&self, claims: &Value) -> String {
-        let (name, claim) = (self.person(claims).name, &self.roles_claim);
+        let name = self.person(claims).name;
+        let claim = &self.roles_claim;
         match self.memberships(claims) {
             Some(values) => format!(
                 "{name} has no role, because `oidc.roles` names no value of their claim `{claim}`: [{}]",

@@ -11,7 +11,7 @@ use openidconnect::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-/// For a provider whose clock is ahead.
+/// A token is accepted this much too early, because the provider's clock may be ahead.
 const EARLY_SECONDS: i64 = 60;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -233,7 +233,7 @@ fn what_is_missing(vm: &Vm, node: &Node) -> Option<String> {
     if node.taints.iter().any(|taint| taint.key == UNINITIALIZED_TAINT) {
         return Some(format!("no cloud controller has removed its taint {UNINITIALIZED_TAINT}"));
     }
-    // What removes the taints and shows the resources need not tolerate a spare's taint.
+    // What removes the taints and shows the resources need not tolerate a warm VM's taint.
     let build = vm.build.as_ref().filter(|_| !vm.is_spare())?;
     if let Some(taint) =
         node.taints.iter().find(|taint| build.startup_taints.iter().any(|ours| ours.same_slot(taint)))

@@ -1,4 +1,4 @@
-//! Puts a successor beside each outgoing VM that is the last way to a volume of its zone or its host.
+//! Puts a successor beside each VM that is being replaced, if no other can reach a volume of its zone or its host.
 
 use super::pass::Pass;
 use crate::model::{

@@ -62,7 +62,7 @@ impl<'a> Pass<'a> {
     pub(super) fn admit(&mut self, vms: &mut [Vm]) {
         let mut shares =
             shares(vms.iter().filter(|vm| vm.is_active() && !vm.is_outgoing() && vm.phase != Phase::Pending));
-        // A spare that this pass has put to work no longer gives way.
+        // A warm VM that this pass has put to work no longer gives up its address.
         for address in vms.iter().filter(|vm| vm.spare.is_none()).filter_map(|vm| vm.static_address) {
             self.fleet.spare_addresses.remove(&address);
         }
@@ -174,7 +174,7 @@ impl<'a> Pass<'a> {
         let image =
             self.world.catalog.image_of(&self.group.definition, &name, &self.world.zones[&name].inventory);
         let image_build = image.as_ref().map(|image| self.await_image(vm, image)).transpose()?;
-        // Spares have launch slots of their own.
+        // Warm VMs have launch slots of their own.
         let usage = self.fleet.usage(&name);
         let launching = if vm.is_spare() {
             usage.spares_launching
@@ -256,7 +256,8 @@ impl<'a> Pass<'a> {
         shares: &Shares,
     ) -> Result<(ZoneName, &'a Zone), Obstacle> {
         let mut usable = Vec::new();
-        let (mut obstacles, mut busy_rank) = (Vec::new(), usize::MAX);
+        let mut obstacles = Vec::new();
+        let mut busy_rank = usize::MAX;
         let zones = &self.group.definition.zones;
         let wanted = vm.wanted_zone.as_ref().filter(|zone| zones.contains(zone));
         for name in wanted.map_or(zones.as_slice(), std::slice::from_ref) {

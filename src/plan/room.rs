@@ -44,7 +44,8 @@ pub fn zone_room(
     let mut usage = fleet.usage(name);
     let mut freed = Bytes(0);
     if pools == Pools::GiveWay {
-        (freed, usage.held) = (usage.spare.memory, usage.held - usage.spare);
+        freed = usage.spare.memory;
+        usage.held = usage.held - usage.spare;
     }
     let free = free_memory(name, state, fleet)?.map(|free| free + freed);
     let by_memory = memory_room(zone, free, usage, machine.memory)?;

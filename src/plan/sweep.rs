@@ -111,12 +111,13 @@ pub(crate) fn note_foreign(
     };
     let event = (!new.is_empty()).then(|| {
         let names = super::drain::first_few(&new, ", ");
-        let message = match new.iter().all(is_of_bake) {
-            true => format!("`nodeherd bake` has launched {names}; if that bake is killed, the next one removes it"),
-            false => format!(
+        let message = if new.iter().all(is_of_bake) {
+format!("`nodeherd bake` has launched {names}; if that bake is killed, the next one removes it")
+} else {
+format!(
                 "machines with another installation's mark are left alone: {names}; if its database is lost, adopt them"
-            ),
-        };
+            )
+};
         Event::new(now, EventReason::ForeignMachinesFound, message).warning()
     });
     (foreign, event)

@@ -30,9 +30,10 @@ pub async fn use_image(
     is_there: impl Future<Output = Result<bool>>,
     copy: impl Future<Output = Result<()>>,
 ) -> Result<ImageInUse> {
-    let (lock, copying) = (lock_of(store, file), lock_of(store, &format!("{file}/copy")));
+    let lock = lock_of(store, file);
+    let copying = lock_of(store, &format!("{file}/copy"));
     let in_use = lock.read_owned().await;
-    let _turn = copying.write().await;
+    let _guard = copying.write().await;
     if !is_there.await? {
         copy.await?;
     }

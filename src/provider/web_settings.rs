@@ -50,16 +50,18 @@ pub fn read_token(file: Option<PathBuf>, variable: Option<String>, zone: &mut Zo
         ),
         _ => ("token_file", Err("set either this or `token_env`".into())),
     };
-    let token =
-        text.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned()).and_then(|token| match token
-            .chars()
-            .all(|c| c.is_ascii_graphic() && !"\"'".contains(c))
-        {
-            _ if token.is_empty() => Err("is empty".into()),
-            true => Ok(token),
-            false => Err("must hold the token alone, on one line and without quotes".into()),
-        });
-    zone.check(field, token)
+    zone.check(field, text.and_then(|text| bare_token(&text)))
+}
+
+fn bare_token(text: &str) -> Result<String, String> {
+    let token = text.trim_start_matches('\u{feff}').trim();
+    if token.is_empty() {
+        return Err("is empty".into());
+    }
+    if !token.chars().all(|c| c.is_ascii_graphic() && !"\"'".contains(c)) {
+        return Err("must hold the token alone, on one line and without quotes".into());
+    }
+    Ok(token.into())
 }
 
 /// Whatever path was pasted with it is dropped.

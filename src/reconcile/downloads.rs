@@ -20,13 +20,14 @@ use crate::{
 };
 
 pub(super) const LOOK_INTERVAL: Duration = Duration::from_mins(1);
-/// Between two looks, however much happens.
-pub(super) const REST: Duration = Duration::from_millis(250);
+/// The shortest pause between two passes.
+pub(super) const MIN_PAUSE: Duration = Duration::from_millis(250);
 
 impl Reconciler {
     pub(super) async fn keep_downloads(self: Arc<Self>, current: Current) {
-        let (mut woken, mut running, mut keys) =
-            (self.waker.watch_images(), FuturesUnordered::new(), HashSet::new());
+        let mut woken = self.waker.watch_images();
+        let mut running = FuturesUnordered::new();
+        let mut keys = HashSet::new();
         let (asked, mut wanted) = watch::channel(Vec::new());
         let looks = async {
             loop {
@@ -35,7 +36,7 @@ impl Reconciler {
                     Ok(images) => _ = asked.send_replace(images),
                     Err(error) => tracing::error!(%error, "cannot look after the images"),
                 }
-                sleep(REST).await;
+                sleep(MIN_PAUSE).await;
                 tokio::time::timeout(LOOK_INTERVAL, woken.changed()).await.ok();
             }
         };
@@ -71,7 +72,8 @@ impl Reconciler {
 
     /// Gives the images that are to be downloaded.
     async fn tidy_ledger(&self) -> store::Result<Vec<NamedImage>> {
-        let (settings, now) = (&self.catalog.images, clock::now());
+        let settings = &self.catalog.images;
+        let now = clock::now();
         let mut wanted = Vec::new();
         if !self.store.read().await?.images().await?.is_empty() {
             let mut tx = self.store.write().await?;
@@ -121,7 +123,7 @@ impl Reconciler {
                 while news.changed().await.is_ok() {
                     let progress = *news.borrow_and_update();
                     self.note_progress(&key, progress).await.ok();
-                    sleep(REST / 2).await;
+                    sleep(MIN_PAUSE / 2).await;
                 }
             };
             let (result, ()) =
@@ -147,12 +149,14 @@ impl Reconciler {
         result: Result<ImageBuild, Failure>,
     ) -> store::Result<()> {
         let mut tx = self.store.write().await?;
-        let (at, source) = (clock::now(), image.source.fingerprint());
+        let at = clock::now();
+        let source = image.source.fingerprint();
         let record = |record: &mut ImageRecord| {
             record.download = None;
             match result {
                 Ok(build) => {
-                    let (name, checksum) = (&image.name, build.checksum.short());
+                    let name = &image.name;
+                    let checksum = build.checksum.short();
                     let message = match record.pin.as_ref().map(|pin| pin.build.checksum == build.checksum) {
                         Some(true) => format!("image {name} is still build {checksum}"),
                         Some(false) => {
@@ -160,7 +164,8 @@ impl Reconciler {
                         }
                         None => format!("image {name} is build {checksum}"),
                     };
-                    (record.pin, record.failure) = (Some(Pin { build, source, fetched_at: at }), None);
+                    record.pin = Some(Pin { build, source, fetched_at: at });
+                    record.failure = None;
                     Event::new(at, EventReason::ImageFetched, message)
                 }
                 Err(cause) => {

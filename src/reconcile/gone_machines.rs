@@ -38,7 +38,8 @@ impl Reconciler {
     async fn machines_gone(&self) -> store::Result<BTreeSet<VmName>> {
         let unlisted: Vec<_> = {
             let view = self.observed.read();
-            let (cluster, zones) = (&view.cluster, self.zones.keys().map(|zone| &view.zones[zone]));
+            let cluster = &view.cluster;
+            let zones = self.zones.keys().map(|zone| &view.zones[zone]);
             if !(cluster.reach.is_up() && zones.clone().all(|zone| zone.reach.is_up())) {
                 return Ok(BTreeSet::new());
             }

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use super::{
     Reconciler,
-    downloads::{LOOK_INTERVAL, REST},
+    downloads::{LOOK_INTERVAL, MIN_PAUSE},
 };
 use crate::{
     model::{Event, EventReason, Failure, Fetches, ZoneName},
@@ -16,10 +16,11 @@ use crate::{
 
 impl Reconciler {
     pub(super) async fn keep_image_copies(self: Arc<Self>, zone: ZoneName) {
-        let (settings, mut woken) = (&self.catalog.zones[&zone], self.waker.watch_images());
+        let settings = &self.catalog.zones[&zone];
+        let mut woken = self.waker.watch_images();
         let can_have_copies = settings.provider.capabilities().fetches != Fetches::Nothing;
         loop {
-            sleep(settings.poll_interval.max(REST)).await;
+            sleep(settings.poll_interval.max(MIN_PAUSE)).await;
             // Until it has answered, the zone may not be the one that it was.
             if !self.observed.read().zones[&zone].reach.is_up() {
                 continue;
@@ -55,13 +56,14 @@ impl Reconciler {
         Ok(())
     }
 
-    /// In any zone, because zones can share a store. After a restore, the records do not tell.
+    /// The files that any zone needs, because zones can share a store. After a restore, the records do not tell.
     async fn needed_files(&self) -> store::Result<Option<BTreeSet<String>>> {
         let mut tx = self.store.read().await?;
         if tx.is_sweep_paused().await? {
             return Ok(None);
         }
-        let (named, ledger) = (self.named_images(&mut tx).await?, tx.images().await?);
+        let named = self.named_images(&mut tx).await?;
+        let ledger = tx.images().await?;
         let pinned = named.iter().filter_map(|key| Some(ledger.get(key)?.pin.clone()?.build));
         let builds = tx.image_builds_in_use().await?.into_iter().chain(pinned);
         Ok(Some(builds.map(|build| build.file_name(&self.bootstrap.installation().id)).collect()))

@@ -130,7 +130,8 @@ impl Reconciler {
     /// Starts the zones' loops anew after each reload.
     async fn supervise_zones(mut current: Current, history: Duration) -> anyhow::Result<()> {
         loop {
-            let (this, mut loops) = (current.borrow_and_update().clone(), JoinSet::new());
+            let this = current.borrow_and_update().clone();
+            let mut loops = JoinSet::new();
             // The entry of a zone that has gone stays, for requests that still hold the old catalog.
             this.observed.update(|view| {
                 let gone = view.zones.iter_mut().filter(|(name, _)| !this.zones.contains_key(name));

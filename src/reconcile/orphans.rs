@@ -31,13 +31,15 @@ impl Reconciler {
         {
             return Ok(Vec::new());
         }
-        let (stored, is_paused) = (tx.zone(name).await?, tx.is_sweep_paused().await?);
+        let stored = tx.zone(name).await?;
+        let is_paused = tx.is_sweep_paused().await?;
         let mut pasts = HashMap::new();
         for (orphan, _) in &unclaimed {
             pasts.insert(orphan.clone(), self.past_of(&mut tx, orphan).await?);
         }
         drop(tx);
-        let (grace, now) = (self.catalog.timeouts.orphan_grace, self.observed.update(View::now));
+        let grace = self.catalog.timeouts.orphan_grace;
+        let now = self.observed.update(View::now);
         // The clock may have gone back.
         let mut record =
             ZoneRecord { deadlines_moved_at: stored.deadlines_moved_at.min(Some(now)), ..stored.clone() };
@@ -52,7 +54,8 @@ impl Reconciler {
             sweep.delete.extend(plan::sweep_leftovers(&mut foreign, id, cluster, timeouts, is_paused, now));
             (sweep, (foreign, found), cluster.reach.is_up())
         };
-        (record.orphans, record.foreign) = (sweep.orphans, foreign);
+        record.orphans = sweep.orphans;
+        record.foreign = foreign;
         let hosts: Vec<_> = self.observed.read().zones[name].inventory.hosts.keys().cloned().collect();
         record.note_hosts(&hosts);
         let forced = record.orphans.iter().chain(&record.foreign).filter(|machine| machine.is_forced);
@@ -96,7 +99,8 @@ impl Reconciler {
     /// Whether a machine is as unused as the watches say, and still has no record.
     async fn is_abandoned(&self, zone: &ZoneName, name: &VmName) -> Result<bool, Failure> {
         let mut tx = self.store.read().await?;
-        let (record, past) = (tx.zone(zone).await?, self.past_of(&mut tx, name).await?);
+        let record = tx.zone(zone).await?;
+        let past = self.past_of(&mut tx, name).await?;
         let is_paused = tx.is_sweep_paused().await?;
         drop(tx);
         let Some(machine) = record.orphans.iter().chain(&record.foreign).find(|it| it.name == *name) else {
@@ -123,7 +127,8 @@ impl Reconciler {
             let unheld = all.filter(|(vm, _)| !holders.contains(vm));
             (unheld.map(|(vm, machine)| (vm.clone(), machine.clone())).collect::<Vec<_>>(), *listed_at)
         };
-        let (mut ours, mut foreign) = (Vec::new(), Vec::new());
+        let mut ours = Vec::new();
+        let mut foreign = Vec::new();
         for (name, machine) in machines {
             let record = tx.vm(&name).await?;
             // One that was deleted while the listing ran is no orphan; the next listing tells.

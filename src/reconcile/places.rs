@@ -39,7 +39,8 @@ pub(crate) async fn check_configuration(
     zones: &BTreeMap<ZoneName, ZoneLink>,
 ) -> anyhow::Result<Vec<String>> {
     let mut tx = store.read().await?;
-    let (warnings, fleet) = (check_needs(&mut tx, catalog).await?, tx.fleet().await?);
+    let warnings = check_needs(&mut tx, catalog).await?;
+    let fleet = tx.fleet().await?;
     for (name, link) in zones.iter().filter(|(name, _)| fleet.usage(name).held.nodes > 0) {
         let vms = fleet.usage(name).held.nodes;
         if let Some(was) = tx.zone(name).await?.place.filter(|place| place.location != link.location) {
@@ -54,7 +55,8 @@ pub(crate) async fn check_configuration(
             )?;
         }
     }
-    let (location, vms) = (cluster.location(), fleet.held().nodes);
+    let location = cluster.location();
+    let vms = fleet.held().nodes;
     if let Some(was) = tx.cluster_place().await?.filter(|place| place.location != location && vms > 0) {
         let moved = || format!("the cluster has moved from {}, which VMs have joined", was.location);
         let identity = on_cluster(PROBE_LIMIT, cluster.describe()).await.with_context(moved)?.identity;

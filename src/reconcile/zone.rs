@@ -18,7 +18,8 @@ const IDLE_FACTOR: u32 = 8;
 
 impl Reconciler {
     pub(super) async fn watch_zone(self: Arc<Self>, name: ZoneName) {
-        let (link, interval) = (&self.zones[&name], self.catalog.zones[&name].poll_interval);
+        let link = &self.zones[&name];
+        let interval = self.catalog.zones[&name].poll_interval;
         let (due, to_delete) = watch::channel(Vec::new());
         let listings = async {
             let mut accepted = None;
@@ -39,7 +40,8 @@ impl Reconciler {
     #[tracing::instrument(name = "call", skip_all, fields(zone = %name, action = "List"))]
     async fn list(&self, name: &ZoneName, accepted: &mut Option<String>) -> Result<Inventory, Failure> {
         self.observed.update(|view| view.zones.entry(name.clone()).or_default().listing_since = view.now());
-        let (link, started) = (&self.zones[name], Instant::now());
+        let link = &self.zones[name];
+        let started = Instant::now();
         let listing = link.provider.list().await;
         metrics::note_call(name, "List", started.elapsed(), listing.as_ref().err());
         tracing::debug!(error = listing.as_ref().err().map(tracing::field::display), "call ends");

@@ -48,21 +48,22 @@ impl Service {
 
     /// Fails once the caller's token has expired or been deleted.
     pub async fn reauthenticate(&self, caller: &Caller) -> Result<()> {
-        match caller.has_token() {
-            true => self.caller(caller.token_hash.clone()).await.map(drop),
-            false if caller.token.expires_at > Some(clock::now()) => Ok(()),
-            false => Err(Error::Unauthorized),
+        if caller.has_token() {
+            self.caller(caller.token_hash.clone()).await.map(drop)
+        } else if caller.token.expires_at > Some(clock::now()) {
+            Ok(())
+        } else {
+            Err(Error::Unauthorized)
         }
     }
 
     async fn caller(&self, token_hash: SecretHash) -> Result<Caller> {
-        let token = match self.environment_token.as_ref() == Some(&token_hash) {
-            true => Token::new(ENVIRONMENT_TOKEN, Role::Admin, Timestamp::UNIX_EPOCH),
-            false => {
-                // A database that is behind may have a token that was deleted.
-                self.observed.counter_checked().await;
-                self.store.read().await?.token(&token_hash).await?.ok_or(Error::Unauthorized)?
-            }
+        let token = if self.environment_token.as_ref() == Some(&token_hash) {
+            Token::new(ENVIRONMENT_TOKEN, Role::Admin, Timestamp::UNIX_EPOCH)
+        } else {
+            // A database that is behind may have a token that was deleted.
+            self.observed.counter_checked().await;
+            self.store.read().await?.token(&token_hash).await?.ok_or(Error::Unauthorized)?
         };
         if token.has_expired(clock::now()) {
             return Err(Error::Unauthorized);
@@ -75,14 +76,16 @@ impl Service {
 
     /// In the background, so that a read neither waits for a write nor fails with one.
     fn note_use(&self, token: &SecretHash) {
-        let (mut noted, now) = (self.noted_uses.lock().unwrap_or_else(PoisonError::into_inner), clock::now());
+        let mut noted = self.noted_uses.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = clock::now();
         let is_recent = |at: &Timestamp| now.duration_since(*at).unsigned_abs() < USE_PRECISION;
         if noted.get(token).is_some_and(is_recent) {
             return;
         }
         noted.retain(|_, at| is_recent(at));
         noted.insert(token.clone(), now);
-        let (store, token) = (self.store.clone(), token.clone());
+        let store = self.store.clone();
+        let token = token.clone();
         let write = async move {
             let mut tx = store.write().await?;
             tx.note_token_use(&token, now).await?;
@@ -170,7 +173,9 @@ impl Service {
         role: Role,
         lifetime: Duration,
     ) -> Result<String> {
-        let (secret, now, mut tx) = (new_secret(), clock::now(), self.store.write().await?);
+        let secret = new_secret();
+        let now = clock::now();
+        let mut tx = self.store.write().await?;
         tx.add_signed_in_person(&SecretHash::of(&secret), person, now + lifetime).await?;
         let message = format!("with the role {role}, as the provider's subject {}", person.subject);
         tx.add_events(&[Event::new(now, EventReason::SignedIn, message).by(person.actor())]).await?;
@@ -196,7 +201,8 @@ impl Service {
     /// Gives a code that signs `caller` in once.
     pub fn new_sign_in_code(&self, caller: &Caller) -> Result<String> {
         check_has_token(caller)?;
-        let (code, now) = (new_secret(), clock::now());
+        let code = new_secret();
+        let now = clock::now();
         let mut links = self.sign_in_links.lock().unwrap_or_else(PoisonError::into_inner);
         links.retain(|_, (_, expires)| *expires > now);
         if links.values().filter(|(token, _)| *token == caller.token_hash).count() >= MAX_OPEN_LINKS {

@@ -107,7 +107,8 @@ impl Service {
         let size: Option<Size> = node.labels.value_of(SIZE_LABEL).and_then(|label| label.parse().ok());
         let wanted =
             |size| WantedSize { machine_type: vm.machine_type.clone(), size, ..WantedSize::default() };
-        (vm.wanted_size, vm.pending_size) = (size.map(wanted).map(Box::new), None);
+        vm.wanted_size = size.map(wanted).map(Box::new);
+        vm.pending_size = None;
         let build = Build {
             machine: machine.resized(size.unwrap_or(machine.size())),
             image: catalog.zones[zone].resolve_image(group.image.as_ref()),
@@ -122,7 +123,8 @@ impl Service {
                 version,
             ),
         };
-        (vm.build, vm.address) = (Some(build.into()), node.address);
+        vm.build = Some(build.into());
+        vm.address = node.address;
         vm.enter_as_adopted(now);
         if !catalog.join_method.needs_token() {
             vm.token = None;

@@ -12,7 +12,8 @@ impl Service {
     /// By key: those of the configuration, the published ones, and any other that has been fetched.
     fn known_images(&self, ledger: &ImageLedger) -> BTreeMap<String, NamedImage> {
         let catalog = self.catalog();
-        let (settings, types) = (&catalog.images, catalog.machine_types.values());
+        let settings = &catalog.images;
+        let types = catalog.machine_types.values();
         let defaults = catalog.zones.values().filter_map(|zone| zone.resolve_image(None));
         let names =
             published_images().map(String::from).chain(settings.configured.keys().cloned()).chain(defaults);
@@ -63,7 +64,8 @@ impl Service {
 
     fn image_view(&self, image: &NamedImage, ledger: &ImageLedger) -> ImageView {
         let record = ledger.get(&image.key()).cloned().unwrap_or_default();
-        let (pin, failure) = (record.pin_for(image), record.failure_for(image));
+        let pin = record.pin_for(image);
+        let failure = record.failure_for(image);
         let file = pin.map(|pin| pin.build.file_name(self.installation_id()));
         let view = self.observed.read();
         let zones = view.zones.iter().filter_map(|(zone, state)| {

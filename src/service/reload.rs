@@ -56,7 +56,8 @@ impl Service {
             return Err(Error::needs(Role::Admin, "a reload"));
         }
         let no_file = || Error::WrongPhase("this service was started without a configuration file".into());
-        let (reloads, (reply, answer)) = (self.reloads.get().ok_or_else(no_file)?, oneshot::channel());
+        let reloads = self.reloads.get().ok_or_else(no_file)?;
+        let (reply, answer) = oneshot::channel();
         reloads
             .send(ReloadAsked { actor: request.caller.actor(), dry_run: request.dry_run, reply })
             .await

@@ -12,7 +12,7 @@ use crate::{
     system::clock,
 };
 
-/// A zone that is not tried again is not blamed for good.
+/// Failures expire, so that a zone that is not tried again does not count as failing for ever.
 const REMEMBERED: Duration = Duration::from_hours(24);
 
 /// A full zone is not a broken one, and a VM that fails to park or to resume has joined.

@@ -98,7 +98,8 @@ impl SimGuests {
         let mut known = HashSet::new();
         let mut leases_due = Instant::now();
         loop {
-            let (started, seen) = (clock::now(), self.cluster_version());
+            let started = clock::now();
+            let seen = self.cluster_version();
             let renew = Instant::now() >= leases_due;
             if renew {
                 leases_due = Instant::now() + self.kubelet.lease_interval();
@@ -192,9 +193,10 @@ impl SimGuests {
     async fn register(&self, machine: &SimMachine) -> Result<()> {
         self.kubelet.register(&node_of(machine), &machine.machine).await?;
         // A real kubelet dies with its machine; this one may have registered just after.
-        match self.sim.update(&machine.name, |machine| machine.registered = true).await? {
-            true => Ok(()),
-            false => self.cluster.delete_node(&machine.name).await,
+        if self.sim.update(&machine.name, |machine| machine.registered = true).await? {
+            Ok(())
+        } else {
+            self.cluster.delete_node(&machine.name).await
         }
     }
 }

@@ -40,14 +40,16 @@ impl Store {
     pub(crate) async fn unnamed_backup(&self, folder: &Path) -> Result<File> {
         let unwritable =
             |error| StoreError::Unavailable(format!("no copy can be made in the data directory: {error}"));
-        let (store, turn) = (self.clone(), self.backups.clone().lock_owned().await);
+        let store = self.clone();
+        let guard = self.backups.clone().lock_owned().await;
         let drafts = tempfile::Builder::new()
             .prefix(DRAFTS)
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(folder);
         let drafts = drafts.map_err(unwritable)?;
         to_the_end(async move {
-            let (_turn, path) = (turn, drafts.path().join("copy"));
+            let _guard = guard;
+            let path = drafts.path().join("copy");
             store.back_up(&path).await?;
             File::open(path).map_err(unwritable)
         })

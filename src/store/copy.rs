@@ -45,9 +45,12 @@ impl Table {
     }
 
     fn values(&self, row: &Row) -> Result<Vec<Arg>> {
-        let value = |(index, column): (usize, &str)| match INTEGER_COLUMNS.split(' ').any(|it| it == column) {
-            true => row.integer(index).map(Arg::Integer),
-            false => row.optional_text(index).map(Arg::from),
+        let value = |(index, column): (usize, &str)| {
+            if INTEGER_COLUMNS.split(' ').any(|it| it == column) {
+                row.integer(index).map(Arg::Integer)
+            } else {
+                row.optional_text(index).map(Arg::from)
+            }
         };
         self.columns.split(", ").enumerate().map(value).collect()
     }

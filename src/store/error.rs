@@ -58,7 +58,8 @@ impl From<sqlx::Error> for StoreError {
                 error => Self::Sql(error),
             };
         };
-        let (code, message) = (refusal.code().unwrap_or_default(), refusal.message());
+        let code = refusal.code().unwrap_or_default();
+        let message = refusal.message();
         let locked = || Self::Unavailable("another program holds its lock".into());
         if refusal.try_downcast_ref::<sqlx::postgres::PgDatabaseError>().is_some() {
             // https://www.postgresql.org/docs/current/errcodes-appendix.html, and `begin_writing` raises NH001.

@@ -16,7 +16,8 @@ pub struct EventFilter {
 pub(super) fn log(event: &Event) {
     let Event { reason, message, actor, .. } = event;
     let group = event.group.as_ref().map(GroupName::as_str).filter(|_| event.vm.is_none());
-    let (vm, zone) = (event.vm.as_ref().map(VmName::as_str), event.zone.as_ref().map(ZoneName::as_str));
+    let vm = event.vm.as_ref().map(VmName::as_str);
+    let zone = event.zone.as_ref().map(ZoneName::as_str);
     match event.severity {
         Severity::Normal => tracing::info!(group, vm, zone, actor, "{reason}: {message}"),
         Severity::Warning => tracing::warn!(group, vm, zone, actor, "{reason}: {message}"),
@@ -24,7 +25,8 @@ pub(super) fn log(event: &Event) {
 }
 
 fn values(event: &Event) -> Result<Vec<Arg>> {
-    let (group, vm) = (event.group.as_ref().map(GroupName::as_str), event.vm.as_ref().map(VmName::as_str));
+    let group = event.group.as_ref().map(GroupName::as_str);
+    let vm = event.vm.as_ref().map(VmName::as_str);
     let zone = event.zone.as_ref().map(ZoneName::as_str);
     Ok(args![event.time, group, vm, zone, event.severity.to_string(), &*event.actor, json(event)?])
 }

@@ -54,10 +54,7 @@ impl Candidate {
                 Some(session) => session,
                 None => Session::open(&self.database, &self.name).await?,
             };
-            let leader = match session.try_lock(LEADING).await? {
-                true => None,
-                false => Some(session.leader().await?),
-            };
+            let leader = if session.try_lock(LEADING).await? { None } else { Some(session.leader().await?) };
             self.session = Some(session);
             Ok(leader)
         })
@@ -68,13 +65,15 @@ impl Candidate {
     pub async fn take_over(&mut self) -> Result<Store> {
         let mut session =
             self.session.take().ok_or_else(|| StoreError::connection_lost("it holds no lock"))?;
-        let (own_former, id) = (self.former_id.take(), hex::encode(rand::random::<[u8; 16]>()));
+        let own_former = self.former_id.take();
+        let id = hex::encode(rand::random::<[u8; 16]>());
         let (epoch, former) = in_time(MIGRATION_LIMIT, session.raise_epoch(&id)).await?;
         let has_stopped = former.is_empty() || Some(former) == own_former;
         let alone_at = Instant::now() + if has_stopped { Duration::ZERO } else { LEASE + MARGIN };
         let asked = Moment::now();
         in_time(LEASE, session.confirm(epoch)).await?;
-        let (lease, resigned) = (Lease::since(asked), CancellationToken::new());
+        let lease = Lease::since(asked);
+        let resigned = CancellationToken::new();
         let begin = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT begin_writing({WRITING}, {}, {epoch})",
             session.schema.oid

@@ -102,7 +102,7 @@ pub(super) async fn guarded<T>(
     };
     let result = Box::pin(lease.within(limited)).await;
     if is_writer && let Err(StoreError::ConnectionLost(cause)) = &result {
-        lease.end(&format!("the connection is lost: {cause}"));
+        lease.end(format!("the connection is lost: {cause}"));
     }
     result
 }
@@ -141,7 +141,8 @@ mod tests {
     fn work_that_wakes_after_a_freeze_takes_no_further_step() {
         let Moment(steady, wall) = Moment::now();
         for frozen_since in [Moment(steady - LEASE, wall), Moment(steady, wall - LEASE)] {
-            let (lease, steps) = (Lease::since(Moment::now()), Cell::new(0));
+            let lease = Lease::since(Moment::now());
+            let steps = Cell::new(0);
             let mut work = pin!(poll_fn(|_| {
                 steps.set(steps.get() + 1);
                 Poll::<()>::Pending

@@ -52,7 +52,8 @@ mod tests {
 
     #[tokio::test]
     async fn format_3_fills_its_columns_as_a_save_does() {
-        let (mut tx, now) = (Store::in_memory().await.unwrap().write().await.unwrap(), Timestamp::UNIX_EPOCH);
+        let mut tx = Store::in_memory().await.unwrap().write().await.unwrap();
+        let now = Timestamp::UNIX_EPOCH;
         let plain = |name: &str| Group::new(Definition { name: name.into(), ..Definition::default() }, now);
         let backoff =
             Backoff { rounds: 1, since: now, until: now, code: FailureCode::JoinTimeout, message: "".into() };
@@ -70,7 +71,8 @@ mod tests {
             ["new", "joined"].map(|name| Vm::requested(name.into(), &plain("plain").definition, now));
         let build =
             json!({"name": "a", "checksum": format!("sha256:{:064}", 0), "format": "raw", "size": "1Gi"});
-        (vms[1].host, vms[1].image_build) = (Some("pve1".into()), from_value(build).unwrap());
+        vms[1].host = Some("pve1".into());
+        vms[1].image_build = from_value(build).unwrap();
         vms[1].steps.reach(StepName::NodeReady, now);
         vms[1].steps.end(StepState::Done, now);
         tx.save_vms([].iter(), &vms).await.unwrap();
@@ -90,7 +92,8 @@ mod tests {
 
     #[tokio::test]
     async fn format_4_moves_the_volumes_that_a_record_has_seen() {
-        let (mut tx, now) = (Store::in_memory().await.unwrap().write().await.unwrap(), Timestamp::UNIX_EPOCH);
+        let mut tx = Store::in_memory().await.unwrap().write().await.unwrap();
+        let now = Timestamp::UNIX_EPOCH;
         let group = Group::new(Definition { name: "db".into(), ..Definition::default() }, now);
         tx.save_group(&group).await.unwrap();
         let vms = ["deleted", "plain", "seen"].map(|name| Vm::requested(name.into(), &group.definition, now));

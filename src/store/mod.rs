@@ -189,12 +189,13 @@ impl Tx {
                 Ok(())
             });
             guarded(self.lease.as_ref(), true, commit).await.map_err(|error| {
-                match self.lease.is_some_and(|it| !it.holds()) {
-                    true => StoreError::Unavailable(format!(
+                if self.lease.is_some_and(|it| !it.holds()) {
+                    StoreError::Unavailable(format!(
                         "{}; this change may or may not have been made",
                         error.cause()
-                    )),
-                    false => error,
+                    ))
+                } else {
+                    error
                 }
             })?;
             if let Some(cache_writer) = self.cache_writer {

@@ -150,7 +150,8 @@ impl CacheWriter {
     }
 
     pub fn forget_fleet(&mut self) {
-        (self.may_change_fleet, self.cache.state().fleet) = (true, None);
+        self.may_change_fleet = true;
+        self.cache.state().fleet = None;
     }
 
     pub fn note_write(&mut self, vm: &Vm) {
@@ -222,7 +223,8 @@ mod tests {
     #[test]
     fn a_writer_that_is_slow_to_tell_of_its_commit_does_not_undo_the_next() {
         let cache = with_b_and_c();
-        let (mut slow, mut next) = (cache.cache_writer(), cache.cache_writer());
+        let mut slow = cache.cache_writer();
+        let mut next = cache.cache_writer();
         slow.note_write(&vm("b", Phase::NotReady));
         next.note_write(&vm("b", Phase::Deleted));
         next.note_commit();
@@ -232,7 +234,8 @@ mod tests {
 
     #[test]
     fn a_working_copy_follows_changes_additions_and_removals() {
-        let (cache, mut copy) = (with_b_and_c(), WorkingCopy::default());
+        let cache = with_b_and_c();
+        let mut copy = WorkingCopy::default();
         let steps =
             [("c", Phase::NotReady), ("a", Phase::Pending), ("d", Phase::Ready), ("b", Phase::Deleted)];
         for (name, phase) in steps {

@@ -110,7 +110,9 @@ impl Tx {
             (" AND zone = ?", filter.zone.as_ref().map(ToString::to_string)),
             (" AND instr(name, ?) > 0", filter.name_part.clone()),
         ] {
-            wanted.into_iter().for_each(|wanted| query.add(condition, wanted));
+            if let Some(wanted) = wanted {
+                query.add(condition, wanted);
+            }
         }
         query.add(" ORDER BY name LIMIT ?", limit);
         self.docs(&query.sql, query.args).await
@@ -124,7 +126,9 @@ impl Tx {
         }
 
         let vms = LiveVms::new(self.vms(&VmFilter::live_in(group), "", u32::MAX).await?);
-        self.cache_writer.iter().for_each(|cache_writer| cache_writer.note_read(group, &vms));
+        if let Some(cache_writer) = &self.cache_writer {
+            cache_writer.note_read(group, &vms);
+        }
         Ok(vms)
     }
 
@@ -134,7 +138,8 @@ impl Tx {
         mut before: impl Iterator<Item = &'a Vm>,
         after: &[Vm],
     ) -> Result<()> {
-        let (mut changed, mut new) = (Vec::new(), Vec::new());
+        let mut changed = Vec::new();
+        let mut new = Vec::new();
         for vm in after {
             match before.next() {
                 Some(stored) if stored == vm => {}
@@ -161,8 +166,11 @@ impl Tx {
         let sql = "SELECT zone, waits_for, count(*) FROM vms INDEXED BY pending_vms
                    WHERE phase = 'Pending' AND waits_for IS NOT NULL GROUP BY zone, waits_for";
         self.for_each_row(sql, args![], &mut |row| {
-            let (zone, vms) = (row.text(0)?, row.integer(2)?);
-            row.text(1)?.parse().into_iter().for_each(|reason| fleet.add_waiting(zone.into(), reason, vms));
+            let zone = row.text(0)?;
+            let vms = row.integer(2)?;
+            if let Ok(reason) = row.text(1)?.parse() {
+                fleet.add_waiting(zone.into(), reason, vms);
+            }
             Ok(())
         })
         .await?;
@@ -182,7 +190,8 @@ impl Tx {
                    UNION ALL SELECT 'images', key, doc, 0, 0, 0, 0 FROM settings WHERE key = 'images'";
         let mut fleet = Fleet::default();
         self.for_each_row(sql, args![], &mut |row| {
-            let (key, is_spare) = (row.text(1)?, row.flag(3)?);
+            let key = row.text(1)?;
+            let is_spare = row.flag(3)?;
             match row.text(0)? {
                 "held" if is_spare => fleet.add_spares(key.into(), row.parsed(2)?, totals(&row, 4)?),
                 "held" => fleet.add(key.into(), row.parsed(2)?, totals(&row, 4)?),
@@ -197,7 +206,9 @@ impl Tx {
             Ok(())
         })
         .await?;
-        self.cache_writer.iter().for_each(|cache_writer| cache_writer.note_fleet(&fleet));
+        if let Some(cache_writer) = &self.cache_writer {
+            cache_writer.note_fleet(&fleet);
+        }
         Ok(fleet)
     }
 

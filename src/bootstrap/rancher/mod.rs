@@ -82,12 +82,14 @@ fn agent_configuration(method: JoinMethod, request: &JoinRequest) -> String {
 
 /// The release to install: the server's own where that is wanted. Without one, the newest of the minor version.
 fn release(method: JoinMethod, request: &JoinRequest) -> Option<String> {
-    let (wanted, server) = (request.version, &request.target.release);
+    let wanted = request.version;
+    let server = &request.target.release;
     let is_servers =
         server.strip_prefix(&format!("v{wanted}")).is_some_and(|rest| rest.starts_with(['.', '+']));
     let first_build = if method == JoinMethod::K3s { "k3s1" } else { "rke2r1" };
-    match is_servers && server.contains(&format!("+{method}")) {
-        true => Some(server.clone()),
-        false => (wanted != wanted.without_patch()).then(|| format!("v{wanted}+{first_build}")),
+    if is_servers && server.contains(&format!("+{method}")) {
+        Some(server.clone())
+    } else {
+        (wanted != wanted.without_patch()).then(|| format!("v{wanted}+{first_build}"))
     }
 }

@@ -63,8 +63,8 @@ impl ImageBuilder<'_> {
     fn listen(&self) -> Option<(TcpListener, Url)> {
         let (host, _) = self.config.guest_listen.as_ref()?.rsplit_once(':')?;
         let listener = TcpListener::bind(format!("{host}:0")).ok()?;
-        let (host, port) =
-            (self.config.bootstrap.guest_url.as_ref()?.host_str()?, listener.local_addr().ok()?.port());
+        let host = self.config.bootstrap.guest_url.as_ref()?.host_str()?;
+        let port = listener.local_addr().ok()?.port();
         Some((listener, format!("http://{host}:{port}").parse().ok()?))
     }
 
@@ -74,10 +74,12 @@ impl ImageBuilder<'_> {
         let settings = Settings { guest_url, guest_pin: None, ..self.config.bootstrap.clone() };
         let bootstrap =
             Arc::new(Bootstrap::new(Installation::new(self.installation.clone(), rand::random()), settings));
-        let ((reports, reported), stop) = (watch::channel(String::new()), CancellationToken::new());
+        let (reports, reported) = watch::channel(String::new());
+        let stop = CancellationToken::new();
         let _stop_at_end = stop.drop_guard_ref();
         if let Some(listener) = listener {
-            let (bootstrap, name) = (bootstrap.clone(), name.clone());
+            let bootstrap = bootstrap.clone();
+            let name = name.clone();
             let is_its_secret = move |secret: &str| bootstrap.is_guest_secret(&name, secret);
             tokio::spawn(guest::serve_one(is_its_secret, reports, listener, stop.clone())?);
         }
@@ -114,8 +116,8 @@ impl ImageBuilder<'_> {
         began: &mut Instant,
     ) -> anyhow::Result<()> {
         let catalog = &self.config.catalog;
-        let (deadline, mut has_booted) =
-            (Instant::now() + catalog.timeouts.boot + catalog.timeouts.join, false);
+        let deadline = Instant::now() + catalog.timeouts.boot + catalog.timeouts.join;
+        let mut has_booted = false;
         loop {
             sleep(catalog.zones[self.zone].poll_interval).await;
             let Ok(listing) = self.provider.list().await else {

@@ -75,8 +75,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let name = arguments.name.unwrap_or_else(|| default_name(&source, version, settings.provider));
     check_name(&name, &config.catalog)?;
 
-    let (interrupted, builder) =
-        (stop_signal()?, ImageBuilder { config: &config, zone: &zone, provider: &provider, installation });
+    let interrupted = stop_signal()?;
+    let builder = ImageBuilder { config: &config, zone: &zone, provider: &provider, installation };
     let bake = async {
         builder.clean().await.context("cannot remove what an earlier bake has left")?;
         let mut hosts = provider.hosts_without(&name).await.map_err(with_hint)?;
@@ -150,7 +150,9 @@ fn choose_machine(catalog: &Catalog, asked: Option<String>) -> anyhow::Result<Ma
     let machine = types.map(|(_, machine)| machine).min_by_key(|machine| (machine.disk, machine.memory));
     let mut machine =
         machine.with_context(|| format!("there is no machine type `{}`", asked.unwrap_or_default()))?.clone();
-    machine.proxmox.iter_mut().for_each(|size| size.pci.clear());
+    if let Some(size) = &mut machine.proxmox {
+        size.pci.clear();
+    }
     Ok(MachineType { libvirt: None, data_disks: Vec::new(), ..machine })
 }
 
@@ -198,7 +200,8 @@ fn check_name(name: &str, catalog: &Catalog) -> anyhow::Result<()> {
 }
 
 async fn fetch(image: &NamedImage, cache: &Path) -> anyhow::Result<ImageFile> {
-    let (bar, mut told) = (ProgressBar::new_spinner(), None);
+    let bar = ProgressBar::new_spinner();
+    let mut told = None;
     let tell = |progress: Download| {
         if told.replace(progress.rounded()) != Some(progress.rounded()) {
             let text = format!("downloading image {}: {}", image.name, progress.rounded());

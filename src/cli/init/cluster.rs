@@ -73,10 +73,7 @@ fn kind_of(nodes: &[Node], worker_config: PathBuf) -> Kind {
     }
     let mut addresses = server.into_iter().flat_map(|status| status.addresses.iter().flatten());
     let server = addresses.find(|address| address.type_ == "InternalIP").map(|found| {
-        match found.address.contains(':') {
-            true => format!("[{}]", found.address),
-            false => found.address.clone(),
-        }
+        if found.address.contains(':') { format!("[{}]", found.address) } else { found.address.clone() }
     });
     let method =
         ["k3s", "rke2"].into_iter().find(|method| info.kubelet_version.contains(&format!("+{method}")));

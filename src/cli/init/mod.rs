@@ -66,7 +66,7 @@ pub async fn run(Arguments { config: path, force, proxmox, talos_config }: Argum
     }
     let draft = render::render(&found);
     if let Some(proxmox) = &found.proxmox {
-        write(&path.with_file_name(TOKEN_FILE), &format!("{}\n", proxmox.sight.token), force, 0o600)?;
+        write(&path.with_file_name(TOKEN_FILE), &format!("{}\n", proxmox.discovered.token), force, 0o600)?;
     }
     write(&path, &draft.config, force, 0o666)?;
     // Whatever has that name is the user's own work.
@@ -119,7 +119,8 @@ async fn look(proxmox: Option<String>, worker_config: &Path) -> anyhow::Result<F
     if found.proxmox.is_none() {
         let (libvirt, multipass) =
             tokio::join!(look_at_libvirt(&mut found.notes), timeout(LOOK_LIMIT, multipass::answers()));
-        (found.libvirt, found.has_multipass) = (libvirt, multipass.unwrap_or(false));
+        found.libvirt = libvirt;
+        found.has_multipass = multipass.unwrap_or(false);
     }
     Ok(found)
 }

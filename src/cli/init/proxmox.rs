@@ -10,12 +10,12 @@ use url::Url;
 
 use crate::{
     cli::output::say,
-    provider::proxmox::setup::{self, Sight},
+    provider::proxmox::setup::{self, Discovered},
 };
 
 pub struct Found {
     pub url: Url,
-    pub sight: Sight,
+    pub discovered: Discovered,
     /// This host's address on the way to Proxmox.
     pub local_address: Option<IpAddr>,
 }
@@ -49,7 +49,9 @@ pub async fn ask(given: Option<String>) -> anyhow::Result<Option<Found>> {
             continue;
         }
         match setup::look(&url, &line).await {
-            Ok(sight) => return Ok(Some(Found { local_address: address_towards(&url), url, sight })),
+            Ok(discovered) => {
+                return Ok(Some(Found { local_address: address_towards(&url), url, discovered }));
+            }
             Err(error) if has_person => say(format!("{error:#}\nPaste the line again, or press Ctrl-C:")),
             Err(error) => return Err(error),
         }

@@ -100,7 +100,9 @@ impl Draft {
             if let [path] = &paths[..] { Value::from(path.clone()) } else { paths.clone().into() },
         );
         // Named, so that `kubectl config use-context` does not move nodeherd to another cluster.
-        context.iter().for_each(|context| self.key("context", context.as_str()));
+        if let Some(context) = &context {
+            self.key("context", context.as_str());
+        }
         self.notes.push(match context {
             Some(context) => format!("Cluster: context {context} of {}", paths.join(", ")),
             None => format!("Cluster: no context is current in {}, so set cluster.context", paths.join(", ")),
@@ -109,7 +111,9 @@ impl Draft {
             Ok(Kind::Kubeadm) => "kubeadm".into(),
             Ok(Kind::Rancher { method, server }) => {
                 self.key("join", *method);
-                server.iter().for_each(|server| self.key("endpoint", server.as_str()));
+                if let Some(server) = &server {
+                    self.key("endpoint", server.as_str());
+                }
                 match server {
                     Some(server) => format!(
                         "{method}, at {server}. If the servers share an address, set cluster.endpoint to that."
@@ -155,7 +159,7 @@ impl Draft {
         });
     }
 
-    fn proxmox(&mut self, proxmox::Found { url, sight, .. }: &proxmox::Found, image: &str) {
+    fn proxmox(&mut self, proxmox::Found { url, discovered, .. }: &proxmox::Found, image: &str) {
         self.zone("proxmox");
         self.key("url", url.origin().ascii_serialization());
         for (key, value) in
@@ -163,15 +167,17 @@ impl Draft {
         {
             self.key(key, value);
         }
-        sight.bridges.iter().take(1).for_each(|bridge| self.key("bridge", bridge.as_str()));
-        if !sight.fingerprints.is_empty() {
-            self.key("fingerprint", sight.fingerprints.clone());
+        if let Some(bridge) = discovered.bridges.first() {
+            self.key("bridge", bridge.as_str());
         }
-        let hosts = sight.hosts.iter().map(|(name, free)| match free {
+        if !discovered.fingerprints.is_empty() {
+            self.key("fingerprint", discovered.fingerprints.clone());
+        }
+        let hosts = discovered.hosts.iter().map(|(name, free)| match free {
             Some(free) => format!("{name} ({} free)", display::memory(free)),
             None => name.clone(),
         });
-        let storages = sight.storages.iter().map(|it| {
+        let storages = discovered.storages.iter().map(|it| {
             format!(
                 "{} ({} free{})",
                 it.name,
@@ -179,7 +185,7 @@ impl Draft {
                 if it.is_granted { ", used" } else { "" }
             )
         });
-        let bridges = sight
+        let bridges = discovered
             .bridges
             .iter()
             .enumerate()

@@ -119,11 +119,13 @@ impl<const CAN_FORCE: bool> Write<CAN_FORCE> {
     async fn read(http: &HttpRequest, payload: web::Payload) -> Result<Self> {
         let caller = caller(http).await?;
         let query = http.query_string().as_bytes();
-        let RemovalQuery { dry_run, force } = match CAN_FORCE {
-            true => input::url_encoded(query)?,
-            false => RemovalQuery { dry_run: input::url_encoded::<WriteQuery>(query)?.dry_run, force: None },
+        let RemovalQuery { dry_run, force } = if CAN_FORCE {
+            input::url_encoded(query)?
+        } else {
+            RemovalQuery { dry_run: input::url_encoded::<WriteQuery>(query)?.dry_run, force: None }
         };
-        let (dry_run, force) = (dry_run.unwrap_or(false), force.unwrap_or(false));
+        let dry_run = dry_run.unwrap_or(false);
+        let force = force.unwrap_or(false);
         let headers = WriteHeaders {
             if_match: input::text_header(http, "If-Match")?.map(String::from),
             idempotency_key: input::delivery_id(http, "Idempotency-Key")?,

@@ -65,17 +65,16 @@ async fn come_back(request: HttpRequest) -> Result<HttpResponse> {
             "the sign-in took too long, or began at another address than `public_url`",
         );
     };
-    let response = match identify(oidc, &attempt, input::url_encoded(request.query_string().as_bytes())?)
-        .await
-    {
-        Err(cause) => refuse(&request, &attempt.next, &cause)?,
-        Ok(person) => {
-            let (role, lifetime) =
-                (oidc.caller(&person).ok_or(Error::Unauthorized)?.token.role, oidc.settings.session_lifetime);
-            let secret = input::site(&request).service.sign_in_person(&person, role, lifetime).await?;
-            sign_in::admit(&request, &secret, lifetime, &attempt.next)?
-        }
-    };
+    let response =
+        match identify(oidc, &attempt, input::url_encoded(request.query_string().as_bytes())?).await {
+            Err(cause) => refuse(&request, &attempt.next, &cause)?,
+            Ok(person) => {
+                let role = oidc.caller(&person).ok_or(Error::Unauthorized)?.token.role;
+                let lifetime = oidc.settings.session_lifetime;
+                let secret = input::site(&request).service.sign_in_person(&person, role, lifetime).await?;
+                sign_in::admit(&request, &secret, lifetime, &attempt.next)?
+            }
+        };
     session::with_named_cookie(&request, cookie_name(&request), response, "", 0)
 }
 

@@ -101,7 +101,9 @@ impl Allocatable {
 
     /// The whole machine.
     pub fn capacity(machine: &MachineType) -> Self {
-        let (cpu, memory, disk) = (f64::from(machine.cpus), machine.memory.0 as f64, machine.disk.0 as f64);
+        let cpu = f64::from(machine.cpus);
+        let memory = machine.memory.0 as f64;
+        let disk = machine.disk.0 as f64;
         Self { cpu: Some(cpu), memory: Some(memory), ephemeral_storage: Some(disk), pods: Some(DEFAULT_PODS) }
     }
 
@@ -119,7 +121,8 @@ impl Allocatable {
 
 /// Low on purpose: with too high a figure, an autoscaler adds nodes that the pod then does not fit.
 fn estimate(group: &Definition, machine: &MachineType, name: &str) -> Option<f64> {
-    let (whole, argument) = (Allocatable::capacity(machine).get(name)?, |flag| group.kubelet_args.get(flag));
+    let whole = Allocatable::capacity(machine).get(name)?;
+    let argument = |flag| group.kubelet_args.get(flag);
     let usable = match name {
         "cpu" => whole - 0.1,
         "memory" => whole - guessed_loss(whole),

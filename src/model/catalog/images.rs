@@ -236,9 +236,10 @@ impl DiskFormat {
             // Through either, a VM could read a file of its host.
             let has_backing_file = head[8..16] != [0; 8];
             let has_data_file = head[7] >= 3 && head[79] & 4 != 0;
-            return match has_backing_file || has_data_file {
-                true => Err("refers to another file; flatten it with `qemu-img convert -O qcow2`"),
-                false => Ok(Self::Qcow2),
+            return if has_backing_file || has_data_file {
+                Err("refers to another file; flatten it with `qemu-img convert -O qcow2`")
+            } else {
+                Ok(Self::Qcow2)
             };
         }
         match head.get(510..512) {
@@ -288,7 +289,8 @@ mod tests {
 
     #[test]
     fn each_publishers_list_is_read() {
-        let (right, wrong) = ("ab".repeat(32), "cd".repeat(32));
+        let right = "ab".repeat(32);
+        let wrong = "cd".repeat(32);
         for list in [
             format!("{wrong} *a.img.manifest\n{right} *a.img\n"),
             format!("\u{feff}{right}  ./a.img\r\n{wrong}  data.img\r\n"),
@@ -337,7 +339,8 @@ mod tests {
 
     #[test]
     fn only_our_own_copies_are_known_as_ours() {
-        let (ours, checksum) = (InstallationId::from("bcdfgh"), Checksum::of(&[0xab; 32]));
+        let ours = InstallationId::from("bcdfgh");
+        let checksum = Checksum::of(&[0xab; 32]);
         let build = ImageBuild { name: "a-1".into(), checksum, format: DiskFormat::Raw, size: Bytes(1) };
         assert!(ImageBuild::is_file_of(&ours, &build.file_name(&ours)));
         // The second is the disk of a VM in a group named `nodeherd`.

@@ -109,15 +109,17 @@ impl Overhead {
 
     /// As much of [`Self::memory`] as is no guess.
     pub fn certain_memory(&self, size: Size) -> i64 {
-        match self.memory.is_empty() {
-            true => self.reserved_memory as i64,
-            false => (self.memory(size) as f64 / MARGIN) as i64,
+        if self.memory.is_empty() {
+            self.reserved_memory as i64
+        } else {
+            (self.memory(size) as f64 / MARGIN) as i64
         }
     }
 
     /// What a node of this machine would have for pods. A configured figure counts if it is the lower.
     pub fn allocatable(&self, group: &Definition, machine: &MachineType) -> Allocatable {
-        let (size, expected) = (machine.size(), Allocatable::expected(group, machine, None));
+        let size = machine.size();
+        let expected = Allocatable::expected(group, machine, None);
         let lowest = |name: &str, nodes: &mut dyn Iterator<Item = &Measurement>| {
             nodes.filter_map(|it| it.allocatable.get(name)).reduce(f64::min)
         };
@@ -144,8 +146,8 @@ mod tests {
     }
 
     fn after(sizes: &[Size]) -> Overhead {
-        let (mut group, base) =
-            (Group::new(Definition::default(), Default::default()), MachineType::default());
+        let mut group = Group::new(Definition::default(), Default::default());
+        let base = MachineType::default();
         for size in sizes {
             let memory = Some((size.memory.0 as i64 - really_lost(*size)) as f64);
             let allocatable = Allocatable { cpu: Some(size.cpus.into()), memory, ..Allocatable::default() };

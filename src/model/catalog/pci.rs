@@ -79,7 +79,8 @@ mod tests {
     #[test]
     fn no_device_is_given_out_twice() {
         let devices = ["01:00.0 01:00.1", "02:00.0 02:00.1", "03:00.0"].map(addresses);
-        let (pools, two) = (PciPools::from([("gpu".into(), devices.into())]), ["gpu".into(), "gpu".into()]);
+        let pools = PciPools::from([("gpu".into(), devices.into())]);
+        let two = ["gpu".into(), "gpu".into()];
         let pick = |taken| pick_devices(&pools, &two, addresses(taken).into_iter().collect());
         assert_eq!(pick("01:00.1"), Ok(addresses("02:00.0 02:00.1 03:00.0")));
         assert_eq!(pick("01:00.1 03:00.0"), Err("gpu"));

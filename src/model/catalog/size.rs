@@ -78,7 +78,8 @@ impl MachineType {
         if size != self.size() {
             machine.price_per_hour =
                 self.price_per_hour.map(|price| price * size.weight() / self.size().weight());
-            (machine.allocatable.cpu, machine.allocatable.memory) = (None, None);
+            machine.allocatable.cpu = None;
+            machine.allocatable.memory = None;
         }
         machine
     }

@@ -59,11 +59,13 @@ impl Definition {
             let mut scale_down = read_scale_down(fields);
             let sizing = read_sizing(fields, catalog);
             scale_down.replace = scale_down.replace.or(sizing.as_ref().map(|_| true));
-            let (limits, weight) = (read_limits(fields), read_weight(fields));
+            let limits = read_limits(fields);
+            let weight = read_weight(fields);
             let warm_pool = read_warm_pool(fields);
             let schedules = read_schedules(fields, sizes.map(|(_, max)| max));
-            let (headroom, max_age, disruption) =
-                (read_headroom(fields), read_max_age(fields), read_disruption(fields));
+            let headroom = read_headroom(fields);
+            let max_age = read_max_age(fields);
+            let disruption = read_disruption(fields);
             let repair = read_repair(fields);
             let drain = crate::model::read_drain_rules(fields);
             let mounts = read_mounts(fields, catalog, &zones);

@@ -43,8 +43,10 @@ where
     T: DeserializeOwned + Copy + Ord + Display,
 {
     fields.object(key, |fields| {
-        let (min, max) = (fields.required::<T>("min"), fields.required::<T>("max"));
-        let (min, max) = (min?, max?);
+        let min = fields.required::<T>("min");
+        let max = fields.required::<T>("max");
+        let min = min?;
+        let max = max?;
         if min < least {
             fields.fault("min", Invalid, format!("must be at least {least}"));
         } else if min > max {

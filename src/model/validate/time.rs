@@ -58,7 +58,8 @@ pub(crate) fn read_schedules(fields: &mut Fields, max_size: Option<u32>) -> Vec<
         if !fields.has("minSize") && !fields.has("warmPool") {
             fields.fault("minSize", Required, "is required, unless the schedule has a `warmPool`");
         }
-        let (min_size, warm_pool) = (fields.optional("minSize"), fields.optional("warmPool"));
+        let min_size = fields.optional("minSize");
+        let warm_pool = fields.optional("warmPool");
         if let Some(max) = max_size.filter(|max| min_size > Some(*max)) {
             fields.fault("minSize", Invalid, format!("must be at most maxSize, which is {max}"));
         }

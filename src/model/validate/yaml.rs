@@ -69,6 +69,8 @@ fn odd_space_in(line: &str) -> Option<char> {
 fn odd_space(text: &str) -> Option<String> {
     let (index, space) =
         text.lines().enumerate().find_map(|(index, line)| Some((index, odd_space_in(line)?)))?;
-    let (line, name, code) = (index + 1, name_of(space)?, u32::from(space));
+    let line = index + 1;
+    let name = name_of(space)?;
+    let code = u32::from(space);
     Some(format!("line {line} has a {name} (U+{code:04X}) where YAML needs a plain space"))
 }

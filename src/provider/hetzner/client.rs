@@ -29,7 +29,7 @@ pub struct Client {
     pause: Duration,
     /// Less than a quarter of the project's requests is left. The rest is for its cloud controller and CSI driver.
     is_low: AtomicBool,
-    turn: Mutex<()>,
+    pacing_lock: Mutex<()>,
 }
 
 /// For the `error` of a reply or of an action.
@@ -76,7 +76,7 @@ impl Client {
             url: settings.url.clone(),
             pause: settings.pause,
             is_low: AtomicBool::new(false),
-            turn: Mutex::default(),
+            pacing_lock: Mutex::default(),
         })
     }
 
@@ -112,7 +112,8 @@ impl Client {
 
     /// Every page of a collection such as `servers`.
     pub async fn list<T: DeserializeOwned>(&self, collection: &str, filter: Query<'_>) -> Result<Vec<T>> {
-        let (mut all, mut next) = (Vec::new(), Some(1));
+        let mut all = Vec::new();
+        let mut next = Some(1);
         while let Some(page) = next.map(|page: u64| page.to_string()) {
             let query = [filter, &[("per_page", "50"), ("page", &page)]].concat();
             let mut reply = self.call(Method::GET, &format!("/{collection}"), &query, None).await?;
@@ -158,7 +159,7 @@ impl Client {
     ) -> reqwest::Result<reqwest::Response> {
         if self.is_low.load(Ordering::Relaxed) {
             // By default half as fast as the limit refills.
-            let _turn = self.turn.lock().await;
+            let _guard = self.pacing_lock.lock().await;
             sleep(self.pause).await;
         }
         let mut request = self.http.request(method, format!("{}v1{path}", self.url)).query(query);

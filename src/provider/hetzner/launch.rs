@@ -79,7 +79,8 @@ impl Hetzner {
     }
 
     async fn describe(&self, launch: &Launch) -> Result<Value> {
-        let (settings, group) = (&self.settings, self.owner.group_of(&launch.name)?);
+        let settings = &self.settings;
+        let group = self.owner.group_of(&launch.name)?;
         let size = launch
             .machine
             .hetzner

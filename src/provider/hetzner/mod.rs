@@ -8,7 +8,6 @@ mod settings;
 use std::{
     collections::{BTreeMap, HashMap},
     net::IpAddr,
-    time::Duration,
 };
 
 use async_trait::async_trait;

@@ -129,7 +129,8 @@ fn absent(collection: &str, name: &str) -> Failure {
 
 fn misfit(server_type: Option<Value>, machine: &MachineType, location: &str) -> Option<String> {
     let Some(found) = server_type else { return Some("does not exist".into()) };
-    let (cores, memory) = (found["cores"].as_u64()?, found["memory"].as_f64()?);
+    let cores = found["cores"].as_u64()?;
+    let memory = found["memory"].as_f64()?;
     let Some(offer) = found["locations"].as_array()?.iter().find(|offer| offer["name"] == location) else {
         return Some(format!("is not sold in {location}"));
     };

@@ -40,11 +40,13 @@ impl Libvirt {
     }
 
     async fn upload(&self, ImageFile { build, path }: &ImageFile, file: &str) -> Result<()> {
-        let (pool, marker) = (self.settings.pool.as_str(), format!("{file}{PARTIAL}"));
+        let pool = self.settings.pool.as_str();
+        let marker = format!("{file}{PARTIAL}");
         self.delete_copy(file).await?;
         let create = ["vol-create-as", "--pool", pool, "--allocation", "0", "--capacity"];
         self.virsh.run(&[&create[..], &["0", "--name", &marker, "--format", "raw"]].concat()).await?;
-        let (size, format) = (build.size.0.to_string(), build.format.to_string());
+        let size = build.size.0.to_string();
+        let format = build.format.to_string();
         self.virsh.run(&[&create[..], &[&size, "--name", file, "--format", &format]].concat()).await?;
         self.virsh
             .run(&["vol-upload", "--pool", pool, "--vol", file, "--file", &path.to_string_lossy()])
@@ -79,7 +81,8 @@ impl Libvirt {
 
     /// Such as an orphan's disk, or one that somebody has made by hand.
     async fn has_layer_on(&self, file: &str) -> Result<bool> {
-        let (pool, ending) = (self.settings.pool.as_str(), format!("/{file}"));
+        let pool = self.settings.pool.as_str();
+        let ending = format!("/{file}");
         self.virsh.try_refresh(pool).await;
         for volume in self.virsh.volume_paths(pool).await? {
             if !volume.ends_with("-seed.img") && !volume.ends_with("-console.log") {
@@ -98,7 +101,8 @@ impl Libvirt {
         let domain = self.find(name).await?.ok_or_else(|| missing(name))?;
         let xml =
             FlatVolume(image).render().map_err(|error| FailureCode::Internal.because(error.to_string()))?;
-        let (pool, disk) = (domain.pool.as_str(), Volumes::of(name).disk);
+        let pool = domain.pool.as_str();
+        let disk = Volumes::of(name).disk;
         let copy =
             ["vol-create-from", "--pool", pool, "--inputpool", pool, "--vol", &disk, "--file", "/dev/stdin"];
         self.virsh.feed(&copy, xml.as_bytes()).await.map(drop)

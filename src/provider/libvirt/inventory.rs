@@ -28,8 +28,8 @@ pub(super) struct Host {
 impl Libvirt {
     pub(super) async fn inventory(&self) -> Result<Inventory> {
         let (pool, domains, host) = tokio::try_join!(self.pool(), self.domain_stats(), self.host())?;
-        let (storage_fault, free_memory) =
-            (self.storage_fault(&pool).await?, Some(self.free_memory(&domains).await?));
+        let storage_fault = self.storage_fault(&pool).await?;
+        let free_memory = Some(self.free_memory(&domains).await?);
         let volumes =
             if storage_fault.is_none() { self.virsh.volumes(&self.settings.pool).await? } else { Vec::new() };
         let (machines, mut uuids) = self.machines(&domains).await?;
@@ -103,7 +103,8 @@ impl Libvirt {
         domains: &[DomainStats],
     ) -> Result<(BTreeMap<VmName, Machine>, HashMap<VmName, String>)> {
         let mut known = self.listed.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let (mut machines, mut listed) = (BTreeMap::new(), HashMap::new());
+        let mut machines = BTreeMap::new();
+        let mut listed = HashMap::new();
         for DomainStats { name, power, .. } in domains {
             let seen = match known.remove(name) {
                 None => self.marked_uuid(name).await?.map(|uuid| (uuid, None)),

@@ -140,9 +140,10 @@ impl Libvirt {
         };
         let pools = launch.machine.pci_pools();
         let lock = locks::lock_of(self.host().await?.name.as_str(), "PCI devices");
-        let (_turn, devices) = match pools.is_empty() {
-            true => (None, Vec::new()),
-            false => (Some(lock.write().await), self.free_devices(pools).await?),
+        let (_guard, devices) = if pools.is_empty() {
+            (None, Vec::new())
+        } else {
+            (Some(lock.write().await), self.free_devices(pools).await?)
         };
         let xml = DomainXml {
             name: &launch.name,

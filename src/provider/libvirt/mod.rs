@@ -145,9 +145,10 @@ impl Provider for Libvirt {
 
     async fn park(&self, name: &VmName) -> Result<()> {
         let domain = self.find(name).await?.ok_or_else(|| super::missing(name))?;
-        match domain.has_devices {
-            true => self.shut_down_and_wait(name, &domain).await,
-            false => self.switch("managedsave", name, &domain, false).await,
+        if domain.has_devices {
+            self.shut_down_and_wait(name, &domain).await
+        } else {
+            self.switch("managedsave", name, &domain, false).await
         }
     }
 

@@ -19,7 +19,8 @@ pub struct Survey {
 
 pub async fn survey(uri: String) -> Result<Survey> {
     let virsh = Virsh { uri };
-    let (pool, network) = (pick(&virsh, "pool-list").await?, pick(&virsh, "net-list").await?);
+    let pool = pick(&virsh, "pool-list").await?;
+    let network = pick(&virsh, "net-list").await?;
     // A disk that a domain writes to would be a ruinous base image.
     let disks = virsh.run(&["domstats", "--block"]).await?;
     let is_image = |name: &String| {
@@ -44,7 +45,8 @@ pub async fn survey(uri: String) -> Result<Survey> {
 
 /// Starts libvirt's default pool and network on a host that has no active one, and tells what it did.
 pub async fn prepare_host(uri: String) -> Result<Vec<&'static str>> {
-    let (virsh, mut done) = (Virsh { uri }, Vec::new());
+    let virsh = Virsh { uri };
+    let mut done = Vec::new();
     if virsh.run(&["pool-list", "--name"]).await?.trim().is_empty() {
         if virsh.run(&["pool-uuid", "--pool", "default"]).await.is_err() {
             virsh.run(&["pool-define-as", "default", "dir", "--target", "/var/lib/libvirt/images"]).await?;

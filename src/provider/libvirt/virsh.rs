@@ -20,9 +20,10 @@ impl Virsh {
     pub async fn feed(&self, args: &[&str], input: &[u8]) -> Result<String> {
         let args = [&["--quiet", "--connect", &self.uri], args].concat();
         let output = process::run(Path::new("virsh"), &args, input).await?;
-        match output.status.success() {
-            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            false => Err(name_error(&String::from_utf8_lossy(&output.stderr))),
+        if output.status.success() {
+            Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        } else {
+            Err(name_error(&String::from_utf8_lossy(&output.stderr)))
         }
     }
 

@@ -50,9 +50,10 @@ impl Client {
     /// Input goes through stdin, because the snap cannot open our files.
     pub async fn feed(&self, args: &[&str], input: &[u8]) -> Result<String> {
         let output = process::run(&self.program, args, input).await?;
-        match output.status.success() {
-            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            false => Err(name_error(&String::from_utf8_lossy(&output.stderr))),
+        if output.status.success() {
+            Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        } else {
+            Err(name_error(&String::from_utf8_lossy(&output.stderr)))
         }
     }
 

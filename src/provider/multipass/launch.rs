@@ -63,13 +63,12 @@ impl Multipass {
     }
 
     async fn run_launch(&self, launch: &Launch) -> Result<()> {
-        let (machine, name) = (&launch.machine, &launch.name);
+        let machine = &launch.machine;
+        let name = &launch.name;
         // Multipass refuses `4Gi`.
-        let (cpus, memory, disk) = (
-            machine.cpus.to_string(),
-            format!("{}M", machine.memory.mib()),
-            format!("{}M", machine.disk.mib()),
-        );
+        let cpus = machine.cpus.to_string();
+        let memory = format!("{}M", machine.memory.mib());
+        let disk = format!("{}M", machine.disk.mib());
         let limit = self.boot_limit();
         let network = self
             .settings
@@ -89,9 +88,10 @@ impl Multipass {
         let refuse = |why: String| MountFailed.because(format!("{}: {why}", mount.host_path));
         let source = std::fs::canonicalize(&mount.host_path).map_err(|error| refuse(error.to_string()))?;
         let mut roots = self.settings.mount_roots.iter().filter_map(|root| root.canonicalize().ok());
-        match roots.any(|root| source.starts_with(root)) {
-            true => Ok(source.display().to_string()),
-            false => Err(refuse(format!("it leads to {}, outside the zone's mount_roots", source.display()))),
+        if roots.any(|root| source.starts_with(root)) {
+            Ok(source.display().to_string())
+        } else {
+            Err(refuse(format!("it leads to {}, outside the zone's mount_roots", source.display())))
         }
     }
 }

@@ -120,9 +120,12 @@ impl Client {
         let has_body = matches!(method, Method::POST | Method::PUT);
         let form =
             serde_urlencoded::to_string(params).map_err(|error| Internal.because(error.to_string()))?;
-        self.send(method, path, |request| match has_body {
-            true => request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.clone()),
-            false => request.query(params),
+        self.send(method, path, |request| {
+            if has_body {
+                request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form.clone())
+            } else {
+                request.query(params)
+            }
         })
         .await
     }
@@ -201,7 +204,8 @@ impl Client {
         path: &str,
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Value> {
-        let (first, count) = (self.preferred.load(Ordering::Relaxed), self.urls.len());
+        let first = self.preferred.load(Ordering::Relaxed);
+        let count = self.urls.len();
         let mut causes = Vec::new();
         for index in (first..count).chain(0..first) {
             let request = self.http.request(method.clone(), format!("{}api2/json{path}", self.urls[index]));

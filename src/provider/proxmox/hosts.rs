@@ -61,7 +61,8 @@ impl Proxmox {
         let pci = launch.machine.proxmox.clone().unwrap_or_default().pci;
 
         let mut best: Option<(Bytes, String, Source)> = None;
-        let (mut obstacles, mut unfit) = (Vec::new(), None);
+        let mut obstacles = Vec::new();
+        let mut unfit = None;
         for host in self.usable_hosts(&survey)? {
             let objection = launch.objection_to(&host.node.as_str().into()).map(String::from);
             if let Some(fault) = objection.or_else(|| self.host_fault(&survey, host)) {
@@ -149,12 +150,12 @@ impl Proxmox {
     }
 
     fn has_sibling(&self, survey: &Survey, host: &Resource, claims: &[&Claim], name: &VmName) -> bool {
-        let residents = survey
+        let on_host = survey
             .guests
             .values()
             .filter(|vm| vm.node == host.node)
             .filter_map(|vm| vm.generated_name(&self.owner));
-        let mut names = residents.chain(claims.iter().map(|claim| claim.name.clone()));
+        let mut names = on_host.chain(claims.iter().map(|claim| claim.name.clone()));
         names.any(|other| self.owner.group_of(&other).ok() == self.owner.group_of(name).ok())
     }
 

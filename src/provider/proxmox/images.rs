@@ -93,8 +93,8 @@ impl Proxmox {
         image: &ImageFile,
     ) -> Result<(String, locks::ImageInUse)> {
         let file = image.build.file_name(&self.owner.id);
-        let (volume, store) =
-            (self.import_volume(&file), self.store_name(self.store_of(survey, host).as_ref()));
+        let volume = self.import_volume(&file);
+        let store = self.store_name(self.store_of(survey, host).as_ref());
         // Proxmox copies an upload into its place, so a shorter file is one whose copy was cut off.
         let is_whole = async {
             Ok(self
@@ -110,7 +110,8 @@ impl Proxmox {
     }
 
     pub(super) async fn copies(&self) -> Result<Vec<StoredImage>> {
-        let (survey, mut copies) = (self.survey().await?, Vec::new());
+        let survey = self.survey().await?;
+        let mut copies = Vec::new();
         let hosts =
             self.usable_hosts(&survey)?.into_iter().filter(|host| self.takes_imports(&survey, &host.node));
         for Resource { node, .. } in hosts.collect::<Vec<_>>() {
@@ -153,7 +154,8 @@ impl Proxmox {
     }
 
     pub(super) async fn hosts_without_template(&self, image: &str) -> Result<Vec<HostName>> {
-        let (survey, mut without) = (self.survey().await?, Vec::new());
+        let survey = self.survey().await?;
+        let mut without = Vec::new();
         for host in self.usable_hosts(&survey)? {
             if self.host_fault(&survey, host).is_none()
                 && self.template_for(&survey, &host.node, image).await?.is_none()

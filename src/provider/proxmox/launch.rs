@@ -36,7 +36,8 @@ struct Progress {
 impl Proxmox {
     /// In the order in which a launch tries them. A repeat thus runs into its own clone, and makes no second.
     pub(super) fn ids_for(&self, name: &VmName) -> impl Iterator<Item = u64> {
-        let (first, last) = (u64::from(*self.settings.vmids.start()), u64::from(*self.settings.vmids.end()));
+        let first = u64::from(*self.settings.vmids.start());
+        let last = u64::from(*self.settings.vmids.end());
         let hash =
             Sha256::digest(name.as_str())[..7].iter().fold(0, |hash, byte| hash << 8 | u64::from(*byte));
         let start = first + hash % (last - first + 1);
@@ -45,7 +46,8 @@ impl Proxmox {
 
     pub(super) async fn create(&self, launch: &Launch) -> Result<()> {
         let _seed_in_use = seeds::lock_of(&launch.name).read_owned().await;
-        let (mut progress, mut tries) = (Progress::default(), 0);
+        let mut progress = Progress::default();
+        let mut tries = 0;
         loop {
             match self.advance(launch, &mut progress).await {
                 Ok(true) => return Ok(()),
@@ -85,7 +87,8 @@ impl Proxmox {
             .ids_for(&launch.name)
             .find(is_free)
             .ok_or_else(|| HostFull.because("every id of `vmids` is taken"))?;
-        let (new_id, description) = (id.to_string(), mark(&launch.name, id));
+        let new_id = id.to_string();
+        let description = mark(&launch.name, id);
         let mut params = vec![("name", launch.name.as_str()), ("description", &description)];
         params.extend(self.settings.pool.as_deref().map(|pool| ("pool", pool)));
         let result = match (&claim.source, &launch.image_file) {
@@ -129,7 +132,8 @@ impl Proxmox {
     }
 
     async fn configure(&self, vm: &Resource, launch: &Launch) -> Result<()> {
-        let (Launch { name, machine, .. }, settings) = (launch, &self.settings);
+        let Launch { name, machine, .. } = launch;
+        let settings = &self.settings;
         let config = self.own_config(vm, name).await?;
         let (disk, size) =
             config.boot_disk().ok_or_else(|| ImageNotFound.because("the template has no boot disk"))?;
@@ -144,9 +148,10 @@ impl Proxmox {
         let edit = config.edit(settings, launch);
         let edit: Vec<_> = edit.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
         self.client.run(Method::PUT, &format!("{}/config", vm.path()), &edit).await.map_err(|failure| {
-            match failure.message.contains("Sys.Modify") {
-                true => Failure { hint: TAG_POLICY_HINT.into(), ..failure },
-                false => failure,
+            if failure.message.contains("Sys.Modify") {
+                Failure { hint: TAG_POLICY_HINT.into(), ..failure }
+            } else {
+                failure
             }
         })?;
         if size < machine.disk {

@@ -115,7 +115,8 @@ impl Proxmox {
     /// Our VMs of this name, a running one first. There are two only if a host died during a clone.
     async fn find<'s>(&self, survey: &'s Survey, name: &VmName) -> Result<Vec<&'s Resource>> {
         self.owner.group_of(name)?;
-        let (mut ours, mut has_namesake) = (Vec::new(), false);
+        let mut ours = Vec::new();
+        let mut has_namesake = false;
         for vm in survey.guests.values().filter(|vm| vm.generated_name(&self.owner).as_ref() == Some(name)) {
             if !vm.is_live {
                 return Err(silent(vm));
@@ -204,7 +205,8 @@ fn silent(vm: &Resource) -> Failure {
 impl Provider for Proxmox {
     async fn list(&self) -> Result<Inventory> {
         let (identity, survey) = tokio::try_join!(self.identity(), self.survey())?;
-        let (fault, hosts) = (self.usable_hosts(&survey).err(), self.host_states(&survey));
+        let fault = self.usable_hosts(&survey).err();
+        let hosts = self.host_states(&survey);
         let free = hosts.values().filter(|host| host.fault.is_none()).map(|host| host.free_memory);
         let machines = self.machines(&survey).await;
         Ok(Inventory {
@@ -307,7 +309,9 @@ impl Provider for Proxmox {
 
     async fn check_image(&self, image: &str) -> Result<()> {
         let survey = self.survey().await?;
-        let (mut without, mut used, mut faults) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let mut without = Vec::new();
+        let mut used = BTreeSet::new();
+        let mut faults = Vec::new();
         for host in self.usable_hosts(&survey)? {
             match self.template_for(&survey, &host.node, image).await? {
                 Some(template) => _ = used.insert(template.vmid),
@@ -329,7 +333,8 @@ impl Provider for Proxmox {
     }
 
     async fn check_import(&self) -> Result<()> {
-        let (survey, mut faults) = (self.survey().await?, self.missing_for_import().await?);
+        let survey = self.survey().await?;
+        let mut faults = self.missing_for_import().await?;
         for host in self
             .usable_hosts(&survey)?
             .into_iter()

@@ -93,7 +93,8 @@ impl Driver for ProxmoxSettings {
 
     fn read(table: Table, zone: &mut ZoneReader) -> Self {
         let Table { storage, seed_storage, bridge, vlan, pool, .. } = table;
-        let (urls, hosts) = (table.url.into_vec(), table.hosts.into_vec());
+        let urls = table.url.into_vec();
+        let hosts = table.hosts.into_vec();
         if urls.is_empty() {
             zone.fault(
                 "url",
@@ -141,9 +142,10 @@ impl Driver for ProxmoxSettings {
 
     fn check_machine_settings(machine: &MachineType) -> Result<(), String> {
         let mut names = machine.proxmox.iter().flat_map(|size| size.cpu.iter().chain(&size.pci));
-        match names.all(|name| is_identifier(name)) {
-            true => Ok(()),
-            false => Err("`cpu` and each of `pci` must be a plain name".into()),
+        if names.all(|name| is_identifier(name)) {
+            Ok(())
+        } else {
+            Err("`cpu` and each of `pci` must be a plain name".into())
         }
     }
 }

@@ -32,10 +32,12 @@ pub fn url_of(address: &str) -> Result<Url, String> {
         .next()
         .and_then(|host| host.rsplit_once(':'))
         .is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    match address.contains("://") {
-        true => api_url(address),
-        false if has_port => api_url(&format!("https://{address}")),
-        false => api_url(&format!("https://{}:8006", address.trim_end_matches('/'))),
+    if address.contains("://") {
+        api_url(address)
+    } else if has_port {
+        api_url(&format!("https://{address}"))
+    } else {
+        api_url(&format!("https://{}:8006", address.trim_end_matches('/')))
     }
 }
 
@@ -45,7 +47,7 @@ pub struct Storage {
     pub is_granted: bool,
 }
 
-pub struct Sight {
+pub struct Discovered {
     pub token: String,
     /// Empty if the system trusts the certificate.
     pub fingerprints: Vec<String>,
@@ -58,7 +60,7 @@ pub struct Sight {
 }
 
 /// `line` is the last one that the commands print.
-pub async fn look(url: &Url, line: &str) -> anyhow::Result<Sight> {
+pub async fn look(url: &Url, line: &str) -> anyhow::Result<Discovered> {
     let mut words = line.split_whitespace();
     let token = words.next().filter(|token| token.contains('!') && token.contains('='));
     let token =
@@ -92,7 +94,8 @@ pub async fn look(url: &Url, line: &str) -> anyhow::Result<Sight> {
     };
     let survey = proxmox.survey().await?;
     let first = &survey.hosts.first().context("no host of the Proxmox cluster is online")?.node;
-    let (mut storages, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut storages = Vec::new();
+    let mut seen = BTreeSet::new();
     for storage in
         survey.storages.iter().filter(|storage| storage.takes("images") && seen.insert(&storage.storage))
     {
@@ -107,7 +110,7 @@ pub async fn look(url: &Url, line: &str) -> anyhow::Result<Sight> {
     let mut bridges: Vec<Value> =
         proxmox.client.get(&format!("/nodes/{first}/network"), &[("type", "any_bridge")]).await?;
     bridges.sort_by_key(|bridge| (bridge["gateway"].is_null(), bridge["iface"].to_string()));
-    Ok(Sight {
+    Ok(Discovered {
         token: token.into(),
         fingerprints,
         hosts: survey

@@ -83,13 +83,12 @@ impl Resource {
     /// A clone has no name while its first disk is copied, and no tag until it is configured.
     pub fn could_be(&self, name: &VmName) -> bool {
         let is_nameless = self.name.is_empty() || self.name == format!("VM {}", self.vmid);
-        match self.is_live {
-            true => is_nameless && self.is_being_made(),
-            false => {
-                self.kind == "qemu"
-                    && (is_nameless || self.name == name.as_str())
-                    && !self.tags.contains("nodeherd")
-            }
+        if self.is_live {
+            is_nameless && self.is_being_made()
+        } else {
+            self.kind == "qemu"
+                && (is_nameless || self.name == name.as_str())
+                && !self.tags.contains("nodeherd")
         }
     }
 

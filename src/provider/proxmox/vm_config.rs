@@ -225,7 +225,8 @@ impl VmConfig {
             );
         }
         for (index, size) in machine.data_disks.iter().enumerate() {
-            let (serial, gib) = (format!("data{index}"), size.0.div_ceil(1 << 30));
+            let serial = format!("data{index}");
+            let gib = size.0.div_ceil(1 << 30);
             if !self.drives().any(|(_, drive)| option(drive, "serial") == Some(&serial)) {
                 drives.extend(
                     free.next().map(|key| (key, format!("{storage}:{gib},serial={serial},discard=on"))),

@@ -155,9 +155,12 @@ impl Sim {
             Err(error) => return Err(self.unreachable(&error)),
         };
         let maker = self.owner.maker_of(name).ok_or_else(|| not_ours(name))?;
-        let damaged = |error| match self.may_touch(name) {
-            true => FailureCode::ProviderFailed.because(format!("{}: {error}", self.path(name).display())),
-            false => not_ours(name),
+        let damaged = |error| {
+            if self.may_touch(name) {
+                FailureCode::ProviderFailed.because(format!("{}: {error}", self.path(name).display()))
+            } else {
+                not_ours(name)
+            }
         };
         let machine: SimMachine = serde_json::from_slice(&bytes).map_err(damaged)?;
         if machine.installation != maker {
@@ -181,7 +184,8 @@ impl Sim {
     fn read_all(&self) -> io::Result<BTreeMap<VmName, Machine>> {
         let mut stamps = self.stamps.lock().unwrap_or_else(PoisonError::into_inner);
         let listed = |sim: &SimMachine| Machine { address: Some(sim.address), ..Machine::new(sim.power) };
-        let (mut all, mut changed) = (BTreeMap::new(), Vec::new());
+        let mut all = BTreeMap::new();
+        let mut changed = Vec::new();
         let known = self.machines.borrow();
         for entry in fs::read_dir(&self.settings.dir)? {
             let entry = entry?;
@@ -320,11 +324,14 @@ impl Provider for Sim {
                 FailureCode::ProviderFailed.because("this simulated zone is set to fail every resume")
             );
         }
-        let (now, resume_time) = (clock::now(), self.settings.resume_time);
+        let now = clock::now();
+        let resume_time = self.settings.resume_time;
         let switch_on = move |machine: &mut SimMachine| {
             if machine.power != Power::Running {
-                (machine.power, machine.registered) = (Power::Running, false);
-                (machine.started_at, machine.booted_at) = (now, now + resume_time);
+                machine.power = Power::Running;
+                machine.registered = false;
+                machine.started_at = now;
+                machine.booted_at = now + resume_time;
             }
         };
         self.update(name, switch_on).await?.then_some(()).ok_or_else(|| crate::provider::missing(name))

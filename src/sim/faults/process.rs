@@ -44,9 +44,12 @@ impl Process {
         let link = |name: &ZoneName| {
             (name.clone(), ZoneLink::new(Box::new(Host(world.clone(), name.clone())), name.to_string()))
         };
-        let (zones, observed) = (catalog.zones.keys().map(link).collect(), Arc::new(Observed::new(&catalog)));
+        let zones = catalog.zones.keys().map(link).collect();
+        let observed = Arc::new(Observed::new(&catalog));
         let bootstrap = Arc::new(Bootstrap::new(Installation::new("bcdfgh".into(), [7; 32]), bootstrap));
-        let (catalog, (waker, mut sent_wakes), store) = (Arc::new(catalog), Waker::channel(), store.clone());
+        let catalog = Arc::new(catalog);
+        let (waker, mut sent_wakes) = Waker::channel();
+        let store = store.clone();
         let cluster = Arc::new(ApiServer(world.clone()));
         let service = Arc::new(Service::new(
             store.clone(),
@@ -58,7 +61,9 @@ impl Process {
         ));
         let autoscaler = Autoscaler::new(service.clone(), observed.clone(), cluster.clone());
         let reconciler = Reconciler { store, catalog, observed, bootstrap, cluster, zones, waker };
-        let (mut tasks, (relay, wakes), world) = (JoinSet::new(), Waker::channel(), world.clone());
+        let mut tasks = JoinSet::new();
+        let (relay, wakes) = Waker::channel();
+        let world = world.clone();
         tasks.spawn(async move {
             while let Some(wake) = sent_wakes.recv().await {
                 world.get().note_wake(&wake);

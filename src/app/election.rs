@@ -1,4 +1,4 @@
-//! On PostgreSQL, a process stands by and leads in turns. Each time that it leads, it starts afresh from the database.
+//! On PostgreSQL, a process stands by until it is elected. Each time that it leads, it starts afresh from the database.
 
 use std::{fs::File, pin::pin, sync::Arc, time::Duration};
 
@@ -18,7 +18,7 @@ use super::{
 use crate::{
     cluster::kubernetes::Kubernetes,
     config::{ClusterSource, Config, Source},
-    http::standby::Standing,
+    http::standby::StandbyReason,
     model::{Event, EventReason},
     service,
     store::{Candidate, Postgres, Store, StoreError},
@@ -28,17 +28,17 @@ use crate::{
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-struct Terms {
+struct Election {
     process: Process,
     name: String,
     location: String,
     /// The pod that it runs in, if it is to mark that as the leader's.
     pod: Option<String>,
     candidate: Candidate,
-    standing: watch::Sender<Standing>,
+    standby_reason: watch::Sender<StandbyReason>,
     lock: Arc<File>,
     source: Option<Source>,
-    /// For a service that has no file to read again.
+    /// The configuration of a service that has no file to read again.
     only_config: Option<Config>,
 }
 
@@ -57,36 +57,36 @@ pub async fn run(
         .unwrap_or_else(|| nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into());
     let name = format!("{host}:{}", process.url.rsplit(':').next().unwrap_or_default());
     tracing::info!("{name} uses the database at {}", database.location());
-    let mut terms = Terms {
+    let mut election = Election {
         location: database.location(),
         candidate: Candidate::new(database, name.clone()),
         process,
         name,
         pod,
-        standing: watch::Sender::new(Standing::Starting),
+        standby_reason: watch::Sender::new(StandbyReason::Starting),
         lock,
         only_config: source.is_none().then_some(config),
         source,
     };
-    terms.process.announce(None).await;
+    election.process.announce(None).await;
     let mut stop_signal = pin!(stop_signal);
     loop {
         let stop = CancellationToken::new();
-        let servers = terms.process.stand_by(&terms.standing, &stop)?;
+        let servers = election.process.stand_by(&election.standby_reason, &stop)?;
         let started = tokio::select! {
-            started = terms.until_leading() => started.map(Some),
+            started = election.until_leading() => started.map(Some),
             stopped = &mut stop_signal => stopped.map(|()| None),
         };
         stop.cancel();
         servers.join_all().await;
         let Some(mut core) = started? else { return Ok(()) };
-        terms.process.serve(&mut core)?;
+        election.process.serve(&mut core)?;
         let store = core.data_dir.store.clone();
         let ended = tokio::select! {
             biased;
             stopped = &mut stop_signal => stopped,
             lost = store.leadership_lost() => {
-                terms.stand(Standing::NoDatabase(lost.cause()));
+                election.set_standby_reason(StandbyReason::NoDatabase(lost.cause()));
                 core.stop.cancel();
                 // Open connections may hold its servers up, and they can do no harm.
                 tokio::spawn(core.wind_down());
@@ -107,13 +107,13 @@ fn is_outage(error: &anyhow::Error) -> bool {
     })
 }
 
-impl Terms {
-    fn stand(&self, standing: Standing) {
-        match (self.standing.send_replace(standing.clone()), &standing) {
+impl Election {
+    fn set_standby_reason(&self, standby_reason: StandbyReason) {
+        match (self.standby_reason.send_replace(standby_reason.clone()), &standby_reason) {
             // The cause of one outage can differ from try to try.
-            (Standing::NoDatabase(_), Standing::NoDatabase(_)) => {}
-            (_, Standing::NoDatabase(_)) => tracing::error!("{standing}"),
-            (before, _) if before != standing => tracing::info!("{standing}"),
+            (StandbyReason::NoDatabase(_), StandbyReason::NoDatabase(_)) => {}
+            (_, StandbyReason::NoDatabase(_)) => tracing::error!("{standby_reason}"),
+            (before, _) if before != standby_reason => tracing::info!("{standby_reason}"),
             _ => {}
         }
     }
@@ -130,24 +130,26 @@ impl Terms {
                     if !may_pass {
                         return Err(error);
                     }
-                    self.stand(Standing::NoDatabase(error.root_cause().to_string()));
+                    self.set_standby_reason(StandbyReason::NoDatabase(error.root_cause().to_string()));
                 }
                 Err(error @ StoreError::TooNew { .. }) => return Err(error.into()),
-                Err(error) => {
-                    self.stand(Standing::NoDatabase(format!("{}: {}", self.location, error.cause())))
-                }
+                Err(error) => self.set_standby_reason(StandbyReason::NoDatabase(format!(
+                    "{}: {}",
+                    self.location,
+                    error.cause()
+                ))),
             }
-            let has_failed = matches!(*self.standing.borrow(), Standing::NoDatabase(_));
+            let has_failed = matches!(*self.standby_reason.borrow(), StandbyReason::NoDatabase(_));
             tokio::time::sleep(if has_failed { AFTER_FAILURE } else { LOOK_INTERVAL }).await;
         }
     }
 
     async fn try_to_take_over(&mut self) -> Result<Option<Store>, StoreError> {
         if let Some(leader) = self.candidate.try_lock().await? {
-            self.stand(Standing::Behind(leader));
+            self.set_standby_reason(StandbyReason::OtherLeader(leader));
             return Ok(None);
         }
-        self.stand(Standing::TakingOver);
+        self.set_standby_reason(StandbyReason::TakingOver);
         self.candidate.take_over().await.map(Some)
     }
 
