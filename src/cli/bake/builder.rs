@@ -16,10 +16,10 @@ use crate::{
     config::Config,
     http::guest,
     model::{
-        Errand, Failure, FailureCode, HostName, Installation, InstallationId, JoinTarget, KubernetesVersion,
-        MachineType, Power, VmName, ZoneName, log_tail,
+        Catalog, Errand, Failure, FailureCode, Fetches, HostName, Installation, InstallationId, JoinTarget,
+        KubernetesVersion, MachineType, Power, VmName, ZoneName, log_tail,
     },
-    provider::{ImageFile, Launch, Provider},
+    provider::{ImageFile, Launch, Limited, Provider},
 };
 
 pub struct ImageBuilder<'a> {
@@ -149,4 +149,14 @@ impl ImageBuilder<'_> {
             return Err(with_hint(Failure { log_tail: log_tail(&progress.log), ..failure }));
         }
     }
+}
+
+pub fn open_zone(config: &Config, zone: &ZoneName, installation: &InstallationId) -> anyhow::Result<Limited> {
+    let settings = &config.catalog.zones[zone];
+    let opened = config.backends[zone].clone().open(zone, settings, installation.clone())?;
+    Ok(Limited::new(opened.provider, &config.catalog.timeouts, settings))
+}
+
+pub fn can_bake(catalog: &Catalog, zone: &ZoneName) -> bool {
+    catalog.zones[zone].provider.capabilities().fetches == Fetches::Any
 }

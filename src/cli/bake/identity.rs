@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::Context;
 
-use super::{builder::ImageBuilder, can_bake, open_zone};
+use super::builder::{ImageBuilder, can_bake, open_zone};
 use crate::{
     cli::{errands::derived_id, output::remark},
     config::Config,

@@ -9,7 +9,7 @@ mod identity;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use builder::ImageBuilder;
+use builder::{ImageBuilder, can_bake, open_zone};
 use indicatif::ProgressBar;
 
 use super::{
@@ -23,10 +23,10 @@ use crate::{
     config::{ClusterSource, Config, DEFAULT_CONFIG},
     images,
     model::{
-        Catalog, Download, Fetches, InstallationId, JoinTarget, KubernetesVersion, MachineType, NamedImage,
-        ProviderKind, ZoneName, is_published_image,
+        Catalog, Download, JoinTarget, KubernetesVersion, MachineType, NamedImage, ProviderKind, ZoneName,
+        is_published_image,
     },
-    provider::{ImageFile, Limited, Provider},
+    provider::{ImageFile, Provider},
 };
 
 #[derive(clap::Args)]
@@ -118,16 +118,6 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     baked.and(cleaned)?;
     say(format!("Zone {zone} now has the image {name}. Set it as `image` in the zone or in a group."));
     Ok(())
-}
-
-fn open_zone(config: &Config, zone: &ZoneName, installation: &InstallationId) -> anyhow::Result<Limited> {
-    let settings = &config.catalog.zones[zone];
-    let opened = config.backends[zone].clone().open(zone, settings, installation.clone())?;
-    Ok(Limited::new(opened.provider, &config.catalog.timeouts, settings))
-}
-
-fn can_bake(catalog: &Catalog, zone: &ZoneName) -> bool {
-    catalog.zones[zone].provider.capabilities().fetches == Fetches::Any
 }
 
 fn choose_zone(catalog: &Catalog, asked: Option<String>) -> anyhow::Result<ZoneName> {

@@ -1,13 +1,18 @@
 //! Finds the kubeconfig, and tells from the cluster's Nodes how it was made.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use super::LOOK_LIMIT;
 use crate::cluster::kubernetes::{Access, Kubernetes};
+
+/// How long the cluster, or a program on this host, may take to answer.
+pub const LOOK_LIMIT: Duration = Duration::from_secs(15);
 
 pub struct Found {
     pub kubeconfigs: Vec<PathBuf>,

@@ -9,12 +9,15 @@ use std::{
     io::Write,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::{Context, ensure};
 use tokio::time::timeout;
 
+use self::{
+    cluster::LOOK_LIMIT,
+    render::{DEFAULT_IMAGE, Findings, TOKEN_FILE},
+};
 use super::output::say;
 use crate::{
     config::DEFAULT_CONFIG,
@@ -23,10 +26,7 @@ use crate::{
     provider::{libvirt, multipass},
 };
 
-const LOOK_LIMIT: Duration = Duration::from_secs(15);
-const DEFAULT_IMAGE: &str = "ubuntu-24.04";
 const GROUP_FILE: &str = "group.yaml";
-const TOKEN_FILE: &str = "proxmox-token";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,16 +42,6 @@ pub struct Arguments {
     /// For a Talos cluster, the file with its worker config. Default: worker.yaml, beside the configuration file.
     #[arg(long, value_name = "FILE")]
     talos_config: Option<PathBuf>,
-}
-
-struct Findings {
-    cluster: Option<cluster::Found>,
-    ssh_keys: Vec<String>,
-    libvirt: Option<libvirt::Survey>,
-    has_multipass: bool,
-    proxmox: Option<proxmox::Found>,
-    /// What was done on the way, or could not be.
-    notes: Vec<String>,
 }
 
 pub async fn run(Arguments { config: path, force, proxmox, talos_config }: Arguments) -> anyhow::Result<()> {

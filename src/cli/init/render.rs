@@ -5,7 +5,6 @@ use std::fmt::Display;
 use toml::Value;
 
 use super::{
-    DEFAULT_IMAGE, Findings, TOKEN_FILE,
     cluster::{self, Kind},
     proxmox,
 };
@@ -13,6 +12,19 @@ use crate::{
     display,
     provider::{libvirt, proxmox::setup::OWN_NAME},
 };
+
+pub const DEFAULT_IMAGE: &str = "ubuntu-24.04";
+pub const TOKEN_FILE: &str = "proxmox-token";
+
+pub struct Findings {
+    pub cluster: Option<cluster::Found>,
+    pub ssh_keys: Vec<String>,
+    pub libvirt: Option<libvirt::Survey>,
+    pub has_multipass: bool,
+    pub proxmox: Option<proxmox::Found>,
+    /// What was done on the way, or could not be.
+    pub notes: Vec<String>,
+}
 
 #[derive(Default)]
 pub struct Draft {
