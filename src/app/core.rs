@@ -12,9 +12,10 @@ use crate::{
     bootstrap::Bootstrap,
     config::Config,
     model::{SecretHash, ZoneName},
+    provider::sim::Sim,
     reconcile::{Reconciler, observed::Observed, wake::Waker},
     service::{Service, Settings},
-    sim::{demo, guests::SimGuests, kubelet::SimKubelet, zone::Sim},
+    sim::{demo, guests::SimGuests, kubelet::SimKubelet},
     store::{Store, StoreError},
 };
 
@@ -41,7 +42,8 @@ impl Core {
         let installation = data_dir.installation().await?;
         let sample_pods = if mode == Mode::Demo { demo::SAMPLE_PODS } else { &[] };
         let links = Links::open(&config, &installation.id, sample_pods).await?;
-        let (store, catalog) = (data_dir.store.clone(), Arc::new(config.catalog));
+        let store = data_dir.store.clone();
+        let catalog = Arc::new(config.catalog);
         let observed = Arc::new(Observed::new(&catalog));
         let bootstrap = Arc::new(Bootstrap::new(installation, config.bootstrap));
         let (waker, wakes) = Waker::channel();
@@ -82,16 +84,18 @@ impl Core {
             stop: CancellationToken::new(),
             tasks: JoinSet::new(),
         };
-        core.spawn(Reconciler::follow(in_force.reconciler.subscribe(), wakes, config.history));
+        core.spawn(Reconciler::run(in_force.reconciler.subscribe(), wakes, config.history));
         core.spawn(autoscaler.run());
         core.spawn(watch_integrity(store));
         core.spawn(play_guests(in_force.sims.subscribe(), reconciler, links.kubelet));
         Ok(core)
     }
 
-    /// For a task that can be dropped at any point.
+    /// Starts a task, which must be safe to drop at any point.
     pub fn spawn(&mut self, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
-        let (stop, store, mut task) = (self.stop.clone(), self.data_dir.store.clone(), Box::pin(task));
+        let stop = self.stop.clone();
+        let store = self.data_dir.store.clone();
+        let mut task = Box::pin(task);
         self.tasks.spawn(async move {
             stop.run_until_cancelled(store.while_leading(task.as_mut())).await.unwrap_or(Ok(()))
         });
@@ -126,7 +130,8 @@ async fn play_guests(
     reconciler: Arc<Reconciler>,
     kubelet: Arc<dyn SimKubelet>,
 ) -> anyhow::Result<()> {
-    let (Reconciler { cluster, observed, .. }, mut zones) = (&*reconciler, JoinSet::new());
+    let Reconciler { cluster, observed, .. } = &*reconciler;
+    let mut zones = JoinSet::new();
     loop {
         for sim in sims.borrow_and_update().values().cloned() {
             zones.spawn(

@@ -8,9 +8,9 @@ use crate::{
     cluster::{Cluster, kubernetes::Kubernetes},
     config::{ClusterSource, Config},
     model::{InstallationId, ZoneName},
-    provider::{Limited, registry::Opened},
+    provider::{Limited, registry::Opened, sim::Sim},
     reconcile::ZoneLink,
-    sim::{cluster::SimCluster, guests::node_of, kubelet::SimKubelet, zone::Sim},
+    sim::{cluster::SimCluster, guests::node_of, kubelet::SimKubelet},
 };
 
 pub struct Links {
@@ -20,7 +20,7 @@ pub struct Links {
     pub sims: BTreeMap<ZoneName, Sim>,
 }
 
-/// With the zone's machines, if they are simulated.
+/// Opens a zone, and also returns its machines if they are simulated.
 pub fn open_zone(
     config: &Config,
     name: &ZoneName,
@@ -38,7 +38,8 @@ impl Links {
         installation: &InstallationId,
         sample_pods: &'static [&'static str],
     ) -> anyhow::Result<Self> {
-        let (mut zones, mut sims) = (BTreeMap::new(), BTreeMap::new());
+        let mut zones = BTreeMap::new();
+        let mut sims = BTreeMap::new();
         for name in config.backends.keys() {
             let (link, sim) = open_zone(config, name, installation)?;
             sims.extend(sim.map(|sim| (name.clone(), sim)));
@@ -51,9 +52,8 @@ impl Links {
                 let cluster = Arc::new(SimCluster::new(nodes, sample_pods));
                 Self { cluster: cluster.clone(), zones, kubelet: cluster, sims }
             }
-            ClusterSource::Kubernetes(_, joining) => {
-                let cluster =
-                    Arc::new(Kubernetes::connect(&config.chosen_access())?.joined_by(joining.clone()));
+            ClusterSource::Kubernetes(access, joining) => {
+                let cluster = Arc::new(Kubernetes::connect(access)?.joined_by(joining.clone()));
                 let kubelet = match &config.sim_kubeconfig {
                     Some(path) => {
                         Arc::new(Kubernetes::open(Some(path)).await.context("cluster.sim_kubeconfig")?)

@@ -54,7 +54,7 @@ fn every_layer_of_cloud_init_arrives_in_order() {
     );
     assert_eq!(data["runcmd"], serde_json::json!(["base", "zone", "group"]));
     assert_eq!(data["write_files"][2]["path"], "/group");
-    assert_eq!(file(&data, JOIN_SCRIPT_PATH), include_str!("join.sh"));
+    assert_eq!(file(&data, linux::JOIN_SCRIPT_PATH), include_str!("join.sh"));
 }
 
 #[test]
@@ -68,7 +68,8 @@ fn the_join_configuration_suits_the_kubeadm_that_reads_it() {
         ))
         .unwrap()
     };
-    let (old, new) = (join("1.30"), join("1.31"));
+    let old = join("1.30");
+    let new = join("1.31");
     assert_eq!(
         [&old["apiVersion"], &new["apiVersion"]],
         ["kubeadm.k8s.io/v1beta3", "kubeadm.k8s.io/v1beta4"]
@@ -124,9 +125,10 @@ fn a_log_loses_a_proxys_credentials_however_they_are_spelt() {
 
 #[test]
 fn a_log_loses_its_secrets() {
-    let (bootstrap, vm) = (bootstrap(Settings::default()), VmName::from("vm"));
-    let (token, guest) =
-        (bootstrap.installation.join_token(&vm).secret, bootstrap.installation.guest_secret(&vm));
+    let bootstrap = bootstrap(Settings::default());
+    let vm = VmName::from("vm");
+    let token = bootstrap.installation.join_token(&vm).secret;
+    let guest = bootstrap.installation.guest_secret(&vm);
     let log = format!(
         "{token} {guest} abcdef.0123456789abcdef http://me:hunter2@proxy \x1b[1mpassword=hunter2\x1b[0m"
     );

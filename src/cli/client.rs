@@ -8,8 +8,13 @@ use reqwest::{Certificate, RequestBuilder};
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 
-use super::program::DEFAULT_CONFIG;
-use crate::{api::List, app::data_dir, config::DEFAULT_LISTEN, model::Fault};
+use crate::{
+    api::{GroupDiff, List},
+    app::data_dir,
+    config::{DEFAULT_CONFIG, DEFAULT_LISTEN},
+    model::Fault,
+    system::web_client::{self, Redirects},
+};
 
 const CALL_LIMIT: Duration = Duration::from_secs(60);
 
@@ -60,17 +65,10 @@ impl Connection {
             !token.is_empty(),
             "set NODEHERD_TOKEN; the first token is in the file admin-token in the data directory"
         );
-        let mut http =
-            reqwest::Client::builder().timeout(CALL_LIMIT).redirect(reqwest::redirect::Policy::none());
+        let mut http = web_client::builder(&url, Redirects::Refuse).timeout(CALL_LIMIT);
         if let Some(path) = &self.ca_file {
             let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             http = http.tls_certs_only(Certificate::from_pem_bundle(&pem)?);
-        } else if url.scheme() == "http" {
-            // Otherwise a host without CA certificates could not even speak plain HTTP.
-            http = http.tls_certs_only([]);
-        }
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            http = http.no_proxy();
         }
         Ok(Client { http: http.build()?, url, token })
     }
@@ -117,9 +115,12 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
-        // From bytes, because that decoder is compiled for the store anyway.
-        serde_json::from_slice(self.text(request).await?.as_bytes())
+        serde_json::from_str(&self.text(request).await?)
             .context("the reply is not one of this version of nodeherd")
+    }
+
+    pub async fn diff(&self, group: &str, proposal: serde_json::Value) -> anyhow::Result<GroupDiff> {
+        self.send(self.request(Method::POST, &["node-groups", group, "diff"]).json(&proposal)).await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> anyhow::Result<T> {
@@ -142,7 +143,8 @@ impl Client {
         filter: &[(&str, &str)],
         at_most: usize,
     ) -> anyhow::Result<Vec<T>> {
-        let (mut items, mut after) = (Vec::new(), Some(String::new()));
+        let mut items = Vec::new();
+        let mut after = Some(String::new());
         while let Some(cursor) = after.filter(|_| items.len() < at_most) {
             let limit = (at_most - items.len()).min(1000).to_string();
             let request = self

@@ -13,11 +13,15 @@ use crate::{
         tls,
     },
     cli::output::say,
-    cluster::{Cluster, kubernetes::Kubernetes},
+    cluster::{
+        Cluster,
+        kubernetes::{Access, Kubernetes},
+    },
     config::{Backend, ClusterSource, Config},
     images,
     model::{Catalog, Failure, FailureCode, InstallationId, Joining, ProviderKind, ZoneName, shown_url},
     provider::{Limited, Provider},
+    system::web_client::is_loopback,
 };
 
 const CLUSTER_LIMIT: Duration = Duration::from_secs(40);
@@ -53,8 +57,10 @@ pub async fn run(config: &Config) -> anyhow::Result<()> {
     check_listeners(&mut report, config);
     match &config.cluster {
         ClusterSource::Simulated => report.pass("cluster", "simulated"),
-        ClusterSource::Kubernetes(_, joining) => {
-            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, config, joining)).await.is_err()
+        ClusterSource::Kubernetes(access, joining) => {
+            if tokio::time::timeout(CLUSTER_LIMIT, check_cluster(&mut report, config, access, joining))
+                .await
+                .is_err()
             {
                 report.fail(
                     "cluster",
@@ -155,7 +161,8 @@ async fn check_stored_data(report: &mut Report, config: &Config) -> Option<()> {
         let id = store.read().await?.installation_id().await?;
         anyhow::Ok(id.map(|id| (store, id)))
     };
-    let (opened, fix) = (opened.await, "See docs/operating.md, or docs/high-availability.md for PostgreSQL.");
+    let opened = opened.await;
+    let fix = "See docs/operating.md, or docs/high-availability.md for PostgreSQL.";
     let (store, installation) = report.check("database", opened, fix)??;
     let links = match Links::open(config, &installation, &[]).await {
         // It has been reported with the cluster or the zone.
@@ -174,7 +181,12 @@ async fn check_stored_data(report: &mut Report, config: &Config) -> Option<()> {
     Some(())
 }
 
-async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) -> Option<()> {
+async fn check_cluster(
+    report: &mut Report,
+    config: &Config,
+    access: &Access,
+    joining: &Joining,
+) -> Option<()> {
     let unusable = |error| {
         report.fail(
             "cluster",
@@ -182,8 +194,7 @@ async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) 
             "Set `cluster.kubeconfig` and `cluster.context` to what kubectl can use.",
         )
     };
-    let cluster =
-        Kubernetes::connect(&config.chosen_access()).map_err(unusable).ok()?.joined_by(joining.clone());
+    let cluster = Kubernetes::connect(access).map_err(unusable).ok()?.joined_by(joining.clone());
     if let Some(path) = &config.sim_kubeconfig {
         report.check(
             "cluster.sim_kubeconfig",
@@ -217,7 +228,7 @@ async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) 
         )
     };
     let target = info.join.map_err(unjoinable).ok()?;
-    if ["127.", "localhost:", "[::1]"].iter().any(|start| target.endpoint.starts_with(start)) {
+    if target.endpoint.rsplit_once(':').is_some_and(|(host, _)| is_loopback(host)) {
         let fix = "Put an address that VMs can reach as `cluster.endpoint`, or with kubeadm as the `server` in kube-public/cluster-info.";
         report.fail(
             "cluster",
@@ -227,10 +238,8 @@ async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) 
     } else {
         report.pass("cluster", format!("Kubernetes {}; VMs join at {}", info.version, target.endpoint));
     }
-    if let Some(worker) = &config.bootstrap.talos
-        && report
-            .take("cluster", cluster.authorities().await)?
-            .is_some_and(|pem| worker.is_of_another_cluster(&pem))
+    if let Some(trusted) = config.bootstrap.os.configured_authority()
+        && report.take("cluster", cluster.authorities().await)?.is_some_and(|pem| !pem.contains(&trusted))
     {
         let fix = "Use this cluster's own worker config. docs/talos.md shows how to read it from a worker.";
         report.fail(
@@ -248,7 +257,8 @@ async fn check_cluster(report: &mut Report, config: &Config, joining: &Joining) 
 }
 
 async fn check_zone(report: &mut Report, catalog: &Catalog, name: &ZoneName, backend: Backend) -> Option<()> {
-    let (what, zone) = (format!("zone {name}"), &catalog.zones[name]);
+    let what = format!("zone {name}");
+    let zone = &catalog.zones[name];
     if zone.provider == ProviderKind::Sim {
         report.pass(&what, "simulated");
         return None;

@@ -24,21 +24,21 @@ use file::{File, GuestTable, KubeTable};
 pub use file::{Grpc, Tls};
 pub(crate) use source::{Reread, Source};
 use url::Url;
-pub(crate) use zone::ZoneReader;
 
 pub use crate::provider::registry::Backend;
 use crate::{
     bootstrap::ZoneSettings,
     model::{
         Arch, Bytes, Catalog, DecodeError, Definition, Fault, FaultType::*, Faults, Firmware, MachineType,
-        MachineTypeName, ProviderKind, SigningKey, ZoneName, check_label_key, check_label_value, decode,
+        MachineTypeName, ProviderKind, SigningKey, ZoneName, check_duration, check_label_key,
+        check_label_value, decode,
     },
     store::Postgres,
+    system::paths,
 };
 
+pub(crate) const DEFAULT_CONFIG: &str = "nodeherd.toml";
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
-/// Keeps every sum of durations far inside the calendar.
-const LONGEST_DURATION: Duration = Duration::from_hours(10 * 366 * 24);
 
 #[derive(Clone)]
 pub struct Config {
@@ -51,7 +51,6 @@ pub struct Config {
     pub grpc: Option<Grpc>,
     pub signing_keys: Vec<SigningKey>,
     pub cluster: ClusterSource,
-    pub access: crate::cluster::kubernetes::Access,
     /// For the kubelets of simulated machines, which need rights that nodeherd does not.
     pub sim_kubeconfig: Option<PathBuf>,
     pub bootstrap: crate::bootstrap::Settings,
@@ -59,7 +58,7 @@ pub struct Config {
     pub backends: BTreeMap<ZoneName, Backend>,
     pub notify: crate::notify::Settings,
     pub kube: KubeTable,
-    /// From the file. `NODEHERD_DATABASE_URL` is read when the service starts.
+    /// The database that the file names. `NODEHERD_DATABASE_URL` is read when the service starts.
     pub database: Option<Postgres>,
     pub oidc: Option<crate::oidc::Settings>,
 }
@@ -73,17 +72,6 @@ struct Reader {
 impl Config {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         Ok(Source::load(path)?.1)
-    }
-
-    /// [`Self::access`], unless a caller has since put another file in [`Self::cluster`].
-    pub(crate) fn chosen_access(&self) -> crate::cluster::kubernetes::Access {
-        let mut access = self.access.clone();
-        if let ClusterSource::Kubernetes(path, _) = &self.cluster
-            && path.as_ref() != access.files.first()
-        {
-            access.files = path.iter().cloned().collect();
-        }
-        access
     }
 
     /// The PostgreSQL database of the file or of the environment, if there is one.
@@ -106,10 +94,10 @@ impl Config {
         let config = decode(document).and_then(|file| reader.config(file));
         let config = config.map_err(|error| report::describe(error, text))?;
         reader.check_provision(&config.catalog);
-        match reader.faults.0.is_empty() {
-            true => Ok(config),
-            false => Err(report::locate(&reader.faults, text)),
+        if !reader.faults.0.is_empty() {
+            return Err(report::locate(&reader.faults, text));
         }
+        Ok(config)
     }
 }
 
@@ -132,15 +120,16 @@ impl Reader {
         let webhook_cooldown = file.webhooks.cooldown;
         self.check_duration("webhooks.cooldown", webhook_cooldown, Duration::ZERO);
 
-        let talos = self.talos(&file.cluster);
-        let (cluster, access) = (self.cluster(&file.cluster, talos.as_ref()), self.access(&file.cluster));
+        let worker_config = self.worker_config(&file.cluster);
+        let cluster = self.cluster(&file.cluster, worker_config.as_ref());
         let installation_name = self.installation_name(&file.cluster);
         self.check_kube(&file.kube, &cluster);
+        let join_method = file.cluster.join;
         let mut bootstrap =
-            self.bootstrap(file.bootstrap, file.cluster.join.method(), file.cluster.join_script);
-        bootstrap.talos = talos;
+            self.bootstrap(file.bootstrap, join_method, file.cluster.join_script, worker_config);
         bootstrap.guest_url = file.guest.as_ref().and_then(|guest| self.guest_url(guest));
-        let (mut zones, mut backends) = (BTreeMap::new(), BTreeMap::new());
+        let mut zones = BTreeMap::new();
+        let mut backends = BTreeMap::new();
         if file.zones.is_empty() {
             self.faults.add("zones", Required, "add at least one, such as [zones.rack1]");
         }
@@ -161,7 +150,6 @@ impl Reader {
         }
         self.check_talos(&bootstrap, &zones);
         let images = self.images(file.images, &data_dir);
-        let is_talos = bootstrap.talos.is_some();
         Ok(Config {
             database: file.database.and_then(|table| {
                 let database = self.read_file(table.url_file, Postgres::parse);
@@ -187,7 +175,6 @@ impl Reader {
                 .collect(),
             sim_kubeconfig: file.cluster.sim_kubeconfig.map(|path| self.path(path)),
             cluster,
-            access,
             bootstrap,
             catalog: Catalog {
                 machine_types: file.machine_types,
@@ -197,7 +184,7 @@ impl Reader {
                 webhook_cooldown,
                 autoscale: file.autoscale,
                 images,
-                is_talos,
+                join_method,
                 installation_name: Some(installation_name),
             },
             backends,
@@ -299,16 +286,10 @@ impl Reader {
     }
 
     fn check_duration(&mut self, key: &str, duration: Duration, shortest: Duration) {
-        if !(shortest..=LONGEST_DURATION).contains(&duration) {
-            let shortest = humantime::format_duration(shortest);
-            self.faults.add(key, Invalid, format!("must be from {shortest} to 10 years"));
-        }
+        self.faults.check(key, check_duration(duration, shortest));
     }
 
     fn path(&self, path: PathBuf) -> PathBuf {
-        match (path.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.folder.join(path),
-        }
+        paths::resolve(&self.folder, path)
     }
 }

@@ -13,8 +13,12 @@ use tokio_util::{bytes, io::ReaderStream};
 use url::Url;
 
 use super::{PARTIAL, path_of};
-use crate::model::{
-    Bytes, Checksum, DiskFormat, Download, Expected, Failure, FailureCode, ImageBuild, NamedImage, shown_url,
+use crate::{
+    model::{
+        Bytes, Checksum, DiskFormat, Download, Expected, Failure, FailureCode, ImageBuild, NamedImage,
+        shown_url,
+    },
+    system::web_client::{self, Redirects},
 };
 
 const LARGEST_IMAGE: Bytes = Bytes(256 << 30);
@@ -31,7 +35,7 @@ struct Body {
     pieces: BoxStream<'static, anyhow::Result<bytes::Bytes>>,
 }
 
-/// Its own words would have the URL, with whatever secret is in that.
+/// reqwest's own message would quote the URL, which may hold a secret.
 fn without_url(error: reqwest::Error) -> anyhow::Error {
     anyhow!("{}", anyhow::Error::new(error.without_url()).root_cause())
 }
@@ -44,15 +48,7 @@ async fn open(url: &Url) -> anyhow::Result<Body> {
         return Ok(Body { size, pieces: ReaderStream::with_capacity(file, 1 << 20).err_into().boxed() });
     }
     let client = || {
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("nodeherd/", env!("CARGO_PKG_VERSION")))
-            .https_only(url.scheme() == "https")
-            .connect_timeout(CONNECT_LIMIT)
-            .read_timeout(SILENCE_LIMIT);
-        match url.host_str() {
-            Some("127.0.0.1" | "localhost") => client.no_proxy(),
-            _ => client,
-        }
+        web_client::builder(url, Redirects::Follow).connect_timeout(CONNECT_LIMIT).read_timeout(SILENCE_LIMIT)
     };
     // A host without CA certificates can still use plain HTTP.
     let client = client().build().or_else(|_| client().tls_certs_only([]).build())?;
@@ -71,7 +67,8 @@ async fn expected_checksum(image: &NamedImage) -> anyhow::Result<Option<Checksum
         Expected::Listed(url) => url,
     };
     let read = async {
-        let (mut list, mut pieces) = (Vec::new(), open(url).await?.pieces);
+        let mut list = Vec::new();
+        let mut pieces = open(url).await?.pieces;
         while let Some(piece) = pieces.try_next().await? {
             list.extend(piece);
             ensure!(list.len() <= LARGEST_LIST, "it is too large for a list of checksums");
@@ -112,7 +109,8 @@ pub async fn download(
                 save(url, expected, cache, progress).await.with_context(|| shown_url(url))?
             }
         };
-        let (mut file, mut head) = (File::open(path_of(cache, &checksum)).await?, [0; HEAD]);
+        let mut file = File::open(path_of(cache, &checksum)).await?;
+        let mut head = [0; HEAD];
         file.read_exact(&mut head).await?;
         let build = ImageBuild {
             name: image.name.clone(),
@@ -147,7 +145,8 @@ async fn save(
         Some("sha512") => Box::<Sha512>::default(),
         _ => Box::<Sha256>::default(),
     };
-    let (mut done, mut head) = (Bytes(0), Vec::new());
+    let mut done = Bytes(0);
+    let mut head = Vec::new();
     while let Some(piece) =
         pieces.try_next().await.with_context(|| format!("it broke off after {} MiB", done.mib()))?
     {

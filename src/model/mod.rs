@@ -22,7 +22,7 @@ pub(crate) use self::{
     access::Person,
     catalog::{
         capabilities::{Capabilities, Fetches, Sizes, Spread},
-        hosts::{HostState, Whereabouts, ZoneLabel},
+        hosts::{HostState, ZoneLabel},
         image_ledger::{Download, FailedDownload, ImageLedger, ImageRecord, Pin},
         images::{
             Checksum, DiskFormat, Expected, ImageBuild, ImageSettings, ImageSource, NamedImage, StoredImage,
@@ -30,6 +30,7 @@ pub(crate) use self::{
         },
         overhead::{Measurements, Overhead},
         pci::{PciAddress, PciPools, pick_devices},
+        providers::HETZNER_ID_SCHEME,
         settings::Firmware,
         size::{MEMORY_STEP, Size},
         zone_state::Sighting,
@@ -69,7 +70,7 @@ pub(crate) use self::{
     text::{clip, first_lines, one_line, printable},
     validate::{
         decode::{DecodeCause, DecodeError, decode, keys_of, reread},
-        duration::in_days,
+        duration::{check_duration, in_days},
         time::{read_disruption, read_schedules},
         yaml,
     },
@@ -81,8 +82,9 @@ pub use self::{
         allocatable::{Allocatable, Learned, quantity},
         bytes::Bytes,
         fleet::{Fleet, NodeHealth, Totals, ZoneUsage},
-        join::{JoinTarget, Joining},
+        join::{JoinMethod, JoinTarget, Joining},
         limits::{Policy, Timeouts},
+        providers::{HETZNER_POLL_INTERVAL, ProviderKind},
         settings::{AddressPool, Arch, Catalog, HetznerSize, MachineType, ProxmoxSize, Zone},
         zone_state::{Inventory, Machine, Orphan, Place, Power, Reach, ZoneMode, ZoneRecord, ZoneState},
     },
@@ -149,5 +151,3 @@ pub use self::{
         warm::{MAX_WARM_POOL, PARKED_ANNOTATION, PARKING, Quiesced, Spare, SpareStage, WARM_TAINT},
     },
 };
-// Each is made by the list that registers its values.
-pub use crate::{bootstrap::registry::JoinMethod, provider::registry::ProviderKind};

@@ -4,7 +4,7 @@ mod provider;
 mod rules;
 mod verify;
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use openidconnect::{
@@ -74,11 +74,6 @@ type Client = CoreClient<
     EndpointMaybeSet,
 >;
 
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-}
-
 /// nodeherd's own tokens have no dot.
 pub(crate) fn is_jwt(token: &str) -> bool {
     token.starts_with("eyJ") && token.matches('.').count() == 2
@@ -102,7 +97,8 @@ impl Oidc {
 
     /// Gives where to send the browser.
     pub async fn begin(&self, next: String) -> std::result::Result<(Url, Attempt), String> {
-        let (client, (challenge, verifier)) = (self.client().await?, PkceCodeChallenge::new_random_sha256());
+        let client = self.client().await?;
+        let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
         let scopes = self.settings.scopes.iter().filter(|scope| *scope != "openid");
         let (url, state, nonce) = client
             .authorize_url(
@@ -113,13 +109,16 @@ impl Oidc {
             .add_scopes(scopes.cloned().map(Scope::new))
             .set_pkce_challenge(challenge)
             .url();
-        let (state, nonce, verifier) = (state.into_secret(), nonce.secret().clone(), verifier.into_secret());
+        let state = state.into_secret();
+        let nonce = nonce.secret().clone();
+        let verifier = verifier.into_secret();
         Ok((url, Attempt { state, nonce, verifier, next }))
     }
 
     /// Gives a person who has a role.
     pub async fn finish(&self, attempt: &Attempt, code: String) -> std::result::Result<Person, String> {
-        let (client, Settings { client_id, rules, .. }) = (self.client().await?, &self.settings);
+        let client = self.client().await?;
+        let Settings { client_id, rules, .. } = &self.settings;
         let exchange =
             client.exchange_code(AuthorizationCode::new(code)).map_err(|error| in_words(&error))?;
         let tokens = exchange
@@ -177,8 +176,7 @@ impl Oidc {
     /// The bearer of a JWT.
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
         let Settings { audiences, rules, .. } = &self.settings;
-        let claims =
-            self.claims(token, audiences, None).await.map_err(|flaw| Error::BadSignature(flaw.into()))?;
+        let claims = self.claims(token, audiences, None).await.map_err(|flaw| Error::BadJwt(flaw.into()))?;
         let mut caller = self
             .caller(&rules.person(&claims))
             .ok_or_else(|| Error::Forbidden(rules.why_no_role(&claims)))?;
@@ -187,13 +185,13 @@ impl Oidc {
         Ok(caller)
     }
 
-    /// With the role that the configuration gives now.
+    /// Makes a caller of a person, with the role that the configuration gives them now.
     pub fn caller(&self, person: &Person) -> Option<Caller> {
         let role = self.settings.rules.role(person).filter(|_| person.issuer == *self.settings.issuer)?;
         Some(Caller::internal(&person.actor(), role))
     }
 
-    /// For `nodeherd doctor`.
+    /// Checks for `nodeherd doctor` that the provider answers and has keys.
     pub async fn check(&self) -> anyhow::Result<()> {
         let metadata = self.provider.metadata(KEYS_KEPT).await.map_err(anyhow::Error::msg)?;
         anyhow::ensure!(!metadata.jwks().keys().is_empty(), "the provider publishes no key");

@@ -7,7 +7,8 @@ use futures_util::future::BoxFuture;
 use openidconnect::{AsyncHttpClient, HttpRequest, HttpResponse, IssuerUrl, core::CoreProviderMetadata};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Settings, is_loopback};
+use super::Settings;
+use crate::system::web_client::{self, Redirects};
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 1024 * 1024;
@@ -30,7 +31,7 @@ pub(super) struct Provider {
 #[error("{0}")]
 pub(super) struct CallError(String);
 
-/// With every cause. The libraries' own messages say only which step has failed.
+/// Lists every cause of an error. The libraries' own messages say only which step has failed.
 pub(super) fn in_words(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
@@ -38,14 +39,9 @@ pub(super) fn in_words(error: &(dyn std::error::Error + 'static)) -> String {
 
 impl Provider {
     pub fn new(settings: &Settings) -> reqwest::Result<Self> {
-        let mut http =
-            reqwest::Client::builder().timeout(CALL_LIMIT).redirect(reqwest::redirect::Policy::none());
-        let url = settings.issuer.url();
-        if let Some(authorities) = settings.authorities.clone().or((url.scheme() == "http").then(Vec::new)) {
-            http = http.tls_certs_only(authorities);
-        }
-        if is_loopback(url) {
-            http = http.no_proxy();
+        let mut http = web_client::builder(settings.issuer.url(), Redirects::Refuse).timeout(CALL_LIMIT);
+        if let Some(authorities) = &settings.authorities {
+            http = http.tls_certs_only(authorities.clone());
         }
         Ok(Self {
             issuer: settings.issuer.clone(),
@@ -55,7 +51,7 @@ impl Provider {
         })
     }
 
-    /// With the keys, and fetched no longer than `age` ago.
+    /// The provider's metadata and keys, fetched no longer than `age` ago.
     pub async fn metadata(&self, age: Duration) -> Discovered {
         let known = self.known.read().ok().and_then(|known| known.clone());
         if let Some((_, metadata)) = known.filter(|(at, _)| at.elapsed() < age) {
@@ -83,7 +79,8 @@ impl Provider {
         ensure!(is_safe, "the provider names {}, which is not HTTPS", request.url());
         let mut reply = self.http.execute(request).await?;
         let mut response = HttpResponse::new(Vec::new());
-        (*response.status_mut(), *response.headers_mut()) = (reply.status(), reply.headers().clone());
+        *response.status_mut() = reply.status();
+        *response.headers_mut() = reply.headers().clone();
         while let Some(chunk) = reply.chunk().await? {
             response.body_mut().extend(chunk);
             ensure!(response.body().len() <= MAX_REPLY_BYTES, "its reply is larger than 1 MiB");

@@ -92,8 +92,8 @@ impl Service {
     }
 
     fn record_of(&self, node: &Node, group: &Definition, zone: &ZoneName, now: Timestamp) -> Result<Vm> {
-        let (catalog, version) =
-            (&self.catalog(), self.observed.read().cluster.info.as_ref().map(|info| info.version));
+        let catalog = &self.catalog();
+        let version = self.observed.read().cluster.info.as_ref().map(|info| info.version);
         let mut vm = Vm::requested(node.name.clone(), group, now);
         vm.assign(group, zone, catalog);
         if let Some(id) = node.provider_id.as_ref().filter(|id| **id != vm.provider_id) {
@@ -107,7 +107,8 @@ impl Service {
         let size: Option<Size> = node.labels.value_of(SIZE_LABEL).and_then(|label| label.parse().ok());
         let wanted =
             |size| WantedSize { machine_type: vm.machine_type.clone(), size, ..WantedSize::default() };
-        (vm.wanted_size, vm.pending_size) = (size.map(wanted).map(Box::new), None);
+        vm.wanted_size = size.map(wanted).map(Box::new);
+        vm.pending_size = None;
         let build = Build {
             machine: machine.resized(size.unwrap_or(machine.size())),
             image: catalog.zones[zone].resolve_image(group.image.as_ref()),
@@ -122,8 +123,12 @@ impl Service {
                 version,
             ),
         };
-        (vm.build, vm.address) = (Some(build.into()), node.address);
+        vm.build = Some(build.into());
+        vm.address = node.address;
         vm.enter_as_adopted(now);
+        if !catalog.join_method.needs_token() {
+            vm.token = None;
+        }
         let power = self.observed.read().zones[zone].inventory.machine(&vm.name).map(|machine| machine.power);
         if node.cordoned && power == Some(Power::Off) {
             vm.cordoned_by_stop = true;

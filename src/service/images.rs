@@ -12,7 +12,8 @@ impl Service {
     /// By key: those of the configuration, the published ones, and any other that has been fetched.
     fn known_images(&self, ledger: &ImageLedger) -> BTreeMap<String, NamedImage> {
         let catalog = self.catalog();
-        let (settings, types) = (&catalog.images, catalog.machine_types.values());
+        let settings = &catalog.images;
+        let types = catalog.machine_types.values();
         let defaults = catalog.zones.values().filter_map(|zone| zone.resolve_image(None));
         let names =
             published_images().map(String::from).chain(settings.configured.keys().cloned()).chain(defaults);
@@ -33,8 +34,6 @@ impl Service {
     }
 
     /// For each architecture that has been fetched. If none has, for each that a machine type has.
-    ///
-    /// An unknown name is a `RouteNotFound`.
     pub(crate) async fn refresh_image(&self, request: &Request, name: &str) -> Result<Vec<ImageView>> {
         let views =
             self.change(request, Role::Admin, async |change| {
@@ -43,7 +42,7 @@ impl Service {
                 let mut images: Vec<_> = known.values().filter(|image| image.name == name).cloned().collect();
                 images.extend(change.catalog.images.named(name, Arch::Amd64).filter(|_| images.is_empty()));
                 if images.is_empty() {
-                    return Err(Error::RouteNotFound);
+                    return Err(Error::ImageNotFound(name.into()));
                 }
                 if images.iter().any(|image| ledger.contains_key(&image.key())) {
                     images.retain(|image| ledger.contains_key(&image.key()));
@@ -65,7 +64,8 @@ impl Service {
 
     fn image_view(&self, image: &NamedImage, ledger: &ImageLedger) -> ImageView {
         let record = ledger.get(&image.key()).cloned().unwrap_or_default();
-        let (pin, failure) = (record.pin_for(image), record.failure_for(image));
+        let pin = record.pin_for(image);
+        let failure = record.failure_for(image);
         let file = pin.map(|pin| pin.build.file_name(self.installation_id()));
         let view = self.observed.read();
         let zones = view.zones.iter().filter_map(|(zone, state)| {

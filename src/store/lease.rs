@@ -101,10 +101,8 @@ pub(super) async fn guarded<T>(
         tokio::time::timeout(STATEMENT_LIMIT, work).await.unwrap_or_else(late)
     };
     let result = Box::pin(lease.within(limited)).await;
-    if let Some(cause) =
-        result.as_ref().err().filter(|_| is_writer).and_then(StoreError::cause_of_lost_connection)
-    {
-        lease.end(cause);
+    if is_writer && let Err(StoreError::ConnectionLost(cause)) = &result {
+        lease.end(format!("the connection is lost: {cause}"));
     }
     result
 }
@@ -143,7 +141,8 @@ mod tests {
     fn work_that_wakes_after_a_freeze_takes_no_further_step() {
         let Moment(steady, wall) = Moment::now();
         for frozen_since in [Moment(steady - LEASE, wall), Moment(steady, wall - LEASE)] {
-            let (lease, steps) = (Lease::since(Moment::now()), Cell::new(0));
+            let lease = Lease::since(Moment::now());
+            let steps = Cell::new(0);
             let mut work = pin!(poll_fn(|_| {
                 steps.set(steps.get() + 1);
                 Poll::<()>::Pending

@@ -3,30 +3,30 @@
 //! It is an installation of its own, in a folder of the data directory, so it can run beside the service.
 //! The next bake removes whatever a killed one has left. So does the service, in time.
 
+mod builder;
 mod identity;
-mod oven;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use builder::{ImageBuilder, can_bake, open_zone};
 use indicatif::ProgressBar;
-use oven::Oven;
 
 use super::{
+    describe::with_hint,
     errands::borrow_zone,
     output::{remark, say},
-    program::DEFAULT_CONFIG,
 };
 use crate::{
     app::{data_dir, stop_signal},
     cluster::{Cluster, kubernetes::Kubernetes},
-    config::{ClusterSource, Config},
+    config::{ClusterSource, Config, DEFAULT_CONFIG},
     images,
     model::{
-        Catalog, Download, Failure, Fetches, InstallationId, JoinTarget, KubernetesVersion, MachineType,
-        NamedImage, ProviderKind, ZoneName, is_published_image,
+        Catalog, Download, JoinTarget, KubernetesVersion, MachineType, NamedImage, ProviderKind, ZoneName,
+        is_published_image,
     },
-    provider::{ImageFile, LaunchTerms, Limited, Provider},
+    provider::{ImageFile, Provider},
 };
 
 #[derive(clap::Args)]
@@ -51,13 +51,12 @@ pub struct Arguments {
     config: PathBuf,
 }
 
-fn with_cure(failure: Failure) -> anyhow::Error {
-    anyhow!("{}", super::describe::explain(&failure))
-}
-
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut config = Config::load(&arguments.config)?;
-    ensure!(!config.catalog.is_talos, "Talos installs no packages, so there is nothing to bake");
+    ensure!(
+        config.catalog.join_method.has_shell(),
+        "Talos installs no packages, so there is nothing to bake"
+    );
     ensure!(
         !config.bootstrap.method.traits().runs_own_script,
         "with `join = \"script\"`, nodeherd installs nothing, so there is nothing to bake"
@@ -76,13 +75,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let name = arguments.name.unwrap_or_else(|| default_name(&source, version, settings.provider));
     check_name(&name, &config.catalog)?;
 
-    let (interrupted, oven) =
-        (stop_signal()?, Oven { config: &config, zone: &zone, provider: &provider, installation });
+    let interrupted = stop_signal()?;
+    let builder = ImageBuilder { config: &config, zone: &zone, provider: &provider, installation };
     let bake = async {
-        oven.clean().await.context("cannot remove what an earlier bake has left")?;
-        let mut hosts = provider.hosts_without(&name).await.map_err(with_cure)?;
+        builder.clean().await.context("cannot remove what an earlier bake has left")?;
+        let mut hosts = provider.hosts_without(&name).await.map_err(with_hint)?;
         ensure!(!hosts.is_empty(), "zone {zone} has an image {name} already; choose another with --name");
-        let listing = provider.list().await.map_err(with_cure)?;
+        let listing = provider.list().await.map_err(with_hint)?;
         let image = match config.catalog.image_to_fetch(&zone, &source, machine.arch, &listing) {
             Some(image) => Some(fetch(&image, &config.catalog.images.cache).await?),
             None => None,
@@ -90,13 +89,17 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         // On shared storage, the first template serves all hosts.
         while let Some(host) = hosts.pop() {
             say(format!("Baking {name} from {source} on host {host}, with Kubernetes {version}."));
-            let terms = LaunchTerms { image: image.clone(), host: Some(host), ..LaunchTerms::default() };
-            oven.bake(
-                &oven::Recipe { source: &source, machine: &machine, version, target: &target, name: &name },
-                &terms,
-            )
-            .await?;
-            let left = provider.hosts_without(&name).await.map_err(with_cure)?;
+            let spec = builder::ImageSpec {
+                source: &source,
+                source_file: image.as_ref(),
+                host: &host,
+                machine: &machine,
+                version,
+                target: &target,
+                name: &name,
+            };
+            builder.bake(&spec).await?;
+            let left = provider.hosts_without(&name).await.map_err(with_hint)?;
             hosts.retain(|host| left.contains(host));
         }
         anyhow::Ok(())
@@ -105,21 +108,16 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         baked = bake => baked,
         _ = interrupted => Err(anyhow!("interrupted")),
     };
-    let cleaned = oven.clean().await.context("cannot remove the bake's machine; the next bake tries again");
-    cleaned.as_ref().err().filter(|_| baked.is_err()).inspect(|error| remark(format!("{error:#}")));
+    let cleaned =
+        builder.clean().await.context("cannot remove the bake's machine; the next bake tries again");
+    if baked.is_err()
+        && let Err(error) = &cleaned
+    {
+        remark(format!("{error:#}"));
+    }
     baked.and(cleaned)?;
     say(format!("Zone {zone} now has the image {name}. Set it as `image` in the zone or in a group."));
     Ok(())
-}
-
-fn open_zone(config: &Config, zone: &ZoneName, installation: &InstallationId) -> anyhow::Result<Limited> {
-    let settings = &config.catalog.zones[zone];
-    let opened = config.backends[zone].clone().open(zone, settings, installation.clone())?;
-    Ok(Limited::new(opened.provider, &config.catalog.timeouts, settings))
-}
-
-fn can_bake(catalog: &Catalog, zone: &ZoneName) -> bool {
-    catalog.zones[zone].provider.capabilities().fetches == Fetches::Any
 }
 
 fn choose_zone(catalog: &Catalog, asked: Option<String>) -> anyhow::Result<ZoneName> {
@@ -142,7 +140,9 @@ fn choose_machine(catalog: &Catalog, asked: Option<String>) -> anyhow::Result<Ma
     let machine = types.map(|(_, machine)| machine).min_by_key(|machine| (machine.disk, machine.memory));
     let mut machine =
         machine.with_context(|| format!("there is no machine type `{}`", asked.unwrap_or_default()))?.clone();
-    machine.proxmox.iter_mut().for_each(|size| size.pci.clear());
+    if let Some(size) = &mut machine.proxmox {
+        size.pci.clear();
+    }
     Ok(MachineType { libvirt: None, data_disks: Vec::new(), ..machine })
 }
 
@@ -151,10 +151,10 @@ async fn find_version(
     asked: Option<KubernetesVersion>,
 ) -> anyhow::Result<(KubernetesVersion, JoinTarget)> {
     let look = async {
-        let ClusterSource::Kubernetes(_, joining) = &config.cluster else {
+        let ClusterSource::Kubernetes(access, joining) = &config.cluster else {
             return Err(anyhow!("it is simulated"));
         };
-        let cluster = Kubernetes::connect(&config.chosen_access())?.joined_by(joining.clone());
+        let cluster = Kubernetes::connect(access)?.joined_by(joining.clone());
         Ok(tokio::time::timeout(config.catalog.timeouts.provider_call, cluster.describe()).await??)
     };
     match (look.await, asked) {
@@ -190,13 +190,14 @@ fn check_name(name: &str, catalog: &Catalog) -> anyhow::Result<()> {
 }
 
 async fn fetch(image: &NamedImage, cache: &Path) -> anyhow::Result<ImageFile> {
-    let (bar, mut told) = (ProgressBar::new_spinner(), None);
+    let bar = ProgressBar::new_spinner();
+    let mut told = None;
     let tell = |progress: Download| {
         if told.replace(progress.rounded()) != Some(progress.rounded()) {
             let text = format!("downloading image {}: {}", image.name, progress.rounded());
             if bar.is_hidden() { remark(text) } else { bar.set_message(text) }
         }
     };
-    let build = images::download(image, cache, tell).await.map_err(with_cure)?;
+    let build = images::download(image, cache, tell).await.map_err(with_hint)?;
     Ok(images::file_of(cache, &build))
 }

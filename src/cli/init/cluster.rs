@@ -1,13 +1,18 @@
 //! Finds the kubeconfig, and tells from the cluster's Nodes how it was made.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use super::LOOK_LIMIT;
 use crate::cluster::kubernetes::{Access, Kubernetes};
+
+/// How long the cluster, or a program on this host, may take to answer.
+pub const LOOK_LIMIT: Duration = Duration::from_secs(15);
 
 pub struct Found {
     pub kubeconfigs: Vec<PathBuf>,
@@ -73,10 +78,7 @@ fn kind_of(nodes: &[Node], worker_config: PathBuf) -> Kind {
     }
     let mut addresses = server.into_iter().flat_map(|status| status.addresses.iter().flatten());
     let server = addresses.find(|address| address.type_ == "InternalIP").map(|found| {
-        match found.address.contains(':') {
-            true => format!("[{}]", found.address),
-            false => found.address.clone(),
-        }
+        if found.address.contains(':') { format!("[{}]", found.address) } else { found.address.clone() }
     });
     let method =
         ["k3s", "rke2"].into_iter().find(|method| info.kubelet_version.contains(&format!("+{method}")));

@@ -9,23 +9,24 @@ use std::{
     io::Write,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::{Context, ensure};
 use tokio::time::timeout;
 
-use super::{output::say, program::DEFAULT_CONFIG};
+use self::{
+    cluster::LOOK_LIMIT,
+    render::{DEFAULT_IMAGE, Findings, TOKEN_FILE},
+};
+use super::output::say;
 use crate::{
+    config::DEFAULT_CONFIG,
     images,
     model::{Arch, ImageSettings},
     provider::{libvirt, multipass},
 };
 
-const LOOK_LIMIT: Duration = Duration::from_secs(15);
-const DEFAULT_IMAGE: &str = "ubuntu-24.04";
 const GROUP_FILE: &str = "group.yaml";
-const TOKEN_FILE: &str = "proxmox-token";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,16 +44,6 @@ pub struct Arguments {
     talos_config: Option<PathBuf>,
 }
 
-struct Findings {
-    cluster: Option<cluster::Found>,
-    ssh_keys: Vec<String>,
-    libvirt: Option<libvirt::Survey>,
-    has_multipass: bool,
-    proxmox: Option<proxmox::Found>,
-    /// What was done on the way, or could not be.
-    notes: Vec<String>,
-}
-
 pub async fn run(Arguments { config: path, force, proxmox, talos_config }: Arguments) -> anyhow::Result<()> {
     // Before anyone is asked to make a token.
     ensure!(force || !path.exists(), "cannot write {}: it exists; --force replaces it", path.display());
@@ -65,7 +56,7 @@ pub async fn run(Arguments { config: path, force, proxmox, talos_config }: Argum
     }
     let draft = render::render(&found);
     if let Some(proxmox) = &found.proxmox {
-        write(&path.with_file_name(TOKEN_FILE), &format!("{}\n", proxmox.sight.token), force, 0o600)?;
+        write(&path.with_file_name(TOKEN_FILE), &format!("{}\n", proxmox.discovered.token), force, 0o600)?;
     }
     write(&path, &draft.config, force, 0o666)?;
     // Whatever has that name is the user's own work.
@@ -118,7 +109,8 @@ async fn look(proxmox: Option<String>, worker_config: &Path) -> anyhow::Result<F
     if found.proxmox.is_none() {
         let (libvirt, multipass) =
             tokio::join!(look_at_libvirt(&mut found.notes), timeout(LOOK_LIMIT, multipass::answers()));
-        (found.libvirt, found.has_multipass) = (libvirt, multipass.unwrap_or(false));
+        found.libvirt = libvirt;
+        found.has_multipass = multipass.unwrap_or(false);
     }
     Ok(found)
 }

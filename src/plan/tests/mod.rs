@@ -132,6 +132,17 @@ fn an_adopted_vm_loses_the_token_that_its_lost_record_had() {
 }
 
 #[test]
+fn a_talos_vm_joins_without_any_call_for_a_token() {
+    let mut rig = Rig::new(&["a"], 1);
+    rig.catalog.join_method = crate::model::JoinMethod::Talos;
+    rig.run(30);
+    assert_eq!(rig.vms[0].phase, Phase::Ready);
+    assert!(
+        rig.calls.iter().all(|(_, call)| !matches!(call, Action::CreateToken { .. } | Action::DeleteToken))
+    );
+}
+
+#[test]
 fn an_expired_token_is_given_up_only_if_the_cluster_refuses_to_delete_it() {
     for (fault, is_kept) in [(FailureCode::ClusterUnreachable, true), (FailureCode::ClusterForbidden, false)]
     {
@@ -196,7 +207,7 @@ fn no_record(_: &crate::model::VmName) -> super::Past {
 #[test]
 fn an_orphan_goes_after_its_grace_unless_it_has_a_node() {
     let rig = Rig::ready(&["a"], 1);
-    let machine = Machine { power: Power::Running, address: None };
+    let machine = Machine::new(Power::Running);
     let unclaimed = vec![(rig.names().remove(0), machine.clone()), ("lost".into(), machine)];
     let grace = rig.catalog.timeouts.orphan_grace;
     let first = super::sweep(&[], unclaimed.clone(), no_record, &rig.cluster, grace, false, rig.now);
@@ -214,7 +225,7 @@ fn an_orphan_keeps_its_nodes_address_where_the_host_gives_none() {
     let mut rig = Rig::ready(&["a"], 1);
     let (name, address) = (rig.names().remove(0), Some([10, 0, 0, 7].into()));
     rig.cluster.nodes.get_mut(&name).unwrap().address = address;
-    let unclaimed = vec![(name, Machine { power: Power::Running, address: None })];
+    let unclaimed = vec![(name, Machine::new(Power::Running))];
     let grace = rig.catalog.timeouts.orphan_grace;
     let first = super::sweep(&[], unclaimed.clone(), no_record, &rig.cluster, grace, false, rig.now);
     rig.cluster.nodes.clear();

@@ -7,7 +7,7 @@ use askama::Template;
 use super::{Libvirt, domain::Volumes, parse};
 use crate::{
     model::{FailureCode, ImageBuild, StoredImage, VmName},
-    provider::{ImageFile, Result, missing, turns},
+    provider::{ImageFile, Result, locks, missing},
 };
 
 /// A volume cannot be renamed, so an empty one with this ending stands beside a copy until that is whole.
@@ -22,7 +22,7 @@ struct FlatVolume<'a>(&'a str);
 
 impl Libvirt {
     /// Gives the name of the copy.
-    pub(super) async fn use_copy(&self, image: &ImageFile) -> Result<(String, turns::ImageInUse)> {
+    pub(super) async fn use_copy(&self, image: &ImageFile) -> Result<(String, locks::ImageInUse)> {
         let file = image.build.file_name(&self.owner.id);
         let is_whole = async {
             let volumes = self.virsh.volumes(&self.settings.pool).await?;
@@ -35,16 +35,18 @@ impl Libvirt {
             }
             copied
         };
-        let in_use = turns::use_image(&self.pool().await?.uuid, &file, is_whole, copy).await?;
+        let in_use = locks::use_image(&self.pool().await?.uuid, &file, is_whole, copy).await?;
         Ok((file, in_use))
     }
 
     async fn upload(&self, ImageFile { build, path }: &ImageFile, file: &str) -> Result<()> {
-        let (pool, marker) = (self.settings.pool.as_str(), format!("{file}{PARTIAL}"));
+        let pool = self.settings.pool.as_str();
+        let marker = format!("{file}{PARTIAL}");
         self.delete_copy(file).await?;
         let create = ["vol-create-as", "--pool", pool, "--allocation", "0", "--capacity"];
         self.virsh.run(&[&create[..], &["0", "--name", &marker, "--format", "raw"]].concat()).await?;
-        let (size, format) = (build.size.0.to_string(), build.format.to_string());
+        let size = build.size.0.to_string();
+        let format = build.format.to_string();
         self.virsh.run(&[&create[..], &[&size, "--name", file, "--format", &format]].concat()).await?;
         self.virsh
             .run(&["vol-upload", "--pool", pool, "--vol", file, "--file", &path.to_string_lossy()])
@@ -69,7 +71,7 @@ impl Libvirt {
     }
 
     pub(super) async fn remove_copy(&self, file: &str) -> Result<bool> {
-        let lock = turns::lock_of(&self.pool().await?.uuid, file);
+        let lock = locks::lock_of(&self.pool().await?.uuid, file);
         let Ok(_alone) = lock.try_write() else { return Ok(false) };
         if !ImageBuild::is_file_of(&self.owner.id, file) || self.has_layer_on(file).await? {
             return Ok(false);
@@ -79,7 +81,8 @@ impl Libvirt {
 
     /// Such as an orphan's disk, or one that somebody has made by hand.
     async fn has_layer_on(&self, file: &str) -> Result<bool> {
-        let (pool, ending) = (self.settings.pool.as_str(), format!("/{file}"));
+        let pool = self.settings.pool.as_str();
+        let ending = format!("/{file}");
         self.virsh.try_refresh(pool).await;
         for volume in self.virsh.volume_paths(pool).await? {
             if !volume.ends_with("-seed.img") && !volume.ends_with("-console.log") {
@@ -98,7 +101,8 @@ impl Libvirt {
         let domain = self.find(name).await?.ok_or_else(|| missing(name))?;
         let xml =
             FlatVolume(image).render().map_err(|error| FailureCode::Internal.because(error.to_string()))?;
-        let (pool, disk) = (domain.pool.as_str(), Volumes::of(name).disk);
+        let pool = domain.pool.as_str();
+        let disk = Volumes::of(name).disk;
         let copy =
             ["vol-create-from", "--pool", pool, "--inputpool", pool, "--vol", &disk, "--file", "/dev/stdin"];
         self.virsh.feed(&copy, xml.as_bytes()).await.map(drop)

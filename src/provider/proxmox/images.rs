@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{Failure, FailureCode::*, HostName, ImageBuild, StoredImage, VmName, is_published_image},
-    provider::{ImageFile, Result, missing, turns},
+    provider::{ImageFile, Result, locks, missing},
 };
 
 #[derive(Deserialize)]
@@ -91,10 +91,10 @@ impl Proxmox {
         survey: &Survey,
         host: &str,
         image: &ImageFile,
-    ) -> Result<(String, turns::ImageInUse)> {
+    ) -> Result<(String, locks::ImageInUse)> {
         let file = image.build.file_name(&self.owner.id);
-        let (volume, store) =
-            (self.import_volume(&file), self.store_name(self.store_of(survey, host).as_ref()));
+        let volume = self.import_volume(&file);
+        let store = self.store_name(self.store_of(survey, host).as_ref());
         // Proxmox copies an upload into its place, so a shorter file is one whose copy was cut off.
         let is_whole = async {
             Ok(self
@@ -105,12 +105,13 @@ impl Proxmox {
         };
         let path = self.seed_storage_path(host);
         let in_use =
-            turns::use_image(&store, &file, is_whole, self.client.upload_image(&path, &file, image)).await?;
+            locks::use_image(&store, &file, is_whole, self.client.upload_image(&path, &file, image)).await?;
         Ok((volume, in_use))
     }
 
     pub(super) async fn copies(&self) -> Result<Vec<StoredImage>> {
-        let (survey, mut copies) = (self.survey().await?, Vec::new());
+        let survey = self.survey().await?;
+        let mut copies = Vec::new();
         let hosts =
             self.usable_hosts(&survey)?.into_iter().filter(|host| self.takes_imports(&survey, &host.node));
         for Resource { node, .. } in hosts.collect::<Vec<_>>() {
@@ -127,7 +128,7 @@ impl Proxmox {
 
     /// An imported disk does not depend on its image.
     pub(super) async fn remove_copy(&self, StoredImage { file, host }: &StoredImage) -> Result<bool> {
-        let lock = turns::lock_of(&self.store_name(host.as_ref()), file);
+        let lock = locks::lock_of(&self.store_name(host.as_ref()), file);
         let Some(_alone) = lock.try_write().ok().filter(|_| ImageBuild::is_file_of(&self.owner.id, file))
         else {
             return Ok(false);
@@ -153,7 +154,8 @@ impl Proxmox {
     }
 
     pub(super) async fn hosts_without_template(&self, image: &str) -> Result<Vec<HostName>> {
-        let (survey, mut without) = (self.survey().await?, Vec::new());
+        let survey = self.survey().await?;
+        let mut without = Vec::new();
         for host in self.usable_hosts(&survey)? {
             if self.host_fault(&survey, host).is_none()
                 && self.template_for(&survey, &host.node, image).await?.is_none()

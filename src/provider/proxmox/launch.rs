@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{Failure, FailureCode::*, VmName},
-    provider::{Launch, LaunchTerms, Result, seed},
+    provider::{Launch, Result, seed},
 };
 
 /// For lost replies, lock contention and ids that someone else was quicker to take.
@@ -36,18 +36,20 @@ struct Progress {
 impl Proxmox {
     /// In the order in which a launch tries them. A repeat thus runs into its own clone, and makes no second.
     pub(super) fn ids_for(&self, name: &VmName) -> impl Iterator<Item = u64> {
-        let (first, last) = (u64::from(*self.settings.vmids.start()), u64::from(*self.settings.vmids.end()));
+        let first = u64::from(*self.settings.vmids.start());
+        let last = u64::from(*self.settings.vmids.end());
         let hash =
             Sha256::digest(name.as_str())[..7].iter().fold(0, |hash, byte| hash << 8 | u64::from(*byte));
         let start = first + hash % (last - first + 1);
         (start..=last).chain(first..start)
     }
 
-    pub(super) async fn create(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
+    pub(super) async fn create(&self, launch: &Launch) -> Result<()> {
         let _seed_in_use = seeds::lock_of(&launch.name).read_owned().await;
-        let (mut progress, mut tries) = (Progress::default(), 0);
+        let mut progress = Progress::default();
+        let mut tries = 0;
         loop {
-            match self.advance(launch, terms, &mut progress).await {
+            match self.advance(launch, &mut progress).await {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 Err(failure) if tries < TRIES && is_passing(&failure) => tries += 1,
@@ -58,7 +60,7 @@ impl Proxmox {
     }
 
     /// Does the next step, and tells whether the VM runs.
-    async fn advance(&self, launch: &Launch, terms: &LaunchTerms, progress: &mut Progress) -> Result<bool> {
+    async fn advance(&self, launch: &Launch, progress: &mut Progress) -> Result<bool> {
         let survey = self.survey().await?;
         match self.find(&survey, &launch.name).await?.first() {
             Some(vm) if vm.is_being_made() => Ok(false),
@@ -70,31 +72,26 @@ impl Proxmox {
             None => match self.likely_holder(&survey, &launch.name) {
                 Some(vm) if vm.is_live => Ok(false),
                 Some(vm) => Err(silent(vm)),
-                None => self.make(&survey, launch, terms, progress).await.map(|()| false),
+                None => self.make(&survey, launch, progress).await.map(|()| false),
             },
         }
     }
 
-    async fn make(
-        &self,
-        survey: &Survey,
-        launch: &Launch,
-        terms: &LaunchTerms,
-        progress: &mut Progress,
-    ) -> Result<()> {
+    async fn make(&self, survey: &Survey, launch: &Launch, progress: &mut Progress) -> Result<()> {
         let claim = match &progress.claim {
             Some(claim) => claim.clone(),
-            None => progress.claim.insert(self.claim_host(launch, terms).await?).clone(),
+            None => progress.claim.insert(self.claim_host(launch).await?).clone(),
         };
         let is_free = |id: &u64| !survey.guests.contains_key(id) && !progress.refused_ids.contains(id);
         let id = self
             .ids_for(&launch.name)
             .find(is_free)
             .ok_or_else(|| HostFull.because("every id of `vmids` is taken"))?;
-        let (new_id, description) = (id.to_string(), mark(&launch.name, id));
+        let new_id = id.to_string();
+        let description = mark(&launch.name, id);
         let mut params = vec![("name", launch.name.as_str()), ("description", &description)];
         params.extend(self.settings.pool.as_deref().map(|pool| ("pool", pool)));
-        let result = match (&claim.source, &terms.image) {
+        let result = match (&claim.source, &launch.image_file) {
             (Source::Template(template), _) => {
                 params.push(("newid", &new_id));
                 self.clone_template(template, &claim.host, params).await
@@ -135,7 +132,8 @@ impl Proxmox {
     }
 
     async fn configure(&self, vm: &Resource, launch: &Launch) -> Result<()> {
-        let (Launch { name, machine, .. }, settings) = (launch, &self.settings);
+        let Launch { name, machine, .. } = launch;
+        let settings = &self.settings;
         let config = self.own_config(vm, name).await?;
         let (disk, size) =
             config.boot_disk().ok_or_else(|| ImageNotFound.because("the template has no boot disk"))?;
@@ -150,9 +148,10 @@ impl Proxmox {
         let edit = config.edit(settings, launch);
         let edit: Vec<_> = edit.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
         self.client.run(Method::PUT, &format!("{}/config", vm.path()), &edit).await.map_err(|failure| {
-            match failure.message.contains("Sys.Modify") {
-                true => Failure { hint: TAG_POLICY_HINT.into(), ..failure },
-                false => failure,
+            if failure.message.contains("Sys.Modify") {
+                Failure { hint: TAG_POLICY_HINT.into(), ..failure }
+            } else {
+                failure
             }
         })?;
         if size < machine.disk {

@@ -30,10 +30,9 @@ use self::{
     survey::{Resource, Survey},
     vm_config::VmConfig,
 };
-use super::{Launch, LaunchTerms, MachineTypes, Owner, Provider, Result, missing, not_ours};
+use super::{Launch, MachineTypes, Owner, Provider, Result, missing, not_ours};
 use crate::model::{
     Failure, FailureCode::*, HostName, InstallationId, Inventory, Machine, Power, StoredImage, VmName,
-    Whereabouts,
 };
 
 /// So many of a name's first ids are watched for a clone that cannot be told by name.
@@ -116,7 +115,8 @@ impl Proxmox {
     /// Our VMs of this name, a running one first. There are two only if a host died during a clone.
     async fn find<'s>(&self, survey: &'s Survey, name: &VmName) -> Result<Vec<&'s Resource>> {
         self.owner.group_of(name)?;
-        let (mut ours, mut has_namesake) = (Vec::new(), false);
+        let mut ours = Vec::new();
+        let mut has_namesake = false;
         for vm in survey.guests.values().filter(|vm| vm.generated_name(&self.owner).as_ref() == Some(name)) {
             if !vm.is_live {
                 return Err(silent(vm));
@@ -148,10 +148,10 @@ impl Proxmox {
         }
     }
 
-    async fn machines(&self, survey: &Survey) -> (BTreeMap<VmName, Machine>, BTreeMap<VmName, Whereabouts>) {
+    async fn machines(&self, survey: &Survey) -> BTreeMap<VmName, Machine> {
         let mut listed = self.listed.lock().await;
         listed.retain(|(id, _)| survey.guests.contains_key(id));
-        let (mut machines, mut whereabouts) = (BTreeMap::new(), BTreeMap::new());
+        let mut machines = BTreeMap::new();
         for vm in survey.guests.values() {
             let Some(name) = vm.generated_name(&self.owner) else { continue };
             let mut power = vm.power();
@@ -165,12 +165,17 @@ impl Proxmox {
                 }
             }
             if power == Power::Running || !machines.contains_key(&name) {
-                let place = Whereabouts { host: Some(vm.node.as_str().into()), id: vm.vmid.to_string() };
-                whereabouts.insert(name.clone(), place);
-                machines.insert(name, Machine { power, address: None });
+                machines.insert(
+                    name,
+                    Machine {
+                        host: Some(vm.node.as_str().into()),
+                        id: Some(vm.vmid.to_string()),
+                        ..Machine::new(power)
+                    },
+                );
             }
         }
-        (machines, whereabouts)
+        machines
     }
 
     /// The cluster's CA, which stays the same as hosts come and go.
@@ -200,26 +205,22 @@ fn silent(vm: &Resource) -> Failure {
 impl Provider for Proxmox {
     async fn list(&self) -> Result<Inventory> {
         let (identity, survey) = tokio::try_join!(self.identity(), self.survey())?;
-        let (fault, hosts) = (self.usable_hosts(&survey).err(), self.host_states(&survey));
+        let fault = self.usable_hosts(&survey).err();
+        let hosts = self.host_states(&survey);
         let free = hosts.values().filter(|host| host.fault.is_none()).map(|host| host.free_memory);
-        let (machines, whereabouts) = self.machines(&survey).await;
+        let machines = self.machines(&survey).await;
         Ok(Inventory {
             free_memory: free.reduce(|a, b| Some(a? + b?)).flatten(),
             network_fault: fault.clone().filter(|fault| fault.code != StorageNotReady),
             storage_fault: fault.filter(|fault| fault.code == StorageNotReady),
             hosts,
-            whereabouts,
             own_images: self.own_images(&survey).await,
             ..self.owner.inventory(identity, machines)
         })
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
-        self.create(launch, &LaunchTerms::default()).await
-    }
-
-    async fn launch_on(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
-        self.create(launch, terms).await
+        self.create(launch).await
     }
 
     async fn park(&self, name: &VmName) -> Result<()> {
@@ -308,7 +309,9 @@ impl Provider for Proxmox {
 
     async fn check_image(&self, image: &str) -> Result<()> {
         let survey = self.survey().await?;
-        let (mut without, mut used, mut faults) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let mut without = Vec::new();
+        let mut used = BTreeSet::new();
+        let mut faults = Vec::new();
         for host in self.usable_hosts(&survey)? {
             match self.template_for(&survey, &host.node, image).await? {
                 Some(template) => _ = used.insert(template.vmid),
@@ -330,7 +333,8 @@ impl Provider for Proxmox {
     }
 
     async fn check_import(&self) -> Result<()> {
-        let (survey, mut faults) = (self.survey().await?, self.missing_for_import().await?);
+        let survey = self.survey().await?;
+        let mut faults = self.missing_for_import().await?;
         for host in self
             .usable_hosts(&survey)?
             .into_iter()

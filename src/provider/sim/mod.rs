@@ -27,7 +27,7 @@ use crate::{
         Failure, FailureCode, HostName, ImageBuild, InstallationId, Inventory, Machine, MachineType, Power,
         Registration, StoredImage, VmName, ZoneName, spell,
     },
-    provider::{Launch, LaunchTerms, Owner, Provider, Result, not_ours},
+    provider::{Launch, Owner, Provider, Result, not_ours},
     system::clock,
 };
 
@@ -155,9 +155,12 @@ impl Sim {
             Err(error) => return Err(self.unreachable(&error)),
         };
         let maker = self.owner.maker_of(name).ok_or_else(|| not_ours(name))?;
-        let damaged = |error| match self.may_touch(name) {
-            true => FailureCode::ProviderFailed.because(format!("{}: {error}", self.path(name).display())),
-            false => not_ours(name),
+        let damaged = |error| {
+            if self.may_touch(name) {
+                FailureCode::ProviderFailed.because(format!("{}: {error}", self.path(name).display()))
+            } else {
+                not_ours(name)
+            }
         };
         let machine: SimMachine = serde_json::from_slice(&bytes).map_err(damaged)?;
         if machine.installation != maker {
@@ -180,8 +183,9 @@ impl Sim {
     /// Every marked machine in the folder, which other zones may share.
     fn read_all(&self) -> io::Result<BTreeMap<VmName, Machine>> {
         let mut stamps = self.stamps.lock().unwrap_or_else(PoisonError::into_inner);
-        let listed = |sim: &SimMachine| Machine { power: sim.power, address: Some(sim.address) };
-        let (mut all, mut changed) = (BTreeMap::new(), Vec::new());
+        let listed = |sim: &SimMachine| Machine { address: Some(sim.address), ..Machine::new(sim.power) };
+        let mut all = BTreeMap::new();
+        let mut changed = Vec::new();
         let known = self.machines.borrow();
         for entry in fs::read_dir(&self.settings.dir)? {
             let entry = entry?;
@@ -248,10 +252,6 @@ impl Provider for Sim {
     }
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
-        self.launch_on(launch, &LaunchTerms::default()).await
-    }
-
-    async fn launch_on(&self, launch: &Launch, terms: &LaunchTerms) -> Result<()> {
         if self.settings.fail == Some(SimFault::Launch) {
             tokio::time::sleep(self.settings.boot_time).await;
             return Err(
@@ -278,17 +278,17 @@ impl Provider for Sim {
             registered: false,
             host: None,
         };
-        let terms = terms.clone();
+        let launch = launch.clone();
         self.with_files(move |sim| {
             if sim.read(&machine.name)?.is_some() {
                 return Ok(());
             }
             // An empty file stands for the zone's copy.
-            if let Some(image) = &terms.image {
+            if let Some(image) = &launch.image_file {
                 let copy = sim.settings.dir.join(image.build.file_name(&sim.owner.id));
                 fs::write(copy, "").map_err(|error| sim.unreachable(&error))?;
             }
-            sim.write(SimMachine { host: sim.choose_host(&terms)?, ..machine })
+            sim.write(SimMachine { host: sim.choose_host(&launch)?, ..machine })
         })
         .await
     }
@@ -324,11 +324,14 @@ impl Provider for Sim {
                 FailureCode::ProviderFailed.because("this simulated zone is set to fail every resume")
             );
         }
-        let (now, resume_time) = (clock::now(), self.settings.resume_time);
+        let now = clock::now();
+        let resume_time = self.settings.resume_time;
         let switch_on = move |machine: &mut SimMachine| {
             if machine.power != Power::Running {
-                (machine.power, machine.registered) = (Power::Running, false);
-                (machine.started_at, machine.booted_at) = (now, now + resume_time);
+                machine.power = Power::Running;
+                machine.registered = false;
+                machine.started_at = now;
+                machine.booted_at = now + resume_time;
             }
         };
         self.update(name, switch_on).await?.then_some(()).ok_or_else(|| crate::provider::missing(name))
