@@ -9,3 +9,6 @@ UPDATE vms SET doc = json_remove(doc, '$.seen_volumes') WHERE json_valid(doc) AN
 
 -- A counter above 0 tells an installation that has run before from a new one.
 INSERT INTO settings SELECT 'counter', '{"value":1,"is_restored":false}' WHERE EXISTS (SELECT 1 FROM node_groups);
+
+-- The records of groups and VMs have yet to get their departures. nodeherd rewrites them, and then removes this mark.
+INSERT INTO settings SELECT 'old_records', 'true' WHERE EXISTS (SELECT 1 FROM node_groups) OR EXISTS (SELECT 1 FROM vms);

@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use crate::{
     model::{
-        Bytes, Conditions, Failure, GroupName, HostName, MachineTypeName, Phase, Steps, Vm, VmName, Wait,
-        ZoneName,
+        Bytes, Cause, Conditions, Departure, Failure, GroupName, HostName, MachineTypeName, Phase, Stage,
+        Steps, Vm, VmName, Wait, ZoneName,
     },
     plan::VmImpact,
 };
@@ -56,6 +56,9 @@ pub struct VmView {
     pub created_at: Timestamp,
     pub phase_since: Timestamp,
     pub wait: Option<Wait>,
+    /// Why it is leaving, and how far that has got. A deleted VM keeps it.
+    #[serde(default)]
+    pub departure: Option<DepartureView>,
     pub conditions: Conditions,
     pub steps: Steps,
     /// Why the VM was given up, or else why the last call for it failed.
@@ -68,9 +71,11 @@ pub struct VmView {
 impl From<Vm> for VmView {
     fn from(vm: Vm) -> Self {
         Self {
+            departure: vm.departure().map(|departure| DepartureView::of(departure, &vm)),
+            phase: vm.phase(),
             cpus: vm.size().map(|size| size.cpus),
             memory: vm.size().map(|size| size.memory),
-            in_pool: vm.spare.is_some(),
+            in_pool: vm.is_of_pool(),
             resumed: vm.is_resumed(),
             seconds_to_ready: vm.seconds_to_ready(),
             image: vm.build.as_ref().and_then(|build| build.image.clone()),
@@ -84,7 +89,6 @@ impl From<Vm> for VmView {
             machine_type: vm.machine_type,
             provider_id: vm.provider_id,
             address: vm.address,
-            phase: vm.phase,
             created_at: vm.created_at,
             phase_since: vm.phase_since,
             wait: vm.wait,
@@ -93,5 +97,48 @@ impl From<Vm> for VmView {
             failure: vm.failure.or(vm.call_error),
             impact: None,
         }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = Departure)]
+pub struct DepartureView {
+    pub cause: Cause,
+    /// The cause, for people.
+    pub message: String,
+    pub stage: DepartureStage,
+    /// When the cause was recorded.
+    pub since: Timestamp,
+    /// The VM that was launched to take its place or its pods.
+    pub successor: Option<VmName>,
+}
+
+/// Up to `AwaitingSuccessor`, the node serves as any other does.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+pub enum DepartureStage {
+    Queued,
+    AwaitingSuccessor,
+    Cordoned,
+    Draining,
+    ShuttingDown,
+    Deleting,
+    Done,
+}
+
+impl DepartureView {
+    pub(crate) fn of(departure: &Departure, vm: &Vm) -> Self {
+        let stage = match departure.stage {
+            Stage::Queued => DepartureStage::Queued,
+            Stage::AwaitSuccessor => DepartureStage::AwaitingSuccessor,
+            Stage::Cordon | Stage::Cordoned => DepartureStage::Cordoned,
+            Stage::Drain | Stage::Drained | Stage::LeaveLoadBalancers => DepartureStage::Draining,
+            Stage::ShutDown | Stage::AwaitShutdown | Stage::PowerOff => DepartureStage::ShuttingDown,
+            Stage::SaveLog | Stage::KeepForDebugging | Stage::DeleteMachine | Stage::DeleteNode => {
+                DepartureStage::Deleting
+            }
+            Stage::Done => DepartureStage::Done,
+        };
+        let Departure { cause, since, successor, .. } = departure.clone();
+        Self { cause, message: vm.why_it_leaves(), stage, since, successor }
     }
 }

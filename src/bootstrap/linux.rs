@@ -43,7 +43,7 @@ impl GuestOs for Linux {
             let shebang = if script.starts_with("#!") { "" } else { "#!/bin/sh -e\n" };
             config.write_file(&format!("/etc/nodeherd/{file}"), "0700", &format!("{shebang}{script}"));
         }
-        if vm.is_spare() {
+        if vm.is_in_pool() {
             config.write_file("/etc/nodeherd/warm", "0700", include_str!("warm.sh"));
         }
         let script_settings = bootstrap.script_settings(shell, request, &build.mounts, zone);

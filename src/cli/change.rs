@@ -14,8 +14,19 @@ pub struct ChangeFlags {
     /// Skip whatever blocks a drain, such as a PodDisruptionBudget or data on the node. It needs an admin's token.
     #[arg(long)]
     pub force: bool,
+    /// How long to wait for pods that must finish, in place of the group's `drain.deadline`. `0s` waits for none.
+    #[arg(long, value_name = "DURATION", conflicts_with = "force")]
+    pub drain_deadline: Option<String>,
     #[command(flatten)]
     pub wait: wait::Arguments,
+}
+
+impl ChangeFlags {
+    /// The query parameters that say how long the drains may take.
+    pub fn urgency(&self) -> Vec<(&'static str, &str)> {
+        let deadline = self.drain_deadline.as_deref().map(|deadline| ("drainDeadline", deadline));
+        self.force.then_some(("force", "true")).into_iter().chain(deadline).collect()
+    }
 }
 
 /// Gives the reply to a dry run, which alone tells the impact. Then makes the change, unless it is only to be tried.

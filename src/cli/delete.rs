@@ -23,7 +23,7 @@ pub struct Arguments {
 pub async fn run(client: &Client, Arguments { subject, flags }: Arguments) -> anyhow::Result<()> {
     let watcher = flags.wait.start(client, flags.dry_run).await?;
     let note = dry_run_note(flags.dry_run);
-    let delete = |path: &[&str]| client.request(Method::DELETE, path).query(&[("force", flags.force)]);
+    let delete = |path: &[&str]| client.request(Method::DELETE, path).query(&flags.urgency());
     match subject.find(client).await? {
         Found::Group(group) => {
             let name = group.definition.name.to_string();
@@ -50,7 +50,7 @@ pub async fn run(client: &Client, Arguments { subject, flags }: Arguments) -> an
             let path = ["node-groups", vm.group.as_str()];
             let before = client.get::<GroupView>(&path).await?.status.target_size;
             let request = client.request(Method::POST, &[&path[..], &["delete-nodes"]].concat());
-            let request = request.query(&[("force", flags.force)]).json(&json!({"nodes": [vm.name]}));
+            let request = request.query(&flags.urgency()).json(&json!({"nodes": [vm.name]}));
             let after = change::<GroupView>(client, request, flags.dry_run).await?.status;
             let lowering = if after.target_size < before {
                 format!(", and lowering the target of {}", vm.group)

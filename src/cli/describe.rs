@@ -81,6 +81,13 @@ fn describe_vm(vm: &VmView) {
         ("Address:", or_dash(vm.address)),
         ("Provider ID:", vm.provider_id.clone()),
         (
+            "Departure:",
+            or_dash(
+                vm.departure.as_ref().map(|it| format!("{} ({}), as {}", it.cause, it.stage, it.message)),
+            ),
+        ),
+        ("Successor:", or_dash(vm.departure.as_ref().and_then(|it| it.successor.as_ref()))),
+        (
             "Waiting:",
             or_dash(vm.wait.as_ref().map(|wait| match wait.reason {
                 // Its deadline only marks it as overdue, and would read as the end of the disk.

@@ -26,8 +26,7 @@ pub async fn run(client: &Client, Arguments { group, size, flags }: Arguments) -
     let number: i64 =
         size.parse().ok().with_context(|| format!("`{size}` is not a size; write 3, +2 or -1"))?;
     let watcher = flags.wait.start(client, flags.dry_run).await?;
-    let mut request =
-        client.request(Method::PUT, &["node-groups", &group, "size"]).query(&[("force", flags.force)]);
+    let mut request = client.request(Method::PUT, &["node-groups", &group, "size"]).query(&flags.urgency());
     let mut size_to_set = number;
     if size.starts_with(['+', '-']) {
         let status = client.get::<GroupView>(&["node-groups", &group]).await?.status;

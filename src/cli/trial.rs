@@ -143,7 +143,7 @@ impl Trial {
         {
             let started = Instant::now();
             self.service.act_on_vm(&self.request, &name, action).await?;
-            while self.look(&name).await.with_context(|| format!("step {step}"))?.phase != phase {}
+            while self.look(&name).await.with_context(|| format!("step {step}"))?.phase() != phase {}
             report(step, started.elapsed().as_secs_f64());
         }
         Ok(())
@@ -186,7 +186,7 @@ impl Trial {
                         .unwrap_or(StepName::Requested)
                 )
             })?;
-            if vm.phase == Phase::Ready {
+            if vm.phase() == Phase::Ready {
                 return Ok(name);
             }
             sleep(LOOK_INTERVAL).await;
@@ -208,8 +208,9 @@ impl Trial {
         };
         while self.service.group(&self.group).await.is_ok() {
             sleep(LOOK_INTERVAL).await;
-            for vm in self.vms().await? {
-                check(&Vm { failure: None, ..vm }).context("step Delete; the next trial tries again")?;
+            for mut vm in self.vms().await? {
+                vm.failure = None;
+                check(&vm).context("step Delete; the next trial tries again")?;
             }
         }
         if had_machine {
@@ -232,7 +233,7 @@ fn check(vm: &Vm) -> anyhow::Result<()> {
     }
     let is_stuck = |wait: &&Wait| {
         wait.overdue
-            || vm.phase == Phase::NotReady
+            || vm.phase() == Phase::NotReady
             || matches!(
                 wait.reason,
                 ClusterUnreachable | ZoneUnreachable | NoBootstrapData | NoZoneAvailable | PolicyLimit

@@ -116,7 +116,7 @@ pub async fn stop(client: &Client, vms: Forcible) -> anyhow::Result<()> {
 }
 
 pub async fn start(client: &Client, Vms { names, flags, wait }: Vms) -> anyhow::Result<()> {
-    let flags = ChangeFlags { dry_run: flags.dry_run, force: false, wait };
+    let flags = ChangeFlags { dry_run: flags.dry_run, force: false, drain_deadline: None, wait };
     on_vms(client, Forcible { names, flags }, ("start", "starting")).await
 }
 
@@ -171,9 +171,7 @@ async fn on_vms(
     let mut refusals = Vec::new();
     for name in names.iter().skip(usize::from(names.len() > 1 && ["vm", "vms"].contains(&names[0].as_str())))
     {
-        let request = client
-            .request(Method::POST, &["vms", name, action])
-            .query(flags.force.then_some(("force", true)).as_slice());
+        let request = client.request(Method::POST, &["vms", name, action]).query(&flags.urgency());
         match change::<VmView>(client, request, flags.dry_run).await {
             Ok(vm) => {
                 say(format!(

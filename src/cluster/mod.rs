@@ -9,7 +9,7 @@ pub mod writers;
 use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 
 use self::{
@@ -19,9 +19,9 @@ use self::{
 use crate::{
     fit,
     model::{
-        BoundPod, Budgets, ClusterInfo, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod,
-        JoinToken, Node, NodeEdit, NodePin, NodePod, Owner, OwnerState, Registration, ResourceVersion,
-        Storage, StorageKind, VmName, Volume, Workload,
+        Budgets, ClusterInfo, Controller, DrainMode, DrainProgress, Failure, FailureCode, FreshNode,
+        FreshPod, JoinToken, Node, NodeEdit, NodePin, NodePod, Owner, OwnerState, Registration, Replicas,
+        ResourceVersion, Storage, StorageKind, VmName, Volume,
     },
 };
 
@@ -76,7 +76,6 @@ pub type Updates = BoxStream<'static, Result<Update>>;
 
 /// A change to what is on the nodes. Objects come with `namespace/name` or their name.
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum ContentChange {
     Pods(Change<NodePod>),
     /// `None` is a volume that needs no certain node.
@@ -158,25 +157,14 @@ pub trait Cluster: Send + Sync {
     /// Starts with `All`. After an error, the stream is no longer to be believed.
     fn watch_nodes(&self) -> Changes<Node>;
 
-    /// As `watch_nodes`.
-    fn watch_workloads(&self) -> Changes<Workload>;
-
-    /// A watch for each kind, as `watch_nodes`. The default knows of pods alone.
-    fn watch_contents(&self) -> Vec<ContentChanges> {
-        vec![
-            self.watch_workloads()
-                .map_ok(|change| ContentChange::Pods(change.map(|pod| BoundPod::from(pod).into())))
-                .boxed(),
-        ]
-    }
+    /// A watch for each kind, as `watch_nodes`.
+    fn watch_contents(&self) -> Vec<ContentChanges>;
 
     /// From the API server itself, and not from a cache.
-    async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
-        let node = listing(self.watch_nodes()).await?.into_iter().find(|node| node.name == *name);
-        let pods = listing(self.watch_workloads()).await?.into_iter().filter(|pod| pod.node == *name);
-        let pods = pods.map(|pod| BoundPod::from(pod).into()).collect();
-        Ok(node.map(|node| FreshNode { node, pods, mounts: Vec::new(), attached_volumes: Vec::new() }))
-    }
+    async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>>;
+
+    /// As `read_node`.
+    async fn read_replicas(&self, controller: &Controller) -> Result<Replicas>;
 
     /// As `read_node`.
     async fn read_storage(&self) -> Result<Arc<Storage>>;
@@ -205,12 +193,10 @@ pub trait Cluster: Send + Sync {
     async fn evict(
         &self,
         node: &VmName,
-        _pods: &[FreshPod],
+        pods: &[FreshPod],
         mode: DrainMode,
-        _why: &str,
-    ) -> Result<DrainProgress> {
-        self.drain(node, mode).await
-    }
+        why: &str,
+    ) -> Result<DrainProgress>;
 
     /// Each kind starts with `All`. After an error, the stream is no longer to be believed.
     fn watch_scheduling(&self) -> Updates;
@@ -231,9 +217,6 @@ pub trait Cluster: Send + Sync {
     async fn create_node(&self, name: &VmName, registration: &Registration) -> Result<()>;
 
     async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()>;
-
-    /// Cordons the Node and tells its pods to go, once. The reconciler picks the pods itself, and calls `evict`.
-    async fn drain(&self, name: &VmName, mode: DrainMode) -> Result<DrainProgress>;
 
     async fn delete_node(&self, name: &VmName) -> Result<()>;
 }

@@ -14,7 +14,8 @@ pub use crate::model::Budget;
 use crate::{
     fit::{Selector, Shape, SharedShape, Symbol, shape_of, symbol},
     model::{
-        DO_NOT_DISRUPT, EvictionWish, KNOWN_CONTROLLERS, LabelSet, PodTraits, SAFE_TO_EVICT, parse_duration,
+        DO_NOT_DISRUPT, EvictionWish, KNOWN_CONTROLLERS, LabelSet, PodTraits, SAFE_TO_EVICT, TaintPattern,
+        parse_duration,
     },
 };
 
@@ -132,7 +133,7 @@ pub(super) fn traits(pod: &core::Pod, spec: &core::PodSpec) -> PodTraits {
     };
     let namespace = pod.metadata.namespace.as_deref().unwrap_or("default");
     let created_at = pod.metadata.creation_timestamp.as_ref().and_then(timestamp);
-    PodTraits {
+    let mut traits = PodTraits {
         namespace: symbol(namespace),
         labels: LabelSet::of(&pod.metadata.labels),
         owner_kind: controller(pod).map(|owner| symbol(&owner.kind)),
@@ -143,7 +144,22 @@ pub(super) fn traits(pod: &core::Pod, spec: &core::PodSpec) -> PodTraits {
         is_expendable: spec.priority.is_some_and(|priority| priority < LOWEST_PRIORITY),
         priority: spec.priority.unwrap_or(0),
         system_pod_since: created_at.filter(|_| namespace == "kube-system"),
-    }
+        tolerates: spec.tolerations.iter().flatten().filter_map(lasting_toleration).collect(),
+    };
+    traits.runs_to_completion &= !traits.is_node_agent();
+    traits
+}
+
+/// A toleration with `tolerationSeconds` only puts off the pod's end.
+fn lasting_toleration(toleration: &core::Toleration) -> Option<TaintPattern> {
+    let is_for_evictions = matches!(toleration.effect.as_deref(), None | Some("" | "NoExecute"));
+    let value = match toleration.operator.as_deref() {
+        Some("Exists") => None,
+        None | Some("" | "Equal") => Some(symbol(toleration.value.as_deref().unwrap_or_default())),
+        Some(_) => return None,
+    };
+    let key = toleration.key.as_deref().filter(|key| !key.is_empty()).map(symbol);
+    (is_for_evictions && toleration.toleration_seconds.is_none()).then_some(TaintPattern { key, value })
 }
 
 fn eviction(pod: &PodTraits) -> Eviction {

@@ -107,7 +107,9 @@ impl Reader {
         let history = file.history;
         self.check_duration("history", history, Duration::from_secs(1));
         for (name, limit) in file.timeouts.by_name() {
-            self.check_duration(&format!("timeouts.{name}"), limit, Duration::from_millis(1));
+            // A cluster may have no load balancer to wait for.
+            let least = if name == "load_balancers" { Duration::ZERO } else { Duration::from_millis(1) };
+            self.check_duration(&format!("timeouts.{name}"), limit, least);
         }
         if file.timeouts.backoff > file.timeouts.max_backoff {
             self.faults.add("timeouts.backoff", Invalid, "must be at most `timeouts.max_backoff`");

@@ -36,7 +36,7 @@ pub fn time_left(usual: &UsualTimes, vm: &Vm) -> String {
         step.state == StepState::Running
             && step.seconds(now) > usual.of(step.name).map(|usual| usual * 2.0 + 5.0)
     };
-    match usual.seconds_left(&vm.steps, now).filter(|_| vm.phase != Phase::Pending) {
+    match usual.seconds_left(&vm.steps, now).filter(|_| vm.phase() != Phase::Pending) {
         None => String::new(),
         Some(_) if vm.steps.0.iter().any(is_late) => "slower than usual".into(),
         Some(..1.5) => "almost done".into(),

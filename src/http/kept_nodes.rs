@@ -28,7 +28,7 @@ pub(super) async fn list(site: &Site, report: &Report) -> Result<Vec<(KeptNodeVi
     let utilizations = site.autoscaler.utilizations(held.iter().map(|(vm, _)| &vm.name)).await;
     for ((vm, holds), utilization) in held.into_iter().zip(utilizations) {
         // A scale-down that is held up is soon called off, and the autoscaler has said what it knows of it.
-        let Some(wait) = vm.wait.filter(|_| vm.reclaim.is_none()) else { continue };
+        let Some(wait) = vm.wait.clone().filter(|_| !vm.is_scaling_down()) else { continue };
         let reason = holds.first().map_or(wait.reason.to_string(), |hold| hold.reason.clone());
         let node = KeptNodeView {
             name: vm.name.clone(),

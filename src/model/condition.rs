@@ -127,6 +127,9 @@ pub enum WaitReason {
     ShuttingDown,
     Deleting,
     FailureOnShow,
+    Hook,
+    LoadBalancers,
+    TaintQueued,
 }
 
 impl WaitReason {
@@ -148,7 +151,10 @@ impl WaitReason {
                 "Look for a common cause, such as the network or a host. A VM can still be replaced by hand."
             }
             Self::NodeNotReady => "Look at the Node's conditions and its kubelet, or replace the VM now.",
-            Self::PodNotEvictable => "Let the pods end, set `drain.deadline`, or keep the node.",
+            Self::PodNotEvictable => {
+                "Let the pods end, set `drain.deadline`, ask again with a drain deadline, or keep the node."
+            }
+            Self::Hook => "Ask whoever set the annotation. Taking it off the Node lets the VM go on.",
             Self::ScaleDownDisabled => "Take the annotation off the Node, or force the removal.",
             _ => return None,
         })

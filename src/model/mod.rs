@@ -37,7 +37,7 @@ pub(crate) use self::{
     },
     cluster::{
         blind_time::BlindTime,
-        contents::{Budgets, DO_NOT_DISRUPT, EvictionWish},
+        contents::{Budgets, DO_NOT_DISRUPT, EvictionWish, TaintPattern},
         data::{Data, Tie, VolumeFate},
         disks::{Disks, Evidence, Together, leaving_together},
         labels::{HOST_LABEL, PEERS_TAINT, SIZE_LABEL},
@@ -50,7 +50,7 @@ pub(crate) use self::{
     errand::Errand,
     group::{
         autoscaling::{ScaleDownWaits, read_scale_down},
-        consolidation::{Consolidation, ConsolidationPause},
+        consolidation::{ConsolidationPause, consolidation_successor},
         corrections::{DaemonLoad, Mismatch, TemplateCorrections},
         disruption::HeldBack,
         drain_rules::read_drain_rules,
@@ -62,7 +62,7 @@ pub(crate) use self::{
         },
         schedules::Floor,
         sizing::{RefusedSize, WantedSize},
-        upkeep::{read_duration, read_repair, read_roll_limits},
+        upkeep::{parse_wait, read_duration, read_repair, read_roll_limits},
     },
     installation::{Counter, DEFAULT_INSTALLATION, InstallationEntry, Move, token_digest},
     names::{HostName, is_dns_label},
@@ -74,7 +74,10 @@ pub(crate) use self::{
         time::{read_disruption, read_schedules},
         yaml,
     },
-    vm::leaving::{Assessment, Departure, Effect, Hold, KNOWN_CONTROLLERS, Life, Occupants},
+    vm::{
+        cause::{Ending, Kind},
+        leaving::{Assessment, DrainPolicy, Effect, Hold, KNOWN_CONTROLLERS, Life, Occupants},
+    },
 };
 pub use self::{
     access::{Caller, ENVIRONMENT_TOKEN, Role, SecretHash, Token},
@@ -90,17 +93,19 @@ pub use self::{
     },
     cluster::{
         contents::{
-            BoundPod, Budget, Contents, FreshNode, FreshPod, MetPods, NodePod, PodTraits, ResourceVersion,
-            Storage,
+            BoundPod, Budget, Contents, Controller, FreshNode, FreshPod, MetPods, NodePod, PodTraits,
+            ResourceVersion, Storage,
         },
         labels::{
             ARCH_LABEL, GPU_LABEL, GROUP_LABEL, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Labels, Taint,
             TaintEffect, ZONE_LABEL, check_label_key, check_label_value, kubelet_may_set,
         },
         mounts::{HostPath, Mounts, Owner, OwnerSpec, OwnerState, PodEnd},
+        replicas::{Replica, ReplicaState, Replicas},
         state::{
-            ClusterInfo, ClusterState, DrainMode, DrainProgress, Node, NodeEdit, PINNED_BECAUSE,
-            Registration, SAFE_TO_EVICT, SCALE_DOWN_DISABLED, Workload,
+            ClusterInfo, ClusterState, DrainMode, DrainProgress, EXCLUDE_FROM_LOAD_BALANCERS, Hook,
+            HookPoint, LEAVING_ANNOTATION, Node, NodeEdit, OUT_OF_SERVICE_TAINT, Registration, SAFE_TO_EVICT,
+            SCALE_DOWN_DISABLED, SET_BY_NODEHERD, Workload,
         },
         storage_systems::{NodePin, StorageKind, StorageSystems},
         symbols::{LabelSet, Symbol, symbol},
@@ -110,9 +115,7 @@ pub use self::{
     condition::{Condition, ConditionStatus, Conditions, Verdict, Wait, WaitReason},
     event::{Event, PENDING_PODS_ACTOR, RecordedEvent, SELF_ACTOR, Severity},
     group::{
-        autoscaling::{
-            Autoscale, Headroom, Provision, Reclaim, ReclaimStage, ScaleDown, ScaleDownPause, ScaleDownWhen,
-        },
+        autoscaling::{Autoscale, Headroom, Provision, ScaleDown, ScaleDownWhen},
         cloud_config::{CloudConfig, MAX_CLOUD_INIT_BYTES},
         definition::{Definition, ScaledBy},
         disruption::{Disruption, Window},
@@ -140,14 +143,14 @@ pub use self::{
         sizes::MAX_GROUP_SIZE,
     },
     vm::{
+        cause::{Cause, Causes},
+        departure::{Approval, Departure, Slot, Stage, Urgency},
         failure::{Failure, FailureClass, FailureCode, FailureCodeIter},
+        proposals::{Exemptions, ScaleDownPause},
         provider_id::{check_provider_id, provider_id},
-        record::{
-            Approval, Build, KeptFrom, Marks, PausedWait, Phase, PhaseIter, Removal, RemovalStage, Starter,
-            Stop, StopStage, TokenLease, Vm, log_tail,
-        },
-        revision::{Drift, Replace, Revision, fingerprint},
+        record::{Build, Marks, PausedWait, Phase, PhaseIter, Starter, TokenLease, Vm, VmRequest, log_tail},
+        revision::{Drift, Revision, fingerprint},
         steps::{GuestReport, Step, StepName, StepNameIter, StepState, Steps},
-        warm::{MAX_WARM_POOL, PARKED_ANNOTATION, PARKING, Quiesced, Spare, SpareStage, WARM_TAINT},
+        warm::{MAX_WARM_POOL, PARKED_ANNOTATION, PARKING, Quiesced, WARM_TAINT, WarmStage, WarmVm},
     },
 };

@@ -13,7 +13,9 @@ pub enum Action {
     ReadLog,
     DeleteToken,
     EditNode(NodeEdit),
-    /// Reads the Node afresh and then, if the VM is being drained, makes one round of that.
+    /// Asks the API server itself, because the watch may be behind.
+    ReadNode,
+    /// Reads the Node and its pods afresh, and makes one round of the drain.
     Drain(DrainMode),
     ShutDown,
     PowerOff,
@@ -32,6 +34,7 @@ impl Action {
             Self::CreateToken { .. }
                 | Self::DeleteToken
                 | Self::EditNode(_)
+                | Self::ReadNode
                 | Self::Drain(_)
                 | Self::DeleteNode
         )

@@ -1,41 +1,43 @@
-//! Follows the group's schedules and its `maxAge`.
+//! Changes a group's target when its time has come: by a schedule, or at the end of a webhook's cool-down.
 
-use super::pass::Pass;
-use crate::model::{DrainMode, Removal, Vm, count};
+use super::{Resize, pass::Pass};
+use crate::model::{Cause, Event, EventReason, Urgency};
 
 impl Pass<'_> {
-    pub(super) fn follow_clock(&mut self, vms: &mut [Vm]) {
+    pub(super) fn follow_schedules(&mut self) {
         let (floor, next_change) = self.group.floor_at(self.world.catalog, self.now);
         if floor != self.group.floor {
             let target =
                 if self.group.deleting { self.group.target } else { self.group.target_on(floor.as_ref()) };
             self.plan.events.extend(self.group.take_floor(floor, self.now));
-            if let Some(event) = self.group.set_target(target, self.now) {
-                self.group.generation += 1;
-                self.plan.events.push(event);
-            }
+            let event = self.resize(target, Cause::ScheduleEnded);
+            self.plan.events.extend(event);
         }
-        let next_expiry = self.group.definition.mark_expired(vms, self.now);
-        next_change.into_iter().chain(next_expiry).for_each(|time| _ = self.due_or_requeue(time));
+        if let Some(time) = next_change {
+            self.due_or_requeue(time);
+        }
     }
 
-    /// The nodes of a schedule's last run may still be finishing jobs, and leave `maxSize` no room for new ones.
-    pub(super) fn call_back_for_schedule(&mut self, vms: &mut [Vm]) {
-        if self.group.floor.is_none() || self.group.deleting {
+    pub(super) fn end_cooldown(&mut self) {
+        let Some(deferred) = self.group.deferred.clone().filter(|deferred| self.due_or_requeue(deferred.at))
+        else {
             return;
-        }
-        let missing = self.group.min_size().min(self.group.target).saturating_sub(count(vms, Vm::is_active));
-        let is_unasked = |removal: &Removal| removal.off_target && removal.mode == DrainMode::LET_PODS_FINISH;
-        let lingers = |vm: &&mut Vm| {
-            vm.can_be_kept()
-                && vm.removal.as_ref().is_some_and(is_unasked)
-                && vm.failure.is_none()
-                && vm.replace.is_none()
-                && vm.wait.is_some()
         };
-        for vm in vms.iter_mut().filter(lingers).take(missing as usize) {
-            self.call_back(vm, "a schedule needs it again");
-            self.plan.wake_at = Some(self.now);
-        }
+        let before = self.group.target;
+        let target = deferred.size.max(self.group.min_size()).min(before);
+        self.resize(target, Cause::Resized);
+        self.group.deferred = None;
+        let message = format!("target changed from {before} to {target}, now that the cool-down has ended");
+        let event = Event::new(self.now, EventReason::Resized, message).by(deferred.actor);
+        self.plan.events.push(event.on_group(self.group.name()));
+    }
+
+    /// The VMs that go for it get this cause. Gives the event, if it is a change.
+    fn resize(&mut self, target: u32, cause: Cause) -> Option<Event> {
+        let from = self.resize.map_or(self.group.target, |earlier| earlier.from);
+        let event = self.group.set_target(target, self.now)?;
+        self.group.generation += 1;
+        self.resize = Some(Resize { from, cause, urgency: Urgency::Usual });
+        Some(event)
     }
 }

@@ -21,7 +21,7 @@ pub fn summarize(group: &mut Group, vms: &mut [Vm], cluster: &ClusterState, now:
 
 fn vm_running(vm: &Vm) -> Verdict {
     let never_booted = vm.steps.started_at(StepName::Boot).is_none() && !vm.joined && !vm.is_resumed();
-    let reason = match (vm.phase, &vm.failure) {
+    let reason = match (vm.phase(), &vm.failure) {
         _ if vm.is_leaving() && vm.call_error.is_some() => ConditionReason::DeletionFailed,
         (_, Some(failure)) if never_booted => {
             return ConditionReason::VMProvisionFailed.fails(&failure.message);
@@ -64,7 +64,7 @@ fn bootstrap_succeeded(vm: &Vm) -> Verdict {
         (Some(failure), _) if failure.step.is_some() => {
             ConditionReason::BootstrapFailed.fails(&failure.message)
         }
-        _ if vm.joined || vm.is_resumed() || vm.phase == Phase::Warm => ConditionReason::Joined.holds(),
+        _ if vm.joined || vm.is_resumed() || vm.phase() == Phase::Warm => ConditionReason::Joined.holds(),
         (_, Some(step)) => ConditionReason::BootstrapInProgress.fails(format!("at step {step}")),
         (_, None) => ConditionReason::BootstrapFailed.fails("the VM was cancelled before it joined"),
     }
@@ -74,7 +74,7 @@ fn node_ready(vm: &Vm, cluster: &ClusterState) -> Option<Verdict> {
     Some(match (&cluster.reach, cluster.nodes.get(&vm.name)) {
         (Reach::Unknown, _) => return None,
         (Reach::Down(failure), _) => ConditionReason::ClusterUnreachable.unknown(&failure.message),
-        (Reach::Up, Some(node)) if vm.phase != Phase::Deleted => node.ready.clone(),
+        (Reach::Up, Some(node)) if vm.phase() != Phase::Deleted => node.ready.clone(),
         (Reach::Up, _) => ConditionReason::NodeNotFound.fails("there is no Node of this name"),
     })
 }

@@ -23,9 +23,7 @@ pub(super) fn skip_blind_time(group: &mut Group, vms: &mut [Vm], cluster: &Clust
         if let Some(wait) = vm.wait.as_mut().filter(|wait| !wait.overdue && !follows_the_clock(wait.reason)) {
             wait.deadline += skip(wait.since);
         }
-        for since in vm.finishing_since.iter_mut().chain(vm.reclaim.iter_mut().map(|it| &mut it.since)) {
-            *since += skip(*since);
-        }
+        vm.postpone_departure(&mut skip);
     }
     if has_moved {
         group.deadlines_moved_at = Some(blind.last_end());
@@ -77,19 +75,26 @@ fn follows_the_clock(reason: WaitReason) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Definition, Orphan};
+    use crate::model::{Cause, Definition, Orphan};
+
+    fn finishing_since(group: &Group, time: Timestamp) -> Vm {
+        let mut vm = Vm::requested("a".into(), &group.definition, time);
+        vm.propose(Cause::Edited, true);
+        vm.follow_proposals(time);
+        vm.let_pods_finish(time);
+        vm
+    }
 
     #[test]
     fn a_freeze_moves_a_drains_deadline_once() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let (mut group, mut cluster) = (Group::new(Definition::default(), at(0)), ClusterState::default());
-        let mut vms =
-            [Vm { finishing_since: Some(at(10)), ..Vm::requested("a".into(), &group.definition, at(0)) }];
+        let mut vms = [finishing_since(&group, at(10))];
         cluster.blind.begin(at(20));
         cluster.blind.end(at(80));
         for _ in 0..2 {
             skip_blind_time(&mut group, &mut vms, &cluster, at(80));
-            assert_eq!(vms[0].finishing_since, Some(at(70)));
+            assert_eq!(vms[0].departure().unwrap().waiting_since, Some(at(70)));
         }
     }
 
@@ -98,13 +103,12 @@ mod tests {
         let at = |second| Timestamp::from_second(second).unwrap();
         let (mut group, mut cluster) = (Group::new(Definition::default(), at(0)), ClusterState::default());
         group.deadlines_moved_at = Some(at(400));
-        let mut vms =
-            [Vm { finishing_since: Some(at(10)), ..Vm::requested("a".into(), &group.definition, at(0)) }];
+        let mut vms = [finishing_since(&group, at(10))];
         skip_blind_time(&mut group, &mut vms, &cluster, at(10));
         cluster.blind.begin(at(20));
         cluster.blind.end(at(80));
         skip_blind_time(&mut group, &mut vms, &cluster, at(80));
-        assert_eq!(vms[0].finishing_since, Some(at(70)));
+        assert_eq!(vms[0].departure().unwrap().waiting_since, Some(at(70)));
     }
 
     #[test]

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Action, drain::first_few, pass::Pass};
+use super::{Action, departures::first_few, pass::Pass};
 use crate::model::{
-    Departure, DrainMode, Effect, EventReason, FailureCode, Node, Phase, Repair, Sighting, Starter, Vm,
+    Cause, DrainPolicy, Effect, EventReason, FailureCode, Node, Phase, Repair, Sighting, Starter, Vm,
     WaitReason,
 };
 
@@ -18,7 +18,7 @@ const AFTER_RESTART: Duration = Duration::from_mins(1);
 impl Pass<'_> {
     pub(super) fn watch_health(&mut self, vm: &mut Vm) {
         if !self.world.cluster.reach.is_up() {
-            if vm.phase == Phase::NotReady {
+            if vm.phase() == Phase::NotReady {
                 self.cluster_up_or_wait(vm);
             }
             return;
@@ -28,7 +28,7 @@ impl Pass<'_> {
             Some(node) => format!("the Node is not Ready: {}", node.ready.message),
             None => "the Node has been deleted".to_owned(),
         };
-        if vm.phase == Phase::Ready {
+        if vm.phase() == Phase::Ready {
             vm.become_not_ready(self.now);
             self.warn(vm, EventReason::NotReady, &trouble);
         }
@@ -43,6 +43,13 @@ impl Pass<'_> {
         }
     }
 
+    /// Whether the machine is off, and repair is going to switch it on.
+    pub(super) fn repair_starts(&self, vm: &Vm) -> bool {
+        let is_repaired = self.group.definition.repair.enabled && !self.group.paused;
+        let should_run = matches!(vm.phase(), Phase::Ready | Phase::NotReady);
+        is_repaired && should_run && self.sighting(vm) == Sighting::Off && vm.restarts < MAX_RESTARTS
+    }
+
     /// Each reason to hold back restarts the wait, so a node gets its full time once repair may go on.
     fn repair(&mut self, vm: &mut Vm, trouble: String) {
         let Repair { enabled, after, .. } = self.group.definition.repair;
@@ -55,7 +62,7 @@ impl Pass<'_> {
         let confirmed = self.due_or_requeue(watched_since + self.timeouts.confirm.min(after));
         let sighting = self.sighting(vm);
         // A start destroys nothing, and is the cure when a host's reboot has taken many nodes at once.
-        if sighting == Sighting::Off && vm.restarts < MAX_RESTARTS {
+        if self.repair_starts(vm) {
             let due = vm.phase_since + self.timeouts.confirm.min(after) * 4u32.pow(vm.restarts);
             if self.wait_until(vm, WaitReason::SwitchedOff, "the machine is off and will be started", due) {
                 vm.restarts += 1;
@@ -76,7 +83,7 @@ impl Pass<'_> {
     /// A restore of the cluster loses many Nodes at once, so no pause holds this back. A kubelet registers when it starts.
     fn register_again(&mut self, vm: &mut Vm, trouble: &str) {
         match self.fresh_node {
-            None => self.act(vm, Action::Drain(DrainMode::Evict)),
+            None => self.act(vm, Action::ReadNode),
             Some(node) if node.has_node => self.await_watch(vm),
             Some(_) => {
                 self.restart(vm, format!("{trouble}; it is restarted, so that its kubelet registers again"))
@@ -103,7 +110,8 @@ impl Pass<'_> {
 
     /// What makes its disk stay, in words.
     fn data_to_keep(&self, vm: &Vm) -> Option<String> {
-        let holds = self.assess(vm, Departure::Repair).reasons(Effect::Stays);
+        let policy = DrainPolicy::of(Cause::Unhealthy, &self.group.definition.drain);
+        let holds = self.occupants(vm).assess(policy, self.now).reasons(Effect::Stays);
         (!holds.is_empty()).then(|| first_few(&holds, "; "))
     }
 
@@ -132,7 +140,7 @@ impl Pass<'_> {
             return;
         }
         // The watch may be behind.
-        let Some(node) = self.fresh_node else { return self.act(vm, Action::Drain(DrainMode::Evict)) };
+        let Some(node) = self.fresh_node else { return self.act(vm, Action::ReadNode) };
         let is_gone = self.sighting(vm) == Sighting::Gone;
         if node.is_ready || !(is_due || is_gone || !node.has_node) {
             return self.await_watch(vm);
@@ -142,9 +150,10 @@ impl Pass<'_> {
             return self.fail(vm, FailureCode::VmVanished.because(cause));
         }
         if vm.restarts == 0 {
-            let sequel = data.map_or("it is replaced".into(), |data| format!("its disk is kept, as {data}"));
+            let otherwise =
+                data.map_or("it is replaced".into(), |data| format!("its disk is kept, as {data}"));
             return self
-                .restart(vm, format!("{trouble}; it is restarted, and if that does not help, {sequel}"));
+                .restart(vm, format!("{trouble}; it is restarted, and if that does not help, {otherwise}"));
         }
         let code = if node.has_node { FailureCode::NodeUnhealthy } else { FailureCode::NodeDeleted };
         let failure = code.because(format!("a restart has not helped, and {trouble}"));
@@ -157,7 +166,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn stay_ready(&mut self, vm: &mut Vm, node: &Node) {
-        if vm.phase != Phase::Ready {
+        if vm.phase() != Phase::Ready {
             // Someone has switched it on since the last listing, and a drain would take its pods for dead.
             if self.sighting(vm) == Sighting::Off {
                 vm.powered_at = Some(self.now);
@@ -165,7 +174,8 @@ impl Pass<'_> {
             vm.become_ready(self.now);
             self.tell(vm, EventReason::Ready, "the node is Ready again");
         }
-        if let Some(wanted) = vm.wanted_size.as_mut().filter(|_| self.now > vm.phase_since + PODS_COME_WITHIN)
+        if let Some(wanted) =
+            vm.request.size.as_mut().filter(|_| self.now > vm.phase_since + PODS_COME_WITHIN)
         {
             wanted.pods = Vec::new();
         }

@@ -2,8 +2,8 @@
 
 use super::{Action, pass::Pass};
 use crate::model::{
-    ARCH_LABEL, EventReason, Failure, FailureCode, Learned, Marks, Node, NodeEdit, Phase, Reach, Sighting,
-    StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason, ZONE_LABEL,
+    ARCH_LABEL, Cause, EventReason, Failure, FailureCode, Learned, Marks, Node, NodeEdit, Phase, Reach,
+    Sighting, StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason, ZONE_LABEL,
 };
 
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -19,9 +19,9 @@ impl Pass<'_> {
         match self.node(vm) {
             _ if vm.is_resumed() => self.advance_resume(vm),
             // Only the launch tells which provider ID the Node must have.
-            _ if vm.phase == Phase::Launching && !is_identified => self.launch(vm),
+            _ if vm.phase() == Phase::Launching && !is_identified => self.launch(vm),
             Some(node) => self.await_ready(vm, node),
-            None if vm.phase == Phase::Launching => self.launch(vm),
+            None if vm.phase() == Phase::Launching => self.launch(vm),
             None => self.await_node(vm),
         }
     }
@@ -69,7 +69,7 @@ impl Pass<'_> {
             }
             Sighting::Running | Sighting::Unknown => {}
         }
-        let (reason, awaited, limit, code) = match vm.phase {
+        let (reason, awaited, limit, code) = match vm.phase() {
             Phase::Booting => (
                 WaitReason::Booting,
                 "the guest to start its join",
@@ -155,7 +155,7 @@ impl Pass<'_> {
         if !vm.is_resumed() {
             self.group.backoff.remove(&vm.zone);
         }
-        if vm.is_spare() {
+        if vm.is_in_pool() {
             return self.begin_parking(vm);
         }
         vm.become_ready(self.now);
@@ -165,7 +165,14 @@ impl Pass<'_> {
 
     /// Brings the Node's labels and taints in line with the group's, and tells whether they are.
     pub(super) fn keep_marks(&mut self, vm: &mut Vm, node: &Node) -> bool {
-        let wanted = vm.wanted_marks(&self.group.definition);
+        let mut wanted = vm.wanted_marks(&self.group.definition);
+        if vm.has_served() && vm.cause() != Some(Cause::Tainted) {
+            // These wait for a drain. Until then, the Node keeps whichever value it has for them.
+            for withheld in self.group.definition.evicting_taints_beside(&node.taints) {
+                wanted.taints.retain(|taint| taint != withheld);
+                wanted.taints.extend(node.taints.iter().find(|taint| taint.same_slot(withheld)).cloned());
+            }
+        }
         // A zone label that is no longer ours stays on the Node, since volumes may be tied to it.
         if vm.marks.labels.contains_key(ZONE_LABEL) && !wanted.labels.contains_key(ZONE_LABEL) {
             let mut marks = Marks::clone(&vm.marks);
@@ -227,14 +234,14 @@ fn what_is_missing(vm: &Vm, node: &Node) -> Option<String> {
     if !node.ready.is_true() {
         return Some(node.ready.message.clone());
     }
-    if vm.awaits_peers {
+    if vm.request.awaits_peers {
         return Some("it waits for the other new nodes, so that the scheduler sees them together".into());
     }
     if node.taints.iter().any(|taint| taint.key == UNINITIALIZED_TAINT) {
         return Some(format!("no cloud controller has removed its taint {UNINITIALIZED_TAINT}"));
     }
     // What removes the taints and shows the resources need not tolerate a warm VM's taint.
-    let build = vm.build.as_ref().filter(|_| !vm.is_spare())?;
+    let build = vm.build.as_ref().filter(|_| !vm.is_in_pool())?;
     if let Some(taint) =
         node.taints.iter().find(|taint| build.startup_taints.iter().any(|ours| ours.same_slot(taint)))
     {

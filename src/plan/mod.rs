@@ -4,21 +4,15 @@
 //! commits the records before it makes any call.
 
 mod action;
-mod approval;
 mod calendar;
 mod conditions;
-mod consolidation;
 mod deadlines;
-mod drain;
-mod drain_round;
-mod drift;
+mod departures;
 mod forgetting;
 mod health;
 mod image;
-mod impact;
 mod join;
 mod leftovers;
-mod neighbours;
 mod outcome;
 mod park;
 mod pass;
@@ -26,37 +20,29 @@ mod peers;
 mod placement;
 mod pool;
 mod power;
-mod reclaim;
-mod removal;
-mod replacement;
 mod rivals;
 mod room;
-mod successors;
-mod surplus;
 mod sweep;
 mod target;
 #[cfg(test)]
 mod tests;
-mod turns;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub use action::{Action, Outcome, Reply};
 pub use conditions::summarize;
 pub(crate) use deadlines::postpone_orphans;
-pub(crate) use drain_round::{Round, needs_last_look, next_round};
-pub use drift::mark_drift;
+pub use departures::{HoldView, VmFate, VmImpact, cheapest_to_lose, propose_replacements};
+pub(crate) use departures::{
+    Pace, Resize, Round, foresee, needs_last_look, next_round, pace, settle_surplus,
+};
 pub(crate) use forgetting::{ForgetStep, Forgetting, LOOK_INTERVAL, Sign};
-pub(crate) use impact::foresee;
-pub use impact::{HoldView, VmFate, VmImpact};
 use jiff::Timestamp;
 pub(crate) use leftovers::{leftover_has_data, sweep_leftovers};
 use pass::Pass;
 pub(crate) use rivals::{History, precedence};
 pub(crate) use room::open_hosts;
 pub use room::{Pools, version_to_install, zone_room};
-pub use surplus::cheapest_to_lose;
-pub(crate) use surplus::pick_surplus;
 pub(crate) use sweep::{Past, data_of_orphan, note_foreign, shared_addresses, sweep};
 
 use crate::model::{
@@ -95,38 +81,46 @@ pub fn plan_group(
     outcomes: &[Outcome],
     new_name: &mut dyn FnMut() -> VmName,
 ) -> Plan {
-    mark_drift(&group.definition, vms, world.catalog, world.cluster, &fleet);
+    let next_expiry =
+        propose_replacements(&group.definition, vms, world.catalog, world.cluster, &fleet, world.now);
     deadlines::skip_blind_time(group, vms, world.cluster, world.now);
     vms.iter_mut().for_each(|vm| deadlines::resume(vm, world));
     let mut pass = Pass::new(world, fleet, group);
-    pass.follow_clock(vms);
+    if let Some(time) = next_expiry {
+        pass.due_or_requeue(time);
+    }
+    pass.follow_schedules();
+    pass.end_cooldown();
+    pass.being_consolidated = count(vms, Vm::is_being_consolidated);
     pass.together = pass.group.leaving_together(vms);
-    pass.beyond_target = count(vms, Vm::is_active).saturating_sub(pass.group.target);
+    pass.beyond_target = count(vms, Vm::fills_place).saturating_sub(pass.group.target);
     let is_kept = |vm: &&Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::KeptForDebugging);
     pass.kept = vms.iter().find(is_kept).map(|vm| vm.name.clone());
     let outcomes: HashMap<_, _> = outcomes.iter().map(|outcome| (&outcome.vm, outcome)).collect();
     for vm in vms.iter_mut() {
         pass.fresh_node = None;
-        let held_slot = vm.phase == Phase::Launching && !vm.is_spare();
+        let held_slot = vm.phase() == Phase::Launching && !vm.is_in_pool();
         if let Some(outcome) = outcomes.get(&vm.name) {
             pass.record(vm, outcome);
         }
         pass.advance(vm);
-        if held_slot && vm.phase != Phase::Launching {
+        if held_slot && vm.phase() != Phase::Launching {
             *pass.freed_slots.entry(vm.zone.clone()).or_default() += 1;
         }
     }
     pass.release_peers(vms);
     pass.leave_slots_to_others(vms);
     let stored = vms.len();
-    let waits = pass.give_turns(vms);
-    pass.watch_consolidation(vms);
-    pass.keep_target(vms, waits, new_name);
+    pass.reserve_for_failures(vms);
+    let roll = pass.admit_departures(vms);
+    pass.request_missing(vms, &roll, new_name);
+    pass.place_successors(vms, roll.spots.values());
     pass.held = vms.iter().filter(|vm| vm.holds_machine).map(Vm::totals).sum();
-    pass.take_spares(vms);
+    pass.take_from_pool(vms);
     // A request that a spare has met at once needs no record.
-    vms.extract_if(stored.., |vm| vm.phase == Phase::Deleted).for_each(drop);
+    vms.extract_if(stored.., |vm| vm.phase() == Phase::Deleted).for_each(drop);
     pass.admit(vms);
+    // The new VM of a consolidation may just have turned out to have no room.
     pass.watch_consolidation(vms);
     pass.keep_pool(vms, new_name);
     let plan = pass.plan;

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::{Action, Outcome, Reply, pass::Pass};
 use crate::model::{
-    EventReason, Failure, FailureCode, NodeEdit, Phase, Reach, RemovalStage, SpareStage, StepName, StopStage,
-    Vm,
+    EventReason, Failure, FailureCode, NodeEdit, Phase, Reach, Stage, StepName, Vm, WarmStage,
 };
 
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
@@ -19,7 +18,7 @@ impl Pass<'_> {
             Action::ReadLog => {
                 vm.log_read_at = Some(self.now);
                 // A log that cannot be had must not keep the machine alive.
-                leave_stage(vm, RemovalStage::SaveLog, RemovalStage::Keep);
+                leave_stage(vm, Stage::SaveLog, Stage::KeepForDebugging);
             }
             _ => {}
         }
@@ -31,11 +30,17 @@ impl Pass<'_> {
 
     fn record_success(&mut self, vm: &mut Vm, action: &Action, reply: &Reply) {
         // Why a start failed stays on show while the VM is Stopped.
-        vm.call_error.take_if(|_| vm.phase != Phase::Stopped);
+        if vm.phase() != Phase::Stopped {
+            vm.call_error = None;
+        }
         if let Reply::Identified(id) = reply {
             vm.take_provider_id(id);
         }
         match (action, reply) {
+            (Action::ReadNode, Reply::Drain(progress)) => {
+                vm.retry_at = Some(self.now + SETTLE_PAUSE);
+                self.record_node(vm, progress);
+            }
             (Action::Drain(_), Reply::Drain(progress)) => {
                 vm.retry_at = Some(self.now + SETTLE_PAUSE);
                 self.record_drain(vm, progress);
@@ -46,14 +51,14 @@ impl Pass<'_> {
                 vm.retry_at = Some(self.now + pause);
             }
             (Action::CreateToken { .. }, _) => vm.steps.reach(StepName::Launch, self.now),
-            (Action::Launch, _) if vm.phase == Phase::Launching => vm.begin_boot(self.now),
+            (Action::Launch, _) if vm.phase() == Phase::Launching => vm.begin_boot(self.now),
             (Action::DeleteToken, _) => vm.token = None,
-            (Action::Park, _) if vm.is_spare() && vm.spare_stage() == Some(SpareStage::Save) => {
+            (Action::Park, _) if vm.is_in_pool() && vm.warm_stage() == Some(WarmStage::Save) => {
                 self.finish_parking(vm)
             }
-            (Action::Resume, _) if vm.phase == Phase::Launching => vm.await_readiness(self.now),
-            (Action::DeleteNode, _) if vm.is_spare() && vm.spare_stage() == Some(SpareStage::DeleteNode) => {
-                vm.enter_spare_stage(SpareStage::Save)
+            (Action::Resume, _) if vm.phase() == Phase::Launching => vm.await_readiness(self.now),
+            (Action::DeleteNode, _) if vm.is_in_pool() && vm.warm_stage() == Some(WarmStage::DeleteNode) => {
+                vm.enter_warm_stage(WarmStage::Save)
             }
             (Action::DeleteNode, _) if !vm.is_leaving() => vm.retry_at = Some(self.now + SETTLE_PAUSE),
             (Action::Start, _) => vm.note_switched_on(),
@@ -62,13 +67,12 @@ impl Pass<'_> {
                 self.record_uncordon(vm);
             }
             (Action::EditNode(_) | Action::PowerOff, _) => vm.retry_at = Some(self.now + SETTLE_PAUSE),
-            (Action::ShutDown, _) if vm.is_active() => vm.enter_stop_stage(StopStage::AwaitShutdown),
-            (Action::ShutDown, _) => leave_stage(vm, RemovalStage::ShutDown, RemovalStage::AwaitShutdown),
+            (Action::ShutDown, _) => leave_stage(vm, Stage::ShutDown, Stage::AwaitShutdown),
             (Action::DeleteMachine, _) => {
                 vm.released_at = Some(self.now);
-                leave_stage(vm, RemovalStage::DeleteMachine, RemovalStage::DeleteNode);
+                leave_stage(vm, Stage::DeleteMachine, Stage::DeleteNode);
             }
-            (Action::DeleteNode, _) => leave_stage(vm, RemovalStage::DeleteNode, RemovalStage::Done),
+            (Action::DeleteNode, _) => leave_stage(vm, Stage::DeleteNode, Stage::Done),
             (_, Reply::Log(report)) => vm.take_report(report, self.now),
             (_, Reply::Done | Reply::Identified(_)) => {}
         }
@@ -91,11 +95,11 @@ impl Pass<'_> {
                 if failure.code == ClusterForbidden {
                     vm.token = None;
                 }
-                if vm.phase == Phase::Launching {
+                if vm.phase() == Phase::Launching {
                     self.fail(vm, failure.clone());
                 }
             }
-            Action::Resume if vm.phase == Phase::Launching => {
+            Action::Resume if vm.phase() == Phase::Launching => {
                 self.fail(vm, FailureCode::ResumeFailed.because(&failure.message))
             }
             Action::ReadLog => {}
@@ -108,16 +112,15 @@ impl Pass<'_> {
             }
             Action::ShutDown if !is_from_cluster => {
                 self.note_error(vm, action, failure);
-                vm.enter_stop_stage(StopStage::PowerOff);
-                leave_stage(vm, RemovalStage::ShutDown, RemovalStage::DeleteMachine);
+                leave_stage(vm, Stage::ShutDown, Stage::PowerOff);
             }
-            Action::Start if vm.phase == Phase::Starting => {
+            Action::Start if vm.phase() == Phase::Starting => {
                 vm.fail_to_start(failure.code == FailureCode::VmVanished, self.now);
                 self.note_error(vm, action, failure);
             }
             Action::DeleteMachine if failure.code == FailureCode::NameTaken => {
                 self.note_error(vm, action, failure);
-                leave_stage(vm, RemovalStage::DeleteMachine, RemovalStage::DeleteNode);
+                leave_stage(vm, Stage::DeleteMachine, Stage::DeleteNode);
             }
             _ => {
                 self.note_error(vm, action, failure);
@@ -144,8 +147,8 @@ fn pause_after(failure: &Failure) -> Duration {
 }
 
 /// A reply counts only for the stage that asked for it.
-fn leave_stage(vm: &mut Vm, stage: RemovalStage, next: RemovalStage) {
-    if vm.removal.as_ref().is_some_and(|removal| removal.stage == stage) {
+fn leave_stage(vm: &mut Vm, stage: Stage, next: Stage) {
+    if vm.stage() == Some(stage) {
         vm.enter_stage(next);
     }
 }

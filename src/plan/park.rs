@@ -6,7 +6,7 @@ use super::{Action, pass::Pass};
 use crate::model::{
     EventReason, Failure, FailureCode,
     FailureCode::{ParkFailed, ResumeFailed},
-    Node, Phase, Sighting, SpareStage, Vm, WaitReason,
+    Node, Phase, Sighting, Vm, WaitReason, WarmStage,
 };
 
 impl Pass<'_> {
@@ -19,24 +19,24 @@ impl Pass<'_> {
         if !self.cluster_up_or_wait(vm) {
             return;
         }
-        match (vm.spare_stage(), self.node(vm)) {
-            (Some(SpareStage::Drain), _) => {
+        match (vm.warm_stage(), self.node(vm)) {
+            (Some(WarmStage::Drain), _) => {
                 if self.drain(vm) {
-                    vm.enter_spare_stage(SpareStage::Quiesce);
+                    vm.enter_warm_stage(WarmStage::Quiesce);
                     self.advance_parking(vm);
                 }
             }
-            (Some(SpareStage::Quiesce), None) => {
+            (Some(WarmStage::Quiesce), None) => {
                 self.fail(vm, ParkFailed.because("the Node was deleted before the VM was parked"))
             }
-            (Some(SpareStage::Quiesce), Some(node)) => self.await_quiet(vm, node),
+            (Some(WarmStage::Quiesce), Some(node)) => self.await_quiet(vm, node),
             // The guest has taken a pause for a resume, and has registered again.
             (_, Some(node)) if node.quiesced.is_none() => {
                 if !self.is_busy(vm) {
                     self.begin_parking(vm)
                 }
             }
-            (Some(SpareStage::DeleteNode), _) => {
+            (Some(WarmStage::DeleteNode), _) => {
                 self.wait_on_call(vm, WaitReason::Deleting, "deleting the Node, to park the VM");
                 self.act(vm, Action::DeleteNode);
             }
@@ -98,19 +98,19 @@ impl Pass<'_> {
     pub(super) fn advance_resume(&mut self, vm: &mut Vm) {
         let node = self.node(vm);
         let has_reported = |node: &&Node| vm.joined || !node.boot_id.is_empty();
-        if let Some(node) = node.filter(has_reported).filter(|_| vm.phase == Phase::Joining) {
+        if let Some(node) = node.filter(has_reported).filter(|_| vm.phase() == Phase::Joining) {
             return self.await_ready(vm, node);
         }
         if !self.zone_up_or_wait(vm) {
             return;
         }
-        let doing = if vm.phase == Phase::Launching {
+        let doing = if vm.phase() == Phase::Launching {
             "restoring the machine"
         } else {
             "waiting for the kubelet to report"
         };
         let overdue = self.wait(vm, WaitReason::Resuming, doing, self.timeouts.resume);
-        if vm.phase == Phase::Launching {
+        if vm.phase() == Phase::Launching {
             return self.act(vm, Action::Resume);
         }
         self.watch_zone(vm);

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Action, Plan, World};
+use super::{Action, Plan, Resize, World};
 use crate::model::{
-    Assessment, Backoff, Departure, Event, EventReason, Failure, Fleet, Group, Machine, Node, NodeEdit,
+    Assessment, Backoff, Cause, Event, EventReason, Failure, Fleet, Group, Machine, Node, NodeEdit,
     Occupants, Phase, Reach, RefusedSize, ScaledBy, Sighting, StepName, Timeouts, Together, Totals, Vm,
     VmName, Wait, WaitReason, ZONE_LABEL, ZoneLabel, ZoneName,
 };
@@ -32,6 +32,10 @@ pub(super) struct Pass<'a> {
     pub next_window: Option<Timestamp>,
     /// The group's VMs that are leaving or due to. None of them counts as a way to another's volume.
     pub together: Together,
+    /// This pass has changed the target, and has yet to pick the VMs for that.
+    pub resize: Option<Resize>,
+    /// How many old nodes of a consolidation have yet to be drained.
+    pub being_consolidated: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +60,8 @@ impl<'a> Pass<'a> {
             held: Totals::default(),
             next_window: None,
             together: Together::new(),
+            resize: None,
+            being_consolidated: 0,
         }
     }
 
@@ -67,30 +73,26 @@ impl<'a> Pass<'a> {
         self.note_whereabouts(vm);
         self.release_token(vm);
         self.restore_protection(vm);
-        if vm.is_making_way() && vm.replace.is_none() {
-            self.call_back(vm, "there is no longer a reason to replace it");
-        }
+        self.keep_out_of_service_taint(vm);
+        self.end_groundless_replacement(vm);
         if !vm.is_leaving() {
-            match vm.phase {
+            match vm.phase() {
                 Phase::Launching | Phase::Booting | Phase::Joining => self.advance_join(vm),
                 Phase::Ready | Phase::NotReady => self.watch_health(vm),
-                Phase::Stopping if vm.is_spare() => self.advance_parking(vm),
+                Phase::Stopping if vm.is_in_pool() => self.advance_parking(vm),
                 Phase::Warm => self.watch_parked(vm),
                 Phase::Stopping => self.advance_stop(vm),
                 Phase::Stopped => self.watch_stopped(vm),
                 Phase::Starting => self.advance_start(vm),
-                Phase::Draining => self.advance_reclaim(vm),
+                Phase::Draining if vm.cause() == Some(Cause::Tainted) => self.advance_taint(vm),
+                Phase::Draining => self.advance_scale_down(vm),
                 _ => {}
             }
         }
         if vm.is_leaving() {
             self.advance_removal(vm);
         }
-    }
-
-    pub fn call_back(&mut self, vm: &mut Vm, why: &str) {
-        self.tell(vm, EventReason::RemovalCalledOff, why);
-        vm.call_back(self.now);
+        self.watch_outage(vm);
     }
 
     pub fn node(&self, vm: &Vm) -> Option<&'a Node> {
@@ -101,8 +103,10 @@ impl<'a> Pass<'a> {
         Sighting::of(vm, self.world.zones)
     }
 
-    pub fn assess(&self, vm: &Vm, why: Departure) -> Assessment<'a> {
-        self.occupants(vm).assess(why, &self.group.definition.drain, self.now)
+    /// What the VM's departure would meet now.
+    pub fn assess(&self, vm: &Vm) -> Assessment<'a> {
+        let occupants = self.occupants(vm);
+        occupants.assess(vm.drain_policy(&self.group.definition, occupants.life, self.now), self.now)
     }
 
     pub fn occupants(&self, vm: &Vm) -> Occupants<'a> {
@@ -177,7 +181,12 @@ impl<'a> Pass<'a> {
     fn is_reachable(&mut self, vm: &mut Vm, reach: &Reach, reason: WaitReason, what: &str) -> bool {
         if let Reach::Down(failure) = reach {
             super::deadlines::pause(vm, self.world);
-            self.stall(vm, reason, format!("{what} is unreachable: {}", failure.message));
+            let outlook = if reason == WaitReason::ZoneUnreachable {
+                self.outlook_of_outage(vm)
+            } else {
+                String::new()
+            };
+            self.stall(vm, reason, format!("{what} is unreachable: {}{outlook}", failure.message));
         }
         reach.is_up()
     }
@@ -247,7 +256,7 @@ impl<'a> Pass<'a> {
 
     /// As [`Self::call_zone`], for a call that a last look at the Node comes before.
     pub fn call_zone_after_look(&mut self, vm: &mut Vm, action: Action, reason: WaitReason, doing: &str) {
-        if !super::drain_round::needs_last_look(vm, &action) || self.cluster_up_or_wait(vm) {
+        if !super::needs_last_look(vm, &action) || self.cluster_up_or_wait(vm) {
             self.call_zone(vm, action, reason, doing);
         }
     }
@@ -276,7 +285,7 @@ impl<'a> Pass<'a> {
     /// Gives the VM up. If it never became Ready, its group backs off from its zone.
     pub fn fail(&mut self, vm: &mut Vm, failure: Failure) {
         self.warn(vm, EventReason::Failure(failure.code), &failure.message);
-        if vm.spare.is_some() || (vm.is_resumed() && vm.is_on_its_way()) {
+        if vm.is_of_pool() || (vm.is_resumed() && vm.is_on_its_way()) {
             self.group.pool_backoff = Some(self.next_backoff(self.group.pool_backoff.as_ref(), vm, &failure));
         } else if vm.is_on_its_way() {
             let backoff = self.next_backoff(self.group.backoff.get(&vm.zone), vm, &failure);
@@ -292,7 +301,7 @@ impl<'a> Pass<'a> {
             }
             // The autoscaler decides anew, and may choose another group.
             let (scaled_by, min_size) = (self.group.definition.scaled_by, self.group.min_size());
-            let is_for_pods = vm.wanted_zone.is_some() && scaled_by == ScaledBy::PendingPods;
+            let is_for_pods = vm.request.zone.is_some() && scaled_by == ScaledBy::PendingPods;
             match self.beyond_target.checked_sub(1) {
                 Some(left) => self.beyond_target = left,
                 None if is_for_pods && self.group.target > min_size => _ = self.lower_target(),
@@ -305,7 +314,7 @@ impl<'a> Pass<'a> {
     fn next_backoff(&self, earlier: Option<&Backoff>, vm: &Vm, failure: &Failure) -> Backoff {
         let began_at = vm.steps.started_at(StepName::JoinToken).or(vm.steps.started_at(StepName::Resume));
         // One that fails before its launch has got past any earlier back-off.
-        let is_new_round = vm.phase == Phase::Pending;
+        let is_new_round = vm.phase() == Phase::Pending;
         if let Some(same_round) = earlier.filter(|backoff| !is_new_round && began_at <= Some(backoff.since)) {
             return same_round.clone();
         }

@@ -12,7 +12,7 @@ const LONGEST_WAIT: Duration = Duration::from_mins(1);
 
 impl Pass<'_> {
     pub(super) fn release_peers(&mut self, vms: &mut [Vm]) {
-        let is_awaited = |vm: &&Vm| vm.awaits_peers && vm.is_active() && !vm.is_waiting_without_end();
+        let is_awaited = |vm: &&Vm| vm.request.awaits_peers && vm.is_active() && !vm.is_waiting_without_end();
         let registered =
             vms.iter().filter(is_awaited).filter_map(|vm| vm.steps.started_at(StepName::NodeReady));
         let Some(first) = registered.min() else { return };
@@ -30,7 +30,7 @@ impl Pass<'_> {
             || first > self.now
             || self.due_or_requeue(first + LONGEST_WAIT.min(self.timeouts.node_ready / 2))
         {
-            vms.iter_mut().filter(|vm| vm.joined || are_fit).for_each(|vm| vm.awaits_peers = false);
+            vms.iter_mut().filter(|vm| vm.joined || are_fit).for_each(|vm| vm.request.awaits_peers = false);
             self.plan.wake_at = Some(self.now);
         }
     }

@@ -60,14 +60,15 @@ pub(super) fn shares<'v>(vms: impl Iterator<Item = &'v Vm>) -> Shares {
 impl<'a> Pass<'a> {
     /// Starts the launch of every Pending VM that may have one, oldest first.
     pub(super) fn admit(&mut self, vms: &mut [Vm]) {
-        let mut shares =
-            shares(vms.iter().filter(|vm| vm.is_active() && !vm.is_outgoing() && vm.phase != Phase::Pending));
+        let mut shares = shares(
+            vms.iter().filter(|vm| vm.is_active() && !vm.is_outgoing() && vm.phase() != Phase::Pending),
+        );
         // A warm VM that this pass has put to work no longer gives up its address.
-        for address in vms.iter().filter(|vm| vm.spare.is_none()).filter_map(|vm| vm.static_address) {
-            self.fleet.spare_addresses.remove(&address);
+        for address in vms.iter().filter(|vm| !vm.is_of_pool()).filter_map(|vm| vm.static_address) {
+            self.fleet.warm_addresses.remove(&address);
         }
         let mut allowance = launch_allowance(self.group, vms, self.world.zones);
-        let mut pending: Vec<&mut Vm> = vms.iter_mut().filter(|vm| vm.phase == Phase::Pending).collect();
+        let mut pending: Vec<&mut Vm> = vms.iter_mut().filter(|vm| vm.phase() == Phase::Pending).collect();
         pending.sort_by_key(|vm| vm.created_at);
         // With one zone, the line that one VM stands in is that of all after it, and there may be thousands.
         let mut line: Option<Obstacle> = None;
@@ -76,7 +77,7 @@ impl<'a> Pass<'a> {
                 continue;
             }
             let Definition { zones, machine_type, .. } = &self.group.definition;
-            let is_usual = vm.machine_type == *machine_type && vm.wanted_size.is_none();
+            let is_usual = vm.machine_type == *machine_type && vm.request.size.is_none();
             let is_alike = *zones == std::slice::from_ref(&vm.zone) && is_usual;
             let verdict = match line.clone().filter(|_| is_alike) {
                 Some(same) => Err(same),
@@ -147,7 +148,7 @@ impl<'a> Pass<'a> {
             let message = "waiting for the size that its pods need".into();
             return Err(Obstacle { reason: WaitReason::LaunchQueued, message, until, failure: None });
         }
-        let machine = self.group.definition.machine_for(vm.wanted_size.as_deref(), self.world.catalog);
+        let machine = self.group.definition.machine_for(vm.request.size.as_deref(), self.world.catalog);
         let Some(machine) = &machine.map(|(_, machine)| machine.into_owned()) else {
             let message = format!("machine type {} is not configured", vm.machine_type);
             return obstacle(WaitReason::NoZoneAvailable, message);
@@ -176,11 +177,11 @@ impl<'a> Pass<'a> {
         let image_build = image.as_ref().map(|image| self.await_image(vm, image)).transpose()?;
         // Warm VMs have launch slots of their own.
         let usage = self.fleet.usage(&name);
-        let launching = if vm.is_spare() {
-            usage.spares_launching
+        let launching = if vm.is_in_pool() {
+            usage.warm_launching
         } else {
             let freed = self.freed_slots.get(&name).copied().unwrap_or_default();
-            (usage.launching.nodes - usage.spares_launching).saturating_sub(freed)
+            (usage.launching.nodes - usage.warm_launching).saturating_sub(freed)
         };
         if launching >= u64::from(zone.max_launches) {
             let limit = zone.max_launches;
@@ -188,7 +189,7 @@ impl<'a> Pass<'a> {
         }
 
         share.on_their_way += 1;
-        let add = if vm.is_spare() { Fleet::add_spares } else { Fleet::add };
+        let add = if vm.is_in_pool() { Fleet::add_warm } else { Fleet::add };
         add(&mut self.fleet, name.clone(), Phase::Launching, size);
         self.held = self.held + size;
         vm.static_address = zone.addresses.as_ref().and_then(|pool| free_address(pool, &self.fleet));
@@ -240,7 +241,7 @@ impl<'a> Pass<'a> {
             vm.token = None;
             vm.steps.reach(StepName::Launch, self.now);
         }
-        let purpose = if vm.is_spare() { ", for the warm pool" } else { "" };
+        let purpose = if vm.is_in_pool() { ", for the warm pool" } else { "" };
         let what = match vm.size_for_pods() {
             Some(size) => format!("VM of {size}"),
             None => vm.machine_type.to_string(),
@@ -259,7 +260,7 @@ impl<'a> Pass<'a> {
         let mut obstacles = Vec::new();
         let mut busy_rank = usize::MAX;
         let zones = &self.group.definition.zones;
-        let wanted = vm.wanted_zone.as_ref().filter(|zone| zones.contains(zone));
+        let wanted = vm.request.zone.as_ref().filter(|zone| zones.contains(zone));
         for name in wanted.map_or(zones.as_slice(), std::slice::from_ref) {
             let share = shares.get(name).copied().unwrap_or_default();
             match self.check_zone(vm, name, machine, share) {
@@ -294,17 +295,17 @@ impl<'a> Pass<'a> {
         share: Share,
     ) -> Result<&'a Zone, Obstacle> {
         let World { catalog, zones, .. } = self.world;
-        let pools = if vm.is_spare() { Pools::Stay } else { Pools::GiveWay };
+        let pools = if vm.is_in_pool() { Pools::Stay } else { Pools::GiveWay };
         zone_room(name, machine, catalog, zones, &self.fleet, pools)
             .or_else(|why| obstacle(WaitReason::NoZoneAvailable, why))?;
         if let Some(host) =
-            vm.wanted_host.as_ref().filter(|host| self.fleet.host_mode(name, host) != ZoneMode::Open)
+            vm.request.host.as_ref().filter(|host| self.fleet.host_mode(name, host) != ZoneMode::Open)
         {
             return obstacle(WaitReason::NoZoneAvailable, format!("has host {host} cordoned"));
         }
         let usage = self.fleet.usage(name);
-        if vm.is_spare()
-            && usage.launching.nodes + usage.queued + usage.awaiting_room > usage.spares_launching
+        if vm.is_in_pool()
+            && usage.launching.nodes + usage.queued + usage.awaiting_room > usage.warm_launching
         {
             return obstacle(WaitReason::LaunchQueued, "launches wanted VMs first");
         }

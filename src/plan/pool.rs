@@ -4,19 +4,37 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{pass::Pass, room::memory_room, target::launch_allowance};
 use crate::model::{
-    Backoff, Build, ConditionReason, ConditionType, EventReason, FailureCode, Phase, Totals, Vm, VmName,
-    ZoneMode, ZoneName, count,
+    Backoff, Build, Cause, ConditionReason, ConditionType, EventReason, FailureCode, Group, Phase, Totals,
+    Vm, VmName, ZoneMode, ZoneName, count,
 };
 
 fn is_current(vm: &Vm) -> bool {
-    vm.is_spare() && vm.drift.is_none() && vm.replace.is_none()
+    vm.is_in_pool() && vm.drift.is_none() && vm.proposal().is_none()
+}
+
+fn pool_size(group: &Group) -> u32 {
+    if group.deleting { 0 } else { group.warm_pool() }
+}
+
+/// The index of each VM that is to leave the pool, with its cause, and with why in words.
+pub(super) fn unwanted_warm_vms(group: &Group, vms: &[Vm]) -> Vec<(usize, Cause, String)> {
+    let (mut current, old): (Vec<_>, Vec<_>) =
+        (0..vms.len()).filter(|at| vms[*at].is_in_pool()).partition(|at| is_current(&vms[*at]));
+    let old = old.into_iter().map(|at| match vms[at].proposal() {
+        Some(cause) => (at, cause, cause.describe(&vms[at])),
+        None => (at, Cause::LeftWarmPool, "it is out of date".into()),
+    });
+    current.sort_by_key(|at| Reverse((vms[*at].warm_stage(), vms[*at].created_at)));
+    let cause = if group.deleting { Cause::GroupDeleted } else { Cause::LeftWarmPool };
+    let surplus = current.into_iter().skip(pool_size(group) as usize);
+    old.chain(surplus.map(|at| (at, cause, "the pool has more VMs than it should".into()))).collect()
 }
 
 /// A warm VM may be this many times as large as the VM that its pods need.
 const MOST_OVERSIZE: f64 = 2.0;
 
 fn is_worth_waking(spare: &Vm, request: &Vm) -> bool {
-    request.wanted_size.as_ref().is_none_or(|wanted| {
+    request.request.size.as_ref().is_none_or(|wanted| {
         wanted.fits_warm_vm
             && spare.size().is_some_and(|size| size.weight() <= wanted.size.weight() * MOST_OVERSIZE)
     })
@@ -24,27 +42,28 @@ fn is_worth_waking(spare: &Vm, request: &Vm) -> bool {
 
 impl Pass<'_> {
     /// Puts spares in the place of Pending VMs: parked ones first, and then those that are still joining.
-    pub(super) fn take_spares(&mut self, vms: &mut [Vm]) {
-        if self.group.paused || !self.world.cluster.reach.is_up() || !vms.iter().any(Vm::is_spare) {
+    pub(super) fn take_from_pool(&mut self, vms: &mut [Vm]) {
+        if self.group.paused || !self.world.cluster.reach.is_up() || !vms.iter().any(Vm::is_in_pool) {
             return;
         }
         let mut spares: Vec<_> = (0..vms.len()).filter(|index| self.can_serve(&vms[*index])).collect();
         let mut requests: Vec<_> =
-            (0..vms.len()).filter(|index| vms[*index].phase == Phase::Pending).collect();
+            (0..vms.len()).filter(|index| vms[*index].phase() == Phase::Pending).collect();
         requests.sort_by_key(|index| vms[*index].created_at);
         let mut sizes: BTreeMap<ZoneName, u32> = BTreeMap::new();
         for vm in vms.iter().filter(|vm| vm.is_active() && vm.holds_machine) {
             *sizes.entry(vm.zone.clone()).or_default() += 1;
         }
         let mut allowance = launch_allowance(self.group, vms, self.world.zones);
+        let mut taken_over = BTreeMap::new();
         for request in requests {
             let suits = |spare: &Vm| {
-                vms[request].wanted_zone.as_ref().is_none_or(|zone| *zone == spare.zone)
-                    && (vms[request].wanted_host.is_none() || vms[request].wanted_host == spare.host)
+                vms[request].request.zone.as_ref().is_none_or(|zone| *zone == spare.zone)
+                    && (vms[request].request.host.is_none() || vms[request].request.host == spare.host)
                     && is_worth_waking(spare, &vms[request])
                     && self.has_room_to_wake(spare)
             };
-            let cost = |spare: &Vm| (spare.phase != Phase::Warm, sizes.get(&spare.zone), spare.created_at);
+            let cost = |spare: &Vm| (spare.phase() != Phase::Warm, sizes.get(&spare.zone), spare.created_at);
             let best = spares
                 .iter()
                 .copied()
@@ -57,6 +76,12 @@ impl Pass<'_> {
             allowance -= 1;
             *sizes.entry(spare.zone.clone()).or_default() += 1;
             self.hand_over(spare, request);
+            taken_over.insert(request.name.clone(), spare.name.clone());
+        }
+        for vm in vms {
+            if let Some(successor) = vm.successor().and_then(|request| taken_over.get(request)) {
+                vm.name_successor(Some(successor.clone()));
+            }
         }
     }
 
@@ -66,7 +91,7 @@ impl Pass<'_> {
             .pool_backoff
             .as_ref()
             .is_none_or(|backoff| backoff.code != FailureCode::ResumeFailed || backoff.until <= self.now);
-        let is_parked = vm.phase == Phase::Warm && self.node(vm).is_none() && !self.is_busy(vm);
+        let is_parked = vm.phase() == Phase::Warm && self.node(vm).is_none() && !self.is_busy(vm);
         is_current(vm)
             && (vm.is_on_its_way() || (is_parked && may_resume))
             && self.fleet.mode_at(vm) == ZoneMode::Open
@@ -74,7 +99,7 @@ impl Pass<'_> {
     }
 
     fn has_room_to_wake(&self, vm: &Vm) -> bool {
-        let (Some(build), Phase::Warm) = (&vm.build, vm.phase) else { return true };
+        let (Some(build), Phase::Warm) = (&vm.build, vm.phase()) else { return true };
         let (held, catalog) = (self.fleet.held(), self.world.catalog);
         let awake = Totals { nodes: 0, ..Totals::of(&build.machine, 1) };
         catalog.policy.limit_passed(held, held + awake).is_none()
@@ -91,13 +116,10 @@ impl Pass<'_> {
     }
 
     fn hand_over(&mut self, spare: &mut Vm, request: &mut Vm) {
-        let (was_parked, before) = (spare.phase == Phase::Warm, spare.totals());
+        let (was_parked, before) = (spare.phase() == Phase::Warm, spare.totals());
         spare.take_place_of(request, self.now);
-        request.remove(false, self.now);
+        request.remove(Cause::Cancelled, self.now);
         request.finish_removal(self.now);
-        if let Some(record) = self.group.consolidation.as_mut().filter(|it| it.comes == request.name) {
-            record.comes = spare.name.clone();
-        }
         if was_parked {
             self.held = self.held + (spare.totals() - before);
             self.fleet.add(spare.zone.clone(), Phase::Launching, spare.totals() - before);
@@ -118,9 +140,11 @@ impl Pass<'_> {
     }
 
     pub(super) fn keep_pool(&mut self, vms: &mut Vec<Vm>, new_name: &mut dyn FnMut() -> VmName) {
-        let size = if self.group.deleting { 0 } else { self.group.warm_pool() };
+        let size = pool_size(self.group);
         if !self.group.paused {
-            self.trim_pool(vms, size);
+            for (index, cause, why) in unwanted_warm_vms(self.group, vms) {
+                self.discard_for(&mut vms[index], cause, &why);
+            }
             self.make_way(vms);
         }
         if size == 0 {
@@ -129,7 +153,7 @@ impl Pass<'_> {
         }
         let obstacle = self.refill(vms, size, new_name).err();
         self.plan.is_waiting |= obstacle.is_some();
-        let parked = count(vms, |vm| vm.phase == Phase::Warm);
+        let parked = count(vms, |vm| vm.phase() == Phase::Warm);
         let progress = format!("{parked} of {size} VMs are parked");
         let verdict = match (&self.group.pool_backoff, obstacle) {
             _ if parked >= size => ConditionReason::Filled.holds(),
@@ -143,37 +167,29 @@ impl Pass<'_> {
     }
 
     pub(super) fn discard(&mut self, vm: &mut Vm, why: &str) {
-        self.tell(vm, EventReason::Removing, format!("it leaves the warm pool: {why}"));
-        vm.remove(false, self.now);
-        self.plan.wake_at = Some(self.now);
+        self.discard_for(vm, Cause::LeftWarmPool, why);
     }
 
-    fn trim_pool(&mut self, vms: &mut [Vm], size: u32) {
-        for vm in vms.iter_mut().filter(|vm| vm.is_spare() && !is_current(vm)) {
-            self.discard(vm, &vm.replacement_cause().unwrap_or("it is out of date".into()));
-        }
-        let mut spares: Vec<_> = vms.iter_mut().filter(|vm| vm.is_spare()).collect();
-        spares.sort_by_key(|vm| Reverse((vm.spare_stage(), vm.created_at)));
-        spares
-            .into_iter()
-            .skip(size as usize)
-            .for_each(|vm| self.discard(vm, "the pool has more VMs than it should"));
+    fn discard_for(&mut self, vm: &mut Vm, cause: Cause, why: &str) {
+        self.tell(vm, EventReason::Removing, format!("it leaves the warm pool: {why}"));
+        vm.remove(cause, self.now);
+        self.plan.wake_at = Some(self.now);
     }
 
     /// Gives up a spare for each wanted VM, of any group, that waits for what spares hold.
     fn make_way(&mut self, vms: &mut [Vm]) {
-        let mut spares: Vec<_> = vms.iter_mut().filter(|vm| vm.is_spare()).collect();
-        spares.sort_by_key(|vm| vm.spare_stage());
+        let mut spares: Vec<_> = vms.iter_mut().filter(|vm| vm.is_in_pool()).collect();
+        spares.sort_by_key(|vm| vm.warm_stage());
         let catalog = self.world.catalog;
         for vm in spares {
-            let (usage, is_awake) = (self.fleet.usage(&vm.zone), vm.phase != Phase::Warm);
-            let leaving = self.fleet.zones.values().map(|usage| usage.spares_leaving).sum();
+            let (usage, is_awake) = (self.fleet.usage(&vm.zone), vm.phase() != Phase::Warm);
+            let leaving = self.fleet.zones.values().map(|usage| usage.warm_leaving).sum();
             let holds_quota =
                 self.fleet.awaiting_quota > leaving && (is_awake || catalog.policy.max_nodes.is_some());
             let holds_room =
-                usage.awaiting_room > usage.spares_leaving && (is_awake || vm.static_address.is_some());
+                usage.awaiting_room > usage.warm_leaving && (is_awake || vm.static_address.is_some());
             if holds_quota || holds_room {
-                self.fleet.zones.entry(vm.zone.clone()).or_default().spares_leaving += 1;
+                self.fleet.zones.entry(vm.zone.clone()).or_default().warm_leaving += 1;
                 self.discard(vm, "a wanted VM needs its room");
             }
         }
@@ -186,11 +202,11 @@ impl Pass<'_> {
         size: u32,
         new_name: &mut dyn FnMut() -> VmName,
     ) -> Result<(), String> {
-        let mut shares = super::placement::shares(vms.iter().filter(|vm| vm.is_spare()));
+        let mut shares = super::placement::shares(vms.iter().filter(|vm| vm.is_in_pool()));
         let is_resuming = vms.iter().any(|vm| vm.is_active() && vm.is_resumed() && vm.is_on_its_way());
-        for _ in count(vms, |vm| vm.spare.is_some() && vm.holds_machine)..size {
+        for _ in count(vms, |vm| vm.is_of_pool() && vm.holds_machine)..size {
             let pause = self.group.pool_backoff.as_ref().map(|backoff| backoff.until);
-            let is_trying = vms.iter().any(|vm| vm.is_spare() && vm.phase != Phase::Warm);
+            let is_trying = vms.iter().any(|vm| vm.is_in_pool() && vm.phase() != Phase::Warm);
             match pause {
                 _ if self.group.paused => return Err("the group is paused".into()),
                 _ if !self.world.cluster.reach.is_up() => return Err("the cluster is unreachable".into()),

@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use super::{Action, pass::Pass};
-use crate::model::{EventReason, Node, NodeEdit, Phase, Sighting, Starter, StopStage, Vm, WaitReason};
+use crate::model::{EventReason, Node, NodeEdit, Sighting, Stage, Starter, Vm, WaitReason};
 
 /// Longer than Kubernetes goes on calling a silent Node Ready.
 const READY_GOES_STALE: Duration = Duration::from_secs(60);
 
 impl Pass<'_> {
     pub(super) fn advance_stop(&mut self, vm: &mut Vm) {
-        if self.drain(vm) && vm.drain_mode().is_some() {
-            vm.enter_stop_stage(StopStage::ShutDown);
+        if vm.is_draining() && self.drain(vm) {
+            vm.finish_drain();
         }
-        let Some(stage) = vm.stop.as_ref().map(|stop| stop.stage).filter(|stage| *stage != StopStage::Drain)
-        else {
-            return;
-        };
+        if vm.stage() == Some(Stage::LeaveLoadBalancers) && self.leave_load_balancers(vm) {
+            vm.enter_stage(Stage::ShutDown);
+        }
+        let Some(stage) = vm.stage().filter(|stage| *stage >= Stage::ShutDown) else { return };
         if !self.zone_up_or_wait(vm) {
             return;
         }
@@ -24,10 +24,10 @@ impl Pass<'_> {
         // A start may still be in flight.
         if matches!(self.sighting(vm), Sighting::Off | Sighting::Gone) && !self.is_busy(vm) {
             vm.last_boot_id = self.node(vm).map(|node| node.boot_id.clone());
-            if let Some(failure) = vm.stop.as_ref().and_then(|stop| stop.failure.clone()) {
+            if let Some(failure) = vm.departure().and_then(|departure| departure.failure.clone()) {
                 return self.fail(vm, *failure);
             }
-            if vm.is_restarting {
+            if vm.is_stopping_for_repair() {
                 vm.start(Starter::Repair, self.now);
                 return self.advance_start(vm);
             }
@@ -35,21 +35,21 @@ impl Pass<'_> {
             self.tell(vm, EventReason::Stopped, "the machine is off");
             return self.cordon_stopped(vm);
         }
-        if stage == StopStage::ShutDown {
+        if stage == Stage::ShutDown {
             self.call_zone_after_look(
                 vm,
                 Action::ShutDown,
                 WaitReason::Stopping,
                 "asking the guest to shut down",
             );
-        } else if stage == StopStage::PowerOff || self.await_shutdown(vm) {
-            if stage != StopStage::PowerOff {
+        } else if stage == Stage::PowerOff || self.await_shutdown(vm) {
+            if stage != Stage::PowerOff {
                 self.warn(
                     vm,
                     EventReason::ShutdownIgnored,
                     "the guest did not power off in time, so it is switched off",
                 );
-                vm.enter_stop_stage(StopStage::PowerOff);
+                vm.enter_stage(Stage::PowerOff);
             }
             self.call_zone_after_look(
                 vm,
@@ -88,13 +88,13 @@ impl Pass<'_> {
     /// It may have been off before its drain could cordon it.
     fn cordon_stopped(&mut self, vm: &mut Vm) {
         if self.world.cluster.reach.is_up() && self.node(vm).is_some_and(|node| !node.cordoned) {
-            vm.cordoned_by_stop = true;
+            vm.owns_cordon = true;
             self.act(vm, Action::EditNode(NodeEdit { cordon: Some(true), ..NodeEdit::default() }));
         }
     }
 
     pub(super) fn advance_start(&mut self, vm: &mut Vm) {
-        if vm.starter != Starter::Done {
+        if vm.starter() != Starter::Done {
             return self.call_zone(vm, Action::Start, WaitReason::Starting, "switching the machine on");
         }
         if !self.cluster_up_or_wait(vm) {
@@ -119,24 +119,5 @@ impl Pass<'_> {
             self.warn(vm, EventReason::NotReady, format!("after its start, {why}"));
             self.plan.wake_at = Some(self.now);
         }
-    }
-
-    /// Takes off the cordon of a stop, a scale-down or a drain, and tells whether that is done.
-    pub(super) fn uncordon(&mut self, vm: &Vm) -> bool {
-        if vm.finishing_since.is_some() {
-            return true;
-        }
-        if vm.cordoned_by_stop {
-            self.act(vm, Action::EditNode(NodeEdit { cordon: Some(false), ..NodeEdit::default() }));
-        }
-        !vm.cordoned_by_stop
-    }
-
-    /// The watch alone does not end a cordon: it may be so far behind that it has yet to show it.
-    pub(super) fn record_uncordon(&self, vm: &mut Vm) {
-        let serves = matches!(vm.phase, Phase::Starting | Phase::Ready | Phase::NotReady)
-            || (vm.is_leaving() && vm.is_held());
-        let is_wanted_again = !serves || vm.finishing_since.is_some();
-        vm.cordoned_by_stop &= is_wanted_again || self.node(vm).is_some_and(|node| node.cordoned);
     }
 }

@@ -44,14 +44,14 @@ pub fn zone_room(
     let mut usage = fleet.usage(name);
     let mut freed = Bytes(0);
     if pools == Pools::GiveWay {
-        freed = usage.spare.memory;
-        usage.held = usage.held - usage.spare;
+        freed = usage.warm.memory;
+        usage.held = usage.held - usage.warm;
     }
     let free = free_memory(name, state, fleet)?.map(|free| free + freed);
     let by_memory = memory_room(zone, free, usage, machine.memory)?;
     let Some(pool) = &zone.addresses else { return Ok(by_memory) };
     let all = u64::from(pool.range.end().to_bits() - pool.range.start().to_bits()) + 1;
-    let is_kept = |address: &&Ipv4Addr| pools == Pools::Stay || !fleet.spare_addresses.contains(address);
+    let is_kept = |address: &&Ipv4Addr| pools == Pools::Stay || !fleet.warm_addresses.contains(address);
     let taken = fleet.static_addresses.range(pool.range.clone()).filter(is_kept).count() as u64;
     match all.saturating_sub(taken + u64::from(pool.range.contains(&pool.gateway))) {
         0 => Err("is full: every address of its range is taken".into()),

@@ -110,7 +110,7 @@ pub(crate) fn note_foreign(
         VmName::from(name.as_str()).origin().is_some_and(|(group, _)| group.as_str() == Errand::Bake.group())
     };
     let event = (!new.is_empty()).then(|| {
-        let names = super::drain::first_few(&new, ", ");
+        let names = super::departures::first_few(&new, ", ");
         let message = if new.iter().all(is_of_bake) {
 format!("`nodeherd bake` has launched {names}; if that bake is killed, the next one removes it")
 } else {
@@ -140,7 +140,7 @@ pub(crate) fn shared_addresses(
         let names: Vec<_> = users.iter().map(|(_, name)| name.to_string()).collect();
         let message = format!(
             "{} have the same address, {}; check the network's DHCP server, and that the image has an empty /etc/machine-id",
-            super::drain::first_few(&names, ", "),
+            super::departures::first_few(&names, ", "),
             users[0].0
         );
         Event::new(now, EventReason::AddressShared, message).warning()

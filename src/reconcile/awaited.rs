@@ -21,9 +21,9 @@ impl Awaited {
     pub fn after(plan: &Plan, vms: &[Vm]) -> Self {
         let mut awaited = Self { news: plan.is_waiting, room: plan.is_waiting, slots: BTreeSet::new() };
         for (vm, wait) in vms.iter().filter_map(|vm| Some((vm, vm.wait.as_ref()?))) {
-            if wait.reason != WaitReason::LaunchQueued || vm.is_spare() {
+            if wait.reason != WaitReason::LaunchQueued || vm.is_in_pool() {
                 awaited.news = true;
-                awaited.room |= vm.phase == Phase::Pending;
+                awaited.room |= vm.phase() == Phase::Pending;
             } else if !awaited.slots.contains(&vm.zone) {
                 awaited.slots.insert(vm.zone.clone());
             }

@@ -57,6 +57,9 @@ impl Reconciler {
             }
             Action::EditNode(edit) => on_cluster(CLUSTER_CALL_LIMIT, cluster.edit_node(name, edit)).await?,
             Action::DeleteNode => on_cluster(CLUSTER_CALL_LIMIT, cluster.delete_node(name)).await?,
+            Action::ReadNode => {
+                return on_cluster(CLUSTER_CALL_LIMIT, self.read_node(group, vm)).await.map(Reply::Drain);
+            }
             Action::Drain(mode) => {
                 return on_cluster(CLUSTER_CALL_LIMIT, self.drain(group, vm, *mode)).await.map(Reply::Drain);
             }
@@ -116,7 +119,7 @@ impl Reconciler {
             self.observed.read().zones.get(&vm.zone).is_some_and(|zone| zone.inventory.hosts.len() > 1);
         let closed_hosts =
             if has_choice_of_host { self.closed_hosts(&vm.zone).await? } else { BTreeSet::new() };
-        let is_in_wanted_zone = vm.wanted_zone.as_ref() == Some(&vm.zone);
+        let is_in_wanted_zone = vm.request.zone.as_ref() == Some(&vm.zone);
         Ok(Launch {
             name: vm.name.clone(),
             machine: build.machine.clone(),
@@ -125,7 +128,7 @@ impl Reconciler {
                 .image_build
                 .as_ref()
                 .map(|build| images::file_of(&self.catalog.images.cache, build)),
-            host: vm.wanted_host.clone().filter(|_| has_choice_of_host && is_in_wanted_zone),
+            host: vm.request.host.clone().filter(|_| has_choice_of_host && is_in_wanted_zone),
             closed_hosts,
             mounts: build.mounts.clone(),
             placement: group.placement,

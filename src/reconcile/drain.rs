@@ -6,7 +6,7 @@ use super::Reconciler;
 use crate::{
     model::{
         ClusterState, Definition, Disks, DrainMode, DrainProgress, Evidence, Failure, FailureCode, FreshNode,
-        Node, NodeEdit, Removal, Sighting, Storage, Together, Vm, VmName,
+        Node, Sighting, Storage, Together, Vm, VmName,
     },
     plan::{self, Action, Round},
     reconcile::observed::View,
@@ -19,21 +19,20 @@ impl Reconciler {
         vm: &Vm,
         mode: DrainMode,
     ) -> Result<DrainProgress, Failure> {
-        let mut round = self.next_round(group, vm, None).await?;
-        if vm.drain_mode().is_none() {
-            return Ok(round.progress);
-        }
-        if round.cordons {
-            self.cluster.edit_node(&vm.name, &NodeEdit { cordon: Some(true), ..NodeEdit::default() }).await?;
+        let mut round = self.next_round(group, vm, mode, None).await?;
+        if let Some(edit) = round.edit.take() {
+            self.cluster.edit_node(&vm.name, &edit).await?;
             // A pod may have come between the look and the cordon.
-            round = self.next_round(group, &Vm { met_pods: None, ..vm.clone() }, None).await?;
+            let mut cordoned = vm.clone();
+            cordoned.met_pods.take_if(|_| edit.cordon.is_some());
+            round = self.next_round(group, &cordoned, mode, None).await?;
         }
-        if !round.evicts.is_empty() {
-            let mode = mode.max(DrainMode::Evict);
-            let evictions = self.cluster.evict(&vm.name, &round.evicts, mode, &why_drained(vm)).await?;
-            round.take(evictions);
-        }
+        self.evict(vm, &group.drain, mode, &mut round).await?;
         Ok(round.into_progress())
+    }
+
+    pub(super) async fn read_node(&self, group: &Definition, vm: &Vm) -> Result<DrainProgress, Failure> {
+        Ok(self.next_round(group, vm, DrainMode::LetPodsFinish, None).await?.progress)
     }
 
     /// What speaks against a call that cannot be undone, if anything does.
@@ -48,8 +47,8 @@ impl Reconciler {
         if *action == Action::DeleteMachine {
             self.check_other_ways(vm, &storage).await?;
         }
-        let round = self.next_round(group, vm, Some(&storage)).await?;
-        let takes_node_as_dead = *action == Action::DeleteNode || vm.is_restarting;
+        let round = self.next_round(group, vm, DrainMode::LetPodsFinish, Some(&storage)).await?;
+        let takes_node_as_dead = *action == Action::DeleteNode || vm.is_stopping_for_repair();
         let is_clear = if takes_node_as_dead { !round.progress.is_node_ready } else { round.is_clear };
         Ok((!is_clear).then_some(round.progress))
     }
@@ -92,13 +91,14 @@ impl Reconciler {
         &self,
         group: &Definition,
         vm: &Vm,
+        mode: DrainMode,
         storage: Option<&Storage>,
     ) -> Result<Round, Failure> {
         let asked_at = self.observed.update(View::now);
         let fresh = self.cluster.read_node(&vm.name).await?;
         let now = self.observed.update(View::now);
         let view = self.observed.read();
-        if !view.cluster.blind.has_seen_since(asked_at) && vm.drain_mode() != Some(DrainMode::Force) {
+        if !view.cluster.blind.has_seen_since(asked_at) && mode != DrainMode::Force {
             return Err(FailureCode::ClusterUnreachable.because("the cluster was out of sight meanwhile"));
         }
         let evidence = Evidence {
@@ -107,18 +107,6 @@ impl Reconciler {
             storage: storage.unwrap_or(&view.cluster.contents.storage),
         };
         let data = view.cluster.data_on(Disks::of(vm, group), &evidence, &Together::new());
-        Ok(plan::next_round(vm, &group.drain, fresh.as_ref(), data, Sighting::of(vm, &view.zones), now))
-    }
-}
-
-fn why_drained(vm: &Vm) -> String {
-    match (&vm.failure, vm.replace, &vm.removal) {
-        (Some(failure), ..) => format!("the node has failed with {}", failure.code),
-        (_, Some(why), Some(Removal { off_target: false, .. })) => {
-            format!("the node is being replaced, as {why}")
-        }
-        (.., Some(_)) => "the node is being removed".into(),
-        _ if vm.reclaim.is_some() => "the node is underused, and its pods fit elsewhere".into(),
-        _ => "the node is being stopped".into(),
+        Ok(plan::next_round(vm, group, mode, fresh.as_ref(), data, Sighting::of(vm, &view.zones), now))
     }
 }

@@ -65,7 +65,7 @@ impl Reconciler {
             let mut tx = self.store.read().await?;
             let is_paused = tx.is_sweep_paused().await?;
             for name in unlisted.into_iter().filter(|_| !is_paused) {
-                if tx.vm(&name).await?.is_none_or(|vm| vm.phase == Phase::Deleted) {
+                if tx.vm(&name).await?.is_none_or(|vm| vm.phase() == Phase::Deleted) {
                     gone.insert(name);
                 }
             }

@@ -146,7 +146,7 @@ impl Reconciler {
         let stored_vms = tx.live_vms(name).await?;
         // Counting who else waits grows with the whole fleet. A warm pool must know, and a large group saves passes by it.
         let has_pool =
-            stored_group.definition.largest_warm_pool() > 0 || stored_vms.iter().any(|vm| vm.spare.is_some());
+            stored_group.definition.largest_warm_pool() > 0 || stored_vms.iter().any(|vm| vm.is_of_pool());
         let fleet = if has_pool || stored_vms.iter().len() > LARGE_GROUP {
             tx.fleet().await?
         } else {
@@ -175,7 +175,7 @@ impl Reconciler {
                 tx.save_log(&outcome.vm, &report.log).await?;
             }
         }
-        let is_gone = group.deleting && vms.iter().all(|vm| vm.phase == Phase::Deleted);
+        let is_gone = group.deleting && vms.iter().all(|vm| vm.phase() == Phase::Deleted);
         if is_gone {
             tx.delete_group(name).await?;
             plan.events.push(
@@ -212,7 +212,7 @@ impl Reconciler {
         crate::sim::faults::rules::check_pass(&self.observed.read(), &group, vms, &plan, busy);
         self.wake_others(&stored_vms, vms);
         let touches_image = |(before, after): (&Vm, &Vm)| {
-            let has_launched = before.phase == Phase::Launching && after.phase != Phase::Launching;
+            let has_launched = before.phase() == Phase::Launching && after.phase() != Phase::Launching;
             after.image_build.is_some() && (has_launched || before.holds_machine != after.holds_machine)
         };
         if is_gone || !plan.wanted_images.is_empty() || stored_vms.iter().zip(&*vms).any(touches_image) {
@@ -224,10 +224,11 @@ impl Reconciler {
     /// Other groups may be waiting for what these VMs have given up.
     fn wake_others(&self, stored: &store::LiveVms, vms: &[Vm]) {
         let shared = |vm: &Vm| {
-            (vm.phase == Phase::Launching, vm.holds_machine, vm.static_address.is_some(), vm.totals())
+            (vm.phase() == Phase::Launching, vm.holds_machine, vm.static_address.is_some(), vm.totals())
         };
-        let has_given_up =
-            |(before, after): &(&Vm, &Vm)| before.phase != Phase::Pending && shared(before) != shared(after);
+        let has_given_up = |(before, after): &(&Vm, &Vm)| {
+            before.phase() != Phase::Pending && shared(before) != shared(after)
+        };
         let zones: BTreeSet<_> =
             stored.iter().zip(vms).filter(has_given_up).map(|(before, _)| &before.zone).collect();
         if !zones.is_empty() {

@@ -7,6 +7,7 @@ mod calls;
 mod cluster;
 mod downloads;
 mod drain;
+mod evictions;
 mod gone_machines;
 pub(crate) mod group;
 mod image_copies;

@@ -35,6 +35,8 @@ pub struct View {
     pub(crate) counter_checked: CancellationToken,
     /// This installation's, once it is entered in the cluster.
     pub(crate) installation_order: Option<u64>,
+    /// They are here to outlast a reload.
+    pub(super) workload_locks: super::evictions::WorkloadLocks,
 }
 
 /// A longer silence of the process means that it was stopped, or that its machine was paused.

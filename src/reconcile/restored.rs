@@ -1,7 +1,7 @@
 //! What is done when the records cannot be trusted: after a restore, or when the database is behind or is another one.
 
 use crate::{
-    model::{Approval, Counter, Event, EventReason, Group, Phase, RemovalStage, Starter, Vm},
+    model::{Approval, Cause, Counter, Event, EventReason, Group, Phase, Stage, Starter, Vm},
     store::{self, Tx},
     system::clock,
 };
@@ -35,14 +35,18 @@ pub(super) async fn pause_everything(tx: &mut Tx, reason: EventReason, cause: &s
 /// Whatever was under way may have ended or been called off since.
 fn distrust(vm: &mut Vm, cause: &str, now: jiff::Timestamp) {
     // It may have gone to work since. A launch would also be repeated, on an address that another machine may have by now.
-    if (vm.holds_machine || vm.phase == Phase::Pending) && !vm.has_served() {
+    if (vm.holds_machine || vm.phase() == Phase::Pending) && !vm.has_served() {
         return vm.disown(now);
     }
-    if vm.reclaim.is_some() {
+    if vm.is_scaling_down() {
         vm.call_off_scale_down(cause.into(), std::time::Duration::ZERO, now);
-    } else if vm.phase == Phase::Stopping {
+    } else if vm.cause() == Some(Cause::Tainted) {
+        vm.call_off(now);
+    } else if vm.phase() == Phase::Stopping {
         vm.start(Starter::Done, now);
-    } else if vm.removal.as_ref().is_some_and(|it| it.stage < RemovalStage::Done && it.awaits.is_none()) {
+    } else if vm.is_leaving()
+        && vm.departure().is_some_and(|it| it.stage < Stage::Done && it.awaits.is_none())
+    {
         if vm.holds_machine {
             vm.drain_again(now);
         }

@@ -13,10 +13,10 @@ impl Service {
     pub(crate) async fn adopt_vm(&self, request: &Request, name: &VmName) -> Result<Vm> {
         self.change(request, Role::Admin, async |change| {
             match change.tx.vm(name).await? {
-                Some(vm) if vm.is_leaving() && vm.phase != Phase::Deleted => {
+                Some(vm) if vm.is_leaving() && vm.phase() != Phase::Deleted => {
                     return Err(Error::WrongPhase(format!("VM `{name}` has a record, and is being removed")));
                 }
-                Some(vm) if vm.phase != Phase::Deleted => return Ok(vm),
+                Some(vm) if vm.phase() != Phase::Deleted => return Ok(vm),
                 _ => change.tx.drop_deleted_vm(name).await?,
             }
             let (group, _) = name.origin().ok_or_else(|| Error::VmNotFound(name.to_string()))?;
@@ -43,7 +43,7 @@ impl Service {
             let target = within_bounds(&draft.group, draft.group.target.max(serving + 1).into())?;
             change.note_target(&mut draft.group, target);
             let adopted = |message| change.event(EventReason::Adopted, message).on_vm(&vm);
-            let event = match vm.phase {
+            let event = match vm.phase() {
                 Phase::Stopped => {
                     adopted("the machine is off and its Node is cordoned, so it counts as stopped")
                 }
@@ -107,7 +107,7 @@ impl Service {
         let size: Option<Size> = node.labels.value_of(SIZE_LABEL).and_then(|label| label.parse().ok());
         let wanted =
             |size| WantedSize { machine_type: vm.machine_type.clone(), size, ..WantedSize::default() };
-        vm.wanted_size = size.map(wanted).map(Box::new);
+        vm.request.size = size.map(wanted).map(Box::new);
         vm.pending_size = None;
         let build = Build {
             machine: machine.resized(size.unwrap_or(machine.size())),
@@ -131,7 +131,7 @@ impl Service {
         }
         let power = self.observed.read().zones[zone].inventory.machine(&vm.name).map(|machine| machine.power);
         if node.cordoned && power == Some(Power::Off) {
-            vm.cordoned_by_stop = true;
+            vm.owns_cordon = true;
             vm.finish_stop(now);
         }
         Ok(vm)
@@ -156,9 +156,9 @@ impl Change<'_> {
         match siblings.iter_mut().find(|sibling| sibling.name == holder.name) {
             Some(sibling) => sibling.static_address = None,
             None => {
-                self.tx
-                    .save_vms([&holder].into_iter(), &[Vm { static_address: None, ..holder.clone() }])
-                    .await?
+                let mut released = holder.clone();
+                released.static_address = None;
+                self.tx.save_vms([&holder].into_iter(), &[released]).await?
             }
         }
         Ok(Some(address))

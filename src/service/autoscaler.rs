@@ -24,12 +24,12 @@ fn is_autoscaled(group: &Group) -> bool {
 
 fn error_of(vm: &Vm, group: &Group) -> Option<(String, String)> {
     use WaitReason::*;
-    if let Some(failure) = vm.failure.as_ref().filter(|_| vm.holds_place) {
+    if let Some(failure) = vm.failure.as_ref().filter(|_| vm.slot() == crate::model::Slot::Reserved) {
         return Some((failure.code.to_string(), failure.message.clone()));
     }
     // Giving up lowers the target, which is wrong for a surge and impossible at the minimum.
     let may_be_dropped =
-        vm.phase == Phase::Pending && group.replacing == 0 && group.target > group.min_size();
+        vm.phase() == Phase::Pending && group.replacing == 0 && group.target > group.min_size();
     let is_stuck =
         |wait: &&Wait| matches!(wait.reason, NoZoneAvailable | PolicyLimit | NoBootstrapData | GroupPaused);
     vm.wait
@@ -64,7 +64,7 @@ impl Service {
 
     pub async fn autoscaled_group_of(&self, provider_id: &str) -> Result<Option<Group>> {
         let mut tx = self.store.read().await?;
-        let Some(vm) = tx.vm_with_provider_id(provider_id).await?.filter(|vm| vm.spare.is_none()) else {
+        let Some(vm) = tx.vm_with_provider_id(provider_id).await?.filter(|vm| !vm.is_of_pool()) else {
             return Ok(None);
         };
         Ok(tx.group(&vm.group).await?.filter(is_autoscaled))

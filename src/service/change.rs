@@ -10,7 +10,9 @@ use super::{
     review::{Impact, Review, Subject},
 };
 use crate::{
-    model::{Caller, Catalog, Event, EventReason, Group, GroupName, Role, ScaledBy, Together, Totals, Vm},
+    model::{
+        Caller, Catalog, Event, EventReason, Group, GroupName, Role, ScaledBy, Together, Totals, Urgency, Vm,
+    },
     plan,
     reconcile::{observed::View, wake::Wake},
     store::{LiveVms, StoredReply, Tx},
@@ -21,8 +23,8 @@ use crate::{
 pub struct Request {
     pub caller: Caller,
     pub dry_run: bool,
-    /// Skip whatever blocks a drain.
-    pub force: bool,
+    /// It holds for each VM that the request makes go.
+    pub urgency: Urgency,
     /// Go ahead only if the group is at one of these generations.
     pub if_generation: Option<Generations>,
     pub idempotency: Option<IdempotencyKey>,
@@ -46,11 +48,15 @@ pub struct IdempotencyKey {
 }
 
 impl Request {
+    pub(crate) fn is_forced(&self) -> bool {
+        self.urgency == Urgency::Forced
+    }
+
     pub fn by(caller: Caller) -> Self {
         Self {
             caller,
             dry_run: false,
-            force: false,
+            urgency: Urgency::Usual,
             if_generation: None,
             idempotency: None,
             scaled_by: None,
@@ -116,7 +122,7 @@ impl Service {
         if !request.caller.is(role) {
             return Err(Error::needs(role, "this"));
         }
-        if request.force && !request.caller.is(Role::Admin) {
+        if request.is_forced() && !request.caller.is(Role::Admin) {
             return Err(Error::needs(Role::Admin, "force"));
         }
         let actor = request.caller.actor();
@@ -211,21 +217,21 @@ impl Change<'_> {
         self.wakes.push(Wake::All);
     }
 
-    pub async fn mark_drift(&mut self, draft: &mut Draft) -> Result<()> {
+    pub async fn propose_replacements(&mut self, draft: &mut Draft) -> Result<()> {
         let (fleet, service) = (self.tx.fleet_without_queues().await?, self.service);
-        plan::mark_drift(
+        plan::propose_replacements(
             &draft.group.definition,
             &mut draft.vms,
             &self.catalog,
             &service.observed.read().cluster,
             &fleet,
+            self.now,
         );
-        draft.group.definition.mark_expired(&mut draft.vms, self.now);
         Ok(())
     }
 
     pub async fn save_edit(&mut self, draft: &mut Draft) -> Result<Edited> {
-        let outgoing = draft.vms.iter().filter(|vm| vm.is_active() && vm.replace.is_some());
+        let outgoing = draft.vms.iter().filter(|vm| vm.is_to_be_replaced());
         let removed = draft
             .stored_vms
             .iter()

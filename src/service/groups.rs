@@ -10,7 +10,7 @@ use super::{
     sizing::within_bounds,
 };
 use crate::model::{
-    Definition, EventReason, FaultType, Faults, Group, GroupName, Revision, Role, ScaledBy, VmName,
+    Cause, Definition, EventReason, FaultType, Faults, Group, GroupName, Revision, Role, ScaledBy, VmName,
 };
 
 /// A group after a change that can make VMs go.
@@ -147,7 +147,8 @@ impl Change<'_> {
 
     pub(super) fn begin_deletion(&mut self, draft: &mut Draft) {
         if !draft.group.deleting {
-            (draft.group.deleting, draft.group.paused) = (true, false);
+            draft.group.deleting = true;
+            draft.group.paused = false;
             let event = self.event(EventReason::GroupDeleting, "removing the group's VMs");
             self.record(event.on_group(draft.group.name()));
         }
@@ -168,7 +169,7 @@ impl Change<'_> {
             draft.group.deferred.take_if(|_| definition.scaled_by != ScaledBy::Api);
             let revision = |group| Revision::current(group, &self.catalog, &definition.zones[0], None);
             if revision(current).drift_to(&revision(&definition)).is_some_and(|drift| drift.is_edit) {
-                draft.vms.iter_mut().filter_map(|vm| vm.kept.as_mut()).for_each(|kept| kept.edit = false);
+                draft.vms.iter_mut().for_each(|vm| vm.end_exemption(Cause::Edited));
                 draft.subject = Subject::Replacements;
             }
             draft
@@ -186,13 +187,10 @@ impl Change<'_> {
                 draft.group.note_blocked(None, self.now);
             }
             draft.group.corrections.mismatches.clear();
-            self.mark_drift(draft).await?;
+            self.propose_replacements(draft).await?;
             let (floor, _) = draft.group.floor_at(&self.catalog, self.now);
             let target = draft.group.target_on(floor.as_ref());
-            let within_bounds = draft.group.target.max(target).min(draft.group.definition.max_size);
-            self.set_target(draft, within_bounds);
-            // Nobody has asked for a schedule's nodes to go, so the next pass takes them and lets their jobs finish.
-            self.note_target(&mut draft.group, target);
+            self.set_target(draft, target);
             draft.group.take_floor(floor, self.now).into_iter().for_each(|event| self.record(event));
         }
         Ok(())

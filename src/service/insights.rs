@@ -7,9 +7,7 @@ use strum::IntoEnumIterator;
 
 use super::{Headcount, Result, Service, SizeSample, VmFilter};
 use crate::{
-    model::{
-        Departure, FailureCode, Group, GroupName, Phase, Sighting, Together, Vm, VmName, Workload, ZoneName,
-    },
+    model::{EvictionWish, FailureCode, Group, GroupName, Phase, Sighting, Together, Vm, VmName, ZoneName},
     plan::HoldView,
     system::clock,
 };
@@ -84,13 +82,15 @@ impl Service {
         Ok(self.store.read().await?.sizes(group, since, step).await?)
     }
 
-    /// The pods that draining these VMs would evict; `None` while the cluster is unreachable.
-    pub fn pods_on<'a>(&self, vms: impl IntoIterator<Item = &'a VmName>) -> Option<Vec<Workload>> {
+    /// The pods that a drain would evict, each with whether it is annotated not to be. `None` while the cluster is unreachable.
+    pub fn pods_on(&self, vm: &VmName) -> Option<Vec<(String, bool)>> {
         let cluster = &self.observed.read().cluster;
-        cluster
-            .reach
-            .is_up()
-            .then(|| vms.into_iter().flat_map(|vm| cluster.workloads_on(vm)).cloned().collect())
+        let is_pinned = |name: &String| {
+            let wish = cluster.contents.pods.get(name).and_then(|pod| pod.wish);
+            wish.is_some_and(|wish| wish != EvictionWish::Safe)
+        };
+        let pods = cluster.workloads_on(vm).map(|pod| (pod.name.clone(), is_pinned(&pod.name)));
+        cluster.reach.is_up().then(|| pods.collect())
     }
 
     /// The VMs that should leave and cannot, by name, with what holds each.
@@ -109,13 +109,8 @@ impl Service {
             let group = &groups[&vm.group];
             let occupants =
                 view.cluster.occupants(group, &vm, Sighting::of(&vm, &view.zones), &Together::new());
-            let why = match vm.phase {
-                Phase::NotReady => Departure::Repair,
-                Phase::Ready | Phase::Stopped if vm.is_outgoing() => vm.replacement_departure(),
-                Phase::Ready | Phase::Stopped => Departure::Resize,
-                _ => vm.departure(occupants.life),
-            };
-            let holds = occupants.assess(why, &group.drain, clock::now()).holds;
+            let now = clock::now();
+            let holds = occupants.assess(vm.drain_policy(group, occupants.life, now), now).holds;
             all.push((vm, holds.iter().map(HoldView::of).collect()));
         }
         Ok(all)

@@ -6,7 +6,7 @@ use super::{
     sizing::within_bounds,
     upkeep::wrong_phase,
 };
-use crate::model::{EventReason, KeptFrom, Phase, Role, ScaleDownPause, Vm, VmName, count};
+use crate::model::{Cause, EventReason, Kind, Phase, Role, ScaleDownPause, Slot, Vm, VmName};
 
 impl Service {
     /// The node is uncordoned, and goes back into the target if it was taken out.
@@ -33,8 +33,8 @@ impl Service {
 
 impl Change<'_> {
     async fn keep(&mut self, draft: &mut Draft, index: usize) -> Result<()> {
-        let is_surplus = draft.vms[index].is_held()
-            && count(&draft.vms, |vm| vm.is_active() && vm.replace.is_none()) > draft.group.target;
+        let vm = &draft.vms[index];
+        let is_off_target = vm.slot() == Slot::GivenUp || vm.stage_as(Kind::Surplus).is_some();
         let is_cordoned = self
             .service
             .observed
@@ -43,31 +43,32 @@ impl Change<'_> {
             .nodes
             .get(&draft.vms[index].name)
             .is_some_and(|it| it.cordoned);
-        let is_consolidating = draft.group.is_consolidating(&draft.vms[index]);
+        let is_consolidating = vm.is_being_consolidated();
         if is_consolidating {
             let why = format!("someone asked to keep {}", draft.vms[index].name);
             self.end_consolidation(draft, &why);
         }
         let (group, vm) = (&mut draft.group, &mut draft.vms[index]);
-        let is_off_target = vm.removal.as_ref().map_or(is_surplus, |removal| removal.off_target);
         let pause = group.definition.scale_down.after;
-        if vm.can_be_kept() {
-            vm.call_back(self.now);
-        } else if vm.is_leaving() {
+        if vm.is_leaving() && !vm.can_be_kept() {
             return Err(wrong_phase(vm, "its removal is past its drain, or it never served"));
-        } else if vm.spare.is_some() || vm.phase == Phase::Stopping {
+        } else if vm.is_of_pool() || vm.phase() == Phase::Stopping {
             return Err(wrong_phase(vm, "it is not being removed; a start calls off a stop"));
-        } else if vm.reclaim.is_some() {
-            vm.call_off_scale_down(KEPT.into(), pause, self.now);
-        } else if vm.replace.is_none() && !is_surplus && !is_consolidating {
-            vm.cordoned_by_stop |= is_cordoned && vm.phase == Phase::Ready;
+        } else if vm.cause() == Some(Cause::Tainted) {
+            return Err(wrong_phase(
+                vm,
+                "it is not being removed; taking the taint out of its group ends the drain",
+            ));
+        } else if vm.departure().is_none() && !is_consolidating {
+            vm.owns_cordon |= is_cordoned && vm.phase() == Phase::Ready;
             return Ok(());
         }
-        vm.renewed_at = vm.is_expired.then_some(self.now).or(vm.renewed_at);
-        vm.kept = Some(KeptFrom { edit: true, zone_drain: true, surplus: true });
-        (vm.replace, vm.reprieve) =
-            (None, Some(ScaleDownPause { until: self.now + pause, why: KEPT.into() }));
-        vm.wait.take_if(|_| matches!(vm.phase, Phase::Ready | Phase::Stopped));
+        vm.exempt_from_replacement(self.now);
+        vm.exemptions.scale_down = Some(ScaleDownPause { until: self.now + pause, why: KEPT.into() });
+        vm.call_off(self.now);
+        if matches!(vm.phase(), Phase::Ready | Phase::Stopped) {
+            vm.wait = None;
+        }
         if group.deleting {
             group.deleting = false;
             self.record(
@@ -83,8 +84,8 @@ impl Change<'_> {
         if group.resource.is_none() {
             self.keep_unconfirmed(draft);
         }
-        // This also ends each exemption that has no cause.
-        self.mark_drift(draft).await
+        // An exemption from a cause that does not hold now must not outlast this request.
+        self.propose_replacements(draft).await
     }
 }
 

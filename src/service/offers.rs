@@ -2,7 +2,7 @@
 
 use super::{Result, Service, VmAction, sizing::target_without};
 use crate::{
-    model::{Caller, Phase, Role, Vm, WaitReason},
+    model::{Caller, Kind, Phase, Role, Slot, Urgency, Vm, WaitReason},
     system::clock,
 };
 
@@ -20,12 +20,14 @@ pub(crate) struct Offers {
 
 /// What a person would see change.
 fn course(vm: &Vm) -> impl PartialEq + use<> {
-    let is_kept = is_waiting_for(vm, WaitReason::KeptForDebugging) && !vm.skips_keeping;
-    (vm.phase, vm.starter, vm.replace, vm.drain_mode(), vm.holds_machine, is_off_target(vm), is_kept)
+    let is_kept = is_waiting_for(vm, WaitReason::KeptForDebugging) && vm.departs_as(Kind::Repair);
+    let proposal = vm.proposal().filter(|_| vm.takes_proposals());
+    let drain = vm.is_draining().then_some((vm.is_forced(), vm.may_recover()));
+    (vm.phase(), vm.starter(), proposal, drain, vm.holds_machine, is_off_target(vm), is_kept)
 }
 
 fn is_off_target(vm: &Vm) -> bool {
-    vm.removal.as_ref().is_some_and(|removal| removal.off_target)
+    vm.slot() == Slot::GivenUp
 }
 
 fn is_waiting_for(vm: &Vm, reason: WaitReason) -> bool {
@@ -34,29 +36,31 @@ fn is_waiting_for(vm: &Vm, reason: WaitReason) -> bool {
 
 impl Service {
     pub(crate) async fn offers(&self, caller: &Caller, vm: &Vm) -> Result<Offers> {
-        if vm.phase == Phase::Deleted || !caller.is(Role::Scaler) || !caller.token.covers(&vm.group) {
+        if vm.phase() == Phase::Deleted || !caller.is(Role::Scaler) || !caller.token.covers(&vm.group) {
             return Ok(Offers::default());
         }
         let is_admin = caller.is(Role::Admin);
         let now = clock::now();
         // Asking again is how an admin forces what is held up.
-        let force = is_admin && (vm.is_held() || vm.drain_mode().is_some());
-        let changes = |action, force| {
+        let can_force = is_admin && (vm.is_held() || vm.is_draining());
+        let urgency = if can_force { Urgency::Forced } else { Urgency::Usual };
+        let changes = |action, urgency| {
             let mut copy = vm.clone();
-            self.apply(action, &mut copy, force, now).is_ok() && course(&copy) != course(vm)
+            self.apply(action, &mut copy, urgency, now).is_ok() && course(&copy) != course(vm)
         };
         let mut deleted = vm.clone();
-        deleted.remove(force, now);
+        deleted.delete_by_name(now);
+        deleted.hasten(urgency);
         let (is_at_minimum, has_room) = self.bounds_around(vm).await?;
         Ok(Offers {
             // A start does nothing for a sick node whose machine is on.
-            start: changes(VmAction::Start, false)
-                && (vm.phase != Phase::NotReady || is_waiting_for(vm, WaitReason::SwitchedOff)),
+            start: changes(VmAction::Start, Urgency::Usual)
+                && (vm.phase() != Phase::NotReady || is_waiting_for(vm, WaitReason::SwitchedOff)),
             keep: is_admin && vm.is_due_to_leave() && (has_room || !is_off_target(vm)),
-            stop: changes(VmAction::Stop, force),
+            stop: changes(VmAction::Stop, urgency),
             // No VM takes the place of one that has left the target.
-            replace: !is_off_target(vm) && changes(VmAction::Replace, force),
-            forget: is_admin && vm.holds_machine && changes(VmAction::Forget, true),
+            replace: !is_off_target(vm) && changes(VmAction::Replace, urgency),
+            forget: is_admin && vm.holds_machine && changes(VmAction::Forget, Urgency::Forced),
             delete: !is_at_minimum && (!is_off_target(vm) || course(&deleted) != course(vm)),
             is_at_minimum,
         })

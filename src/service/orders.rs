@@ -4,7 +4,8 @@ use jiff::Timestamp;
 
 use super::{Result, sizing::within_bounds};
 use crate::model::{
-    Catalog, Consolidation, Event, EventReason, Group, NewVm, Order, Phase, ReclaimStage, Vm, VmName, count,
+    Catalog, Cause, Departure, Event, EventReason, Group, NewVm, Order, Phase, Stage, Vm, VmName,
+    consolidation_successor, count,
 };
 
 /// Applies the orders in turn, and returns their events. An order for a VM that has since moved on is skipped.
@@ -35,37 +36,36 @@ struct Follower<'a> {
 
 impl Follower<'_> {
     fn follow(&mut self, order: &Order) -> Result<()> {
-        use ReclaimStage::{Cordon, Cordoned, Drain};
+        use Stage::{Cordon, Cordoned, Drain};
         let now = self.now;
         match order {
             Order::Add { vms, opens_together, why, .. } => self.add(vms, *opens_together, why)?,
             Order::SetSize { vm, size } => {
-                if let Some(vm) = self.vms.iter_mut().find(|it| it.name == *vm && it.phase == Phase::Pending)
+                if let Some(vm) =
+                    self.vms.iter_mut().find(|it| it.name == *vm && it.phase() == Phase::Pending)
                 {
-                    vm.wanted_size = Some(size.clone().into());
+                    vm.request.size = Some(size.clone().into());
                     vm.assign(&self.group.definition, &vm.zone.clone(), self.catalog);
                 }
             }
-            Order::BeginConsolidation { goes, comes, saves, why } => {
-                self.begin_consolidation(goes, comes, saves, why)
-            }
+            Order::BeginConsolidation { goes, comes, why } => self.begin_consolidation(goes, comes, why),
             Order::CallOffConsolidation { comes, is_needed, why } => {
-                if self.group.consolidation.as_ref().is_some_and(|record| record.comes == *comes) {
+                if consolidation_successor(self.vms) == Some(comes) {
                     self.events.extend(self.group.call_off_consolidation(self.vms, why, *is_needed, now));
                 }
             }
             Order::Cancel(names) => self.cancel(names),
             Order::Cordon { is_disruption: true, .. }
-                if self.group.disruption_room(self.group.disrupted(self.vms), now).is_err() => {}
+                if self.group.disruption_room(self.group.disrupted(self.vms, |_| true), now).is_err() => {}
             Order::Cordon { vm, why, .. } => {
-                if let Some(vm) = in_stage(self.vms, vm, &[None]).filter(|vm| vm.phase == Phase::Ready) {
+                if let Some(vm) = in_stage(self.vms, vm, &[None]).filter(|vm| is_untouched(vm)) {
                     self.events.push(Event::new(now, EventReason::ScaleDown, why).on_vm(vm));
-                    vm.begin_reclaim(now);
+                    vm.begin_scale_down(now);
                 }
             }
             Order::Drain(vm) => {
                 if let Some(vm) = in_stage(self.vms, vm, &[Some(Cordoned)]) {
-                    vm.enter_reclaim_stage(Drain, now);
+                    vm.enter_scale_down_stage(Drain, now);
                 }
             }
             Order::CallOff { vm, why } => {
@@ -98,7 +98,7 @@ impl Follower<'_> {
         self.tell(EventReason::ScaleUp, why);
         self.events.extend(self.group.set_target(target, self.now));
         for vm in vms {
-            self.request(vm).awaits_peers = opens_together;
+            self.request(vm).request.awaits_peers = opens_together;
         }
         Ok(())
     }
@@ -106,49 +106,57 @@ impl Follower<'_> {
     fn request(&mut self, NewVm { zone, host, size }: &NewVm) -> &mut Vm {
         let definition = &self.group.definition;
         let mut vm = Vm::requested((self.new_name)(), definition, self.now);
-        vm.wanted_zone = Some(zone.clone());
-        vm.wanted_host = host.clone();
-        vm.wanted_size = size.clone().map(Box::new);
+        vm.request.zone = Some(zone.clone());
+        vm.request.host = host.clone();
+        vm.request.size = size.clone().map(Box::new);
         vm.assign(definition, zone, self.catalog);
         self.vms.push_mut(vm)
     }
 
     fn cancel(&mut self, names: &[VmName]) {
         let mut target = self.group.target;
-        let mut active = count(self.vms, Vm::is_active);
-        for vm in self.vms.iter_mut().filter(|vm| vm.phase == Phase::Pending && names.contains(&vm.name)) {
+        let mut active = count(self.vms, Vm::fills_place);
+        for vm in self.vms.iter_mut().filter(|vm| vm.phase() == Phase::Pending && names.contains(&vm.name)) {
             if target > self.group.min_size() {
                 let why = format!("it cannot launch: {}", vm.wait.as_ref().map_or("", |wait| &wait.message));
                 self.events.push(Event::new(self.now, EventReason::Removing, why).on_vm(vm));
-                vm.remove(false, self.now);
+                vm.remove(Cause::Cancelled, self.now);
                 // One that stood in for a cordoned node has not raised the target.
                 target -= u32::from(active <= target);
                 active -= 1;
             }
-            vm.wanted_zone = None;
+            vm.request.zone = None;
         }
         self.events.extend(self.group.set_target(target, self.now));
     }
 
-    fn begin_consolidation(&mut self, goes: &[VmName], comes: &NewVm, saves: &str, why: &str) {
-        let serving = count(self.vms, |vm| vm.phase == Phase::Ready && goes.contains(&vm.name));
+    fn begin_consolidation(&mut self, goes: &[VmName], comes: &NewVm, why: &str) {
+        let serving = count(self.vms, |vm| is_untouched(vm) && goes.contains(&vm.name));
         let group = &*self.group;
-        let is_allowed = group.definition.consolidates() && !group.paused && group.consolidation.is_none();
+        let is_allowed =
+            group.definition.consolidates() && !group.paused && consolidation_successor(self.vms).is_none();
         if is_allowed
-            && group.disruption_room(group.disrupted(self.vms), self.now).is_ok_and(|room| room >= serving)
+            && group
+                .disruption_room(group.disrupted(self.vms, |_| true), self.now)
+                .is_ok_and(|room| room >= serving)
             && serving as usize == goes.len()
             && count(self.vms, Vm::is_active) == group.target
         {
             let vm = self.request(comes);
-            vm.is_consolidated = true;
+            vm.request.is_for_consolidation = true;
             let comes = vm.name.clone();
             self.tell(EventReason::Consolidating, &format!("{why}; the new VM is {comes}"));
-            self.group.consolidation =
-                Some(Consolidation { goes: goes.to_vec(), comes, saves: saves.into(), is_surge: true });
+            for vm in self.vms.iter_mut().filter(|vm| goes.contains(&vm.name)) {
+                vm.begin_consolidation(comes.clone(), self.now);
+            }
         }
     }
 }
 
-fn in_stage<'v>(vms: &'v mut [Vm], name: &VmName, stages: &[Option<ReclaimStage>]) -> Option<&'v mut Vm> {
-    vms.iter_mut().find(|vm| vm.name == *name && stages.contains(&vm.reclaim.map(|reclaim| reclaim.stage)))
+fn is_untouched(vm: &Vm) -> bool {
+    vm.phase() == Phase::Ready && vm.departure().is_none_or(Departure::is_pending)
+}
+
+fn in_stage<'v>(vms: &'v mut [Vm], name: &VmName, stages: &[Option<Stage>]) -> Option<&'v mut Vm> {
+    vms.iter_mut().find(|vm| vm.name == *name && stages.contains(&vm.scale_down_stage()))
 }

@@ -213,7 +213,7 @@ impl Change<'_> {
     fn keep_all(&mut self, Draft { group, vms, .. }: &mut Draft, is_kept: impl Fn(&Vm) -> bool, why: &str) {
         let mut kept = 0;
         for vm in vms.iter_mut().filter(|vm| is_kept(vm)) {
-            vm.call_back(self.now);
+            vm.call_off(self.now);
             let event = self.event(EventReason::RemovalCalledOff, why);
             self.record(event.on_vm(vm));
             kept += 1;

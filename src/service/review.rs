@@ -85,9 +85,9 @@ impl Subject {
         match self {
             Self::Changes => false,
             Self::Named(names) => names.contains(&vm.name),
-            Self::Surplus => vm.is_active() && fate == VmFate::Remove,
-            Self::Replacements => vm.failure.is_none() && fate == VmFate::Replace,
-            Self::Due => vm.is_active() && fate != VmFate::Stop,
+            Self::Surplus => !vm.is_leaving() && fate == VmFate::Remove,
+            Self::Replacements => vm.failure.is_none() && (fate == VmFate::Replace || vm.is_in_pool()),
+            Self::Due => !vm.is_leaving() && fate != VmFate::Stop,
             Self::All => true,
         }
     }
@@ -120,9 +120,9 @@ impl Change<'_> {
     pub fn conclude_review(&mut self) -> Result<()> {
         let Some(review) = &self.request.review else { return Ok(()) };
         let impact = review.found.get_or_init(|| std::mem::take(&mut self.impact));
-        match review.confirmed.as_ref().is_none_or(|confirmed| *confirmed == impact.fingerprint()) {
-            true => Ok(()),
-            false => Err(Error::Stale("what this would do has changed since it was confirmed".into())),
+        if review.confirmed.as_ref().is_some_and(|confirmed| *confirmed != impact.fingerprint()) {
+            return Err(Error::Stale("what this would do has changed since it was confirmed".into()));
         }
+        Ok(())
     }
 }

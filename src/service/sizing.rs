@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     model::{
-        Definition, DrainMode, EventReason, Group, GroupName, Phase, Role, Vm, VmName, ZoneName,
-        check_provider_id, count,
+        Cause, Definition, EventReason, Group, GroupName, Kind, Phase, Role, Slot, Urgency, Vm, VmName,
+        ZoneName, check_provider_id, count,
     },
     plan,
 };
@@ -59,7 +59,7 @@ impl Service {
     pub async fn delete_vm(&self, request: &Request, name: &VmName) -> Result<Vm> {
         self.change(request, Role::Scaler, async |change| {
             let vm = change.look_up(name.as_str()).await?;
-            if vm.phase == Phase::Deleted {
+            if vm.phase() == Phase::Deleted {
                 return Ok(vm);
             }
             let mut draft = change.load(&vm.group).await?;
@@ -88,16 +88,14 @@ fn new_target(group: &Group, vms: &[Vm], resize: Resize) -> Result<u32> {
 /// The target once the named VMs are deleted.
 pub(super) fn target_without(group: &Group, vms: &[Vm], is_named: impl Fn(&Vm) -> bool) -> Result<u32> {
     let active = count(vms, |vm| is_named(vm) && vm.is_active());
-    let failed = count(vms, |vm| {
-        is_named(vm) && vm.spare.is_none() && vm.removal.as_ref().is_some_and(|removal| !removal.off_target)
-    });
+    let failed = count(vms, |vm| is_named(vm) && !vm.is_of_pool() && vm.has_left_vacancy());
     // A failed VM takes its replacement with it, but only one that has not joined and is above the minimum.
     let nodes_left = count(vms, |vm| !is_named(vm) && vm.is_active() && vm.joined);
     // The target has been lowered already for VMs that are surplus.
-    let surplus = count(vms, |vm| vm.is_active() && vm.replace.is_none()).saturating_sub(group.target);
+    let surplus = group.surplus(vms, 0) + count(vms, |vm| is_named(vm) && vm.is_active() && vm.is_cut_off());
     // It was never raised for a replacement that is on its way. Lowering it would take the old node too.
     let coming = count(vms, |vm| is_named(vm) && vm.is_active() && vm.is_on_its_way());
-    let surge = coming.min(count(vms, Vm::is_active).saturating_sub(group.target));
+    let surge = coming.min(count(vms, Vm::fills_place).saturating_sub(group.target));
     let without_active = group.target.saturating_sub(active.saturating_sub(surplus.max(surge)));
     let target =
         without_active.saturating_sub(failed).max(nodes_left.max(group.min_size()).min(without_active));
@@ -119,7 +117,9 @@ pub(super) fn within_bounds(group: &Group, size: i128) -> Result<u32> {
 impl Change<'_> {
     pub(super) fn resize(&mut self, draft: &mut Draft, resize: Resize) -> Result<()> {
         let target = new_target(&draft.group, &draft.vms, resize)?;
-        (draft.group.deferred, draft.subject) = (None, Subject::Surplus);
+        draft.group.deferred = None;
+        // A lower target also lets a roll retire VMs.
+        draft.subject = if target < draft.group.target { Subject::Due } else { Subject::Surplus };
         self.set_target(draft, target);
         if let Resize::To(size) = resize {
             draft.group.note_own_size(size.into());
@@ -131,51 +131,35 @@ impl Change<'_> {
     ///
     /// One that must stay is not picked. It is surplus until it may go, or until the target rises again.
     pub(super) fn set_target(&mut self, draft: &mut Draft, target: u32) {
-        let (force, deleting) = (self.request.force, draft.group.deleting);
         if target != draft.group.target {
             self.end_consolidation(draft, "the group's size has changed");
         }
-        // The VMs of a surge are not surplus while there is a target for them to serve.
-        let lowered_by = if target == 0 { u32::MAX } else { draft.group.target.saturating_sub(target) };
-        let kept = target + u32::from(draft.group.surge_vm().is_some());
-        let beyond = |matches: fn(&Vm) -> bool| count(&draft.vms, matches).saturating_sub(kept);
-        let surge = draft.group.surge().min(count(&draft.vms, Vm::is_outgoing));
-        let overdue = if force { beyond(Vm::is_active).saturating_sub(surge) } else { 0 };
-        let surplus = beyond(Vm::is_active).min(lowered_by).max(overdue);
-        let surplus = surplus.max(beyond(|vm| vm.is_active() && vm.replace.is_none()));
-        let asked = draft.group.removals_asked.saturating_add(lowered_by).min(beyond(Vm::is_active));
+        let resize =
+            plan::Resize { from: draft.group.target, cause: Cause::Resized, urgency: self.request.urgency };
         self.note_target(&mut draft.group, target);
-        let chosen = {
-            let (view, Group { definition, paused, .. }) = (self.service.observed.read(), &draft.group);
-            if force || deleting {
-                plan::cheapest_to_lose(definition, &draft.vms, surplus, &view.cluster, |_| true)
-            } else {
-                plan::pick_surplus(
-                    definition,
-                    &draft.vms,
-                    surplus,
-                    &view.cluster,
-                    &view.zones,
-                    self.now,
-                    |_| !paused,
-                )
-            }
-        };
-        draft.group.removals_asked = asked.saturating_sub(chosen.len() as u32);
-        for (rank, index) in chosen.into_iter().enumerate() {
-            self.remove(&mut draft.vms[index], "the group has more VMs than its target");
-            if rank as u32 >= asked && !force {
-                draft.vms[index].leave_pods_to_finish();
-            }
+        let Draft { group, vms, .. } = draft;
+        // Asking again is how a removal that is held up is forced, or given a deadline.
+        let is_meant = |vm: &Vm| self.request.is_forced() || group.deleting || vm.departs_as(Kind::Surplus);
+        let earlier: Vec<_> =
+            (0..vms.len()).filter(|at| vms[*at].is_leaving() && is_meant(&vms[*at])).collect();
+        for index in earlier {
+            self.hasten(&mut vms[index]);
         }
-        if force || deleting {
-            draft.vms.iter_mut().filter(|vm| vm.is_leaving()).for_each(|vm| self.remove(vm, ""));
+        let removed = {
+            let view = self.service.observed.read();
+            plan::settle_surplus(group, vms, resize, &view.cluster, &view.zones, self.now)
+        };
+        for index in removed {
+            self.note_removal(&vms[index]);
+            if self.request.is_forced() {
+                self.note_force(&vms[index]);
+            }
         }
     }
 
     /// Its new VM stays if it runs pods, and then counts in the target.
     pub(super) fn end_consolidation(&mut self, Draft { group, vms, .. }: &mut Draft, why: &str) {
-        let is_needed = group.has_pods_on_surge_vm(&self.service.observed.read().cluster);
+        let is_needed = group.consolidation_has_moved_pods(vms, &self.service.observed.read().cluster);
         if let Some(event) = group.call_off_consolidation(vms, why, is_needed, self.now) {
             self.record(event.by(self.request.caller.actor()));
         }
@@ -184,7 +168,7 @@ impl Change<'_> {
     /// An autoscaler that reads right after its increase must find the instances that it asked for.
     fn request_missing(&mut self, draft: &mut Draft) {
         let Draft { group, vms, .. } = draft;
-        for _ in count(vms, |vm| vm.is_active() || vm.holds_place)..group.target {
+        for _ in count(vms, |vm| vm.fills_place() || vm.slot() == Slot::Reserved)..group.target {
             vms.push(self.request_vm(&group.definition, &group.definition.zones[0]));
         }
     }
@@ -204,16 +188,23 @@ impl Change<'_> {
         }
     }
 
-    pub(super) fn remove(&mut self, vm: &mut Vm, why: &str) {
-        if !vm.is_leaving() {
-            self.record(self.event(EventReason::Removing, why).on_vm(vm));
+    fn note_removal(&mut self, vm: &Vm) {
+        self.record(self.event(EventReason::Removing, vm.why_it_leaves()).on_vm(vm));
+    }
+
+    fn note_force(&mut self, vm: &Vm) {
+        self.record(
+            self.event(EventReason::Forced, "whatever blocks the drain is skipped").on_vm(vm).warning(),
+        );
+    }
+
+    /// The request also stands for any approval that the VM's removal awaits.
+    fn hasten(&mut self, vm: &mut Vm) {
+        if self.request.urgency == Urgency::Forced && !vm.is_forced() {
+            self.note_force(vm);
         }
-        if self.request.force && vm.removal.as_ref().is_none_or(|removal| removal.mode != DrainMode::Force) {
-            self.record(
-                self.event(EventReason::Forced, "whatever blocks the drain is skipped").on_vm(vm).warning(),
-            );
-        }
-        vm.remove(self.request.force, self.now);
+        vm.hasten(self.request.urgency);
+        vm.make_removal_await(None);
     }
 
     /// Asking again for a VM that is on its way out does not lower the target again.
@@ -222,8 +213,12 @@ impl Change<'_> {
         self.end_consolidation(draft, "a VM of the group was deleted by name");
         let target = target_without(&draft.group, &draft.vms, is_named)?;
         for vm in draft.vms.iter_mut().filter(|vm| is_named(vm)) {
-            self.remove(vm, "its deletion was asked for");
-            vm.give_up_place();
+            let was_leaving = vm.is_leaving();
+            vm.delete_by_name(self.now);
+            if !was_leaving {
+                self.note_removal(vm);
+            }
+            self.hasten(vm);
         }
         self.note_target(&mut draft.group, target);
         // Whoever deletes the node that did not take its pod has looked into it.
@@ -235,9 +230,10 @@ impl Change<'_> {
     /// Finds a VM by name or provider ID, or says why there is none.
     pub(super) async fn look_up(&mut self, node: &str) -> Result<Vm> {
         let is_provider_id = node.contains(['/', ':']);
-        let found = match is_provider_id {
-            true => self.tx.vm_with_provider_id(node).await?,
-            false => self.tx.vm(&node.into()).await?,
+        let found = if is_provider_id {
+            self.tx.vm_with_provider_id(node).await?
+        } else {
+            self.tx.vm(&node.into()).await?
         };
         if let Some(vm) = found {
             return Ok(vm);
@@ -249,9 +245,7 @@ impl Change<'_> {
             check_provider_id(node, &providers)
                 .map_err(|why| Error::BadProviderId { id: node.into(), why })?;
         }
-        match self.service.observed.read().cluster.nodes.contains_key(&node.into()) {
-            true => Err(Error::VmNotOwned(node.into())),
-            false => Err(Error::VmNotFound(node.into())),
-        }
+        let has_node = self.service.observed.read().cluster.nodes.contains_key(&node.into());
+        Err(if has_node { Error::VmNotOwned(node.into()) } else { Error::VmNotFound(node.into()) })
     }
 }

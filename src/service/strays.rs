@@ -19,7 +19,7 @@ impl Service {
             if machine.has_node {
                 return Err(Error::VmNotOwned(name.to_string()));
             }
-            if !request.force {
+            if !request.is_forced() {
                 let data = machine.kept_for.as_deref().unwrap_or("nodeherd has no record of what is on it");
                 return Err(Error::WrongPhase(format!("deleting machine `{name}` takes force, as {data}")));
             }

@@ -2,8 +2,8 @@
 
 use super::{Edited, Error, Request, Result, Service, change::Change, review::Subject};
 use crate::model::{
-    Approval, EventReason, Group, GroupName, HostName, Phase, Replace, Role, Starter, Vm, VmName, ZoneMode,
-    ZoneName, ZoneRecord, count,
+    Approval, Cause, EventReason, Group, GroupName, HostName, Phase, Role, Stage, Starter, Urgency, Vm,
+    VmName, ZoneMode, ZoneName, ZoneRecord, count,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,12 +28,10 @@ impl Service {
                 vm.make_removal_await(None);
             }
             if std::mem::replace(&mut draft.group.paused, paused) != paused {
-                let (reason, message) = match paused {
-                    true => (
-                        EventReason::GroupPaused,
-                        "no VM is launched, replaced or repaired until it is resumed",
-                    ),
-                    false => (EventReason::GroupResumed, "the group is kept at its target again"),
+                let (reason, message) = if paused {
+                    (EventReason::GroupPaused, "no VM is launched, replaced or repaired until it is resumed")
+                } else {
+                    (EventReason::GroupResumed, "the group is kept at its target again")
                 };
                 change.record(change.event(reason, message).on_group(name));
                 draft.subject = Subject::Due;
@@ -48,25 +46,18 @@ impl Service {
         self.change(request, Role::Admin, async |change| {
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
-            draft.vms.iter_mut().filter_map(|vm| vm.kept.as_mut()).for_each(|kept| kept.edit = false);
+            draft.vms.iter_mut().for_each(|vm| vm.end_exemption(Cause::Edited));
             draft.subject = Subject::Replacements;
             // New nodes may be the cure.
             draft.group.corrections.mismatches.clear();
-            change.mark_drift(&mut draft).await?;
-            let is_open =
-                |vm: &&mut Vm| (!vm.is_leaving() || vm.is_making_way()) && vm.replace != Some(Replace::Asked);
-            for vm in draft.vms.iter_mut().filter(is_open) {
-                let why = if all {
-                    vm.build.as_ref().map(|_| Replace::RolledAll)
-                } else {
-                    vm.drift.as_ref().map(|_| Replace::Rolled)
-                };
-                // So a plain roll also calls off a roll of all.
-                vm.replace =
-                    if all || vm.replace == Some(Replace::RolledAll) { why } else { vm.replace.or(why) };
+            change.propose_replacements(&mut draft).await?;
+            for vm in draft.vms.iter_mut().filter(|vm| vm.takes_proposals()) {
+                // A plain roll also calls off a roll of all.
+                vm.propose(Cause::RolledAll, all && vm.build.is_some());
+                vm.propose(Cause::Rolled, vm.drift.is_some());
+                vm.follow_proposals(change.now);
             }
-            let message =
-                format!("VMs to replace: {}", count(&draft.vms, |vm| vm.is_active() && vm.replace.is_some()));
+            let message = format!("VMs to replace: {}", count(&draft.vms, Vm::is_to_be_replaced));
             change.record(change.event(EventReason::RollStarted, message).on_group(name));
             change.save_edit(&mut draft).await
         })
@@ -77,11 +68,16 @@ impl Service {
         let role = if action == VmAction::Forget { Role::Admin } else { Role::Scaler };
         self.change(request, role, async |change| {
             let (mut draft, index) = change.load_vm(name).await?;
-            let vm = &mut draft.vms[index];
-            let before = vm.clone();
-            let (reason, message) = self.apply(action, vm, request.force, change.now)?;
+            if action != VmAction::Start && draft.vms[index].is_being_consolidated() {
+                change.end_consolidation(&mut draft, &format!("someone has other plans for {name}"));
+            }
+            change.propose_replacements(&mut draft).await?;
+            let before = draft.vms[index].clone();
+            let (reason, message) = self.apply(action, &mut draft.vms[index], request.urgency, change.now)?;
+            change.propose_replacements(&mut draft).await?;
+            let vm = &draft.vms[index];
             if *vm != before {
-                let forced = if request.force { ", by force" } else { "" };
+                let forced = if request.is_forced() { ", by force" } else { "" };
                 change.record(change.event(reason, format!("{message}{forced}")).on_vm(vm));
             }
             change.save(&mut draft).await?;
@@ -95,35 +91,36 @@ impl Service {
         &self,
         action: VmAction,
         vm: &mut Vm,
-        force: bool,
+        urgency: Urgency,
         now: jiff::Timestamp,
     ) -> Result<Done> {
         match action {
-            VmAction::Stop | VmAction::Start if vm.spare.is_some() => {
+            VmAction::Stop | VmAction::Start if vm.is_of_pool() => {
                 Err(wrong_phase(vm, "it is of the warm pool, which only a scale-up takes from"))
             }
-            VmAction::Stop => stop(vm, force, now),
+            VmAction::Stop => stop(vm, urgency, now),
             VmAction::Start => start(vm, now),
-            VmAction::Replace => replace(vm, force, now),
-            VmAction::Forget => self.forget(vm, force, now),
+            VmAction::Replace => replace(vm, urgency, now),
+            VmAction::Forget => self.forget(vm, urgency, now),
         }
     }
 
-    fn forget(&self, vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
+    fn forget(&self, vm: &mut Vm, urgency: Urgency, now: jiff::Timestamp) -> Result<Done> {
         if self.zone_answers(&vm.zone) && (!vm.is_leaving() || vm.call_error.is_none()) {
             return Err(Error::WrongPhase(format!(
                 "zone {} answers, so replace or delete the VM instead",
                 vm.zone
             )));
         }
-        if !force && self.observed.read().cluster.nodes.get(&vm.name).is_some_and(|node| node.ready.is_true())
+        if urgency != Urgency::Forced
+            && self.observed.read().cluster.nodes.get(&vm.name).is_some_and(|node| node.ready.is_true())
         {
             return Err(Error::WrongPhase(
                 "its Node is Ready, so the machine still runs; use force to forget it anyway".into(),
             ));
         }
-        vm.remove(force, now);
         vm.forget(now);
+        vm.hasten(urgency);
         Ok((EventReason::Forgotten, "the machine is taken as gone, and its Node is deleted without a drain"))
     }
 
@@ -162,7 +159,7 @@ impl Change<'_> {
     pub async fn load_vm(&mut self, name: &VmName) -> Result<(super::change::Draft, usize)> {
         let found = self.look_up(name.as_str()).await?;
         let gone = || Error::WrongPhase(format!("VM `{name}` is Deleted"));
-        let group = Some(found.group).filter(|_| found.phase != Phase::Deleted).ok_or_else(gone)?;
+        let group = Some(found.group.clone()).filter(|_| found.phase() != Phase::Deleted).ok_or_else(gone)?;
         let mut draft = self.load(&group).await?;
         let index = draft.vms.iter().position(|vm| vm.name == *name).ok_or_else(gone)?;
         draft.subject = Subject::Named([name.clone()].into());
@@ -175,8 +172,8 @@ impl Change<'_> {
         for group in self.tx.all_groups().await?.iter().filter(|group| group.definition.zones.contains(zone))
         {
             let mut draft = self.load(group.name()).await?;
-            self.mark_drift(&mut draft).await?;
-            let in_zone = draft.vms.iter().filter(|vm| vm.zone == *zone && vm.is_active());
+            self.propose_replacements(&mut draft).await?;
+            let in_zone = draft.vms.iter().filter(|vm| vm.zone == *zone && !vm.is_leaving());
             let in_zone = in_zone.filter(|vm| host.is_none() || vm.host.as_ref() == host);
             draft.subject = Subject::Named(in_zone.map(|vm| vm.name.clone()).collect());
             self.leaving.extend(draft.group.leaving_together(&draft.vms));
@@ -193,18 +190,18 @@ impl Change<'_> {
 type Done = (EventReason, &'static str);
 
 pub(super) fn wrong_phase(vm: &Vm, rule: &str) -> Error {
-    Error::WrongPhase(format!("VM `{}` is {}; {rule}", vm.name, vm.phase))
+    Error::WrongPhase(format!("VM `{}` is {}; {rule}", vm.name, vm.phase()))
 }
 
-fn stop(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
-    match vm.phase {
-        Phase::Ready | Phase::NotReady | Phase::Starting if vm.replace == Some(Replace::Asked) => {
+fn stop(vm: &mut Vm, urgency: Urgency, now: jiff::Timestamp) -> Result<Done> {
+    match vm.phase() {
+        Phase::Ready | Phase::NotReady | Phase::Starting if vm.is_proposed(Cause::ReplacementAsked) => {
             return Err(wrong_phase(
                 vm,
                 "it is about to be replaced, and once stopped it would be deleted at once",
             ));
         }
-        Phase::Ready | Phase::NotReady | Phase::Starting | Phase::Stopping => vm.begin_stop(force, now),
+        Phase::Ready | Phase::NotReady | Phase::Starting | Phase::Stopping => vm.begin_stop(urgency, now),
         Phase::Stopped => {}
         _ => return Err(wrong_phase(vm, "only one that has been Ready can be stopped")),
     }
@@ -212,11 +209,11 @@ fn stop(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
 }
 
 fn start(vm: &mut Vm, now: jiff::Timestamp) -> Result<Done> {
-    match vm.phase {
+    match vm.phase() {
         Phase::Stopped => vm.start(Starter::Caller, now),
         Phase::NotReady => vm.start(Starter::Repair, now),
         // This calls off a stop that is still draining.
-        Phase::Stopping if vm.drain_mode().is_some() => vm.start(Starter::Caller, now),
+        Phase::Stopping if vm.stage() < Some(Stage::ShutDown) => vm.start(Starter::Caller, now),
         Phase::Failed if vm.is_kept_for_data() => vm.start_kept_machine(),
         Phase::Starting | Phase::Ready => {}
         _ => return Err(wrong_phase(vm, "only one that is Stopped can be started")),
@@ -224,16 +221,10 @@ fn start(vm: &mut Vm, now: jiff::Timestamp) -> Result<Done> {
     Ok((EventReason::Starting, "it is switched on, and uncordoned once it is Ready"))
 }
 
-fn replace(vm: &mut Vm, force: bool, now: jiff::Timestamp) -> Result<Done> {
-    if vm.phase == Phase::Pending {
+fn replace(vm: &mut Vm, urgency: Urgency, now: jiff::Timestamp) -> Result<Done> {
+    if vm.phase() == Phase::Pending {
         return Err(wrong_phase(vm, "it has no machine to replace yet"));
     }
-    if vm.is_active() || vm.is_making_way() {
-        vm.replace = Some(Replace::Asked);
-    }
-    if force || !vm.is_active() {
-        vm.retire(force, now);
-        vm.skips_keeping = true;
-    }
+    vm.replace_by_name(urgency, now);
     Ok((EventReason::ReplacementAsked, "a new VM takes its place"))
 }

@@ -6,22 +6,23 @@ use std::{
 };
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::{apps, watchers::Watchers};
 use crate::{
     cluster::{
-        Change, Changes, Cluster, Entries, EntryChanges, OwnMap, PastPods, Result, Update, Updates,
+        Change, Changes, Cluster, ContentChange, ContentChanges, Entries, EntryChanges, OwnMap, PastPods,
+        Result, Update, Updates,
         pods::{Eviction, Pod, PodRole, PodState},
         writers::{WriterSpec, Writers},
     },
     fit::{Resources, Shape, symbol},
     model::{
-        BoundPod, Bytes, ClusterInfo, DrainMode, DrainProgress, Failure, FreshNode, JoinTarget, JoinToken,
-        KubernetesVersion, MachineType, Node, NodeEdit, Owner, OwnerState, Quiesced, Registration,
-        ResourceVersion, Storage, Verdict, VmName, WARM_TAINT, Workload, tail,
+        BoundPod, Bytes, ClusterInfo, Controller, DrainMode, DrainProgress, Failure, FreshNode, FreshPod,
+        JoinTarget, JoinToken, KubernetesVersion, MachineType, Node, NodeEdit, Owner, OwnerState, Quiesced,
+        Registration, Replicas, ResourceVersion, Storage, Verdict, VmName, WARM_TAINT, Workload, tail,
     },
     sim::kubelet::SimKubelet,
     system::clock,
@@ -84,11 +85,7 @@ impl SimCluster {
         let suffix = tail(node.name.as_str(), 5);
         let takes_samples = !apps::is_ours(&node) && !node.taints.iter().any(|taint| taint.key == WARM_TAINT);
         for app in self.sample_pods.iter().filter(|_| takes_samples) {
-            let pod = Workload {
-                name: format!("default/{app}-{suffix}"),
-                node: node.name.clone(),
-                is_pinned: false,
-            };
+            let pod = Workload { name: format!("default/{app}-{suffix}"), node: node.name.clone() };
             state.workload_watchers.tell(&Change::Put(pod.clone()));
             state.workloads.entry(node.name.clone()).or_default().push(pod);
         }
@@ -116,11 +113,8 @@ impl SimCluster {
             let known = workloads.values().flatten().find(|pod| pod.name == *name).cloned();
             let on = |node: &Node| workloads.get(&node.name).map_or(&[][..], Vec::as_slice);
             let home = nodes.values().find(|node| apps::has_room(node, on(node), name));
-            let pod = Workload {
-                name: name.clone(),
-                node: home.map(|it| it.name.clone()).unwrap_or_default(),
-                is_pinned: false,
-            };
+            let pod =
+                Workload { name: name.clone(), node: home.map(|it| it.name.clone()).unwrap_or_default() };
             match known {
                 Some(known) if known == pod || known.node != VmName::default() => continue,
                 Some(pending) => {
@@ -134,10 +128,19 @@ impl SimCluster {
         }
     }
 
-    /// Gives the names of the pods that were there.
-    fn end_pods(&self, node: &VmName) -> Vec<String> {
+    fn watch_workloads(&self) -> Changes<Workload> {
+        let state = &mut *self.state();
+        state.workload_watchers.add(state.workloads.values().flatten().cloned().collect())
+    }
+
+    /// Gives the names of the pods that have ended.
+    fn end_pods(&self, node: &VmName, is_meant: impl Fn(&Workload) -> bool) -> Vec<String> {
         let mut state = self.state();
-        let pods = state.workloads.remove(node).unwrap_or_default();
+        let all = state.workloads.remove(node).unwrap_or_default();
+        let (pods, left): (Vec<_>, Vec<_>) = all.into_iter().partition(is_meant);
+        if !left.is_empty() {
+            state.workloads.insert(node.clone(), left);
+        }
         pods.iter().for_each(|pod| state.workload_watchers.tell(&Change::Gone(pod.clone())));
         pods.into_iter().map(|pod| pod.name).collect()
     }
@@ -192,9 +195,15 @@ impl Cluster for SimCluster {
         state.node_watchers.add(state.nodes.values().cloned().collect())
     }
 
-    fn watch_workloads(&self) -> Changes<Workload> {
-        let state = &mut *self.state();
-        state.workload_watchers.add(state.workloads.values().flatten().cloned().collect())
+    fn watch_contents(&self) -> Vec<ContentChanges> {
+        let convert =
+            |change: Change<Workload>| ContentChange::Pods(change.map(|pod| BoundPod::from(pod).into()));
+        vec![self.watch_workloads().map_ok(convert).boxed()]
+    }
+
+    // Its pods have no controller objects.
+    async fn read_replicas(&self, _: &Controller) -> Result<Replicas> {
+        Ok(Replicas::default())
     }
 
     async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
@@ -271,14 +280,13 @@ impl Cluster for SimCluster {
         Ok(())
     }
 
-    async fn drain(&self, name: &VmName, _: DrainMode) -> Result<DrainProgress> {
-        self.change_node(name, |node| node.cordoned = true);
-        let evicted = self.end_pods(name);
+    async fn evict(&self, node: &VmName, pods: &[FreshPod], _: DrainMode, _: &str) -> Result<DrainProgress> {
+        let evicted = self.end_pods(node, |pod| pods.iter().any(|meant| meant.name == pod.name));
         Ok(DrainProgress { leaving: evicted.clone(), evicted, ..DrainProgress::default() })
     }
 
     async fn delete_node(&self, name: &VmName) -> Result<()> {
-        self.end_pods(name);
+        self.end_pods(name, |_| true);
         let mut state = self.state();
         if let Some(node) = state.nodes.remove(name) {
             state.node_watchers.tell(&Change::Gone(node));
@@ -296,6 +304,7 @@ impl SimKubelet for SimCluster {
                 labels: known.labels.clone(),
                 taints: known.taints.clone(),
                 cordoned: known.cordoned,
+                leaving: known.leaving.clone(),
                 quiesced: known.quiesced,
                 ..node.clone()
             }

@@ -12,7 +12,7 @@ impl Tx {
         let formats = self
             .rows("SELECT max(version) FROM _sqlx_migrations", args![], |row| row.integer::<i64>(0))
             .await?;
-        if formats != [migrations::CURRENT] {
+        if formats != [migrations::CURRENT] || self.has_old_records().await? {
             return Ok(None);
         }
         Ok((self.unknown_in::<Group>("node_groups", "SELECT doc FROM node_groups").await?)

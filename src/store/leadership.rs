@@ -96,6 +96,7 @@ impl Candidate {
         });
         tokio::time::sleep_until(alone_at).await;
         self.former_id = Some(id);
+        store.upgrade_records().await?;
         Ok(store)
     }
 }

@@ -18,6 +18,7 @@ mod seen_data;
 mod sql;
 mod sqlite;
 mod trends;
+mod upgrade;
 mod vm_cache;
 mod vms;
 mod webhooks;

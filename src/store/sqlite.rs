@@ -31,7 +31,9 @@ impl Store {
         // Every commit empties a reader's cache, so a larger one would only hold memory.
         let reading = options.read_only(true).pragma("cache_size", "-256");
         let readers = pool(READERS).connect_with(reading).await?;
-        Ok(Self::of_file(writer, readers))
+        let store = Self::of_file(writer, readers);
+        store.upgrade_records().await?;
+        Ok(store)
     }
 
     fn of_file(writer: SqlitePool, readers: SqlitePool) -> Self {

@@ -29,7 +29,7 @@ impl LiveVms {
 
     fn put(&mut self, vm: &Vm) {
         let vms = Arc::make_mut(&mut self.0);
-        match (vms.binary_search_by(|other| other.name.cmp(&vm.name)), vm.phase) {
+        match (vms.binary_search_by(|other| other.name.cmp(&vm.name)), vm.phase()) {
             (Ok(index), Phase::Deleted) => drop(vms.remove(index)),
             (Ok(index), _) => vms[index] = Arc::new(vm.clone()),
             (Err(_), Phase::Deleted) => {}
@@ -192,7 +192,9 @@ mod tests {
 
     fn vm(name: &str, phase: Phase) -> Vm {
         let group = Definition { name: "web".into(), ..Definition::default() };
-        Vm { phase, ..Vm::requested(name.into(), &group, Timestamp::UNIX_EPOCH) }
+        let mut record = serde_json::json!(Vm::requested(name.into(), &group, Timestamp::UNIX_EPOCH));
+        record["phase"] = serde_json::json!(phase);
+        serde_json::from_value(record).unwrap()
     }
 
     fn with_b_and_c() -> VmCache {

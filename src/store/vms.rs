@@ -43,7 +43,7 @@ fn values(vm: &Vm) -> Result<Vec<Arg>> {
         vm.name.as_str(),
         vm.group.as_str(),
         vm.zone.as_str(),
-        vm.phase.to_string(),
+        vm.phase().to_string(),
         vm.phase_since,
         &*vm.provider_id,
         vm.stand_in_id.as_deref(),
@@ -53,7 +53,7 @@ fn values(vm: &Vm) -> Result<Vec<Arg>> {
         vm.static_address.map(|address| address.to_string()),
         vm.trouble(),
         vm.is_active() && vm.drift.is_some(),
-        vm.spare.is_some(),
+        vm.is_of_pool(),
         vm.wait.as_ref().map(|wait| wait.reason.to_string()),
         json(vm)?,
         vm.host.as_ref().map(HostName::as_str),
@@ -91,10 +91,18 @@ impl Tx {
             .map(drop)
     }
 
+    /// Whether a VM is on its way to take pods, or has become Ready after `since`.
+    pub(crate) async fn has_new_node(&mut self, since: jiff::Timestamp) -> Result<bool> {
+        let rows = "vms WHERE phase != 'Deleted' AND is_spare = 0 AND (phase IN ('Launching', 'Booting', 'Joining', 'Starting')
+                    OR (phase = 'Pending' AND coalesce(waits_for, 'LaunchQueued') = 'LaunchQueued')
+                    OR (phase = 'Ready' AND phase_since > $1 AND joined_at > $2))";
+        self.exists(rows, args![since, since.to_string()]).await
+    }
+
     /// The live VMs that are due to leave and cannot yet, by name.
     pub(crate) async fn held_vms(&mut self) -> Result<Vec<Vm>> {
         let sql = "SELECT doc FROM vms WHERE phase IN ('Ready', 'NotReady', 'Stopping', 'Stopped', 'Draining', 'Failed')
-                   AND waits_for IN ('DrainBlocked', 'PodNotEvictable', 'ScaleDownDisabled', 'AwaitingReplacement')
+                   AND waits_for IN ('DrainBlocked', 'PodNotEvictable', 'ScaleDownDisabled', 'AwaitingReplacement', 'Hook')
                    ORDER BY name";
         self.docs(sql, args![]).await
     }
@@ -193,12 +201,12 @@ impl Tx {
             let key = row.text(1)?;
             let is_spare = row.flag(3)?;
             match row.text(0)? {
-                "held" if is_spare => fleet.add_spares(key.into(), row.parsed(2)?, totals(&row, 4)?),
+                "held" if is_spare => fleet.add_warm(key.into(), row.parsed(2)?, totals(&row, 4)?),
                 "held" => fleet.add(key.into(), row.parsed(2)?, totals(&row, 4)?),
                 "address" => {
                     let address = key.parse::<std::net::Ipv4Addr>().ok();
                     fleet.static_addresses.extend(address);
-                    fleet.spare_addresses.extend(address.filter(|_| is_spare));
+                    fleet.warm_addresses.extend(address.filter(|_| is_spare));
                 }
                 "zone" => fleet.add_zone(key.into(), &row.doc(2)?),
                 _ => fleet.images = row.doc(2)?,
@@ -253,13 +261,6 @@ impl Tx {
         Ok(all)
     }
 
-    /// Without reading their records.
-    pub async fn live_names(&mut self, group: &GroupName, only_out_of_date: bool) -> Result<Vec<VmName>> {
-        let sql = "SELECT string_agg(name, ' ') FROM vms INDEXED BY live_vms_by_place
-                   WHERE group_name = $1 AND phase != 'Deleted' AND out_of_date >= $2";
-        self.names::<VmName, _>(sql, args![group.as_str(), only_out_of_date]).await
-    }
-
     pub async fn machine_holders_in(&mut self, zone: &ZoneName) -> Result<Vec<VmName>> {
         let sql = "SELECT string_agg(name, ' ') FROM vms WHERE holds_machine = 1 AND zone = $1";
         self.names::<VmName, _>(sql, args![zone.as_str()]).await
@@ -289,8 +290,9 @@ mod tests {
     #[tokio::test]
     async fn the_fleet_shows_a_change_at_once_and_forgets_one_that_is_undone() {
         let store = Store::in_memory().await.unwrap();
-        let vm = Vm::requested("a".into(), &Definition::default(), jiff::Timestamp::UNIX_EPOCH);
-        let vms = [Vm { holds_machine: true, ..vm }];
+        let mut vm = Vm::requested("a".into(), &Definition::default(), jiff::Timestamp::UNIX_EPOCH);
+        vm.holds_machine = true;
+        let vms = [vm];
         for is_committed in [false, true] {
             let mut tx = store.write().await.unwrap();
             assert_eq!(held(&mut tx).await, 0);

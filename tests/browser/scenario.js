@@ -6,6 +6,7 @@ import { Herd, launchBrowser } from "./support.js";
 
 export const CONFIG = `cluster.simulated = true
 timeouts.backoff = "10m"
+timeouts.load_balancers = "0s"
 machine_types.small = { cpus = 2, memory = "4Gi", disk = "20Gi", price_per_hour = 0.25 }
 zones.quick = { provider = "sim", boot_time = "100ms", poll_interval = "50ms" }
 zones.slow = { provider = "sim", boot_time = "8s", poll_interval = "50ms" }

@@ -274,8 +274,8 @@ fn a_pod_that_slips_in_before_the_cordon_saves_the_node() {
     let mut scene = with_nodes(1);
     let since = scene.now - Duration::from_secs(5);
     let vm = &mut scene.group("small").1[0];
-    vm.begin_reclaim(since);
-    vm.reclaim = Some(Reclaim { stage: ReclaimStage::Cordoned, since });
+    vm.begin_scale_down(since);
+    vm.enter_scale_down_stage(Stage::Cordoned, since);
     assert_eq!(scene.decide().orders[&"small".into()], [Order::Drain("n0".into())]);
     scene.run_pod("late", "n0", "10m", &json!({"metadata": {"ownerReferences": null}}));
     assert!(matches!(scene.decide().orders[&"small".into()][..], [Order::CallOff { .. }]));
@@ -298,7 +298,7 @@ fn a_move_that_led_to_a_new_node_is_not_repeated() {
     scene.run_pod("web", "n0", "900m", NONE);
     scene.run_pod("other", "n1", "1", NONE);
     let now = scene.now;
-    scene.group("small").1[0].begin_reclaim(now);
+    scene.group("small").1[0].begin_scale_down(now);
     scene.decide();
     scene.group("small").1.remove(0);
     scene.cluster.nodes.remove(&"n0".into());

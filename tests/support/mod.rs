@@ -54,6 +54,18 @@ pub fn sim_zone(name: &str, more: &str) -> String {
     format!("\n[zones.{name}]\nprovider = 'sim'\npoll_interval = '50ms'\n{boot_time}\n{more}\n")
 }
 
+/// Every removal would else give them ten seconds. A test that names the key, even in a comment, gets what it says.
+fn without_load_balancers(tables: &str) -> String {
+    let none = "[timeouts]\nload_balancers = '0s'\n";
+    if tables.contains("load_balancers") {
+        tables.into()
+    } else if tables.contains("[timeouts]\n") {
+        tables.replace("[timeouts]\n", none)
+    } else {
+        format!("{tables}\n{none}")
+    }
+}
+
 /// With these, no bake or trial can last more than a second.
 pub fn short_timeouts() -> String {
     let keys = ["launch", "boot", "join", "node_ready", "stalled", "shutdown", "orphan_grace"];
@@ -136,6 +148,7 @@ impl Herd {
         // Tests with real VMs share their cluster.
         let own = format!("[cluster]\ninstallation = 'test-{}'\n", self.dir.path().metadata().unwrap().ino());
         let tables = if lab::has_vms() { &tables.replace("[cluster]\n", &own) } else { tables };
+        let tables = without_load_balancers(tables);
         let config = format!("listen = '127.0.0.1:0'\ndata_dir = 'data'\n{tables}\n{MACHINE_TYPES}");
         fs::write(self.path("nodeherd.toml"), config).unwrap();
     }

@@ -82,7 +82,10 @@ impl Scene {
         let long_ago = self.now - Duration::from_hours(1);
         let (group, vms) =
             self.records.groups.iter_mut().find(|(it, _)| it.name().as_str() == group).unwrap();
-        let vm = Vm { zone: zone.into(), phase, ..Vm::requested(name.into(), &group.definition, long_ago) };
+        let mut record =
+            serde_json::to_value(Vm::requested(name.into(), &group.definition, long_ago)).unwrap();
+        json_patch::merge(&mut record, &json!({"zone": zone, "phase": phase}));
+        let vm: Vm = serde_json::from_value(record).unwrap();
         let machine = &self.catalog.machine_types[&vm.machine_type];
         let Marks { labels, taints } = Marks::of_new_node(name, &group.definition, machine, &vm.zone, None);
         let node = Node {
@@ -92,6 +95,9 @@ impl Scene {
             cordoned: false,
             uid: String::new(),
             is_protected: false,
+            leaving: None,
+            hooks: Vec::new(),
+            has_attached_volumes: false,
             quiesced: None,
             boot_id: String::new(),
             labels: LabelSet::of([&labels]),

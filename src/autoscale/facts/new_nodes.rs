@@ -16,7 +16,7 @@ const STARTUP_TAINTS: [&str; 2] =
     ["startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/"];
 
 pub(crate) fn is_young(vm: &Vm, now: Timestamp) -> bool {
-    vm.phase == Phase::Ready && now < vm.phase_since + YOUTH
+    vm.phase() == Phase::Ready && now < vm.phase_since + YOUTH
 }
 
 /// A controller is about to take it off a node that has just become Ready.

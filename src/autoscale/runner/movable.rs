@@ -10,7 +10,9 @@ use crate::{
     },
     cluster::pods::{Pod, PodRole},
     fit::Mover,
-    model::{Approval, Budgets, Departure, DrainRules, Effect, GroupName, Hold, Life, Occupants, Vm, VmName},
+    model::{
+        Approval, Budgets, Cause, DrainPolicy, DrainRules, Effect, GroupName, Life, Occupants, Vm, VmName,
+    },
     service::Result,
 };
 
@@ -31,10 +33,10 @@ fn would_lose_work(pods: &[&Pod], rules: &DrainRules, facts: Facts) -> bool {
         life: Life::Ready,
         pods: pods.iter().map(|pod| (&*pod.name, &*pod.traits)).collect(),
         data: Vec::new(),
+        hooks: &[],
         budgets: &Budgets::default(),
     };
-    let holds = occupants.assess(Departure::ScaleDown, rules, facts.now).holds;
-    holds.iter().any(|hold| hold.effect() == Effect::AwaitsPod || matches!(hold, Hold::BarePod(_)))
+    occupants.assess(DrainPolicy::of(Cause::Unneeded, rules), facts.now).has(Effect::AwaitsPod)
 }
 
 fn movable(facts: Facts, deleted: &Deleted) -> Vec<(VmName, usize)> {
@@ -49,7 +51,7 @@ fn movable(facts: Facts, deleted: &Deleted) -> Vec<(VmName, usize)> {
     for (id, member) in snapshot.members.iter().enumerate() {
         let Some(node) = member.node else { continue };
         ids.insert(node.host.name.as_str(), id);
-        let stays = member.vm.is_none_or(|(_, vm)| vm.is_active() && vm.reclaim.is_none());
+        let stays = member.vm.is_none_or(|(_, vm)| vm.is_active() && !vm.is_scaling_down());
         if node.is_ready && stays && !going.contains(node.host.name.as_str()) {
             targets.push(id);
         }

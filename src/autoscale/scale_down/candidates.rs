@@ -66,8 +66,8 @@ pub(super) fn survey<'a>(
         let Some(node) = member.node else { continue };
         let drain = member.vm.map_or(&no_rules, |(group, _)| &group.definition.drain);
         let used = utilization(node, member.pods, drain);
-        let stays = |(group, vm): (&Group, &Vm)| {
-            vm.is_active() && vm.reclaim.is_none() && vm.is_unreplaced() && !group.is_consolidating(vm)
+        let stays = |(_, vm): (&Group, &Vm)| {
+            vm.is_active() && !vm.is_scaling_down() && !vm.is_outgoing() && !vm.is_being_consolidated()
         };
         if node.is_ready && member.vm.is_none_or(stays) {
             let zone_rank = member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone));
@@ -81,10 +81,10 @@ pub(super) fn survey<'a>(
         let mut reason = rules
             .check(member, node, group, vm, if group.definition.consolidates() { 0.0 } else { used })
             .err();
-        if reason.is_none() && demand.reserved.contains(&id) && vm.drain_mode().is_none() {
+        if reason.is_none() && demand.reserved.contains(&id) && !vm.is_draining() {
             reason = Some(UnremovableReason::Awaited.into());
         }
-        let may_go = reason.is_none() || group.is_consolidating(vm);
+        let may_go = reason.is_none() || vm.is_being_consolidated();
         let moving = member.pods.iter().map(|pod| &**pod).filter(|pod| may_go && must_move(pod, drain));
         let moving =
             moving.chain(snapshot.headroom.get(&id).into_iter().flatten().copied().filter(|_| may_go));
@@ -105,8 +105,8 @@ pub(super) fn survey<'a>(
             .report
             .loads
             .insert(vm.name.clone(), Load::of(vm.size_in(snapshot.facts.catalog), member.pods));
-        if let Some(reprieve) = &vm.reprieve {
-            decision.due_or_requeue(reprieve.until, now);
+        if let Some(pause) = vm.scale_down_pause(now) {
+            decision.due_or_requeue(pause.until, now);
         }
     }
     // The fullest nodes of the first zones take the pods.
@@ -114,7 +114,7 @@ pub(super) fn survey<'a>(
     // The order of the candidates must last, or none would stay unneeded.
     let rank = |candidate: &Candidate| {
         let zone = std::cmp::Reverse(candidate.group.definition.zone_rank(&candidate.vm.zone));
-        (candidate.vm.reclaim.is_none(), zone, !candidate.pods.is_empty(), candidate.since)
+        (!candidate.vm.is_scaling_down(), zone, !candidate.pods.is_empty(), candidate.since)
     };
     candidates.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
     (targets.into_iter().map(|target| target.node).collect(), candidates)
@@ -125,7 +125,7 @@ pub(super) fn conclude(
     reason: Reason,
     decision: &mut Decision,
 ) {
-    if vm.reclaim.is_some() && !reason.keep.is_unneeded() {
+    if vm.is_scaling_down() && !reason.keep.is_unneeded() {
         let why = reason.to_string();
         decision.order(group.name(), Order::CallOff { vm: vm.name.clone(), why });
     }

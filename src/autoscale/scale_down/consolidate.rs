@@ -20,7 +20,7 @@ use crate::{
     display::percent,
     fit::{Batch, Mover, NodeId},
     model::{
-        Consolidation, Group, NewVm, Order, Phase, Reclaim, ReclaimStage, Totals, Vm, count, first_lines,
+        Group, NewVm, Order, Phase, Stage, Totals, Vm, VmName, consolidation_successor, count, first_lines,
     },
     plan,
 };
@@ -39,26 +39,25 @@ fn wait_for(swap: &Swap, is_pressing: bool, after: Duration) -> Duration {
 }
 
 impl<'a> Round<'a, '_> {
-    /// `old` are the record's nodes. Their pods go to its new node, and else to the `targets`.
+    /// The pods of the `old` nodes go to the successor, and else to the `targets`.
     pub(super) fn pursue(
         &mut self,
         group: &'a Group,
-        record: &Consolidation,
+        successor: &VmName,
         old: &[Candidate<'a>],
         targets: &[NodeId],
     ) {
         let members = &self.snapshot.members;
-        let Some(new) = members.iter().position(|it| it.vm.is_some_and(|(_, vm)| vm.name == record.comes))
+        let Some(new) = members.iter().position(|it| it.vm.is_some_and(|(_, vm)| vm.name == *successor))
         else {
             return;
         };
-        let takes_pods = members[new].vm.is_some_and(|(_, vm)| vm.phase == Phase::Ready)
+        let takes_pods = members[new].vm.is_some_and(|(_, vm)| vm.phase() == Phase::Ready)
             && members[new].node.is_some_and(|node| !node.host.taints.iter().any(is_passing));
         let rules = &group.definition.drain;
         let has_pods = members[new].pods.iter().any(|pod| must_move(pod, rules));
         let is_needed = has_pods || self.demand.reserved.contains(&new);
-        *self.spent.entry(group.name()).or_default() +=
-            (old.len() as u32).saturating_sub(record.is_surge.into());
+        *self.spent.entry(group.name()).or_default() += (old.len() as u32).saturating_sub(1);
         self.destinations.insert(new);
         // A budget is often used up for a moment.
         let now = self.snapshot.facts.now;
@@ -68,16 +67,16 @@ impl<'a> Round<'a, '_> {
         let held = old
             .iter()
             .find_map(|it| Some(format!("{} stays: {}", it.vm.name, it.reason.as_ref().filter(lasts)?)));
-        if let Err(why) = held.map_or_else(|| self.find_room(group, record, old, new, targets), Err) {
-            let order = Order::CallOffConsolidation { comes: record.comes.clone(), is_needed, why };
+        if let Err(why) = held.map_or_else(|| self.find_room(group, old, new, targets), Err) {
+            let order = Order::CallOffConsolidation { comes: successor.clone(), is_needed, why };
             self.decision.order(group.name(), order);
-        } else if old.iter().any(|it| it.reason.is_some() && it.vm.reclaim.is_none()) {
+        } else if old.iter().any(|it| it.reason.is_some() && !it.vm.is_scaling_down()) {
             self.decision.due_or_requeue(now + SETTLE, now);
         } else if takes_pods {
-            self.empty(group, record, old);
+            self.empty(group, successor, old);
         }
         for candidate in old {
-            let keep = UnremovableReason::BeingReplaced { by: record.comes.clone(), has_come: takes_pods };
+            let keep = UnremovableReason::BeingReplaced { by: successor.clone(), has_come: takes_pods };
             conclude(candidate, keep.into(), self.decision);
         }
     }
@@ -86,13 +85,12 @@ impl<'a> Round<'a, '_> {
     fn find_room(
         &mut self,
         group: &Group,
-        record: &Consolidation,
         old: &[Candidate<'a>],
         new: NodeId,
         targets: &[NodeId],
     ) -> Result<(), String> {
         let may_simply_go = group.target >= group.min_size() + old.len() as u32;
-        let has_begun = old.iter().any(|it| it.vm.reclaim.is_some()) || !record.is_surge;
+        let has_begun = old.iter().any(|it| it.vm.is_scaling_down());
         if !has_begun && may_simply_go && old.iter().all(|it| it.pods.is_empty()) {
             return Err("the old nodes have no pods left".into());
         }
@@ -110,26 +108,24 @@ impl<'a> Round<'a, '_> {
     }
 
     /// All are cordoned before any is drained, so that no pod moves from one to the next.
-    fn empty(&mut self, group: &Group, record: &Consolidation, old: &[Candidate]) {
+    fn empty(&mut self, group: &Group, successor: &VmName, old: &[Candidate]) {
         let mut is_settled = true;
         for Candidate { vm, .. } in old {
-            is_settled &= match vm.reclaim {
+            is_settled &= match vm.scale_down_stage() {
                 None => {
-                    let why = format!("{} is Ready, and replaces it", record.comes);
+                    let why = format!("{} is Ready, and replaces it", successor);
                     self.decision.order(
                         group.name(),
                         Order::Cordon { vm: vm.name.clone(), is_disruption: false, why },
                     );
                     false
                 }
-                Some(Reclaim { stage: ReclaimStage::Cordoned, since }) => {
-                    self.decision.due_or_requeue(since + SETTLE, self.snapshot.facts.now)
-                }
-                Some(Reclaim { stage, .. }) => stage > ReclaimStage::Cordoned,
+                Some(Stage::Cordoned) => self.has_settled(vm),
+                Some(stage) => stage > Stage::Cordoned,
             };
         }
         for candidate in old.iter().filter(|_| is_settled) {
-            if candidate.vm.reclaim.is_some_and(|it| it.stage == ReclaimStage::Cordoned) {
+            if candidate.vm.scale_down_stage() == Some(Stage::Cordoned) {
                 self.decision.order(group.name(), Order::Drain(candidate.vm.name.clone()));
             }
             self.note_moved(candidate);
@@ -163,7 +159,8 @@ impl<'a> Round<'a, '_> {
         let is_wasteful = swaps.iter().map(Swap::gain).sum::<f64>() >= held * LEAST_SAVING;
         // The scheduler may have sent a new node's pods elsewhere, and then its consolidation is not done.
         let has_been_tight = |it: &Candidate| {
-            it.vm.is_consolidated && it.since > it.vm.phase_since + group.definition.scale_down.after * 2
+            it.vm.request.is_for_consolidation
+                && it.since > it.vm.phase_since + group.definition.scale_down.after * 2
         };
         let wait = |swap: &Swap| {
             let is_first_move = swap.goes.iter().all(|at| !has_been_tight(&nodes[*at]));
@@ -233,23 +230,23 @@ impl<'a> Round<'a, '_> {
     fn pause(&mut self, group: &Group, vms: &[Vm]) -> Option<String> {
         let facts = self.snapshot.facts;
         let definition = &group.definition;
-        if let (Err(why), None) = (self.disruption_room(group), &group.consolidation) {
+        if let (Err(why), None) = (self.disruption_room(group), consolidation_successor(vms)) {
             return Some(format!("it waits {why}"));
         }
         let most = definition.max_size + definition.max_surge.rounded_up(definition.max_size);
         let machines =
-            count(vms, |vm| vm.spare.is_none() && (vm.holds_machine || vm.phase == Phase::Pending));
+            count(vms, |vm| !vm.is_of_pool() && (vm.holds_machine || vm.phase() == Phase::Pending));
         let pause = group
             .consolidation_pause
             .as_ref()
             .filter(|it| !self.decision.due_or_requeue(it.until, facts.now));
         let has_order =
             |is_meant: fn(&Order) -> bool| self.decision.orders_for(group.name()).iter().any(is_meant);
-        let is_changing = vms.iter().any(|vm| vm.is_outgoing() || vm.reclaim.is_some())
+        let is_changing = vms.iter().any(|vm| vm.is_outgoing() || vm.is_scaling_down())
             || count(vms, Vm::is_active) != group.target
             || has_order(|order| matches!(order, Order::Cordon { .. }));
         Some(match (pause, group.corrections.mismatches.first()) {
-            _ if group.consolidation.is_some() => "another consolidation is under way".into(),
+            _ if consolidation_successor(vms).is_some() => "another consolidation is under way".into(),
             (Some(pause), _) => {
                 format!(
                     "the group replaces no node until {:.0}, as its last try was called off: {}",
@@ -287,7 +284,7 @@ impl<'a> Round<'a, '_> {
         );
         let goes = old().map(|it| it.vm.name.clone()).collect();
         let comes = NewVm { zone, host: None, size };
-        self.decision.order(group.name(), Order::BeginConsolidation { goes, comes, saves, why });
+        self.decision.order(group.name(), Order::BeginConsolidation { goes, comes, why });
         self.snapshot.packer.take_room(swap.offer, swap.site, swap.size);
     }
 }

@@ -24,7 +24,7 @@ use crate::{
     },
     cluster::pods::Pod,
     fit::{Mover, Moves, NodeId, SharedShape},
-    model::{Allocatable, Group, GroupName, HeldBack, Order, Reach, Reclaim, ReclaimStage},
+    model::{Allocatable, Group, GroupName, HeldBack, Order, Reach, Stage, Vm, consolidation_successor},
 };
 
 const EMPTY_AT_ONCE: usize = 50;
@@ -46,6 +46,8 @@ struct Round<'a, 's> {
     destinations: HashSet<NodeId>,
     /// By group: how many of its nodes have been counted out.
     spent: HashMap<&'a GroupName, u32>,
+    /// The groups that have a consolidation under way.
+    consolidating: HashSet<&'a GroupName>,
     mover: Mover,
     leaving: usize,
     /// Of the nodes that leave with pods: how many there are, where their pods go, and which budgets cover those.
@@ -82,6 +84,7 @@ pub(super) fn scale_down(
         decision,
         destinations: HashSet::default(),
         spent: HashMap::default(),
+        consolidating: HashSet::default(),
         mover: Mover::new(targets.clone()),
         leaving: 0,
         draining: 0,
@@ -90,10 +93,13 @@ pub(super) fn scale_down(
         worst_case_checks: 0,
     };
     round.reserve_for_drains();
-    for (group, record) in groups.iter().filter_map(|(group, _)| Some((group, group.consolidation.as_ref()?)))
-    {
-        let old: Vec<_> = candidates.extract_if(.., |it| record.goes.contains(&it.vm.name)).collect();
-        round.pursue(group, record, &old, &targets);
+    for (group, vms) in groups {
+        let Some(successor) = consolidation_successor(vms) else { continue };
+        round.consolidating.insert(group.name());
+        let old: Vec<_> = candidates
+            .extract_if(.., |it| it.vm.is_being_consolidated() && it.vm.successor() == Some(successor))
+            .collect();
+        round.pursue(group, successor, &old, &targets);
     }
     let mut replaceable: HashMap<&GroupName, Vec<_>> = HashMap::default();
     for candidate in candidates {
@@ -117,8 +123,7 @@ impl<'a> Round<'a, '_> {
     /// A drain may be held up for long, and its pods must still find room afterwards.
     fn reserve_for_drains(&mut self) {
         for (node, member) in self.snapshot.members.iter().enumerate() {
-            let Some((group, _)) = member.vm.filter(|(_, vm)| vm.is_leaving() && vm.drain_mode().is_some())
-            else {
+            let Some((group, _)) = member.vm.filter(|(_, vm)| vm.is_leaving() && vm.is_draining()) else {
                 continue;
             };
             let will_move =
@@ -155,8 +160,8 @@ impl<'a> Round<'a, '_> {
         } else {
             self.try_without(&candidate).unwrap_or_else(|keep| keep)
         };
-        let is_replaceable =
-            matches!(keep, HoldsHeadroom | InUse | Minimum | NoRoom(_) | TightFit(_)) && vm.reclaim.is_none();
+        let is_replaceable = matches!(keep, HoldsHeadroom | InUse | Minimum | NoRoom(_) | TightFit(_))
+            && !vm.is_scaling_down();
         if is_replaceable && group.definition.consolidates() {
             return Some(Candidate { reason: Some(keep.into()), ..candidate });
         }
@@ -179,7 +184,7 @@ impl<'a> Round<'a, '_> {
         }
         let mut delay = self.delay(candidate);
         let disrupts =
-            vm.reclaim.is_none() && candidate.real_pods() > 0 && !group.definition.disruption.is_none();
+            !vm.is_scaling_down() && candidate.real_pods() > 0 && !group.definition.disruption.is_none();
         if disrupts
             && delay.is_none()
             && let Err(why) = self.disruption_room(group)
@@ -188,7 +193,7 @@ impl<'a> Round<'a, '_> {
         }
         let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
         let simulation = &mut self.snapshot.packer.simulation;
-        let checks_worst_case = delay.is_none() && !pods.is_empty() && vm.drain_mode().is_none();
+        let checks_worst_case = delay.is_none() && !pods.is_empty() && !vm.is_draining();
         let doubt =
             checks_worst_case.then(|| self.mover.check_worst_case(simulation, node, &shapes).err()).flatten();
         self.worst_case_checks += u32::from(checks_worst_case);
@@ -199,7 +204,7 @@ impl<'a> Round<'a, '_> {
                 UnremovableReason::for_pod(pods[index], UnremovableReason::TightFit)
             });
         }
-        let has_company = checks_worst_case && vm.reclaim.is_none() && !self.moves.is_empty();
+        let has_company = checks_worst_case && !vm.is_scaling_down() && !self.moves.is_empty();
         if has_company && self.mover.check_worst_case_beside(simulation, node, &shapes, &self.moves).is_err()
         {
             self.decision.due_or_requeue(now + SETTLE, now);
@@ -217,7 +222,7 @@ impl<'a> Round<'a, '_> {
         self.draining += if candidate.goes_alone { DRAINS_AT_ONCE } else { usize::from(!pods.is_empty()) };
         self.moves.extend(moves);
         self.budgets.extend(self.budgets_of(candidate));
-        match vm.reclaim {
+        match vm.scale_down_stage() {
             None => {
                 let why = match candidate.real_pods() {
                     0 => "the node is empty".into(),
@@ -230,14 +235,12 @@ impl<'a> Round<'a, '_> {
                 self.decision
                     .order(group.name(), Order::Cordon { vm: vm.name.clone(), is_disruption: disrupts, why });
             }
-            Some(Reclaim { stage: ReclaimStage::Cordoned, since })
-                if self.decision.due_or_requeue(since + SETTLE, now) =>
-            {
+            Some(Stage::Cordoned) if self.has_settled(vm) => {
                 self.decision.order(group.name(), Order::Drain(vm.name.clone()));
             }
             Some(_) => {}
         }
-        if vm.reclaim.is_some() {
+        if vm.is_scaling_down() {
             self.note_moved(candidate);
         }
         Ok(if self.snapshot.facts.catalog.autoscale.observe_only {
@@ -254,17 +257,26 @@ impl<'a> Round<'a, '_> {
             records.groups.iter().find(|(it, _)| it.name() == group.name()).map_or(&[][..], |(_, vms)| vms);
         let disrupts = |order: &&Order| matches!(order, Order::Cordon { is_disruption: true, .. });
         let ordered = self.decision.orders_for(group.name()).iter().filter(disrupts).count() as u32;
-        group.disruption_room(group.disrupted(vms) + ordered, now).map_err(|HeldBack { why, until }| {
-            if let Some(at) = until {
-                self.decision.due_or_requeue(at, now);
-            }
-            why
-        })
+        group.disruption_room(group.disrupted(vms, |_| true) + ordered, now).map_err(
+            |HeldBack { why, until }| {
+                if let Some(at) = until {
+                    self.decision.due_or_requeue(at, now);
+                }
+                why
+            },
+        )
     }
 
     fn note_moved(&mut self, candidate: &Candidate) {
         let until = self.snapshot.facts.now + SCALE_UP_FOLLOWS_MOVE_WITHIN;
         self.memory.moved.extend(candidate.pods.iter().map(|pod| (pod.shape.clone(), until)));
+    }
+
+    /// Whether the node has been cordoned for long enough to show every pod that has come to it.
+    fn has_settled(&mut self, vm: &Vm) -> bool {
+        let now = self.snapshot.facts.now;
+        let since = vm.departure().and_then(|departure| departure.waiting_since).unwrap_or(now);
+        self.decision.due_or_requeue(since + SETTLE, now)
     }
 
     fn budgets_of(&self, candidate: &Candidate<'a>) -> HashSet<&'a String> {
@@ -283,7 +295,7 @@ impl<'a> Round<'a, '_> {
         let cool = scaled_up_at.map_or(now, |at| at + after);
         let must_wait_to_drain = || {
             self.draining >= DRAINS_AT_ONCE
-                || group.consolidation.is_some()
+                || self.consolidating.contains(group.name())
                 || self.worst_case_checks >= WORST_CASE_CHECKS
                 || (due <= now
                     && !self.budgets.is_empty()
@@ -292,7 +304,7 @@ impl<'a> Round<'a, '_> {
         let is_busy = self.leaving >= EMPTY_AT_ONCE
             || (*goes_alone && self.leaving > 0)
             || (!pods.is_empty() && must_wait_to_drain());
-        match vm.reclaim {
+        match vm.scale_down_stage() {
             Some(_) => None,
             None if cool > due && !self.decision.due_or_requeue(cool, now) => {
                 Some(UnremovableReason::CoolingDown(cool))

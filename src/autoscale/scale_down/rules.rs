@@ -9,7 +9,7 @@ use crate::{
         snapshot::Member,
     },
     cluster::pods::{Pod, PodRole},
-    model::{Data, Departure, DrainRules, Group, Hold, Life, Occupants, Phase, ScaleDownWhen, Vm},
+    model::{Cause, Data, DrainPolicy, DrainRules, Group, Hold, Life, Occupants, Phase, ScaleDownWhen, Vm},
 };
 
 const UNDERUSED_BELOW: f64 = 0.5;
@@ -48,7 +48,7 @@ impl Reason {
             Some(Hold::SystemPod(pod)) => UnremovableReason::SystemPod(pod.into()),
             Some(Hold::Budget { pod, budget }) => UnremovableReason::Budget(pod.into(), budget),
             Some(Hold::SeveralBudgets(pod)) => UnremovableReason::SeveralBudgets(pod.into()),
-            Some(hold @ (Hold::Data(_) | Hold::RunsToCompletion(_))) => {
+            Some(hold @ (Hold::Data(_) | Hold::RunsToCompletion(_) | Hold::Hook(_))) => {
                 UnremovableReason::Paused(hold.to_string())
             }
         };
@@ -58,8 +58,8 @@ impl Reason {
 
 pub(super) fn is_in_use(group: &Group, vm: &Vm, utilization: f64) -> bool {
     utilization >= UNDERUSED_BELOW
-        && vm.drain_mode().is_none()
-        && !(vm.reclaim.is_some() && group.definition.consolidates())
+        && !vm.is_draining()
+        && !(vm.is_scaling_down() && group.definition.consolidates())
         && group.definition.scale_down.when != ScaleDownWhen::Empty
 }
 
@@ -83,26 +83,26 @@ impl<'a> Rules<'a> {
         utilization: f64,
     ) -> Result<(), Reason> {
         let rules = &group.definition.drain;
-        let is_draining = vm.drain_mode().is_some();
+        let is_draining = vm.is_draining();
         let mut moving = member.pods.iter().filter(|pod| must_move(pod, rules));
-        let reprieve = vm.reprieve.as_ref().filter(|reprieve| reprieve.until > self.facts.now);
+        let called_off = vm.scale_down_pause(self.facts.now);
         let zone_answers = self.facts.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());
         // What holds the node whatever runs on it is worth more to know than how busy it is.
         let lasting_holds = self.holds(node, vm, &[], rules);
-        let keep = match (group.definition.scale_down.when, &self.pause, reprieve) {
+        let keep = match (group.definition.scale_down.when, &self.pause, called_off) {
             (ScaleDownWhen::Never, ..) => UnremovableReason::ScaleDownOff,
-            _ if vm.phase != Phase::Ready && vm.reclaim.is_none() => {
-                UnremovableReason::NotInService(vm.phase)
+            _ if vm.phase() != Phase::Ready && !vm.is_scaling_down() => {
+                UnremovableReason::NotInService(vm.phase())
             }
             _ if group.paused => UnremovableReason::Paused("the group is paused".into()),
             (_, Some(pause), _) => UnremovableReason::Paused(pause.clone()),
             _ if !zone_answers => UnremovableReason::Paused(format!("zone {} does not answer", vm.zone)),
-            _ if !vm.is_unreplaced() && vm.reclaim.is_none() => {
+            _ if vm.is_outgoing() && !vm.is_scaling_down() => {
                 UnremovableReason::Paused("it is about to be replaced".into())
             }
             _ if !lasting_holds.is_empty() => return Reason::unless_free(lasting_holds),
-            (.., Some(reprieve)) => UnremovableReason::CalledOff(reprieve.why.clone()),
-            _ if node.host.is_cordoned && !vm.cordoned_by_stop => UnremovableReason::Cordoned,
+            (.., Some(pause)) => UnremovableReason::CalledOff(pause.why.clone()),
+            _ if node.host.is_cordoned && !vm.owns_cordon => UnremovableReason::Cordoned,
             _ if is_in_use(group, vm, utilization) => UnremovableReason::InUse,
             (when, ..) => {
                 let mut holds = self.holds(node, vm, member.pods, rules);
@@ -128,8 +128,9 @@ impl<'a> Rules<'a> {
             life: Life::Ready,
             pods: workloads.map(|pod| (&*pod.name, &*pod.traits)).collect(),
             data: node.data.iter().cloned().chain(vm.has_data_disks().then_some(Data::ExtraDisks)).collect(),
+            hooks: &[],
             budgets: &self.facts.view.budgets,
         };
-        occupants.assess(Departure::ScaleDown, rules, self.facts.now).holds
+        occupants.assess(DrainPolicy::of(Cause::Unneeded, rules), self.facts.now).holds
     }
 }

@@ -78,12 +78,13 @@ pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, placeholders: &'a Pl
     let is_ours = |member: &Member| member.vm.is_some_and(|(owner, _)| owner.name() == group.name());
     let mut nodes: Vec<NodeId> =
         (0..snapshot.members.len()).filter(|at| is_ours(&snapshot.members[*at])).collect();
+    let own_vms = nodes.iter().filter_map(|at| Some(snapshot.members[*at].vm?.1));
+    let successor = own_vms.filter(|vm| vm.is_being_consolidated()).find_map(|vm| vm.successor());
     // The nodes that are least likely to go come first, so that headroom holds no node that it need not.
     nodes.sort_by_cached_key(|at| {
         let Member { node, vm, pods } = &snapshot.members[*at];
-        let is_going = vm.is_some_and(|(_, vm)| vm.reclaim.is_some() || !vm.is_unreplaced());
-        let is_successor =
-            vm.is_some_and(|(_, vm)| group.consolidation.as_ref().is_some_and(|it| it.comes == vm.name));
+        let is_going = vm.is_some_and(|(_, vm)| vm.is_scaling_down() || vm.is_outgoing());
+        let is_successor = vm.is_some_and(|(_, vm)| successor == Some(&vm.name));
         let requested: i64 = pods.iter().map(|pod| pod.shape.requests.millicores()).sum();
         (is_going, is_successor, node.is_none(), Reverse(requested))
     });
@@ -94,7 +95,7 @@ pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, placeholders: &'a Pl
     for node in nodes {
         let member = &snapshot.members[node];
         // A taint that someone puts on every node is ignored here, or it would bring nodes without end.
-        let serves = member.vm.is_some_and(|(_, vm)| vm.phase == Phase::Ready || vm.reclaim.is_some());
+        let serves = member.vm.is_some_and(|(_, vm)| vm.phase() == Phase::Ready || vm.is_scaling_down());
         if member.node.is_some() && (!serves || simulation.host(node).is_cordoned) {
             continue;
         }

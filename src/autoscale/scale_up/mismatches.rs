@@ -61,7 +61,7 @@ impl Mismatch {
 }
 
 fn requested_at(vm: &Vm) -> Timestamp {
-    vm.wanted_at.unwrap_or(vm.created_at)
+    vm.request.made_at.unwrap_or(vm.created_at)
 }
 
 /// Brings each group's mismatches up to date. `pods` has the pods of each batch, oldest first.
@@ -86,14 +86,14 @@ pub(crate) fn judge(snapshot: &mut ClusterSnapshot, batches: &[Batch], pods: &[V
         // An agent comes with every node, so one that has settled without it shows that it is none.
         let is_on_every_node = |agent: &Pod| {
             nodes.iter().map(|node| &snapshot.members[*node]).all(|member| {
-                member.vm.is_some_and(|(_, vm)| vm.phase != Phase::Ready || is_young(vm, facts.now))
+                member.vm.is_some_and(|(_, vm)| vm.phase() != Phase::Ready || is_young(vm, facts.now))
                     || member.pods.iter().any(|pod| pod.traits.owner_kind == agent.traits.owner_kind)
             })
         };
         let findings: Vec<_> = nodes
             .iter()
             .map(|node| {
-                let sized = snapshot.members[*node].vm.filter(|(_, vm)| vm.wanted_size.is_some());
+                let sized = snapshot.members[*node].vm.filter(|(_, vm)| vm.request.size.is_some());
                 let own = sized.and_then(|(_, vm)| {
                     Some(snapshot.templates.of_machine(
                         group,
@@ -172,11 +172,11 @@ fn newest_nodes(members: &[Member], group: &Group) -> Vec<NodeId> {
         let member = &members[*node];
         let (owner, vm) = members[*node].vm?;
         // Pods that tolerate its startup taints can fill a node before it is Ready.
-        let has_shown_itself = match vm.phase {
+        let has_shown_itself = match vm.phase() {
             Phase::Joining => !member.pods.is_empty(),
             phase => matches!(phase, Phase::Ready | Phase::NotReady) && member.node.is_some(),
         };
-        let is_like_new = has_shown_itself && vm.drift.is_none() && !vm.cordoned_by_stop;
+        let is_like_new = has_shown_itself && vm.drift.is_none() && !vm.owns_cordon;
         (owner.name() == group.name() && is_like_new).then_some(vm)
     };
     let mut nodes: Vec<_> = (0..members.len()).filter(|node| vm_of(node).is_some()).collect();
@@ -201,7 +201,7 @@ fn examine(
     let Some((group, vm, template)) = template else {
         return waiting.iter().map(|_| Finding::Nothing).collect();
     };
-    let on_host = vm.wanted_host.as_ref().map(|host| hosts::on_host(template, facts, &vm.zone, host));
+    let on_host = vm.request.host.as_ref().map(|host| hosts::on_host(template, facts, &vm.zone, host));
     let template = on_host.as_ref().unwrap_or(template);
     let now = facts.now;
     let registered_at = vm.steps.started_at(StepName::NodeReady).unwrap_or(vm.created_at);
@@ -225,10 +225,10 @@ fn examine(
     let finding = |(pod, (with_late, bare)): (&&Pod, (Option<Refusal>, Option<Refusal>))| {
         let mismatch = |refusal: Refusal, crowd: &[&Pod]| mismatch(vm, pod, &refusal, crowd, now);
         let has_waited =
-            vm.wanted_zone.is_some() && pod.created_at <= requested_at(vm) && now < registered_at + NEW_FOR;
+            vm.request.zone.is_some() && pod.created_at <= requested_at(vm) && now < registered_at + NEW_FOR;
         match (bare, with_late) {
             (Some(refusal), _) if has_waited => Finding::Strong(mismatch(refusal, &system_pods)),
-            (Some(refusal), _) if vm.wanted_zone.is_some() && workloads.is_empty() && !is_set_aside => {
+            (Some(refusal), _) if vm.request.zone.is_some() && workloads.is_empty() && !is_set_aside => {
                 Finding::Weak(mismatch(refusal, &system_pods))
             }
             (Some(_), _) => Finding::Nothing,

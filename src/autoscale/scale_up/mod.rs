@@ -217,7 +217,7 @@ fn tidy_groups(snapshot: &ClusterSnapshot, decision: &mut Decision) {
         if group.definition.scaled_by != ScaledBy::PendingPods || group.deleting {
             continue;
         }
-        let stuck = vms.iter().filter(|vm| vm.wanted_zone.is_some() && vm.is_waiting_without_end());
+        let stuck = vms.iter().filter(|vm| vm.request.zone.is_some() && vm.is_waiting_without_end());
         let stuck: Vec<_> = stuck.map(|vm| vm.name.clone()).collect();
         if !stuck.is_empty() {
             decision.order(group.name(), Order::Cancel(stuck));

@@ -11,7 +11,7 @@ use crate::{
         snapshot::ClusterSnapshot,
     },
     fit::{Batch, NodeId, Resources, Shape, Template, symbol},
-    model::{Catalog, Group, Order, Phase, Size, Vm, WantedSize},
+    model::{Catalog, Group, Kind, Order, Phase, Size, Vm, WantedSize},
 };
 
 /// The same after a restart, unlike a shape's own hash.
@@ -35,7 +35,7 @@ pub(super) fn promises(snapshot: &ClusterSnapshot, batches: &[Batch]) -> Vec<(us
     let (mut by_key, mut promises) = (None::<HashMap<_, _>>, Vec::new());
     for (node, member) in snapshot.members.iter().enumerate().filter(|_| !batches.is_empty()) {
         let new = member.vm.filter(|(_, vm)| member.node.is_none() || is_young(vm, snapshot.facts.now));
-        for (pods, count) in new.iter().filter_map(|(_, vm)| vm.wanted_size.as_ref()).flat_map(|it| &it.pods)
+        for (pods, count) in new.iter().filter_map(|(_, vm)| vm.request.size.as_ref()).flat_map(|it| &it.pods)
         {
             let by_key =
                 by_key.get_or_insert_with(|| batches.iter().map(|it| key(&it.shape)).zip(0..).collect());
@@ -87,10 +87,13 @@ pub(crate) fn floor(catalog: &Catalog, group: &Group, target: u32) -> Size {
 pub(super) fn size_successors(snapshot: &ClusterSnapshot, decision: &mut Decision) {
     for (group, vms) in snapshot.facts.records.groups.iter().filter(|(it, _)| it.definition.sizing.is_some())
     {
-        for vm in vms.iter().filter(|vm| vm.phase == Phase::Pending && vm.predecessor().is_some()) {
-            let Some(before) = vm.wanted_size.as_deref() else { continue };
-            let wanted = for_predecessor(snapshot, group, vm).unwrap_or(before.clone());
-            let wanted = WantedSize { succeeds: before.succeeds.clone(), is_provisional: false, ..wanted };
+        let replaced = vms.iter().filter(|vm| vm.has_served() && !vm.departs_as(Kind::ScaleDown));
+        let predecessors: HashMap<_, _> = replaced.filter_map(|vm| Some((vm.successor()?, vm))).collect();
+        for vm in vms.iter().filter(|vm| vm.phase() == Phase::Pending) {
+            let Some(before) = vm.request.size.as_deref() else { continue };
+            let wanted = predecessors.get(&vm.name).and_then(|old| for_predecessor(snapshot, group, old));
+            let wanted = wanted.unwrap_or(before.clone());
+            let wanted = WantedSize { is_provisional: false, ..wanted };
             if wanted != *before {
                 decision.order(group.name(), Order::SetSize { vm: vm.name.clone(), size: wanted });
             }
@@ -99,7 +102,7 @@ pub(super) fn size_successors(snapshot: &ClusterSnapshot, decision: &mut Decisio
 }
 
 fn for_predecessor(snapshot: &ClusterSnapshot, group: &Group, vm: &Vm) -> Option<WantedSize> {
-    let pods = snapshot.facts.view.pods_on(&symbol(vm.predecessor()?.as_str())).iter();
+    let pods = snapshot.facts.view.pods_on(&symbol(vm.name.as_str())).iter();
     let pods =
         Batch::group(pods.filter(|pod| must_move(pod, &group.definition.drain)).map(|pod| pod.shape.clone()));
     let needed = total(&pods);

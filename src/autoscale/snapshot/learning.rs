@@ -23,7 +23,7 @@ pub(super) fn learn(facts: Facts, group: &Group, vms: &[Vm]) -> TemplateCorrecti
     let mut corrections =
         if group.corrections.key == key { group.corrections.clone() } else { TemplateCorrections::default() };
     let mut current: Vec<_> =
-        vms.iter().filter(|vm| vm.phase == Phase::Ready && vm.drift.is_none()).collect();
+        vms.iter().filter(|vm| vm.phase() == Phase::Ready && vm.drift.is_none()).collect();
     current.sort_by_key(|vm| (is_young(vm, facts.now), Reverse(vm.created_at)));
     corrections.daemon_sets.retain(|name, _| facts.view.daemon_sets.contains_key(name));
     for zone in &group.definition.zones {

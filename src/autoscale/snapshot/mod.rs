@@ -24,7 +24,7 @@ use crate::{
     },
     cluster::pods::{Pod, PodRole},
     fit::{Host, HostTaint, LimitId, NodeId, Packer, SharedShape, Simulation, Surroundings, Template},
-    model::{Group, GroupName, LabelSet, Phase, ReclaimStage, ScaledBy, Scarcity, Vm, ZoneName},
+    model::{Group, GroupName, LabelSet, Phase, ScaledBy, Scarcity, Stage, Vm, ZoneName},
 };
 
 /// For this long, the labels that others put on the group's nodes may be yet to come.
@@ -52,13 +52,13 @@ pub(super) struct Member<'a> {
 
 /// Whether the VM's cordon is ours, and comes off if a pod needs the node.
 pub(super) fn is_revocable(vm: &Vm) -> bool {
-    vm.cordoned_by_stop
-        && vm.finishing_since.is_none()
-        && (vm.phase == Phase::Ready || vm.reclaim.is_some_and(|it| it.stage < ReclaimStage::Drain))
+    vm.owns_cordon
+        && !vm.is_finishing()
+        && (vm.phase() == Phase::Ready || vm.scale_down_stage().is_some_and(|stage| stage < Stage::Drain))
 }
 
 fn is_coming(vm: &Vm) -> bool {
-    vm.is_active() && (vm.is_on_its_way() || vm.phase == Phase::Starting) && !vm.is_waiting_without_end()
+    vm.is_active() && (vm.is_on_its_way() || vm.phase() == Phase::Starting) && !vm.is_waiting_without_end()
 }
 
 impl<'a> ClusterSnapshot<'a> {
@@ -74,14 +74,14 @@ impl<'a> ClusterSnapshot<'a> {
             && pods.any(|pod| hosts::minds_hosts(pod, facts));
         let templates = Templates::new(facts);
         let mut options = ScaleUpOptions::new(facts, by_host);
-        let kind = |vm: &'a Vm| vm.wanted_size.as_ref().map(|_| (&vm.machine_type, vm.size()));
+        let kind = |vm: &'a Vm| vm.request.size.as_ref().map(|_| (&vm.machine_type, vm.size()));
         let mut by_zone: HashMap<(&GroupName, &ZoneName, _), Template> = HashMap::default();
         let mut owners: HashMap<&str, (&Group, &Vm)> = HashMap::default();
         for (group, vms) in &facts.records.groups {
             let zones = || group.definition.zones.iter();
             by_zone.extend(zones().map(|zone| (group.name(), zone, None)).zip(templates.of(group, vms)));
             let is_new = |vm: &&Vm| is_coming(vm) || is_young(vm, facts.now);
-            for vm in vms.iter().filter(is_new).filter(|vm| vm.wanted_size.is_some()) {
+            for vm in vms.iter().filter(is_new).filter(|vm| vm.request.size.is_some()) {
                 let machine = facts.catalog.machine_types.get(&vm.machine_type);
                 if let Some(machine) =
                     machine.filter(|_| !by_zone.contains_key(&(group.name(), &vm.zone, kind(vm))))
@@ -117,7 +117,7 @@ impl<'a> ClusterSnapshot<'a> {
         };
         members.retain(|member| member.node.is_some() || template_of(member).is_some());
         // Pods take the first node that they fit, so those that are about to go come last.
-        members.sort_by_key(|member| member.vm.is_some_and(|(_, vm)| vm.reclaim.is_some()));
+        members.sort_by_key(|member| member.vm.is_some_and(|(_, vm)| vm.is_scaling_down()));
 
         let mut simulation = Simulation::new(surroundings);
         for member in &members {
@@ -127,7 +127,7 @@ impl<'a> ClusterSnapshot<'a> {
                     template_of(member)?,
                     facts,
                     &vm.zone,
-                    vm.host.as_ref().or(vm.wanted_host.as_ref())?,
+                    vm.host.as_ref().or(vm.request.host.as_ref())?,
                 ))
             });
             add_member(&mut simulation, member, on_host.as_ref().or(template_of(member)), facts.now);
@@ -167,7 +167,7 @@ impl<'a> ClusterSnapshot<'a> {
     /// A zone that has a node of ours goes on counting in a spread, so its last node's pods cannot leave it.
     pub fn keep_zones_in_spreads(&mut self) {
         let ours = self.members.iter().filter_map(|member| {
-            let (group, vm) = member.vm.filter(|(_, vm)| vm.is_active() && vm.is_unreplaced())?;
+            let (group, vm) = member.vm.filter(|(_, vm)| vm.is_active() && !vm.is_outgoing())?;
             Some(((group.name(), &vm.zone), member.node?.host.clone()))
         });
         self.packer.simulation.expect_zones_of(ours.collect::<HashMap<_, _>>().into_values().collect());
@@ -206,10 +206,7 @@ fn add_member(simulation: &mut Simulation, member: &Member, template: Option<&Te
         (Some(NodeFacts { host, .. }), _) => {
             let is_cordoned = vm.map_or(host.is_cordoned, |vm| {
                 !is_revocable(vm)
-                    && (host.is_cordoned
-                        || !vm.is_active()
-                        || vm.reclaim.is_some()
-                        || vm.finishing_since.is_some())
+                    && (host.is_cordoned || !vm.is_active() || vm.is_scaling_down() || vm.is_finishing())
             });
             let stays = |taint: &&HostTaint| !(is_new && is_passing(taint));
             let awaits_labels = vm.is_some_and(|vm| is_new && now < vm.phase_since + LABELS_COME_WITHIN);

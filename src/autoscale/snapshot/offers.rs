@@ -74,16 +74,16 @@ impl<'a> ScaleUpOptions<'a> {
                 for host in hosts.into_iter().map(Some).chain(zone_wide) {
                     let is_there = |vm: &Vm| {
                         vm.zone == *zone
-                            && (host.is_none() || vm.host.as_ref().or(vm.wanted_host.as_ref()) == host)
+                            && (host.is_none() || vm.host.as_ref().or(vm.request.host.as_ref()) == host)
                     };
                     // A host's count includes the failed ones, so that the next try goes to another if it can.
-                    let counts = |vm: &Vm| if host.is_some() { vm.spare.is_none() } else { vm.is_active() };
+                    let counts = |vm: &Vm| if host.is_some() { !vm.is_of_pool() } else { vm.is_active() };
                     sites.push(Site {
                         template: host
                             .map_or(template.clone(), |it| hosts::on_host(&template, self.facts, zone, it)),
                         rank: definition.zone_rank(zone),
                         nodes: count(vms, |vm| counts(vm) && is_there(vm)),
-                        warm: count(vms, |vm| vm.phase == Phase::Warm && is_there(vm)),
+                        warm: count(vms, |vm| vm.phase() == Phase::Warm && is_there(vm)),
                         is_suspect: self.is_suspect(&group, zone, machine),
                         costs: [headcount]
                             .into_iter()

@@ -30,7 +30,7 @@ struct ZoneRoom<'a> {
 }
 
 fn is_queued(vm: &Vm) -> bool {
-    vm.phase == Phase::Pending && !vm.is_waiting_without_end()
+    vm.phase() == Phase::Pending && !vm.is_waiting_without_end()
 }
 
 impl<'a> Room<'a> {
@@ -82,7 +82,7 @@ impl<'a> Room<'a> {
         let (zone, Some(state)) = (&catalog.zones[name], zones.get(name)) else { return };
         let usage = records.fleet.usage(name);
         let scarcity = || Scarcity::Zone(name.clone());
-        let taken = (usage.held - usage.spare + self.queued.get(name).copied().unwrap_or_default()).memory;
+        let taken = (usage.held - usage.warm + self.queued.get(name).copied().unwrap_or_default()).memory;
         let max_memory = zone.max_memory.map(|limit| {
             let why = format!("zone {name} is full: its max_memory of {limit} leaves too little");
             self.share(limit.saturating_sub(taken).0, why, scarcity())
@@ -93,11 +93,11 @@ impl<'a> Room<'a> {
             open.push((None, None, state.inventory.free_memory));
         }
         if let Some((.., Some(most))) = open.iter_mut().max_by_key(|(.., free)| *free) {
-            *most = *most + usage.spare.memory;
+            *most = *most + usage.warm.memory;
         }
         for vm in coming.iter().filter(|vm| vm.powered_at.is_none_or(|at| at >= state.listed_at)) {
             // Unless it has a host, it takes the one with the most free memory.
-            let own = vm.host.as_ref().or(vm.wanted_host.as_ref());
+            let own = vm.host.as_ref().or(vm.request.host.as_ref());
             if let Some((.., Some(free))) =
                 open.iter_mut().max_by_key(|(host, _, free)| (own.is_some() && *host == own, *free))
             {

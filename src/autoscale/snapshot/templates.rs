@@ -100,7 +100,7 @@ impl<'a> Templates<'a> {
         let machine = self.facts.catalog.machine_types.get(&group.definition.machine_type)?;
         let key = Learned::key(&group.definition, machine);
         let stored = group.residents.clone().filter(|stored| stored.key == key);
-        let current = vms.iter().filter(|vm| vm.phase == Phase::Ready && vm.drift.is_none());
+        let current = vms.iter().filter(|vm| vm.phase() == Phase::Ready && vm.drift.is_none());
         let Some(vm) = current.max_by_key(|vm| vm.created_at) else { return stored };
         let mut taken = Resources::default();
         for pod in self.facts.view.pods_on(&symbol(vm.name.as_str())) {

@@ -16,7 +16,9 @@ use crate::{
         pods,
         writers::{Revision, Writer, Writers},
     },
-    model::{Budget, FailureCode, FreshNode, FreshPod, NodePod, Storage, StorageKind, VmName},
+    model::{
+        Budget, Controller, FailureCode, FreshNode, FreshPod, NodePod, Owner, Storage, StorageKind, VmName,
+    },
     system::clock,
 };
 
@@ -30,12 +32,16 @@ fn fresh_pod(pod: &core::Pod) -> Option<FreshPod> {
     let grace_ends = pod.metadata.deletion_timestamp.as_ref();
     let is_killed = grace_ends.is_some_and(|end| clock::now().as_second() > end.0.as_second() + KILLED_AFTER);
     let NodePod { workload, traits, .. } = convert::pod(pod).filter(|_| !is_killed)?;
-    Some(FreshPod {
-        name: workload.name,
-        uid: pod.uid()?,
-        owner_uid: pods::controller(pod).map(|owner| owner.uid.clone()),
-        traits: traits?,
-    })
+    let controller = pods::controller(pod).map(|parent| Controller {
+        uid: parent.uid.clone(),
+        owner: Owner {
+            api_version: parent.api_version.clone(),
+            kind: parent.kind.clone(),
+            namespace: pod.namespace().unwrap_or_default(),
+            name: parent.name.clone(),
+        },
+    });
+    Some(FreshPod { name: workload.name, uid: pod.uid()?, controller, traits: traits? })
 }
 
 impl Kubernetes {

@@ -11,9 +11,9 @@ use crate::{
         pods::{PodRole, has_ended, role, timestamp, traits},
     },
     model::{
-        Allocatable, ConditionReason, ConditionStatus, DATA_NODES, DO_NOT_DISRUPT, EvictionWish, LabelSet,
-        Node, NodePod, PARKED_ANNOTATION, Quiesced, ResourceVersion, SCALE_DOWN_DISABLED, Taint, Verdict,
-        Volume, Workload, quantity,
+        Allocatable, ConditionReason, ConditionStatus, DATA_NODES, DO_NOT_DISRUPT, Hook, LEAVING_ANNOTATION,
+        LabelSet, Node, NodePod, PARKED_ANNOTATION, Quiesced, ResourceVersion, SCALE_DOWN_DISABLED, Taint,
+        Verdict, Volume, Workload, quantity,
         selector::{Requirement, Selector},
     },
 };
@@ -24,6 +24,8 @@ pub fn node(node: core::Node) -> Node {
     let quiesced = node.annotations().get(PARKED_ANNOTATION).map(|ends| Quiesced {
         certificate_ends: ends.parse().ok().and_then(|second| jiff::Timestamp::from_second(second).ok()),
     });
+    let leaving = node.annotations().get(LEAVING_ANNOTATION).cloned();
+    let hooks = node.annotations().keys().filter_map(|key| Hook::of(key)).collect();
     let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
     let allocatable = Allocatable::by_name(|name| quantity(&status.allocatable.as_ref()?.get(name)?.0));
     let extended = status
@@ -39,6 +41,9 @@ pub fn node(node: core::Node) -> Node {
         ready: ready(status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready")),
         cordoned: spec.unschedulable.unwrap_or(false),
         is_protected,
+        leaving,
+        hooks,
+        has_attached_volumes: status.volumes_attached.is_some_and(|volumes| !volumes.is_empty()),
         allocatable,
         quiesced,
         boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
@@ -78,12 +83,7 @@ pub fn taint(taint: &core::Taint) -> Option<Taint> {
 pub fn pod(pod: &core::Pod) -> Option<NodePod> {
     let spec = pod.spec.as_ref()?;
     let traits = (role(pod) == PodRole::Workload && !has_ended(pod)).then(|| traits(pod, spec));
-    let wish = traits.as_ref().and_then(|traits| traits.wish);
-    let workload = Workload {
-        is_pinned: wish.is_some_and(|wish| wish != EvictionWish::Safe),
-        name: key(pod),
-        node: spec.node_name.as_deref()?.into(),
-    };
+    let workload = Workload { name: key(pod), node: spec.node_name.as_deref()?.into() };
     Some(NodePod { workload, traits: traits.map(Into::into), mounts: mounts(pod), version: version(pod) })
 }
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Kubernetes, events::Subject, failure, status_code};
 use crate::{
     cluster::Result,
-    model::{DrainMode, DrainProgress, EvictionWish, FreshNode, FreshPod, PINNED_BECAUSE, VmName},
+    model::{DrainMode, DrainProgress, FreshPod, VmName},
 };
 
 const EVICTIONS_AT_ONCE: usize = 8;
@@ -62,21 +62,6 @@ impl Kubernetes {
             self.try_event(Subject::Node(node), "EvictedPods", &message).await;
         }
         Ok(progress)
-    }
-
-    pub(super) async fn drain_once(&self, name: &VmName, mode: DrainMode) -> Result<DrainProgress> {
-        super::if_found(self.nodes().cordon(name.as_str()).await)?;
-        let Some(FreshNode { pods, attached_volumes, .. }) = self.fresh_node(name).await? else {
-            return Ok(DrainProgress::default());
-        };
-        let is_spared = |pod: &FreshPod| {
-            mode == DrainMode::LET_PODS_FINISH
-                && pod.traits.wish.is_some_and(|wish| wish != EvictionWish::Safe)
-        };
-        let (spared, pods): (Vec<_>, Vec<_>) = pods.into_iter().partition(is_spared);
-        let mut progress = self.evict_pods(name, &pods, mode, "the node is being drained").await?;
-        progress.blocked.extend(spared.iter().map(|pod| format!("pod {} {PINNED_BECAUSE}", pod.name)));
-        Ok(DrainProgress { attached_volumes, ..progress })
     }
 }
 

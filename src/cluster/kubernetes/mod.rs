@@ -11,6 +11,7 @@ mod leader_label;
 mod own_maps;
 mod owners;
 mod past_pods;
+mod replicas;
 mod scheduling;
 pub(crate) mod storage_systems;
 mod tokens;
@@ -37,9 +38,9 @@ use super::{
 };
 use crate::{
     model::{
-        ClusterInfo, ConditionReason, DrainMode, DrainProgress, Failure, FailureCode, FreshNode, FreshPod,
-        JoinToken, Joining, Node, NodeEdit, NodePod, Owner, OwnerState, PEERS_TAINT, Registration,
-        ResourceVersion, SCALE_DOWN_DISABLED, Storage, Verdict, VmName, Workload,
+        ClusterInfo, ConditionReason, Controller, DrainMode, DrainProgress, Failure, FailureCode, FreshNode,
+        FreshPod, JoinToken, Joining, LEAVING_ANNOTATION, Node, NodeEdit, Owner, OwnerState, PEERS_TAINT,
+        Registration, Replicas, ResourceVersion, SCALE_DOWN_DISABLED, Storage, Verdict, VmName,
     },
     system::clock,
 };
@@ -118,7 +119,10 @@ impl Kubernetes {
             patch["spec"]["unschedulable"] = cordon.into();
         }
         if edit.protect {
-            patch["metadata"]["annotations"] = json!({SCALE_DOWN_DISABLED: "true"});
+            patch["metadata"]["annotations"][SCALE_DOWN_DISABLED] = "true".into();
+        }
+        if let Some(cause) = &edit.leaving {
+            patch["metadata"]["annotations"][LEAVING_ANNOTATION] = json!(cause);
         }
         if !(edit.add_taints.is_empty() && edit.remove_taints.is_empty()) {
             // Taints are one list, so the patch must fail if someone else has changed it meanwhile.
@@ -153,12 +157,6 @@ impl Cluster for Kubernetes {
         self.watch(watcher::Config::default(), |node| Some(convert::node(node)))
     }
 
-    fn watch_workloads(&self) -> Changes<Workload> {
-        let workload = |NodePod { workload, traits, .. }| traits.map(|_| workload);
-        let bound = watcher::Config::default().fields(&format!("spec.nodeName!=,{UNFINISHED_PODS}"));
-        watch(Api::all(self.client.clone()), bound, move |pod| convert::pod(&pod).and_then(workload))
-    }
-
     fn watch_contents(&self) -> Vec<ContentChanges> {
         self.content_watches()
     }
@@ -173,6 +171,10 @@ impl Cluster for Kubernetes {
 
     async fn read_owner(&self, owner: &Owner) -> Result<OwnerState> {
         owners::read(&self.client, owner).await
+    }
+
+    async fn read_replicas(&self, controller: &Controller) -> Result<Replicas> {
+        replicas::read(&self.client, controller).await
     }
 
     fn watch_writers(&self) -> Vec<Changes<WriterSpec>> {
@@ -250,10 +252,6 @@ impl Cluster for Kubernetes {
             }
         }
         if_found(result).map(drop)
-    }
-
-    async fn drain(&self, name: &VmName, mode: DrainMode) -> Result<DrainProgress> {
-        self.drain_once(name, mode).await
     }
 
     async fn delete_node(&self, name: &VmName) -> Result<()> {

@@ -38,15 +38,17 @@ fn spec(workload: &DynamicObject, owner: &Owner) -> OwnerSpec {
     }
 }
 
-pub(super) async fn read(client: &Client, owner: &Owner) -> Result<OwnerState> {
+pub(super) async fn get(client: &Client, owner: &Owner) -> Result<Option<DynamicObject>> {
     let api: Api<DynamicObject> = match resource_of(client, owner).await? {
-        None => return Ok(OwnerState::Gone),
+        None => return Ok(None),
         Some((resource, true)) => Api::namespaced_with(client.clone(), &owner.namespace, &resource),
         Some((resource, false)) => Api::all_with(client.clone(), &resource),
     };
-    let Some(object) = api.get_opt(&owner.name).await.map_err(failure)? else {
-        return Ok(OwnerState::Gone);
-    };
+    api.get_opt(&owner.name).await.map_err(failure)
+}
+
+pub(super) async fn read(client: &Client, owner: &Owner) -> Result<OwnerState> {
+    let Some(object) = get(client, owner).await? else { return Ok(OwnerState::Gone) };
     let controller = object.owner_references().iter().find(|parent| parent.controller == Some(true));
     Ok(match controller.filter(|_| owner.may_have_parent()) {
         None => OwnerState::Exists(spec(&object, owner)),

@@ -9,7 +9,7 @@ use utoipa::IntoParams;
 
 use crate::{
     http::{input, limits},
-    model::{Caller, Fields, read_object},
+    model::{Caller, Fields, Urgency, parse_wait, read_object},
     service::{Error, Generations, IdempotencyKey, Paging, Request, Result},
 };
 
@@ -73,7 +73,7 @@ pub struct WriteQuery {
     dry_run: Option<bool>,
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct RemovalQuery {
@@ -81,6 +81,26 @@ pub struct RemovalQuery {
     dry_run: Option<bool>,
     /// Skip whatever blocks a drain. Needs the admin role.
     force: Option<bool>,
+    /// How long the nodes wait for pods that must finish, in place of the group's `drain.deadline`. With `0s`, they
+    /// wait for none. Data and PodDisruptionBudgets still hold them.
+    #[param(example = "0s")]
+    drain_deadline: Option<String>,
+}
+
+impl RemovalQuery {
+    fn urgency(&self) -> Result<Urgency> {
+        let deadline = self.drain_deadline.as_deref().map(parse_wait).transpose();
+        let deadline = deadline.map_err(|why| Error::Malformed(format!("parameter drainDeadline: {why}")))?;
+        Ok(match (self.force, deadline) {
+            (Some(true), Some(_)) => {
+                return Err(Error::Malformed(
+                    "parameter drainDeadline: cannot go with force, which waits for nothing".into(),
+                ));
+            }
+            (Some(true), None) => Urgency::Forced,
+            (_, deadline) => deadline.map_or(Urgency::Usual, Urgency::Deadline),
+        })
+    }
 }
 
 #[derive(IntoParams)]
@@ -94,7 +114,7 @@ pub struct WriteHeaders {
     idempotency_key: Option<String>,
 }
 
-/// A write, with its body. Only one that `CAN_FORCE` takes `?force`.
+/// A write, with its body. Only one that `CAN_FORCE` takes `?force` and `?drainDeadline`.
 pub struct Write<const CAN_FORCE: bool = false> {
     pub request: Request,
     body: web::Bytes,
@@ -119,24 +139,28 @@ impl<const CAN_FORCE: bool> Write<CAN_FORCE> {
     async fn read(http: &HttpRequest, payload: web::Payload) -> Result<Self> {
         let caller = caller(http).await?;
         let query = http.query_string().as_bytes();
-        let RemovalQuery { dry_run, force } = if CAN_FORCE {
+        let query = if CAN_FORCE {
             input::url_encoded(query)?
         } else {
-            RemovalQuery { dry_run: input::url_encoded::<WriteQuery>(query)?.dry_run, force: None }
+            RemovalQuery {
+                dry_run: input::url_encoded::<WriteQuery>(query)?.dry_run,
+                ..RemovalQuery::default()
+            }
         };
-        let dry_run = dry_run.unwrap_or(false);
-        let force = force.unwrap_or(false);
+        let dry_run = query.dry_run.unwrap_or(false);
+        let urgency = query.urgency()?;
         let headers = WriteHeaders {
             if_match: input::text_header(http, "If-Match")?.map(String::from),
             idempotency_key: input::delivery_id(http, "Idempotency-Key")?,
         };
         let body = input::body(payload, input::MAX_BODY_BYTES).await?;
         let idempotency = headers.idempotency_key.map(|key| {
-            let asked = Sha256::new_with_prefix(format!("{} {} {force}\n", http.method(), http.path()));
+            let terms = query.drain_deadline.unwrap_or((urgency == Urgency::Forced).to_string());
+            let asked = Sha256::new_with_prefix(format!("{} {} {terms}\n", http.method(), http.path()));
             IdempotencyKey { key, request_hash: hex::encode(asked.chain_update(&body).finalize()) }
         });
         let if_generation = headers.if_match.map(|tags| generations(&tags));
-        let request = Request { dry_run, force, if_generation, idempotency, ..Request::by(caller) };
+        let request = Request { dry_run, urgency, if_generation, idempotency, ..Request::by(caller) };
         Ok(Self { request: if dry_run { request.reviewed() } else { request }, body })
     }
 

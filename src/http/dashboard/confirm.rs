@@ -12,6 +12,7 @@ use super::{
 use crate::{
     display,
     http::Site,
+    model::Urgency,
     service::{Error, Impact, Request, Result},
 };
 
@@ -35,8 +36,12 @@ pub struct Answer {
     pub size: Option<u32>,
 }
 
+fn urgency(force: bool) -> Urgency {
+    if force { Urgency::Forced } else { Urgency::Usual }
+}
+
 async fn foresee(site: &Site, deed: &Deed, visitor: &Visitor, force: bool) -> Result<Impact> {
-    let request = Request { force, ..visitor.dry_run() }.reviewed();
+    let request = Request { urgency: urgency(force), ..visitor.dry_run() }.reviewed();
     deed.apply(&site.service, &request).await?;
     Ok(request.impact().cloned().unwrap_or_default())
 }
@@ -57,7 +62,7 @@ pub async fn carry_out(site: &Site, deed: Deed, posted: Posted<Answer>) -> Resul
     let impact = foresee(site, &deed, &visitor, force).await?;
     let has_changed = confirmed.is_some();
     if let Some(confirmed) = confirmed.or(deed.is_harmless(&impact).then(|| impact.fingerprint())) {
-        let request = Request { force, ..visitor.request() }.confirmed_as(&confirmed);
+        let request = Request { urgency: urgency(force), ..visitor.request() }.confirmed_as(&confirmed);
         match deed.apply(&site.service, &request).await {
             Err(Error::Stale(_)) => {}
             done => return done.map(|()| visitor.frame.redirect(&deed.next_page())),

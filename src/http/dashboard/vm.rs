@@ -13,7 +13,7 @@ use super::{
 use crate::{
     display,
     http::{Site, dashboard::markup},
-    model::{RecordedEvent, UsualTimes, Vm, VmName, Workload},
+    model::{RecordedEvent, UsualTimes, Vm, VmName},
     service::{EventFilter, Offers, Paging, Result},
     system::clock,
 };
@@ -27,7 +27,7 @@ struct VmPage {
     vm: Vm,
     usual: UsualTimes,
     bars: Vec<Bar>,
-    pods: Option<Vec<Workload>>,
+    pods: Option<Vec<(String, bool)>>,
     offers: Offers,
     log: String,
     events: Vec<RecordedEvent>,
@@ -43,7 +43,7 @@ pub async fn show(site: Data<Site>, name: Path<VmName>, visitor: Visitor) -> Res
     render(&VmPage {
         frame: visitor.frame,
         bars: waterfall(&vm.steps, &usual, clock::now()),
-        pods: service.pods_on([&vm.name]),
+        pods: service.pods_on(&vm.name),
         offers: service.offers(&visitor.caller, &vm).await?,
         log: service.vm_log(&name).await?,
         events: service.events(&events, &Paging::first(EVENTS_SHOWN)).await?.items,

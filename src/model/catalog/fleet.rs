@@ -15,7 +15,7 @@ pub struct Fleet {
     /// Of VMs and orphans, over all zones, because two zones can share a network.
     pub static_addresses: BTreeSet<Ipv4Addr>,
     /// Those of them that warm pools hold.
-    pub spare_addresses: BTreeSet<Ipv4Addr>,
+    pub warm_addresses: BTreeSet<Ipv4Addr>,
     pub health: NodeHealth,
     /// VMs that would launch if warm pools took less of the policy's totals.
     pub awaiting_quota: u64,
@@ -32,9 +32,9 @@ pub struct ZoneUsage {
     /// Those of them that the host's free memory may not reflect yet.
     pub launching: Totals,
     /// The warm pools' share of `held`.
-    pub spare: Totals,
-    pub spares_launching: u64,
-    pub spares_leaving: u64,
+    pub warm: Totals,
+    pub warm_launching: u64,
+    pub warm_leaving: u64,
     /// VMs that wait for a launch slot here.
     pub queued: u64,
     /// VMs that would launch here if warm pools took less.
@@ -58,13 +58,13 @@ impl Fleet {
     }
 
     /// As [`Self::add`], for VMs of a warm pool.
-    pub fn add_spares(&mut self, zone: ZoneName, phase: Phase, totals: Totals) {
+    pub fn add_warm(&mut self, zone: ZoneName, phase: Phase, totals: Totals) {
         self.add(zone.clone(), phase, totals);
         let usage = self.zones.entry(zone).or_default();
-        usage.spare = usage.spare + totals;
+        usage.warm = usage.warm + totals;
         match phase {
-            Phase::Launching => usage.spares_launching += totals.nodes,
-            Phase::Draining | Phase::Deleting | Phase::Failed => usage.spares_leaving += totals.nodes,
+            Phase::Launching => usage.warm_launching += totals.nodes,
+            Phase::Draining | Phase::Deleting | Phase::Failed => usage.warm_leaving += totals.nodes,
             _ => {}
         }
     }
@@ -91,7 +91,7 @@ impl Fleet {
     }
 
     pub fn held_outside_pools(&self) -> Totals {
-        self.zones.values().map(|usage| usage.held - usage.spare).sum()
+        self.zones.values().map(|usage| usage.held - usage.warm).sum()
     }
 
     pub fn held(&self) -> Totals {

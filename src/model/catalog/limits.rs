@@ -115,6 +115,8 @@ timeouts! {
     scale_down = 2 * 60;
     /// How long volumes get to detach. The removal then goes on.
     volume_detach = 2 * 60;
+    /// How long a drained node is excluded from load balancers before its guest is shut down. `0s` skips that step.
+    load_balancers = 10;
     /// How long the guest gets to power off. It is then switched off.
     shutdown = 60;
     /// How long a group launches nothing in a zone after one of its VMs has failed there. It then tries one VM. The pause

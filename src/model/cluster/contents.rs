@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    LabelSet, Mounts, Node, SeenData, StorageSystems, Symbol, VmName, Volumes, Workload, selector::Selector,
+    LabelSet, Mounts, Node, Owner, SeenData, StorageSystems, Symbol, Taint, TaintEffect, VmName, Volumes,
+    Workload, selector::Selector,
 };
 
 pub(crate) const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -29,6 +30,37 @@ pub struct PodTraits {
     pub(crate) priority: i32,
     /// When it was made, if it is in `kube-system`.
     pub(crate) system_pod_since: Option<Timestamp>,
+    /// The `NoExecute` taints that it tolerates without a time limit.
+    pub(crate) tolerates: Vec<TaintPattern>,
+}
+
+/// `None` matches any key or value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TaintPattern {
+    pub key: Option<Symbol>,
+    pub value: Option<Symbol>,
+}
+
+/// Longhorn's instance managers are never restarted in place, so they look like jobs. They end only with their node.
+const NODE_AGENT_OWNERS: [&str; 2] = ["InstanceManager", "Node"];
+const REPLICATED_KINDS: [&str; 3] = ["ReplicaSet", "ReplicationController", "StatefulSet"];
+
+impl PodTraits {
+    pub(crate) fn is_node_agent(&self) -> bool {
+        self.owner_kind.as_deref().is_some_and(|kind| NODE_AGENT_OWNERS.contains(&kind.as_str()))
+    }
+
+    pub(crate) fn is_replica(&self) -> bool {
+        self.owner_kind.as_deref().is_some_and(|kind| REPLICATED_KINDS.contains(&kind.as_str()))
+    }
+
+    pub(crate) fn is_evicted_by(&self, taint: &Taint) -> bool {
+        let matches = |pattern: &TaintPattern| {
+            pattern.key.as_deref().is_none_or(|key| *key == taint.key)
+                && pattern.value.as_deref().is_none_or(|value| *value == taint.value)
+        };
+        taint.effect == TaintEffect::NoExecute && !self.tolerates.iter().any(matches)
+    }
 }
 
 /// What a pod's annotations say of evicting it.
@@ -53,9 +85,6 @@ impl From<Workload> for BoundPod {
         let traits = PodTraits {
             namespace: crate::model::symbol(namespace),
             owner_kind: Some(crate::model::symbol("ReplicaSet")),
-            wish: workload
-                .is_pinned
-                .then_some(EvictionWish::Never { annotation: crate::model::SAFE_TO_EVICT }),
             ..PodTraits::default()
         };
         Self { workload, traits: traits.into() }
@@ -152,14 +181,19 @@ pub struct FreshPod {
     /// `namespace/name`.
     pub(crate) name: String,
     pub(crate) uid: String,
-    /// Of its controller.
-    pub(crate) owner_uid: Option<String>,
+    pub(crate) controller: Option<Controller>,
     pub(crate) traits: ArcIntern<PodTraits>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Controller {
+    pub(crate) uid: String,
+    pub(crate) owner: Owner,
 }
 
 impl From<BoundPod> for FreshPod {
     fn from(BoundPod { workload, traits }: BoundPod) -> Self {
-        Self { uid: workload.name.clone(), name: workload.name, owner_uid: None, traits }
+        Self { uid: workload.name.clone(), name: workload.name, controller: None, traits }
     }
 }
 
@@ -174,6 +208,6 @@ pub struct MetPods {
 impl MetPods {
     pub(crate) fn has_come_back(&self, pod: &FreshPod) -> bool {
         !self.pods.contains(&pod.uid)
-            && pod.owner_uid.as_ref().is_some_and(|owner| self.owners.contains(owner))
+            && pod.controller.as_ref().is_some_and(|controller| self.owners.contains(&controller.uid))
     }
 }

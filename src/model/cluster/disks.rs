@@ -47,7 +47,7 @@ pub(crate) struct Evidence<'a> {
 pub(crate) type Together = HashSet<VmName>;
 
 pub(crate) fn leaving_together(vms: &[Vm]) -> Together {
-    let is_to_leave = |vm: &&Vm| vm.is_leaving() || vm.reclaim.is_some() || vm.replace.is_some();
+    let is_to_leave = |vm: &&Vm| vm.is_leaving() || vm.is_scaling_down() || vm.proposal().is_some();
     vms.iter()
         .filter(|vm| vm.joined && vm.holds_machine)
         .filter(is_to_leave)
@@ -61,7 +61,7 @@ impl Group {
     pub(crate) fn leaving_together(&self, vms: &[Vm]) -> Together {
         let mut together = leaving_together(vms);
         if self.surge() == 0 {
-            let waiting = vms.iter().filter(|vm| vm.phase == Phase::Ready && vm.replace.is_some());
+            let waiting = vms.iter().filter(|vm| vm.phase() == Phase::Ready && vm.proposal().is_some());
             let last_by_zone: BTreeMap<_, _> = waiting.map(|vm| (&vm.zone, &vm.name)).collect();
             last_by_zone.into_values().for_each(|name| _ = together.remove(name));
         }

@@ -7,6 +7,7 @@ pub(super) mod disks;
 pub(super) mod labels;
 pub(super) mod mounts;
 pub(super) mod remember;
+pub(super) mod replicas;
 pub(super) mod seen;
 pub(crate) mod selector;
 pub(super) mod state;

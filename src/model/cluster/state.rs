@@ -12,8 +12,12 @@ use crate::model::{
 
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-pub const PINNED_BECAUSE: &str =
-    "is annotated safe-to-evict: \"false\", so its node is replaced once it has ended";
+/// Its value is the cause of the node's departure.
+pub const LEAVING_ANNOTATION: &str = "nodeherd.io/leaving";
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
+/// Kubernetes goes by the keys of that label and that taint, so their value can say whose they are.
+pub const SET_BY_NODEHERD: &str = "nodeherd";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClusterInfo {
@@ -34,6 +38,10 @@ pub struct Node {
     pub cordoned: bool,
     /// It is annotated with [`SCALE_DOWN_DISABLED`], or with Karpenter's `do-not-disrupt`.
     pub is_protected: bool,
+    /// The value of [`LEAVING_ANNOTATION`].
+    pub leaving: Option<String>,
+    pub hooks: Vec<Hook>,
+    pub has_attached_volumes: bool,
     pub boot_id: String,
     pub quiesced: Option<crate::model::Quiesced>,
     pub labels: LabelSet,
@@ -54,6 +62,9 @@ impl Node {
             ready: ConditionReason::NoStatus.unknown("the kubelet has not reported yet"),
             cordoned: false,
             is_protected: false,
+            leaving: None,
+            hooks: Vec::new(),
+            has_attached_volumes: false,
             boot_id: String::new(),
             quiesced: None,
             labels: LabelSet::of([&*labels]),
@@ -66,6 +77,30 @@ impl Node {
 
     pub(crate) fn serves(&self) -> bool {
         self.ready.is_true() && !self.cordoned
+    }
+}
+
+/// An annotation by which someone else holds a node's departure.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hook {
+    pub point: HookPoint,
+    pub annotation: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HookPoint {
+    PreDrain,
+    PreDelete,
+}
+
+impl Hook {
+    pub fn of(annotation: &str) -> Option<Self> {
+        let point = match annotation.split_once('/')?.0 {
+            "pre-drain.nodeherd.io" => HookPoint::PreDrain,
+            "pre-delete.nodeherd.io" => HookPoint::PreDelete,
+            _ => return None,
+        };
+        Some(Self { point, annotation: annotation.into() })
     }
 }
 
@@ -88,6 +123,8 @@ pub struct NodeEdit {
     pub cordon: Option<bool>,
     /// Annotates it with [`SCALE_DOWN_DISABLED`].
     pub protect: bool,
+    /// Sets [`LEAVING_ANNOTATION`], or with `Some(None)` removes it.
+    pub leaving: Option<Option<String>>,
 }
 
 impl NodeEdit {
@@ -109,6 +146,9 @@ impl NodeEdit {
         node.taints.extend(self.add_taints.iter().cloned());
         node.cordoned = self.cordon.unwrap_or(node.cordoned);
         node.is_protected |= self.protect;
+        if let Some(leaving) = &self.leaving {
+            node.leaving.clone_from(leaving);
+        }
     }
 }
 
@@ -118,22 +158,15 @@ pub struct Workload {
     /// `namespace/name`.
     pub name: String,
     pub node: VmName,
-    /// It is annotated not to be evicted.
-    pub is_pinned: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DrainMode {
-    /// The mode that lets pods finish, by the name under which it is stored.
-    SparePinned,
+    /// No pod is evicted while the node has one that must finish.
+    LetPodsFinish,
     Evict,
     /// Deletes pods, whatever their budgets.
     Force,
-}
-
-impl DrainMode {
-    /// As `Evict`, but the drain waits for pods that run to completion or are annotated not to be evicted.
-    pub(crate) const LET_PODS_FINISH: Self = Self::SparePinned;
 }
 
 /// How far one round of a drain got.
@@ -148,6 +181,12 @@ pub struct DrainProgress {
     pub evicted: Vec<String>,
     /// For each pod that is left to finish: its name and why.
     pub awaited: Vec<String>,
+    /// Those of `evicted` that would have been left to finish, but for a deadline.
+    pub interrupted: Vec<String>,
+    /// For each pod that waits for another replica of its workload: its name and why.
+    pub paced: Vec<String>,
+    /// For each hook that the drain has come to: what it is.
+    pub hooks: Vec<String>,
     /// The Node, as the round read it afresh.
     pub has_node: bool,
     pub is_node_ready: bool,

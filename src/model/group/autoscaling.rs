@@ -106,29 +106,6 @@ impl Provision {
     }
 }
 
-/// A scale-down that can still be called off. Until it ends, the VM counts in the target.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reclaim {
-    pub stage: ReclaimStage,
-    pub since: Timestamp,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum ReclaimStage {
-    Cordon,
-    /// No new pod can come, so the autoscaler looks again.
-    Cordoned,
-    Drain,
-    Drained,
-}
-
-/// After a scale-down was called off, another is not tried for a while.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ScaleDownPause {
-    pub until: Timestamp,
-    pub why: String,
-}
-
 /// Since when nodes have been unneeded and groups empty. The time from `seen_at` to the next decision does not count.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ScaleDownWaits {

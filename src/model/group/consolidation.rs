@@ -1,25 +1,16 @@
-//! The record of nodes being replaced by one that costs less.
+//! Nodes that are replaced by one that costs less: their departures have one successor.
+//!
+//! The successor is beyond the target until the last old node is drained. Each earlier one lowers the target.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ClusterState, Event, EventReason, Group, Vm, VmName, count};
+use crate::model::{Cause, ClusterState, Event, EventReason, Group, Vm, VmName, count};
 
 const FIRST_PAUSE: Duration = Duration::from_mins(1);
 const LONGEST_PAUSE: Duration = Duration::from_hours(6);
-
-/// The new VM is beyond the target until the first old one is drained. Each further one lowers the target.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Consolidation {
-    pub(crate) goes: Vec<VmName>,
-    pub(crate) comes: VmName,
-    /// What is saved, in words.
-    pub(crate) saves: String,
-    /// None of the old VMs has been drained yet.
-    pub(crate) is_surge: bool,
-}
 
 /// It doubles with each consolidation in a row that is called off, so that no cause launches VMs without end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,18 +20,14 @@ pub struct ConsolidationPause {
     pub(crate) why: String,
 }
 
+/// The new VM of the consolidation that is under way. A group has one at a time.
+pub(crate) fn consolidation_successor(vms: &[Vm]) -> Option<&VmName> {
+    vms.iter().find(|vm| vm.is_being_consolidated())?.successor()
+}
+
 impl Group {
-    pub(crate) fn is_consolidating(&self, vm: &Vm) -> bool {
-        self.consolidation.as_ref().is_some_and(|it| it.goes.contains(&vm.name))
-    }
-
-    /// The VM that a consolidation holds beyond the target.
-    pub(crate) fn surge_vm(&self) -> Option<&VmName> {
-        self.consolidation.as_ref().filter(|it| it.is_surge).map(|it| &it.comes)
-    }
-
-    pub(crate) fn has_pods_on_surge_vm(&self, cluster: &ClusterState) -> bool {
-        let pods = self.surge_vm().into_iter().flat_map(|vm| cluster.workloads_on(vm));
+    pub(crate) fn consolidation_has_moved_pods(&self, vms: &[Vm], cluster: &ClusterState) -> bool {
+        let pods = consolidation_successor(vms).into_iter().flat_map(|vm| cluster.workloads_on(vm));
         pods.filter_map(|pod| cluster.contents.pods.get(&pod.name))
             .any(|pod| !self.definition.drain.ignores(pod))
     }
@@ -53,21 +40,21 @@ impl Group {
         is_needed: bool,
         now: Timestamp,
     ) -> Option<Event> {
-        let Consolidation { goes, comes, is_surge, .. } = self.consolidation.take()?;
-        for vm in vms.iter_mut().filter(|vm| vm.reclaim.is_some() && goes.contains(&vm.name)) {
-            vm.call_off_scale_down(why.into(), Duration::ZERO, now);
+        let successor = consolidation_successor(vms)?.clone();
+        for vm in vms.iter_mut().filter(|vm| vm.is_being_consolidated()) {
+            vm.call_off(now);
         }
-        let is_surplus = is_surge && count(vms, Vm::is_active) > self.target;
-        let fate = match vms.iter_mut().find(|vm| vm.name == comes && vm.is_active() && is_surplus) {
+        let is_surplus = count(vms, Vm::fills_place) > self.target;
+        let fate = match vms.iter_mut().find(|vm| vm.name == successor && vm.is_active() && is_surplus) {
             None => String::new(),
             Some(_) if is_needed && self.target < self.definition.max_size => {
-                (self.target, self.generation) = (self.target + 1, self.generation + 1);
-                format!("; {comes} stays for its pods, and the target is now {}", self.target)
+                self.target += 1;
+                self.generation += 1;
+                format!("; {successor} stays for its pods, and the target is now {}", self.target)
             }
             Some(vm) => {
-                vm.remove(false, now);
-                vm.leave_pods_to_finish();
-                format!("; {comes} is removed")
+                vm.remove(Cause::Surplus, now);
+                format!("; {successor} is removed")
             }
         };
         let rounds = self.consolidation_pause.as_ref().map_or(0, |pause| pause.rounds);

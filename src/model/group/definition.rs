@@ -158,3 +158,12 @@ impl Definition {
         keys(&new).into_iter().chain(dropped).filter(|key| old[key] != new[key]).collect()
     }
 }
+
+impl Definition {
+    /// The taints that would kill pods past their budgets, if they were put on the node as it is.
+    pub(crate) fn evicting_taints_beside<'a>(&'a self, has: &'a [Taint]) -> impl Iterator<Item = &'a Taint> {
+        self.taints
+            .iter()
+            .filter(|taint| taint.effect == crate::model::TaintEffect::NoExecute && !has.contains(taint))
+    }
+}

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::{Group, Portion, Recurrence, Replace, Vm, count, in_days};
+use crate::model::{Group, Portion, Recurrence, Vm, count, in_days};
 
 /// Governs expiry, consolidation and rolls. It holds back no repair, and nothing that is asked for by name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -38,7 +38,7 @@ pub struct Window {
 /// Why nothing more may start.
 #[derive(Clone, Debug)]
 pub(crate) struct HeldBack {
-    /// It follows "it waits".
+    /// The words complete "it waits".
     pub why: String,
     pub until: Option<Timestamp>,
 }
@@ -62,19 +62,6 @@ impl Disruption {
     }
 }
 
-impl Vm {
-    /// It is to be replaced by a roll or for its age, and not because someone named it, its host or its zone.
-    pub(crate) fn is_rolled(&self) -> bool {
-        matches!(self.replace, Some(Replace::Edited | Replace::Rolled | Replace::RolledAll))
-            && self.joined
-            && self.spare.is_none()
-    }
-
-    pub(crate) fn is_rolled_out(&self) -> bool {
-        self.is_rolled() && self.is_leaving() && self.holds_machine
-    }
-}
-
 impl Group {
     pub(crate) fn disruption_budget(&self) -> u32 {
         match self.definition.disruption.budget {
@@ -82,10 +69,6 @@ impl Group {
             Some(Portion::Percent(0) | Portion::Count(0)) => 0,
             Some(budget) => budget.rounded_down(self.target).max(1),
         }
-    }
-
-    pub(crate) fn is_disrupting(&self, vm: &Vm) -> bool {
-        vm.is_rolled_out() || vm.reclaim.is_some() || self.is_consolidating(vm)
     }
 
     /// How many more nodes may start to go, while so many are `out`.
@@ -105,8 +88,12 @@ impl Group {
         Err(HeldBack { why, until: opening.filter(|at| *at > now && budget > 0) })
     }
 
-    /// The nodes that are out, or whose successor has been asked for.
-    pub(crate) fn disrupted(&self, vms: &[Vm]) -> u32 {
-        count(vms, |vm| self.is_disrupting(vm) || (vm.is_rolled() && vm.is_outgoing()))
+    /// How many of these VMs' nodes are out, or have a successor on its way.
+    ///
+    /// With `maxUnavailable`, a node may be gone before its successor serves. It counts until then.
+    pub(crate) fn disrupted(&self, vms: &[Vm], counts: impl Fn(&Vm) -> bool) -> u32 {
+        let is_filled = |vm: &Vm| (vm.is_active() && !vm.is_on_its_way()) || vm.is_disrupted();
+        let unfilled = self.target.saturating_sub(count(vms, is_filled)).min(self.unavailable());
+        count(vms, |vm| vm.is_disrupted() && counts(vm)) + unfilled
     }
 }

@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 
-use crate::model::{Definition, Replace, Vm};
+use crate::model::{Cause, Definition, Vm};
 
 /// Expiries are spread over the last part in so many of `maxAge`.
 const SPREAD: u32 = 10;
 
 impl Vm {
     pub(crate) fn ages_from(&self) -> Timestamp {
-        self.renewed_at.unwrap_or(self.created_at)
+        self.exemptions.renewed_at.unwrap_or(self.created_at)
     }
 }
 
@@ -32,22 +32,22 @@ impl Definition {
         expiries
     }
 
-    /// Marks the VMs that are due, and gives the next expiry.
-    pub(crate) fn mark_expired(&self, vms: &mut [Vm], now: Timestamp) -> Option<Timestamp> {
+    /// Proposes to replace the VMs that are due, and gives the next expiry.
+    pub(crate) fn propose_expiries(&self, vms: &mut [Vm], now: Timestamp) -> Option<Timestamp> {
         let mut expiries = vec![None; vms.len()];
-        self.expiries(vms).into_iter().for_each(|(at, time)| expiries[at] = Some(time));
+        for (at, time) in self.expiries(vms) {
+            expiries[at] = Some(time);
+        }
         for (vm, expiry) in vms.iter_mut().zip(&mut expiries) {
             let at_age = |age| vm.ages_from() + age;
             *expiry = match self.max_age {
                 // The steps change as VMs come and go, which must not call a replacement off.
-                Some(age) if vm.is_expired => Some(at_age(age - age / SPREAD)),
-                Some(age) if vm.is_spare() || vm.is_making_way() => Some(at_age(age)),
+                Some(age) if vm.is_proposed(Cause::Expired) => Some(at_age(age - age / SPREAD)),
+                Some(age) if vm.is_in_pool() || vm.is_being_replaced() => Some(at_age(age)),
                 _ => *expiry,
             };
-            let may_change = !vm.is_leaving() || vm.is_making_way();
-            if may_change && (vm.is_expired || vm.replace.is_none()) {
-                vm.is_expired = expiry.is_some_and(|at| at <= now);
-                vm.replace = vm.is_expired.then_some(Replace::Rolled);
+            if vm.takes_proposals() {
+                vm.propose(Cause::Expired, expiry.is_some_and(|at| at <= now));
             }
         }
         expiries.into_iter().flatten().filter(|at| *at > now).min()

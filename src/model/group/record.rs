@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Catalog, Condition, ConditionReason, ConditionType, Conditions, Consolidation, ConsolidationPause,
-    Deferred, Definition, Event, EventReason, FailureCode, Floor, GroupName, Learned, Measurements, Phase,
-    RefusedSize, ResourceLink, SecretKey, Size, TemplateCorrections, Totals, UsualTimes, Verdict, Vm,
-    WaitReason, ZoneName,
+    Catalog, Cause, Condition, ConditionReason, ConditionType, Conditions, ConsolidationPause, Deferred,
+    Definition, Event, EventReason, FailureCode, Floor, GroupName, Kind, Learned, Measurements, Phase,
+    RefusedSize, ResourceLink, SecretKey, Size, Slot, Stage, TemplateCorrections, Totals, UsualTimes,
+    Verdict, Vm, WaitReason, ZoneName, consolidation_successor,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,9 +41,6 @@ pub struct Group {
     /// The time out of sight of the cluster up to here has been added to its VMs' deadlines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadlines_moved_at: Option<Timestamp>,
-    /// How many VMs a lowered target has yet to take. Any other surplus leaves its pods to finish.
-    #[serde(default)]
-    pub removals_asked: u32,
     /// It was made for pending pods, and is deleted once it stays empty.
     #[serde(default)]
     pub provisioned: bool,
@@ -54,8 +51,6 @@ pub struct Group {
     pub measured: Measurements,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub refused_sizes: BTreeMap<ZoneName, RefusedSize>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub consolidation: Option<Consolidation>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub consolidation_pause: Option<ConsolidationPause>,
     /// When a scale-down last evicted a pod. Drains that share a budget take turns, and are not stuck while one goes on.
@@ -112,12 +107,10 @@ impl Group {
             residents: None,
             corrections: TemplateCorrections::default(),
             deadlines_moved_at: None,
-            removals_asked: 0,
             provisioned: false,
             sized: None,
             measured: Measurements::default(),
             refused_sizes: BTreeMap::new(),
-            consolidation: None,
             consolidation_pause: None,
             evicted_at: None,
             blocked_pods: 0,
@@ -190,24 +183,32 @@ impl Group {
         self.definition.max_unavailable.rounded_down(self.target).max(u32::from(self.surge() == 0))
     }
 
+    /// How many VMs the group has too many. A surge is no surplus, except for what the target was just `lowered_by`.
+    pub(crate) fn surplus(&self, vms: &[Vm], lowered_by: u32) -> u32 {
+        let wanted = self.target + u32::from(consolidation_successor(vms).is_some());
+        let beyond_target = count(vms, Vm::fills_place).saturating_sub(wanted);
+        let surge = count(vms, |vm| vm.fills_place() && vm.is_outgoing());
+        beyond_target.saturating_sub(surge).max(beyond_target.min(lowered_by))
+    }
+
     /// How many VMs the autoscaler may add. Past `maxSize`, they stand in for cordoned ones, within the surge.
     pub(crate) fn room_to_grow(&self, vms: &[Vm]) -> u32 {
-        let cordoned = count(vms, |vm| vm.is_active() && vm.finishing_since.is_some());
-        let beyond_target = count(vms, Vm::is_active).saturating_sub(self.target);
+        let cordoned = count(vms, |vm| vm.stage_as(Kind::Replacement) == Some(Stage::Cordoned));
+        let beyond_target = count(vms, Vm::fills_place).saturating_sub(self.target);
         self.definition.max_size.saturating_sub(self.target)
             + self.surge().min(cordoned).saturating_sub(beyond_target)
     }
 
     /// Brings `ready` and the conditions in line with the group's VMs.
     pub fn summarize(&mut self, vms: &[Vm], now: Timestamp) {
-        self.ready = count(vms, |vm| vm.phase == Phase::Ready);
-        self.warm = count(vms, |vm| vm.phase == Phase::Warm);
+        self.ready = count(vms, |vm| vm.phase() == Phase::Ready);
+        self.warm = count(vms, |vm| vm.phase() == Phase::Warm);
         self.out_of_date = count(vms, |vm| vm.is_active() && vm.drift.is_some());
         self.replacing = count(vms, |vm| {
-            vm.is_outgoing()
-                || (vm.is_leaving() && vm.spare.is_none() && vm.replace.is_some() && vm.holds_machine)
+            let is_retired = vm.is_leaving() && !vm.is_of_pool() && vm.departs_as(Kind::Replacement);
+            vm.is_outgoing() || (is_retired && vm.holds_machine)
         });
-        let sized = vms.iter().filter(|vm| vm.is_active() && vm.wanted_size.is_some());
+        let sized = vms.iter().filter(|vm| vm.is_active() && vm.request.size.is_some());
         self.sized = sized.filter_map(Vm::size).map(Size::totals).reduce(|a, b| a + b);
         self.established |= self.ready >= self.target;
         self.conditions.report(ConditionType::Running, self.running(vms), now);
@@ -217,31 +218,29 @@ impl Group {
 
     fn model_updated(&self, vms: &[Vm]) -> Verdict {
         let is_old = |vm: &Vm| {
-            vm.spare.is_none()
+            !vm.is_of_pool()
                 && vm.drift.is_some()
                 && vm.holds_machine
-                && (vm.is_active() || vm.replace.is_some())
+                && (vm.is_active() || vm.departs_as(Kind::Replacement))
         };
         let Some(drift) = vms.iter().filter(|vm| is_old(vm)).find_map(|vm| vm.drift.as_ref()) else {
             return ConditionReason::UpToDate.holds();
         };
+        let is_queued = |vm: &Vm| is_old(vm) && vm.is_due_for_replacement();
         let state = match self.last_failure(vms) {
             _ if self.paused => "the group is paused".into(),
-            _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && vm.awaits_turn) => {
-                "they wait for their turn".into()
+            _ if self.replacing == 0 && vms.iter().any(is_queued) => {
+                format!("they wait for their turn{}", first_wait(vms, is_queued))
             }
             _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && !vm.is_stopped()) => {
                 "a roll replaces them".into()
             }
-            _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && vm.replace.is_none()) => {
+            _ if self.replacing == 0 && vms.iter().any(|vm| is_old(vm) && vm.proposal().is_none()) => {
                 "a roll replaces them once they are started".into()
             }
             _ if self.replacing == 0 => "they are replaced once they are started".into(),
             Some((_, backoff)) => format!("the roll has halted, because new VMs fail with {}", backoff.code),
-            None => format!(
-                "they are being replaced{}",
-                first_wait(vms, |vm| vm.replace.is_some() || vm.phase == Phase::Pending)
-            ),
+            None => format!("they are being replaced{}", first_wait(vms, is_part_of_roll)),
         };
         let (old, changed) = (count(vms, is_old), drift.changed.join(", "));
         ConditionReason::ModelOutOfDate
@@ -250,20 +249,19 @@ impl Group {
 
     /// The newest failure, while VMs that may meet it too are on their way.
     fn last_failure(&self, vms: &[Vm]) -> Option<(&ZoneName, &Backoff)> {
-        self.backoff
-            .iter()
-            .max_by_key(|(_, backoff)| backoff.since)
-            .filter(|_| vms.iter().any(|vm| (vm.is_active() && vm.is_on_its_way()) || vm.holds_place))
+        self.backoff.iter().max_by_key(|(_, backoff)| backoff.since).filter(|_| {
+            vms.iter().any(|vm| (vm.is_active() && vm.is_on_its_way()) || vm.slot() == Slot::Reserved)
+        })
     }
 
     fn running(&self, vms: &[Vm]) -> Verdict {
         let stuck =
-            vms.iter().filter(|vm| vm.removal.is_some()).find_map(|vm| Some((vm, vm.call_error.as_ref()?)));
+            vms.iter().filter(|vm| vm.is_leaving()).find_map(|vm| Some((vm, vm.call_error.as_ref()?)));
         if let Some((vm, error)) = stuck {
             return ConditionReason::DeletionFailed.fails(format!("{}: {error}", vm.name));
         }
         if self.deleting {
-            let left = count(vms, |vm| vm.phase != Phase::Deleted);
+            let left = count(vms, |vm| vm.phase() != Phase::Deleted);
             return ConditionReason::Deleting.fails(format!("VMs left: {left}{}", first_wait(vms, |_| true)));
         }
         if let Some((zone, backoff)) = self.last_failure(vms) {
@@ -273,35 +271,46 @@ impl Group {
         if !self.established {
             return ConditionReason::Creating.fails(self.progress());
         }
-        let unhealthy = count(vms, |vm| vm.phase == Phase::NotReady);
+        let unhealthy = count(vms, |vm| vm.phase() == Phase::NotReady);
         if unhealthy > 0 {
             return ConditionReason::Failed.fails(format!(
                 "unhealthy nodes: {unhealthy}{}",
-                first_wait(vms, |vm| vm.phase == Phase::NotReady)
+                first_wait(vms, |vm| vm.phase() == Phase::NotReady)
             ));
         }
         if self.replacing > 0 {
-            let waits = first_wait(vms, |vm| vm.replace.is_some() || vm.phase == Phase::Pending);
+            let waits = first_wait(vms, is_part_of_roll);
             return ConditionReason::Updating
                 .fails(format!("VMs left to replace: {}{waits}", self.replacing));
+        }
+        let is_untainted = |vm: &Vm| {
+            let lacks_taint = || self.definition.evicting_taints_beside(&vm.marks.taints).next().is_some();
+            vm.cause() == Some(Cause::Tainted) || (vm.phase() == Phase::Ready && lacks_taint())
+        };
+        let untainted = count(vms, is_untainted);
+        if untainted > 0 {
+            let waits = first_wait(vms, |vm| vm.cause() == Some(Cause::Tainted));
+            return ConditionReason::Updating.fails(format!("nodes left to taint: {untainted}{waits}"));
         }
         ConditionReason::Running.holds()
     }
 
     fn desired_replicas(&self, vms: &[Vm]) -> Verdict {
-        let is_leaving =
-            |vm: &Vm| vm.spare.is_none() && matches!(vm.phase, Phase::Draining | Phase::Deleting);
+        let is_leaving = |vm: &Vm| {
+            !vm.is_of_pool()
+                && matches!(vm.phase(), Phase::Draining | Phase::Deleting)
+                && vm.cause() != Some(Cause::Tainted)
+        };
         let leaving = count(vms, is_leaving);
-        if count(vms, |vm| vm.is_active() && !vm.is_on_its_way() && vm.phase != Phase::Starting) < self.target
+        if count(vms, |vm| vm.is_active() && !vm.is_on_its_way() && vm.phase() != Phase::Starting)
+            < self.target
         {
             ConditionReason::ScalingUp
-                .fails(self.progress() + &first_wait(vms, |vm| vm.phase == Phase::Pending))
+                .fails(self.progress() + &first_wait(vms, |vm| vm.phase() == Phase::Pending))
         } else if leaving > 0 {
             ConditionReason::ScalingDown
                 .fails(format!("VMs being removed: {leaving}{}", first_wait(vms, is_leaving)))
-        } else if count(vms, |vm| vm.is_active() && !vm.is_outgoing() && self.surge_vm() != Some(&vm.name))
-            > self.target
-        {
+        } else if self.surplus(vms, 0) > 0 {
             ConditionReason::ScalingDown.fails(self.progress() + &first_wait(vms, Vm::is_active))
         } else {
             ConditionReason::AtTarget.holds()
@@ -320,6 +329,10 @@ impl Group {
 
 pub fn count(vms: &[Vm], matches: impl Fn(&Vm) -> bool) -> u32 {
     vms.iter().filter(|vm| matches(vm)).count() as u32
+}
+
+fn is_part_of_roll(vm: &Vm) -> bool {
+    vm.departs_as(Kind::Replacement) || vm.phase() == Phase::Pending
 }
 
 /// The wait most worth knowing of: a blocked drain if there is one.

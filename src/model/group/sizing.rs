@@ -8,7 +8,6 @@ use utoipa::ToSchema;
 
 use crate::model::{
     Bytes, Catalog, Definition, FailureCode, Group, MachineType, MachineTypeName, ScaledBy, Size, Totals, Vm,
-    VmName,
 };
 
 /// The sizes that VMs for pending pods may have: either both ranges, or `machineTypes`.
@@ -64,10 +63,7 @@ pub struct WantedSize {
     /// A hash of each kind of those pods, and how many. Another packing of the same pods may not fit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) pods: Vec<(u64, u32)>,
-    /// The VM that a roll or a repair replaces by this one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) succeeds: Option<VmName>,
-    /// It is that VM's size, until the autoscaler has looked at its pods.
+    /// This is the size of the VM that it succeeds, until the autoscaler has looked at that VM's pods.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_provisional: bool,
 }
@@ -168,15 +164,11 @@ impl Vm {
 
     /// Its size, if that was chosen for pods.
     pub(crate) fn size_for_pods(&self) -> Option<Size> {
-        self.size().filter(|_| self.wanted_size.is_some())
+        self.size().filter(|_| self.request.size.is_some())
     }
 
     pub(crate) fn size_in(&self, catalog: &Catalog) -> Size {
         let of_type = || catalog.machine_types.get(&self.machine_type).map(MachineType::size);
         self.size().or_else(of_type).unwrap_or_default()
-    }
-
-    pub(crate) fn predecessor(&self) -> Option<&VmName> {
-        self.wanted_size.as_ref()?.succeeds.as_ref()
     }
 }

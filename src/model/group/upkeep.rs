@@ -128,11 +128,13 @@ pub(crate) fn read_repair(fields: &mut Fields) -> Repair {
 
 pub(crate) fn read_duration(fields: &mut Fields, key: &str) -> Option<Duration> {
     let value: Value = fields.optional(key)?;
-    let duration = fields.check(key, crate::model::parse_duration(value.as_str().unwrap_or_default()))?;
-    fields.check(
-        key,
-        Some(duration).filter(|duration| *duration <= LONGEST_WAIT).ok_or("must be at most a year".into()),
-    )
+    fields.check(key, parse_wait(value.as_str().unwrap_or_default()))
+}
+
+/// The limit keeps a sum with any time from overflowing.
+pub(crate) fn parse_wait(text: &str) -> Result<Duration, String> {
+    let duration = crate::model::parse_duration(text)?;
+    (duration <= LONGEST_WAIT).then_some(duration).ok_or("must be at most a year".into())
 }
 
 /// `maxSurge` and `maxUnavailable`.

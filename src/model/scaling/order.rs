@@ -34,7 +34,6 @@ pub enum Order {
     BeginConsolidation {
         goes: Vec<VmName>,
         comes: NewVm,
-        saves: String,
         why: String,
     },
     CallOffConsolidation {

@@ -1,4 +1,4 @@
-//! The one way out for a node: given why it leaves, what would be lost and what holds it.
+//! Given why a node leaves: what would be lost, and what holds it.
 //!
 //! Every removal asks [`Occupants::assess`], and every dry run shows the answer. `docs/removing-nodes.md` is the rule book.
 
@@ -7,8 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::model::{
-    Budget, Budgets, ClusterState, DO_NOT_DISRUPT, Data, Definition, Disks, DrainMode, DrainRules,
-    EvictionWish, Group, LocalVolumePolicy, Node, PodTraits, Removal, Replace, Sighting, Stop, Symbol,
+    Budget, Budgets, Cause, ClusterState, DO_NOT_DISRUPT, Data, Definition, Disks, DrainMode, DrainRules,
+    Ending, EvictionWish, Hook, HookPoint, Kind, LocalVolumePolicy, Node, PodTraits, Sighting, Symbol, Taint,
     Together, Vm,
 };
 
@@ -16,22 +16,31 @@ use crate::model::{
 const SYSTEM_POD_AGE: Duration = Duration::from_hours(1);
 pub(crate) const KNOWN_CONTROLLERS: [&str; 4] = ["ReplicaSet", "ReplicationController", "StatefulSet", "Job"];
 
-/// Why a node leaves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Departure {
-    /// nodeherd's own choice.
-    ScaleDown,
-    /// A roll, or its zone's drain.
-    Replacement,
-    /// Someone has lowered the target, and nodeherd picks the node.
-    Resize,
-    /// Someone has named the node or its group.
-    Request,
-    /// The machine keeps its disk.
-    Stop,
-    ForcedStop,
-    Repair,
-    Forced,
+/// The rules by which one node is drained.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DrainPolicy<'a> {
+    pub kind: Kind,
+    pub ending: Ending,
+    pub mode: DrainMode,
+    pub rules: &'a DrainRules,
+    /// A drain that ends in these taints leaves the pods that tolerate them.
+    pub taints: &'a [Taint],
+}
+
+impl<'a> DrainPolicy<'a> {
+    /// The policy of a departure that has yet to be recorded.
+    pub fn of(cause: Cause, rules: &'a DrainRules) -> Self {
+        let (kind, ending) = (cause.rules().kind, cause.rules().ending);
+        Self { kind, ending, mode: DrainMode::LetPodsFinish, rules, taints: &[] }
+    }
+
+    pub fn of_taints(group: &'a Definition) -> Self {
+        Self { taints: &group.taints, ..Self::of(Cause::Tainted, &group.drain) }
+    }
+
+    pub fn concerns(&self, pod: &PodTraits) -> bool {
+        self.ending != Ending::Taint || self.taints.iter().any(|taint| pod.is_evicted_by(taint))
+    }
 }
 
 /// What is known of a node's life.
@@ -68,6 +77,8 @@ pub(crate) enum Hold {
     Budget { pod: String, budget: String },
     #[error("pod {0} is under more than one budget, which Kubernetes refuses to evict")]
     SeveralBudgets(String),
+    #[error("its Node has the annotation {}; whoever set it is to take it off", .0.annotation)]
+    Hook(Hook),
 }
 
 const LET_GO: &str = "if it may go, list it in drain.ignore or annotate it safe-to-evict: \"true\"";
@@ -81,12 +92,15 @@ pub(crate) enum Effect {
     AwaitsPod,
     /// The drain begins, and the API server refuses this eviction.
     BlocksDrain,
+    /// The node is cordoned, and goes no further than this point.
+    AwaitsHook(HookPoint),
 }
 
 impl Hold {
     pub fn effect(&self) -> Effect {
         match self {
-            Self::PodPinned { .. } | Self::RunsToCompletion(_) => Effect::AwaitsPod,
+            Self::PodPinned { .. } | Self::RunsToCompletion(_) | Self::BarePod(_) => Effect::AwaitsPod,
+            Self::Hook(hook) => Effect::AwaitsHook(hook.point),
             Self::Budget { .. } | Self::SeveralBudgets(_) => Effect::BlocksDrain,
             _ => Effect::Stays,
         }
@@ -106,7 +120,7 @@ impl Hold {
 
     pub fn pod(&self) -> Option<&str> {
         match self {
-            Self::Data(_) => None,
+            Self::Data(_) | Self::Hook(_) => None,
             Self::PodPinned { pod, .. } | Self::UnknownController { pod, .. } | Self::Budget { pod, .. } => {
                 Some(pod)
             }
@@ -125,6 +139,7 @@ pub(crate) struct Occupants<'a> {
     /// With `namespace/name`.
     pub pods: Vec<(&'a str, &'a PodTraits)>,
     pub data: Vec<Data>,
+    pub hooks: &'a [Hook],
     pub budgets: &'a Budgets,
 }
 
@@ -134,7 +149,7 @@ pub(crate) struct Assessment<'a> {
     pub holds: Vec<Hold>,
     /// The pods that would be told to go.
     pub evicts: Vec<&'a str>,
-    /// Those of them that run to completion, or are annotated not to be evicted.
+    /// Those of them that would have been left to finish, but for force or a deadline.
     pub interrupts: Vec<&'a str>,
     pub loses: Vec<Data>,
 }
@@ -151,43 +166,68 @@ impl Assessment<'_> {
 }
 
 impl<'a> Occupants<'a> {
-    pub fn assess(&self, why: Departure, rules: &DrainRules, now: Timestamp) -> Assessment<'a> {
-        use Departure::*;
+    pub fn assess(&self, policy: DrainPolicy, now: Timestamp) -> Assessment<'a> {
         let mut answer = Assessment::default();
-        if !matches!(why, Stop | ForcedStop) && self.life != Life::Gone {
-            let discards = rules.local_volumes == LocalVolumePolicy::Discard;
-            for data in self.data.iter().cloned() {
-                match why {
-                    // A scale-down has found each pod a place, and a dead node is no way to a volume.
-                    ScaleDown | Repair | Forced if data.is_elsewhere() => {}
-                    Forced => answer.loses.push(data),
-                    // The annotation is about this one node, so it outranks its group's rule.
-                    _ if !discards || data == Data::Protected => answer.holds.push(Hold::Data(data)),
-                    _ if data.is_elsewhere() => {}
-                    _ => answer.loses.push(data),
-                }
+        if policy.ending == Ending::Delete && self.life != Life::Gone {
+            self.assess_data(policy, &mut answer);
+        }
+        self.assess_pods(policy, now, &mut answer);
+        let hooks = self.hooks.iter().filter(|hook| self.heeds(hook, policy));
+        answer.holds.extend(hooks.cloned().map(Hold::Hook));
+        answer.holds.sort_by_key(Hold::effect);
+        answer
+    }
+
+    fn may_run_pods(&self) -> bool {
+        matches!(self.life, Life::Ready | Life::NotReady)
+    }
+
+    fn assess_data(&self, policy: DrainPolicy, answer: &mut Assessment) {
+        let is_forced = policy.mode == DrainMode::Force;
+        let discards = policy.rules.local_volumes == LocalVolumePolicy::Discard;
+        // A scale-down has found each pod a place, and a dead node is no way to a volume.
+        let minds_other_nodes = !(is_forced || matches!(policy.kind, Kind::ScaleDown | Kind::Repair));
+        for data in self.data.iter().filter(|data| minds_other_nodes || !data.is_elsewhere()).cloned() {
+            // The annotation is about this one node, so it outranks its group's rule.
+            if !is_forced && (!discards || data == Data::Protected) {
+                answer.holds.push(Hold::Data(data));
+            } else if !data.is_elsewhere() {
+                answer.loses.push(data);
             }
         }
+    }
+
+    fn assess_pods(&self, policy: DrainPolicy, now: Timestamp, answer: &mut Assessment<'a>) {
         let pods_count =
-            !matches!(why, Repair | Forced | ForcedStop) && matches!(self.life, Life::Ready | Life::NotReady);
-        for (name, pod) in self.pods.iter().filter(|(_, pod)| !pod.is_terminating) {
-            let is_ignored = rules.ignores(pod);
+            policy.kind != Kind::Repair && policy.mode != DrainMode::Force && self.may_run_pods();
+        let is_own_choice = policy.kind == Kind::ScaleDown;
+        for (name, pod) in self.pods.iter().filter(|(_, pod)| !pod.is_terminating && policy.concerns(pod)) {
+            let is_ignored = policy.rules.ignores(pod);
             let unfinished = unfinished(name, pod, now).filter(|_| !is_ignored);
-            if unfinished.is_some() && pods_count && matches!(why, ScaleDown | Replacement) {
+            if unfinished.is_some() && pods_count && policy.mode == DrainMode::LetPodsFinish {
                 answer.holds.extend(unfinished);
                 continue;
             }
             answer.evicts.push(name);
             answer.interrupts.extend(unfinished.map(|_| *name));
-            if !pods_count || (why == ScaleDown && (is_ignored || pod.is_expendable)) {
+            if !pods_count || (is_own_choice && (is_ignored || pod.is_expendable)) {
                 continue;
             }
             let budgets: Vec<_> = self.budgets.covering(pod).collect();
-            let doubt = (why == ScaleDown).then(|| may_not_come_back(name, pod, budgets.is_empty(), now));
+            let doubt = is_own_choice.then(|| may_not_come_back(name, pod, budgets.is_empty(), now));
             answer.holds.extend(doubt.flatten().or_else(|| guarded(name, &budgets)));
         }
-        answer.holds.sort_by_key(Hold::effect);
-        answer
+    }
+
+    fn heeds(&self, hook: &Hook, policy: DrainPolicy) -> bool {
+        let applies = match hook.point {
+            HookPoint::PreDrain => self.may_run_pods(),
+            // A scale-down can be called off until its drain is over, so it meets this hook afterwards.
+            HookPoint::PreDelete => {
+                policy.ending == Ending::Delete && policy.kind != Kind::ScaleDown && self.life != Life::Gone
+            }
+        };
+        applies && policy.mode != DrainMode::Force
     }
 }
 
@@ -198,7 +238,8 @@ fn unfinished(name: &str, pod: &PodTraits, now: Timestamp) -> Option<Hold> {
         Some(EvictionWish::Safe) => None,
         Some(EvictionWish::Never { annotation }) => pinned(annotation),
         Some(EvictionWish::NotBefore(end)) if now < end => pinned(DO_NOT_DISRUPT),
-        _ => pod.runs_to_completion.then(|| Hold::RunsToCompletion(name.into())),
+        _ if pod.runs_to_completion => Some(Hold::RunsToCompletion(name.into())),
+        _ => (pod.owner_kind.is_none() && !pod.is_expendable).then(|| Hold::BarePod(name.into())),
     }
 }
 
@@ -207,7 +248,6 @@ fn may_not_come_back(name: &str, pod: &PodTraits, has_no_budget: bool, now: Time
     let is_new_system_pod = pod.system_pod_since.is_some_and(|since| now < since + SYSTEM_POD_AGE);
     Some(match &pod.owner_kind {
         _ if pod.wish == Some(EvictionWish::Safe) => return None,
-        None => Hold::BarePod(name.into()),
         Some(kind) if !KNOWN_CONTROLLERS.contains(&kind.as_str()) => {
             Hold::UnknownController { pod: name.into(), kind: kind.clone() }
         }
@@ -256,92 +296,103 @@ impl ClusterState {
             life: Life::of(evidence.node, machine),
             pods: pods.collect(),
             data: self.data_on(Disks::of(vm, group), &evidence, together),
+            hooks: self.nodes.get(&vm.name).map_or(&[], |node| &node.hooks),
             budgets: &self.contents.budgets,
         }
     }
 }
 
 impl Vm {
-    /// Why it is being drained or removed.
-    pub(crate) fn departure(&self, life: Life) -> Departure {
-        match (&self.removal, &self.stop) {
-            (Some(Removal { mode: DrainMode::Force, .. }), _) => Departure::Forced,
+    /// The policy of the VM's departure. One that has none is judged as surplus.
+    pub(crate) fn drain_policy<'a>(
+        &self,
+        group: &'a Definition,
+        life: Life,
+        now: Timestamp,
+    ) -> DrainPolicy<'a> {
+        let kind = match self.cause() {
             // One that was given up and turns out to be alive is treated like any other.
-            (Some(_), _) if self.failure.is_some() && life != Life::Ready => Departure::Repair,
-            (Some(Removal { mode: DrainMode::LET_PODS_FINISH, .. }), _) => Departure::Replacement,
-            (Some(_), _) => Departure::Request,
-            (None, Some(Stop { mode: DrainMode::Force, .. })) => Departure::ForcedStop,
-            (None, _) if self.reclaim.is_some() => Departure::ScaleDown,
-            (None, _) => Departure::Stop,
+            _ if self.failure.is_some() && life != Life::Ready => Kind::Repair,
+            Some(cause) if !self.is_leaving() => cause.rules().kind,
+            _ => Kind::Immediate,
+        };
+        let ending =
+            if self.departure().is_some() || self.is_in_pool() { self.ending() } else { Ending::Delete };
+        DrainPolicy {
+            kind,
+            ending,
+            mode: self.drain_mode(&group.drain, now),
+            ..DrainPolicy::of_taints(group)
         }
-    }
-
-    /// When `drain.deadline` ends its wait for its pods.
-    pub(crate) fn finish_by(&self, group: &Group) -> Option<Timestamp> {
-        Some(self.finishing_since? + group.definition.drain.deadline?)
-    }
-
-    /// Repair has given it up for a fault that can pass.
-    pub(crate) fn may_recover(&self) -> bool {
-        let is_repaired = |removal: &Removal| !removal.off_target && removal.mode != DrainMode::Force;
-        self.failure.as_ref().is_some_and(|failure| failure.step.is_none())
-            && self.removal.as_ref().is_some_and(is_repaired)
-            && self.spare.is_none()
-            && !self.skips_keeping
-    }
-
-    /// What its departure will be once its replacement is there.
-    pub(crate) fn replacement_departure(&self) -> Departure {
-        if self.replace == Some(Replace::Asked) { Departure::Request } else { Departure::Replacement }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Departure::*, Effect::*, *};
+    use strum::IntoEnumIterator;
+
+    use super::{Effect::*, *};
     use crate::model::{PodPattern, symbol};
 
-    fn effects(pod: Option<PodTraits>, life: Life, rules: &DrainRules) -> [Option<Effect>; 5] {
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    /// Without a pod, the node has data.
+    fn effect(pod: Option<&PodTraits>, life: Life, policy: DrainPolicy) -> Option<Effect> {
         let occupants = Occupants {
             life,
             data: Vec::from_iter(pod.is_none().then_some(Data::ExtraDisks)),
-            pods: pod.iter().map(|pod| ("default/pod", pod)).collect(),
+            pods: pod.iter().map(|pod| ("default/pod", *pod)).collect(),
+            hooks: &[],
             budgets: &Budgets::default(),
         };
-        [ScaleDown, Replacement, Request, Repair, Forced]
-            .map(|why| occupants.assess(why, rules, Timestamp::UNIX_EPOCH).holds.first().map(Hold::effect))
+        occupants.assess(policy, NOW).holds.first().map(Hold::effect)
     }
 
     #[test]
-    fn data_holds_all_but_force_for_as_long_as_its_machine_exists() {
+    fn data_holds_every_deletion_but_a_forced_one_for_as_long_as_its_machine_exists() {
         let rules = DrainRules::default();
-        for life in [Life::Ready, Life::NotReady, Life::Off] {
-            assert_eq!(
-                effects(None, life, &rules),
-                [Some(Stays), Some(Stays), Some(Stays), Some(Stays), None]
-            );
+        for cause in Cause::iter() {
+            let policy = DrainPolicy::of(cause, &rules);
+            let keeps_disk = matches!(cause, Cause::Stopped | Cause::Restarted | Cause::Tainted);
+            for life in [Life::Ready, Life::NotReady, Life::Off] {
+                assert_eq!(effect(None, life, policy), (!keeps_disk).then_some(Stays), "{cause}");
+                let overdue = DrainPolicy { mode: DrainMode::Evict, ..policy };
+                assert_eq!(effect(None, life, overdue), (!keeps_disk).then_some(Stays), "{cause}");
+                assert_eq!(effect(None, life, DrainPolicy { mode: DrainMode::Force, ..policy }), None);
+            }
+            assert_eq!(effect(None, Life::Gone, policy), None);
         }
-        assert_eq!(effects(None, Life::Gone, &rules), [None; 5]);
     }
 
     #[test]
-    fn work_is_awaited_only_where_nobody_asked_for_the_node() {
+    fn work_is_awaited_for_every_cause_until_a_deadline() {
         let plain = PodTraits { owner_kind: Some(symbol("Job")), ..PodTraits::default() };
         let job = PodTraits { runs_to_completion: true, ..plain.clone() };
         let until = |second| PodTraits {
             wish: Some(EvictionWish::NotBefore(Timestamp::from_second(second).unwrap())),
             ..plain.clone()
         };
-        let (rules, awaited) = (DrainRules::default(), [Some(AwaitsPod), Some(AwaitsPod), None, None, None]);
-        for (pod, expected) in [
-            (job.clone(), awaited),
-            (until(1), awaited),
-            (until(0), [None; 5]),
-            (PodTraits { wish: Some(EvictionWish::Safe), ..job.clone() }, [None; 5]),
-        ] {
-            assert_eq!(effects(Some(pod.clone()), Life::Ready, &rules), expected, "{pod:?}");
-        }
+        let taints =
+            vec![Taint { key: "a".into(), value: "".into(), effect: crate::model::TaintEffect::NoExecute }];
+        let group = Definition { taints, ..Definition::default() };
         let ignore = vec![PodPattern { owner_kind: Some("Job".into()), ..PodPattern::default() }];
-        assert_eq!(effects(Some(job), Life::Ready, &DrainRules { ignore, ..rules }), [None; 5]);
+        let ignoring = DrainRules { ignore, ..DrainRules::default() };
+        for cause in Cause::iter().filter(|cause| !cause.is(Kind::Repair)) {
+            let policy = DrainPolicy { taints: &group.taints, ..DrainPolicy::of(cause, &group.drain) };
+            for (pod, expected) in [
+                (job.clone(), Some(AwaitsPod)),
+                (PodTraits::default(), Some(AwaitsPod)),
+                (until(1), Some(AwaitsPod)),
+                (until(0), None),
+                (PodTraits { wish: Some(EvictionWish::Safe), ..job.clone() }, None),
+            ] {
+                assert_eq!(effect(Some(&pod), Life::Ready, policy), expected, "{cause}: {pod:?}");
+            }
+            assert_eq!(
+                effect(Some(&job), Life::Ready, DrainPolicy { mode: DrainMode::Evict, ..policy }),
+                None
+            );
+            assert_eq!(effect(Some(&job), Life::Ready, DrainPolicy { rules: &ignoring, ..policy }), None);
+        }
     }
 }

@@ -41,22 +41,6 @@ pub struct Drift {
     pub changed: Vec<String>,
 }
 
-/// Why a VM is to make way for a new one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-pub enum Replace {
-    #[strum(to_string = "the group was edited")]
-    Edited,
-    /// Holds only while the VM is out of date, so that undoing the change ends the roll.
-    #[strum(to_string = "it is out of date, and a roll was asked for")]
-    Rolled,
-    #[strum(to_string = "a roll of all VMs was asked for")]
-    RolledAll,
-    #[strum(to_string = "its replacement was asked for")]
-    Asked,
-    #[strum(to_string = "its zone is being drained")]
-    ZoneDrained,
-}
-
 pub fn fingerprint(value: &Value) -> String {
     hex::encode(&Sha256::digest(value.to_string())[..8])
 }

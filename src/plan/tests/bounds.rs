@@ -7,7 +7,9 @@ use proptest::{
 
 use super::{down, rig::Rig};
 use crate::{
-    model::{Definition, FailureCode, Node, Phase, Portion, Power, Reach, Starter, Vm, ZoneMode, count},
+    model::{
+        Definition, FailureCode, Node, Phase, Portion, Power, Reach, Starter, Urgency, Vm, ZoneMode, count,
+    },
     plan::Action,
 };
 
@@ -56,7 +58,7 @@ fn apply(rig: &mut Rig, happening: &Happening) {
     let now = rig.now;
     let pick = |rig: &Rig, number: usize, phases: &[Phase]| {
         let fitting: Vec<_> =
-            (0..rig.vms.len()).filter(|index| phases.contains(&rig.vms[*index].phase)).collect();
+            (0..rig.vms.len()).filter(|index| phases.contains(&rig.vms[*index].phase())).collect();
         fitting.get(number % fitting.len().max(1)).copied()
     };
     let serving = |rig: &Rig, number| pick(rig, number, &[Phase::Ready, Phase::NotReady]);
@@ -81,14 +83,14 @@ fn apply(rig: &mut Rig, happening: &Happening) {
         Pause(paused) => rig.group.paused = paused,
         ZoneMode(mode) => _ = rig.modes.insert("a".into(), mode),
         Stop(number) => {
-            serving(rig, number).into_iter().for_each(|index| rig.vms[index].begin_stop(false, now))
+            serving(rig, number).into_iter().for_each(|index| rig.vms[index].begin_stop(Urgency::Usual, now))
         }
         Start(number) => pick(rig, number, &[Phase::Stopped])
             .into_iter()
             .for_each(|index| rig.vms[index].start(Starter::Caller, now)),
         Replace(number) => serving(rig, number)
             .into_iter()
-            .for_each(|index| rig.vms[index].replace = Some(crate::model::Replace::Asked)),
+            .for_each(|index| rig.vms[index].replace_by_name(Urgency::Usual, rig.now)),
         PowerCut(number) => {
             with_machine(rig, number).iter().for_each(|name| rig.set_power(name, Some(Power::Off)))
         }
@@ -115,10 +117,14 @@ fn checked_tick(rig: &mut Rig) {
     let target = rig.group.target;
     let surge = max_surge.rounded_up(target);
     let unavailable = max_unavailable.rounded_down(target).max(u32::from(surge == 0));
-    let is_held = |vm: &Vm| vm.holds_machine && vm.spare.is_none();
+    let is_held = |vm: &Vm| vm.holds_machine && !vm.is_of_pool();
     let was = |vm: &Vm| before.iter().find(|old| old.name == vm.name);
 
-    let held = count(&rig.vms, is_held);
+    for vm in rig.vms.iter().filter(|vm| vm.is_cut_off() && !was(vm).is_some_and(Vm::is_cut_off)) {
+        let is_dead = !rig.zones[&vm.zone].reach.is_up() && !working.contains(&vm.name);
+        assert!(is_dead, "other zones make up for a node that is not lost");
+    }
+    let held = count(&rig.vms, |vm| is_held(vm) && !vm.is_cut_off());
     assert!(
         held <= MAX_SIZE + max_surge.rounded_up(MAX_SIZE),
         "more machines than maxSize and maxSurge allow"
@@ -127,13 +133,13 @@ fn checked_tick(rig: &mut Rig) {
     if launched {
         assert!(!rig.group.paused, "a launch in a paused group");
         assert!(
-            count(&rig.vms, |vm| vm.is_active() && vm.holds_machine) <= target + surge,
+            count(&rig.vms, |vm| vm.fills_place() && vm.holds_machine) <= target + surge,
             "a launch beyond the surge"
         );
         assert!(!rig.vms.iter().any(Vm::is_outgoing) || held <= target + surge, "a roll beyond its surge");
     }
     let was_serving =
-        |vm: &Vm| was(vm).is_some_and(|old| old.phase == Phase::Ready) && working.contains(&vm.name);
+        |vm: &Vm| was(vm).is_some_and(|old| old.phase() == Phase::Ready) && working.contains(&vm.name);
     if rig.vms.iter().any(|vm| was_serving(vm) && !vm.is_active()) {
         let spoken_for = count(&rig.vms, |vm| vm.is_active() && vm.is_stopped()) + unavailable;
         assert!(
@@ -152,7 +158,7 @@ fn checked_tick(rig: &mut Rig) {
 
 fn has_converged(rig: &Rig) -> bool {
     let is_fine = |vm: &Vm| {
-        matches!(vm.phase, Phase::Ready | Phase::Warm) && vm.drift.is_none() && vm.replace.is_none()
+        matches!(vm.phase(), Phase::Ready | Phase::Warm) && vm.drift.is_none() && vm.departure().is_none()
     };
     let target = rig.group.target as usize;
     let all = target + rig.group.definition.warm_pool as usize;
@@ -189,7 +195,7 @@ proptest! {
             checked_tick(&mut rig);
             has_converged(&rig)
         });
-        let state: Vec<_> = rig.vms.iter().map(|vm| (vm.phase, vm.replace, vm.wait.as_ref().map(|wait| &wait.message))).collect();
+        let state: Vec<_> = rig.vms.iter().map(|vm| (vm.phase(), vm.departure(), vm.wait.as_ref().map(|wait| &wait.message))).collect();
         prop_assert!(converged, "{state:#?}");
     }
 }

@@ -6,7 +6,7 @@ use jiff::{Timestamp, civil::date, tz::TimeZone};
 use serde_json::{Value, json};
 
 use super::Rig;
-use crate::model::{ConditionType, Definition, FailureCode, Group, Phase, Replace, ScaledBy, Vm, count};
+use crate::model::{Cause, ConditionType, Definition, FailureCode, Group, Phase, ScaledBy, Urgency, count};
 
 const HOUR: Duration = Duration::from_hours(1);
 
@@ -180,7 +180,8 @@ fn a_roll_waits_for_its_window_and_keeps_within_the_budget() {
     );
     let most = (0..290).map(|_| {
         rig.tick();
-        count(&rig.vms, Vm::is_rolled_out).max(count(&rig.vms, |vm| vm.holds_machine) - 10)
+        count(&rig.vms, |vm| vm.is_leaving() && vm.is_disrupted())
+            .max(count(&rig.vms, |vm| vm.holds_machine) - 10)
     });
     assert_eq!(most.max(), Some(2));
     assert!(
@@ -208,8 +209,8 @@ fn a_budget_of_zero_holds_back_no_repair_and_nothing_that_was_named() {
     let mut rig = Rig::in_june(3, json!({"maxAge": "1m", "disruption": {"budget": 0}}));
     let names = rig.names();
     rig.run(120);
-    assert!(rig.names() == names && rig.vms.iter().all(|vm| vm.is_expired));
-    rig.vms[0].replace = Some(Replace::Asked);
+    assert!(rig.names() == names && rig.vms.iter().all(|vm| vm.is_proposed(Cause::Expired)));
+    rig.vms[0].replace_by_name(Urgency::Usual, rig.now);
     rig.set_power(&names[1], None);
     rig.run(120);
     assert_eq!(Vec::from_iter(rig.names().into_iter().filter(|name| names.contains(name))), names[2..]);
@@ -221,7 +222,7 @@ fn taking_max_age_off_calls_a_blocked_expiry_back() {
     let mut rig = Rig::in_june(1, json!({"maxAge": "2m"}));
     rig.drains_blocked = true;
     rig.run(90);
-    assert_eq!(rig.vms[0].phase, Phase::Draining);
+    assert_eq!(rig.vms[0].phase(), Phase::Draining);
     rig.edit(json!({"maxAge": null}));
     rig.drains_blocked = false;
     let old = rig.names().remove(0);

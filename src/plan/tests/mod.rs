@@ -8,7 +8,7 @@ use rig::Rig;
 
 use super::Action;
 use crate::model::{
-    Bytes, ClusterState, DrainMode, FailureCode, Machine, Phase, Power, Reach, Verdict, WaitReason, Workload,
+    Bytes, ClusterState, FailureCode, Machine, Phase, Power, Reach, Verdict, WaitReason, Workload,
 };
 
 fn down() -> Reach {
@@ -105,9 +105,9 @@ fn a_burst_is_opened_to_pods_only_once_its_nodes_hosts_are_known() {
     let hosts = ["h1", "h2"].map(|host| (host.into(), Default::default()));
     rig.zones.get_mut(&"a".into()).unwrap().inventory.hosts = hosts.into();
     rig.tick();
-    rig.vms.iter_mut().for_each(|vm| vm.awaits_peers = true);
+    rig.vms.iter_mut().for_each(|vm| vm.request.awaits_peers = true);
     rig.run(20);
-    assert_eq!(rig.vms.iter().filter(|vm| vm.joined && vm.awaits_peers).count(), 2);
+    assert_eq!(rig.vms.iter().filter(|vm| vm.joined && vm.request.awaits_peers).count(), 2);
     rig.vms.iter_mut().for_each(|vm| vm.host = Some("h1".into()));
     rig.run(5);
     assert_eq!(rig.in_phase(Phase::Ready), 2);
@@ -119,7 +119,7 @@ fn a_removal_goes_in_order() {
     rig.group.target = 0;
     rig.run(30);
     let calls: Vec<_> = rig.calls.iter().map(|(_, action)| action.to_string()).collect();
-    assert_eq!(calls, ["Drain", "ShutDown", "DeleteMachine", "DeleteNode"]);
+    assert_eq!(calls, ["Drain", "EditNode", "ShutDown", "DeleteMachine", "DeleteNode"]);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_talos_vm_joins_without_any_call_for_a_token() {
     let mut rig = Rig::new(&["a"], 1);
     rig.catalog.join_method = crate::model::JoinMethod::Talos;
     rig.run(30);
-    assert_eq!(rig.vms[0].phase, Phase::Ready);
+    assert_eq!(rig.vms[0].phase(), Phase::Ready);
     assert!(
         rig.calls.iter().all(|(_, call)| !matches!(call, Action::CreateToken { .. } | Action::DeleteToken))
     );
@@ -168,7 +168,7 @@ fn an_empty_node_goes_before_a_busy_one() {
     let mut rig = Rig::ready(&["a"], 3);
     let names = rig.names();
     for busy in [&names[0], &names[2]] {
-        rig.cluster.put_workload(Workload { name: "a/b".into(), node: busy.clone(), is_pinned: false });
+        rig.cluster.put_workload(Workload { name: "a/b".into(), node: busy.clone() });
     }
     rig.group.target = 2;
     rig.run(30);
@@ -240,7 +240,7 @@ fn outages_pause_a_deadline() {
         rig.group.definition.repair.after = std::time::Duration::from_secs(25);
         rig.cluster.nodes.values_mut().for_each(|node| node.ready = Verdict::fails("Sick", ""));
         let mut rounds = 0;
-        while rounds < 10 && rig.calls_of(&Action::Drain(DrainMode::Evict)) == 0 {
+        while rounds < 10 && rig.calls_of(&Action::ReadNode) == 0 {
             rig.run(10);
             if cluster_is_away {
                 rig.cluster.reach = down();

@@ -21,7 +21,7 @@ fn a_scale_up_resumes_what_it_can_and_launches_the_rest_before_the_refill() {
     rig.group.definition.labels.insert("since".into(), "parking".into());
     rig.group.target = 5;
     rig.tick();
-    assert_eq!((rig.calls_of(&Action::Resume), count(&rig.vms, Vm::is_spare)), (2, 0));
+    assert_eq!((rig.calls_of(&Action::Resume), count(&rig.vms, Vm::is_in_pool)), (2, 0));
     assert!(
         rig.cluster
             .nodes
@@ -29,7 +29,7 @@ fn a_scale_up_resumes_what_it_can_and_launches_the_rest_before_the_refill() {
             .all(|node| node.labels.value_of("since") == Some("parking") && node.taints.is_empty())
     );
     while rig.in_phase(Phase::Pending) > 0 {
-        assert_eq!(count(&rig.vms, Vm::is_spare), 0);
+        assert_eq!(count(&rig.vms, Vm::is_in_pool), 0);
         rig.tick();
     }
     rig.run(60);
@@ -45,7 +45,7 @@ fn a_spare_that_is_still_joining_goes_straight_to_work() {
     (rig.group.target, rig.joins_hang) = (1, false);
     rig.run(60);
     assert_eq!(
-        (rig.vms[0].phase, &rig.vms[0].name, rig.calls_of(&Action::Resume)),
+        (rig.vms[0].phase(), &rig.vms[0].name, rig.calls_of(&Action::Resume)),
         (Phase::Ready, &first, 0)
     );
     assert_eq!(rig.cluster.nodes[&first].taints, []);

@@ -109,12 +109,12 @@ impl Rig {
         self.zones.values_mut().filter(|zone| zone.reach.is_up()).for_each(|zone| zone.listed_at = self.now);
         let mut fleet = Fleet { modes: self.modes.clone(), ..Fleet::default() };
         for vm in self.vms.iter().filter(|vm| vm.holds_machine) {
-            let add = if vm.spare.is_some() { Fleet::add_spares } else { Fleet::add };
-            add(&mut fleet, vm.zone.clone(), vm.phase, vm.totals());
+            let add = if vm.is_of_pool() { Fleet::add_warm } else { Fleet::add };
+            add(&mut fleet, vm.zone.clone(), vm.phase(), vm.totals());
             fleet.static_addresses.extend(vm.static_address);
-            fleet.spare_addresses.extend(vm.static_address.filter(|_| vm.spare.is_some()));
+            fleet.warm_addresses.extend(vm.static_address.filter(|_| vm.is_of_pool()));
         }
-        for vm in self.vms.iter().filter(|vm| vm.phase == Phase::Pending) {
+        for vm in self.vms.iter().filter(|vm| vm.phase() == Phase::Pending) {
             vm.wait.iter().for_each(|wait| fleet.add_waiting(vm.zone.clone(), wait.reason, 1));
         }
         fleet.add_waiting("a".into(), WaitReason::LaunchQueued, self.others_queued);
@@ -132,7 +132,7 @@ impl Rig {
         };
         let plan = plan_group(&world, fleet, &mut self.group, &mut self.vms, &self.outcomes, &mut new_name);
         self.vms.iter().for_each(Vm::check_states);
-        self.vms.retain(|vm| vm.phase != Phase::Deleted);
+        self.vms.retain(|vm| vm.phase() != Phase::Deleted);
         self.events.extend(plan.events);
         self.is_waiting = plan.is_waiting;
         self.register_guests();
@@ -149,7 +149,7 @@ impl Rig {
         {
             node.quiesced = Some(Quiesced { certificate_ends: self.certificate_ends });
         }
-        for vm in self.vms.iter().filter(|vm| vm.phase == Phase::Booting && !self.joins_hang) {
+        for vm in self.vms.iter().filter(|vm| vm.phase() == Phase::Booting && !self.joins_hang) {
             if self.zones[&vm.zone]
                 .inventory
                 .machines
@@ -189,9 +189,10 @@ impl Rig {
             Action::EditNode(edit) => {
                 self.cluster.nodes.get_mut(name).into_iter().for_each(|node| edit.apply(node))
             }
-            Action::Drain(_) if let Some(code) = self.drain_fault => {
+            Action::ReadNode | Action::Drain(_) if let Some(code) = self.drain_fault => {
                 result = Err(code.because("as the test asked"))
             }
+            Action::ReadNode => result = Ok(Reply::Drain(DrainProgress::default())),
             Action::Drain(mode) => {
                 self.cluster.nodes.get_mut(name).into_iter().for_each(|node| node.cordoned = true);
                 let blocked =
@@ -232,7 +233,7 @@ impl Rig {
     }
 
     pub fn in_phase(&self, phase: Phase) -> u32 {
-        count(&self.vms, |vm| vm.phase == phase)
+        count(&self.vms, |vm| vm.phase() == phase)
     }
 
     pub fn names(&self) -> Vec<VmName> {

@@ -1,7 +1,7 @@
 use super::rig::Rig;
 use crate::{
     model::{
-        Condition, ConditionStatus, FailureCode, NodeEdit, Phase, Power, Replace, Starter, Verdict,
+        Cause, Condition, ConditionStatus, FailureCode, NodeEdit, Phase, Power, Starter, Urgency, Verdict,
         WaitReason,
     },
     plan::Action,
@@ -41,7 +41,7 @@ fn a_cluster_upgrade_marks_vms_and_waits() {
     rig.cluster.info.as_mut().unwrap().version = "1.35.0".parse().unwrap();
     rig.run(100);
     assert!(rig.calls.is_empty() && model(&rig).message.contains("the cluster's version"));
-    rig.vms.iter_mut().for_each(|vm| vm.replace = Some(Replace::Rolled));
+    rig.vms.iter_mut().for_each(|vm| vm.propose(Cause::Rolled, true));
     rig.run(100);
     assert!(rig.vms.iter().all(|vm| vm.build.as_ref().unwrap().kubernetes_version.minor == 35));
 }
@@ -69,12 +69,12 @@ fn with_repair_off_a_lost_vm_is_only_reported() {
 #[test]
 fn a_start_that_fails_leaves_the_vm_stopped_with_the_cause() {
     let mut rig = Rig::ready(&["a"], 1);
-    rig.vms[0].begin_stop(false, rig.now);
-    rig.run(10);
+    rig.vms[0].begin_stop(Urgency::Usual, rig.now);
+    rig.run(30);
     rig.launch_fault = Some(FailureCode::HostFull);
     rig.vms[0].start(Starter::Caller, rig.now);
     rig.run(3600);
-    assert_eq!((rig.vms[0].phase, rig.calls_of(&Action::Start)), (Phase::Stopped, 1));
+    assert_eq!((rig.vms[0].phase(), rig.calls_of(&Action::Start)), (Phase::Stopped, 1));
     assert_eq!(rig.vms[0].call_error.as_ref().unwrap().code, FailureCode::HostFull);
 }
 
@@ -82,15 +82,15 @@ fn a_start_that_fails_leaves_the_vm_stopped_with_the_cause() {
 fn a_node_that_is_ready_from_before_the_stop_stays_cordoned() {
     let mut rig = Rig::ready(&["a"], 1);
     let name = rig.names().remove(0);
-    rig.vms[0].begin_stop(false, rig.now);
-    rig.run(10);
+    rig.vms[0].begin_stop(Urgency::Usual, rig.now);
+    rig.run(30);
     rig.cluster.nodes.get_mut(&name).unwrap().ready = Verdict::holds("KubeletReady");
     rig.vms[0].start(Starter::Caller, rig.now);
     rig.run(30);
     assert!(rig.cluster.nodes[&name].cordoned);
     rig.cluster.nodes.get_mut(&name).unwrap().boot_id = "new".into();
     rig.run(5);
-    assert!(!rig.cluster.nodes[&name].cordoned && rig.vms[0].phase == Phase::Ready);
+    assert!(!rig.cluster.nodes[&name].cordoned && rig.vms[0].phase() == Phase::Ready);
 }
 
 #[test]
@@ -98,11 +98,11 @@ fn a_cordon_is_taken_off_though_the_watch_does_not_show_it_yet() {
     let mut rig = Rig::ready(&["a"], 1);
     let stale = rig.cluster.nodes.clone();
     rig.drains_blocked = true;
-    rig.vms[0].begin_stop(false, rig.now);
+    rig.vms[0].begin_stop(Urgency::Usual, rig.now);
     rig.run(5);
     rig.cluster.nodes = stale;
     rig.vms[0].start(Starter::Caller, rig.now);
     rig.run(10);
     let uncordon = Action::EditNode(NodeEdit { cordon: Some(false), ..NodeEdit::default() });
-    assert_eq!((rig.calls_of(&uncordon), rig.vms[0].phase), (1, Phase::Ready));
+    assert_eq!((rig.calls_of(&uncordon), rig.vms[0].phase()), (1, Phase::Ready));
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{GROUPS, Simulation, ZONES, links::hosts, objects::Kind, process::Process, scheduler::moment};
 use crate::{
-    model::{Caller, FailureCode::*, GroupName, Policy, Role, Vm, VmName, ZoneMode, ZoneName},
+    model::{Caller, FailureCode::*, GroupName, Policy, Role, Urgency, Vm, VmName, ZoneMode, ZoneName},
     service::{Request, Resize, VmAction},
     system::clock,
 };
@@ -15,7 +15,8 @@ use crate::{
 const DEADLINE: Duration = Duration::from_secs(40);
 
 pub fn admin(force: bool) -> Request {
-    Request { force, ..Request::by(Caller::internal("simulation", Role::Admin)) }
+    let urgency = if force { Urgency::Forced } else { Urgency::Usual };
+    Request { urgency, ..Request::by(Caller::internal("simulation", Role::Admin)) }
 }
 
 impl Simulation {

@@ -2,22 +2,20 @@
 
 use super::world::World;
 use crate::{
-    model::{Group, Portion, Replace, Vm},
+    model::{Cause, Group, Portion, Vm},
     plan::Plan,
     system::clock,
 };
 
 fn is_unasked(vm: &Vm) -> bool {
-    vm.replace.is_some_and(|why| !matches!(why, Replace::Asked | Replace::ZoneDrained))
+    matches!(vm.cause(), Some(Cause::Edited | Cause::Rolled | Cause::RolledAll | Cause::Expired))
         && vm.seconds_to_ready().is_some()
 }
 
 /// A roll or its age has taken it out of service.
 fn is_out(vm: &Vm) -> bool {
-    let is_retired = vm.removal.as_ref().is_some_and(|it| !it.off_target) && vm.holds_machine;
-    is_unasked(vm)
-        && vm.spare.is_none()
-        && (is_retired || (vm.removal.is_none() && vm.finishing_since.is_some()))
+    let is_retired = vm.has_left_vacancy() && vm.holds_machine;
+    is_unasked(vm) && !vm.is_of_pool() && (is_retired || (!vm.is_leaving() && vm.is_finishing()))
 }
 
 impl World {
@@ -45,7 +43,7 @@ impl World {
         // One that has been adopted since the last pass is in no earlier record.
         let was_launched = |vm: &&Vm| {
             let was = self.records.get(&vm.name).or(vm.has_served().then_some(*vm));
-            vm.spare.is_none() && was.is_some_and(|was| was.is_active() && was.holds_machine)
+            !vm.is_of_pool() && was.is_some_and(|was| was.is_active() && was.holds_machine)
         };
         let successors = vms.iter().filter(was_launched).count().saturating_sub(group.target as usize);
         let cordoned = vms.iter().filter(|vm| was_out(vm) && self.records[&vm.name].is_active()).count();
@@ -58,13 +56,13 @@ impl World {
         // A turn that has begun gets its successor, even if a higher target has its node uncordoned until then.
         let has_begun = |vm: &Vm| is_out(vm) || was_out(vm);
         let is_excused =
-            |vm: &&Vm| vm.is_active() && vm.replace.is_some() && (!is_unasked(vm) || has_begun(vm));
+            |vm: &&Vm| vm.is_active() && vm.proposal().is_some() && (!is_unasked(vm) || has_begun(vm));
         let allowed = group.target as usize
             + vms.iter().filter(is_excused).count()
-            + usize::from(group.consolidation.is_some());
+            + usize::from(vms.iter().any(Vm::is_being_consolidated));
         let has_launched = vms
             .iter()
-            .any(|vm| vm.is_active() && vm.wanted_zone.is_none() && did(vm, &["Launching", "Resuming"]));
+            .any(|vm| vm.is_active() && vm.request.zone.is_none() && did(vm, &["Launching", "Resuming"]));
         assert!(
             !has_launched || machines <= allowed,
             "disruption: {name} launches a successor while its window is closed"

@@ -22,11 +22,11 @@ use crate::{
         writers::{WriterSpec, Writers},
     },
     model::{
-        BoundPod, ClusterInfo, DrainMode, DrainProgress,
+        BoundPod, ClusterInfo, Controller, DrainMode, DrainProgress,
         FailureCode::{ClusterUnreachable, ProviderTimeout, VmVanished, ZoneUnreachable},
         FreshNode, FreshPod, HostName, HostState, Inventory, JoinTarget, JoinToken, KubernetesVersion,
-        Machine, Node, NodeEdit, NodePod, Owner, OwnerState, Power, Registration, ResourceVersion, Storage,
-        Vm, VmName, Workload, ZoneName,
+        Machine, Node, NodeEdit, NodePod, Owner, OwnerState, Power, Registration, Replicas, ResourceVersion,
+        Storage, Vm, VmName, ZoneName,
     },
     provider::{Launch, Provider, Result},
 };
@@ -252,8 +252,8 @@ impl Cluster for ApiServer {
         self.0.watch("nodes", world.watch.add(world.nodes.values().cloned().collect()))
     }
 
-    fn watch_workloads(&self) -> Changes<Workload> {
-        unreachable!("the reconciler watches the contents")
+    async fn read_replicas(&self, _: &Controller) -> Result<Replicas> {
+        Ok(Replicas::default())
     }
 
     fn watch_contents(&self) -> Vec<ContentChanges> {
@@ -389,10 +389,6 @@ impl Cluster for ApiServer {
             DrainProgress { leaving: evicted.clone(), evicted, ..DrainProgress::default() }
         };
         self.call(Some(("evict from", name)), evict).await
-    }
-
-    async fn drain(&self, _: &VmName, _: DrainMode) -> Result<DrainProgress> {
-        unreachable!("the reconciler picks the pods")
     }
 
     async fn delete_node(&self, name: &VmName) -> Result<()> {

@@ -127,7 +127,7 @@ impl Simulation {
             if self.rng.random_bool(chance) {
                 world.live(&name);
             }
-            let serves = world.records.get(&name).is_some_and(|vm| vm.phase == Phase::Ready)
+            let serves = world.records.get(&name).is_some_and(|vm| vm.phase() == Phase::Ready)
                 && world.takes_pods(&name);
             if serves && world.served.insert(name.clone()) && world.guests[&name].has_data_disks {
                 world.write(Kind::DataDisks, &name, None);
@@ -220,7 +220,7 @@ impl Simulation {
         }
         // The record of a cordon can be lost with the database.
         for name in world.forgotten.clone() {
-            if world.records.get(&name).is_some_and(|vm| vm.phase == Phase::Ready && vm.wait.is_none()) {
+            if world.records.get(&name).is_some_and(|vm| vm.phase() == Phase::Ready && vm.wait.is_none()) {
                 world.edit_node(&name, |node| node.cordoned = false);
             }
         }
@@ -232,7 +232,7 @@ impl Simulation {
                 && (is_down || world.guests.get(&vm.name).is_some_and(|it| it.has_data_disks))
         };
         let request = |vm: &Vm| match &vm.wait {
-            _ if vm.phase == Phase::Stopped => Some((vm.name.clone(), VmAction::Start, false)),
+            _ if vm.phase() == Phase::Stopped => Some((vm.name.clone(), VmAction::Start, false)),
             _ if needs_force(vm) => Some((vm.name.clone(), VmAction::Replace, true)),
             Some(wait) if wait.reason == WaitReason::RepairPaused => {
                 Some((vm.name.clone(), VmAction::Replace, false))
@@ -272,7 +272,7 @@ impl Simulation {
                 self.turn_back_database().await;
             }
             // A freeze does most harm while a deadline runs.
-            let has_deadline = self.world.get().records.values().any(|vm| vm.finishing_since.is_some());
+            let has_deadline = self.world.get().records.values().any(|vm| vm.is_finishing());
             if has_deadline && self.rng.random_bool(0.2) {
                 self.freeze().await;
             }

@@ -33,7 +33,7 @@ impl World {
 
     fn serving(&self) -> Vec<VmName> {
         let serves = |name: &&VmName| {
-            self.records.get(*name).is_some_and(|vm| vm.phase == Phase::Ready) && self.takes_pods(name)
+            self.records.get(*name).is_some_and(|vm| vm.phase() == Phase::Ready) && self.takes_pods(name)
         };
         self.guests.keys().filter(serves).cloned().collect()
     }
@@ -50,7 +50,7 @@ impl World {
     /// A provisioner may be so slow that the node has begun to leave.
     fn draining(&self) -> Vec<VmName> {
         let is_draining = |name: &&VmName| {
-            self.records.get(*name).is_some_and(|vm| vm.phase == Phase::Draining)
+            self.records.get(*name).is_some_and(|vm| vm.phase() == Phase::Draining)
                 && self.nodes.contains_key(*name)
                 && self.guests.get(*name).is_some_and(|guest| guest.is_on)
         };

@@ -34,7 +34,7 @@ pub fn check_pass(view: &View, group: &Group, vms: &[Vm], plan: &Plan, busy: &Ha
     world.check_limits(group, vms);
     world.check_disruption(group, vms, plan);
     world.records.retain(|_, vm| vm.group != *name);
-    let live = vms.iter().filter(|vm| vm.phase != Phase::Deleted);
+    let live = vms.iter().filter(|vm| vm.phase() != Phase::Deleted);
     world.records.extend(live.clone().map(|vm| (vm.name.clone(), vm.clone())));
     if group.deleting && live.count() == 0 {
         world.groups.remove(name);
@@ -123,16 +123,14 @@ impl World {
         for vm in vms {
             let (name, before) = (&vm.name, self.records.get(&vm.name));
             vm.check_states();
-            if let Some(record) =
-                group.consolidation.as_ref().filter(|it| vm.reclaim.is_some() && it.goes.contains(name))
-            {
-                let is_ready = |vm: &Vm| vm.name == record.comes && vm.phase == Phase::Ready;
+            if let Some(successor) = vm.successor().filter(|_| vm.is_scaling_down()) {
+                let is_ready = |vm: &Vm| vm.name == *successor && vm.phase() == Phase::Ready;
                 assert!(
                     vms.iter().any(is_ready),
                     "consolidation: {name} is cordoned before its successor is Ready"
                 );
             }
-            if vm.finishing_since.is_some() {
+            if vm.is_finishing() {
                 self.tenants.due_since.entry(name.clone()).or_insert(now);
             }
             if let Some(Failure { code, .. }) =
@@ -144,14 +142,14 @@ impl World {
                     !needs_cause || has_cause,
                     "rule 3: {name} was given up with {code}, which did not happen"
                 );
-                if needs_cause && before.is_some_and(|before| before.phase == Phase::NotReady) {
+                if needs_cause && before.is_some_and(|before| before.phase() == Phase::NotReady) {
                     assert!(
                         !group.paused && self.repair_pause().is_none(),
                         "rule 8: {name} was repaired during a pause"
                     );
                 }
             }
-            if vm.phase == Phase::Deleted && !self.forgotten.contains(name) {
+            if vm.phase() == Phase::Deleted && !self.forgotten.contains(name) {
                 let has_token = self.tokens.get(name).is_some_and(|expiry| *expiry > now);
                 let has_parts = self.guests.contains_key(name) || self.nodes.contains_key(name);
                 assert!(
@@ -159,12 +157,13 @@ impl World {
                     "rule 4: something is left of {name}"
                 );
             }
-            let is_settled = matches!(vm.phase, Phase::Ready | Phase::Stopped | Phase::Warm | Phase::Deleted);
+            let is_settled =
+                matches!(vm.phase(), Phase::Ready | Phase::Stopped | Phase::Warm | Phase::Deleted);
             let has_looked = view.cluster.reach != Reach::Unknown
                 && view.zones.values().all(|zone| zone.reach != Reach::Unknown);
             let is_explained = is_settled || vm.wait.is_some() || vm.phase_since == now || !has_looked;
-            assert!(is_explained, "rule 5: {name} is {} and waits for nothing", vm.phase);
-            if vm.holds_machine && vm.spare.is_none() && before.is_none_or(|before| !before.holds_machine) {
+            assert!(is_explained, "rule 5: {name} is {} and waits for nothing", vm.phase());
+            if vm.holds_machine && !vm.is_of_pool() && before.is_none_or(|before| !before.holds_machine) {
                 let is_backed_off = group.backoff.get(&vm.zone).is_some_and(|backoff| backoff.until > now);
                 assert!(!is_backed_off && !group.paused, "rule 8: {name} was launched during a pause");
             }
@@ -192,26 +191,26 @@ impl World {
     }
 
     fn repair_pause(&self) -> Option<String> {
-        let in_phase = |phase| self.records.values().filter(|vm| vm.phase == phase).count() as u64;
+        let in_phase = |phase| self.records.values().filter(|vm| vm.phase() == phase).count() as u64;
         let unhealthy = in_phase(Phase::NotReady);
         Policy::default().repair_pause(NodeHealth { joined: in_phase(Phase::Ready) + unhealthy, unhealthy })
     }
 
     /// What still differs from the groups' wishes, if anything does.
     pub(super) fn unsettled(&self) -> Option<String> {
-        if let Some(group) = self.groups.values().find(|group| {
-            group.deleting
-                || group.consolidation.is_some()
-                || (group.ready, group.warm) != (group.target, group.warm_pool())
-        }) {
+        if let Some(group) = self
+            .groups
+            .values()
+            .find(|group| group.deleting || (group.ready, group.warm) != (group.target, group.warm_pool()))
+        {
             return Some(format!("group {}: {:?}", group.name(), group.conditions));
         }
         if let Some(vm) = self
             .records
             .values()
-            .find(|vm| !matches!(vm.phase, Phase::Ready | Phase::Warm) || vm.replace.is_some())
+            .find(|vm| !matches!(vm.phase(), Phase::Ready | Phase::Warm) || vm.departure().is_some())
         {
-            return Some(format!("{} is {}: {:?}", vm.name, vm.phase, vm.wait));
+            return Some(format!("{} is {}: {:?}", vm.name, vm.phase(), vm.wait));
         }
         let has_room = |group: &&Group| {
             let fits = |pod: &u32| group.definition.sizing.is_some() || !super::tenants::is_large(*pod);
@@ -222,7 +221,7 @@ impl World {
         if let Some(group) = self.groups.values().find(has_room) {
             return Some(format!("pods are pending, and group {} does not grow", group.name()));
         }
-        let ready = self.records.values().filter(|vm| vm.phase == Phase::Ready).map(|vm| &vm.name);
+        let ready = self.records.values().filter(|vm| vm.phase() == Phase::Ready).map(|vm| &vm.name);
         let serving = self.nodes.keys().filter(|name| self.takes_pods(name));
         let has_tokens = self.tokens.values().any(|expiry| *expiry > clock::now());
         let agrees = self.guests.keys().eq(self.records.keys())

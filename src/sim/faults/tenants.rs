@@ -46,7 +46,7 @@ pub struct Tenants {
 }
 
 pub fn pod_on(node: &VmName, kind: PodKind) -> BoundPod {
-    let workload = Workload { name: format!("default/on-{node}"), node: node.clone(), is_pinned: false };
+    let workload = Workload { name: format!("default/on-{node}"), node: node.clone() };
     let traits = PodTraits {
         runs_to_completion: kind == PodKind::Job,
         ..(*BoundPod::from(workload.clone()).traits).clone()

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{MIB, Replay};
 use crate::{
     model::{
-        Allocatable, FailureCode, GuestReport, HOSTNAME_LABEL, LabelSet, Machine, Node, PARKING, Power,
-        Quiesced, Size, Verdict, Vm, VmName,
+        Allocatable, DrainMode, FailureCode, GuestReport, HOSTNAME_LABEL, LabelSet, Machine, Node, PARKING,
+        Power, Quiesced, Size, Verdict, Vm, VmName,
     },
     plan::{Action, Outcome, Reply},
 };
@@ -54,7 +54,8 @@ impl Replay {
                         node.taints.iter().any(|taint| taint.value == PARKING).then(Quiesced::default);
                 }
             }
-            Action::Drain(_) => result = Ok(Reply::Drain(self.drain(&vm))),
+            Action::ReadNode => result = Ok(Reply::Drain(self.drain(&vm, DrainMode::LetPodsFinish))),
+            Action::Drain(mode) => result = Ok(Reply::Drain(self.drain(&vm, *mode))),
             Action::ReadLog => result = Ok(Reply::Log(GuestReport::default())),
             Action::CreateToken { .. } | Action::DeleteToken => {}
         }

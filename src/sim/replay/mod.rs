@@ -179,8 +179,8 @@ impl Replay {
         let GroupsSnapshot { groups, fleet } = &mut self.records;
         *fleet = Fleet::default();
         for vm in groups[0].1.iter().filter(|vm| vm.holds_machine) {
-            let add = if vm.spare.is_some() { Fleet::add_spares } else { Fleet::add };
-            add(fleet, vm.zone.clone(), vm.phase, vm.totals());
+            let add = if vm.is_of_pool() { Fleet::add_warm } else { Fleet::add };
+            add(fleet, vm.zone.clone(), vm.phase(), vm.totals());
         }
     }
 
@@ -195,7 +195,7 @@ impl Replay {
         let plan =
             plan::plan_group(&world, records.fleet.clone(), group, vms, &outcomes, &mut || name(names_given));
         vms.iter().for_each(Vm::check_states);
-        vms.retain(|vm| vm.phase != Phase::Deleted);
+        vms.retain(|vm| vm.phase() != Phase::Deleted);
         // Every guest here reports by itself, so no log is polled.
         vms.iter_mut().for_each(|vm| vm.reports_itself = true);
         self.events.extend(plan.events);

@@ -12,7 +12,7 @@ use crate::{
         pods::{Pod, PodRole, PodState},
     },
     fit::{Resources, Shape},
-    model::{BoundPod, Budget, DrainProgress, FreshNode, Sighting, Vm, VmName, Workload, symbol},
+    model::{BoundPod, Budget, DrainMode, DrainProgress, FreshNode, Sighting, Vm, VmName, Workload, symbol},
     plan,
 };
 
@@ -29,8 +29,7 @@ pub struct Tenant {
 
 impl Tenant {
     fn bound(&self) -> Option<BoundPod> {
-        let workload =
-            Workload { name: self.pod.name.to_string(), node: self.node.clone()?.0, is_pinned: false };
+        let workload = Workload { name: self.pod.name.to_string(), node: self.node.clone()?.0 };
         Some(BoundPod { workload, traits: self.pod.traits.clone() })
     }
 
@@ -42,7 +41,7 @@ impl Tenant {
 fn daemon_on(node: &VmName) -> Pod {
     let mut requests = Resources::of([("pods", 1.0)]);
     requests.add(&Resources::cpu_and_memory(DAEMONS.0, DAEMONS.1), 1);
-    let workload = Workload { name: format!("system/{node}"), node: node.clone(), is_pinned: false };
+    let workload = Workload { name: format!("system/{node}"), node: node.clone() };
     let shape = Shape::plain("system", requests).into();
     Pod { role: PodRole::Daemon, shape, ..crate::sim::cluster::sample_pod(workload) }
 }
@@ -165,18 +164,25 @@ impl Replay {
     }
 
     /// One round. A controller makes each evicted pod anew at once.
-    pub(super) fn drain(&mut self, vm: &Vm) -> DrainProgress {
+    pub(super) fn drain(&mut self, vm: &Vm, mode: DrainMode) -> DrainProgress {
         let ids = self.tenants_on(&vm.name);
         let pods = ids.iter().filter_map(|id| Some(self.tenants[id].bound()?.into())).collect();
         let node = self.cluster.nodes.get_mut(&vm.name).map(|node| {
-            node.cordoned |= vm.drain_mode().is_some();
+            node.cordoned |= vm.is_draining();
             FreshNode { node: node.clone(), pods, mounts: Vec::new(), attached_volumes: Vec::new() }
         });
-        let rules = &self.records.groups[0].0.definition.drain;
-        let mut round =
-            plan::next_round(vm, rules, node.as_ref(), Vec::new(), Sighting::of(vm, &self.zones), self.now);
+        let group = &self.records.groups[0].0.definition;
+        let mut round = plan::next_round(
+            vm,
+            group,
+            mode,
+            node.as_ref(),
+            Vec::new(),
+            Sighting::of(vm, &self.zones),
+            self.now,
+        );
         let mut done = DrainProgress::default();
-        for id in ids.into_iter().filter(|_| vm.drain_mode().is_some()) {
+        for id in ids.into_iter().filter(|_| vm.is_draining()) {
             let Tenant { pod, spec, .. } = &self.tenants[&id];
             if !round.evicts.iter().any(|it| it.name == *pod.name) {
                 continue;

@@ -9,7 +9,7 @@ use super::{
     traces::{self, TracePod},
     waste::{play_burst, ranges},
 };
-use crate::model::{Bytes, HostState, Phase, Replace, Size, Vm};
+use crate::model::{Bytes, Cause, HostState, Phase, Size, Vm};
 
 pub(super) const MINUTE: Duration = Duration::from_mins(1);
 
@@ -59,7 +59,7 @@ impl Replay {
         replay.delete_where(|_, pod| pod.app == "goes");
         replay.run_for(MINUTE * 10 + Duration::from_secs(10));
         assert_eq!(replay.sizes()[0], "8cpu-8704Mi");
-        assert_eq!((replay.vms()[1].phase, replay.group().target), (Phase::Booting, 1));
+        assert_eq!((replay.vms()[1].phase(), replay.group().target), (Phase::Booting, 1));
         replay
     }
 }
@@ -198,7 +198,7 @@ fn after_most_pods_are_deleted_the_group_shrinks_and_then_rests() {
 #[test]
 fn a_replacement_is_ready_before_the_old_node_is_touched() {
     let mut replay = Replay::about_to_shrink(json!({"maxSize": 1}));
-    assert_eq!(replay.vms()[0].phase, Phase::Ready);
+    assert_eq!(replay.vms()[0].phase(), Phase::Ready);
     replay.run_for(MINUTE * 2);
     assert_eq!(
         (replay.sizes(), replay.group().target, replay.tally.evictions),
@@ -209,7 +209,8 @@ fn a_replacement_is_ready_before_the_old_node_is_touched() {
         begun.contains("(8 CPUs and 8704Mi) by one VM of 1 CPU and 1Gi in zone a, which saves 88%"),
         "{begun}"
     );
-    assert_eq!((replay.said("Consolidated").len(), replay.group().consolidation.take()), (1, None));
+    assert_eq!(replay.said("Consolidated").len(), 1);
+    assert!(!replay.vms().iter().any(Vm::is_being_consolidated));
 }
 
 #[test]
@@ -234,7 +235,7 @@ fn a_consolidation_is_called_off_when_its_grounds_change() {
         replay.run_for(Duration::from_secs(50));
         let said = replay.said("ConsolidationCalledOff").concat();
         assert!(said.contains(cause), "{cause}: {said}");
-        let left: Vec<_> = replay.vms().iter().map(|vm| (vm.name.clone(), vm.phase)).collect();
+        let left: Vec<_> = replay.vms().iter().map(|vm| (vm.name.clone(), vm.phase())).collect();
         assert_eq!(
             (left, replay.group().target, replay.tally.evictions),
             (vec![(old, Phase::Ready)], 1, 0),
@@ -311,7 +312,7 @@ fn a_roll_and_a_repair_launch_the_size_that_the_pods_need() {
     replay.start("large", 1, (6000, 8192));
     replay.start("small", 1, (1500, 512));
     replay.delete_where(|_, pod| pod.app == "goes");
-    replay.records.groups[0].1.iter_mut().for_each(|vm| vm.replace = Some(Replace::RolledAll));
+    replay.records.groups[0].1.iter_mut().for_each(|vm| vm.propose(Cause::RolledAll, true));
     replay.run_for(MINUTE * 5);
     let cpus = |replay: &Replay| {
         replay.vms().iter().map(|vm| vm.size().unwrap().cpus).collect::<std::collections::BTreeSet<_>>()

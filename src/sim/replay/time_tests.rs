@@ -64,7 +64,7 @@ fn disruption_holds_back_what_moves_pods_and_not_an_empty_node() {
     replay.records.groups[0].0.definition.disruption.budget = Some(Portion::ONE);
     for _ in 0..60 * 30 {
         replay.run_for(MINUTE / 30);
-        assert!(replay.records.groups[0].0.disrupted(replay.vms()) <= 1);
+        assert!(replay.records.groups[0].0.disrupted(replay.vms(), |_| true) <= 1);
     }
     assert!(replay.held().cpus <= 3, "{:?}", replay.sizes());
 }

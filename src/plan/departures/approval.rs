@@ -1,12 +1,15 @@
 //! Removals that wait for someone's word before anything of the VM is touched.
 
-use super::{drain::first_few, pass::Pass};
-use crate::model::{Approval, CONFIRM_DELETE, Departure, Effect, Sighting, Vm, WaitReason};
+use super::first_few;
+use crate::{
+    model::{Approval, CONFIRM_DELETE, Effect, Sighting, Vm, WaitReason},
+    plan::pass::Pass,
+};
 
 impl Pass<'_> {
     /// Tells whether the removal may go on.
     pub(super) fn is_approved(&mut self, vm: &mut Vm) -> bool {
-        let Some(approval) = vm.removal.as_ref().and_then(|removal| removal.awaits) else { return true };
+        let Some(approval) = vm.departure().and_then(|departure| departure.awaits) else { return true };
         let has_ready_node = self.node(vm).is_some_and(|node| node.ready.is_true());
         if self.sighting(vm) == Sighting::Gone && self.world.cluster.reach.is_up() && !has_ready_node {
             vm.make_removal_await(None);
@@ -19,7 +22,7 @@ impl Pass<'_> {
                 self.stall(vm, WaitReason::GroupPaused, message.into());
             }
             Approval::Confirmation => {
-                let mut reasons = self.assess(vm, Departure::Request).reasons(Effect::Stays);
+                let mut reasons = self.assess(vm).reasons(Effect::Stays);
                 reasons.push(format!(
                     "it stays until its pods have another place, or the NodeGroup is annotated {CONFIRM_DELETE}=true"
                 ));

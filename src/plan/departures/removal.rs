@@ -1,20 +1,20 @@
 //! From the decision to remove a VM until nothing of it is left.
 
-use super::{Action, pass::Pass};
-use crate::model::{
-    EventReason, NodeEdit, Phase, Removal, RemovalStage, RemovalStage::*, Sighting, StepName, Vm, WaitReason,
+use crate::{
+    model::{EventReason, Kind, Phase, Sighting, Slot, Stage, Stage::*, StepName, Vm, WaitReason},
+    plan::{Action, pass::Pass},
 };
 
 impl Pass<'_> {
-    pub(super) fn advance_removal(&mut self, vm: &mut Vm) {
+    pub(in crate::plan) fn advance_removal(&mut self, vm: &mut Vm) {
         if !self.is_approved(vm) {
             return;
         }
-        while let Some(removal) = vm.removal.clone() {
-            if removal.stage > Drain && vm.phase == Phase::Draining {
+        while let Some(stage) = vm.stage() {
+            if stage > LeaveLoadBalancers && vm.phase() == Phase::Draining {
                 vm.begin_deletion(self.now);
             }
-            match self.work_on(vm, &removal) {
+            match self.work_on(vm, stage) {
                 Some(next) => vm.enter_stage(next),
                 None => return,
             }
@@ -22,14 +22,18 @@ impl Pass<'_> {
     }
 
     /// Works on the current stage, and gives the next one if it is over.
-    fn work_on(&mut self, vm: &mut Vm, removal: &Removal) -> Option<RemovalStage> {
+    fn work_on(&mut self, vm: &mut Vm, stage: Stage) -> Option<Stage> {
         let is_down = matches!(self.sighting(vm), Sighting::Off | Sighting::Gone);
-        match removal.stage {
-            Drain if self.drain(vm) => return Some(SaveLog),
-            Drain => {}
-            SaveLog if vm.failure.is_none() || vm.reports_itself || vm.joined => return Some(Keep),
+        match stage {
+            Queued | AwaitSuccessor | Cordon | Cordoned => return Some(Drain),
+            Drain if !self.drain(vm) => {}
+            Drain | Drained => return Some(LeaveLoadBalancers),
+            LeaveLoadBalancers => return self.leave_load_balancers(vm).then_some(SaveLog),
+            SaveLog if vm.failure.is_none() || vm.reports_itself || vm.joined => {
+                return Some(KeepForDebugging);
+            }
             SaveLog => self.call_zone(vm, Action::ReadLog, WaitReason::Deleting, "saving the guest's log"),
-            Keep => return self.keep_for_debugging(vm, removal),
+            KeepForDebugging => return self.keep_for_debugging(vm),
             // A guest that never joined has nothing to lose.
             ShutDown if !vm.joined || is_down => return Some(DeleteMachine),
             ShutDown => self.call_zone_after_look(
@@ -44,25 +48,34 @@ impl Pass<'_> {
                     return Some(DeleteMachine);
                 }
             }
+            PowerOff => return Some(DeleteMachine),
             DeleteMachine => self.call_zone_after_look(
                 vm,
                 Action::DeleteMachine,
                 WaitReason::Deleting,
                 "deleting the machine and its disks",
             ),
-            DeleteNode if self.cluster_up_or_wait(vm) => {
+            DeleteNode if self.cluster_up_or_wait(vm) && self.has_let_volumes_go(vm) => {
                 self.wait_on_call(vm, WaitReason::Deleting, "deleting the Node");
                 self.act(vm, Action::DeleteNode);
             }
             DeleteNode => {}
-            Done => self.finish(vm, removal),
+            Done => self.finish(vm),
         }
         None
     }
 
-    fn keep_for_debugging(&mut self, vm: &mut Vm, removal: &Removal) -> Option<RemovalStage> {
-        let is_wanted =
-            vm.failure.is_some() && !removal.off_target && !vm.skips_keeping && !self.group.deleting;
+    /// The `out-of-service` taint detaches them at once, but only for as long as the Node exists.
+    fn has_let_volumes_go(&mut self, vm: &mut Vm) -> bool {
+        let has_volumes =
+            vm.released_at.is_some() && self.node(vm).is_some_and(|node| node.has_attached_volumes);
+        let message = "the machine is gone; waiting for Kubernetes to detach its volumes";
+        let end = vm.released_at.unwrap_or(self.now) + self.timeouts.volume_detach;
+        !has_volumes || self.wait_until(vm, WaitReason::VolumesAttached, message, end)
+    }
+
+    fn keep_for_debugging(&mut self, vm: &mut Vm) -> Option<Stage> {
+        let is_wanted = vm.departs_as(Kind::Repair) && vm.has_left_vacancy() && !self.group.deleting;
         let has_machine =
             vm.steps.started_at(StepName::Boot).is_some() && self.sighting(vm) != Sighting::Gone;
         let Some(period) = self.group.definition.repair.keep_failed.filter(|_| is_wanted && has_machine)
@@ -73,15 +86,13 @@ impl Pass<'_> {
             return Some(ShutDown);
         }
         // It may still register, and must take no pods then.
-        if self.world.cluster.reach.is_up() && self.node(vm).is_some_and(|node| !node.cordoned) {
-            self.act(vm, Action::EditNode(NodeEdit { cordon: Some(true), ..NodeEdit::default() }));
-        }
+        self.cordon(vm);
         let message = "the machine is kept for debugging; deleting or replacing the VM ends that";
         self.wait_until(vm, WaitReason::KeptForDebugging, message, vm.phase_since + period)
             .then_some(ShutDown)
     }
 
-    fn finish(&mut self, vm: &mut Vm, removal: &Removal) {
+    fn finish(&mut self, vm: &mut Vm) {
         if vm.token.is_some() || self.is_busy(vm) {
             if self.cluster_up_or_wait(vm) {
                 self.wait_on_call(vm, WaitReason::Deleting, "deleting the join token");
@@ -90,11 +101,11 @@ impl Pass<'_> {
             return;
         }
         vm.static_address = None;
-        if vm.holds_place {
+        if vm.slot() == Slot::Reserved {
             let message = "nothing is left of the VM; it stays listed until Cluster Autoscaler deletes it";
             return self.stall(vm, WaitReason::FailureOnShow, message.into());
         }
-        if vm.phase == Phase::Failed && !removal.off_target && !self.group.deleting {
+        if vm.phase() == Phase::Failed && vm.has_left_vacancy() && !self.group.deleting {
             let backoff = self.group.backoff.get(&vm.zone).map(|backoff| backoff.until);
             let until = backoff.unwrap_or_default().max(vm.phase_since + self.timeouts.backoff);
             let message = "nothing is left of the VM; it stays listed until the next try";

@@ -1,20 +1,20 @@
 //! Puts a successor beside each VM that is being replaced, if no other can reach a volume of its zone or its host.
 
-use super::pass::Pass;
 use crate::model::{
     Assessment, Data, Effect, Fleet, Group, Hold, HostName, Phase, ScaledBy, Tie, Vm, ZoneMode, ZoneName,
 };
+use crate::plan::pass::Pass;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Spot {
+pub(in crate::plan) struct Spot {
     zone: ZoneName,
     host: Option<HostName>,
 }
 
 impl Spot {
     fn has(&self, vm: &Vm) -> bool {
-        let zone = if vm.phase == Phase::Pending { vm.wanted_zone.as_ref() } else { Some(&vm.zone) };
-        let host = vm.host.as_ref().or(vm.wanted_host.as_ref());
+        let zone = if vm.phase() == Phase::Pending { vm.request.zone.as_ref() } else { Some(&vm.zone) };
+        let host = vm.host.as_ref().or(vm.request.host.as_ref());
         zone == Some(&self.zone) && (self.host.is_none() || host == self.host.as_ref())
     }
 }
@@ -38,27 +38,32 @@ pub(super) fn spot_for_successor(group: &Group, vm: &Vm, answer: &Assessment, fl
 }
 
 impl Pass<'_> {
-    pub(super) fn place_successors<'s>(&self, vms: &mut [Vm], spots: impl Iterator<Item = &'s Spot>) {
+    pub(in crate::plan) fn place_successors<'s>(
+        &self,
+        vms: &mut [Vm],
+        spots: impl Iterator<Item = &'s Spot>,
+    ) {
         // Only the autoscaler's wishes last. A spot may have been closed since the last pass.
         if self.group.definition.scaled_by != ScaledBy::PendingPods {
-            for vm in vms.iter_mut().filter(|vm| vm.phase == Phase::Pending) {
-                vm.wanted_zone = None;
-                vm.wanted_host = None;
+            for vm in vms.iter_mut().filter(|vm| vm.phase() == Phase::Pending) {
+                vm.request.zone = None;
+                vm.request.host = None;
             }
         }
         for spot in spots {
             if vms
                 .iter()
-                .any(|vm| vm.is_active() && vm.replace.is_none() && vm.is_on_its_way() && spot.has(vm))
+                .any(|vm| vm.is_active() && vm.proposal().is_none() && vm.is_on_its_way() && spot.has(vm))
             {
                 continue;
             }
-            let Some(vm) = vms.iter_mut().find(|vm| vm.phase == Phase::Pending && vm.wanted_zone.is_none())
+            let Some(vm) =
+                vms.iter_mut().find(|vm| vm.phase() == Phase::Pending && vm.request.zone.is_none())
             else {
                 return;
             };
-            vm.wanted_zone = Some(spot.zone.clone());
-            vm.wanted_host.clone_from(&spot.host);
+            vm.request.zone = Some(spot.zone.clone());
+            vm.request.host.clone_from(&spot.host);
         }
     }
 }

@@ -5,12 +5,50 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use jiff::Timestamp;
 
 use crate::model::{
-    ClusterState, Definition, Departure, Effect, Phase, Sighting, Together, Vm, ZoneName, ZoneState,
-    leaving_together,
+    Assessment, Cause, ClusterState, Definition, DrainPolicy, Effect, Phase, Sighting, Together, Vm,
+    ZoneName, ZoneState, leaving_together,
 };
 
+/// What a group loses with a VM, the least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Worth {
+    Pending,
+    Unjoined,
+    NotServing,
+    OutOfDate,
+    Empty,
+    Movable,
+    /// Something on it would have to be waited for, or would be lost.
+    Busy,
+    Exempt,
+    Held,
+    HeldAndExempt,
+}
+
+impl Worth {
+    fn of_joined(vm: &Vm, answer: &Assessment, pods: usize) -> Self {
+        let is_exempt = vm.exemptions.causes.has(Cause::Surplus);
+        let is_busy = !(answer.holds.is_empty() && answer.interrupts.is_empty() && answer.loses.is_empty());
+        match vm.phase() {
+            _ if answer.has(Effect::Stays) && is_exempt => Self::HeldAndExempt,
+            _ if answer.has(Effect::Stays) => Self::Held,
+            _ if is_exempt => Self::Exempt,
+            Phase::Ready if is_busy => Self::Busy,
+            Phase::Ready if vm.drift.is_some() || vm.proposal().is_some() => Self::OutOfDate,
+            Phase::Ready if pods == 0 => Self::Empty,
+            Phase::Ready => Self::Movable,
+            _ => Self::NotServing,
+        }
+    }
+
+    /// Among nodes that serve and may be moved, the zone's rank comes before their worth.
+    fn class(self) -> Self {
+        if matches!(self, Self::Empty | Self::Movable) { Self::OutOfDate } else { self }
+    }
+}
+
 /// The indices of up to `wanted` candidates that a lower target may take without force, and all at once.
-pub(crate) fn pick_surplus(
+pub(super) fn pick_surplus(
     group: &Definition,
     vms: &[Vm],
     wanted: u32,
@@ -26,7 +64,7 @@ pub(crate) fn pick_surplus(
         let occupants = || cluster.occupants(group, vm, Sighting::of(vm, zones), together);
         !vm.joined
             || (cluster.reach.is_up()
-                && !occupants().assess(Departure::Resize, &group.drain, now).has(Effect::Stays))
+                && !occupants().assess(DrainPolicy::of(Cause::Surplus, &group.drain), now).has(Effect::Stays))
     };
     let (leaving, mut needed) = (leaving_together(vms), Together::new());
     loop {
@@ -58,25 +96,12 @@ pub fn cheapest_to_lose(
     let pods = |vm: &Vm| cluster.workloads_on(&vm.name).count();
     let worth = |vm: &Vm| {
         if !vm.joined {
-            return u8::from(vm.phase != Phase::Pending);
+            return if vm.phase() == Phase::Pending { Worth::Pending } else { Worth::Unjoined };
         }
         // For the order alone, a pod that is protected for a while counts as protected.
         let occupants = cluster.occupants(group, vm, Sighting::Unknown, &Together::new());
-        let answer = occupants.assess(Departure::Resize, &group.drain, Timestamp::MIN);
-        let is_kept = vm.kept.is_some_and(|kept| kept.surplus);
-        match vm.phase {
-            _ if answer.has(Effect::Stays) => 8 + u8::from(is_kept),
-            _ if is_kept => 7,
-            Phase::Ready
-                if !(answer.holds.is_empty() && answer.interrupts.is_empty() && answer.loses.is_empty()) =>
-            {
-                6
-            }
-            Phase::Ready if vm.drift.is_some() || vm.replace.is_some() => 3,
-            Phase::Ready if pods(vm) == 0 => 4,
-            Phase::Ready => 5,
-            _ => 2,
-        }
+        let answer = occupants.assess(DrainPolicy::of(Cause::Surplus, &group.drain), Timestamp::MIN);
+        Worth::of_joined(vm, &answer, pods(vm))
     };
     // Each zone's size, and its candidates with the cheapest last.
     let mut zones: BTreeMap<&ZoneName, (usize, Vec<_>)> = BTreeMap::new();
@@ -89,9 +114,7 @@ pub fn cheapest_to_lose(
     let mut take_cheapest = || {
         let costs = zones.iter_mut().filter_map(|(name, zone)| {
             let (worth, pods, age, _) = *zone.1.last()?;
-            // Among nodes that serve and may be moved, the zone's rank comes first.
-            let class = if (3..=5).contains(&worth) { 3 } else { worth };
-            Some(((class, Reverse(group.zone_rank(name)), worth, Reverse(zone.0), pods, age), zone))
+            Some(((worth.class(), Reverse(group.zone_rank(name)), worth, Reverse(zone.0), pods, age), zone))
         });
         let (_, (size, candidates)) = costs.min_by_key(|(cost, _)| *cost)?;
         *size -= 1;

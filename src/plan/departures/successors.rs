@@ -1,0 +1,87 @@
+//! Ties each new VM of a roll or a repair to the VM whose place it takes.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use super::{Roll, cheapest_to_lose};
+use crate::{
+    model::{Phase, Vm, VmName, WantedSize},
+    plan::pass::Pass,
+};
+
+/// How long a launch waits for the autoscaler to say which size the pods need.
+const SIZE_COMES_WITHIN: Duration = Duration::from_secs(5);
+
+/// The VMs whose successor serves.
+pub(super) fn succeeded(vms: &[Vm]) -> HashSet<VmName> {
+    let ready: HashSet<_> = vms.iter().filter(|vm| vm.phase() == Phase::Ready).map(|vm| &vm.name).collect();
+    let is_succeeded = |vm: &&Vm| vm.successor().is_some_and(|name| ready.contains(name));
+    vms.iter().filter(is_succeeded).map(|vm| vm.name.clone()).collect()
+}
+
+impl Pass<'_> {
+    /// Makes the `new` VMs the successors of those that lack one. In a group with `sizing`, each starts out as large.
+    pub(in crate::plan) fn name_successors(&self, vms: &mut [Vm], new: &mut [Vm], roll: &Roll) {
+        let definition = &self.group.definition;
+        let active: HashSet<_> = vms.iter().filter(|vm| vm.is_active()).map(|vm| &vm.name).collect();
+        let predecessors: HashMap<_, _> =
+            vms.iter().enumerate().filter_map(|(at, vm)| Some((vm.successor()?, at))).collect();
+        // A successor that has failed before it served hands on the VM that it was for.
+        let handed_on = |vm: &Vm| predecessors.get(&vm.name).copied().filter(|_| !vm.has_served());
+        let is_vacant = |vm: &Vm| {
+            !vm.is_of_pool() && (vm.has_left_vacancy() || vm.is_cut_off()) && vm.successor().is_none()
+        };
+        let mut old: Vec<_> =
+            (0..vms.len()).filter(|at| is_vacant(&vms[*at])).map(|at| (at, handed_on(&vms[at]))).collect();
+        let served: HashSet<_> = old.iter().filter_map(|(_, earlier)| Some(&vms[(*earlier)?].name)).collect();
+        let is_next = |vm: &Vm| {
+            roll.needs_successor(vm)
+                && !served.contains(&vm.name)
+                && vm.successor().is_none_or(|name| !active.contains(name))
+        };
+        let wanted = new.len().saturating_sub(old.len()) as u32;
+        let outgoing = cheapest_to_lose(definition, vms, wanted, self.world.cluster, is_next);
+        old.extend(outgoing.into_iter().map(|at| (at, None)));
+        for (new, (at, earlier)) in new.iter_mut().zip(old) {
+            let vm = &vms[at];
+            if definition.sizing.is_some() && (vm.joined || vm.request.size.is_some()) {
+                new.request.size = Some(Box::new(WantedSize {
+                    machine_type: vm.machine_type.clone(),
+                    size: vm.size_in(self.world.catalog),
+                    is_provisional: true,
+                    ..WantedSize::default()
+                }));
+            }
+            for at in earlier.into_iter().chain([at]) {
+                vms[at].name_successor(Some(new.name.clone()));
+            }
+        }
+    }
+
+    /// Where all VMs have one size, the VM that goes first takes whichever successor serves.
+    pub(super) fn claim_successor(&self, vms: &mut [Vm], index: usize) {
+        if self.group.definition.sizing.is_some() || !vms[index].joined {
+            return;
+        }
+        let serves = |name: &VmName| vms.iter().any(|vm| vm.name == *name && vm.phase() == Phase::Ready);
+        if vms[index].successor().is_some_and(serves) {
+            return;
+        }
+        let can_hand_over =
+            |vm: &Vm| vm.is_outgoing() && !vm.is_finishing() && vm.successor().is_some_and(serves);
+        if let Some(other) = vms.iter().position(can_hand_over) {
+            let (own, theirs) = (vms[index].successor().cloned(), vms[other].successor().cloned());
+            vms[index].name_successor(theirs);
+            vms[other].name_successor(own);
+        }
+    }
+
+    /// When the VM stops waiting for its size, if it does wait.
+    pub(in crate::plan) fn awaits_size_until(&self, vm: &Vm) -> Option<jiff::Timestamp> {
+        let is_provisional = vm.request.size.as_ref().is_some_and(|wanted| wanted.is_provisional);
+        let end = vm.created_at + SIZE_COMES_WITHIN;
+        (is_provisional && (vm.created_at..end).contains(&self.now)).then_some(end)
+    }
+}

@@ -1,0 +1,152 @@
+//! Removes the VMs that a group has too many, and takes them back if it grows while they wait.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{Waits, cheapest_to_lose, cost::pick_surplus, stay};
+use crate::{
+    model::{
+        Cause, ClusterState, Departure, EventReason, Group, Kind, Phase, Slot, Stage, Urgency, Vm,
+        WaitReason, ZoneName, ZoneState, consolidation_successor, count,
+    },
+    plan::pass::Pass,
+};
+
+/// A change of the target that has yet to be carried over to the VMs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Resize {
+    pub from: u32,
+    pub cause: Cause,
+    pub urgency: Urgency,
+}
+
+impl Resize {
+    pub fn none(group: &Group) -> Self {
+        Self { from: group.target, cause: Cause::Surplus, urgency: Urgency::Usual }
+    }
+}
+
+/// Removes the surplus VMs that may go, and gives their indices. The others get a queued departure.
+///
+/// That is picked anew with each call, so whichever VM comes free first goes, with the cause of the one that waited.
+pub(crate) fn settle_surplus(
+    group: &Group,
+    vms: &mut [Vm],
+    resize: Resize,
+    cluster: &ClusterState,
+    zones: &BTreeMap<ZoneName, ZoneState>,
+    now: Timestamp,
+) -> Vec<usize> {
+    let (waited, mut asked): (Vec<_>, Vec<_>) =
+        vms.iter_mut().enumerate().filter_map(|(index, vm)| Some((index, vm.unqueue_surplus()?))).unzip();
+    asked.sort_by_key(|departure| departure.since);
+    let lowered_by = (asked.len() as u32 + resize.from).saturating_sub(group.target);
+    asked.resize(lowered_by as usize, Departure::new(resize.cause, Stage::Queued, now));
+    let mut departures =
+        asked.into_iter().chain(std::iter::repeat(Departure::new(Cause::Surplus, Stage::Queued, now)));
+
+    let surplus = group.surplus(vms, lowered_by);
+    let takes_outgoing = surplus > group.surplus(vms, 0);
+    let successor = consolidation_successor(vms).cloned();
+    let is_candidate = |vm: &Vm| {
+        vm.fills_place() && (takes_outgoing || !vm.is_outgoing()) && successor.as_ref() != Some(&vm.name)
+    };
+    let definition = &group.definition;
+    let removed = if group.deleting {
+        (0..vms.len()).filter(|index| vms[*index].is_active()).collect()
+    } else if resize.urgency == Urgency::Forced {
+        cheapest_to_lose(definition, vms, surplus, cluster, is_candidate)
+    } else if group.paused {
+        Vec::new()
+    } else {
+        pick_surplus(definition, vms, surplus, cluster, zones, now, is_candidate)
+    };
+    for (index, departure) in removed.iter().zip(&mut departures) {
+        let vm = &mut vms[*index];
+        vm.remove(if group.deleting { Cause::GroupDeleted } else { departure.cause }, now);
+        vm.hasten(departure.urgency.then(resize.urgency));
+    }
+
+    let can_wait = |vm: &Vm| {
+        is_candidate(vm) && !vm.is_being_consolidated() && vm.departure().is_none_or(Departure::is_pending)
+    };
+    let left = surplus.saturating_sub(removed.len() as u32);
+    let mut waiting = cheapest_to_lose(definition, vms, left, cluster, can_wait);
+    // A fixed order keeps each VM's record as it is from one pass to the next.
+    waiting.sort();
+    for (index, departure) in waiting.into_iter().zip(departures) {
+        vms[index].queue_as_surplus(departure);
+        vms[index].hasten(resize.urgency);
+    }
+    for index in waited {
+        if vms[index].departure().is_none() {
+            vms[index].follow_proposals(now);
+            vms[index].enter_stage(Stage::Queued);
+        }
+    }
+    removed
+}
+
+impl Pass<'_> {
+    pub(super) fn remove_surplus(&mut self, vms: &mut [Vm], waits: &mut Waits) {
+        let (cluster, zones) = (self.world.cluster, self.world.zones);
+        let is_queued = |vm: &Vm| vm.stage_as(Kind::Surplus).is_some();
+        let waited: Vec<_> = (0..vms.len()).filter(|index| is_queued(&vms[*index])).collect();
+        let resize = self.resize.take().unwrap_or(Resize::none(self.group));
+        let mut removed = settle_surplus(self.group, vms, resize, cluster, zones, self.now);
+        if !self.group.paused {
+            removed.extend(self.cancel_beyond_surge(vms));
+        }
+        for index in &removed {
+            self.tell(&vms[*index], EventReason::Removing, vms[*index].why_it_leaves());
+        }
+        // One that no longer waits may be due for a replacement.
+        if !removed.is_empty() || waited.into_iter().any(|index| !is_queued(&vms[index])) {
+            self.plan.wake_at = Some(self.now);
+        }
+
+        self.together = self.group.leaving_together(vms);
+        for vm in vms.iter().filter(|vm| is_queued(vm)) {
+            let paused = || (WaitReason::GroupPaused, "the group is paused".into());
+            if let Some((reason, why)) = stay(&self.assess(vm)).or(self.group.paused.then(paused)) {
+                let message = format!("the group has more VMs than its target, but {why}");
+                waits.insert(vm.name.clone(), (reason, message));
+            }
+        }
+        if self.group.surplus(vms, 0) == 0 {
+            vms.iter_mut().for_each(|vm| vm.end_exemption(Cause::Surplus));
+        }
+    }
+
+    /// Only VMs that do not serve yet are cancelled. The rest of a surge ends as the outgoing VMs go.
+    fn cancel_beyond_surge(&mut self, vms: &mut [Vm]) -> Vec<usize> {
+        let beyond_surge = count(vms, Vm::fills_place).saturating_sub(self.room(vms, Vm::is_outgoing));
+        let is_new = |vm: &Vm| vm.fills_place() && vm.is_on_its_way();
+        let chosen = cheapest_to_lose(&self.group.definition, vms, beyond_surge, self.world.cluster, is_new);
+        for index in &chosen {
+            vms[*index].remove(Cause::Surplus, self.now);
+        }
+        chosen
+    }
+
+    /// A surplus node that still waits for its pods serves sooner than a new one, and `maxSize` may have no room for both.
+    pub(super) fn recall_surplus(&mut self, vms: &mut [Vm]) {
+        let members = count(vms, |vm| vm.fills_place() || vm.slot() == Slot::Reserved);
+        let missing = self.group.target.saturating_sub(members);
+        let cluster = self.world.cluster;
+        let lingers = |vm: &&mut Vm| {
+            vm.departs_as(Kind::Surplus)
+                && vm.can_be_kept()
+                && vm.phase() == Phase::Draining
+                && (vm.is_finishing() || vm.is_held())
+                && vm.proposal().is_none()
+                && vm.departure().is_some_and(|departure| departure.awaits.is_none())
+                && cluster.nodes.get(&vm.name).is_some_and(|node| node.ready.is_true())
+        };
+        for vm in vms.iter_mut().filter(lingers).take(missing as usize) {
+            self.call_off_removal(vm, "the group needs it again");
+            self.plan.wake_at = Some(self.now);
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Brings a group's new `NoExecute` taints to its nodes one by one, each after a drain of the pods that would die of them.
+
+use super::Waits;
+use crate::{
+    model::{Cause, Definition, DrainPolicy, Effect, EventReason, Node, Phase, Stage, Vm, WaitReason},
+    plan::pass::Pass,
+};
+
+pub(super) fn awaits_taints(group: &Definition, vm: &Vm, node: Option<&Node>) -> bool {
+    let is_free = vm.phase() == Phase::Ready && vm.stage().is_none_or(|stage| stage == Stage::Queued);
+    is_free && node.is_some_and(|node| group.evicting_taints_beside(&node.taints).next().is_some())
+}
+
+impl Pass<'_> {
+    pub(super) fn admit_taints(&mut self, vms: &mut [Vm], waits: &mut Waits) {
+        let is_busy = vms.iter().any(|vm| vm.cause() == Some(Cause::Tainted));
+        let group = &self.group.definition;
+        let mut line: Vec<_> = vms.iter_mut().filter(|vm| awaits_taints(group, vm, self.node(vm))).collect();
+        // A node whose pods must finish holds up all that come after it.
+        let delay = |vm: &Vm| {
+            let answer = self.occupants(vm).assess(DrainPolicy::of_taints(group), self.now);
+            (answer.has(Effect::AwaitsPod), !answer.holds.is_empty(), answer.evicts.len())
+        };
+        let first =
+            (0..line.len()).filter(|_| !is_busy && !self.group.paused).min_by_key(|at| delay(line[*at]));
+        if let Some(vm) = first.map(|at| line.swap_remove(at)) {
+            vm.begin_drain_for_taint(self.now);
+            self.tell(
+                vm,
+                EventReason::Tainting,
+                "the pods that do not tolerate the new taint are drained first",
+            );
+            self.plan.wake_at = Some(self.now);
+        }
+        let until = if self.group.paused { "the group is resumed" } else { "the nodes before it have it" };
+        for vm in line {
+            let message = format!("it gets the group's new NoExecute taint once {until}");
+            waits.entry(vm.name.clone()).or_insert((WaitReason::TaintQueued, message));
+        }
+    }
+
+    pub(in crate::plan) fn advance_taint(&mut self, vm: &mut Vm) {
+        if !self.cluster_up_or_wait(vm) {
+            return;
+        }
+        let lacks_taint =
+            |node: &&Node| self.group.definition.evicting_taints_beside(&node.taints).next().is_some();
+        let Some(node) = self.node(vm).filter(|node| node.ready.is_true()).filter(lacks_taint) else {
+            vm.call_off(self.now);
+            return self.watch_health(vm);
+        };
+        let answer = self.assess(vm);
+        // The group may have been edited again since the drain.
+        if !answer.evicts.is_empty() || answer.has(Effect::AwaitsPod) {
+            vm.enter_stage(Stage::Drain);
+        }
+        if vm.stage() == Some(Stage::Drained) || self.drain(vm) {
+            vm.enter_stage(Stage::Drained);
+            self.wait_on_call(vm, WaitReason::Draining, "putting the taint on the Node");
+            self.keep_marks(vm, node);
+        }
+    }
+}
