@@ -166,7 +166,9 @@ impl Pass<'_> {
     /// Brings the Node's labels and taints in line with the group's, and tells whether they are.
     pub(super) fn keep_marks(&mut self, vm: &mut Vm, node: &Node) -> bool {
         let mut wanted = vm.wanted_marks(&self.group.definition);
-        if vm.has_served() && vm.cause() != Some(Cause::Tainted) {
+        let may_have_pods = vm.has_served()
+            || (!vm.is_of_pool() && self.world.cluster.workloads_on(&vm.name).next().is_some());
+        if may_have_pods && vm.cause() != Some(Cause::Tainted) {
             // These wait for a drain. Until then, the Node keeps whichever value it has for them.
             for withheld in self.group.definition.evicting_taints_beside(&node.taints) {
                 wanted.taints.retain(|taint| taint != withheld);

@@ -8,7 +8,10 @@ use std::{
 use super::Reconciler;
 use crate::{
     images,
-    model::{Definition, Failure, FailureCode, HostName, Registration, Vm, ZoneMode, ZoneName},
+    model::{
+        Definition, Failure, FailureCode, HostName, OUT_OF_SERVICE_TAINT, Power, Registration, Vm, ZoneMode,
+        ZoneName,
+    },
     plan::{self, Action, Reply},
     provider::{Launch, Provider},
     telemetry::metrics,
@@ -55,7 +58,12 @@ impl Reconciler {
             Action::DeleteToken => {
                 on_cluster(CLUSTER_CALL_LIMIT, cluster.delete_token(name, &token())).await?
             }
-            Action::EditNode(edit) => on_cluster(CLUSTER_CALL_LIMIT, cluster.edit_node(name, edit)).await?,
+            Action::EditNode(edit) => {
+                let is_out_of_service = edit.add_taints.iter().any(|taint| taint.key == OUT_OF_SERVICE_TAINT);
+                if !is_out_of_service || self.is_down(vm).await? {
+                    on_cluster(CLUSTER_CALL_LIMIT, cluster.edit_node(name, edit)).await?;
+                }
+            }
             Action::DeleteNode => on_cluster(CLUSTER_CALL_LIMIT, cluster.delete_node(name)).await?,
             Action::ReadNode => {
                 return on_cluster(CLUSTER_CALL_LIMIT, self.read_node(group, vm)).await.map(Reply::Drain);
@@ -90,6 +98,12 @@ impl Reconciler {
             }
         }
         Ok(Reply::Done)
+    }
+
+    /// Someone may have switched the machine on since its zone was last listed.
+    async fn is_down(&self, vm: &Vm) -> Result<bool, Failure> {
+        let inventory = self.provider(vm)?.list().await?;
+        Ok(inventory.machine(&vm.name).is_none_or(|machine| machine.power == Power::Off))
     }
 
     fn provider(&self, vm: &Vm) -> Result<&dyn Provider, Failure> {

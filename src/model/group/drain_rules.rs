@@ -13,7 +13,7 @@ use crate::model::{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DrainRules {
-    /// How long a node that is being replaced waits for its pods to finish. Without it, there is no limit.
+    /// How long a node that is leaving waits for its pods to finish. Without it, there is no limit.
     #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, examples("6h"))]
     pub deadline: Option<Duration>,

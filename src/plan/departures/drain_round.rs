@@ -66,9 +66,6 @@ pub(crate) fn next_round(
     let policy = DrainPolicy { mode, ..vm.drain_policy(group, life, now) };
     let pods: Vec<_> =
         fresh.iter().flat_map(|it| &it.pods).filter(|pod| policy.concerns(&pod.traits)).collect();
-    if policy.ending == Ending::Taint && pods.is_empty() {
-        return round;
-    }
     let occupants = Occupants {
         life,
         pods: pods.iter().map(|pod| (pod.name.as_str(), &*pod.traits)).collect(),

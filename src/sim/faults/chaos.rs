@@ -7,7 +7,9 @@ use serde_json::json;
 
 use super::{GROUPS, Simulation, ZONES, links::hosts, objects::Kind, process::Process, scheduler::moment};
 use crate::{
-    model::{Caller, FailureCode::*, GroupName, Policy, Role, Urgency, Vm, VmName, ZoneMode, ZoneName},
+    model::{
+        Caller, FailureCode::*, GroupName, Hook, Phase, Policy, Role, Urgency, VmName, ZoneMode, ZoneName,
+    },
     service::{Request, Resize, VmAction},
     system::clock,
 };
@@ -53,6 +55,9 @@ impl Simulation {
         if self.favourite == Kind::DataDisks && definition["sizing"].is_null() && rng.random_bool(0.7) {
             definition["machineType"] = "storing".into();
         }
+        if rng.random_bool(0.1) {
+            definition["taints"] = json!([{"key": "closed", "effect": "NoExecute"}]);
+        }
         if rng.random_bool(0.05) {
             definition["drain"]["localVolumes"] = "discard".into();
         }
@@ -82,26 +87,14 @@ impl Simulation {
         self.note(format_args!("{group} is to have 4 nodes, and at most 3 CPUs"));
     }
 
-    /// A lower target is a request for whichever VMs it takes, now or once they may go.
     pub async fn act_as_user(&mut self) {
         self.reread().await;
-        let before = self.world.get().groups.clone();
-        let was_active: Vec<_> =
-            self.world.get().records.values().filter(|vm| vm.is_active()).cloned().collect();
         self.make_request().await;
         self.reread().await;
         let world = &mut *self.world.get();
         for group in world.groups.clone().values() {
             let own = world.records.clone().into_values().filter(|vm| vm.group == *group.name());
             world.note_discard(group, own.collect::<Vec<_>>().iter());
-            let is_lowered = before.get(group.name()).is_some_and(|was| was.target > group.target);
-            let members = || world.records.values().filter(|vm| vm.group == *group.name());
-            let has_surplus = members().filter(|vm| vm.is_active()).count() as u32 > group.target;
-            let is_taken = |vm: &&Vm| {
-                let is_picked = vm.is_leaving() && was_active.iter().any(|was| was.name == vm.name);
-                group.deleting || is_picked || (is_lowered && has_surplus)
-            };
-            world.tenants.asked_to_go.extend(members().filter(is_taken).map(|vm| vm.name.clone()));
         }
     }
 
@@ -112,11 +105,18 @@ impl Simulation {
         let (choice, size, force) =
             (self.rng.random_range(0..19), self.rng.random_range(0..5), self.rng.random_bool(0.15));
         let (service, calls) = (&self.process.service, self.world.get().provider_calls);
-        let (plain, chosen) = (admin(false), admin(force));
+        let plain = admin(false);
+        let is_hurried = !force && self.rng.random_bool(0.1);
+        let timed = if is_hurried {
+            Request { urgency: Urgency::Deadline(Duration::ZERO), ..admin(false) }
+        } else {
+            admin(false)
+        };
+        let chosen = if force { admin(true) } else { timed.clone() };
         let modes = [ZoneMode::Open, ZoneMode::Open, ZoneMode::Open, ZoneMode::Cordoned, ZoneMode::Draining];
         let (what, result) = match choice {
             0..=1 => return self.define(&group).await,
-            2..=5 => ("resize", service.resize(&plain, &group, Resize::To(size)).await.map(drop)),
+            2..=5 => ("resize", service.resize(&timed, &group, Resize::To(size)).await.map(drop)),
             6 => ("delete the VM", service.delete_vm(&chosen, &vm).await.map(drop)),
             7 => ("stop", service.act_on_vm(&chosen, &vm, VmAction::Stop).await.map(drop)),
             8..=9 => ("start", service.act_on_vm(&plain, &vm, VmAction::Start).await.map(drop)),
@@ -140,13 +140,21 @@ impl Simulation {
             _ if size < 2 => ("delete the group", service.delete_group(&plain, &group).await.map(drop)),
             _ => ("decrease", service.resize(&plain, &group, Resize::Decrease(-1)).await.map(drop)),
         };
-        self.note(format_args!("{what} ({group}, {zone}, {vm}, {size}, force {force}): {result:?}"));
+        self.note(format_args!(
+            "{what} ({group}, {zone}, {vm}, {size}, force {force}, hurried {is_hurried}): {result:?}"
+        ));
         assert_eq!(self.world.get().provider_calls, calls, "rule 7: a request called a provider");
         if result.is_ok() && matches!(choice, 6 | 7 | 10) {
             let world = &mut *self.world.get();
-            world.tenants.asked_to_go.insert(vm.clone());
+            world.tenants.hurried.extend(is_hurried.then(|| vm.clone()));
             world.disks.forced.extend((force && what != "stop").then(|| vm.clone()));
             vm.origin().into_iter().for_each(|(group, _)| _ = world.restored.remove(&group));
+        }
+        if result.is_ok() && what == "resize" && is_hurried {
+            self.reread().await;
+            let world = &mut *self.world.get();
+            let members = world.records.values().filter(|vm| vm.group == group);
+            world.tenants.hurried.extend(members.map(|vm| vm.name.clone()));
         }
         if result.is_ok() && (what == "delete the group" || (what == "pause or resume" && size != 0)) {
             self.world.get().restored.remove(&group);
@@ -231,6 +239,10 @@ impl Simulation {
                 world.is_cluster_down = true;
                 "the cluster goes down"
             }
+            5 if self.rng.random_bool(0.3) => {
+                world.kill_zone(&zone);
+                "the zone dies"
+            }
             5 => {
                 world.down_zones.insert(zone.clone());
                 "the zone goes down"
@@ -261,6 +273,17 @@ impl Simulation {
             13 if self.rng.random_bool(0.3) => {
                 world.disks.set_unreadable(true);
                 "the storage systems cannot be read"
+            }
+            // A hook that comes once the drain has begun may come too late.
+            14 if self.rng.random_bool(0.5)
+                && world.takes_pods(&vm)
+                && world.records[&vm].phase() == Phase::Ready =>
+            {
+                let point = if self.rng.random() { "pre-drain" } else { "pre-delete" };
+                world.edit_node(&vm, |node| {
+                    node.hooks.extend(Hook::of(&format!("{point}.nodeherd.io/other")))
+                });
+                "someone puts a hook on the Node"
             }
             _ => {
                 world.end_outages();

@@ -11,6 +11,7 @@ use tokio::{task, time::Instant};
 use super::{
     disks::{Listing, SYSTEMS},
     scheduler::{moment, wait},
+    service::with_controller,
     tenants::PodKind,
     world::{HostCall, Order, Shared, World},
 };
@@ -24,9 +25,9 @@ use crate::{
     model::{
         BoundPod, ClusterInfo, Controller, DrainMode, DrainProgress,
         FailureCode::{ClusterUnreachable, ProviderTimeout, VmVanished, ZoneUnreachable},
-        FreshNode, FreshPod, HostName, HostState, Inventory, JoinTarget, JoinToken, KubernetesVersion,
-        Machine, Node, NodeEdit, NodePod, Owner, OwnerState, Power, Registration, Replicas, ResourceVersion,
-        Storage, Vm, VmName, ZoneName,
+        FreshNode, FreshPod, HookPoint, HostName, HostState, Inventory, JoinTarget, JoinToken,
+        KubernetesVersion, Machine, Node, NodeEdit, NodePod, Owner, OwnerState, Power, Registration,
+        Replicas, ResourceVersion, Storage, Vm, VmName, ZoneName,
     },
     provider::{Launch, Provider, Result},
 };
@@ -253,7 +254,7 @@ impl Cluster for ApiServer {
     }
 
     async fn read_replicas(&self, _: &Controller) -> Result<Replicas> {
-        Ok(Replicas::default())
+        self.call(None, |world| world.replicas()).await
     }
 
     fn watch_contents(&self) -> Vec<ContentChanges> {
@@ -277,7 +278,8 @@ impl Cluster for ApiServer {
     }
 
     fn watch_scheduling(&self) -> Updates {
-        let pods = self.0.watch("all pods", self.0.get().tenants.watch_all_pods());
+        let replicas = self.0.get().service.scheduled_pods().collect();
+        let pods = self.0.watch("all pods", self.0.get().tenants.watch_all_pods(replicas));
         crate::sim::cluster::empty_listings().chain(pods.map_ok(Update::Pods)).boxed()
     }
 
@@ -299,7 +301,11 @@ impl Cluster for ApiServer {
     }
 
     async fn edit_node(&self, name: &VmName, edit: &NodeEdit) -> Result<()> {
-        self.call(Some(("edit Node", name)), |world| world.edit_node(name, |node| edit.apply(node))).await
+        let apply = |world: &mut World| {
+            world.check_taints(name, edit);
+            world.edit_node(name, |node| edit.apply(node));
+        };
+        self.call(Some(("edit Node", name)), apply).await
     }
 
     async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
@@ -313,7 +319,7 @@ impl Cluster for ApiServer {
             for NodePod { workload, traits, mounts, .. } in
                 world.pods().filter(|pod| pod.workload.node == *name)
             {
-                fresh.pods.extend(traits.map(|traits| FreshPod::from(BoundPod { workload, traits })));
+                fresh.pods.extend(traits.map(|traits| with_controller(BoundPod { workload, traits }.into())));
                 fresh.mounts.extend(mounts);
             }
             Some(fresh)
@@ -370,21 +376,32 @@ impl Cluster for ApiServer {
                 mode != DrainMode::Force || world.forced.contains(name),
                 "rule 6: nobody asked to force {name}"
             );
-            if world.tenants.pods.get(name) == Some(&PodKind::Guarded) && mode != DrainMode::Force {
+            world.check_hook(name, HookPoint::PreDrain);
+            let takes_tenant = pods.iter().any(|pod| pod.name == format!("default/on-{name}"));
+            if takes_tenant
+                && world.tenants.pods.get(name) == Some(&PodKind::Guarded)
+                && mode != DrainMode::Force
+            {
                 return DrainProgress {
                     blocked: vec!["a pod and its budget".into()],
                     ..DrainProgress::default()
                 };
             }
             if world.protects_pods(name) {
-                world.tenants.check_pod_may_go(name);
+                if takes_tenant {
+                    world.tenants.check_pod_may_go(name);
+                }
+                world.check_service_survives(name, pods);
                 world.check_not_restored(name, "drained");
                 if world.records.get(name).is_some_and(Vm::is_leaving) {
                     world.check_pods_not_stranded(name);
                 }
             }
             world.end_writers_on(name, |writer| pods.iter().any(|pod| pod.name == writer.workload.name));
-            world.tenants.end_pod(name);
+            world.end_replicas(name, |replica| pods.iter().any(|pod| pod.name == replica));
+            if takes_tenant {
+                world.tenants.end_pod(name);
+            }
             let evicted: Vec<_> = pods.iter().map(|pod| pod.name.clone()).collect();
             DrainProgress { leaving: evicted.clone(), evicted, ..DrainProgress::default() }
         };

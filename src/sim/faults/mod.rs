@@ -13,6 +13,7 @@ mod pod_history;
 mod process;
 pub mod rules;
 pub mod scheduler;
+mod service;
 mod tenants;
 mod world;
 
@@ -44,6 +45,8 @@ const CALM_ROUNDS: usize = 300;
 const HOLDING_ROUNDS: usize = 12;
 /// Longer than repair's wait, its restart and its wait after that.
 const DYING_ROUNDS: usize = 50;
+/// Longer than `repair.after`, and a launch after that.
+const OUTAGE_ROUNDS: usize = 14;
 
 struct Simulation {
     rng: StdRng,
@@ -69,6 +72,8 @@ impl Simulation {
         let store = Store::in_memory().await.unwrap();
         drop(turn);
         world.get().store = Some(store.clone());
+        // In two runs of five, a workload has several replicas.
+        world.get().service.wanted = [2, 3, 0, 0, 0][seed as usize % 5];
         let favourite = Kind::iter().cycle().nth(seed as usize / 2 % Kind::iter().len()).unwrap();
         Self {
             rng: StdRng::seed_from_u64(seed),
@@ -120,6 +125,7 @@ impl Simulation {
         if self.rng.random_bool(chance * chance) {
             world.land_late_call();
         }
+        world.run_service(&mut self.rng, chance);
         if world.tenants.pending.len() < 3 && self.rng.random_bool(fault_rate * 2.0) {
             world.tenants.add_pending_pod(self.rng.random());
         }
@@ -163,6 +169,18 @@ impl Simulation {
             self.round(1.0, 0.0);
             self.advance(15_000).await;
         }
+    }
+
+    /// The other outages end too soon for the other zone to make up for this one.
+    async fn let_a_zone_die(&mut self) {
+        let zone = self.pick(ZONES);
+        self.note(format_args!("zone {zone} dies for a long time"));
+        self.world.get().kill_zone(&zone);
+        for _ in 0..OUTAGE_ROUNDS {
+            self.round(1.0, 0.0);
+            self.advance(15_000).await;
+        }
+        self.world.get().end_outages();
     }
 
     /// Ends all faults, does what a person would have to, and waits for the groups to come right.
@@ -215,7 +233,10 @@ impl Simulation {
                 .iter()
                 .for_each(|name| world.give_up(name));
             for name in world.nodes.keys().cloned().collect::<Vec<_>>() {
-                world.edit_node(&name, |node| node.is_protected = false);
+                world.edit_node(&name, |node| {
+                    node.is_protected = false;
+                    node.hooks.clear();
+                });
             }
         }
         // The record of a cordon can be lost with the database.
@@ -296,7 +317,7 @@ impl Simulation {
                 .patch_group(
                     &admin(false),
                     &group.into(),
-                    json!({"limits": null, "maxAge": null, "schedules": null}),
+                    json!({"limits": null, "maxAge": null, "schedules": null, "taints": null}),
                 )
                 .await
                 .ok();
@@ -315,11 +336,10 @@ impl Simulation {
         if self.rng.random_bool(0.25) {
             self.let_a_node_with_data_die().await;
         }
-        self.settle().await;
-        {
-            let world = &mut *self.world.get();
-            world.tenants.asked_to_go.extend(world.records.keys().cloned());
+        if self.rng.random_bool(0.15) {
+            self.let_a_zone_die().await;
         }
+        self.settle().await;
         for group in GROUPS {
             self.process.service.delete_group(&admin(false), &group.into()).await.ok();
         }
@@ -390,6 +410,9 @@ fn the_autoscaler_takes_part() {
         "Replacing: it has reached",
         "ScheduleEnded",
         "off and kept",
+        "Tainting",
+        "MadeUpFor",
+        "the group needs it again",
     ];
     // The first few only save time, for as long as their stories have it all.
     for seed in [4, 65, 67, 70].into_iter().chain(0..60) {

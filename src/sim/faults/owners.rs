@@ -181,7 +181,6 @@ impl Simulation {
 
     async fn replace_after_a_spell(&mut self, node: &VmName) {
         self.quiet_spell().await;
-        self.world.get().tenants.asked_to_go.insert(node.clone());
         self.process.service.act_on_vm(&admin(false), node, VmAction::Replace).await.ok();
     }
 
@@ -203,7 +202,6 @@ impl Simulation {
 
     /// An admin's word counts also after a restore.
     async fn ask_to_delete(&mut self, node: &VmName) {
-        self.world.get().tenants.asked_to_go.insert(node.clone());
         if self.process.service.delete_vm(&admin(false), node).await.is_ok() {
             node.origin().into_iter().for_each(|(group, _)| _ = self.world.get().restored.remove(&group));
         }

@@ -1,4 +1,4 @@
-//! The rules of docs/architecture.md that can be checked from outside. `world` and `links` check rule 6, `disks` 10 and `tenants` 11.
+//! The rules of docs/architecture.md that can be checked from outside. `world` and `links` check rule 6, `disks` 10, `tenants` 11 and `service` 13.
 
 use std::{cell::RefCell, collections::HashSet};
 
@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::world::{Shared, World};
 use crate::{
     model::{
-        Event, Failure, FailureCode::*, Group, GroupName, LocalVolumePolicy, NodeHealth, Phase, Policy,
-        Reach, ScaledBy, Size, Totals, Vm, VmName,
+        EXCLUDE_FROM_LOAD_BALANCERS, Event, Failure, FailureCode::*, Group, GroupName, HookPoint,
+        LocalVolumePolicy, NodeHealth, Phase, Policy, Reach, ScaledBy, Size, Totals, Vm, VmName,
     },
     plan::Plan,
     reconcile::{group::RESYNC, observed::View, wake::Wake},
@@ -70,6 +70,9 @@ impl World {
         }
         self.check_drained(name, "deleted");
         self.check_disk_may_go(name);
+        if self.guests.contains_key(name) {
+            self.check_hook(name, HookPoint::PreDelete);
+        }
         if self.zone_tasks.contains(&tokio::task::id()) {
             assert!(
                 !self.is_sweep_off || self.disks.forced.contains(name),
@@ -227,6 +230,9 @@ impl World {
         let agrees = self.guests.keys().eq(self.records.keys())
             && self.nodes.keys().eq(ready.clone())
             && serving.eq(ready)
+            && self.nodes.values().all(|node| {
+                node.leaving.is_none() && node.labels.value_of(EXCLUDE_FROM_LOAD_BALANCERS).is_none()
+            })
             && !has_tokens;
         (!agrees).then(|| {
             format!(

@@ -34,9 +34,9 @@ pub struct Tenants {
     /// The numbers of the pods that wait for a node.
     pub pending: BTreeSet<u32>,
     pub node_pod_watch: Watchers<NodePod>,
-    pod_watch: Watchers<Pod>,
-    /// Someone has asked for them to go or stop, so their jobs get no time to finish.
-    pub asked_to_go: BTreeSet<VmName>,
+    pub pod_watch: Watchers<Pod>,
+    /// A request that may take them has said that no job is to be waited for.
+    pub hurried: BTreeSet<VmName>,
     /// The earliest at which `drain.deadline` can have begun for each.
     pub due_since: BTreeMap<VmName, Timestamp>,
     /// For how long nodeherd has been frozen since then.
@@ -111,9 +111,9 @@ impl Tenants {
         self.pods.iter().map(|(node, kind)| pod_on(node, *kind))
     }
 
-    pub fn watch_all_pods(&mut self) -> Changes<Pod> {
+    pub fn watch_all_pods(&mut self, others: Vec<Pod>) -> Changes<Pod> {
         let all = self.bound_pods().map(as_scheduled).chain(self.pending.iter().copied().map(pending_pod));
-        self.pod_watch.add(all.collect())
+        self.pod_watch.add(all.chain(others).collect())
     }
 
     pub fn check_pod_may_go(&self, name: &VmName) {
@@ -123,7 +123,7 @@ impl Tenants {
         };
         assert!(
             self.pods.get(name) != Some(&PodKind::Job)
-                || self.asked_to_go.contains(name)
+                || self.hurried.contains(name)
                 || deadline().is_some_and(|deadline| clock::now() >= deadline),
             "rule 11: the job on {name} was evicted before its deadline"
         );

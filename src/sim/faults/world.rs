@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use super::{
     disks::{Disks, node_pod},
     objects::log_agent,
+    service::Service,
     tenants::Tenants,
 };
 use crate::{
@@ -29,6 +30,7 @@ pub struct Guest {
     pub host: HostName,
     pub has_data_disks: bool,
     pub is_on: bool,
+    pub on_since: tokio::time::Instant,
     /// Its kubelet never gets Ready.
     pub is_sick: bool,
     registration: Registration,
@@ -62,6 +64,7 @@ pub struct World {
     pub nodes: BTreeMap<VmName, Node>,
     pub tokens: BTreeMap<VmName, Timestamp>,
     pub tenants: Tenants,
+    pub service: Service,
     pub disks: Disks,
     pub maps: OwnMaps,
     /// The host of each machine that there has been.
@@ -124,6 +127,7 @@ impl World {
                     host,
                     has_data_disks,
                     is_on: true,
+                    on_since: tokio::time::Instant::now(),
                     is_sick: false,
                     registration,
                     size,
@@ -160,7 +164,12 @@ impl World {
 
     pub fn pods(&self) -> impl Iterator<Item = NodePod> {
         let agents = self.nodes.keys().map(|node| node_pod(&log_agent(node)));
-        self.tenants.bound_pods().map(NodePod::from).chain(self.disks.pods()).chain(agents)
+        self.tenants
+            .bound_pods()
+            .chain(self.service.bound_pods())
+            .map(NodePod::from)
+            .chain(self.disks.pods())
+            .chain(agents)
     }
 
     pub fn land_late_call(&mut self) {
@@ -172,7 +181,7 @@ impl World {
                 "rule 2: {name} was called back while its delete was on its way"
             );
             // Nobody can guard what comes onto a node after its delete was sent.
-            self.tenants.end_pod(&name);
+            self.end_pods(&name);
             self.lose_disk(&name);
         }
         self.note(format_args!("a late call lands on {name}"));
@@ -180,6 +189,20 @@ impl World {
         self.carry_out(&name, call);
         if is_launch {
             self.launched_late.insert(name);
+        }
+    }
+
+    fn end_pods(&mut self, name: &VmName) {
+        self.tenants.end_pod(name);
+        self.end_replicas(name, |_| true);
+    }
+
+    /// Its machines go off, and nobody can ask about them.
+    pub fn kill_zone(&mut self, zone: &ZoneName) {
+        self.down_zones.insert(zone.clone());
+        let here = self.guests.iter().filter(|(_, guest)| guest.zone == *zone);
+        for name in here.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.switch(&name, false);
         }
     }
 
@@ -214,15 +237,18 @@ impl World {
     }
 
     pub fn remove_node(&mut self, name: &VmName) {
-        self.tenants.end_pod(name);
+        self.end_pods(name);
         self.lose_signs_on(name);
         self.nodes.remove(name).into_iter().for_each(|node| self.watch.tell(&Change::Gone(node)));
     }
 
     pub fn switch(&mut self, name: &VmName, on: bool) {
         let Some(guest) = self.guests.get_mut(name).filter(|guest| guest.is_on != on) else { return };
-        (guest.is_on, guest.is_starting, guest.boots) = (on, on, guest.boots + 1);
-        self.tenants.end_pod(name);
+        guest.is_on = on;
+        guest.is_starting = on;
+        guest.boots += 1;
+        guest.on_since = tokio::time::Instant::now();
+        self.end_pods(name);
         self.suffer(name, &[VmStopped, NodeUnhealthy]);
     }
 
@@ -289,10 +315,8 @@ impl World {
     }
 
     pub fn check_drained(&self, name: &VmName, what: &str) {
-        assert!(
-            !(self.tenants.pods.contains_key(name) && self.protects_pods(name)),
-            "rule 6: {name} was {what} with a pod on it"
-        );
+        let has_pods = self.tenants.pods.contains_key(name) || self.service.runs_on(name);
+        assert!(!(has_pods && self.protects_pods(name)), "rule 6: {name} was {what} with a pod on it");
     }
 }
 
