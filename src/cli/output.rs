@@ -98,7 +98,7 @@ pub fn impact(foreseen: &Option<Vec<VmImpact>>) -> String {
     [
         lines("removes", &with_fate(VmFate::Remove)),
         lines("replaces", &with_fate(VmFate::Replace)),
-        lines("taints", &with_fate(VmFate::Taint)),
+        lines("drains", &with_fate(VmFate::Taint)),
         lines("evicts pod", &losses.pods),
         lines("DESTROYS the data of claim", &losses.claims),
         lines("DESTROYS the data of", &losses.other_data),

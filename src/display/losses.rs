@@ -1,6 +1,6 @@
 //! What a change does to VMs, line by line.
 
-use crate::plan::VmImpact;
+use crate::plan::{VmFate, VmImpact};
 
 #[derive(Default)]
 pub(crate) struct Losses {
@@ -18,12 +18,22 @@ impl Losses {
     pub fn of(impact: &[VmImpact]) -> Self {
         let mut losses = Self { is_known: impact.iter().all(|vm| vm.is_known), ..Self::default() };
         for VmImpact {
-            name, stays, awaits_resume, evicts, interrupts, destroys, also_destroys, holds, ..
+            name,
+            fate,
+            stays,
+            awaits_resume,
+            evicts,
+            interrupts,
+            destroys,
+            also_destroys,
+            holds,
+            ..
         } in impact
         {
             losses.vms.push(match (stays, awaits_resume) {
                 (true, _) => format!("{name} (stays for now)"),
                 (_, true) => format!("{name} (once the group is resumed)"),
+                _ if *fate == VmFate::Taint => format!("{name} (stays, and gets the taint)"),
                 _ => name.to_string(),
             });
             losses.pods.extend(evicts.iter().map(|pod| {

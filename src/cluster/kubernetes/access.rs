@@ -1,7 +1,6 @@
 //! From kubeconfig files and the environment to a client, as kubectl gets there.
 
 use std::{
-    net::IpAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -17,7 +16,7 @@ use kube::{
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use crate::model::did_you_mean;
+use crate::{model::did_you_mean, system::web_client::is_loopback};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 
@@ -159,7 +158,6 @@ fn proxy(cluster: &Cluster, server: &Uri) -> anyhow::Result<Option<Uri>> {
             .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()))
     };
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     let own_port = format!(":{}", server.port_u16().unwrap_or(443));
     let exempt = variable("NO_PROXY").unwrap_or_default();
     // The matcher knows no ports, and `*` only for names.
@@ -168,7 +166,7 @@ fn proxy(cluster: &Cluster, server: &Uri) -> anyhow::Result<Option<Uri>> {
         .map(|entry| entry.trim().trim_start_matches("*.").trim_end_matches(&own_port))
         .collect();
     let from_environment = variable("HTTPS_PROXY").filter(|proxy| {
-        !(is_loopback || exempt.contains(&"*"))
+        !(is_loopback(host) || exempt.contains(&"*"))
             && Matcher::builder().https(proxy).no(exempt.join(",")).build().intercept(server).is_some()
     });
     let Some(url) = cluster.proxy_url.clone().filter(|url| !url.is_empty()).or(from_environment) else {

@@ -239,10 +239,13 @@ impl Simulation {
                 });
             }
         }
-        // The record of a cordon can be lost with the database.
+        // The record of a cordon or a taint can be lost with the database.
         for name in world.forgotten.clone() {
             if world.records.get(&name).is_some_and(|vm| vm.phase() == Phase::Ready && vm.wait.is_none()) {
-                world.edit_node(&name, |node| node.cordoned = false);
+                world.edit_node(&name, |node| {
+                    node.cordoned = false;
+                    node.taints.retain(|taint| taint.key != "closed");
+                });
             }
         }
         // Any other node must go by itself once its data has been given up.
