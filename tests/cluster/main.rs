@@ -7,6 +7,7 @@ mod calendar;
 mod chart;
 mod data;
 mod databases;
+mod departures;
 mod doctor;
 mod drains;
 mod faults;
