@@ -29,6 +29,7 @@ fn a_vm_that_is_stopped_on_a_draining_host_keeps_its_disk() {
 
     // One is stopped while its successor boots, and one once it has been cordoned for its job.
     herd.post(&format!("/vms/{idle}/stop"));
+    herd.vm_in_phase(idle, "Stopped");
     until("the cordon", || is_cordoned(&busy));
     std::thread::scope(|scope| {
         let stop = scope.spawn(|| herd.cli(&format!("stop {busy} --wait --timeout 30s"), ""));
@@ -36,7 +37,6 @@ fn a_vm_that_is_stopped_on_a_draining_host_keeps_its_disk() {
         complete("build");
         stop.join().unwrap().unwrap();
     });
-    herd.vm_in_phase(idle, "Stopped");
     herd.holds_past_timer(4.0, "both are off, and keep their disks", || {
         let is_kept = |vm: Value| {
             vm["phase"] == "Stopped" && herd.machine_file(&vm).exists() && !is_running(&herd, &vm)
@@ -47,11 +47,13 @@ fn a_vm_that_is_stopped_on_a_draining_host_keeps_its_disk() {
     remove(&herd, "paused");
 }
 
-/// Makes the request, and checks that just the `count` VMs go that its dry run has named.
+/// Makes the request, and checks that just the `count` VMs go that its dry run names as not held back.
 #[track_caller]
 fn goes_as_foreseen(herd: &Herd, (method, path, body): (&str, &str, Value), count: usize) {
     let before = names(&herd.list("/vms"));
-    let named = names(&foreseen(herd, method, path, body.clone()));
+    let mut impact = foreseen(herd, method, path, body.clone());
+    impact.retain(|vm| vm["holds"][0]["reason"] != "Disruption");
+    let named = names(&impact);
     assert_eq!(named.len(), count, "{path} names {named:?} of {before:?}");
     herd.send(method, path, body).ok();
     named.iter().for_each(|vm| _ = herd.vm_in_phase(vm, "Deleted"));
@@ -85,9 +87,11 @@ fn a_preview_names_each_vm_that_goes_with_warm_vms_or_a_pending_roll() {
     herd.post("/zones/a/uncordon");
     herd.patch("seen", json!({"image": "new"}));
     old.iter().for_each(|vm| _ = herd.waiting(vm, "window"));
-    let (method, path, body) = roll();
-    assert_eq!(sorted(names(&foreseen(&herd, method, path, body))), old);
-    goes_as_foreseen(&herd, ("PUT", "/node-groups/seen/size", json!({"size": 2})), 1);
+    let scale_down = || ("PUT", "/node-groups/seen/size", json!({"size": 2}));
+    for (method, path, body) in [roll(), scale_down()] {
+        assert_eq!(sorted(names(&foreseen(&herd, method, path, body))), old, "{path}");
+    }
+    goes_as_foreseen(&herd, scale_down(), 1);
     goes_as_foreseen(&herd, ("POST", "/zones/b/drain", json!({})), 2);
     remove(&herd, "seen");
 }
