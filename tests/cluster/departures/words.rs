@@ -112,7 +112,6 @@ fn evicted_pods_are_told_of_an_expiry_and_of_a_hosts_drain() {
         eventually("the pod to be told", || Some(text(&objects(&events).first()?["message"])))
     };
     let (of_expiry, of_drain) = (told(&on_aged), told(&on_hosted));
-    herd.patch("aged", json!({"maxAge": null}));
     assert!(of_expiry.contains("maxAge") && !of_expiry.contains("roll"), "{of_expiry}");
     assert!(of_drain.contains("its host h1 is being drained") && !of_drain.contains("zone"), "{of_drain}");
     let causes = [aged, hosted].map(|vm| herd.vm_in_phase(&vm, "Deleted")["departure"]["cause"].take());
