@@ -83,9 +83,12 @@ fn attach() -> Vec<String> {
 /// Kubernetes' own controller attaches and detaches. It waits six minutes for a kubelet that has the volume in use.
 #[test]
 fn the_volume_of_a_machine_that_is_gone_moves_within_half_a_minute() {
-    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
-    let nodes = nodes_of(&herd, "disks", 2, json!({}));
-    kubectl("annotate nodes --all volumes.kubernetes.io/controller-managed-attach-detach=true");
+    // A real kubelet sets this itself.
+    let _cluster = LivedIn::with_add_on(|node| {
+        kubectl(&format!("annotate node {node} volumes.kubernetes.io/controller-managed-attach-detach=true"));
+    });
+    let herd = herd("", "");
+    let nodes = nodes_of(&herd, "disks", 2, json!({"startupTaints": gate()}));
     let mut disk = volume("disk", "nodeherd.io/group", "disks");
     let source = json!({"csi": {"driver": "san.lab.local", "volumeHandle": "disk"}, "nodeAffinity": null,
         "claimRef": {"namespace": "default", "name": "data-db-0"}});
