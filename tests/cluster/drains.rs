@@ -141,7 +141,7 @@ fn an_eviction_leaves_events_that_name_the_pod() {
         json!(objects(&format!("events -A --field-selector involvedObject.name={name},reason={reason}")))
             .to_string()
     };
-    assert!(said_of(&pod, "Evicted").contains("the node is being removed"));
+    assert!(said_of(&pod, "Evicted").contains("target was lowered"));
     assert!(said_of(&vm, "EvictedPods").contains(&pod));
     assert_eq!(herd.events("Evicted")[0]["message"], format!("evicted default/{pod}"));
 }

@@ -94,6 +94,7 @@ impl Vm {
         self.proposals = Causes::default();
         self.exempt_from_drains();
         self.exemptions.causes.set(Cause::Edited, true);
+        self.exemptions.causes.set(Cause::Surplus, true);
     }
 
     pub(super) fn exempt_from_drains(&mut self) {
@@ -101,7 +102,6 @@ impl Vm {
             self.exemptions.causes.set(cause, true);
             self.proposals.set(cause, false);
         }
-        self.exemptions.causes.set(Cause::Surplus, true);
     }
 
     pub(crate) fn is_exempt_from_drain(&self) -> bool {

@@ -43,14 +43,20 @@ pub(crate) fn settle_surplus(
     asked.sort_by_key(|departure| departure.since);
     let lowered_by = (asked.len() as u32 + resize.from).saturating_sub(group.target);
     asked.resize(lowered_by as usize, Departure::new(resize.cause, Stage::Queued, now));
+    let is_asked = asked.iter().any(|departure| departure.cause != Cause::Surplus);
     let mut departures =
         asked.into_iter().chain(std::iter::repeat(Departure::new(Cause::Surplus, Stage::Queued, now)));
 
     let surplus = group.surplus(vms, lowered_by);
     let takes_outgoing = surplus > group.surplus(vms, 0);
     let successor = consolidation_successor(vms).cloned();
+    // A stop has promised the VM its disk and its place, so only a lower target takes those.
+    let takes_stopped = is_asked || count(vms, |vm| vm.is_active() && vm.is_stopped()) > group.target;
     let is_candidate = |vm: &Vm| {
-        vm.fills_place() && (takes_outgoing || !vm.is_outgoing()) && successor.as_ref() != Some(&vm.name)
+        vm.fills_place()
+            && (takes_outgoing || !vm.is_outgoing())
+            && (takes_stopped || !vm.is_stopped())
+            && successor.as_ref() != Some(&vm.name)
     };
     let definition = &group.definition;
     let removed = if group.deleting {

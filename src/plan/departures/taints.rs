@@ -13,7 +13,8 @@ pub(super) fn awaits_taints(group: &Definition, vm: &Vm, node: Option<&Node>) ->
 
 impl Pass<'_> {
     pub(super) fn admit_taints(&mut self, vms: &mut [Vm], waits: &mut Waits) {
-        let is_busy = vms.iter().any(|vm| vm.cause() == Some(Cause::Tainted));
+        let is_uncordoning = |vm: &Vm| vm.phase() == Phase::Ready && vm.owns_cordon && !vm.is_finishing();
+        let is_busy = vms.iter().any(|vm| vm.cause() == Some(Cause::Tainted) || is_uncordoning(vm));
         let group = &self.group.definition;
         let mut line: Vec<_> = vms.iter_mut().filter(|vm| awaits_taints(group, vm, self.node(vm))).collect();
         // A node whose pods must finish holds up all that come after it.
