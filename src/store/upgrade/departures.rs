@@ -31,10 +31,15 @@ fn without_nulls(record: Value) -> Value {
 
 impl GroupContext {
     /// Also upgrades the group's record.
-    pub fn take<'a>(group: &mut Value, vms: impl Iterator<Item = &'a Value>) -> Self {
+    pub fn take<'a>(group: &mut Value, vms: impl Iterator<Item = &'a Value> + Clone) -> Self {
         take(group, "removals_asked");
         let consolidation = take(group, "consolidation");
-        let old_nodes = consolidation["goes"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        // An old node that has since been deleted or stopped has another departure, and hands no place over.
+        let goes = |vm: &&Value| {
+            let is_listed = consolidation["goes"].as_array().is_some_and(|goes| goes.contains(&vm["name"]));
+            is_listed && vm["removal"].is_null() && vm["stop"].is_null()
+        };
+        let old_nodes = vms.clone().filter(goes).filter_map(|vm| vm["name"].as_str());
         let consolidated: HashMap<_, _> =
             old_nodes.map(|name| (name.into(), consolidation["comes"].clone())).collect();
         // The successor used to enter the target with the first old node that was drained, and now does with the last.
@@ -95,19 +100,12 @@ impl GroupContext {
             departure["slot"] = old.slot().into();
             departure["urgency"] = old.urgency(removal);
             departure["waiting_since"] = old.0["finishing_since"].clone();
-            departure["awaits"] = removal["awaits"].clone();
             departure["successor"] = json!(self.successors.get(name));
             let stage = removal["stage"].as_str()?;
             (self.cause_of_removal(old, vm), if stage == "Keep" { "KeepForDebugging" } else { stage })
         } else if stop.is_object() {
             departure["urgency"] = old.urgency(stop);
-            departure["failure"] = stop["failure"].clone();
-            let cause = match (old.is("is_restarting"), stop["failure"].is_object()) {
-                (false, _) => "Stopped",
-                (true, false) => "Restarted",
-                (true, true) => "Unhealthy",
-            };
-            (cause, stop["stage"].as_str()?)
+            (if old.is("is_restarting") { "Restarted" } else { "Stopped" }, stop["stage"].as_str()?)
         } else if scale_down.is_object() || consolidation.is_some() {
             departure["waiting_since"] = scale_down["since"].clone();
             departure["successor"] = json!(consolidation);
@@ -213,4 +211,14 @@ impl Old {
             "is_for_consolidation": self.0["is_consolidated"],
         }))
     }
+}
+
+#[test]
+fn a_consolidation_whose_last_old_node_was_deleted_by_name_lowers_no_target() {
+    let consolidation = json!({"goes": ["old"], "comes": "new", "is_surge": false});
+    let mut group = json!({"target": 1, "consolidation": consolidation});
+    let vms =
+        [json!({"name": "old", "removal": {"stage": "Drain", "off_target": true}}), json!({"name": "new"})];
+    GroupContext::take(&mut group, vms.iter());
+    assert_eq!(group, json!({"target": 1}));
 }
