@@ -1,6 +1,11 @@
 //! The migrations that rewrite records, on the records of the format before.
 
-use crate::support::postgres::{SHARED, Session};
+use std::fs;
+
+use crate::support::{
+    postgres::{SHARED, Session},
+    releases,
+};
 
 #[test]
 fn format_4_moves_the_volumes_that_a_record_has_seen() {
@@ -21,4 +26,36 @@ fn format_4_moves_the_volumes_that_a_record_has_seen() {
              ASSERT (SELECT doc::json ->> 'value' FROM settings WHERE key = 'counter') = '1';
            END $$"#,
     );
+}
+
+#[test]
+fn the_departures_of_format_3_end_as_they_would_have_after_an_upgrade_that_was_cut_short() {
+    let (mut herd, url) = (releases::with_departures(3), SHARED.new_database());
+    fs::remove_file(herd.path("data/nodeherd.db")).unwrap();
+    herd.use_database(&url);
+    let mut session = Session::open(&url);
+    session.run(&fs::read_to_string(herd.path("postgres.sql")).unwrap());
+    session.run(
+        "UPDATE replies SET time = 4000000000000;
+         CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'cut short'; END $$;
+         CREATE TRIGGER cut BEFORE DELETE ON settings FOR EACH ROW WHEN (old.key = 'old_records') EXECUTE FUNCTION refuse();
+         CREATE FUNCTION is_upgraded() RETURNS boolean RETURN NOT EXISTS (SELECT FROM settings WHERE key = 'old_records');
+         CREATE TRIGGER held BEFORE UPDATE ON vms FOR EACH ROW WHEN (is_upgraded()) EXECUTE FUNCTION refuse()",
+    );
+    herd.cli("doctor", "").unwrap();
+
+    herd.stand_by();
+    crate::support::until("the upgrade to fail", || herd.log().contains("cut short"));
+    herd.kill();
+    session.run("DO $$ BEGIN ASSERT NOT is_upgraded(); END $$; DROP TRIGGER cut ON settings");
+    herd.cli("doctor", "").unwrap();
+
+    herd.run();
+    releases::assert_causes(&herd);
+    herd.stop();
+
+    session.run("DROP TRIGGER held ON vms");
+    herd.run();
+    releases::assert_endings(&herd);
+    releases::assert_replies(&herd);
 }

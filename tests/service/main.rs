@@ -41,6 +41,7 @@ mod strays;
 mod support;
 mod talos;
 mod text;
+mod upgrades;
 mod upkeep;
 mod verbs;
 mod warm_pools;
