@@ -7,7 +7,8 @@ use crate::support::{
 
 /// Once the upgrade is over, no VM's record changes.
 const HOLD: &str = "CREATE TRIGGER held BEFORE UPDATE ON vms
-    WHEN NOT EXISTS (SELECT 1 FROM settings WHERE key = 'old_records') BEGIN SELECT RAISE(ABORT, 'held'); END";
+    WHEN (SELECT max(version) FROM _sqlx_migrations) > 3 AND NOT EXISTS (SELECT 1 FROM settings WHERE key = 'old_records')
+    BEGIN SELECT RAISE(ABORT, 'held'); END";
 
 fn departures_go_on(mut herd: Herd) {
     let marks = || ["counter", "old_records"].map(|key| herd.stored_setting(key));

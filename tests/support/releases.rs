@@ -110,12 +110,12 @@ pub fn assert_causes(herd: &Herd) {
     assert_eq!(Vec::from_iter(wrong), [""; 0]);
 }
 
-/// Repeats the requests that the old release has answered. Each would now be refused, or get another answer.
+/// Repeats the requests that the old release has answered. Each must get its stored reply.
 pub fn assert_replies(herd: &Herd) {
     for asked in read(herd, "requests.json").as_array().unwrap() {
         let mut request = herd.request(&text(&asked["method"]), &text(&asked["path"]));
-        if !asked["body"].is_null() {
-            request = request.json(&asked["body"]);
+        if let Some(body) = asked["body"].as_str() {
+            request = request.header("Content-Type", "application/json").body(body.to_owned());
         }
         let key = text(&asked["key"]);
         let reply = request.header("Idempotency-Key", &key).reply().ok();
