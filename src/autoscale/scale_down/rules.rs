@@ -9,7 +9,9 @@ use crate::{
         snapshot::Member,
     },
     cluster::pods::{Pod, PodRole},
-    model::{Cause, Data, DrainPolicy, DrainRules, Group, Hold, Life, Occupants, Phase, ScaleDownWhen, Vm},
+    model::{
+        Cause, Data, DrainPolicy, DrainRules, Group, Hold, Life, Occupants, Phase, Reach, ScaleDownWhen, Vm,
+    },
 };
 
 const UNDERUSED_BELOW: f64 = 0.5;
@@ -86,7 +88,13 @@ impl<'a> Rules<'a> {
         let is_draining = vm.is_draining();
         let mut moving = member.pods.iter().filter(|pod| must_move(pod, rules));
         let called_off = vm.scale_down_pause(self.facts.now);
-        let zone_answers = self.facts.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());
+        // After a restart, a zone that has yet to be asked must not call off what has begun.
+        let has_begun = vm.is_scaling_down() || vm.is_being_consolidated();
+        let zone_answers = self
+            .facts
+            .zones
+            .get(&vm.zone)
+            .is_some_and(|zone| zone.reach.is_up() || (has_begun && zone.reach == Reach::Unknown));
         // What holds the node whatever runs on it is worth more to know than how busy it is.
         let lasting_holds = self.holds(node, vm, &[], rules);
         let keep = match (group.definition.scale_down.when, &self.pause, called_off) {
