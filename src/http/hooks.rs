@@ -46,11 +46,13 @@ async fn receive<T>(
     payload: Payload,
     read: impl FnOnce(Value) -> Result<T>,
 ) -> Result<(Caller, T)> {
-    let sender =
-        identify(site, request, payload).await.and_then(|(caller, body)| match caller.is(Role::Scaler) {
-            true => Ok((caller, body)),
-            false => Err(Error::needs(Role::Scaler, "a webhook")),
-        });
+    let sender = identify(site, request, payload).await.and_then(|(caller, body)| {
+        if caller.is(Role::Scaler) {
+            Ok((caller, body))
+        } else {
+            Err(Error::needs(Role::Scaler, "a webhook"))
+        }
+    });
     let (caller, body) = sender
         .inspect_err(|error| tracing::warn!(%error, from = ?request.peer_addr(), "refused a webhook"))?;
     let asked = match request.query_string() {

@@ -13,7 +13,8 @@ pub(super) fn view_of(note: &NodeNote, report: &Report) -> KeptNodeView {
     let mut node = KeptNodeView::from(note);
     node.holds = report.holds.get(&note.vm).cloned().unwrap_or_default();
     if let Some(hold) = node.holds.first() {
-        (node.reason, node.message) = (hold.reason.clone(), hold.message.clone());
+        node.reason = hold.reason.clone();
+        node.message = hold.message.clone();
     }
     node
 }

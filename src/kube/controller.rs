@@ -237,9 +237,10 @@ impl Controller {
                     continue;
                 }
                 Step::Delete => {
-                    group = Some(match is_cleanup(&resource, self.resources.definition().await?.as_ref()) {
-                        true => service.release_group(&name, Release::DefinitionDeleted).await?,
-                        false => service.delete_with_resource(&name, resource.uid()).await?,
+                    group = Some(if is_cleanup(&resource, self.resources.definition().await?.as_ref()) {
+                        service.release_group(&name, Release::DefinitionDeleted).await?
+                    } else {
+                        service.delete_with_resource(&name, resource.uid()).await?
                     });
                     continue;
                 }

@@ -77,7 +77,9 @@ impl Conditions {
                 if old.status != status {
                     old.last_transition_time = now;
                 }
-                (old.status, old.reason, old.message) = (status, reason, message);
+                old.status = status;
+                old.reason = reason;
+                old.message = message;
             }
             None => self.0.push(Condition {
                 kind: kind.into(),

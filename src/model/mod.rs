@@ -33,7 +33,7 @@ pub(crate) use self::{
         providers::HETZNER_ID_SCHEME,
         settings::Firmware,
         size::{MEMORY_STEP, Size},
-        zone_state::Sighting,
+        zone_state::MachineState,
     },
     cluster::{
         blind_time::BlindTime,
@@ -105,7 +105,7 @@ pub use self::{
         state::{
             ClusterInfo, ClusterState, DrainMode, DrainProgress, EXCLUDE_FROM_LOAD_BALANCERS, Hook,
             HookPoint, LEAVING_ANNOTATION, Node, NodeEdit, OUT_OF_SERVICE_TAINT, Registration, SAFE_TO_EVICT,
-            SCALE_DOWN_DISABLED, SET_BY_NODEHERD, Workload,
+            SCALE_DOWN_DISABLED, SET_BY_NODEHERD,
         },
         storage_systems::{NodePin, StorageKind, StorageSystems},
         symbols::{LabelSet, Symbol, symbol},

@@ -21,9 +21,10 @@ pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         let steers = c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        match steers && !matches!(c, '\n' | '\t') {
-            true => shown += &format!("\\u{:04x}", u32::from(c)),
-            false => shown.push(c),
+        if steers && !matches!(c, '\n' | '\t') {
+            shown += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            shown.push(c);
         }
     }
     shown

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Action, departures::first_few, pass::Pass};
 use crate::model::{
-    Cause, DrainPolicy, Effect, EventReason, FailureCode, Node, Phase, Repair, Sighting, Starter, Vm,
+    Cause, DrainPolicy, Effect, EventReason, FailureCode, MachineState, Node, Phase, Repair, Starter, Vm,
     WaitReason,
 };
 
@@ -34,10 +34,10 @@ impl Pass<'_> {
         }
         self.watch_zone(vm);
         if self.zone_up_or_wait(vm) {
-            let machine = match self.sighting(vm) {
-                Sighting::Gone => "the machine is gone, and ",
-                Sighting::Off => "the machine is off, and ",
-                Sighting::Running | Sighting::Unknown => "",
+            let machine = match self.machine_state(vm) {
+                MachineState::Gone => "the machine is gone, and ",
+                MachineState::Off => "the machine is off, and ",
+                MachineState::Running | MachineState::Unknown => "",
             };
             self.repair(vm, format!("{machine}{trouble}"));
         }
@@ -47,7 +47,7 @@ impl Pass<'_> {
     pub(super) fn repair_starts(&self, vm: &Vm) -> bool {
         let is_repaired = self.group.definition.repair.enabled && !self.group.paused;
         let should_run = matches!(vm.phase(), Phase::Ready | Phase::NotReady);
-        is_repaired && should_run && self.sighting(vm) == Sighting::Off && vm.restarts < MAX_RESTARTS
+        is_repaired && should_run && self.machine_state(vm) == MachineState::Off && vm.restarts < MAX_RESTARTS
     }
 
     /// Each reason to hold back restarts the wait, so a node gets its full time once repair may go on.
@@ -60,7 +60,7 @@ impl Pass<'_> {
         // The pause lets the other victims of a common cause be counted first.
         let watched_since = vm.phase_since.max(self.world.cluster.blind.last_end());
         let confirmed = self.due_or_requeue(watched_since + self.timeouts.confirm.min(after));
-        let sighting = self.sighting(vm);
+        let machine = self.machine_state(vm);
         // A start destroys nothing, and is the cure when a host's reboot has taken many nodes at once.
         if self.repair_starts(vm) {
             let due = vm.phase_since + self.timeouts.confirm.min(after) * 4u32.pow(vm.restarts);
@@ -70,12 +70,12 @@ impl Pass<'_> {
                 self.warn(vm, EventReason::Restarting, "the machine was switched off outside nodeherd");
                 self.advance_start(vm);
             }
-        } else if confirmed && sighting != Sighting::Gone && self.node(vm).is_none() && vm.restarts == 0 {
+        } else if confirmed && machine != MachineState::Gone && self.node(vm).is_none() && vm.restarts == 0 {
             self.register_again(vm, &trouble);
         } else if let Some(pause) = self.world.catalog.policy.repair_pause(self.fleet.health) {
             self.stall(vm, WaitReason::RepairPaused, format!("{trouble}; {pause}"));
         } else {
-            let is_lost = confirmed && (sighting == Sighting::Gone || self.node(vm).is_none());
+            let is_lost = confirmed && (machine == MachineState::Gone || self.node(vm).is_none());
             self.cure(vm, trouble, is_lost);
         }
     }
@@ -141,7 +141,7 @@ impl Pass<'_> {
         }
         // The watch may be behind.
         let Some(node) = self.fresh_node else { return self.act(vm, Action::ReadNode) };
-        let is_gone = self.sighting(vm) == Sighting::Gone;
+        let is_gone = self.machine_state(vm) == MachineState::Gone;
         if node.is_ready || !(is_due || is_gone || !node.has_node) {
             return self.await_watch(vm);
         }
@@ -168,7 +168,7 @@ impl Pass<'_> {
     pub(super) fn stay_ready(&mut self, vm: &mut Vm, node: &Node) {
         if vm.phase() != Phase::Ready {
             // Someone has switched it on since the last listing, and a drain would take its pods for dead.
-            if self.sighting(vm) == Sighting::Off {
+            if self.machine_state(vm) == MachineState::Off {
                 vm.powered_at = Some(self.now);
             }
             vm.become_ready(self.now);

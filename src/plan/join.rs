@@ -2,8 +2,8 @@
 
 use super::{Action, pass::Pass};
 use crate::model::{
-    ARCH_LABEL, Cause, EventReason, Failure, FailureCode, Learned, Marks, Node, NodeEdit, Phase, Reach,
-    Sighting, StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason, ZONE_LABEL,
+    ARCH_LABEL, Cause, EventReason, Failure, FailureCode, Learned, MachineState, Marks, Node, NodeEdit,
+    Phase, Reach, StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason, ZONE_LABEL,
 };
 
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -15,7 +15,7 @@ impl Pass<'_> {
         }
         let zone = self.world.catalog.zones.get(&vm.zone);
         let is_identified =
-            vm.stand_in_id.is_some() || !zone.is_some_and(|zone| zone.provider.dictates_ids());
+            vm.original_provider_id.is_some() || !zone.is_some_and(|zone| zone.provider.dictates_ids());
         match self.node(vm) {
             _ if vm.is_resumed() => self.advance_resume(vm),
             // Only the launch tells which provider ID the Node must have.
@@ -60,14 +60,14 @@ impl Pass<'_> {
             return;
         }
         self.watch_zone(vm);
-        match self.sighting(vm) {
-            Sighting::Off => {
+        match self.machine_state(vm) {
+            MachineState::Off => {
                 return self.fail(vm, FailureCode::VmStopped.because("the VM stopped before it joined"));
             }
-            Sighting::Gone => {
+            MachineState::Gone => {
                 return self.fail(vm, FailureCode::VmVanished.because("the VM disappeared before it joined"));
             }
-            Sighting::Running | Sighting::Unknown => {}
+            MachineState::Running | MachineState::Unknown => {}
         }
         let (reason, awaited, limit, code) = match vm.phase() {
             Phase::Booting => (
@@ -166,8 +166,8 @@ impl Pass<'_> {
     /// Brings the Node's labels and taints in line with the group's, and tells whether they are.
     pub(super) fn keep_marks(&mut self, vm: &mut Vm, node: &Node) -> bool {
         let mut wanted = vm.wanted_marks(&self.group.definition);
-        let may_have_pods = vm.has_served()
-            || (!vm.is_of_pool() && self.world.cluster.workloads_on(&vm.name).next().is_some());
+        let may_have_pods =
+            vm.has_served() || (!vm.is_of_pool() && self.world.cluster.pods_on(&vm.name).next().is_some());
         if may_have_pods && vm.cause() != Some(Cause::Tainted) {
             // These wait for a drain. Until then, the Node keeps whichever value it has for them.
             for withheld in self.group.definition.evicting_taints_beside(&node.taints) {

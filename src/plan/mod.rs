@@ -117,7 +117,7 @@ pub fn plan_group(
     pass.place_successors(vms, roll.spots.values());
     pass.held = vms.iter().filter(|vm| vm.holds_machine).map(Vm::totals).sum();
     pass.take_from_pool(vms);
-    // A request that a spare has met at once needs no record.
+    // A request that a warm VM has met at once needs no record.
     vms.extract_if(stored.., |vm| vm.phase() == Phase::Deleted).for_each(drop);
     pass.admit(vms);
     // The new VM of a consolidation may just have turned out to have no room.

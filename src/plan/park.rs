@@ -1,4 +1,4 @@
-//! A spare's way from its join into the warm pool, and from there to a Ready node.
+//! A warm VM's way from its join into the warm pool, and from there to a Ready node.
 //!
 //! The guest takes its cues from its own Node; `bootstrap/warm.sh` is the other half.
 
@@ -6,7 +6,7 @@ use super::{Action, pass::Pass};
 use crate::model::{
     EventReason, Failure, FailureCode,
     FailureCode::{ParkFailed, ResumeFailed},
-    Node, Phase, Sighting, Vm, WaitReason, WarmStage,
+    MachineState, Node, Phase, Vm, WaitReason, WarmStage,
 };
 
 impl Pass<'_> {
@@ -81,14 +81,16 @@ impl Pass<'_> {
 
     pub(super) fn watch_parked(&mut self, vm: &mut Vm) {
         let stale_at = vm.stale_at(self.timeouts.warm_age);
-        match self.sighting(vm) {
+        match self.machine_state(vm) {
             _ if self.group.paused => {}
-            Sighting::Gone => self.fail(vm, FailureCode::VmVanished.because("the parked machine is gone")),
-            Sighting::Running => self.discard(vm, "it was started outside nodeherd"),
+            MachineState::Gone => {
+                self.fail(vm, FailureCode::VmVanished.because("the parked machine is gone"))
+            }
+            MachineState::Running => self.discard(vm, "it was started outside nodeherd"),
             _ if self.due_or_requeue(stale_at) => {
                 self.discard(vm, "it is too old, or its certificate ends soon")
             }
-            Sighting::Off if self.world.cluster.reach.is_up() && self.node(vm).is_some() => {
+            MachineState::Off if self.world.cluster.reach.is_up() && self.node(vm).is_some() => {
                 self.act(vm, Action::DeleteNode)
             }
             _ => {}
@@ -114,7 +116,7 @@ impl Pass<'_> {
             return self.act(vm, Action::Resume);
         }
         self.watch_zone(vm);
-        if matches!(self.sighting(vm), Sighting::Off | Sighting::Gone) {
+        if matches!(self.machine_state(vm), MachineState::Off | MachineState::Gone) {
             self.fail(vm, ResumeFailed.because("the machine stopped right after it was restored"));
         } else if overdue {
             let limit = humantime::format_duration(self.timeouts.resume);

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{Action, Plan, Resize, World};
 use crate::model::{
-    Assessment, Backoff, Cause, Event, EventReason, Failure, Fleet, Group, Machine, Node, NodeEdit,
-    Occupants, Phase, Reach, RefusedSize, ScaledBy, Sighting, StepName, Timeouts, Together, Totals, Vm,
+    Assessment, Backoff, Cause, Event, EventReason, Failure, Fleet, Group, Machine, MachineState, Node,
+    NodeEdit, Occupants, Phase, Reach, RefusedSize, ScaledBy, StepName, Timeouts, Together, Totals, Vm,
     VmName, Wait, WaitReason, ZONE_LABEL, ZoneLabel, ZoneName,
 };
 
@@ -99,8 +99,8 @@ impl<'a> Pass<'a> {
         self.world.cluster.nodes.get(&vm.name)
     }
 
-    pub fn sighting(&self, vm: &Vm) -> Sighting {
-        Sighting::of(vm, self.world.zones)
+    pub fn machine_state(&self, vm: &Vm) -> MachineState {
+        MachineState::of(vm, self.world.zones)
     }
 
     /// What the VM's departure would meet now.
@@ -110,7 +110,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn occupants(&self, vm: &Vm) -> Occupants<'a> {
-        self.world.cluster.occupants(&self.group.definition, vm, self.sighting(vm), &self.together)
+        self.world.cluster.occupants(&self.group.definition, vm, self.machine_state(vm), &self.together)
     }
 
     fn note_address(&self, vm: &mut Vm) {

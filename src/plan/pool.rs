@@ -1,4 +1,4 @@
-//! Keeps a group's warm pool: hands spares to requests, refills it, and makes way for wanted VMs.
+//! Keeps a group's warm pool: hands warm VMs to requests, refills it, and makes way for wanted VMs.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -33,20 +33,20 @@ pub(super) fn unwanted_warm_vms(group: &Group, vms: &[Vm]) -> Vec<(usize, Cause,
 /// A warm VM may be this many times as large as the VM that its pods need.
 const MOST_OVERSIZE: f64 = 2.0;
 
-fn is_worth_waking(spare: &Vm, request: &Vm) -> bool {
+fn is_worth_waking(warm_vm: &Vm, request: &Vm) -> bool {
     request.request.size.as_ref().is_none_or(|wanted| {
         wanted.fits_warm_vm
-            && spare.size().is_some_and(|size| size.weight() <= wanted.size.weight() * MOST_OVERSIZE)
+            && warm_vm.size().is_some_and(|size| size.weight() <= wanted.size.weight() * MOST_OVERSIZE)
     })
 }
 
 impl Pass<'_> {
-    /// Puts spares in the place of Pending VMs: parked ones first, and then those that are still joining.
+    /// Puts warm VMs in the place of Pending VMs: parked ones first, and then those that are still joining.
     pub(super) fn take_from_pool(&mut self, vms: &mut [Vm]) {
         if self.group.paused || !self.world.cluster.reach.is_up() || !vms.iter().any(Vm::is_in_pool) {
             return;
         }
-        let mut spares: Vec<_> = (0..vms.len()).filter(|index| self.can_serve(&vms[*index])).collect();
+        let mut warm_vms: Vec<_> = (0..vms.len()).filter(|index| self.can_serve(&vms[*index])).collect();
         let mut requests: Vec<_> =
             (0..vms.len()).filter(|index| vms[*index].phase() == Phase::Pending).collect();
         requests.sort_by_key(|index| vms[*index].created_at);
@@ -57,26 +57,27 @@ impl Pass<'_> {
         let mut allowance = launch_allowance(self.group, vms, self.world.zones);
         let mut taken_over = BTreeMap::new();
         for request in requests {
-            let suits = |spare: &Vm| {
-                vms[request].request.zone.as_ref().is_none_or(|zone| *zone == spare.zone)
-                    && (vms[request].request.host.is_none() || vms[request].request.host == spare.host)
-                    && is_worth_waking(spare, &vms[request])
-                    && self.has_room_to_wake(spare)
+            let suits = |warm_vm: &Vm| {
+                vms[request].request.zone.as_ref().is_none_or(|zone| *zone == warm_vm.zone)
+                    && (vms[request].request.host.is_none() || vms[request].request.host == warm_vm.host)
+                    && is_worth_waking(warm_vm, &vms[request])
+                    && self.has_room_to_wake(warm_vm)
             };
-            let cost = |spare: &Vm| (spare.phase() != Phase::Warm, sizes.get(&spare.zone), spare.created_at);
-            let best = spares
+            let cost =
+                |warm_vm: &Vm| (warm_vm.phase() != Phase::Warm, sizes.get(&warm_vm.zone), warm_vm.created_at);
+            let best = warm_vms
                 .iter()
                 .copied()
                 .filter(|index| allowance > 0 && suits(&vms[*index]))
                 .min_by_key(|index| cost(&vms[*index]));
-            let Some(Ok([spare, request])) = best.map(|best| vms.get_disjoint_mut([best, request])) else {
+            let Some(Ok([warm_vm, request])) = best.map(|best| vms.get_disjoint_mut([best, request])) else {
                 continue;
             };
-            spares.retain(|index| Some(*index) != best);
+            warm_vms.retain(|index| Some(*index) != best);
             allowance -= 1;
-            *sizes.entry(spare.zone.clone()).or_default() += 1;
-            self.hand_over(spare, request);
-            taken_over.insert(request.name.clone(), spare.name.clone());
+            *sizes.entry(warm_vm.zone.clone()).or_default() += 1;
+            self.hand_over(warm_vm, request);
+            taken_over.insert(request.name.clone(), warm_vm.name.clone());
         }
         for vm in vms {
             if let Some(successor) = vm.successor().and_then(|request| taken_over.get(request)) {
@@ -115,28 +116,28 @@ impl Pass<'_> {
             })
     }
 
-    fn hand_over(&mut self, spare: &mut Vm, request: &mut Vm) {
-        let (was_parked, before) = (spare.phase() == Phase::Warm, spare.totals());
-        spare.take_place_of(request, self.now);
+    fn hand_over(&mut self, warm_vm: &mut Vm, request: &mut Vm) {
+        let (was_parked, before) = (warm_vm.phase() == Phase::Warm, warm_vm.totals());
+        warm_vm.take_place_of(request, self.now);
         request.remove(Cause::Cancelled, self.now);
         request.finish_removal(self.now);
         if was_parked {
-            self.held = self.held + (spare.totals() - before);
-            self.fleet.add(spare.zone.clone(), Phase::Launching, spare.totals() - before);
-            spare.marks = spare.wanted_marks(&self.group.definition).into();
-            if let Some(build) = &mut spare.build {
+            self.held = self.held + (warm_vm.totals() - before);
+            self.fleet.add(warm_vm.zone.clone(), Phase::Launching, warm_vm.totals() - before);
+            warm_vm.marks = warm_vm.wanted_marks(&self.group.definition).into();
+            if let Some(build) = &mut warm_vm.build {
                 let startup_taints = self.group.definition.startup_taints.clone();
                 *build = Build { startup_taints, ..Build::clone(build) }.into();
             }
-            self.tell(spare, EventReason::Resuming, "it is taken from the warm pool");
+            self.tell(warm_vm, EventReason::Resuming, "it is taken from the warm pool");
         } else {
             self.tell(
-                spare,
+                warm_vm,
                 EventReason::TakenFromPool,
                 "it was still joining for the warm pool, and goes to work instead",
             );
         }
-        self.advance_join(spare);
+        self.advance_join(warm_vm);
     }
 
     pub(super) fn keep_pool(&mut self, vms: &mut Vec<Vm>, new_name: &mut dyn FnMut() -> VmName) {
@@ -176,12 +177,12 @@ impl Pass<'_> {
         self.plan.wake_at = Some(self.now);
     }
 
-    /// Gives up a spare for each wanted VM, of any group, that waits for what spares hold.
+    /// Gives up a warm VM for each wanted VM, of any group, that waits for what warm VMs hold.
     fn make_way(&mut self, vms: &mut [Vm]) {
-        let mut spares: Vec<_> = vms.iter_mut().filter(|vm| vm.is_in_pool()).collect();
-        spares.sort_by_key(|vm| vm.warm_stage());
+        let mut warm_vms: Vec<_> = vms.iter_mut().filter(|vm| vm.is_in_pool()).collect();
+        warm_vms.sort_by_key(|vm| vm.warm_stage());
         let catalog = self.world.catalog;
-        for vm in spares {
+        for vm in warm_vms {
             let (usage, is_awake) = (self.fleet.usage(&vm.zone), vm.phase() != Phase::Warm);
             let leaving = self.fleet.zones.values().map(|usage| usage.warm_leaving).sum();
             let holds_quota =
@@ -195,7 +196,7 @@ impl Pass<'_> {
         }
     }
 
-    /// A spare has a record only once it can launch, so none is ever queued before a wanted VM.
+    /// A warm VM has a record only once it can launch, so none is ever queued before a wanted VM.
     fn refill(
         &mut self,
         vms: &mut Vec<Vm>,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Action, pass::Pass};
-use crate::model::{EventReason, Node, NodeEdit, Sighting, Stage, Starter, Vm, WaitReason};
+use crate::model::{EventReason, MachineState, Node, NodeEdit, Stage, Starter, Vm, WaitReason};
 
 /// Longer than Kubernetes goes on calling a silent Node Ready.
 const READY_GOES_STALE: Duration = Duration::from_secs(60);
@@ -22,7 +22,7 @@ impl Pass<'_> {
         }
         self.watch_zone(vm);
         // A start may still be in flight.
-        if matches!(self.sighting(vm), Sighting::Off | Sighting::Gone) && !self.is_busy(vm) {
+        if matches!(self.machine_state(vm), MachineState::Off | MachineState::Gone) && !self.is_busy(vm) {
             vm.last_boot_id = self.node(vm).map(|node| node.boot_id.clone());
             if let Some(failure) = vm.departure().and_then(|departure| departure.failure.clone()) {
                 return self.fail(vm, *failure);
@@ -66,8 +66,8 @@ impl Pass<'_> {
     }
 
     pub(super) fn watch_stopped(&mut self, vm: &mut Vm) {
-        match self.sighting(vm) {
-            Sighting::Running => {
+        match self.machine_state(vm) {
+            MachineState::Running => {
                 self.warn(
                     vm,
                     EventReason::StartedByHand,
@@ -76,12 +76,12 @@ impl Pass<'_> {
                 vm.start(Starter::Done, self.now);
                 self.advance_start(vm);
             }
-            Sighting::Gone => {
+            MachineState::Gone => {
                 vm.become_not_ready(self.now);
                 self.warn(vm, EventReason::NotReady, "the stopped machine is gone");
                 self.plan.wake_at = Some(self.now);
             }
-            Sighting::Off | Sighting::Unknown => self.cordon_stopped(vm),
+            MachineState::Off | MachineState::Unknown => self.cordon_stopped(vm),
         }
     }
 
@@ -101,7 +101,7 @@ impl Pass<'_> {
             return;
         }
         self.watch_zone(vm);
-        let is_down = matches!(self.sighting(vm), Sighting::Off | Sighting::Gone);
+        let is_down = matches!(self.machine_state(vm), MachineState::Off | MachineState::Gone);
         let from_before = |node: &Node| vm.last_boot_id.as_ref() == Some(&node.boot_id);
         let node = self.node(vm).filter(|node| node.ready.is_true() && !is_down);
         let is_back = node.is_some_and(|node| {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{departures::Roll, pass::Pass};
 use crate::model::{
-    Definition, Group, Kind, Phase, ScaledBy, Sighting, Slot, Vm, VmName, ZoneName, ZoneState,
+    Definition, Group, Kind, MachineState, Phase, ScaledBy, Slot, Vm, VmName, ZoneName, ZoneState,
     consolidation_successor, count,
 };
 
@@ -84,7 +84,7 @@ impl Pass<'_> {
 /// or is cut off with its zone.
 pub(super) fn launch_allowance(group: &Group, vms: &[Vm], zones: &BTreeMap<ZoneName, ZoneState>) -> u32 {
     let Definition { max_size, max_surge, .. } = group.definition;
-    let is_set_aside = |vm: &Vm| vm.is_kept_for_data() && Sighting::of(vm, zones) == Sighting::Off;
+    let is_set_aside = |vm: &Vm| vm.is_kept_for_data() && MachineState::of(vm, zones) == MachineState::Off;
     let holds = |vm: &Vm| vm.holds_machine && !vm.is_of_pool() && !is_set_aside(vm) && !vm.is_cut_off();
     let in_all = (max_size + max_surge.rounded_up(max_size)).saturating_sub(count(vms, holds));
     let is_retired = |vm: &Vm| vm.is_leaving() && vm.departs_as(Kind::Replacement) && vm.joined && holds(vm);

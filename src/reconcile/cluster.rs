@@ -244,7 +244,6 @@ fn group_of(node: &VmName) -> Option<Wake> {
 pub(super) fn apply(cluster: &mut ClusterState, change: ContentChange) -> (Option<Wake>, bool) {
     match change {
         ContentChange::Pods(Change::All(all)) => {
-            cluster.workloads.clear();
             cluster.contents.pods.clear();
             cluster.contents.mounts.clear();
             all.into_iter().for_each(|pod| _ = put_pod(cluster, pod));
@@ -298,18 +297,17 @@ pub(super) fn apply(cluster: &mut ClusterState, change: ContentChange) -> (Optio
 
 fn put_pod(
     cluster: &mut ClusterState,
-    NodePod { workload, traits, mounts, .. }: NodePod,
+    NodePod { name, node, traits, mounts, .. }: NodePod,
 ) -> (Option<Wake>, bool) {
-    let node = workload.node.clone();
-    let has_new_traits = cluster.contents.pods.get(&workload.name) != traits.as_ref();
-    let earlier = cluster.contents.mounts.get(&node).and_then(|pods| pods.get(&workload.name));
+    let has_new_traits = cluster.contents.pods.get(&node).and_then(|pods| pods.get(&name)) != traits.as_ref();
+    let earlier = cluster.contents.mounts.get(&node).and_then(|pods| pods.get(&name));
     if earlier != mounts.as_ref() && earlier.into_iter().chain(&mounts).any(|it| cluster.writes_to_node(it)) {
         cluster.contents.seen.last_pod_news = clock::now();
     }
-    let has_new_mounts = cluster.put_mounts(&node, &workload.name, mounts);
+    let has_new_mounts = cluster.put_mounts(&node, &name, mounts);
     match traits {
-        Some(traits) => cluster.put_pod(BoundPod { workload, traits }),
-        None => cluster.remove_workload(&workload),
+        Some(traits) => cluster.put_pod(BoundPod { name, node: node.clone(), traits }),
+        None => cluster.remove_pod(&node, &name),
     }
     if has_new_mounts {
         return (Some(Wake::Waiting), true);

@@ -6,7 +6,7 @@ use super::Reconciler;
 use crate::{
     model::{
         ClusterState, Definition, Disks, DrainMode, DrainProgress, Evidence, Failure, FailureCode, FreshNode,
-        Node, Sighting, Storage, Together, Vm, VmName,
+        MachineState, Node, Storage, Together, Vm, VmName,
     },
     plan::{self, Action, Round},
     reconcile::observed::View,
@@ -107,6 +107,6 @@ impl Reconciler {
             storage: storage.unwrap_or(&view.cluster.contents.storage),
         };
         let data = view.cluster.data_on(Disks::of(vm, group), &evidence, &Together::new());
-        Ok(plan::next_round(vm, group, mode, fresh.as_ref(), data, Sighting::of(vm, &view.zones), now))
+        Ok(plan::next_round(vm, group, mode, fresh.as_ref(), data, MachineState::of(vm, &view.zones), now))
     }
 }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use super::{Error, Request, Result, Service, change::Change, sizing::within_bounds};
 use crate::model::{
-    Build, Definition, EventReason, INSTANCE_TYPE_LABEL, MachineTypeName, Node, Phase, Power, Revision, Role,
-    SIZE_LABEL, Sighting, Size, Vm, VmName, WantedSize, ZONE_LABEL, ZoneName, count,
+    Build, Definition, EventReason, INSTANCE_TYPE_LABEL, MachineState, MachineTypeName, Node, Phase, Power,
+    Revision, Role, SIZE_LABEL, Size, Vm, VmName, WantedSize, ZONE_LABEL, ZoneName, count,
 };
 
 impl Service {
@@ -147,7 +147,7 @@ impl Change<'_> {
             return Ok(None);
         }
         let Some(holder) = self.tx.vm_with_address(address).await? else { return Ok(Some(address)) };
-        if Sighting::of(&holder, &self.service.observed.read().zones) != Sighting::Gone {
+        if MachineState::of(&holder, &self.service.observed.read().zones) != MachineState::Gone {
             return Err(Error::WrongPhase(format!(
                 "its address {address} is that of VM `{}` too",
                 holder.name

@@ -101,13 +101,13 @@ impl Draft {
     }
 
     pub fn check_not_deleting(&self) -> Result<()> {
-        match self.group.deleting {
-            true => Err(Error::WrongPhase(format!(
-                "node group `{}` is being deleted; to call that off, `nodeherd keep` one of its VMs",
-                self.group.name()
-            ))),
-            false => Ok(()),
+        if !self.group.deleting {
+            return Ok(());
         }
+        let name = self.group.name();
+        Err(Error::WrongPhase(format!(
+            "node group `{name}` is being deleted; to call that off, `nodeherd keep` one of its VMs"
+        )))
     }
 }
 

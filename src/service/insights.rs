@@ -7,7 +7,10 @@ use strum::IntoEnumIterator;
 
 use super::{Headcount, Result, Service, SizeSample, VmFilter};
 use crate::{
-    model::{EvictionWish, FailureCode, Group, GroupName, Phase, Sighting, Together, Vm, VmName, ZoneName},
+    model::{
+        EvictionWish, FailureCode, Group, GroupName, MachineState, Phase, PodTraits, Together, Vm, VmName,
+        ZoneName,
+    },
     plan::HoldView,
     system::clock,
 };
@@ -85,11 +88,8 @@ impl Service {
     /// The pods that a drain would evict, each with whether it is annotated not to be. `None` while the cluster is unreachable.
     pub fn pods_on(&self, vm: &VmName) -> Option<Vec<(String, bool)>> {
         let cluster = &self.observed.read().cluster;
-        let is_pinned = |name: &String| {
-            let wish = cluster.contents.pods.get(name).and_then(|pod| pod.wish);
-            wish.is_some_and(|wish| wish != EvictionWish::Safe)
-        };
-        let pods = cluster.workloads_on(vm).map(|pod| (pod.name.clone(), is_pinned(&pod.name)));
+        let is_pinned = |pod: &PodTraits| pod.wish.is_some_and(|wish| wish != EvictionWish::Safe);
+        let pods = cluster.pods_on(vm).map(|(name, pod)| (name.to_owned(), is_pinned(pod)));
         cluster.reach.is_up().then(|| pods.collect())
     }
 
@@ -108,7 +108,7 @@ impl Service {
             let view = self.observed.read();
             let group = &groups[&vm.group];
             let occupants =
-                view.cluster.occupants(group, &vm, Sighting::of(&vm, &view.zones), &Together::new());
+                view.cluster.occupants(group, &vm, MachineState::of(&vm, &view.zones), &Together::new());
             let now = clock::now();
             let holds = occupants.assess(vm.drain_policy(group, occupants.life, now), now).holds;
             all.push((vm, holds.iter().map(HoldView::of).collect()));

@@ -74,7 +74,7 @@ impl Follower<'_> {
                     vm.call_off_scale_down(why.clone(), self.group.definition.scale_down.after, now);
                 }
             }
-            Order::NoteSystemLoad(load) => self.group.residents = Some(load.clone()),
+            Order::NoteSystemLoad(load) => self.group.system_load = Some(load.clone()),
             Order::DeleteGroup if self.group.provisioned && self.group.target == 0 => {
                 self.group.deleting = true;
                 self.tell(EventReason::GroupDeleting, "it was made for pending pods, and has stayed empty");

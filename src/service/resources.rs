@@ -169,7 +169,8 @@ impl Change<'_> {
         if let Some(size) = size.filter(|size| *size != draft.group.target) {
             self.resize(&mut draft, Resize::To(size)).map_err(of_replicas)?;
         }
-        (draft.group.resource, draft.group.provisioned) = (Some(link), false);
+        draft.group.resource = Some(link);
+        draft.group.provisioned = false;
         draft.group.cloud_init_secret = cloud_init_secret;
         self.save(&mut draft).await
     }

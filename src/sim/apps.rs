@@ -8,7 +8,7 @@ use super::cluster::sample_pod;
 use crate::{
     cluster::pods::{Pod, PodState},
     fit::{Resources, Selector, Shape},
-    model::{Bytes, GROUP_LABEL, Node, Workload},
+    model::{BoundPod, Bytes, GROUP_LABEL, Node},
 };
 
 pub const GROUP: &str = "apps";
@@ -36,9 +36,9 @@ fn shape(pod: &str) -> Option<Shape> {
 }
 
 /// As the autoscaler sees it. A workload without a node is pending.
-pub fn pod(workload: Workload) -> Pod {
-    let (shape, is_pending) = (shape(&workload.name), workload.node.as_str().is_empty());
-    let mut pod = sample_pod(workload);
+pub fn pod(bound: BoundPod) -> Pod {
+    let (shape, is_pending) = (shape(&bound.name), bound.node.as_str().is_empty());
+    let mut pod = sample_pod(bound);
     pod.shape = shape.map_or(pod.shape, Into::into);
     if is_pending {
         pod.state = PodState::Waiting { is_unschedulable: true, from: Timestamp::UNIX_EPOCH };
@@ -50,7 +50,7 @@ pub fn is_ours(node: &Node) -> bool {
     node.labels.value_of(GROUP_LABEL) == Some(GROUP)
 }
 
-pub fn has_room(node: &Node, there: &[Workload], pod: &str) -> bool {
+pub fn has_room(node: &Node, there: &[BoundPod], pod: &str) -> bool {
     let mut free = Resources::offered(&node.allocatable, &node.resources);
     there.iter().filter_map(|pod| shape(&pod.name)).for_each(|pod| free.add(&pod.requests, -1));
     is_ours(node)

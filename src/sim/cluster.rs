@@ -22,7 +22,7 @@ use crate::{
     model::{
         BoundPod, Bytes, ClusterInfo, Controller, DrainMode, DrainProgress, Failure, FreshNode, FreshPod,
         JoinTarget, JoinToken, KubernetesVersion, MachineType, Node, NodeEdit, Owner, OwnerState, Quiesced,
-        Registration, Replicas, ResourceVersion, Storage, Verdict, VmName, WARM_TAINT, Workload, tail,
+        Registration, Replicas, ResourceVersion, Storage, Verdict, VmName, WARM_TAINT, tail,
     },
     sim::kubelet::SimKubelet,
     system::clock,
@@ -41,9 +41,9 @@ pub struct SimCluster {
 struct State {
     nodes: BTreeMap<VmName, Node>,
     /// Pending pods are under the empty name.
-    workloads: BTreeMap<VmName, Vec<Workload>>,
+    pods: BTreeMap<VmName, Vec<BoundPod>>,
     node_watchers: Watchers<Node>,
-    workload_watchers: Watchers<Workload>,
+    pod_watchers: Watchers<BoundPod>,
     maps: OwnMaps,
 }
 
@@ -85,9 +85,9 @@ impl SimCluster {
         let suffix = tail(node.name.as_str(), 5);
         let takes_samples = !apps::is_ours(&node) && !node.taints.iter().any(|taint| taint.key == WARM_TAINT);
         for app in self.sample_pods.iter().filter(|_| takes_samples) {
-            let pod = Workload { name: format!("default/{app}-{suffix}"), node: node.name.clone() };
-            state.workload_watchers.tell(&Change::Put(pod.clone()));
-            state.workloads.entry(node.name.clone()).or_default().push(pod);
+            let pod = BoundPod::plain(format!("default/{app}-{suffix}"), node.name.clone());
+            state.pod_watchers.tell(&Change::Put(pod.clone()));
+            state.pods.entry(node.name.clone()).or_default().push(pod);
         }
         state.node_watchers.tell(&Change::Put(node.clone()));
         state.nodes.insert(node.name.clone(), node);
@@ -103,45 +103,44 @@ impl SimCluster {
 
     /// Does for the demo's apps what their controllers and the scheduler would.
     fn run_apps(&self, wanted: &BTreeSet<String>) {
-        let State { nodes, workloads, workload_watchers, .. } = &mut *self.state();
+        let State { nodes, pods, pod_watchers, .. } = &mut *self.state();
         let is_unwanted =
-            |pod: &mut Workload| pod.name.starts_with(apps::GROUP) && !wanted.contains(&pod.name);
-        for pod in workloads.values_mut().flat_map(|pods| pods.extract_if(.., is_unwanted)) {
-            workload_watchers.tell(&Change::Gone(pod));
+            |pod: &mut BoundPod| pod.name.starts_with(apps::GROUP) && !wanted.contains(&pod.name);
+        for pod in pods.values_mut().flat_map(|pods| pods.extract_if(.., is_unwanted)) {
+            pod_watchers.tell(&Change::Gone(pod));
         }
         for name in wanted {
-            let known = workloads.values().flatten().find(|pod| pod.name == *name).cloned();
-            let on = |node: &Node| workloads.get(&node.name).map_or(&[][..], Vec::as_slice);
+            let known = pods.values().flatten().find(|pod| pod.name == *name).cloned();
+            let on = |node: &Node| pods.get(&node.name).map_or(&[][..], Vec::as_slice);
             let home = nodes.values().find(|node| apps::has_room(node, on(node), name));
-            let pod =
-                Workload { name: name.clone(), node: home.map(|it| it.name.clone()).unwrap_or_default() };
+            let pod = BoundPod::plain(name.clone(), home.map(|it| it.name.clone()).unwrap_or_default());
             match known {
                 Some(known) if known == pod || known.node != VmName::default() => continue,
                 Some(pending) => {
-                    workloads.entry(VmName::default()).or_default().retain(|other| *other != pending);
-                    workload_watchers.tell(&Change::Gone(pending));
+                    pods.entry(VmName::default()).or_default().retain(|other| *other != pending);
+                    pod_watchers.tell(&Change::Gone(pending));
                 }
                 None => {}
             }
-            workload_watchers.tell(&Change::Put(pod.clone()));
-            workloads.entry(pod.node.clone()).or_default().push(pod);
+            pod_watchers.tell(&Change::Put(pod.clone()));
+            pods.entry(pod.node.clone()).or_default().push(pod);
         }
     }
 
-    fn watch_workloads(&self) -> Changes<Workload> {
+    fn watch_pods(&self) -> Changes<BoundPod> {
         let state = &mut *self.state();
-        state.workload_watchers.add(state.workloads.values().flatten().cloned().collect())
+        state.pod_watchers.add(state.pods.values().flatten().cloned().collect())
     }
 
     /// Gives the names of the pods that have ended.
-    fn end_pods(&self, node: &VmName, is_meant: impl Fn(&Workload) -> bool) -> Vec<String> {
+    fn end_pods(&self, node: &VmName, is_meant: impl Fn(&BoundPod) -> bool) -> Vec<String> {
         let mut state = self.state();
-        let all = state.workloads.remove(node).unwrap_or_default();
+        let all = state.pods.remove(node).unwrap_or_default();
         let (pods, left): (Vec<_>, Vec<_>) = all.into_iter().partition(is_meant);
         if !left.is_empty() {
-            state.workloads.insert(node.clone(), left);
+            state.pods.insert(node.clone(), left);
         }
-        pods.iter().for_each(|pod| state.workload_watchers.tell(&Change::Gone(pod.clone())));
+        pods.iter().for_each(|pod| state.pod_watchers.tell(&Change::Gone(pod.clone())));
         pods.into_iter().map(|pod| pod.name).collect()
     }
 }
@@ -163,15 +162,15 @@ pub(super) fn empty_listings() -> Updates {
     stream::iter(rest.map(Ok)).boxed()
 }
 
-pub(super) fn sample_pod(workload: Workload) -> Pod {
+pub(super) fn sample_pod(bound: BoundPod) -> Pod {
     let requests = Resources::of([("pods", 1.0), ("cpu", 0.25), ("memory", Bytes::from_mib(256).0 as f64)]);
     Pod {
-        traits: BoundPod::from(workload.clone()).traits,
+        traits: bound.traits.clone(),
         daemon_set: None,
-        name: workload.name.into(),
+        name: bound.name.into(),
         uid: Box::default(),
         shape: Shape::plain("default", requests).into(),
-        state: PodState::Bound(symbol(workload.node.as_str())),
+        state: PodState::Bound(symbol(bound.node.as_str())),
         role: PodRole::Workload,
         created_at: Timestamp::UNIX_EPOCH,
         is_expendable: false,
@@ -196,9 +195,8 @@ impl Cluster for SimCluster {
     }
 
     fn watch_contents(&self) -> Vec<ContentChanges> {
-        let convert =
-            |change: Change<Workload>| ContentChange::Pods(change.map(|pod| BoundPod::from(pod).into()));
-        vec![self.watch_workloads().map_ok(convert).boxed()]
+        let convert = |change: Change<BoundPod>| ContentChange::Pods(change.map(|pod| pod.into()));
+        vec![self.watch_pods().map_ok(convert).boxed()]
     }
 
     // Its pods have no controller objects.
@@ -208,8 +206,7 @@ impl Cluster for SimCluster {
 
     async fn read_node(&self, name: &VmName) -> Result<Option<FreshNode>> {
         let state = self.state();
-        let pods =
-            state.workloads.get(name).into_iter().flatten().map(|pod| BoundPod::from(pod.clone()).into());
+        let pods = state.pods.get(name).into_iter().flatten().map(|pod| pod.clone().into());
         let node = state.nodes.get(name).cloned();
         Ok(node.map(|node| FreshNode {
             node,
@@ -252,7 +249,7 @@ impl Cluster for SimCluster {
     }
 
     fn watch_scheduling(&self) -> Updates {
-        let pods = self.watch_workloads().map(|change| Ok(Update::Pods(change?.map(apps::pod))));
+        let pods = self.watch_pods().map(|change| Ok(Update::Pods(change?.map(apps::pod))));
         empty_listings().chain(pods).boxed()
     }
 

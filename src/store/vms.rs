@@ -46,7 +46,7 @@ fn values(vm: &Vm) -> Result<Vec<Arg>> {
         vm.phase().to_string(),
         vm.phase_since,
         &*vm.provider_id,
-        vm.stand_in_id.as_deref(),
+        vm.original_provider_id.as_deref(),
         vm.holds_machine,
         vm.totals().cpus.cast_signed(),
         vm.totals().memory.0.cast_signed(),

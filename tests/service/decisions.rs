@@ -157,7 +157,7 @@ fn static_pods_are_remembered_after_their_node_is_gone() {
         panic!("{decision:?}")
     };
     let (group, vms) = scene.group("small");
-    (group.residents, *vms) = (Some(residents.clone()), Vec::new());
+    (group.system_load, *vms) = (Some(residents.clone()), Vec::new());
     assert_eq!(answer(&scene.decide()).1, "group small: the pod needs 1800m of cpu, and 1500m is free");
 }
 

@@ -223,7 +223,7 @@ fn tidy_groups(snapshot: &ClusterSnapshot, decision: &mut Decision) {
             decision.order(group.name(), Order::Cancel(stuck));
         }
         if let Some(load) =
-            snapshot.templates.system_load(group, vms).filter(|now| group.residents.as_ref() != Some(now))
+            snapshot.templates.system_load(group, vms).filter(|now| group.system_load.as_ref() != Some(now))
         {
             decision.order(group.name(), Order::NoteSystemLoad(load));
         }

@@ -99,7 +99,7 @@ impl<'a> Templates<'a> {
     pub fn system_load(&self, group: &Group, vms: &[Vm]) -> Option<Learned> {
         let machine = self.facts.catalog.machine_types.get(&group.definition.machine_type)?;
         let key = Learned::key(&group.definition, machine);
-        let stored = group.residents.clone().filter(|stored| stored.key == key);
+        let stored = group.system_load.clone().filter(|stored| stored.key == key);
         let current = vms.iter().filter(|vm| vm.phase() == Phase::Ready && vm.drift.is_none());
         let Some(vm) = current.max_by_key(|vm| vm.created_at) else { return stored };
         let mut taken = Resources::default();

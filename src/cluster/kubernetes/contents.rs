@@ -31,7 +31,7 @@ pub(super) type StorageListing = Mutex<Option<(Instant, Arc<Storage>)>>;
 fn fresh_pod(pod: &core::Pod) -> Option<FreshPod> {
     let grace_ends = pod.metadata.deletion_timestamp.as_ref();
     let is_killed = grace_ends.is_some_and(|end| clock::now().as_second() > end.0.as_second() + KILLED_AFTER);
-    let NodePod { workload, traits, .. } = convert::pod(pod).filter(|_| !is_killed)?;
+    let NodePod { name, traits, .. } = convert::pod(pod).filter(|_| !is_killed)?;
     let controller = pods::controller(pod).map(|parent| Controller {
         uid: parent.uid.clone(),
         owner: Owner {
@@ -41,7 +41,7 @@ fn fresh_pod(pod: &core::Pod) -> Option<FreshPod> {
             name: parent.name.clone(),
         },
     });
-    Some(FreshPod { name: workload.name, uid: pod.uid()?, controller, traits: traits? })
+    Some(FreshPod { name, uid: pod.uid()?, controller, traits: traits? })
 }
 
 impl Kubernetes {

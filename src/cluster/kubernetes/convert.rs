@@ -13,7 +13,7 @@ use crate::{
     model::{
         Allocatable, ConditionReason, ConditionStatus, DATA_NODES, DO_NOT_DISRUPT, Hook, LEAVING_ANNOTATION,
         LabelSet, Node, NodePod, PARKED_ANNOTATION, Quiesced, ResourceVersion, SCALE_DOWN_DISABLED, Taint,
-        Verdict, Volume, Workload, quantity,
+        Verdict, Volume, quantity,
         selector::{Requirement, Selector},
     },
 };
@@ -83,8 +83,14 @@ pub fn taint(taint: &core::Taint) -> Option<Taint> {
 pub fn pod(pod: &core::Pod) -> Option<NodePod> {
     let spec = pod.spec.as_ref()?;
     let traits = (role(pod) == PodRole::Workload && !has_ended(pod)).then(|| traits(pod, spec));
-    let workload = Workload { name: key(pod), node: spec.node_name.as_deref()?.into() };
-    Some(NodePod { workload, traits: traits.map(Into::into), mounts: mounts(pod), version: version(pod) })
+    let node = spec.node_name.as_deref()?.into();
+    Some(NodePod {
+        name: key(pod),
+        node,
+        traits: traits.map(Into::into),
+        mounts: mounts(pod),
+        version: version(pod),
+    })
 }
 
 pub fn version(object: &impl ResourceExt) -> Option<ResourceVersion> {

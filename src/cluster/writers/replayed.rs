@@ -16,7 +16,7 @@ impl Writers {
         let mut writes = BTreeSet::new();
         for pod in pods {
             let Some(mounts) = pod.mounts.as_ref().filter(|mounts| !mounts.is_unstarted) else { continue };
-            let node = &pod.workload.node;
+            let node = &pod.node;
             writes.extend(outage.cluster.signs_in(node, mounts));
             let mut signs: Vec<_> = inherited(mounts, &parents_paths).map(Seen::HostPath).collect();
             if !mounts.claims.is_empty() {

@@ -386,8 +386,13 @@ fn another_workloads_pod_with_the_same_path_says_nothing_of_an_operators() {
 }
 
 fn replayed(writer: Option<Writer>, cluster: &ClusterState, mounts: Mounts) -> Vec<Seen> {
-    let workload = crate::model::Workload { name: "a/gone".into(), node: SSD.into() };
-    let pod = NodePod { workload, traits: None, mounts: Some(mounts), version: None };
+    let pod = NodePod {
+        name: "a/gone".into(),
+        node: SSD.into(),
+        traits: None,
+        mounts: Some(mounts),
+        version: None,
+    };
     let writers = Writers { workloads: writer.into_iter().collect(), revisions: Vec::new() };
     let writes = writers.replayed_writes(&outage(cluster), &[pod]);
     assert!(writes.iter().all(|(node, _)| node.as_str() == SSD), "{writes:?}");

@@ -35,7 +35,8 @@ pub fn reply(status: StatusCode, group: Group, request: &Request) -> HttpRespons
 
 pub fn edit_reply(status: StatusCode, edited: Edited, request: &Request) -> HttpResponse {
     let mut view = changed(edited.group, request);
-    (view.status.replaces, view.status.removes) = (Some(edited.replaces), Some(edited.removes));
+    view.status.replaces = Some(edited.replaces);
+    view.status.removes = Some(edited.removes);
     with_etag(status, view)
 }
 

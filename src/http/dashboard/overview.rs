@@ -97,7 +97,7 @@ fn outages(
     }
     let named: HashSet<_> = troubles.iter().flat_map(|trouble| &trouble.groups).collect();
     for group in groups.iter().filter(|group| !named.contains(group.name())) {
-        if let Some(condition) = group.ailment() {
+        if let Some(condition) = group.fault() {
             add(format!("Group {}", group.name()), format!("groups/{}", group.name()), condition);
         }
     }

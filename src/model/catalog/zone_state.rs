@@ -125,14 +125,14 @@ impl Inventory {
 
 /// What the zone's listing proves about a VM's machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Sighting {
+pub(crate) enum MachineState {
     Running,
     Off,
     Gone,
     Unknown,
 }
 
-impl Sighting {
+impl MachineState {
     pub fn of(vm: &Vm, zones: &BTreeMap<crate::model::ZoneName, ZoneState>) -> Self {
         let is_fresh =
             |zone: &&ZoneState| zone.reach.is_up() && vm.powered_at.is_some_and(|at| zone.listed_at > at);

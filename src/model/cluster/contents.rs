@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     LabelSet, Mounts, Node, Owner, SeenData, StorageSystems, Symbol, Taint, TaintEffect, VmName, Volumes,
-    Workload, selector::Selector,
+    selector::Selector, symbol,
 };
 
 pub(crate) const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -74,20 +74,18 @@ pub(crate) enum EvictionWish {
 /// A pod that a drain would evict.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BoundPod {
-    pub(crate) workload: Workload,
+    /// `namespace/name`.
+    pub(crate) name: String,
+    pub(crate) node: VmName,
     pub(crate) traits: ArcIntern<PodTraits>,
 }
 
-impl From<Workload> for BoundPod {
-    /// For a cluster that tells no more of its pods than that.
-    fn from(workload: Workload) -> Self {
-        let namespace = workload.name.split('/').next().unwrap_or_default();
-        let traits = PodTraits {
-            namespace: crate::model::symbol(namespace),
-            owner_kind: Some(crate::model::symbol("ReplicaSet")),
-            ..PodTraits::default()
-        };
-        Self { workload, traits: traits.into() }
+impl BoundPod {
+    /// A simulated pod, which a ReplicaSet would make again.
+    pub(crate) fn plain(name: String, node: VmName) -> Self {
+        let namespace = symbol(name.split('/').next().unwrap_or_default());
+        let traits = PodTraits { namespace, owner_kind: Some(symbol("ReplicaSet")), ..PodTraits::default() };
+        Self { name, node, traits: traits.into() }
     }
 }
 
@@ -97,7 +95,9 @@ pub type ResourceVersion = u64;
 /// Any pod that is bound to a node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodePod {
-    pub(crate) workload: Workload,
+    /// `namespace/name`.
+    pub(crate) name: String,
+    pub(crate) node: VmName,
     /// There are none if a drain would leave it alone, as it does a DaemonSet's pod or one that has ended.
     pub(crate) traits: Option<ArcIntern<PodTraits>>,
     pub(crate) mounts: Option<Mounts>,
@@ -105,8 +105,8 @@ pub struct NodePod {
 }
 
 impl From<BoundPod> for NodePod {
-    fn from(BoundPod { workload, traits }: BoundPod) -> Self {
-        Self { workload, traits: Some(traits), mounts: None, version: None }
+    fn from(BoundPod { name, node, traits }: BoundPod) -> Self {
+        Self { name, node, traits: Some(traits), mounts: None, version: None }
     }
 }
 
@@ -147,11 +147,11 @@ impl Budgets {
     }
 }
 
-/// All that the watches show of the nodes' contents, beside the names of their pods.
+/// All that the watches show of the nodes' contents.
 #[derive(Clone, Debug, Default)]
 pub struct Contents {
-    /// By `namespace/name`.
-    pub(crate) pods: HashMap<String, ArcIntern<PodTraits>>,
+    /// The pods that a drain would evict: by node, then by `namespace/name`.
+    pub(crate) pods: HashMap<VmName, BTreeMap<String, ArcIntern<PodTraits>>>,
     /// By node, then by the pod's `namespace/name`.
     pub(crate) mounts: HashMap<VmName, BTreeMap<String, Mounts>>,
     pub(crate) storage: Storage,
@@ -192,8 +192,8 @@ pub struct Controller {
 }
 
 impl From<BoundPod> for FreshPod {
-    fn from(BoundPod { workload, traits }: BoundPod) -> Self {
-        Self { uid: workload.name.clone(), name: workload.name, controller: None, traits }
+    fn from(BoundPod { name, traits, .. }: BoundPod) -> Self {
+        Self { uid: name.clone(), name, controller: None, traits }
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     BlindTime, BoundPod, ConditionReason, Conditions, Contents, GroupName, JoinTarget, KubernetesVersion,
-    LabelSet, Labels, MetPods, Reach, Taint, Together, Verdict, VmName,
+    LabelSet, Labels, MetPods, PodTraits, Reach, Taint, Together, Verdict, VmName,
 };
 
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
@@ -152,14 +152,6 @@ impl NodeEdit {
     }
 }
 
-/// A pod that a drain would evict.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Workload {
-    /// `namespace/name`.
-    pub name: String,
-    pub node: VmName,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DrainMode {
     /// No pod is evicted while the node has one that must finish.
@@ -203,8 +195,6 @@ pub struct ClusterState {
     pub leaving: HashMap<GroupName, Together>,
     /// Grows with every change of `nodes`, or of the data on them.
     pub nodes_version: u64,
-    /// By node, then by pod name.
-    pub workloads: HashMap<VmName, BTreeMap<String, Workload>>,
     pub contents: Contents,
     pub blind: BlindTime,
     pub conditions: Conditions,
@@ -222,26 +212,20 @@ impl ClusterState {
         has_bearing
     }
 
-    pub fn workloads_on(&self, node: &VmName) -> impl Iterator<Item = &Workload> {
-        self.workloads.get(node).into_iter().flat_map(BTreeMap::values)
+    /// The pods that a drain would evict, each with its `namespace/name`.
+    pub(crate) fn pods_on(&self, node: &VmName) -> impl Iterator<Item = (&str, &PodTraits)> {
+        self.contents.pods.get(node).into_iter().flatten().map(|(name, traits)| (name.as_str(), &**traits))
     }
 
-    pub fn put_workload(&mut self, pod: Workload) {
-        self.put_pod(pod.into());
+    pub(crate) fn put_pod(&mut self, BoundPod { name, node, traits }: BoundPod) {
+        self.contents.pods.entry(node).or_default().insert(name, traits);
     }
 
-    pub(crate) fn put_pod(&mut self, BoundPod { workload: pod, traits }: BoundPod) {
-        self.contents.pods.insert(pod.name.clone(), traits);
-        self.workloads.entry(pod.node.clone()).or_default().insert(pod.name.clone(), pod);
-    }
-
-    pub fn remove_workload(&mut self, pod: &Workload) {
-        let Some(pods) = self.workloads.get_mut(&pod.node) else { return };
-        if pods.remove(&pod.name).is_some() {
-            self.contents.pods.remove(&pod.name);
-        }
+    pub(crate) fn remove_pod(&mut self, node: &VmName, name: &str) {
+        let Some(pods) = self.contents.pods.get_mut(node) else { return };
+        pods.remove(name);
         if pods.is_empty() {
-            self.workloads.remove(&pod.node);
+            self.contents.pods.remove(node);
         }
     }
 }

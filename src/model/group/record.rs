@@ -33,8 +33,8 @@ pub struct Group {
     pub deferred: Option<Deferred>,
     pub learned: Option<Learned>,
     /// What pods take that come with each node but are no DaemonSet's.
-    #[serde(default)]
-    pub residents: Option<Learned>,
+    #[serde(default, rename = "residents")]
+    pub system_load: Option<Learned>,
     #[serde(default)]
     #[serde(rename = "lessons")]
     pub corrections: TemplateCorrections,
@@ -104,7 +104,7 @@ impl Group {
             scaled_up_at: None,
             deferred: None,
             learned: None,
-            residents: None,
+            system_load: None,
             corrections: TemplateCorrections::default(),
             deadlines_moved_at: None,
             provisioned: false,
@@ -140,7 +140,7 @@ impl Group {
     }
 
     /// The condition that says what is broken, if something is.
-    pub(crate) fn ailment(&self) -> Option<&Condition> {
+    pub(crate) fn fault(&self) -> Option<&Condition> {
         let is_broken = |condition: &&Condition| {
             matches!(condition.own_reason(), Some(ConditionReason::Failed | ConditionReason::DeletionFailed))
         };
@@ -165,7 +165,8 @@ impl Group {
         if target > before {
             self.scaled_up_at = Some(now);
         }
-        (self.target, self.deferred) = (target, None);
+        self.target = target;
+        self.deferred = None;
         let message = format!("target changed from {before} to {target}");
         Some(Event::new(now, EventReason::Resized, message).on_group(self.name()))
     }

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use crate::model::{
     Budget, Budgets, Cause, ClusterState, DO_NOT_DISRUPT, Data, Definition, Disks, DrainMode, DrainRules,
-    Ending, EvictionWish, Hook, HookPoint, Kind, LocalVolumePolicy, Node, PodTraits, Sighting, Symbol, Taint,
-    Together, Vm,
+    Ending, EvictionWish, Hook, HookPoint, Kind, LocalVolumePolicy, MachineState, Node, PodTraits, Symbol,
+    Taint, Together, Vm,
 };
 
 /// By then a system pod without a budget has done its part in starting the cluster.
@@ -268,12 +268,12 @@ fn guarded(name: &str, budgets: &[(&String, &Budget)]) -> Option<Hold> {
 }
 
 impl Life {
-    pub fn of(node: Option<&Node>, machine: Sighting) -> Self {
+    pub fn of(node: Option<&Node>, machine: MachineState) -> Self {
         match (machine, node.is_some_and(|node| node.ready.is_true())) {
-            (Sighting::Off, _) => Self::Off,
+            (MachineState::Off, _) => Self::Off,
             // A Ready Node says that the machine runs, wherever it has gone.
             (_, true) => Self::Ready,
-            (Sighting::Gone, false) => Self::Gone,
+            (MachineState::Gone, false) => Self::Gone,
             (_, false) => Self::NotReady,
         }
     }
@@ -285,16 +285,13 @@ impl ClusterState {
         &self,
         group: &Definition,
         vm: &Vm,
-        machine: Sighting,
+        machine: MachineState,
         together: &Together,
     ) -> Occupants<'_> {
-        let (evidence, traits) = (self.evidence(&vm.name), &self.contents.pods);
-        let pods = self
-            .workloads_on(&vm.name)
-            .filter_map(|pod| Some((pod.name.as_str(), &**traits.get(&pod.name)?)));
+        let evidence = self.evidence(&vm.name);
         Occupants {
             life: Life::of(evidence.node, machine),
-            pods: pods.collect(),
+            pods: self.pods_on(&vm.name).collect(),
             data: self.data_on(Disks::of(vm, group), &evidence, together),
             hooks: self.nodes.get(&vm.name).map_or(&[], |node| &node.hooks),
             budgets: &self.contents.budgets,

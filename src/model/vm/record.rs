@@ -68,7 +68,8 @@ pub struct Vm {
     pub(super) warm: Option<WarmVm>,
     pub provider_id: String,
     /// Our own provider ID, once the provider has dictated another. It still finds the VM.
-    pub stand_in_id: Option<String>,
+    #[serde(rename = "stand_in_id")]
+    pub original_provider_id: Option<String>,
     pub machine_type: MachineTypeName,
     pub created_at: Timestamp,
     pub(super) phase: Phase,
@@ -240,7 +241,7 @@ impl Vm {
             group: group.name.clone(),
             zone: ZoneName::default(),
             provider_id: String::new(),
-            stand_in_id: None,
+            original_provider_id: None,
             machine_type: group.machine_type.clone(),
             created_at: now,
             phase: Phase::Pending,

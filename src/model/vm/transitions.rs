@@ -41,7 +41,7 @@ impl Vm {
 
     pub fn take_provider_id(&mut self, dictated: &str) {
         let own = std::mem::replace(&mut self.provider_id, dictated.into());
-        self.stand_in_id.get_or_insert(own);
+        self.original_provider_id.get_or_insert(own);
     }
 
     /// From here on a machine may come to exist, so the VM counts against every limit.

@@ -85,7 +85,8 @@ impl Vm {
     pub fn enter_warm_stage(&mut self, stage: WarmStage) {
         if let Some(warm) = &mut self.warm {
             warm.stage = stage;
-            (self.call_error, self.retry_at) = (None, None);
+            self.call_error = None;
+            self.retry_at = None;
         }
     }
 
@@ -102,7 +103,8 @@ impl Vm {
             self.steps = Steps::resumed(request.created_at, now);
             self.set_phase(Phase::Launching, now);
         }
-        (self.warm, self.request.made_at) = (None, Some(request.created_at));
+        self.warm = None;
+        self.request.made_at = Some(request.created_at);
         self.request.zone.clone_from(&request.request.zone);
         self.request.size.clone_from(&request.request.size);
     }

@@ -2,7 +2,7 @@
 
 use super::first_few;
 use crate::{
-    model::{Approval, CONFIRM_DELETE, Effect, Sighting, Vm, WaitReason},
+    model::{Approval, CONFIRM_DELETE, Effect, MachineState, Vm, WaitReason},
     plan::pass::Pass,
 };
 
@@ -11,7 +11,8 @@ impl Pass<'_> {
     pub(super) fn is_approved(&mut self, vm: &mut Vm) -> bool {
         let Some(approval) = vm.departure().and_then(|departure| departure.awaits) else { return true };
         let has_ready_node = self.node(vm).is_some_and(|node| node.ready.is_true());
-        if self.sighting(vm) == Sighting::Gone && self.world.cluster.reach.is_up() && !has_ready_node {
+        if self.machine_state(vm) == MachineState::Gone && self.world.cluster.reach.is_up() && !has_ready_node
+        {
             vm.make_removal_await(None);
             return true;
         }

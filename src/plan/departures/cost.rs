@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use jiff::Timestamp;
 
 use crate::model::{
-    Assessment, Cause, ClusterState, Definition, DrainPolicy, Effect, Phase, Sighting, Together, Vm,
+    Assessment, Cause, ClusterState, Definition, DrainPolicy, Effect, MachineState, Phase, Together, Vm,
     ZoneName, ZoneState, leaving_together,
 };
 
@@ -61,7 +61,7 @@ pub(super) fn pick_surplus(
         return Vec::new();
     }
     let may_go = |vm: &Vm, together: &Together| {
-        let occupants = || cluster.occupants(group, vm, Sighting::of(vm, zones), together);
+        let occupants = || cluster.occupants(group, vm, MachineState::of(vm, zones), together);
         !vm.joined
             || (cluster.reach.is_up()
                 && !occupants().assess(DrainPolicy::of(Cause::Surplus, &group.drain), now).has(Effect::Stays))
@@ -93,13 +93,13 @@ pub fn cheapest_to_lose(
     if wanted == 0 {
         return Vec::new();
     }
-    let pods = |vm: &Vm| cluster.workloads_on(&vm.name).count();
+    let pods = |vm: &Vm| cluster.pods_on(&vm.name).count();
     let worth = |vm: &Vm| {
         if !vm.joined {
             return if vm.phase() == Phase::Pending { Worth::Pending } else { Worth::Unjoined };
         }
         // For the order alone, a pod that is protected for a while counts as protected.
-        let occupants = cluster.occupants(group, vm, Sighting::Unknown, &Together::new());
+        let occupants = cluster.occupants(group, vm, MachineState::Unknown, &Together::new());
         let answer = occupants.assess(DrainPolicy::of(Cause::Surplus, &group.drain), Timestamp::MIN);
         Worth::of_joined(vm, &answer, pods(vm))
     };

@@ -18,7 +18,7 @@ impl Pass<'_> {
             return true;
         }
         let cluster_is_up = self.world.cluster.reach.is_up();
-        let life = Life::of(self.node(vm).filter(|_| cluster_is_up), self.sighting(vm));
+        let life = Life::of(self.node(vm).filter(|_| cluster_is_up), self.machine_state(vm));
         if vm.joined && life != Life::Ready {
             self.watch_zone(vm);
         }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::{
     model::{
         Budgets, Data, Definition, DrainMode, DrainPolicy, DrainProgress, Effect, Ending, FreshNode,
-        FreshPod, HookPoint, Kind, Life, MetPods, Node, NodeEdit, Occupants, Sighting, Vm,
+        FreshPod, HookPoint, Kind, Life, MachineState, MetPods, Node, NodeEdit, Occupants, Vm,
     },
     plan::Action,
 };
@@ -52,7 +52,7 @@ pub(crate) fn next_round(
     mode: DrainMode,
     fresh: Option<&FreshNode>,
     data: Vec<Data>,
-    machine: Sighting,
+    machine: MachineState,
     now: Timestamp,
 ) -> Round {
     let node = fresh.map(|fresh| &fresh.node);

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::{
         Approval, Cause, ClusterState, Data, DrainMode, DrainPolicy, Effect, Ending, Fleet, Group, Hold,
-        Kind, Sighting, Slot, Stage, Starter, Together, Vm, VmName, ZoneName, ZoneState,
+        Kind, MachineState, Slot, Stage, Starter, Together, Vm, VmName, ZoneName, ZoneState,
     },
     plan::pool::unwanted_warm_vms,
 };
@@ -141,7 +141,7 @@ pub(crate) fn foresee<'v>(
         next_window.map(|held| own_hold("Disruption", format!("its replacement waits {}", held.why)));
     let impact = |(stored, vm): (&'v Vm, &Vm)| {
         let fate = VmFate::of(vm)?;
-        let mut occupants = cluster.occupants(definition, vm, Sighting::of(vm, zones), &together);
+        let mut occupants = cluster.occupants(definition, vm, MachineState::of(vm, zones), &together);
         if !is_known {
             occupants.pods.clear();
             occupants.data.clear();

@@ -1,7 +1,7 @@
 //! From the decision to remove a VM until nothing of it is left.
 
 use crate::{
-    model::{EventReason, Kind, Phase, Sighting, Slot, Stage, Stage::*, StepName, Vm, WaitReason},
+    model::{EventReason, Kind, MachineState, Phase, Slot, Stage, Stage::*, StepName, Vm, WaitReason},
     plan::{Action, pass::Pass},
 };
 
@@ -23,7 +23,7 @@ impl Pass<'_> {
 
     /// Works on the current stage, and gives the next one if it is over.
     fn work_on(&mut self, vm: &mut Vm, stage: Stage) -> Option<Stage> {
-        let is_down = matches!(self.sighting(vm), Sighting::Off | Sighting::Gone);
+        let is_down = matches!(self.machine_state(vm), MachineState::Off | MachineState::Gone);
         match stage {
             Queued | AwaitSuccessor | Cordon | Cordoned => return Some(Drain),
             Drain if !self.drain(vm) => {}
@@ -77,7 +77,7 @@ impl Pass<'_> {
     fn keep_for_debugging(&mut self, vm: &mut Vm) -> Option<Stage> {
         let is_wanted = vm.departs_as(Kind::Repair) && vm.has_left_vacancy() && !self.group.deleting;
         let has_machine =
-            vm.steps.started_at(StepName::Boot).is_some() && self.sighting(vm) != Sighting::Gone;
+            vm.steps.started_at(StepName::Boot).is_some() && self.machine_state(vm) != MachineState::Gone;
         let Some(period) = self.group.definition.repair.keep_failed.filter(|_| is_wanted && has_machine)
         else {
             return Some(ShutDown);

@@ -75,7 +75,7 @@ pub(crate) fn pace<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{BoundPod, ReplicaState::*, Workload};
+    use crate::model::{BoundPod, ReplicaState::*};
 
     const NOW: Timestamp = Timestamp::constant(10_000, 0);
 
@@ -93,9 +93,7 @@ mod tests {
             cannot_be_made: false,
         };
         let on_node = all.pods.iter().take(2).filter(|replica| replica.state == Available);
-        let pod = |replica: &Replica| {
-            BoundPod::from(Workload { name: replica.name.clone(), node: "a".into() }).into()
-        };
+        let pod = |replica: &Replica| BoundPod::plain(replica.name.clone(), "a".into()).into();
         let pods: Vec<FreshPod> = on_node.map(pod).collect();
         match pace(&Vec::from_iter(&pods), &all, may_get_room, NOW) {
             Pace::Evict(pods) => Ok(pods.len()),

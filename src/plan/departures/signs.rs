@@ -3,8 +3,8 @@
 use super::drain_round::cordon_edit;
 use crate::{
     model::{
-        EXCLUDE_FROM_LOAD_BALANCERS, Node, NodeEdit, OUT_OF_SERVICE_TAINT, Phase, SET_BY_NODEHERD, Sighting,
-        Starter, Taint, TaintEffect, Vm, WaitReason,
+        EXCLUDE_FROM_LOAD_BALANCERS, MachineState, Node, NodeEdit, OUT_OF_SERVICE_TAINT, Phase,
+        SET_BY_NODEHERD, Starter, Taint, TaintEffect, Vm, WaitReason,
     },
     plan::{Action, pass::Pass},
 };
@@ -56,7 +56,7 @@ impl Pass<'_> {
         if time.is_zero()
             || vm.is_forced()
             || !vm.has_served()
-            || matches!(self.sighting(vm), Sighting::Off | Sighting::Gone)
+            || matches!(self.machine_state(vm), MachineState::Off | MachineState::Gone)
         {
             return true;
         }
@@ -87,14 +87,15 @@ impl Pass<'_> {
         else {
             return;
         };
-        let (taint, sighting) = (out_of_service(), self.sighting(vm));
+        let (taint, machine) = (out_of_service(), self.machine_state(vm));
         let is_deleted = vm.released_at.is_some();
         let is_starting = vm.starter() != Starter::Done
             || vm.phase() == Phase::Starting
             || vm.is_stopping_for_repair()
             || self.repair_starts(vm);
-        let may_run = !is_deleted && (is_starting || sighting == Sighting::Running || node.ready.is_true());
-        let is_down = is_deleted || matches!(sighting, Sighting::Off | Sighting::Gone);
+        let may_run =
+            !is_deleted && (is_starting || machine == MachineState::Running || node.ready.is_true());
+        let is_down = is_deleted || matches!(machine, MachineState::Off | MachineState::Gone);
         if may_run && node.taints.contains(&taint) {
             self.act(vm, Action::EditNode(NodeEdit { remove_taints: vec![taint], ..NodeEdit::default() }));
         } else if !may_run

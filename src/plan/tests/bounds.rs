@@ -178,7 +178,9 @@ proptest! {
     ) {
         let mut rig = Rig::ready(&["a", "b"], size);
         let definition = &mut rig.group.definition;
-        (definition.max_size, definition.max_surge, definition.max_unavailable) = (MAX_SIZE, surge, unavailable);
+        definition.max_size = MAX_SIZE;
+        definition.max_surge = surge;
+        definition.max_unavailable = unavailable;
         rig.step = std::time::Duration::from_secs(20);
         for (happening, ticks) in &story {
             apply(&mut rig, happening);

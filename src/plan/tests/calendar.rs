@@ -194,10 +194,12 @@ fn what_has_begun_is_finished_after_the_window_and_a_failing_launch_is_no_beginn
     for (fails, replaced) in [(false, 1), (true, 0)] {
         let mut rig = Rig::in_june(3, nightly(json!(1)));
         rig.run_until(at("2027-06-01T12:04:50Z"));
-        (rig.joins_hang, rig.launch_fault) = (true, fails.then_some(FailureCode::HostFull));
+        rig.joins_hang = true;
+        rig.launch_fault = fails.then_some(FailureCode::HostFull);
         rig.edit(json!({"image": "new"}));
         rig.run(60);
-        (rig.joins_hang, rig.launch_fault) = (false, None);
+        rig.joins_hang = false;
+        rig.launch_fault = None;
         rig.run(900);
         assert_eq!((rig.told("Replacing").len(), rig.vms.len()), (replaced, 3));
         assert_eq!(rig.told("RollHalted").len(), usize::from(fails));

@@ -8,7 +8,7 @@ use rig::Rig;
 
 use super::Action;
 use crate::model::{
-    Bytes, ClusterState, FailureCode, Machine, Phase, Power, Reach, Verdict, WaitReason, Workload,
+    BoundPod, Bytes, ClusterState, FailureCode, Machine, Phase, Power, Reach, Verdict, WaitReason,
 };
 
 fn down() -> Reach {
@@ -82,7 +82,8 @@ fn a_vm_that_waits_for_the_one_trial_after_a_back_off_is_not_overdue() {
     let mut rig = Rig::new(&["a"], 2);
     rig.launch_fault = Some(FailureCode::ProviderFailed);
     rig.run(5);
-    (rig.launch_fault, rig.joins_hang) = (None, true);
+    rig.launch_fault = None;
+    rig.joins_hang = true;
     rig.run(60);
     assert!(rig.waits().contains(&WaitReason::BackingOff));
     assert!(!rig.events.iter().any(|event| event.reason == "Overdue"));
@@ -158,7 +159,8 @@ fn an_expired_token_is_given_up_only_if_the_cluster_refuses_to_delete_it() {
 #[test]
 fn no_deadline_ends_a_blocked_drain() {
     let mut rig = Rig::ready(&["a"], 1);
-    (rig.group.target, rig.drains_blocked) = (0, true);
+    rig.group.target = 0;
+    rig.drains_blocked = true;
     rig.run(7200);
     assert_eq!((rig.waits(), rig.calls_of(&Action::ShutDown)), (vec![WaitReason::DrainBlocked], 0));
 }
@@ -168,7 +170,7 @@ fn an_empty_node_goes_before_a_busy_one() {
     let mut rig = Rig::ready(&["a"], 3);
     let names = rig.names();
     for busy in [&names[0], &names[2]] {
-        rig.cluster.put_workload(Workload { name: "a/b".into(), node: busy.clone() });
+        rig.cluster.put_pod(BoundPod::plain("a/b".into(), busy.clone()));
     }
     rig.group.target = 2;
     rig.run(30);
@@ -272,7 +274,8 @@ fn a_drain_goes_on_between_outages_whatever_their_rhythm() {
             }
             rig.cluster.reach = down();
             rig.tick();
-            (rig.drain_fault, rig.cluster.reach) = (None, Reach::Up);
+            rig.drain_fault = None;
+            rig.cluster.reach = Reach::Up;
             rig.run(period - 2);
         }
         assert_eq!(rig.per_zone(), [0], "with an outage every {period} s");

@@ -37,12 +37,14 @@ fn a_scale_up_resumes_what_it_can_and_launches_the_rest_before_the_refill() {
 }
 
 #[test]
-fn a_spare_that_is_still_joining_goes_straight_to_work() {
+fn a_warm_vm_that_is_still_joining_goes_straight_to_work() {
     let mut rig = Rig::new(&["a"], 0);
-    (rig.group.definition.warm_pool, rig.joins_hang) = (1, true);
+    rig.group.definition.warm_pool = 1;
+    rig.joins_hang = true;
     rig.run(9);
     let first = rig.names().remove(0);
-    (rig.group.target, rig.joins_hang) = (1, false);
+    rig.group.target = 1;
+    rig.joins_hang = false;
     rig.run(60);
     assert_eq!(
         (rig.vms[0].phase(), &rig.vms[0].name, rig.calls_of(&Action::Resume)),
@@ -54,7 +56,8 @@ fn a_spare_that_is_still_joining_goes_straight_to_work() {
 #[test]
 fn a_failed_resume_is_followed_by_a_cold_launch_at_once() {
     let mut rig = with_pool(2);
-    (rig.group.target, rig.launch_fault) = (1, Some(FailureCode::ProviderFailed));
+    rig.group.target = 1;
+    rig.launch_fault = Some(FailureCode::ProviderFailed);
     rig.tick();
     rig.launch_fault = None;
     rig.run(6);
@@ -63,7 +66,7 @@ fn a_failed_resume_is_followed_by_a_cold_launch_at_once() {
 }
 
 #[test]
-fn an_out_of_date_old_or_expiring_spare_is_replaced() {
+fn an_out_of_date_old_or_expiring_warm_vm_is_replaced() {
     let changes: [fn(&mut Rig); 3] = [
         |rig| rig.cluster.info.as_mut().unwrap().version.minor += 1,
         |rig| rig.now += rig.catalog.timeouts.warm_age,
@@ -85,7 +88,8 @@ fn an_out_of_date_old_or_expiring_spare_is_replaced() {
 #[test]
 fn parked_vms_count_as_nodes_and_hold_no_memory() {
     let mut rig = Rig::new(&["a"], 1);
-    (rig.catalog.policy.max_memory, rig.catalog.policy.max_nodes) = (Some(Bytes::from_mib(2048)), Some(4));
+    rig.catalog.policy.max_memory = Some(Bytes::from_mib(2048));
+    rig.catalog.policy.max_nodes = Some(4);
     rig.group.definition.warm_pool = 5;
     rig.run(200);
     assert_eq!((rig.group.ready, rig.group.warm), (1, 3));
@@ -93,7 +97,7 @@ fn parked_vms_count_as_nodes_and_hold_no_memory() {
 }
 
 #[test]
-fn a_spare_that_has_gone_to_work_is_not_said_to_make_room() {
+fn a_warm_vm_that_has_gone_to_work_is_not_said_to_make_room() {
     let mut rig = Rig::new(&["a"], 0);
     let (only, gateway) = ([10, 0, 0, 2].into(), [10, 0, 0, 1].into());
     let pool = AddressPool { range: only..=only, prefix: 24, gateway, dns: Vec::new() };
@@ -108,7 +112,8 @@ fn a_spare_that_has_gone_to_work_is_not_said_to_make_room() {
 #[test]
 fn an_ordered_pool_waits_for_the_first_zone_while_that_is_only_busy() {
     let mut rig = Rig::new(&["a", "b"], 1);
-    (rig.group.definition.zone_order, rig.group.definition.warm_pool) = (crate::model::ZoneOrder::Ordered, 2);
+    rig.group.definition.zone_order = crate::model::ZoneOrder::Ordered;
+    rig.group.definition.warm_pool = 2;
     rig.run(90);
     assert_eq!((rig.group.warm, rig.per_zone()), (2, vec![3, 0]));
 }

@@ -316,10 +316,10 @@ impl Cluster for ApiServer {
                 mounts: Vec::new(),
                 attached_volumes: Vec::new(),
             };
-            for NodePod { workload, traits, mounts, .. } in
-                world.pods().filter(|pod| pod.workload.node == *name)
-            {
-                fresh.pods.extend(traits.map(|traits| with_controller(BoundPod { workload, traits }.into())));
+            for NodePod { name, node, traits, mounts, .. } in world.pods().filter(|pod| pod.node == *name) {
+                fresh
+                    .pods
+                    .extend(traits.map(|traits| with_controller(BoundPod { name, node, traits }.into())));
                 fresh.mounts.extend(mounts);
             }
             Some(fresh)
@@ -397,7 +397,7 @@ impl Cluster for ApiServer {
                     world.check_pods_not_stranded(name);
                 }
             }
-            world.end_writers_on(name, |writer| pods.iter().any(|pod| pod.name == writer.workload.name));
+            world.end_writers_on(name, |writer| pods.iter().any(|pod| pod.name == writer.name));
             world.end_replicas(name, |replica| pods.iter().any(|pod| pod.name == replica));
             if takes_tenant {
                 world.tenants.end_pod(name);

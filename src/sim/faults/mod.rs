@@ -100,7 +100,8 @@ impl Simulation {
 
     fn set_weather(&self, slow_share: f64, fault_rate: f64) {
         let world = &mut *self.world.get();
-        (world.slow_share, world.fault_rate) = (slow_share, fault_rate);
+        world.slow_share = slow_share;
+        world.fault_rate = fault_rate;
         scheduler::set_slow_disk(fault_rate);
     }
 

@@ -11,7 +11,7 @@ use crate::{
     fit::{Resources, Shape},
     model::{
         BoundPod, Controller, FreshPod, HookPoint, NodeEdit, OUT_OF_SERVICE_TAINT, Owner, Replica,
-        ReplicaState, Replicas, TaintEffect, VmName, Workload,
+        ReplicaState, Replicas, TaintEffect, VmName,
     },
     system::clock,
 };
@@ -32,12 +32,12 @@ struct ServicePod {
 }
 
 fn bound(name: &str, node: &VmName) -> BoundPod {
-    Workload { name: name.into(), node: node.clone() }.into()
+    BoundPod::plain(name.into(), node.clone())
 }
 
-fn as_scheduled(BoundPod { workload, .. }: BoundPod) -> Pod {
+fn as_scheduled(bound: BoundPod) -> Pod {
     let shape = Shape::plain("default", Resources::of([("pods", 1.0), ("cpu", 0.01)])).into();
-    Pod { shape, uid: workload.name.as_str().into(), ..crate::sim::cluster::sample_pod(workload) }
+    Pod { shape, uid: bound.name.as_str().into(), ..crate::sim::cluster::sample_pod(bound) }
 }
 
 /// Gives a replica its controller, and leaves any other pod as it is.

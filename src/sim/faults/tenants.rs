@@ -14,7 +14,7 @@ use crate::{
         pods::{Pod, PodState},
     },
     fit::{Resources, Shape},
-    model::{BoundPod, GroupName, NodePod, PodTraits, VmName, Workload},
+    model::{BoundPod, GroupName, NodePod, PodTraits, VmName},
     sim::watchers::Watchers,
     system::clock,
 };
@@ -46,20 +46,17 @@ pub struct Tenants {
 }
 
 pub fn pod_on(node: &VmName, kind: PodKind) -> BoundPod {
-    let workload = Workload { name: format!("default/on-{node}"), node: node.clone() };
-    let traits = PodTraits {
-        runs_to_completion: kind == PodKind::Job,
-        ..(*BoundPod::from(workload.clone()).traits).clone()
-    };
-    BoundPod { workload, traits: traits.into() }
+    let bound = BoundPod::plain(format!("default/on-{node}"), node.clone());
+    let traits = PodTraits { runs_to_completion: kind == PodKind::Job, ..PodTraits::clone(&bound.traits) };
+    BoundPod { traits: traits.into(), ..bound }
 }
 
 /// It asks for little, so its node is underused, and for a host port, so no two share a node.
-fn as_scheduled(BoundPod { workload, traits }: BoundPod) -> Pod {
+fn as_scheduled(bound: BoundPod) -> Pod {
     let container = json!({"name": "a", "ports": [{"containerPort": 80, "hostPort": 80}], "resources": {"requests": {"cpu": "100m"}}});
     let pod = json!({"metadata": {"namespace": "default"}, "spec": {"containers": [container]}});
     let shape = crate::fit::shape_of(&serde_json::from_value(pod).unwrap()).into();
-    Pod { shape, traits, uid: workload.name.as_str().into(), ..crate::sim::cluster::sample_pod(workload) }
+    Pod { shape, uid: bound.name.as_str().into(), ..crate::sim::cluster::sample_pod(bound) }
 }
 
 fn pending_pod(number: u32) -> Pod {

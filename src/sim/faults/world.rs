@@ -280,7 +280,9 @@ impl World {
             self.add_node(name, &registration);
         }
         self.edit_node(name, |node| {
-            (node.ready, node.boot_id, node.quiesced) = (ready, boot_id, quiesced);
+            node.ready = ready;
+            node.boot_id = boot_id;
+            node.quiesced = quiesced;
             node.allocatable = Allocatable {
                 cpu: Some(size.cpus.into()),
                 memory: Some(size.memory.0 as f64 - 1e8),

@@ -12,7 +12,7 @@ use crate::{
         pods::{Pod, PodRole, PodState},
     },
     fit::{Resources, Shape},
-    model::{BoundPod, Budget, DrainMode, DrainProgress, FreshNode, Sighting, Vm, VmName, Workload, symbol},
+    model::{BoundPod, Budget, DrainMode, DrainProgress, FreshNode, MachineState, Vm, VmName, symbol},
     plan,
 };
 
@@ -29,8 +29,11 @@ pub struct Tenant {
 
 impl Tenant {
     fn bound(&self) -> Option<BoundPod> {
-        let workload = Workload { name: self.pod.name.to_string(), node: self.node.clone()?.0 };
-        Some(BoundPod { workload, traits: self.pod.traits.clone() })
+        Some(BoundPod {
+            name: self.pod.name.to_string(),
+            node: self.node.clone()?.0,
+            traits: self.pod.traits.clone(),
+        })
     }
 
     pub fn is_on(&self, node: &VmName) -> bool {
@@ -41,9 +44,9 @@ impl Tenant {
 fn daemon_on(node: &VmName) -> Pod {
     let mut requests = Resources::of([("pods", 1.0)]);
     requests.add(&Resources::cpu_and_memory(DAEMONS.0, DAEMONS.1), 1);
-    let workload = Workload { name: format!("system/{node}"), node: node.clone() };
+    let bound = BoundPod::plain(format!("system/{node}"), node.clone());
     let shape = Shape::plain("system", requests).into();
-    Pod { role: PodRole::Daemon, shape, ..crate::sim::cluster::sample_pod(workload) }
+    Pod { role: PodRole::Daemon, shape, ..crate::sim::cluster::sample_pod(bound) }
 }
 
 impl Replay {
@@ -70,7 +73,7 @@ impl Replay {
 
     fn unbind(&mut self, id: usize) {
         let tenant = self.tenants.get_mut(&id).unwrap();
-        tenant.bound().iter().for_each(|pod| self.cluster.remove_workload(&pod.workload));
+        tenant.bound().iter().for_each(|pod| self.cluster.remove_pod(&pod.node, &pod.name));
         tenant.node = None;
     }
 
@@ -178,7 +181,7 @@ impl Replay {
             mode,
             node.as_ref(),
             Vec::new(),
-            Sighting::of(vm, &self.zones),
+            MachineState::of(vm, &self.zones),
             self.now,
         );
         let mut done = DrainProgress::default();

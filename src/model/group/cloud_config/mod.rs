@@ -60,8 +60,9 @@ impl CloudConfig {
     fn from_yaml(text: &str, is_new: bool) -> Result<Self, String> {
         let mut budget = serde_saphyr::Budget::default();
         if is_new {
-            (budget.max_total_scalar_bytes, budget.max_nodes, budget.max_depth) =
-                (2 * MAX_EXPANDED_BYTES, 100_000, 24);
+            budget.max_total_scalar_bytes = 2 * MAX_EXPANDED_BYTES;
+            budget.max_nodes = 100_000;
+            budget.max_depth = 24;
         }
         let documents = read_yaml(text, &budget)?;
         if is_new {

@@ -28,7 +28,8 @@ pub(super) fn read_yaml(text: &str, budget: &Budget) -> Result<Vec<Value>, Strin
     }
     let read = |strict_booleans: bool| -> Result<Vec<Value>, String> {
         let mut options = yaml::lenient();
-        (options.strict_booleans, options.ignore_binary_tag_for_string) = (strict_booleans, true);
+        options.strict_booleans = strict_booleans;
+        options.ignore_binary_tag_for_string = true;
         options.budget = Some(budget.clone());
         let documents =
             yaml::documents(text, options).map_err(|cause| format!("is not valid YAML: {cause}"))?;
