@@ -7,7 +7,7 @@ mod support;
 
 use std::time::Instant;
 
-use nodeherd::grpc::wire::*;
+use nodeherd::internals::grpc::wire::*;
 use support::{autoscaler::*, *};
 
 const VMS: usize = 5000;

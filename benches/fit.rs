@@ -7,7 +7,7 @@ mod support;
 
 use std::{fmt::Debug, time::Instant};
 
-use nodeherd::{api::Outcome, autoscale::Decision, fit::*, model::*};
+use nodeherd::internals::{api::Outcome, autoscale::Decision, fit::*, model::*};
 use support::{
     json,
     scene::{self, Scene},

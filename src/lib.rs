@@ -2,29 +2,33 @@
 
 #![warn(clippy::wildcard_imports)]
 
-pub mod api;
-pub mod app;
-pub mod autoscale;
-pub mod bootstrap;
-pub mod cli;
-pub mod cluster;
-pub mod config;
+mod api;
+mod app;
+mod autoscale;
+mod bootstrap;
+mod cli;
+mod cluster;
+mod config;
 mod display;
-pub mod fit;
-pub mod grpc;
-pub mod http;
+mod fit;
+mod grpc;
+mod http;
 mod images;
+#[doc(hidden)]
+pub mod internals;
 mod kube;
 #[cfg(test)]
 mod manual;
-pub mod model;
+mod model;
 mod notify;
 mod oidc;
-pub mod plan;
-pub mod provider;
-pub mod reconcile;
-pub mod service;
-pub mod sim;
-pub mod store;
+mod plan;
+mod provider;
+mod reconcile;
+mod service;
+mod sim;
+mod store;
 mod system;
 mod telemetry;
+
+pub use cli::main;

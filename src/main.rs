@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    nodeherd::cli::main()
+    nodeherd::main()
 }

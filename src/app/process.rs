@@ -123,7 +123,7 @@ impl Process {
             signing_keys: Vec::new(),
             stop: stop.clone(),
         };
-        core.tasks.spawn(http::serve_with(
+        core.tasks.spawn(http::serve(
             site,
             self.oidc.clone(),
             self.api.socket.try_clone()?,

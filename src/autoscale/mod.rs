@@ -10,14 +10,15 @@ mod scale_down;
 mod scale_up;
 mod snapshot;
 
+#[cfg(test)]
+pub(crate) use self::explain::manifests::read_manifests;
 pub(crate) use self::{decision::report::Load, runner::movable::Deleted};
 pub use self::{
     decision::{
         Decision,
-        report::{NodeNote, PendingPods, Report},
-        unremovable::{Outlook, UnremovableReason},
+        report::{NodeNote, Report},
+        unremovable::UnremovableReason,
     },
-    explain::manifests::{ManifestError, Manifests, read_manifests},
     facts::{Facts, view::View},
     runner::Autoscaler,
     scale_down::memory::Memory,

@@ -43,15 +43,7 @@ pub struct Site {
 }
 
 /// Serves the API and the dashboard until `site.stop`.
-pub fn serve(
-    site: Site,
-    listener: TcpListener,
-    tls: Option<rustls::ServerConfig>,
-) -> std::io::Result<impl Future<Output = anyhow::Result<()>> + Send> {
-    serve_with(site, None, listener, tls)
-}
-
-pub(crate) fn serve_with(
+pub(crate) fn serve(
     site: Site,
     oidc: Option<Arc<Oidc>>,
     listener: TcpListener,

@@ -16,8 +16,6 @@ mod text;
 mod validate;
 mod vm;
 
-#[cfg(test)]
-pub(crate) use self::catalog::settings::LibvirtSize;
 pub(crate) use self::{
     access::Person,
     catalog::{
@@ -115,11 +113,11 @@ pub use self::{
     condition::{Condition, ConditionStatus, Conditions, Verdict, Wait, WaitReason},
     event::{Event, PENDING_PODS_ACTOR, RecordedEvent, SELF_ACTOR, Severity},
     group::{
-        autoscaling::{Autoscale, Headroom, Provision, ScaleDown, ScaleDownWhen},
-        cloud_config::{CloudConfig, MAX_CLOUD_INIT_BYTES},
+        autoscaling::{Autoscale, Headroom, ScaleDown, ScaleDownWhen},
+        cloud_config::CloudConfig,
         definition::{Definition, ScaledBy},
         disruption::{Disruption, Window},
-        drain_rules::{DrainRules, LocalVolumePolicy, PodPattern},
+        drain_rules::{DrainRules, LocalVolumePolicy},
         mounts::Mount,
         placement::{Placement, ZoneOrder},
         record::{Backoff, Group, count},
@@ -127,12 +125,10 @@ pub use self::{
         sizing::{CpuRange, GroupLimits, MemoryRange, Sizing},
         timing::UsualTimes,
         upkeep::{Portion, Repair},
-        webhook::{Alert, AlertStatus, Deferred, Delivery, Episode, HookOutcome, HookResult, Scale, Skip},
+        webhook::{Alert, Deferred, Delivery, HookOutcome, HookResult, Scale},
     },
     installation::{Installation, JoinToken},
-    names::{
-        GroupName, InstallationId, MAX_GROUP_NAME, MachineTypeName, VmName, ZoneName, check_name, spell,
-    },
+    names::{GroupName, InstallationId, MachineTypeName, VmName, ZoneName, check_name, spell},
     scaling::{Blocked, GroupsSnapshot, NewVm, Order, Scarcity},
     signature::{Signed, SigningKey},
     text::tail,
@@ -145,12 +141,17 @@ pub use self::{
     vm::{
         cause::{Cause, Causes},
         departure::{Approval, Departure, Slot, Stage, Urgency},
-        failure::{Failure, FailureClass, FailureCode, FailureCodeIter},
+        failure::{Failure, FailureCode},
         proposals::{Exemptions, ScaleDownPause},
         provider_id::{check_provider_id, provider_id},
-        record::{Build, Marks, PausedWait, Phase, PhaseIter, Starter, TokenLease, Vm, VmRequest, log_tail},
+        record::{Build, Marks, PausedWait, Phase, Starter, TokenLease, Vm, log_tail},
         revision::{Drift, Revision, fingerprint},
-        steps::{GuestReport, Step, StepName, StepNameIter, StepState, Steps},
+        steps::{GuestReport, Step, StepName, StepState, Steps},
         warm::{MAX_WARM_POOL, PARKED_ANNOTATION, PARKING, Quiesced, WARM_TAINT, WarmStage, WarmVm},
     },
+};
+#[cfg(test)]
+pub(crate) use self::{
+    catalog::settings::LibvirtSize,
+    group::{autoscaling::Provision, drain_rules::PodPattern},
 };

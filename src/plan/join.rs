@@ -191,9 +191,8 @@ impl Pass<'_> {
         // Recorded first, so that whatever the call sets can be taken off again later.
         let mut marks = Marks::clone(&vm.marks);
         marks.labels.extend(wanted.labels);
-        marks.taints.retain(|taint| !wanted.taints.iter().any(|other| other.same_slot(taint)));
-        marks.taints.extend(wanted.taints);
         vm.marks = marks.into();
+        vm.note_taints(&wanted.taints);
         self.act(vm, Action::EditNode(edit));
         false
     }

@@ -91,7 +91,9 @@ pub(super) fn launch_allowance(group: &Group, vms: &[Vm], zones: &BTreeMap<ZoneN
     let is_rolling = vms.iter().any(|vm| vm.is_outgoing() || is_retired(vm));
     // Outside a roll, a node that is slow to leave must not hold up one that is needed.
     if is_rolling {
-        in_all.min((group.target + group.surge()).saturating_sub(count(vms, holds)))
+        // Nor must one that the group has given up, and that may wait for its job or its data for days.
+        let lingers = |vm: &Vm| vm.slot() == Slot::GivenUp && (vm.is_finishing() || vm.is_held());
+        in_all.min((group.target + group.surge()).saturating_sub(count(vms, |vm| holds(vm) && !lingers(vm))))
     } else {
         in_all
     }

@@ -1,14 +1,16 @@
 //! Tells the pods of one round of a drain to go, and takes no two replicas of a workload at once.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, hash_map::Entry},
     sync::{Arc, Mutex, PoisonError, Weak},
     time::Duration,
 };
 
 use super::Reconciler;
 use crate::{
-    model::{Controller, DrainMode, DrainRules, Failure, FreshPod, ReplicaState, Vm},
+    model::{
+        Controller, DrainMode, DrainRules, Failure, FreshPod, Owner, ReplicaState, Replicas, ScaledBy, Vm,
+    },
     plan::{self, Pace, Round},
     system::clock,
 };
@@ -16,17 +18,22 @@ use crate::{
 /// The scheduler tries a waiting pod again within this time of a node becoming Ready.
 const NEW_NODE_IS_TRIED_WITHIN: Duration = Duration::from_secs(30);
 
-/// By the UID of a workload. Drains of different nodes must not each find the same replicas available.
+/// Cluster Autoscaler asks for a node within this time, if it is going to.
+const CLUSTER_AUTOSCALER_ACTS_WITHIN: Duration = Duration::from_secs(60);
+
+/// Drains of different nodes must not each find the same replicas available.
 #[derive(Debug, Default)]
-pub(super) struct WorkloadLocks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+pub(super) struct WorkloadLocks(Mutex<HashMap<Owner, Weak<()>>>);
 
 impl WorkloadLocks {
-    fn of(&self, uid: &str) -> Arc<tokio::sync::Mutex<()>> {
+    /// The lock is held for as long as the result lives.
+    fn try_lock(&self, workload: Owner) -> Option<Arc<()>> {
         let mut locks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         locks.retain(|_, lock| lock.strong_count() > 0);
-        let lock = locks.get(uid).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(uid.into(), Arc::downgrade(&lock));
-        lock
+        let Entry::Vacant(entry) = locks.entry(workload) else { return None };
+        let lock = Arc::new(());
+        entry.insert(Arc::downgrade(&lock));
+        Some(lock)
     }
 }
 
@@ -39,7 +46,7 @@ impl Reconciler {
         round: &mut Round,
     ) -> Result<(), Failure> {
         let (pods, mut others) = (std::mem::take(&mut round.evicts), Vec::new());
-        let mut workloads: BTreeMap<&String, (&Controller, Vec<&FreshPod>)> = BTreeMap::new();
+        let mut workloads: BTreeMap<Owner, (&Controller, Vec<&FreshPod>)> = BTreeMap::new();
         {
             let budgets = &self.observed.read().cluster.contents.budgets;
             let keeps_pace = mode != DrainMode::Force && !round.is_dead;
@@ -49,7 +56,7 @@ impl Reconciler {
             };
             for pod in &pods {
                 match pod.controller.as_ref().filter(|_| is_paced(pod)) {
-                    Some(it) => workloads.entry(&it.uid).or_insert((it, Vec::new())).1.push(pod),
+                    Some(it) => workloads.entry(it.workload()).or_insert((it, Vec::new())).1.push(pod),
                     None => others.push(pod.clone()),
                 }
             }
@@ -61,14 +68,15 @@ impl Reconciler {
         if !others.is_empty() {
             round.take(self.cluster.evict(&vm.name, &others, mode, &why).await?);
         }
-        for (controller, pods) in workloads.into_values() {
-            let lock = self.observed.read().workload_locks.of(&controller.uid);
-            let _only_drain = lock.lock().await;
-            let replicas = self.cluster.read_replicas(controller).await?;
-            let lacks_room = replicas.pods.iter().any(|replica| replica.state == ReplicaState::Unschedulable);
-            let may_get_room = lacks_room && (vm.is_scaling_down() || self.is_node_coming().await?);
+        for (workload, (controller, pods)) in workloads {
             let first = &pods[0].name;
-            match plan::pace(&pods, &replicas, may_get_room, clock::now()) {
+            let Some(_lock) = self.observed.read().workload_locks.try_lock(workload) else {
+                round.progress.paced.push(format!("pod {first} waits for a replica on another node"));
+                continue;
+            };
+            let replicas = self.cluster.read_replicas(controller).await?;
+            let may_get_room = vm.is_scaling_down() || self.is_room_coming(&replicas).await?;
+            match plan::pace(&pods, &replicas, may_get_room, vm.phase_since, clock::now()) {
                 Pace::Evict(pods) => {
                     let pods: Vec<_> = pods.into_iter().cloned().collect();
                     round.take(self.cluster.evict(&vm.name, &pods, mode, &why).await?);
@@ -84,7 +92,12 @@ impl Reconciler {
         Ok(())
     }
 
-    async fn is_node_coming(&self) -> Result<bool, Failure> {
-        Ok(self.store.read().await?.has_new_node(clock::now() - NEW_NODE_IS_TRIED_WITHIN).await?)
+    async fn is_room_coming(&self, replicas: &Replicas) -> Result<bool, Failure> {
+        let waiting = replicas.pods.iter().filter(|replica| replica.state == ReplicaState::Unschedulable);
+        let Some(latest) = waiting.map(|replica| replica.since).max() else { return Ok(false) };
+        let (mut tx, now) = (self.store.read().await?, clock::now());
+        let is_early = now < latest + CLUSTER_AUTOSCALER_ACTS_WITHIN;
+        Ok(tx.has_new_node(now - NEW_NODE_IS_TRIED_WITHIN).await?
+            || (is_early && tx.has_group_scaled_by(ScaledBy::ClusterAutoscaler).await?))
     }
 }

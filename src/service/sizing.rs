@@ -144,6 +144,10 @@ impl Change<'_> {
             (0..vms.len()).filter(|at| vms[*at].is_leaving() && is_meant(&vms[*at])).collect();
         for index in earlier {
             self.hasten(&mut vms[index]);
+            // Any other change of the size says nothing about a removal that a restore has put in doubt.
+            if self.request.is_forced() || group.deleting {
+                vms[index].make_removal_await(None);
+            }
         }
         let removed = {
             let view = self.service.observed.read();
@@ -198,13 +202,11 @@ impl Change<'_> {
         );
     }
 
-    /// The request also stands for any approval that the VM's removal awaits.
     fn hasten(&mut self, vm: &mut Vm) {
         if self.request.urgency == Urgency::Forced && !vm.is_forced() {
             self.note_force(vm);
         }
         vm.hasten(self.request.urgency);
-        vm.make_removal_await(None);
     }
 
     /// Asking again for a VM that is on its way out does not lower the target again.
@@ -219,6 +221,7 @@ impl Change<'_> {
                 self.note_removal(vm);
             }
             self.hasten(vm);
+            vm.make_removal_await(None);
         }
         self.note_target(&mut draft.group, target);
         // Whoever deletes the node that did not take its pod has looked into it.

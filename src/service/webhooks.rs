@@ -111,10 +111,6 @@ impl Service {
             .await?;
         refusal.map_or(Ok(delivery), Err)
     }
-
-    pub async fn deliveries(&self, limit: u32) -> Result<Vec<Delivery>> {
-        Ok(self.store.read().await?.deliveries(limit).await?)
-    }
 }
 
 impl Change<'_> {

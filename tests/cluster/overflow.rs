@@ -58,8 +58,9 @@ fn a_k3s_agent_gets_a_token_of_its_own_group_and_the_hash_of_the_ca_file() {
     ));
     herd.create("agent", json!({"zones": ["fsn1"], "minSize": 1}));
     let server = eventually("a server", || cloud.state().servers.values().next().cloned());
-    let user_data =
-        nodeherd::model::CloudConfig::parse(&text(&server["request"]["user_data"])).unwrap().as_json();
+    let user_data = nodeherd::internals::model::CloudConfig::parse(&text(&server["request"]["user_data"]))
+        .unwrap()
+        .as_json();
     let config: Value =
         serde_json::from_slice(&STANDARD.decode(text(&user_data["write_files"][0]["content"])).unwrap())
             .unwrap();

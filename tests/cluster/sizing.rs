@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use nodeherd::model::Bytes;
+use nodeherd::internals::model::Bytes;
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use crate::{

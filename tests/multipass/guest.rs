@@ -3,7 +3,7 @@
 use std::{process::Command, thread::sleep, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use nodeherd::{
+use nodeherd::internals::{
     model::*,
     provider::{
         Launch, Provider,

@@ -1,4 +1,4 @@
-use nodeherd::grpc::wire::*;
+use nodeherd::internals::grpc::wire::*;
 use prost::Message;
 use tonic::{
     Code,

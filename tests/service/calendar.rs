@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use nodeherd::grpc::wire::{NodeGroupsResponse, Nothing};
+use nodeherd::internals::grpc::wire::{NodeGroupsResponse, Nothing};
 
 use crate::support::{autoscaler::*, *};
 

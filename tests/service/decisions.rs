@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodeherd::{
+use nodeherd::internals::{
     api::Outcome,
     autoscale::{Decision, UnremovableReason},
     cluster::{Change, Update, pods::Budget},

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use nodeherd::{config::Config, model::FailureCode};
+use nodeherd::internals::{config::Config, model::FailureCode};
 use strum::{IntoEnumIterator, VariantNames};
 
 use crate::support::*;
@@ -34,7 +34,7 @@ fn every_code_is_in_the_docs() {
     const HEADER: &str = "| Failure | Class | Cause and cure |\n|---|---|---|\n";
     let page = read("docs/errors.md");
     let (written, _) = page.split_once(HEADER).unwrap();
-    for code in nodeherd::service::Error::VARIANTS {
+    for code in nodeherd::internals::service::Error::VARIANTS {
         assert!(written.contains(&format!("`{code}`")), "{code}");
     }
     let rows: String = FailureCode::iter()
@@ -124,7 +124,7 @@ fn every_default_and_example_of_a_field_is_accepted() {
             // A null there counts as absent, and no part of it is complete alone.
             ["Sizing", ..] if value.is_null() || value == json!([]) => continue,
             ["Bytes"] => {
-                serde_json::from_value::<nodeherd::model::Bytes>(value).unwrap();
+                serde_json::from_value::<nodeherd::internals::model::Bytes>(value).unwrap();
                 continue;
             }
             _ => panic!("say here where {pointer} is sent"),

@@ -44,8 +44,8 @@ fn beside(kubelet: &'static str, system: &'static str) -> Herd {
     herd
 }
 
-fn load(herd: &Herd) -> nodeherd::config::Config {
-    nodeherd::config::Config::load(&herd.path("nodeherd.toml")).unwrap()
+fn load(herd: &Herd) -> nodeherd::internals::config::Config {
+    nodeherd::internals::config::Config::load(&herd.path("nodeherd.toml")).unwrap()
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn init_tells_how_the_cluster_was_made() {
     herd.cli(&format!("init --proxmox {}", fake.url), proxmox::TOKEN).unwrap();
     let catalog = load(&herd).catalog;
     assert!(
-        catalog.join_method == nodeherd::model::JoinMethod::Talos
+        catalog.join_method == nodeherd::internals::model::JoinMethod::Talos
             && catalog.zones[&"proxmox".into()].image.as_deref() == Some("talos-1.12.6")
     );
 }

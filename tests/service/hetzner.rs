@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use nodeherd::{
+use nodeherd::internals::{
     model::{FailureCode::*, *},
     provider::{Launch, Provider, hetzner::*},
 };
@@ -107,8 +107,8 @@ async fn two_hundred_servers_stay_within_the_rate_limit_and_none_slips_between_p
     }
     let launching = fake.count("");
     assert_eq!(provider.list().await.unwrap().machines.len(), 200);
-    let hourly =
-        (fake.count("") - launching) * 3600 / nodeherd::model::HETZNER_POLL_INTERVAL.as_secs() as usize;
+    let hourly = (fake.count("") - launching) * 3600
+        / nodeherd::internals::model::HETZNER_POLL_INTERVAL.as_secs() as usize;
     assert!(launching <= 900 && hourly <= 720, "{launching} to launch, and {hourly} an hour to watch");
 
     for provider in [provider, open(&fake)] {

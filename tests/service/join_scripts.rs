@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use nodeherd::{
+use nodeherd::internals::{
     bootstrap::Bootstrap,
     config::Config,
     model::{FailureCode::*, StepName::*, *},

@@ -172,7 +172,8 @@ fn a_hostile_guest_reaches_only_its_own_progress_over_tls_on_sqlite() {
     let vms =
         names(&eventually("two VMs", || Some(herd.list("/vms?phase=Booting")).filter(|vms| vms.len() == 2)));
     let installation = tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let store = nodeherd::store::Store::open_read_only(&herd.path("data/nodeherd.db")).await.unwrap();
+        let store =
+            nodeherd::internals::store::Store::open_read_only(&herd.path("data/nodeherd.db")).await.unwrap();
         store.read().await.unwrap().installation().await.unwrap().unwrap()
     });
     let secret = installation.guest_secret(&vms[0].as_str().into());

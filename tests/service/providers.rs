@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use nodeherd::{
+use nodeherd::internals::{
     model::{FailureCode::*, *},
     provider::sim::*,
     provider::{Launch, Provider, multipass::*},

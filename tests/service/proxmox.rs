@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nodeherd::{
+use nodeherd::internals::{
     model::{FailureCode::*, *},
     provider::{Launch, Provider, proxmox::*, web::Trust},
 };

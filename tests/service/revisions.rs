@@ -1,6 +1,6 @@
 //! Running VMs hold these hashes. A release that computes others would replace every node.
 
-use nodeherd::{config::Config, model::*};
+use nodeherd::internals::{config::Config, model::*};
 use serde_json::json;
 
 const CONFIG: &str = "

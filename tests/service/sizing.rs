@@ -38,10 +38,12 @@ fn a_cloud_takes_a_list_and_no_range() {
     let text = format!("zones.cloud = {{ {zone} }}\n[cluster]\nkubeconfig = 'none'\n{MACHINE_TYPES}");
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("hcloud"), "token").unwrap();
-    let catalog = nodeherd::config::Config::parse(&text, folder.path()).unwrap().catalog;
+    let catalog = nodeherd::internals::config::Config::parse(&text, folder.path()).unwrap().catalog;
     let read = |sizing: Value| {
         let body = group("web", json!({"zones": ["cloud"], "scaledBy": "pendingPods", "sizing": sizing}));
-        nodeherd::model::Definition::read(body, &catalog, None).map(drop).map_err(|faults| faults.to_string())
+        nodeherd::internals::model::Definition::read(body, &catalog, None)
+            .map(drop)
+            .map_err(|faults| faults.to_string())
     };
     assert!(
         read(ranges(json!({}))["sizing"].take()).unwrap_err().contains("name them in `sizing.machineTypes`")

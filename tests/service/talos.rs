@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use nodeherd::{bootstrap::Bootstrap, config::Config, model::*};
+use nodeherd::internals::{bootstrap::Bootstrap, config::Config, model::*};
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! A blocking gRPC client, as Cluster Autoscaler would be.
 
-use nodeherd::grpc::wire::*;
+use nodeherd::internals::grpc::wire::*;
 use tonic::transport::{Channel, ClientTlsConfig};
 
 use super::Herd;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use nodeherd::{
+use nodeherd::internals::{
     model::*,
     provider::{Launch, Provider},
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nodeherd::provider::{hetzner::HetznerSettings, web::ApiToken};
+use nodeherd::internals::provider::{hetzner::HetznerSettings, web::ApiToken};
 
 use super::{Value, fake_api::*, json, text};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use nodeherd::{
+use nodeherd::internals::{
     autoscale::{self, Decision, Facts, Memory, View},
     cluster::{Change, Update, pods::Pod},
     config::Config,

@@ -1,6 +1,6 @@
 //! What a host may have or forbid: other processors, PCI devices, SELinux.
 
-use nodeherd::{
+use nodeherd::internals::{
     model::VmName,
     provider::{Launch, Provider, libvirt::*},
 };

@@ -1,4 +1,4 @@
-use nodeherd::provider::libvirt::*;
+use nodeherd::internals::provider::libvirt::*;
 
 use crate::support::{lab::*, *};
 

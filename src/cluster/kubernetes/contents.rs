@@ -34,6 +34,7 @@ fn fresh_pod(pod: &core::Pod) -> Option<FreshPod> {
     let NodePod { name, traits, .. } = convert::pod(pod).filter(|_| !is_killed)?;
     let controller = pods::controller(pod).map(|parent| Controller {
         uid: parent.uid.clone(),
+        deployment: super::replicas::deployment_of(pod).map(Into::into),
         owner: Owner {
             api_version: parent.api_version.clone(),
             kind: parent.kind.clone(),

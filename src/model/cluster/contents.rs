@@ -189,6 +189,18 @@ pub struct FreshPod {
 pub struct Controller {
     pub(crate) uid: String,
     pub(crate) owner: Owner,
+    /// The name of the Deployment that the pod's labels point to. In a rollout, it has several ReplicaSets.
+    pub(crate) deployment: Option<String>,
+}
+
+impl Controller {
+    /// The object whose replicas serve together.
+    pub(crate) fn workload(&self) -> Owner {
+        match &self.deployment {
+            Some(name) => Owner { kind: "Deployment".into(), name: name.clone(), ..self.owner.clone() },
+            None => self.owner.clone(),
+        }
+    }
 }
 
 impl From<BoundPod> for FreshPod {

@@ -7,6 +7,8 @@ pub struct Replicas {
     /// Its `spec.replicas`. A workload that is gone or is being deleted wants none.
     pub(crate) wanted: u32,
     pub(crate) pods: Vec<Replica>,
+    /// They are made from one template and share their volumes, so what fits one fits any.
+    pub(crate) are_alike: bool,
     /// Its controller says that it cannot make a pod, as when a quota is used up.
     pub(crate) cannot_be_made: bool,
 }

@@ -177,6 +177,8 @@ pub struct DrainProgress {
     pub interrupted: Vec<String>,
     /// For each pod that waits for another replica of its workload: its name and why.
     pub paced: Vec<String>,
+    /// The taints whose victims this round has looked for.
+    pub taints: Vec<Taint>,
     /// For each hook that the drain has come to: what it is.
     pub hooks: Vec<String>,
     /// The Node, as the round read it afresh.

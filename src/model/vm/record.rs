@@ -373,6 +373,14 @@ impl Vm {
         marks
     }
 
+    /// Records taints before they are put on the Node, so that they can be taken off again later.
+    pub(crate) fn note_taints(&mut self, taints: &[Taint]) {
+        let mut marks = Marks::clone(&self.marks);
+        marks.taints.retain(|taint| !taints.iter().any(|other| other.same_slot(taint)));
+        marks.taints.extend_from_slice(taints);
+        self.marks = marks.into();
+    }
+
     /// What the kubelet registers with. Labels that it may not set are patched on afterwards.
     pub fn registration(&self) -> Registration {
         let mut labels = self.marks.labels.clone();

@@ -22,6 +22,7 @@ pub(in crate::plan) struct Roll {
     pub spots: BTreeMap<VmName, Spot>,
     /// They have pods that are left to finish, which are given in words.
     pub(super) busy: HashMap<VmName, String>,
+    pub(super) ready_successors: HashSet<VmName>,
     /// Pending pods bring new nodes by themselves, so a busy node is cordoned without waiting for one.
     pub(super) is_on_demand: bool,
 }
@@ -42,6 +43,7 @@ impl Pass<'_> {
         if !self.world.cluster.reach.is_up() {
             return roll;
         }
+        roll.ready_successors = super::successors::ready_successors(vms);
         let mut line = Vec::new();
         for (at, vm) in vms.iter_mut().enumerate().filter(|(_, vm)| vm.stage_as(Kind::Replacement).is_some())
         {

@@ -180,6 +180,7 @@ impl Pass<'_> {
             let message = format!("waiting for volumes to detach: {}", first_few(attached_volumes, ", "));
             self.wait(vm, WaitReason::VolumesAttached, message, self.timeouts.volume_detach);
         } else {
+            vm.note_taints(&progress.taints);
             vm.finish_drain();
         }
     }

@@ -66,6 +66,9 @@ pub(crate) fn next_round(
     let policy = DrainPolicy { mode, ..vm.drain_policy(group, life, now) };
     let pods: Vec<_> =
         fresh.iter().flat_map(|it| &it.pods).filter(|pod| policy.concerns(&pod.traits)).collect();
+    if policy.ending == Ending::Taint {
+        round.progress.taints = group.evicting_taints_beside(&[]).cloned().collect();
+    }
     let occupants = Occupants {
         life,
         pods: pods.iter().map(|pod| (pod.name.as_str(), &*pod.traits)).collect(),

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Roll, Waits, cheapest_to_lose, successors};
+use super::{Roll, Waits, cheapest_to_lose};
 use crate::{
     model::{Cause, Definition, EventReason, Fleet, Phase, Vm, WaitReason, ZoneMode, count},
     plan::pass::Pass,
@@ -40,7 +40,7 @@ impl Pass<'_> {
         let is_free = |vm: &Vm| vm.is_active() && free.contains(&vm.name);
 
         // These take no pods with them, or the user has picked them out.
-        self.retire(vms, u32::MAX, |vm| {
+        self.retire(vms, roll, u32::MAX, |vm| {
             let is_picked = vm.phase() != Phase::Ready && vm.cause() == Some(Cause::ReplacementAsked);
             is_free(vm) && (!vm.joined || vm.phase() == Phase::Joining || is_picked)
         });
@@ -56,7 +56,7 @@ impl Pass<'_> {
         let needed = self.group.target.saturating_sub(stopped).saturating_sub(self.group.unavailable());
         let ready = count(vms, |vm| vm.phase() == Phase::Ready);
         if self.world.catalog.policy.repair_pause(self.fleet.health).is_none() {
-            self.retire(vms, (ready + count(vms, is_down)).saturating_sub(needed), is_down);
+            self.retire(vms, roll, (ready + count(vms, is_down)).saturating_sub(needed), is_down);
         }
         self.retire_ready(vms, ready.saturating_sub(needed), roll, may_go);
         if roll.is_on_demand {
@@ -133,11 +133,11 @@ impl Pass<'_> {
     fn retire_ready(&mut self, vms: &mut [Vm], mut extra: u32, roll: &Roll, may_go: impl Fn(&Vm) -> bool) {
         let is_done = |vm: &Vm| may_go(vm) && !roll.busy.contains_key(&vm.name);
         // A successor has room for the pods of one VM, which therefore goes first.
-        let succeeded = successors::succeeded(vms);
-        extra -= self.retire(vms, extra, |vm| is_done(vm) && succeeded.contains(&vm.name));
-        extra -= self.retire(vms, extra, |vm| is_done(vm) && vm.is_finishing());
+        let is_succeeded = |vm: &Vm| vm.successor().is_some_and(|name| roll.ready_successors.contains(name));
+        extra -= self.retire(vms, roll, extra, |vm| is_done(vm) && is_succeeded(vm));
+        extra -= self.retire(vms, roll, extra, |vm| is_done(vm) && vm.is_finishing());
         if roll.is_on_demand {
-            self.retire(vms, extra, is_done);
+            self.retire(vms, roll, extra, is_done);
             return;
         }
         for vm in vms.iter_mut().filter(|vm| may_go(vm) && vm.is_finishing()) {
@@ -148,7 +148,7 @@ impl Pass<'_> {
         }
         let is_next = |vm: &Vm| may_go(vm) && !vm.is_finishing();
         for index in cheapest_to_lose(&self.group.definition, vms, extra, self.world.cluster, is_next) {
-            self.claim_successor(vms, index);
+            self.claim_successor(vms, index, roll);
             if is_done(&vms[index]) {
                 self.retire_one(&mut vms[index]);
             } else {
@@ -190,10 +190,10 @@ impl Pass<'_> {
     }
 
     /// Gives how many it retired.
-    fn retire(&mut self, vms: &mut [Vm], at_most: u32, may_go: impl Fn(&Vm) -> bool) -> u32 {
+    fn retire(&mut self, vms: &mut [Vm], roll: &Roll, at_most: u32, may_go: impl Fn(&Vm) -> bool) -> u32 {
         let chosen = cheapest_to_lose(&self.group.definition, vms, at_most, self.world.cluster, may_go);
         for index in &chosen {
-            self.claim_successor(vms, *index);
+            self.claim_successor(vms, *index, roll);
             self.retire_one(&mut vms[*index]);
         }
         chosen.len() as u32

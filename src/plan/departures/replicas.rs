@@ -8,7 +8,9 @@ use crate::model::{FreshPod, Replica, ReplicaState, Replicas};
 
 /// A replica that is not available by then is taken to be broken. Deployments have the same progress deadline.
 const STARTS_WITHIN: Duration = Duration::from_mins(10);
-/// An autoscaler asks for a node within this time, if it is going to.
+/// The API server gives times in whole seconds.
+const TIME_STEP: Duration = Duration::from_secs(1);
+/// The built-in autoscaler asks for a node within this time, if it is going to.
 const NODE_IS_ASKED_FOR_WITHIN: Duration = Duration::from_secs(10);
 
 /// What one round of a drain does with a workload's replicas on the node.
@@ -21,11 +23,12 @@ pub(crate) enum Pace<'a> {
     Blocked(String),
 }
 
-/// `may_get_room` says whether a replica that fits no node now is worth waiting for.
+/// `may_get_room` says whether a replica that fits no node now is worth waiting for. The drain `began` at that time.
 pub(crate) fn pace<'a>(
     pods: &[&'a FreshPod],
     all: &Replicas,
     may_get_room: bool,
+    began: Timestamp,
     now: Timestamp,
 ) -> Pace<'a> {
     let is_available = |replica: &&Replica| replica.state == ReplicaState::Available;
@@ -56,11 +59,16 @@ pub(crate) fn pace<'a>(
         let event = if replica.state == ReplicaState::Terminating { "be made anew" } else { "be available" };
         return Pace::Await(format!("replica {} to {event}", replica.name));
     }
-    if is_short && stuck.is_empty() && !all.cannot_be_made {
+    let last_made = all.pods.iter().map(|replica| replica.since).fold(began, Timestamp::max);
+    if is_short && stuck.is_empty() && !all.cannot_be_made && now < last_made + STARTS_WITHIN {
         return Pace::Await("a missing replica to be made".into());
     }
     // Waiting would change nothing for replicas that have nowhere to go.
-    if !may_get_room && stuck.iter().any(|replica| replica.state == ReplicaState::Unschedulable) {
+    // Where each has its own volumes, only one that this drain has moved says anything about the next.
+    let shows_no_room = |replica: &&Replica| {
+        replica.state == ReplicaState::Unschedulable && (all.are_alike || replica.since + TIME_STEP >= began)
+    };
+    if !may_get_room && stuck.iter().any(shows_no_room) {
         return Pace::Evict(serving);
     }
     if available.len() > 1 {
@@ -90,12 +98,13 @@ mod tests {
         let all = Replicas {
             wanted,
             pods: states.iter().enumerate().map(replica).collect(),
+            are_alike: false,
             cannot_be_made: false,
         };
         let on_node = all.pods.iter().take(2).filter(|replica| replica.state == Available);
         let pod = |replica: &Replica| BoundPod::plain(replica.name.clone(), "a".into()).into();
         let pods: Vec<FreshPod> = on_node.map(pod).collect();
-        match pace(&Vec::from_iter(&pods), &all, may_get_room, NOW) {
+        match pace(&Vec::from_iter(&pods), &all, may_get_room, NOW - Duration::from_secs(60), NOW) {
             Pace::Evict(pods) => Ok(pods.len()),
             Pace::Await(_) => Err(false),
             Pace::Blocked(_) => Err(true),
@@ -121,10 +130,20 @@ mod tests {
     }
 
     #[test]
+    fn a_replica_that_is_never_made_is_not_awaited_for_ever() {
+        let pod: FreshPod = BoundPod::plain("default/a".into(), "a".into()).into();
+        let replica = |uid: &str| Replica { name: uid.into(), uid: uid.into(), state: Available, since: NOW };
+        let all = Replicas { wanted: 3, pods: vec![replica(&pod.uid), replica("b")], ..Replicas::default() };
+        assert!(matches!(pace(&[&pod], &all, false, NOW, NOW), Pace::Await(_)));
+        assert!(matches!(pace(&[&pod], &all, false, NOW, NOW + STARTS_WITHIN), Pace::Evict(_)));
+    }
+
+    #[test]
     fn replicas_go_together_only_when_no_room_is_coming() {
         let up = (Available, 0);
         assert_eq!(outcome(3, &[up, up, (Unschedulable, 9)], false), Err(false));
         assert_eq!(outcome(3, &[up, up, (Unschedulable, 10)], false), Ok(2));
+        assert_eq!(outcome(2, &[up, (Unschedulable, 70)], false), Err(true), "it waited before this drain");
         assert_eq!(outcome(3, &[up, up, (Unschedulable, 599)], true), Err(false));
         assert_eq!(outcome(2, &[up, (Unschedulable, 600)], true), Err(true));
     }

@@ -14,11 +14,10 @@ use crate::{
 /// How long a launch waits for the autoscaler to say which size the pods need.
 const SIZE_COMES_WITHIN: Duration = Duration::from_secs(5);
 
-/// The VMs whose successor serves.
-pub(super) fn succeeded(vms: &[Vm]) -> HashSet<VmName> {
-    let ready: HashSet<_> = vms.iter().filter(|vm| vm.phase() == Phase::Ready).map(|vm| &vm.name).collect();
-    let is_succeeded = |vm: &&Vm| vm.successor().is_some_and(|name| ready.contains(name));
-    vms.iter().filter(is_succeeded).map(|vm| vm.name.clone()).collect()
+pub(super) fn ready_successors(vms: &[Vm]) -> HashSet<VmName> {
+    let successors: HashSet<_> = vms.iter().filter_map(Vm::successor).collect();
+    let ready = vms.iter().filter(|vm| vm.phase() == Phase::Ready && successors.contains(&vm.name));
+    ready.map(|vm| vm.name.clone()).collect()
 }
 
 impl Pass<'_> {
@@ -61,11 +60,11 @@ impl Pass<'_> {
     }
 
     /// Where all VMs have one size, the VM that goes first takes whichever successor serves.
-    pub(super) fn claim_successor(&self, vms: &mut [Vm], index: usize) {
+    pub(super) fn claim_successor(&self, vms: &mut [Vm], index: usize, roll: &Roll) {
         if self.group.definition.sizing.is_some() || !vms[index].joined {
             return;
         }
-        let serves = |name: &VmName| vms.iter().any(|vm| vm.name == *name && vm.phase() == Phase::Ready);
+        let serves = |name: &VmName| roll.ready_successors.contains(name);
         if vms[index].successor().is_some_and(serves) {
             return;
         }

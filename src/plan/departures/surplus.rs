@@ -139,7 +139,11 @@ impl Pass<'_> {
     /// A surplus node that still waits for its pods serves sooner than a new one, and `maxSize` may have no room for both.
     pub(super) fn recall_surplus(&mut self, vms: &mut [Vm]) {
         let members = count(vms, |vm| vm.fills_place() || vm.slot() == Slot::Reserved);
-        let missing = self.group.target.saturating_sub(members);
+        // An autoscaler asks for its VMs at once. The node takes the place of one that `maxSize` keeps from launching.
+        let is_crowded_out =
+            |vm: &Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::SurgeLimit);
+        let crowded_out = if vms.iter().any(Vm::is_outgoing) { 0 } else { count(vms, is_crowded_out) };
+        let missing = self.group.target.saturating_sub(members.saturating_sub(crowded_out));
         let cluster = self.world.cluster;
         let lingers = |vm: &&mut Vm| {
             vm.departs_as(Kind::Surplus)

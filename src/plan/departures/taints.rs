@@ -50,13 +50,11 @@ impl Pass<'_> {
             vm.call_off(self.now);
             return self.watch_health(vm);
         };
-        let answer = self.assess(vm);
         // The group may have been edited again since the drain.
-        if !answer.evicts.is_empty() || answer.has(Effect::AwaitsPod) {
+        if self.group.definition.evicting_taints_beside(&vm.marks.taints).next().is_some() {
             vm.enter_stage(Stage::Drain);
         }
-        if vm.stage() == Some(Stage::Drained) || self.drain(vm) {
-            vm.enter_stage(Stage::Drained);
+        if self.drain(vm) {
             self.wait_on_call(vm, WaitReason::Draining, "putting the taint on the Node");
             self.keep_marks(vm, node);
         }

@@ -136,7 +136,12 @@ fn checked_tick(rig: &mut Rig) {
             count(&rig.vms, |vm| vm.fills_place() && vm.holds_machine) <= target + surge,
             "a launch beyond the surge"
         );
-        assert!(!rig.vms.iter().any(Vm::is_outgoing) || held <= target + surge, "a roll beyond its surge");
+        let lingering =
+            count(&rig.vms, |vm| is_held(vm) && vm.slot() == crate::model::Slot::GivenUp && vm.is_held());
+        assert!(
+            !rig.vms.iter().any(Vm::is_outgoing) || held <= target + surge + lingering,
+            "a roll beyond its surge"
+        );
     }
     let was_serving =
         |vm: &Vm| was(vm).is_some_and(|old| old.phase() == Phase::Ready) && working.contains(&vm.name);

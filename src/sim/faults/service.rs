@@ -48,7 +48,8 @@ pub fn with_controller(pod: FreshPod) -> FreshPod {
         namespace: "default".into(),
         name: "web".into(),
     };
-    let controller = pod.name.starts_with(PREFIX).then_some(Controller { uid: "web".into(), owner });
+    let controller =
+        pod.name.starts_with(PREFIX).then_some(Controller { uid: "web".into(), owner, deployment: None });
     FreshPod { controller, ..pod }
 }
 
@@ -127,6 +128,7 @@ impl World {
         Replicas {
             wanted: self.service.wanted,
             pods: self.service.pods.iter().map(replica).collect(),
+            are_alike: true,
             cannot_be_made: false,
         }
     }

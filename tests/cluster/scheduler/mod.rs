@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{core::v1 as core, storage::v1::StorageClass};
 use kube::{Api, Client, Resource, ResourceExt, api::*};
-use nodeherd::{
+use nodeherd::internals::{
     cluster::{Change, Cluster, kubernetes::Kubernetes},
     fit::{self, Refusal, Simulation, Surroundings},
 };

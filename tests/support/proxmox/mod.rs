@@ -8,7 +8,7 @@ mod vms;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nodeherd::provider::{
+use nodeherd::internals::provider::{
     proxmox::ProxmoxSettings,
     web::{ApiToken, Trust},
 };

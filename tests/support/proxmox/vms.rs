@@ -7,7 +7,7 @@ fn die<T>(text: impl Into<String>) -> Result<T, Refusal> {
 }
 
 fn digest(guest: &Guest) -> String {
-    nodeherd::model::fingerprint(&json!(guest.config))
+    nodeherd::internals::model::fingerprint(&json!(guest.config))
 }
 
 /// `STORAGE:SIZE` asks for a new disk. Every image has 3 GiB.

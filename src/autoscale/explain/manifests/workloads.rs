@@ -18,8 +18,6 @@ pub struct Workload {
     pub name: String,
     pub kind: String,
     pub pods: u32,
-    /// Before admission.
-    pub shape: SharedShape,
     pub(crate) pod: core::Pod,
     /// One claim of each is made for each pod. A StatefulSet adds `-ORDINAL` to these names.
     pub(crate) own_claims: Vec<(String, Claim)>,
@@ -96,7 +94,6 @@ impl Reader {
         let first_ordinal =
             object["spec"]["ordinals"]["start"].as_u64().and_then(|start| start.try_into().ok()).unwrap_or(0);
         Some(Workload {
-            shape: Workload::shape_of(&kind, pod.clone()),
             name,
             kind,
             pods,
