@@ -195,3 +195,21 @@ fn the_data_of_every_release_opens_whole_on_sqlite() {
         releases::assert_whole(&herd);
     }
 }
+
+#[test]
+fn after_a_restore_no_other_change_lets_a_removal_go_on() {
+    let mut herd = Herd::simulated("[timeouts]\nload_balancers = '1h'");
+    herd.create("web", json!({}));
+    herd.resize("web", 1);
+    let vm = name(&herd.settled("web", 1)[0]);
+    herd.resize("web", 0);
+    herd.waiting(&vm, "load balancers");
+    herd.cli("backup old.db", "").unwrap();
+    herd.stop();
+    herd.cli("restore old.db", "").unwrap();
+    herd.run();
+    herd.waiting(&vm, "gone back in time");
+    herd.patch("web", json!({"labels": {"a": "b"}}));
+    herd.resize("web", 2);
+    herd.holds_for_passes("it awaits the resume", || herd.vm(&vm)["wait"]["reason"] == "GroupPaused");
+}

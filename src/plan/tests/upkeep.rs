@@ -106,3 +106,32 @@ fn a_cordon_is_taken_off_though_the_watch_does_not_show_it_yet() {
     let uncordon = Action::EditNode(NodeEdit { cordon: Some(false), ..NodeEdit::default() });
     assert_eq!((rig.calls_of(&uncordon), rig.vms[0].phase()), (1, Phase::Ready));
 }
+
+#[test]
+fn a_surplus_node_that_cannot_go_holds_up_no_roll() {
+    let mut rig = Rig::ready(&["a"], 3);
+    rig.drains_blocked = true;
+    rig.group.target = 2;
+    rig.run(5);
+    rig.calls.clear();
+    rig.group.definition.image = Some("new".into());
+    rig.run(30);
+    assert_eq!(rig.calls_of(&Action::Launch), 1);
+}
+
+#[test]
+fn a_roll_that_is_called_off_costs_no_stopped_vm() {
+    let mut rig = Rig::ready(&["a"], 2);
+    let stopped = rig.vms[0].name.clone();
+    rig.vms[0].begin_stop(Urgency::Usual, rig.now);
+    rig.run(30);
+    rig.drains_blocked = true;
+    rig.vms[1].propose(Cause::RolledAll, true);
+    rig.run(30);
+    assert!(rig.vms[1].is_leaving());
+    rig.drains_blocked = false;
+    rig.vms[1].propose(Cause::RolledAll, false);
+    rig.run(60);
+    assert_eq!(rig.vms.len(), 2);
+    assert_eq!((&rig.vms[0].name, rig.vms[0].phase()), (&stopped, Phase::Stopped));
+}

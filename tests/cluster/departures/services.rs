@@ -141,3 +141,39 @@ fn load_balancers_get_time_to_drop_a_node_that_runs_only_an_ingress() {
     herd.vm_in_phase(&name, "Deleted");
     remove(&herd, "edge");
 }
+
+#[test]
+fn a_deployment_in_a_broken_rollout_keeps_its_last_replica() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let old = nodes_of(&herd, "stuck", 1, json!({})).remove(0);
+    replicas("web", "stuck", 2, "100m", 0);
+    let strategy = json!({"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
+    let template = json!({"spec": {"nodeSelector": {"nowhere": "true"}}});
+    kubectl(&format!(
+        "patch deployment web -p {}",
+        json!({"spec": {"strategy": strategy, "template": template}})
+    ));
+    until("the rollout to halt", || running_on("web") == [&*old] && pod_names("web").len() == 2);
+    let before = pod_names("web");
+
+    herd.post(&format!("/vms/{old}/replace"));
+    herd.waiting(&old, "replica");
+    herd.holds_for_passes("the last replica serves", || pod_names("web") == before);
+    kubectl("rollout undo deployment web");
+    herd.vm_in_phase(&old, "Deleted");
+    await_pods("web", 2);
+    remove(&herd, "stuck");
+}
+
+#[test]
+fn a_pod_that_comes_back_despite_the_cordon_does_not_keep_the_taint_off() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let vm = nodes_of(&herd, "clung", 1, json!({})).remove(0);
+    let tolerations = json!([{"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}]);
+    apply(sized("Deployment", "clinging", "clung", "100m", json!({"spec": {"tolerations": tolerations}})));
+    await_pods("clinging", 1);
+    herd.patch("clung", json!({"taints": [{"key": "reserved", "effect": "NoExecute"}]}));
+    until("the taint and the uncordon", || has_taint(&node(&vm), "reserved") && !is_cordoned(&vm));
+    assert_eq!(herd.events("Evicted").len(), 1);
+    remove(&herd, "clung");
+}
