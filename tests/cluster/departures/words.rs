@@ -10,6 +10,9 @@ const HOSTS: &str = "hosts = ['h1', 'h2']";
 
 /// As [`nodes_of`], all on the host `h1`.
 fn on_first_host(herd: &Herd, group: &str, count: u32, more: Value) -> Vec<String> {
+    until("the hosts to be listed", || {
+        herd.list("/zones")[0]["hosts"].as_array().is_some_and(|all| all.len() == 2)
+    });
     herd.post("/zones/a/hosts/h2/cordon");
     let nodes = nodes_of(herd, group, count, more);
     herd.post("/zones/a/hosts/h2/uncordon");
