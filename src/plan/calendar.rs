@@ -1,7 +1,7 @@
-//! Changes a group's target when its time has come: by a schedule, or at the end of a webhook's cool-down.
+//! What a group does when its time has come: a schedule, the end of a webhook's cool-down, or an expiry.
 
 use super::{Resize, pass::Pass};
-use crate::model::{Cause, Event, EventReason, Urgency};
+use crate::model::{Cause, Event, EventReason, Urgency, Vm};
 
 impl Pass<'_> {
     pub(super) fn follow_schedules(&mut self) {
@@ -30,6 +30,15 @@ impl Pass<'_> {
         let message = format!("target changed from {before} to {target}, now that the cool-down has ended");
         let event = Event::new(self.now, EventReason::Resized, message).by(deferred.actor);
         self.plan.events.push(event.on_group(self.group.name()));
+    }
+
+    /// The VMs that have come or gone in this pass have moved the others' expiries, and may have their own.
+    pub(super) fn await_expiries(&mut self, vms: &[Vm]) {
+        let coming = self.group.definition.expiries(vms).into_iter();
+        let next = coming.filter(|(at, _)| !vms[*at].is_proposed(Cause::Expired)).map(|(_, time)| time).min();
+        if next.is_some_and(|time| self.due_or_requeue(time)) {
+            self.plan.wake_at = Some(self.now);
+        }
     }
 
     /// The VMs that go for it get this cause. Gives the event, if it is a change.

@@ -165,6 +165,7 @@ impl Pass<'_> {
 
     /// Brings the Node's labels and taints in line with the group's, and tells whether they are.
     pub(super) fn keep_marks(&mut self, vm: &mut Vm, node: &Node) -> bool {
+        vm.reclaim_first_marks(node);
         let mut wanted = vm.wanted_marks(&self.group.definition);
         let may_have_pods =
             vm.has_served() || (!vm.is_of_pool() && self.world.cluster.pods_on(&vm.name).next().is_some());
@@ -184,7 +185,7 @@ impl Pass<'_> {
         let edit = edit_towards(node, &vm.marks, &wanted);
         if edit == NodeEdit::default() {
             if *vm.marks != wanted {
-                vm.marks = wanted.into();
+                vm.replace_marks(wanted, Some(node));
             }
             return true;
         }

@@ -123,6 +123,7 @@ pub fn plan_group(
     // The new VM of a consolidation may just have turned out to have no room.
     pass.watch_consolidation(vms);
     pass.keep_pool(vms, new_name);
+    pass.await_expiries(vms);
     let plan = pass.plan;
     summarize(group, vms, world.cluster, world.now);
     group.note_zones(world.catalog, world.now);

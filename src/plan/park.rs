@@ -93,7 +93,9 @@ impl Pass<'_> {
             MachineState::Off if self.world.cluster.reach.is_up() && self.node(vm).is_some() => {
                 self.act(vm, Action::DeleteNode)
             }
-            _ => {}
+            // If it is started before any listing has shown it off, no listing is news.
+            MachineState::Unknown => self.plan.is_waiting = true,
+            MachineState::Off => {}
         }
     }
 

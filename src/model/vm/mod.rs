@@ -5,6 +5,7 @@ mod departing;
 pub(super) mod departure;
 pub(super) mod failure;
 pub(super) mod leaving;
+pub(super) mod marks;
 pub(super) mod proposals;
 pub(super) mod provider_id;
 pub(super) mod record;

@@ -6,13 +6,12 @@ use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::marks::FirstMarks;
 use crate::model::{
-    ARCH_LABEL, Causes, Conditions, Definition, Departure, Drift, Exemptions, Failure, GPU_LABEL,
-    GROUP_LABEL, GroupName, GuestReport, HOSTNAME_LABEL, HostName, INSTANCE_TYPE_LABEL, ImageBuild,
-    KubernetesVersion, Labels, Learned, MachineType, MachineTypeName, MetPods, Mount, PEERS_TAINT,
-    Registration, Revision, SIZE_LABEL, Size, Step, StepName, StepState, Steps, Taint, TaintEffect, Totals,
-    VmName, Wait, WaitReason, WantedSize, WarmStage, WarmVm, ZONE_LABEL, ZoneLabel, ZoneName,
-    kubelet_may_set, tail,
+    Causes, Conditions, Definition, Departure, Drift, Exemptions, Failure, GroupName, GuestReport, HostName,
+    ImageBuild, KubernetesVersion, MachineType, MachineTypeName, Marks, MetPods, Mount, Revision, Size, Step,
+    StepName, StepState, Steps, Taint, Totals, VmName, Wait, WaitReason, WantedSize, WarmStage, WarmVm,
+    ZoneLabel, ZoneName, tail,
 };
 
 #[derive(
@@ -99,6 +98,8 @@ pub struct Vm {
     pub joined: bool,
     /// The group's labels and taints as last put on the Node, to tell them from other people's.
     pub marks: ArcIntern<Marks>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) first_marks: Option<Box<FirstMarks>>,
     /// The guest reaches nodeherd, so its log need not be fetched.
     pub reports_itself: bool,
     /// What the guest reported, for the planner to act on.
@@ -172,53 +173,6 @@ pub struct Build {
     pub revision: Revision,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Marks {
-    pub labels: Labels,
-    pub taints: Vec<Taint>,
-}
-
-impl Marks {
-    pub fn of(
-        group: &Definition,
-        type_name: &MachineTypeName,
-        machine: Option<&MachineType>,
-        zone: &ZoneName,
-    ) -> Self {
-        let own = [
-            (GROUP_LABEL, group.name.as_str()),
-            (ZONE_LABEL, zone.as_str()),
-            (INSTANCE_TYPE_LABEL, type_name.as_str()),
-        ];
-        let gpu = machine.is_some_and(MachineType::has_gpu).then_some((GPU_LABEL, type_name.as_str()));
-        let mut labels = group.labels.clone();
-        labels.extend(own.into_iter().chain(gpu).map(|(key, value)| (key.to_owned(), value.to_owned())));
-        Self { labels, taints: group.taints.clone() }
-    }
-
-    /// With the labels that the kubelet will add.
-    pub fn of_new_node(
-        name: &str,
-        group: &Definition,
-        machine: &MachineType,
-        zone: &ZoneName,
-        learned: Option<&Learned>,
-    ) -> Self {
-        let mut marks = Self::of(group, &group.machine_type, Some(machine), zone);
-        let arch =
-            machine.arch.map(|arch| arch.to_string()).or(learned.and_then(|learned| learned.arch.clone()));
-        let arch = arch.as_deref().unwrap_or("amd64");
-        let old_names = [("beta.kubernetes.io/os", "linux"), ("beta.kubernetes.io/arch", arch)];
-        for (key, value) in [(HOSTNAME_LABEL, name), ("kubernetes.io/os", "linux"), (ARCH_LABEL, arch)]
-            .into_iter()
-            .chain(old_names)
-        {
-            marks.labels.entry(key.into()).or_insert(value.into());
-        }
-        marks
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TokenLease {
     pub expires_at: Timestamp,
@@ -260,6 +214,7 @@ impl Vm {
             powered_at: None,
             joined: false,
             marks: ArcIntern::default(),
+            first_marks: None,
             reports_itself: false,
             guest_failure: None,
             log_read_at: None,
@@ -357,37 +312,6 @@ impl Vm {
         if let Some(failure) = self.failure.as_mut().filter(|failure| failure.log_tail.is_none()) {
             failure.log_tail = log_tail(&report.log);
         }
-    }
-
-    /// The labels and taints that `group` wants on this VM's Node.
-    pub fn wanted_marks(&self, group: &Definition) -> Marks {
-        let mut marks =
-            Marks::of(group, &self.machine_type, self.build.as_ref().map(|build| &build.machine), &self.zone);
-        self.zone_label.place(&mut marks.labels, self.host.as_ref());
-        let size = self.size_for_pods();
-        marks.labels.extend(size.map(|size| (SIZE_LABEL.into(), size.label())));
-        let waiting =
-            || Taint { key: PEERS_TAINT.into(), value: String::new(), effect: TaintEffect::NoSchedule };
-        marks.taints.extend(self.request.awaits_peers.then(waiting));
-        marks.taints.extend(self.warm.map(WarmVm::taint));
-        marks
-    }
-
-    /// Records taints before they are put on the Node, so that they can be taken off again later.
-    pub(crate) fn note_taints(&mut self, taints: &[Taint]) {
-        let mut marks = Marks::clone(&self.marks);
-        marks.taints.retain(|taint| !taints.iter().any(|other| other.same_slot(taint)));
-        marks.taints.extend_from_slice(taints);
-        self.marks = marks.into();
-    }
-
-    /// What the kubelet registers with. Labels that it may not set are patched on afterwards.
-    pub fn registration(&self) -> Registration {
-        let mut labels = self.marks.labels.clone();
-        labels.retain(|key, _| kubelet_may_set(key));
-        let startup_taints = self.build.iter().flat_map(|build| &build.startup_taints);
-        let taints = self.marks.taints.iter().chain(startup_taints).cloned().collect();
-        Registration { provider_id: self.provider_id.clone(), labels: labels.into(), taints }
     }
 }
 

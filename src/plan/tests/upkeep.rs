@@ -135,3 +135,28 @@ fn a_roll_that_is_called_off_costs_no_stopped_vm() {
     assert_eq!(rig.vms.len(), 2);
     assert_eq!((&rig.vms[0].name, rig.vms[0].phase()), (&stopped, Phase::Stopped));
 }
+
+#[test]
+fn a_node_that_registers_anew_loses_what_its_group_has_dropped_since_its_launch() {
+    let mut rig = Rig::new(&["a"], 1);
+    rig.group.definition.labels = [("old".into(), "yes".into())].into();
+    rig.group.definition.taints =
+        serde_json::from_str(r#"[{"key": "old", "effect": "NoSchedule"}]"#).unwrap();
+    rig.run(30);
+    let name = rig.names().remove(0);
+    let first = rig.cluster.nodes[&name].clone();
+    let has_old = |rig: &Rig| {
+        let node = &rig.cluster.nodes[&name];
+        (node.labels.value_of("old").is_some(), !node.taints.is_empty())
+    };
+    assert_eq!(has_old(&rig), (true, true));
+    rig.group.definition.labels.clear();
+    rig.group.definition.taints.clear();
+    rig.run(5);
+    rig.cluster.nodes.insert(name.clone(), first.clone());
+    rig.run(5);
+    assert_eq!(has_old(&rig), (true, true), "someone has set them on the same Node");
+    rig.cluster.nodes.insert(name.clone(), crate::model::Node { uid: "new".into(), ..first });
+    rig.run(5);
+    assert_eq!(has_old(&rig), (false, false));
+}
