@@ -337,8 +337,8 @@ spec:
                   deadline:
                     type: string
                     description: >-
-                      How long a node that is being replaced waits for its pods to finish. Without
-                      it, there is no limit.
+                      How long a node that is leaving waits for its pods to finish. Without it, there
+                      is no limit.
                   localVolumes:
                     type: string
                     description: Whether a node with data on its disks stays, or may leave and lose that data.
