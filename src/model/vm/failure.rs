@@ -9,6 +9,10 @@ use crate::model::StepName;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "camelCase")]
+#[expect(
+    clippy::enum_variant_names,
+    reason = "The API and Cluster Autoscaler know the classes by these names."
+)]
 pub enum FailureClass {
     CloudProviderError,
     ApiCallError,
