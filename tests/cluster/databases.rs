@@ -80,9 +80,9 @@ fn a_replica_that_lagged_is_taken_for_a_restore() {
     herd.resize("lag", 3);
     let fleet = names(&herd.settled("lag", 3));
     server.order("promote");
-    until("it to lead on the replica", || {
-        herd.request("GET", "/node-groups/lag").reply().json["status"]["targetSize"] == 1
-    });
+    // A request that meets the change of leader may have its connection reset.
+    until("it to lead on the replica", || herd.log().contains("DatabaseBehind") && herd.leads());
+    assert_eq!(herd.target("lag"), 1);
 
     herd.request_as(&leaked, "GET", "/cluster").reply().problem(401, "Unauthorized");
     herd.request_as(&viewer, "GET", "/cluster").reply().ok();

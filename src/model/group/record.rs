@@ -188,7 +188,8 @@ impl Group {
     pub(crate) fn surplus(&self, vms: &[Vm], lowered_by: u32) -> u32 {
         let wanted = self.target + u32::from(consolidation_successor(vms).is_some());
         let beyond_target = count(vms, Vm::fills_place).saturating_sub(wanted);
-        let surge = count(vms, |vm| vm.fills_place() && vm.is_outgoing());
+        // A surge needs a target to serve.
+        let surge = count(vms, |vm| self.target > 0 && vm.fills_place() && vm.is_outgoing());
         beyond_target.saturating_sub(surge).max(beyond_target.min(lowered_by))
     }
 

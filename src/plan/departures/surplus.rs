@@ -48,7 +48,7 @@ pub(crate) fn settle_surplus(
         asked.into_iter().chain(std::iter::repeat(Departure::new(Cause::Surplus, Stage::Queued, now)));
 
     let surplus = group.surplus(vms, lowered_by);
-    let takes_outgoing = surplus > group.surplus(vms, 0);
+    let takes_outgoing = group.target == 0 || surplus > group.surplus(vms, 0);
     let successor = consolidation_successor(vms).cloned();
     // A stop has promised the VM its disk and its place, so only a lower target takes those.
     let takes_stopped = is_asked || count(vms, |vm| vm.is_active() && vm.is_stopped()) > group.target;
