@@ -118,7 +118,7 @@ impl Pass<'_> {
             return self.act(vm, Action::Resume);
         }
         self.watch_zone(vm);
-        if matches!(self.machine_state(vm), MachineState::Off | MachineState::Gone) {
+        if self.machine_state(vm).is_down() {
             self.fail(vm, ResumeFailed.because("the machine stopped right after it was restored"));
         } else if overdue {
             let limit = humantime::format_duration(self.timeouts.resume);

@@ -22,7 +22,7 @@ impl Pass<'_> {
         }
         self.watch_zone(vm);
         // A start may still be in flight.
-        if matches!(self.machine_state(vm), MachineState::Off | MachineState::Gone) && !self.is_busy(vm) {
+        if self.machine_state(vm).is_down() && !self.is_busy(vm) {
             vm.last_boot_id = self.node(vm).map(|node| node.boot_id.clone());
             if let Some(failure) = vm.departure().and_then(|departure| departure.failure.clone()) {
                 return self.fail(vm, *failure);
@@ -101,7 +101,7 @@ impl Pass<'_> {
             return;
         }
         self.watch_zone(vm);
-        let is_down = matches!(self.machine_state(vm), MachineState::Off | MachineState::Gone);
+        let is_down = self.machine_state(vm).is_down();
         let from_before = |node: &Node| vm.last_boot_id.as_ref() == Some(&node.boot_id);
         let node = self.node(vm).filter(|node| node.ready.is_true() && !is_down);
         let is_back = node.is_some_and(|node| {

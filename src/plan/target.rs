@@ -52,7 +52,7 @@ impl Pass<'_> {
         // Without the cluster, nothing is known of what holds a node.
         let is_informed = self.world.cluster.reach.is_up();
         let wanted = self.room(vms, |vm| is_informed && roll.needs_successor(vm));
-        let missing = wanted.saturating_sub(count(vms, |vm| vm.fills_place() || vm.slot() == Slot::Reserved));
+        let missing = wanted.saturating_sub(count(vms, Vm::holds_place));
         if missing == 0 || self.group.paused {
             return;
         }

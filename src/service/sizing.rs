@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     model::{
-        Cause, Definition, EventReason, Group, GroupName, Kind, Phase, Role, Slot, Urgency, Vm, VmName,
-        ZoneName, check_provider_id, count,
+        Cause, Definition, EventReason, Group, GroupName, Kind, Phase, Role, Urgency, Vm, VmName, ZoneName,
+        check_provider_id, count,
     },
     plan,
 };
@@ -172,7 +172,7 @@ impl Change<'_> {
     /// An autoscaler that reads right after its increase must find the instances that it asked for.
     fn request_missing(&mut self, draft: &mut Draft) {
         let Draft { group, vms, .. } = draft;
-        for _ in count(vms, |vm| vm.fills_place() || vm.slot() == Slot::Reserved)..group.target {
+        for _ in count(vms, Vm::holds_place)..group.target {
             vms.push(self.request_vm(&group.definition, &group.definition.zones[0]));
         }
     }

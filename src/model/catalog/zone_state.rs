@@ -144,6 +144,11 @@ impl MachineState {
             None => Self::Gone,
         }
     }
+
+    /// A machine whose state is unknown may still run, so it is not down.
+    pub fn is_down(self) -> bool {
+        matches!(self, Self::Off | Self::Gone)
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -160,6 +160,10 @@ impl Definition {
 }
 
 impl Definition {
+    pub(crate) fn has_evicting_taint_beside(&self, has: &[Taint]) -> bool {
+        self.evicting_taints_beside(has).next().is_some()
+    }
+
     /// The taints that would kill pods past their budgets, if they were put on the node as it is.
     pub(crate) fn evicting_taints_beside<'a>(&'a self, has: &'a [Taint]) -> impl Iterator<Item = &'a Taint> {
         self.taints

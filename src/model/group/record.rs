@@ -286,7 +286,7 @@ impl Group {
                 .fails(format!("VMs left to replace: {}{waits}", self.replacing));
         }
         let is_untainted = |vm: &Vm| {
-            let lacks_taint = || self.definition.evicting_taints_beside(&vm.marks.taints).next().is_some();
+            let lacks_taint = || self.definition.has_evicting_taint_beside(&vm.marks.taints);
             vm.cause() == Some(Cause::Tainted) || (vm.phase() == Phase::Ready && lacks_taint())
         };
         let untainted = count(vms, is_untainted);

@@ -165,6 +165,11 @@ impl Vm {
         self.is_active() && !self.is_cut_off()
     }
 
+    /// Nothing is to be launched for this place, since the VM fills it or has it reserved.
+    pub(crate) fn holds_place(&self) -> bool {
+        self.fills_place() || self.slot() == Slot::Reserved
+    }
+
     /// The VM no longer counts in its group's target or its warm pool, and is going to be deleted.
     pub fn is_leaving(&self) -> bool {
         self.slot() != Slot::Occupied

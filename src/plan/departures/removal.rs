@@ -23,7 +23,7 @@ impl Pass<'_> {
 
     /// Works on the current stage, and gives the next one if it is over.
     fn work_on(&mut self, vm: &mut Vm, stage: Stage) -> Option<Stage> {
-        let is_down = matches!(self.machine_state(vm), MachineState::Off | MachineState::Gone);
+        let is_down = self.machine_state(vm).is_down();
         match stage {
             Queued | AwaitSuccessor | Cordon | Cordoned => return Some(Drain),
             Drain if !self.drain(vm) => {}

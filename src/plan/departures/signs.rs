@@ -53,11 +53,7 @@ impl Pass<'_> {
     /// This comes after the drain, as a pod that is still there may be the only one that they can reach.
     pub(in crate::plan) fn leave_load_balancers(&mut self, vm: &mut Vm) -> bool {
         let time = self.timeouts.load_balancers;
-        if time.is_zero()
-            || vm.is_forced()
-            || !vm.has_served()
-            || matches!(self.machine_state(vm), MachineState::Off | MachineState::Gone)
-        {
+        if time.is_zero() || vm.is_forced() || !vm.has_served() || self.machine_state(vm).is_down() {
             return true;
         }
         if !self.cluster_up_or_wait(vm) {
@@ -95,7 +91,7 @@ impl Pass<'_> {
             || self.repair_starts(vm);
         let may_run =
             !is_deleted && (is_starting || machine == MachineState::Running || node.ready.is_true());
-        let is_down = is_deleted || matches!(machine, MachineState::Off | MachineState::Gone);
+        let is_down = is_deleted || machine.is_down();
         if may_run && node.taints.contains(&taint) {
             self.act(vm, Action::EditNode(NodeEdit { remove_taints: vec![taint], ..NodeEdit::default() }));
         } else if !may_run

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::{Waits, cheapest_to_lose, cost::pick_surplus, stay};
 use crate::{
     model::{
-        Cause, ClusterState, Departure, EventReason, Group, Kind, Phase, Slot, Stage, Urgency, Vm,
-        WaitReason, ZoneName, ZoneState, consolidation_successor, count,
+        Cause, ClusterState, Departure, EventReason, Group, Kind, Phase, Stage, Urgency, Vm, WaitReason,
+        ZoneName, ZoneState, consolidation_successor, count,
     },
     plan::pass::Pass,
 };
@@ -138,7 +138,7 @@ impl Pass<'_> {
 
     /// A surplus node that still waits for its pods serves sooner than a new one, and `maxSize` may have no room for both.
     pub(super) fn recall_surplus(&mut self, vms: &mut [Vm]) {
-        let members = count(vms, |vm| vm.fills_place() || vm.slot() == Slot::Reserved);
+        let members = count(vms, Vm::holds_place);
         // An autoscaler asks for its VMs at once. The node takes the place of one that `maxSize` keeps from launching.
         let is_crowded_out =
             |vm: &Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::SurgeLimit);

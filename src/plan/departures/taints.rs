@@ -8,7 +8,7 @@ use crate::{
 
 pub(super) fn awaits_taints(group: &Definition, vm: &Vm, node: Option<&Node>) -> bool {
     let is_free = vm.phase() == Phase::Ready && vm.stage().is_none_or(|stage| stage == Stage::Queued);
-    is_free && node.is_some_and(|node| group.evicting_taints_beside(&node.taints).next().is_some())
+    is_free && node.is_some_and(|node| group.has_evicting_taint_beside(&node.taints))
 }
 
 impl Pass<'_> {
@@ -44,14 +44,13 @@ impl Pass<'_> {
         if !self.cluster_up_or_wait(vm) {
             return;
         }
-        let lacks_taint =
-            |node: &&Node| self.group.definition.evicting_taints_beside(&node.taints).next().is_some();
+        let lacks_taint = |node: &&Node| self.group.definition.has_evicting_taint_beside(&node.taints);
         let Some(node) = self.node(vm).filter(|node| node.ready.is_true()).filter(lacks_taint) else {
             vm.call_off(self.now);
             return self.watch_health(vm);
         };
         // The group may have been edited again since the drain.
-        if self.group.definition.evicting_taints_beside(&vm.marks.taints).next().is_some() {
+        if self.group.definition.has_evicting_taint_beside(&vm.marks.taints) {
             vm.enter_stage(Stage::Drain);
         }
         if self.drain(vm) {
