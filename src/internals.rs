@@ -45,9 +45,9 @@ pub mod model {
         AddressPool, Allocatable, Budget, Build, Bytes, Catalog, CloudConfig, ClusterInfo, ClusterState,
         Definition, Failure, FailureCode, GROUP_LABEL, Group, GroupsSnapshot, GuestReport,
         HETZNER_POLL_INTERVAL, HOSTNAME_LABEL, HetznerSize, Installation, InstallationId, JoinMethod,
-        JoinTarget, LabelSet, Labels, MachineType, Marks, Mount, Node, Order, Phase, Placement, Power,
-        ProxmoxSize, Reach, Registration, Revision, Stage, StepName, Taint, TaintEffect, Verdict, Vm, VmName,
-        ZONE_LABEL, ZoneMode, ZoneName, ZoneState, fingerprint,
+        JoinTarget, LabelSet, Labels, LabelsAndTaints, MachineType, Mount, Node, Order, Phase, Placement,
+        Power, ProxmoxSize, Reach, Registration, Revision, Stage, StepName, Taint, TaintEffect, Verdict, Vm,
+        VmName, ZONE_LABEL, ZoneMode, ZoneName, ZoneState, fingerprint,
     };
 }
 

@@ -79,7 +79,7 @@ impl From<Vm> for VmView {
             resumed: vm.is_resumed(),
             seconds_to_ready: vm.seconds_to_ready(),
             image: vm.build.as_ref().and_then(|build| build.image.clone()),
-            image_checksum: vm.image_build.map(|build| build.checksum.to_string()),
+            image_checksum: vm.image_build().map(|build| build.checksum.to_string()),
             kubernetes_version: vm.build.map(|build| build.kubernetes_version.to_string()),
             host: vm.host,
             machine_id: vm.machine_id.map(Into::into),

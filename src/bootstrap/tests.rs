@@ -11,11 +11,12 @@ fn bootstrap(settings: Settings) -> Bootstrap {
 fn user_data(settings: Settings, group: &Definition, version: &str) -> Value {
     let mut vm = Vm::requested("web-bcdfgh-22222222".into(), group, jiff::Timestamp::UNIX_EPOCH);
     vm.zone = "a".into();
-    vm.marks = vm.wanted_marks(group).into();
+    vm.applied = vm.wanted_labels_and_taints(group).into();
     let machine = MachineType { cpus: 1, memory: Bytes(1), disk: Bytes(1), ..MachineType::default() };
     let build = Build {
         machine,
         image: None,
+        image_build: None,
         kubernetes_version: version.parse().unwrap(),
         startup_taints: vec![],
         mounts: vec![],

@@ -14,8 +14,8 @@ pub use crate::model::Budget;
 use crate::{
     fit::{Selector, Shape, SharedShape, Symbol, shape_of, symbol},
     model::{
-        DO_NOT_DISRUPT, EvictionWish, KNOWN_CONTROLLERS, LabelSet, PodTraits, SAFE_TO_EVICT, TaintPattern,
-        parse_duration,
+        DO_NOT_DISRUPT, EvictionWish, KNOWN_CONTROLLERS, LabelSet, Owner, PodTraits, SAFE_TO_EVICT,
+        TaintPattern, parse_duration,
     },
 };
 
@@ -185,15 +185,33 @@ fn state(pod: &core::Pod, spec: &core::PodSpec, created_at: Timestamp) -> PodSta
     if spec.scheduling_gates.as_ref().is_some_and(|gates| !gates.is_empty()) {
         return PodState::Gated;
     }
-    let is_unschedulable =
-        status.iter().flat_map(|status| status.conditions.iter().flatten()).any(|condition| {
-            (condition.type_ == "PodScheduled" && condition.status == "False")
-                && condition.reason.as_deref() == Some("Unschedulable")
-        });
     // Without a delay, the API server's clock must not matter.
     let delay = annotation(pod, SCALE_UP_DELAY).and_then(|delay| parse_duration(delay).ok());
     let from = delay.map_or(Timestamp::UNIX_EPOCH, |delay| created_at + delay.min(LONGEST_DELAY));
-    PodState::Waiting { is_unschedulable, from }
+    PodState::Waiting { is_unschedulable: is_unschedulable(pod), from }
+}
+
+pub(super) fn condition<'p>(pod: &'p core::Pod, kind: &str) -> Option<&'p core::PodCondition> {
+    pod.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == kind)
+}
+
+/// A pod that is gated, or for which others are being preempted, may yet be scheduled.
+pub(super) fn is_unschedulable(pod: &core::Pod) -> bool {
+    let nominated = pod.status.as_ref().and_then(|status| status.nominated_node_name.as_deref());
+    let is_refused = |scheduled: &core::PodCondition| {
+        scheduled.status == "False" && scheduled.reason.as_deref() == Some("Unschedulable")
+    };
+    nominated.is_none_or(str::is_empty) && condition(pod, "PodScheduled").is_some_and(is_refused)
+}
+
+/// An owner is in the namespace of what it owns.
+pub(super) fn owner_from(reference: &OwnerReference, namespace: String) -> Owner {
+    Owner {
+        api_version: reference.api_version.clone(),
+        kind: reference.kind.clone(),
+        namespace,
+        name: reference.name.clone(),
+    }
 }
 
 impl Pod {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::wire::{self, InstanceState};
 use crate::{
     model::{
-        Allocatable, Catalog, Definition, FailureCode, Group, HostName, MachineType, Marks, Phase, Taint,
-        WaitReason,
+        Allocatable, Catalog, Definition, FailureCode, Group, HostName, LabelsAndTaints, MachineType, Phase,
+        Taint, WaitReason,
     },
     service::Instance,
 };
@@ -58,8 +58,8 @@ pub fn template(group: &Group, catalog: &Catalog, host: Option<&HostName>) -> Op
     let machine = catalog.machine_types.get(&definition.machine_type)?;
     let name = format!("{}-template", definition.name);
     let zone = definition.zones.first()?;
-    let Marks { mut labels, taints } =
-        Marks::of_new_node(&name, definition, machine, zone, group.learned.as_ref());
+    let LabelsAndTaints { mut labels, taints } =
+        LabelsAndTaints::of_new_node(&name, definition, machine, zone, group.learned.as_ref());
     catalog.zone_label(zone).place(&mut labels, host);
     let allocatable = Allocatable::expected(definition, machine, group.learned.as_ref());
     let capacity = Allocatable { pods: allocatable.pods, ..Allocatable::capacity(machine) };

@@ -28,7 +28,7 @@ pub(crate) fn file_of(cache: &Path, build: &ImageBuild) -> ImageFile {
     ImageFile { path: path_of(cache, &build.checksum), build: build.clone() }
 }
 
-/// Marks the build as needed, and tells whether its file is still there.
+/// LabelsAndTaints the build as needed, and tells whether its file is still there.
 pub(crate) fn touch(cache: &Path, build: &ImageBuild) -> bool {
     match File::open(path_of(cache, &build.checksum)) {
         Ok(file) => {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     autoscale::Autoscaler,
-    cluster::kubernetes::events::Subject,
+    cluster::kubernetes::events::Regarding,
     model::{
         Catalog, ConditionReason, ConditionType, Event, EventReason, Group, GroupName, RESOURCE_ACTOR,
         ResourceLink, Verdict,
@@ -273,7 +273,7 @@ impl Controller {
     async fn report(&self, resource: &NodeGroup, status: &Status) -> anyhow::Result<Option<NodeGroup>> {
         let (name, written) = (resource.name(), self.resources.set_status(resource, status).await?);
         if let Some(refusal) = status.new_refusal(&Status::on(resource)).filter(|_| written.is_some()) {
-            let subject = Subject::RefusedResource { name: name.as_str(), uid: resource.uid() };
+            let subject = Regarding::RefusedResource { name: name.as_str(), uid: resource.uid() };
             self.resources.cluster.try_event(subject, &refusal.reason, &refusal.message).await;
             let event = Event::new(clock::now(), EventReason::ResourceRefused, &refusal.message);
             self.service.record(&event.on_group(&name).by(RESOURCE_ACTOR.into()).warning()).await;

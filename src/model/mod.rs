@@ -142,7 +142,7 @@ pub use self::{
         cause::{Cause, Causes},
         departure::{Approval, Departure, Slot, Stage, Urgency},
         failure::{Failure, FailureCode},
-        marks::Marks,
+        labels_and_taints::LabelsAndTaints,
         proposals::{Exemptions, ScaleDownPause},
         provider_id::{check_provider_id, provider_id},
         record::{Build, PausedWait, Phase, Starter, TokenLease, Vm, log_tail},

@@ -140,7 +140,7 @@ impl Forgetting {
         owners
     }
 
-    /// Those of [`Self::owners`] that are to be read now.
+    /// Gives those of [`Self::owners`] that are to be read now.
     pub fn take_due(&mut self, mut due: Owners, now: Instant) -> Owners {
         self.last_read.retain(|_, at| *at + LOOK_INTERVAL > now);
         due.retain(|owner, _| !self.last_read.contains_key(owner));

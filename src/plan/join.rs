@@ -2,8 +2,8 @@
 
 use super::{Action, pass::Pass};
 use crate::model::{
-    ARCH_LABEL, Cause, EventReason, Failure, FailureCode, Learned, MachineState, Marks, Node, NodeEdit,
-    Phase, Reach, StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason, ZONE_LABEL,
+    ARCH_LABEL, Cause, EventReason, Failure, FailureCode, LabelsAndTaints, Learned, MachineState, Node,
+    NodeEdit, Phase, Reach, StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason, ZONE_LABEL,
 };
 
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -165,8 +165,8 @@ impl Pass<'_> {
 
     /// Brings the Node's labels and taints in line with the group's, and tells whether they are.
     pub(super) fn keep_marks(&mut self, vm: &mut Vm, node: &Node) -> bool {
-        vm.reclaim_first_marks(node);
-        let mut wanted = vm.wanted_marks(&self.group.definition);
+        vm.note_new_node(node);
+        let mut wanted = vm.wanted_labels_and_taints(&self.group.definition);
         let may_have_pods =
             vm.has_served() || (!vm.is_of_pool() && self.world.cluster.pods_on(&vm.name).next().is_some());
         if may_have_pods && vm.cause() != Some(Cause::Tainted) {
@@ -177,29 +177,29 @@ impl Pass<'_> {
             }
         }
         // A zone label that is no longer ours stays on the Node, since volumes may be tied to it.
-        if vm.marks.labels.contains_key(ZONE_LABEL) && !wanted.labels.contains_key(ZONE_LABEL) {
-            let mut marks = Marks::clone(&vm.marks);
-            marks.labels.remove(ZONE_LABEL);
-            vm.marks = marks.into();
+        if vm.applied.labels.contains_key(ZONE_LABEL) && !wanted.labels.contains_key(ZONE_LABEL) {
+            let mut all = LabelsAndTaints::clone(&vm.applied);
+            all.labels.remove(ZONE_LABEL);
+            vm.applied = all.into();
         }
-        let edit = edit_towards(node, &vm.marks, &wanted);
+        let edit = edit_towards(node, &vm.applied, &wanted);
         if edit == NodeEdit::default() {
-            if *vm.marks != wanted {
-                vm.replace_marks(wanted, Some(node));
+            if *vm.applied != wanted {
+                vm.set_applied(wanted, Some(node));
             }
             return true;
         }
         // Recorded first, so that whatever the call sets can be taken off again later.
-        let mut marks = Marks::clone(&vm.marks);
-        marks.labels.extend(wanted.labels);
-        vm.marks = marks.into();
+        let mut all = LabelsAndTaints::clone(&vm.applied);
+        all.labels.extend(wanted.labels);
+        vm.applied = all.into();
         vm.note_taints(&wanted.taints);
         self.act(vm, Action::EditNode(edit));
         false
     }
 }
 
-fn edit_towards(node: &Node, ours: &Marks, wanted: &Marks) -> NodeEdit {
+fn edit_towards(node: &Node, ours: &LabelsAndTaints, wanted: &LabelsAndTaints) -> NodeEdit {
     let dropped = ours
         .labels
         .keys()

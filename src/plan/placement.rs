@@ -61,7 +61,7 @@ impl<'a> Pass<'a> {
     /// Starts the launch of every Pending VM that may have one, oldest first.
     pub(super) fn admit(&mut self, vms: &mut [Vm]) {
         let mut shares = shares(
-            vms.iter().filter(|vm| vm.is_active() && !vm.is_outgoing() && vm.phase() != Phase::Pending),
+            vms.iter().filter(|vm| vm.is_active() && !vm.is_in_rollout() && vm.phase() != Phase::Pending),
         );
         // A warm VM that this pass has put to work no longer gives up its address.
         for address in vms.iter().filter(|vm| !vm.is_of_pool()).filter_map(|vm| vm.static_address) {
@@ -198,6 +198,7 @@ impl<'a> Pass<'a> {
         let build = Build {
             machine: machine.clone(),
             image: zone.resolve_image(definition.image.as_ref()),
+            image_build,
             kubernetes_version,
             startup_taints: definition.startup_taints.clone(),
             mounts: definition.mounts.clone(),
@@ -210,7 +211,6 @@ impl<'a> Pass<'a> {
             )
             .with_image(image.as_ref(), &self.fleet.images),
         };
-        vm.image_build = image_build.map(Into::into);
         // So that the Node has its host's label from the start.
         vm.host = self.world.zones[&name].inventory.only_host().cloned();
         self.start_launch(vm, build);
@@ -234,7 +234,7 @@ impl<'a> Pass<'a> {
     fn start_launch(&mut self, vm: &mut Vm, build: Build) {
         let lifetime = self.timeouts.launch + self.timeouts.boot + self.timeouts.join;
         vm.build = Some(build.into());
-        vm.marks = vm.wanted_marks(&self.group.definition).into();
+        vm.applied = vm.wanted_labels_and_taints(&self.group.definition).into();
         vm.address = vm.static_address.map(Into::into);
         vm.begin_launch(self.now + lifetime, self.now);
         if !self.world.catalog.join_method.needs_token() {

@@ -124,7 +124,7 @@ impl Pass<'_> {
         if was_parked {
             self.held = self.held + (warm_vm.totals() - before);
             self.fleet.add(warm_vm.zone.clone(), Phase::Launching, warm_vm.totals() - before);
-            warm_vm.replace_marks(warm_vm.wanted_marks(&self.group.definition), None);
+            warm_vm.set_applied(warm_vm.wanted_labels_and_taints(&self.group.definition), None);
             if let Some(build) = &mut warm_vm.build {
                 let startup_taints = self.group.definition.startup_taints.clone();
                 *build = Build { startup_taints, ..Build::clone(build) }.into();

@@ -85,7 +85,7 @@ impl Pass<'_> {
         }
     }
 
-    /// It may have been off before its drain could cordon it.
+    /// The machine may have been off before its drain could cordon it.
     fn cordon_stopped(&mut self, vm: &mut Vm) {
         if self.world.cluster.reach.is_up() && self.node(vm).is_some_and(|node| !node.cordoned) {
             vm.owns_cordon = true;

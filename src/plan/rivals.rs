@@ -8,7 +8,7 @@ use crate::model::{
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Precedence {
-    /// Those of the same name that have Nodes, and whose place this one would take.
+    /// These installations have the same name and have Nodes, and this one would take their place.
     pub rivals: BTreeSet<InstallationId>,
     pub order: u64,
 }

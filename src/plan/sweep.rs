@@ -24,7 +24,7 @@ pub(crate) struct Past {
     pub may_have_data_disks: bool,
 }
 
-/// Its group's `discard` does not count, because the group may have been another when the machine was launched.
+/// The group's `discard` does not count, because the group may have been another when the machine was launched.
 pub(crate) fn data_of_orphan(
     orphan: &Orphan,
     past: Past,

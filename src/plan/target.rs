@@ -88,7 +88,7 @@ pub(super) fn launch_allowance(group: &Group, vms: &[Vm], zones: &BTreeMap<ZoneN
     let holds = |vm: &Vm| vm.holds_machine && !vm.is_of_pool() && !is_set_aside(vm) && !vm.is_cut_off();
     let in_all = (max_size + max_surge.rounded_up(max_size)).saturating_sub(count(vms, holds));
     let is_retired = |vm: &Vm| vm.is_leaving() && vm.departs_as(Kind::Replacement) && vm.joined && holds(vm);
-    let is_rolling = vms.iter().any(|vm| vm.is_outgoing() || is_retired(vm));
+    let is_rolling = vms.iter().any(|vm| vm.is_in_rollout() || is_retired(vm));
     // Outside a roll, a node that is slow to leave must not hold up one that is needed.
     if is_rolling {
         // Nor must one that the group has given up, and that may wait for its job or its data for days.

@@ -83,7 +83,7 @@ impl Reconciler {
             Action::Park => self.provider(vm)?.park(name).await?,
             Action::Resume => {
                 let registration =
-                    Registration { labels: vm.marks.labels.clone().into(), ..vm.registration() };
+                    Registration { labels: vm.applied.labels.clone().into(), ..vm.registration() };
                 on_cluster(CLUSTER_CALL_LIMIT, cluster.create_node(name, &registration)).await?;
                 self.provider(vm)?.start(name).await?;
             }
@@ -138,7 +138,7 @@ impl Reconciler {
             name: vm.name.clone(),
             machine: build.machine.clone(),
             image: build.image.clone(),
-            image_file: vm
+            image_file: build
                 .image_build
                 .as_ref()
                 .map(|build| images::file_of(&self.catalog.images.cache, build)),

@@ -78,7 +78,7 @@ impl Reconciler {
         Ok(())
     }
 
-    /// Its Node stays Ready for most of a minute after that.
+    /// A machine's Node stays Ready for most of a minute after that.
     async fn has_lost_its_machine(&self, node: &VmName) -> Result<bool, Failure> {
         let record = self.store.read().await?.vm(node).await?;
         let Some(zone) = record.and_then(|vm| self.zones.get(&vm.zone)) else { return Ok(false) };

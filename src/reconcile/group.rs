@@ -213,7 +213,7 @@ impl Reconciler {
         self.wake_others(&stored_vms, vms);
         let touches_image = |(before, after): (&Vm, &Vm)| {
             let has_launched = before.phase() == Phase::Launching && after.phase() != Phase::Launching;
-            after.image_build.is_some() && (has_launched || before.holds_machine != after.holds_machine)
+            after.image_build().is_some() && (has_launched || before.holds_machine != after.holds_machine)
         };
         if is_gone || !plan.wanted_images.is_empty() || stored_vms.iter().zip(&*vms).any(touches_image) {
             self.waker.note_images();

@@ -112,6 +112,7 @@ impl Service {
         let build = Build {
             machine: machine.resized(size.unwrap_or(machine.size())),
             image: catalog.zones[zone].resolve_image(group.image.as_ref()),
+            image_build: None,
             kubernetes_version: group.kubernetes_version.or(version).ok_or_else(unknown)?,
             startup_taints: Vec::new(),
             mounts: group.mounts.clone(),

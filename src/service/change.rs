@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Edited, Error, Result, Service,
-    review::{Impact, Review, Subject},
+    review::{Impact, Review, Scope},
 };
 use crate::{
     model::{
@@ -86,7 +86,7 @@ pub(super) struct Draft {
     pub vms: Vec<Vm>,
     pub stored_group: Option<Group>,
     pub stored_vms: LiveVms,
-    pub subject: Subject,
+    pub scope: Scope,
 }
 
 impl Draft {
@@ -96,7 +96,7 @@ impl Draft {
             vms: Vec::new(),
             stored_group: None,
             stored_vms: LiveVms::default(),
-            subject: Subject::default(),
+            scope: Scope::default(),
         }
     }
 
@@ -205,7 +205,7 @@ impl Change<'_> {
             group,
             vms: vms.to_vec(),
             stored_vms: vms,
-            subject: Subject::default(),
+            scope: Scope::default(),
         }))
     }
 
@@ -231,14 +231,14 @@ impl Change<'_> {
     }
 
     pub async fn save_edit(&mut self, draft: &mut Draft) -> Result<Edited> {
-        let outgoing = draft.vms.iter().filter(|vm| vm.is_to_be_replaced());
+        let replaced = draft.vms.iter().filter(|vm| vm.is_to_be_replaced());
         let removed = draft
             .stored_vms
             .iter()
             .zip(&draft.vms)
             .filter(|(before, after)| before.is_active() && after.is_leaving());
         Ok(Edited {
-            replaces: outgoing.map(|vm| vm.name.clone()).collect(),
+            replaces: replaced.map(|vm| vm.name.clone()).collect(),
             removes: removed.map(|(_, vm)| vm.name.clone()).collect(),
             group: self.save(draft).await?,
         })

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{
     Error, Request, Result, Service,
     change::{Change, Draft},
-    review::Subject,
+    review::Scope,
     sizing::within_bounds,
 };
 use crate::model::{
@@ -152,7 +152,7 @@ impl Change<'_> {
             let event = self.event(EventReason::GroupDeleting, "removing the group's VMs");
             self.record(event.on_group(draft.group.name()));
         }
-        draft.subject = Subject::All;
+        draft.scope = Scope::All;
         self.set_target(draft, 0);
     }
 
@@ -170,7 +170,7 @@ impl Change<'_> {
             let revision = |group| Revision::current(group, &self.catalog, &definition.zones[0], None);
             if revision(current).drift_to(&revision(&definition)).is_some_and(|drift| drift.is_edit) {
                 draft.vms.iter_mut().for_each(|vm| vm.end_exemption(Cause::Edited));
-                draft.subject = Subject::Replacements;
+                draft.scope = Scope::Replacements;
             }
             draft
                 .group

@@ -69,7 +69,7 @@ impl Request {
 
 /// The VMs that a request is about. They are shown even if it changes nothing for them.
 #[derive(Default)]
-pub(super) enum Subject {
+pub(super) enum Scope {
     #[default]
     Changes,
     Named(HashSet<VmName>),
@@ -80,7 +80,7 @@ pub(super) enum Subject {
     All,
 }
 
-impl Subject {
+impl Scope {
     fn includes(&self, vm: &Vm, fate: VmFate) -> bool {
         match self {
             Self::Changes => false,
@@ -107,7 +107,7 @@ impl Change<'_> {
         let before: HashMap<_, _> =
             foresee(stored, &stored_vms).into_iter().map(|(vm, was)| (&vm.name, was)).collect();
         let is_shown = |(vm, impact): &(&Vm, VmImpact)| {
-            draft.subject.includes(vm, impact.fate) || before.get(&vm.name) != Some(impact)
+            draft.scope.includes(vm, impact.fate) || before.get(&vm.name) != Some(impact)
         };
         let shown: Vec<_> = foresee(&draft.group, &draft.vms).into_iter().filter(is_shown).collect();
         self.impact.vms.extend(shown.into_iter().map(|(_, impact)| impact));

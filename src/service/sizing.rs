@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{
     Edited, Error, Request, Result, Service,
     change::{Change, Draft},
-    review::Subject,
+    review::Scope,
 };
 use crate::{
     model::{
@@ -119,7 +119,7 @@ impl Change<'_> {
         let target = new_target(&draft.group, &draft.vms, resize)?;
         draft.group.deferred = None;
         // A lower target also lets a roll retire VMs.
-        draft.subject = if target < draft.group.target { Subject::Due } else { Subject::Surplus };
+        draft.scope = if target < draft.group.target { Scope::Due } else { Scope::Surplus };
         self.set_target(draft, target);
         if let Resize::To(size) = resize {
             draft.group.note_own_size(size.into());
@@ -225,8 +225,8 @@ impl Change<'_> {
         }
         self.note_target(&mut draft.group, target);
         // Whoever deletes the node that did not take its pod has looked into it.
-        draft.group.corrections.mismatches.retain(|miss| !names.contains(&miss.node));
-        draft.subject = Subject::Named(names.clone());
+        draft.group.corrections.mismatches.retain(|mismatch| !names.contains(&mismatch.node));
+        draft.scope = Scope::Named(names.clone());
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Looking after groups, VMs and zones. None of this changes a target.
 
-use super::{Edited, Error, Request, Result, Service, change::Change, review::Subject};
+use super::{Edited, Error, Request, Result, Service, change::Change, review::Scope};
 use crate::model::{
     Approval, Cause, EventReason, Group, GroupName, HostName, Phase, Role, Stage, Starter, Urgency, Vm,
     VmName, ZoneMode, ZoneName, ZoneRecord, count,
@@ -34,7 +34,7 @@ impl Service {
                     (EventReason::GroupResumed, "the group is kept at its target again")
                 };
                 change.record(change.event(reason, message).on_group(name));
-                draft.subject = Subject::Due;
+                draft.scope = Scope::Due;
             }
             change.save(&mut draft).await
         })
@@ -47,7 +47,7 @@ impl Service {
             let mut draft = change.load(name).await?;
             draft.check_not_deleting()?;
             draft.vms.iter_mut().for_each(|vm| vm.end_exemption(Cause::Edited));
-            draft.subject = Subject::Replacements;
+            draft.scope = Scope::Replacements;
             // New nodes may be the cure.
             draft.group.corrections.mismatches.clear();
             change.propose_replacements(&mut draft).await?;
@@ -162,7 +162,7 @@ impl Change<'_> {
         let group = Some(found.group.clone()).filter(|_| found.phase() != Phase::Deleted).ok_or_else(gone)?;
         let mut draft = self.load(&group).await?;
         let index = draft.vms.iter().position(|vm| vm.name == *name).ok_or_else(gone)?;
-        draft.subject = Subject::Named([name.clone()].into());
+        draft.scope = Scope::Named([name.clone()].into());
         Ok((draft, index))
     }
 
@@ -175,7 +175,7 @@ impl Change<'_> {
             self.propose_replacements(&mut draft).await?;
             let in_zone = draft.vms.iter().filter(|vm| vm.zone == *zone && !vm.is_leaving());
             let in_zone = in_zone.filter(|vm| host.is_none() || vm.host.as_ref() == host);
-            draft.subject = Subject::Named(in_zone.map(|vm| vm.name.clone()).collect());
+            draft.scope = Scope::Named(in_zone.map(|vm| vm.name.clone()).collect());
             self.leaving.extend(draft.group.leaving_together(&draft.vms));
             drafts.push(draft);
         }

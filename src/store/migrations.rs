@@ -72,7 +72,11 @@ mod tests {
         let build =
             json!({"name": "a", "checksum": format!("sha256:{:064}", 0), "format": "raw", "size": "1Gi"});
         vms[1].host = Some("pve1".into());
-        vms[1].image_build = from_value(build).unwrap();
+        let machine = json!({"cpus": 1, "memory": "1Gi", "disk": "1Gi"});
+        let revision = json!({"version": 1, "group": {}, "surroundings": {}});
+        let build = json!({"machine": machine, "image_build": build, "kubernetes_version": "1.34",
+            "startup_taints": [], "mounts": [], "revision": revision});
+        vms[1].build = from_value(build).unwrap();
         vms[1].steps.reach(StepName::NodeReady, now);
         vms[1].steps.end(StepState::Done, now);
         tx.save_vms([].iter(), &vms).await.unwrap();
@@ -82,6 +86,8 @@ mod tests {
         let emptying = [
             "UPDATE node_groups SET scaled_by = NULL, is_sized = 7, is_backed_off = 7",
             "UPDATE vms SET host = '', image_build = '', joined_at = ''",
+            // Format 3 kept the image's build beside the VM's.
+            "UPDATE vms SET doc = json_set(doc, '$.image_build', doc -> '$.build.image_build') WHERE name = 'joined'",
         ];
         let filling = SQLITE[2].2.split(';').map(str::trim).filter(|sql| sql.starts_with("UPDATE"));
         for sql in emptying.into_iter().chain(filling) {

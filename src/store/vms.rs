@@ -57,7 +57,7 @@ fn values(vm: &Vm) -> Result<Vec<Arg>> {
         vm.wait.as_ref().map(|wait| wait.reason.to_string()),
         json(vm)?,
         vm.host.as_ref().map(HostName::as_str),
-        vm.image_build.as_ref().map(json).transpose()?,
+        vm.image_build().map(json).transpose()?,
         joined_at.map(|time| time.to_string()),
     ])
 }
@@ -199,14 +199,14 @@ impl Tx {
         let mut fleet = Fleet::default();
         self.for_each_row(sql, args![], &mut |row| {
             let key = row.text(1)?;
-            let is_spare = row.flag(3)?;
+            let is_warm = row.flag(3)?;
             match row.text(0)? {
-                "held" if is_spare => fleet.add_warm(key.into(), row.parsed(2)?, totals(&row, 4)?),
+                "held" if is_warm => fleet.add_warm(key.into(), row.parsed(2)?, totals(&row, 4)?),
                 "held" => fleet.add(key.into(), row.parsed(2)?, totals(&row, 4)?),
                 "address" => {
                     let address = key.parse::<std::net::Ipv4Addr>().ok();
                     fleet.static_addresses.extend(address);
-                    fleet.warm_addresses.extend(address.filter(|_| is_spare));
+                    fleet.warm_addresses.extend(address.filter(|_| is_warm));
                 }
                 "zone" => fleet.add_zone(key.into(), &row.doc(2)?),
                 _ => fleet.images = row.doc(2)?,

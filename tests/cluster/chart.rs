@@ -102,7 +102,7 @@ fn helm_installs_upgrades_and_uninstalls_and_the_vms_outlive_it() {
     helm("uninstall groups -n herd --wait", &json!({})).unwrap();
 
     helm("uninstall my -n herd", &json!({})).unwrap();
-    holds_for_seconds(2.0, "the VMs stay", || herd.machines() == vms);
+    herd.holds_in_outage(2.0, "the VMs stay", || herd.machines() == vms);
     herd.stop();
     assert_eq!(kubectl("-n herd get pvc,nodegroups -o name").lines().count(), 2);
     helm("install my CHART -n herd", &values).unwrap();

@@ -99,7 +99,7 @@ fn a_hanging_multipass_loses_no_vm_and_delays_no_other_zone() {
     report("Unknown");
     herd.create("other", json!({"minSize": 3}));
     herd.settled("other", 3);
-    holds_for_seconds(4.0, "nothing is deleted", || {
+    herd.holds_in_outage(4.0, "nothing is deleted", || {
         names(&herd.vms("hung")) == [name(&vm)] && !stand_in.calls().contains("delete")
     });
     report("True");
@@ -141,7 +141,7 @@ fn an_api_server_away_for_longer_than_every_deadline_costs_no_vm() {
     let machines = herd.machines();
     herd.patch("outage", json!({"minSize": 2}));
     herd.resize("outage", 2);
-    holds_for_seconds(8.0, "no machine is deleted", || herd.machines() == machines);
+    herd.holds_in_outage(8.0, "no machine is deleted", || herd.machines() == machines);
     herd.anonymous("GET", "/readyz").reply().problem(503, "ClusterUnavailable");
     assert_eq!(condition(&herd.get("/cluster")["conditions"], "Reachable")["reason"], "ClusterUnreachable");
     assert_eq!(herd.vms("late")[0]["wait"]["reason"], "ClusterUnreachable");

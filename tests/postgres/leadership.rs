@@ -105,7 +105,11 @@ fn while_the_database_is_away_requests_get_a_503_and_nothing_is_deleted() {
         let said = herd.anonymous("GET", "/readyz").send().and_then(|reply| reply.text());
         said.is_ok_and(|said| said.contains("cannot be used: 127.0.0.1:"))
     });
-    holds_for_seconds(1.0, "nothing is deleted", || is_refused() && files() == before);
+    // No loop runs without the database, so refused requests are counted in place of passes.
+    for _ in 0..20 {
+        assert!(is_refused());
+        assert_eq!(files(), before, "nothing is deleted");
+    }
     pair.server.order("start");
     until_it_has_led(herd, 2);
     pair.cables[0].set_cut(true);

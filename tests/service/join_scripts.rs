@@ -51,10 +51,11 @@ impl Guest {
         let group = Definition::read(group("web", more), &config.catalog, None).unwrap();
         let mut vm = Vm::requested("web-bcdfgh-22222222".into(), &group, jiff::Timestamp::UNIX_EPOCH);
         vm.assign(&group, &"a".into(), &config.catalog);
-        vm.marks = vm.wanted_marks(&group).into();
+        vm.applied = vm.wanted_labels_and_taints(&group).into();
         let build = Build {
             machine: MachineType::default(),
             image: None,
+            image_build: None,
             kubernetes_version: version.parse().unwrap(),
             startup_taints: vec![],
             mounts: vec![],

@@ -38,10 +38,11 @@ fn machine_config(folder: &Path, more: Value, version: &str) -> Vec<Value> {
     let group = Definition::read(group("web", more), &config.catalog, None).unwrap();
     let mut vm = Vm::requested(VM.into(), &group, jiff::Timestamp::UNIX_EPOCH);
     vm.assign(&group, &"a".into(), &config.catalog);
-    vm.marks = vm.wanted_marks(&group).into();
+    vm.applied = vm.wanted_labels_and_taints(&group).into();
     let build = Build {
         machine: MachineType::default(),
         image: None,
+        image_build: None,
         kubernetes_version: version.parse().unwrap(),
         startup_taints: group.startup_taints.clone(),
         mounts: vec![],

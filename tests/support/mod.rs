@@ -30,7 +30,6 @@ use std::{
 };
 
 #[allow(unused_imports, reason = "each test program uses its own share")]
-pub use passes::holds_for_seconds;
 use reqwest::{
     blocking::{Client, RequestBuilder},
     header::HeaderMap,

@@ -42,27 +42,13 @@ impl Herd {
     /// Fails unless it holds until each group's loop and the autoscaler have looked again, and each zone was swept.
     #[track_caller]
     pub fn holds_for_passes(&self, what: &str, mut holds: impl FnMut() -> bool) {
-        let mut watch_until = |awaited: &str, is_done: &dyn Fn(&Scrape) -> bool| {
-            until(&format!("{awaited}, to show that {what}"), || {
-                let is_done = is_done(&Scrape::of(self));
-                assert!(holds(), "no longer true: {what}");
-                is_done
-            });
-        };
         let is_autoscaled = self.list("/node-groups").iter().any(|group| group["scaledBy"] == "pendingPods");
-        for _ in 0..PASSES {
-            let before = Scrape::of(self);
-            // An idle loop looks only once a minute. A reload wakes them all, even if the file has not changed.
-            self.request("POST", "/config/reload").reply().ok();
-            watch_until("a pass of each loop", &|now| {
-                let has_passed = |group| now.growth(&before, &format!("group_passes_total{{{group}}}")) > 0.0;
-                let has_decided = now.growth(&before, "autoscaler_decisions_total") > 0.0;
-                now.labels_of("group_target").all(has_passed) && (has_decided || !is_autoscaled)
-            });
-        }
+        self.watch_passes(what, &mut holds, |now, before| {
+            !is_autoscaled || now.growth(before, "autoscaler_decisions_total") > 0.0
+        });
         // A reload starts the zones' loops anew, so their listings are counted after the last one.
         let before = Scrape::of(self);
-        watch_until("a sweep of each zone", &|now| {
+        self.watch_until("a sweep of each zone", what, &mut holds, |now| {
             let listings = |zone| format!("provider_call_seconds_count{{{zone},call=\"List\"}}");
             now.labels_of("zone_reachable").all(|zone| now.growth(&before, &listings(zone)) >= LISTINGS)
         });
@@ -74,11 +60,51 @@ impl Herd {
         holds_for_seconds(seconds, what, &mut holds);
         self.holds_for_passes(what, holds);
     }
+
+    /// As [`Self::holds_past_timer`], while a zone or the cluster does not answer. Only the groups' loops go on then.
+    #[track_caller]
+    pub fn holds_in_outage(&self, seconds: f64, what: &str, mut holds: impl FnMut() -> bool) {
+        holds_for_seconds(seconds, what, &mut holds);
+        self.watch_passes(what, &mut holds, |_, _| true);
+    }
+
+    /// A round is over once each group's loop has made a pass, and `is_rest_done` says so of the scrapes after and before.
+    #[track_caller]
+    fn watch_passes(
+        &self,
+        what: &str,
+        holds: &mut impl FnMut() -> bool,
+        is_rest_done: impl Fn(&Scrape, &Scrape) -> bool,
+    ) {
+        for _ in 0..PASSES {
+            let before = Scrape::of(self);
+            // An idle loop looks only once a minute. A reload wakes them all, even if the file has not changed.
+            self.request("POST", "/config/reload").reply().ok();
+            self.watch_until("a pass of each loop", what, holds, |now| {
+                let has_passed = |group| now.growth(&before, &format!("group_passes_total{{{group}}}")) > 0.0;
+                now.labels_of("group_target").all(has_passed) && is_rest_done(now, &before)
+            });
+        }
+    }
+
+    #[track_caller]
+    fn watch_until(
+        &self,
+        awaited: &str,
+        what: &str,
+        holds: &mut impl FnMut() -> bool,
+        is_done: impl Fn(&Scrape) -> bool,
+    ) {
+        until(&format!("{awaited}, to show that {what}"), || {
+            let is_done = is_done(&Scrape::of(self));
+            assert!(holds(), "no longer true: {what}");
+            is_done
+        });
+    }
 }
 
-/// Use it alone only for an outage, whose length is what is tested and during which some loop cannot finish a pass.
 #[track_caller]
-pub fn holds_for_seconds(seconds: f64, what: &str, mut holds: impl FnMut() -> bool) {
+fn holds_for_seconds(seconds: f64, what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     loop {
         let is_over = started.elapsed().as_secs_f64() >= seconds;

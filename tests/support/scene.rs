@@ -87,7 +87,8 @@ impl Scene {
         json_patch::merge(&mut record, &json!({"zone": zone, "phase": phase}));
         let vm: Vm = serde_json::from_value(record).unwrap();
         let machine = &self.catalog.machine_types[&vm.machine_type];
-        let Marks { labels, taints } = Marks::of_new_node(name, &group.definition, machine, &vm.zone, None);
+        let LabelsAndTaints { labels, taints } =
+            LabelsAndTaints::of_new_node(name, &group.definition, machine, &vm.zone, None);
         let node = Node {
             name: vm.name.clone(),
             provider_id: None,

@@ -47,7 +47,7 @@ pub enum UnremovableReason {
     #[error("nodeherd cannot tell where pod {0} fits, because it does not simulate {1}")]
     CannotTell(Name, String),
     #[error("when a pod like {0} was last moved, a new node had to be added for it")]
-    MoveRegretted(Name),
+    MoveFailed(Name),
     #[error("the group is at its minSize")]
     Minimum,
     #[error("it would take the pods of a node that goes first")]

@@ -67,7 +67,7 @@ pub(super) fn survey<'a>(
         let drain = member.vm.map_or(&no_rules, |(group, _)| &group.definition.drain);
         let used = utilization(node, member.pods, drain);
         let stays = |(_, vm): (&Group, &Vm)| {
-            vm.is_active() && !vm.is_scaling_down() && !vm.is_outgoing() && !vm.is_being_consolidated()
+            vm.is_active() && !vm.is_scaling_down() && !vm.is_in_rollout() && !vm.is_being_consolidated()
         };
         if node.is_ready && member.vm.is_none_or(stays) {
             let zone_rank = member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone));

@@ -242,7 +242,7 @@ impl<'a> Round<'a, '_> {
             .filter(|it| !self.decision.due_or_requeue(it.until, facts.now));
         let has_order =
             |is_meant: fn(&Order) -> bool| self.decision.orders_for(group.name()).iter().any(is_meant);
-        let is_changing = vms.iter().any(|vm| vm.is_outgoing() || vm.is_scaling_down())
+        let is_changing = vms.iter().any(|vm| vm.is_in_rollout() || vm.is_scaling_down())
             || count(vms, Vm::is_active) != group.target
             || has_order(|order| matches!(order, Order::Cordon { .. }));
         Some(match (pause, group.corrections.mismatches.first()) {

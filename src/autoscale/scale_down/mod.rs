@@ -137,7 +137,7 @@ impl<'a> Round<'a, '_> {
 
     /// Concludes on the node, or gives it back if it may yet be replaced.
     fn judge(&mut self, mut candidate: Candidate<'a>) -> Option<Candidate<'a>> {
-        use UnremovableReason::{Budget, HoldsHeadroom, InUse, Minimum, MoveRegretted, NoRoom, TightFit};
+        use UnremovableReason::{Budget, HoldsHeadroom, InUse, Minimum, MoveFailed, NoRoom, TightFit};
         let Candidate { group, vm, utilization, .. } = candidate;
         if let Some(reason) = candidate.reason.take() {
             // Each drain uses a budget up for a moment, which must not make the next node wait anew.
@@ -152,7 +152,7 @@ impl<'a> Round<'a, '_> {
         }
         let backed_off = candidate.pods.iter().find(|pod| self.memory.backed_off.contains_key(&pod.shape));
         if let Some(pod) = backed_off {
-            conclude(&candidate, UnremovableReason::for_pod(pod, MoveRegretted).into(), self.decision);
+            conclude(&candidate, UnremovableReason::for_pod(pod, MoveFailed).into(), self.decision);
             return None;
         }
         let keep = if is_in_use(group, vm, utilization) {

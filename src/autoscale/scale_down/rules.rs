@@ -105,7 +105,7 @@ impl<'a> Rules<'a> {
             _ if group.paused => UnremovableReason::Paused("the group is paused".into()),
             (_, Some(pause), _) => UnremovableReason::Paused(pause.clone()),
             _ if !zone_answers => UnremovableReason::Paused(format!("zone {} does not answer", vm.zone)),
-            _ if vm.is_outgoing() && !vm.is_scaling_down() => {
+            _ if vm.is_in_rollout() && !vm.is_scaling_down() => {
                 UnremovableReason::Paused("it is about to be replaced".into())
             }
             _ if !lasting_holds.is_empty() => return Reason::unless_free(lasting_holds),

@@ -83,7 +83,7 @@ pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, placeholders: &'a Pl
     // The nodes that are least likely to go come first, so that headroom holds no node that it need not.
     nodes.sort_by_cached_key(|at| {
         let Member { node, vm, pods } = &snapshot.members[*at];
-        let is_going = vm.is_some_and(|(_, vm)| vm.is_scaling_down() || vm.is_outgoing());
+        let is_going = vm.is_some_and(|(_, vm)| vm.is_scaling_down() || vm.is_in_rollout());
         let is_successor = vm.is_some_and(|(_, vm)| successor == Some(&vm.name));
         let requested: i64 = pods.iter().map(|pod| pod.shape.requests.millicores()).sum();
         (is_going, is_successor, node.is_none(), Reverse(requested))

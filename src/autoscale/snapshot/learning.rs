@@ -6,8 +6,8 @@ use crate::{
     autoscale::facts::{Facts, new_nodes::is_young, view::NodeFacts},
     fit::{Resources, Shape, SharedShape},
     model::{
-        DaemonLoad, Group, Labels, Learned, Marks, Phase, TemplateCorrections, Vm, ZONE_LABEL, ZoneLabel,
-        ZoneName, is_place_label,
+        DaemonLoad, Group, Labels, LabelsAndTaints, Learned, Phase, TemplateCorrections, Vm, ZONE_LABEL,
+        ZoneLabel, ZoneName, is_place_label,
     },
 };
 
@@ -30,7 +30,7 @@ pub(super) fn learn(facts: Facts, group: &Group, vms: &[Vm]) -> TemplateCorrecti
         let in_zone = current.iter().filter(|vm| vm.zone == *zone);
         let nodes: Vec<_> =
             in_zone.filter_map(|vm| Some((*vm, facts.view.node(&vm.name)?))).take(SAMPLES).collect();
-        let mut own = Marks::of_new_node("", &group.definition, machine, zone, None).labels;
+        let mut own = LabelsAndTaints::of_new_node("", &group.definition, machine, zone, None).labels;
         if facts.catalog.zone_label(zone) == ZoneLabel::None {
             own.remove(ZONE_LABEL);
         }
@@ -46,7 +46,7 @@ fn learn_labels(known: &mut Labels, nodes: &[(&Vm, &NodeFacts)], own: &Labels, f
     let added = |(vm, node): &(&Vm, &NodeFacts)| {
         let mut labels = node.host.labels.to_labels();
         labels.retain(|key, value| {
-            !(own.contains_key(key) || vm.marks.labels.contains_key(key) || names_the_node(key, value, vm))
+            !(own.contains_key(key) || vm.applied.labels.contains_key(key) || names_the_node(key, value, vm))
         });
         labels
     };

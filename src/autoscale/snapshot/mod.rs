@@ -167,7 +167,7 @@ impl<'a> ClusterSnapshot<'a> {
     /// A zone that has a node of ours goes on counting in a spread, so its last node's pods cannot leave it.
     pub fn keep_zones_in_spreads(&mut self) {
         let ours = self.members.iter().filter_map(|member| {
-            let (group, vm) = member.vm.filter(|(_, vm)| vm.is_active() && !vm.is_outgoing())?;
+            let (group, vm) = member.vm.filter(|(_, vm)| vm.is_active() && !vm.is_in_rollout())?;
             Some(((group.name(), &vm.zone), member.node?.host.clone()))
         });
         self.packer.simulation.expect_zones_of(ours.collect::<HashMap<_, _>>().into_values().collect());

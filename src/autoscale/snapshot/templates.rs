@@ -8,8 +8,8 @@ use crate::{
     cluster::pods::PodRole,
     fit::{Host, Resources, SharedShape, Template, symbol},
     model::{
-        Allocatable, Catalog, Definition, Group, GroupName, LabelSet, Learned, MachineType, MachineTypeName,
-        Marks, Mismatch, Overhead, Phase, ScaledBy, TemplateCorrections, Vm, ZoneName,
+        Allocatable, Catalog, Definition, Group, GroupName, LabelSet, LabelsAndTaints, Learned, MachineType,
+        MachineTypeName, Mismatch, Overhead, Phase, ScaledBy, TemplateCorrections, Vm, ZoneName,
     },
 };
 
@@ -174,9 +174,9 @@ impl<'a> Templates<'a> {
             self.daemon_sets.iter().map(|(name, pod)| corrections.daemon_pod(name, pod)).collect();
         let template = |zone: &ZoneName| {
             let name = format!("{}-template", definition.name);
-            let Marks { labels: mut own, taints } =
-                Marks::of_new_node(&name, definition, machine, zone, learned);
-            own.extend(Marks::of(definition, type_name, Some(machine), zone).labels);
+            let LabelsAndTaints { labels: mut own, taints } =
+                LabelsAndTaints::of_new_node(&name, definition, machine, zone, learned);
+            own.extend(LabelsAndTaints::of(definition, type_name, Some(machine), zone).labels);
             let only_host = self.facts.zones.get(zone).and_then(|state| state.inventory.only_host());
             catalog.zone_label(zone).place(&mut own, only_host);
             let mut labels = corrections.labels_in(zone);

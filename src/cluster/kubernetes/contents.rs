@@ -16,9 +16,7 @@ use crate::{
         pods,
         writers::{Revision, Writer, Writers},
     },
-    model::{
-        Budget, Controller, FailureCode, FreshNode, FreshPod, NodePod, Owner, Storage, StorageKind, VmName,
-    },
+    model::{Budget, Controller, FailureCode, FreshNode, FreshPod, NodePod, Storage, StorageKind, VmName},
     system::clock,
 };
 
@@ -35,12 +33,7 @@ fn fresh_pod(pod: &core::Pod) -> Option<FreshPod> {
     let controller = pods::controller(pod).map(|parent| Controller {
         uid: parent.uid.clone(),
         deployment: super::replicas::deployment_of(pod).map(Into::into),
-        owner: Owner {
-            api_version: parent.api_version.clone(),
-            kind: parent.kind.clone(),
-            namespace: pod.namespace().unwrap_or_default(),
-            name: parent.name.clone(),
-        },
+        owner: pods::owner_from(parent, pod.namespace().unwrap_or_default()),
     });
     Some(FreshPod { name, uid: pod.uid()?, controller, traits: traits? })
 }
@@ -123,4 +116,16 @@ impl Kubernetes {
         }
         Ok(last.insert((began_at, Arc::new(storage))).1.clone())
     }
+}
+
+#[test]
+fn a_drain_does_not_wait_for_a_pod_that_a_hung_guest_never_reports_as_killed() {
+    let is_awaited = |seconds_past_grace: i64| {
+        let grace_ends = clock::now() - jiff::SignedDuration::from_secs(seconds_past_grace);
+        let metadata =
+            serde_json::json!({"name": "a", "namespace": "a", "uid": "a", "deletionTimestamp": grace_ends});
+        let pod = serde_json::json!({"metadata": metadata, "spec": {"nodeName": "vm", "containers": []}});
+        fresh_pod(&serde_json::from_value(pod).unwrap()).is_some()
+    };
+    assert_eq!([-600, 0, KILLED_AFTER + 2].map(is_awaited), [true, true, false]);
 }

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Kubernetes, events::Subject, failure, status_code};
+use super::{Kubernetes, events::Regarding, failure, status_code};
 use crate::{
     cluster::Result,
     model::{DrainMode, DrainProgress, FreshPod, VmName},
@@ -37,7 +37,7 @@ impl Kubernetes {
         let evict = async |pod: &FreshPod| {
             let fate = remove(&self.client, pod, mode).await;
             if matches!(fate, Ok(Fate::Evicted)) {
-                let subject = Subject::Pod { name: &pod.name, uid: &pod.uid };
+                let subject = Regarding::Pod { name: &pod.name, uid: &pod.uid };
                 self.try_event(subject, "Evicted", &format!("nodeherd {verb} it from node {node}: {why}"))
                     .await;
             }
@@ -59,7 +59,7 @@ impl Kubernetes {
         }
         if !progress.evicted.is_empty() {
             let message = format!("nodeherd {verb} {}: {why}", progress.evicted.join(", "));
-            self.try_event(Subject::Node(node), "EvictedPods", &message).await;
+            self.try_event(Regarding::Node(node), "EvictedPods", &message).await;
         }
         Ok(progress)
     }

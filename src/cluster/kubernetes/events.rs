@@ -13,7 +13,7 @@ use crate::{
     system::clock,
 };
 
-pub(crate) enum Subject<'a> {
+pub(crate) enum Regarding<'a> {
     /// `name` is `namespace/name`.
     Pod {
         name: &'a str,
@@ -28,18 +28,18 @@ pub(crate) enum Subject<'a> {
 }
 
 impl Kubernetes {
-    pub(super) async fn post_event(&self, subject: Subject<'_>, reason: &str, message: &str) -> Result<()> {
-        let is_refusal = matches!(subject, Subject::RefusedResource { .. });
+    pub(super) async fn post_event(&self, subject: Regarding<'_>, reason: &str, message: &str) -> Result<()> {
+        let is_refusal = matches!(subject, Regarding::RefusedResource { .. });
         let (api_version, severity) =
             if is_refusal { (RESOURCE_API_VERSION, "Warning") } else { ("v1", "Normal") };
         let (kind, namespace, name, uid) = match subject {
-            Subject::Pod { name, uid } => {
+            Regarding::Pod { name, uid } => {
                 let (namespace, name) = name.split_once('/').unwrap_or_default();
                 ("Pod", Some(namespace), name, uid)
             }
             // The kubelet gives the name for the UID too, so that is what `kubectl describe node` looks for.
-            Subject::Node(name) => ("Node", None, name.as_str(), name.as_str()),
-            Subject::RefusedResource { name, uid } => (RESOURCE_KIND, None, name, uid),
+            Regarding::Node(name) => ("Node", None, name.as_str(), name.as_str()),
+            Regarding::RefusedResource { name, uid } => (RESOURCE_KIND, None, name, uid),
         };
         let now = k8s_openapi::jiff::Timestamp::from_second(clock::now().as_second()).ok().map(Time);
         let event = core::Event {
@@ -66,7 +66,7 @@ impl Kubernetes {
     }
 
     /// For an event about something that has happened, whether or not it can be told.
-    pub(crate) async fn try_event(&self, subject: Subject<'_>, reason: &str, message: &str) {
+    pub(crate) async fn try_event(&self, subject: Regarding<'_>, reason: &str, message: &str) {
         if let Err(failure) = self.post_event(subject, reason, message).await {
             tracing::warn!(%failure, reason, "cannot leave a Kubernetes event");
         }

@@ -1,4 +1,4 @@
-//! Marks the leader's pod for its Service. Readiness cannot do that: a Deployment with an unready standby never finishes a rollout.
+//! LabelsAndTaints the leader's pod for its Service. Readiness cannot do that: a Deployment with an unready standby never finishes a rollout.
 
 use std::time::Duration;
 

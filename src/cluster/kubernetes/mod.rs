@@ -221,7 +221,7 @@ impl Cluster for Kubernetes {
     }
 
     async fn tell_pod(&self, pod: &Pod, reason: &str, message: &str) -> Result<()> {
-        self.post_event(events::Subject::Pod { name: &pod.name, uid: &pod.uid }, reason, message).await
+        self.post_event(events::Regarding::Pod { name: &pod.name, uid: &pod.uid }, reason, message).await
     }
 
     async fn create_token(&self, vm: &VmName, token: &JoinToken, expires_at: Timestamp) -> Result<()> {

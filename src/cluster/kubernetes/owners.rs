@@ -7,7 +7,7 @@ use kube::{
 
 use super::{convert, discovery::api_group, failure};
 use crate::{
-    cluster::{Result, template::Template},
+    cluster::{Result, pods, template::Template},
     model::{Owner, OwnerSpec, OwnerState},
 };
 
@@ -52,11 +52,6 @@ pub(super) async fn read(client: &Client, owner: &Owner) -> Result<OwnerState> {
     let controller = object.owner_references().iter().find(|parent| parent.controller == Some(true));
     Ok(match controller.filter(|_| owner.may_have_parent()) {
         None => OwnerState::Exists(spec(&object, owner)),
-        Some(parent) => OwnerState::PartOf(Owner {
-            api_version: parent.api_version.clone(),
-            kind: parent.kind.clone(),
-            namespace: owner.namespace.clone(),
-            name: parent.name.clone(),
-        }),
+        Some(parent) => OwnerState::PartOf(pods::owner_from(parent, owner.namespace.clone())),
     })
 }

@@ -14,7 +14,7 @@ use super::{convert, failure, owners};
 use crate::{
     cluster::{
         Result,
-        pods::{controller, has_ended, timestamp},
+        pods::{condition, controller, has_ended, is_unschedulable, timestamp},
     },
     model::{Controller, FailureCode, Owner, Replica, ReplicaState, Replicas},
     system::clock,
@@ -30,23 +30,15 @@ fn selector(kind: &str, selector: &Value) -> Option<kube::core::Selector> {
 }
 
 fn replica(pod: &core::Pod, min_ready: Duration, now: Timestamp) -> Option<Replica> {
-    let condition = |kind: &str| {
-        let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        conditions.find(|condition| condition.type_ == kind)
-    };
     let has_lasted = |ready: &core::PodCondition| {
         let since = ready.last_transition_time.as_ref().and_then(timestamp);
         min_ready.is_zero() || since.is_some_and(|since| since + min_ready <= now)
     };
-    // A pod that is gated, or for which others are being preempted, may yet be scheduled.
-    let is_refused =
-        condition("PodScheduled").is_some_and(|it| it.reason.as_deref() == Some("Unschedulable"));
-    let nominated = pod.status.as_ref().and_then(|status| status.nominated_node_name.as_deref());
     let state = if pod.metadata.deletion_timestamp.is_some() {
         ReplicaState::Terminating
-    } else if condition("Ready").is_some_and(|ready| ready.status == "True" && has_lasted(ready)) {
+    } else if condition(pod, "Ready").is_some_and(|ready| ready.status == "True" && has_lasted(ready)) {
         ReplicaState::Available
-    } else if is_refused && nominated.is_none_or(str::is_empty) {
+    } else if is_unschedulable(pod) {
         ReplicaState::Unschedulable
     } else {
         ReplicaState::Starting

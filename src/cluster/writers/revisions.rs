@@ -7,7 +7,10 @@ use k8s_openapi::{
 };
 
 use super::edits::{created_at, last_change, last_edit};
-use crate::{cluster::template::Template, model::Owner};
+use crate::{
+    cluster::{pods, template::Template},
+    model::Owner,
+};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
@@ -28,12 +31,7 @@ pub struct Revision {
 fn parent(metadata: &ObjectMeta, kind: &str) -> Option<Owner> {
     let mut parents = metadata.owner_references.iter().flatten();
     let parent = parents.find(|parent| parent.controller == Some(true) && parent.kind == kind)?;
-    Some(Owner {
-        api_version: parent.api_version.clone(),
-        kind: kind.into(),
-        namespace: metadata.namespace.clone()?,
-        name: parent.name.clone(),
-    })
+    Some(pods::owner_from(parent, metadata.namespace.clone()?))
 }
 
 impl Revision {

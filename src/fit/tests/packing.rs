@@ -105,7 +105,7 @@ fn two_nodes_are_not_emptied_into_the_same_room() {
 }
 
 #[test]
-fn a_rehearsal_assumes_that_the_small_pod_takes_the_large_gap() {
+fn a_dry_run_assumes_that_the_small_pod_takes_the_large_gap() {
     let (surroundings, small, large) = (Surroundings::default(), plain("300m"), plain("800m"));
     let mut simulation = Simulation::new(&surroundings);
     let leaving = add(&mut simulation, node("a", "x", 2.0), &[&small, &large]);

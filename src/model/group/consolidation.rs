@@ -12,7 +12,7 @@ use crate::model::{Cause, ClusterState, Event, EventReason, Group, Vm, VmName, c
 const FIRST_PAUSE: Duration = Duration::from_mins(1);
 const LONGEST_PAUSE: Duration = Duration::from_hours(6);
 
-/// It doubles with each consolidation in a row that is called off, so that no cause launches VMs without end.
+/// This pause doubles with each consolidation in a row that is called off, so that no cause launches VMs without end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConsolidationPause {
     pub(crate) rounds: u32,

@@ -10,7 +10,7 @@ use crate::model::{Allocatable, Labels, VmName, ZoneName};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TemplateCorrections {
-    /// They hold only while this is the group's [`crate::model::Learned::key`].
+    /// The corrections hold only while this is the group's [`crate::model::Learned::key`].
     pub(crate) key: String,
     /// What others put on a new node in each zone.
     pub(crate) labels: BTreeMap<ZoneName, Labels>,

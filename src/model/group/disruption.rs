@@ -80,7 +80,7 @@ impl Group {
             Some(at) if at > now => format!("for the next disruption window, at {at:.0}"),
             Some(_) if out >= budget => {
                 format!(
-                    "until another node's turn is over, because disruption.budget allows {budget} at once"
+                    "until another node has been replaced or removed, because disruption.budget allows {budget} at once"
                 )
             }
             Some(_) => return Ok(budget - out),

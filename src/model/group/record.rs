@@ -23,7 +23,7 @@ pub struct Group {
     /// nodeherd launches, picks and repairs nothing of its own accord.
     pub paused: bool,
     pub backoff: BTreeMap<ZoneName, Backoff>,
-    /// It has had its target of Ready nodes at least once.
+    /// The group has had its target of Ready nodes at least once.
     pub established: bool,
     pub ready: u32,
     pub out_of_date: u32,
@@ -41,7 +41,7 @@ pub struct Group {
     /// The time out of sight of the cluster up to here has been added to its VMs' deadlines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadlines_moved_at: Option<Timestamp>,
-    /// It was made for pending pods, and is deleted once it stays empty.
+    /// The group was made for pending pods, and is deleted once it stays empty.
     #[serde(default)]
     pub provisioned: bool,
     /// The active VMs whose size follows their pods.
@@ -129,12 +129,12 @@ impl Group {
         &self.definition.name
     }
 
-    /// Its nodes are unhealthy, or it wants VMs and its last ones failed.
+    /// The group's nodes are unhealthy, or it wants VMs and its last ones failed.
     pub fn is_failing(&self) -> bool {
         self.conditions.reason(ConditionType::Running) == Some(ConditionReason::Failed)
     }
 
-    /// Its pool is short, and the last VMs for it failed.
+    /// The group's pool is short, and the last VMs for it failed.
     pub(crate) fn is_pool_failing(&self) -> bool {
         self.conditions.reason(ConditionType::WarmPoolFilled) == Some(ConditionReason::Failed)
     }
@@ -188,8 +188,8 @@ impl Group {
     pub(crate) fn surplus(&self, vms: &[Vm], lowered_by: u32) -> u32 {
         let wanted = self.target + u32::from(consolidation_successor(vms).is_some());
         let beyond_target = count(vms, Vm::fills_place).saturating_sub(wanted);
-        // A surge needs a target to serve.
-        let surge = count(vms, |vm| self.target > 0 && vm.fills_place() && vm.is_outgoing());
+        // Only VMs within the target get a successor.
+        let surge = count(vms, |vm| vm.fills_place() && vm.is_in_rollout()).min(self.target);
         beyond_target.saturating_sub(surge).max(beyond_target.min(lowered_by))
     }
 
@@ -208,7 +208,7 @@ impl Group {
         self.out_of_date = count(vms, |vm| vm.is_active() && vm.drift.is_some());
         self.replacing = count(vms, |vm| {
             let is_retired = vm.is_leaving() && !vm.is_of_pool() && vm.departs_as(Kind::Replacement);
-            vm.is_outgoing() || (is_retired && vm.holds_machine)
+            vm.is_in_rollout() || (is_retired && vm.holds_machine)
         });
         let sized = vms.iter().filter(|vm| vm.is_active() && vm.request.size.is_some());
         self.sized = sized.filter_map(Vm::size).map(Size::totals).reduce(|a, b| a + b);
@@ -286,7 +286,7 @@ impl Group {
                 .fails(format!("VMs left to replace: {}{waits}", self.replacing));
         }
         let is_untainted = |vm: &Vm| {
-            let lacks_taint = || self.definition.has_evicting_taint_beside(&vm.marks.taints);
+            let lacks_taint = || self.definition.has_evicting_taint_beside(&vm.applied.taints);
             vm.cause() == Some(Cause::Tainted) || (vm.phase() == Phase::Ready && lacks_taint())
         };
         let untainted = count(vms, is_untainted);

@@ -69,7 +69,7 @@ impl Recurrence {
         self.starting_after(time.checked_sub(self.length).ok()?)
     }
 
-    /// That span, and all later ones.
+    /// Gives that span, and all later ones.
     pub fn from(&self, time: Timestamp) -> impl Iterator<Item = Span> {
         self.onward(self.at_or_after(time))
     }

@@ -58,7 +58,7 @@ pub struct GroupLimits {
 pub struct WantedSize {
     pub(crate) machine_type: MachineTypeName,
     pub(crate) size: Size,
-    /// Those pods would also run on a VM of the warm pool.
+    /// The pods that asked for it would also run on a VM of the warm pool.
     pub(crate) fits_warm_vm: bool,
     /// A hash of each kind of those pods, and how many. Another packing of the same pods may not fit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -162,7 +162,7 @@ impl Vm {
         self.build.as_ref().map(|build| build.machine.size()).or(self.pending_size)
     }
 
-    /// Its size, if that was chosen for pods.
+    /// Gives the VM's size, if that was chosen for pods.
     pub(crate) fn size_for_pods(&self) -> Option<Size> {
         self.size().filter(|_| self.request.size.is_some())
     }

@@ -69,7 +69,7 @@ pub(crate) enum Kind {
     Surplus,
     /// The autoscaler has picked the node, and gives up if anything on it objects.
     ScaleDown,
-    /// It begins at once, and only a person calls it off.
+    /// The departure begins at once, and only a person calls it off.
     Immediate,
     /// The node is dead, so its pods hold nothing.
     Repair,
@@ -80,7 +80,7 @@ pub(crate) enum Kind {
 pub(crate) enum Ending {
     Delete,
     PowerOff,
-    /// It gets its group's new `NoExecute` taints, and serves again.
+    /// The node gets its group's new `NoExecute` taints, and serves again.
     Taint,
 }
 

@@ -34,7 +34,7 @@ pub struct Departure {
 /// A departure goes through these in order, and skips those that its cause does not need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
-    /// It has not been admitted, so the VM serves as any other does.
+    /// The departure has not been admitted, so the VM serves as any other does.
     Queued,
     AwaitSuccessor,
     Cordon,
@@ -81,7 +81,7 @@ pub enum Urgency {
 pub enum Approval {
     /// The record is from an earlier state of the database, and the removal may have been called off since.
     Resume,
-    /// Its group's resource was deleted. Its pods must have another place, or someone must confirm the deletion.
+    /// The group's resource was deleted. The node's pods must have another place, or someone must confirm the deletion.
     Confirmation,
 }
 
@@ -212,7 +212,7 @@ impl Vm {
     }
 
     /// The VM's replacement has been admitted, and the VM has not been retired yet.
-    pub fn is_outgoing(&self) -> bool {
+    pub fn is_in_rollout(&self) -> bool {
         self.stage_as(Kind::Replacement).is_some_and(|stage| stage > Stage::Queued)
             && self.is_due_for_replacement()
     }

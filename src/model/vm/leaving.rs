@@ -47,7 +47,7 @@ impl<'a> DrainPolicy<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Life {
     Ready,
-    /// Its pods may still run.
+    /// The node's pods may still run.
     NotReady,
     Off,
     Gone,
@@ -149,7 +149,7 @@ pub(crate) struct Assessment<'a> {
     pub holds: Vec<Hold>,
     /// The pods that would be told to go.
     pub evicts: Vec<&'a str>,
-    /// Those of them that would have been left to finish, but for force or a deadline.
+    /// These evicted pods would have been left to finish, but for force or a deadline.
     pub interrupts: Vec<&'a str>,
     pub loses: Vec<Data>,
 }

@@ -6,12 +6,12 @@ use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::marks::FirstMarks;
+use super::labels_and_taints::FirstBoot;
 use crate::model::{
     Causes, Conditions, Definition, Departure, Drift, Exemptions, Failure, GroupName, GuestReport, HostName,
-    ImageBuild, KubernetesVersion, MachineType, MachineTypeName, Marks, MetPods, Mount, Revision, Size, Step,
-    StepName, StepState, Steps, Taint, Totals, VmName, Wait, WaitReason, WantedSize, WarmStage, WarmVm,
-    ZoneLabel, ZoneName, tail,
+    ImageBuild, KubernetesVersion, LabelsAndTaints, MachineType, MachineTypeName, MetPods, Mount, Revision,
+    Size, Step, StepName, StepState, Steps, Taint, Totals, VmName, Wait, WaitReason, WantedSize, WarmStage,
+    WarmVm, ZoneLabel, ZoneName, tail,
 };
 
 #[derive(
@@ -60,10 +60,10 @@ pub struct Vm {
     pub host: Option<HostName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine_id: Option<Box<str>>,
-    /// Its zone's setting.
+    /// This is a copy of the zone's setting.
     #[serde(default, skip_serializing_if = "ZoneLabel::is_default")]
     pub zone_label: ZoneLabel,
-    /// Set for as long as it is of the warm pool, also while it is removed from there.
+    /// This is set for as long as the VM is of the warm pool, also while it is removed from there.
     pub(super) warm: Option<WarmVm>,
     pub provider_id: String,
     /// Our own provider ID, once the provider has dictated another. It still finds the VM.
@@ -79,11 +79,8 @@ pub struct Vm {
     pub conditions: Conditions,
     pub steps: Steps,
     pub failure: Option<Failure>,
-    /// Fixed when the launch starts.
+    /// This is fixed when the launch starts.
     pub build: Option<ArcIntern<Build>>,
-    /// Fixed with `build`, if nodeherd has fetched its image.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub image_build: Option<ArcIntern<ImageBuild>>,
     /// A machine exists or may come to exist, so it counts against every limit.
     pub holds_machine: bool,
     /// When its machine was found to be deleted.
@@ -94,12 +91,13 @@ pub struct Vm {
     pub token: Option<TokenLease>,
     /// When a call that switches the machine on last ended. Listings from before say nothing of it.
     pub powered_at: Option<Timestamp>,
-    /// Its Node has been seen.
+    /// The VM's Node has been seen.
     pub joined: bool,
     /// The group's labels and taints as last put on the Node, to tell them from other people's.
-    pub marks: ArcIntern<Marks>,
+    #[serde(rename = "marks")]
+    pub applied: ArcIntern<LabelsAndTaints>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) first_marks: Option<Box<FirstMarks>>,
+    pub(super) first_boot: Option<Box<FirstBoot>>,
     /// The guest reaches nodeherd, so its log need not be fetched.
     pub reports_itself: bool,
     /// What the guest reported, for the planner to act on.
@@ -167,6 +165,9 @@ pub struct PausedWait {
 pub struct Build {
     pub machine: MachineType,
     pub image: Option<String>,
+    /// This is set if nodeherd has fetched the image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_build: Option<ImageBuild>,
     pub kubernetes_version: KubernetesVersion,
     pub startup_taints: Vec<Taint>,
     pub mounts: Vec<Mount>,
@@ -184,11 +185,15 @@ pub struct TokenLease {
 pub enum Starter {
     Caller,
     Repair,
-    /// It is on.
+    /// The machine is on.
     Done,
 }
 
 impl Vm {
+    pub(crate) fn image_build(&self) -> Option<&ImageBuild> {
+        self.build.as_ref()?.image_build.as_ref()
+    }
+
     pub fn requested(name: VmName, group: &Definition, now: Timestamp) -> Self {
         Self {
             name,
@@ -213,8 +218,8 @@ impl Vm {
             token: None,
             powered_at: None,
             joined: false,
-            marks: ArcIntern::default(),
-            first_marks: None,
+            applied: ArcIntern::default(),
+            first_boot: None,
             reports_itself: false,
             guest_failure: None,
             log_read_at: None,
@@ -230,7 +235,6 @@ impl Vm {
             host: None,
             machine_id: None,
             zone_label: ZoneLabel::Zone,
-            image_build: None,
             warm: None,
             last_boot_id: None,
             restarts: 0,
@@ -244,7 +248,7 @@ impl Vm {
         self.joined || self.is_resumed() || self.steps.started_at(StepName::Launch).is_some()
     }
 
-    /// It has been Ready as one of its group's nodes.
+    /// The VM has been Ready as one of its group's nodes.
     pub(crate) fn has_served(&self) -> bool {
         let is_over = |step: &Step| match step.state {
             StepState::Done | StepState::Unreported => true,
@@ -259,12 +263,12 @@ impl Vm {
         self.build.as_ref().is_some_and(|build| !build.machine.data_disks.is_empty())
     }
 
-    /// It has not been Ready yet.
+    /// The VM has not been Ready yet.
     pub fn is_on_its_way(&self) -> bool {
         matches!(self.phase, Phase::Pending | Phase::Launching | Phase::Booting | Phase::Joining)
     }
 
-    /// Its launch waits for something that may never come.
+    /// The VM's launch waits for something that may never come.
     pub(crate) fn is_waiting_without_end(&self) -> bool {
         use WaitReason::*;
         let is_open_ended = |wait: &Wait| {

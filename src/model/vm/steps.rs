@@ -41,7 +41,7 @@ pub enum StepState {
     Pending,
     Running,
     Done,
-    /// It happened unseen, so its time is part of the step before.
+    /// The step happened unseen, so its time is part of the step before.
     Unreported,
     Failed,
     Cancelled,

@@ -62,7 +62,7 @@ impl Vm {
         self.set_phase(Phase::Joining, now);
     }
 
-    /// Its Node has registered, or its machine has been restored. Only Ready is missing.
+    /// The VM's Node has registered, or its machine has been restored. Only Ready is missing.
     pub(crate) fn await_readiness(&mut self, now: Timestamp) {
         self.steps.reach(StepName::NodeReady, now);
         self.set_phase(Phase::Joining, now);

@@ -44,7 +44,7 @@ impl WarmVm {
 }
 
 impl Vm {
-    /// It is in the pool, or on its way there.
+    /// The VM is in the pool, or on its way there.
     pub fn is_in_pool(&self) -> bool {
         self.warm.is_some() && !self.is_leaving()
     }

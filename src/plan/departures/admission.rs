@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::{
     Waits, first_few,
     neighbours::{Spot, spot_for_successor},
+    replacement::no_other_zone,
     stay,
+    successors::{launched_successors, ready_successors},
 };
 use crate::{
     model::{
@@ -15,14 +17,15 @@ use crate::{
     plan::pass::Pass,
 };
 
-/// What the group's outgoing VMs wait for.
+/// What the old VMs of a rollout wait for.
 #[derive(Default)]
 pub(in crate::plan) struct Roll {
-    /// They stay until a successor serves in this spot, and reaches their volumes.
+    /// Each of these VMs stays until a successor serves in its spot, and so reaches its volumes.
     pub spots: BTreeMap<VmName, Spot>,
-    /// They have pods that are left to finish, which are given in words.
+    /// Each of these VMs has pods that are left to finish, which the text names.
     pub(super) busy: HashMap<VmName, String>,
     pub(super) ready_successors: HashSet<VmName>,
+    launched_successors: HashSet<VmName>,
     /// Pending pods bring new nodes by themselves, so a busy node is cordoned without waiting for one.
     pub(super) is_on_demand: bool,
 }
@@ -31,7 +34,7 @@ impl Roll {
     pub fn needs_successor(&self, vm: &Vm) -> bool {
         let is_left_to_pods =
             self.is_on_demand && vm.phase() == Phase::Ready && self.busy.contains_key(&vm.name);
-        vm.is_outgoing() && !is_left_to_pods
+        vm.is_in_rollout() && !is_left_to_pods
     }
 }
 
@@ -43,21 +46,22 @@ impl Pass<'_> {
         if !self.world.cluster.reach.is_up() {
             return roll;
         }
-        roll.ready_successors = super::successors::ready_successors(vms);
+        roll.ready_successors = ready_successors(vms);
+        roll.launched_successors = launched_successors(vms);
         let mut line = Vec::new();
         for (at, vm) in vms.iter_mut().enumerate().filter(|(_, vm)| vm.stage_as(Kind::Replacement).is_some())
         {
             if !vm.is_due_for_replacement() || !self.may_be_replaced(vm, &mut roll, waits) {
                 self.queue(vm);
-            } else if self.takes_turns(vm) {
+            } else if self.is_budgeted(vm) {
                 line.push(at);
             } else {
                 admit(vm);
             }
         }
-        self.give_turns(vms, line, waits);
+        self.admit_within_budget(vms, line, waits);
         for vm in vms.iter_mut().filter(|vm| vm.stage_as(Kind::Replacement).is_some()) {
-            if !vm.is_outgoing() {
+            if !vm.is_in_rollout() {
                 roll.spots.remove(&vm.name);
             } else if self.group.paused {
                 roll.spots.remove(&vm.name);
@@ -79,7 +83,12 @@ impl Pass<'_> {
     /// Notes what the VM would have to wait for. A VM that must stay gets no successor, and holds up no other.
     fn may_be_replaced(&mut self, vm: &Vm, roll: &mut Roll, waits: &mut Waits) -> bool {
         let answer = self.assess(vm);
-        let Some((reason, why)) = stay(&answer) else {
+        let cause = vm.why_it_leaves();
+        let no_zone = || {
+            let why = no_other_zone(&self.group.definition, vm, &roll.launched_successors, &self.fleet)?;
+            Some((WaitReason::AwaitingReplacement, why))
+        };
+        let Some((reason, why)) = stay(&answer).or_else(no_zone) else {
             if answer.has(Effect::AwaitsPod) {
                 if let Some(end) =
                     vm.finish_by(&self.group.definition.drain, self.now).filter(|_| vm.is_finishing())
@@ -90,7 +99,6 @@ impl Pass<'_> {
             }
             return true;
         };
-        let cause = vm.why_it_leaves();
         let Some(spot) = spot_for_successor(self.group, vm, &answer, &self.fleet) else {
             waits.insert(vm.name.clone(), (reason, format!("{cause}, but {why}")));
             return false;
@@ -101,14 +109,14 @@ impl Pass<'_> {
         true
     }
 
-    /// Expiries take turns even without a `disruption`, so that the oldest VM goes first.
-    fn takes_turns(&self, vm: &Vm) -> bool {
+    /// Expiries are queued even without a `disruption`, so that the oldest VM goes first.
+    fn is_budgeted(&self, vm: &Vm) -> bool {
         let has_rules = !self.group.definition.disruption.is_none();
         let is_governed = |cause: Cause| cause.rules().is_budgeted && (has_rules || cause == Cause::Expired);
         vm.cause().is_some_and(is_governed) && vm.joined && !vm.is_on_its_way()
     }
 
-    fn give_turns(&mut self, vms: &mut [Vm], mut line: Vec<usize>, waits: &mut Waits) {
+    fn admit_within_budget(&mut self, vms: &mut [Vm], mut line: Vec<usize>, waits: &mut Waits) {
         if line.is_empty() {
             return self.group.conditions.withdraw(ConditionType::DisruptionAllowed);
         }
@@ -119,8 +127,9 @@ impl Pass<'_> {
             let is_stuck = self.objection(vm).is_some() || vm.phase() != Phase::Ready;
             (!vm.is_finishing(), !has_successor, is_stuck, vm.ages_from(), vm.name.clone())
         });
-        let (turns, held_back) = self.turns(vms, &line.iter().map(|at| &vms[*at].name).collect());
-        let (admitted, queued) = line.split_at(line.len().min(turns as usize));
+        let (allowed, held_back) =
+            self.disruptions_allowed(vms, &line.iter().map(|at| &vms[*at].name).collect());
+        let (admitted, queued) = line.split_at(line.len().min(allowed as usize));
         for at in admitted {
             admit(&mut vms[*at]);
         }
@@ -142,14 +151,14 @@ impl Pass<'_> {
         }
     }
 
-    /// How many VMs of the line have a turn, and what in `disruption` keeps the others back.
-    fn turns(&self, vms: &[Vm], line: &HashSet<&VmName>) -> (u32, Option<HeldBack>) {
+    /// How many VMs of the line may be disrupted, and what in `disruption` keeps the others back.
+    fn disruptions_allowed(&self, vms: &[Vm], line: &HashSet<&VmName>) -> (u32, Option<HeldBack>) {
         let group = &*self.group;
         let is_in_line = |vm: &Vm| line.contains(&vm.name);
         let consolidating = consolidation_successor(vms);
         let cordoned = count(vms, |vm| is_in_line(vm) && vm.is_finishing());
         let is_spoken_for =
-            |vm: &Vm| (vm.is_outgoing() && !is_in_line(vm)) || consolidating == Some(&vm.name);
+            |vm: &Vm| (vm.is_in_rollout() && !is_in_line(vm)) || consolidating == Some(&vm.name);
         let successors = count(vms, |vm| vm.fills_place() && vm.holds_machine && !is_spoken_for(vm))
             .saturating_sub(group.target);
         // What has begun goes on when the window closes. A new VM that has not been launched is no beginning.
@@ -159,8 +168,8 @@ impl Pass<'_> {
         let out = group.disrupted(vms, |vm| !is_in_line(vm));
         let at_once =
             if consolidating.is_some() { 0 } else { cordoned + group.surge() + group.unavailable() };
-        let turns = group.disruption_room(out, self.now).unwrap_or(0).min(at_once).max(begun);
-        (turns, group.disruption_room(out + turns, self.now).err())
+        let allowed = group.disruption_room(out, self.now).unwrap_or(0).min(at_once).max(begun);
+        (allowed, group.disruption_room(out + allowed, self.now).err())
     }
 
     /// While new VMs fail, the old ones must go on taking pods.

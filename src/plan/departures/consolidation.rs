@@ -24,7 +24,7 @@ impl Pass<'_> {
         if !group.definition.consolidates() {
             return Some("the group's scaleDown or scaledBy no longer allows it".into());
         }
-        if vms.iter().any(Vm::is_outgoing) {
+        if vms.iter().any(Vm::is_in_rollout) {
             return Some("VMs of the group are being replaced".into());
         }
         let of_new = match vms.iter().find(|vm| vm.name == *successor) {

@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub(crate) struct Round {
-    /// It cordons the Node, or annotates it with the cause.
+    /// This edit cordons the Node, or annotates it with the cause.
     pub edit: Option<NodeEdit>,
     pub evicts: Vec<FreshPod>,
     /// This lacks what comes of the evictions.

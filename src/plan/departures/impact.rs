@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Resize, neighbours::spot_for_successor, replacement::no_other_zone, settle_surplus, taints::awaits_taints,
+    Resize, neighbours::spot_for_successor, replacement::no_other_zone, settle_surplus,
+    successors::launched_successors, taints::awaits_taints,
 };
 use crate::{
     model::{
@@ -133,6 +134,7 @@ pub(crate) fn foresee<'v>(
     let (definition, vms) = (&group.definition, with_coming_departures(group, stored, cluster, zones, now));
     let mut together = group.leaving_together(&vms);
     together.extend(others_leaving.iter().cloned());
+    let launched_successors = launched_successors(&vms);
     let is_known = cluster.reach.is_up();
     let own_hold =
         |reason: &str, message| HoldView { reason: reason.into(), message, pod: None, claim: None };
@@ -152,7 +154,7 @@ pub(crate) fn foresee<'v>(
         }
         let mut answer = occupants.assess(policy, now);
         let is_queued = vm.stage_as(Kind::Replacement).is_some();
-        let no_zone = no_other_zone(definition, vm, fleet).filter(|_| is_queued);
+        let no_zone = no_other_zone(definition, vm, &launched_successors, fleet).filter(|_| is_queued);
         let no_zone = no_zone.map(|message| own_hold("NoOtherZone", message));
         let has_spot = is_queued && spot_for_successor(group, vm, &answer, fleet).is_some();
         let stays = (answer.has(Effect::Stays) && !has_spot)

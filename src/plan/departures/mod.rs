@@ -58,7 +58,7 @@ impl Pass<'_> {
         self.watch_consolidation(vms);
         self.remove_surplus(vms, &mut waits);
         if !self.group.paused {
-            self.retire_outgoing(vms, &roll, &mut waits);
+            self.advance_rollout(vms, &roll, &mut waits);
             self.recall_surplus(vms);
         }
         if self.world.cluster.reach.is_up() {
@@ -73,7 +73,7 @@ impl Pass<'_> {
             match waits.remove(&vm.name) {
                 // Another VM's wait is the one that can be overdue.
                 Some((reason @ (WaitReason::AwaitingReplacement | WaitReason::TaintQueued), message)) => {
-                    let awaits_window = reason == WaitReason::AwaitingReplacement && !vm.is_outgoing();
+                    let awaits_window = reason == WaitReason::AwaitingReplacement && !vm.is_in_rollout();
                     match self.next_window.filter(|_| awaits_window) {
                         Some(opening) => self.wait_until(vm, reason, message, opening),
                         None => self.wait(vm, reason, message, self.timeouts.stalled),

@@ -1,31 +1,37 @@
-//! Takes outgoing VMs out of service within `maxSurge` and `maxUnavailable`, and lets their pods finish first.
+//! Takes the old VMs of a rollout out of service within `maxSurge` and `maxUnavailable`, and lets their pods finish first.
 
 use std::collections::HashSet;
 
 use super::{Roll, Waits, cheapest_to_lose};
 use crate::{
-    model::{Cause, Definition, EventReason, Fleet, Phase, Vm, WaitReason, ZoneMode, count},
+    model::{Cause, Definition, EventReason, Fleet, Phase, Vm, VmName, WaitReason, ZoneMode, count},
     plan::pass::Pass,
 };
 
 /// Why a VM stays in a zone that is being drained, if its group has nowhere else to go.
-pub(super) fn no_other_zone(group: &Definition, vm: &Vm, fleet: &Fleet) -> Option<String> {
+pub(super) fn no_other_zone(
+    group: &Definition,
+    vm: &Vm,
+    launched_successors: &HashSet<VmName>,
+    fleet: &Fleet,
+) -> Option<String> {
     let (place, cure) = match vm.cause()? {
         Cause::HostDrained => ("host", "uncordon one, or add a zone to the group"),
         Cause::ZoneDrained | Cause::ZoneRemoved => ("zone", "add one to the group"),
         _ => return None,
     };
-    let is_stuck = group.zones.iter().all(|zone| fleet.mode(zone) != ZoneMode::Open);
+    let has_successor = vm.successor().is_some_and(|name| launched_successors.contains(name));
+    let is_stuck = !has_successor && group.zones.iter().all(|zone| fleet.mode(zone) != ZoneMode::Open);
     is_stuck.then(|| format!("group {} has no open {place} for its replacement; {cure}", group.name))
 }
 
 impl Pass<'_> {
-    pub(super) fn retire_outgoing(&mut self, vms: &mut [Vm], roll: &Roll, waits: &mut Waits) {
+    pub(super) fn advance_rollout(&mut self, vms: &mut [Vm], roll: &Roll, waits: &mut Waits) {
         if !self.world.cluster.reach.is_up() {
             return;
         }
         let mut free = HashSet::new();
-        for vm in vms.iter_mut().filter(|vm| vm.is_outgoing() && !roll.spots.contains_key(&vm.name)) {
+        for vm in vms.iter_mut().filter(|vm| vm.is_in_rollout() && !roll.spots.contains_key(&vm.name)) {
             match self.objection(vm) {
                 Some(wait) => {
                     waits.insert(vm.name.clone(), wait);
@@ -172,19 +178,17 @@ impl Pass<'_> {
         }
     }
 
-    /// What keeps an outgoing VM from being drained, whatever is on it and however many others serve.
+    /// What keeps an old VM from being drained, whatever is on it and however many others serve.
     pub(super) fn objection(&self, vm: &Vm) -> Option<(WaitReason, String)> {
         let answers = self.world.zones.get(&vm.zone).is_some_and(|zone| zone.reach.is_up());
         let mismatch = self.group.corrections.mismatches.first().filter(|_| vm.phase() == Phase::Ready);
-        let waits =
-            |why: &str| (WaitReason::AwaitingReplacement, format!("{}, but {why}", vm.why_it_leaves()));
         match (vm.cause()?, mismatch) {
             (Cause::ReplacementAsked, _) => None,
-            (_, Some(mismatch)) => Some(waits(&format!("it serves on: {}", mismatch.why))),
-            (cause, _) if Cause::DRAINS.contains(&cause) => {
-                no_other_zone(&self.group.definition, vm, &self.fleet).map(|why| waits(&why))
-            }
-            _ if answers => None,
+            (_, Some(mismatch)) => Some((
+                WaitReason::AwaitingReplacement,
+                format!("{}, but it serves on: {}", vm.why_it_leaves(), mismatch.why),
+            )),
+            (cause, _) if answers || Cause::DRAINS.contains(&cause) => None,
             _ => Some((WaitReason::ZoneUnreachable, format!("it is replaced once zone {} answers", vm.zone))),
         }
     }

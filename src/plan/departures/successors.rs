@@ -14,10 +14,18 @@ use crate::{
 /// How long a launch waits for the autoscaler to say which size the pods need.
 const SIZE_COMES_WITHIN: Duration = Duration::from_secs(5);
 
-pub(super) fn ready_successors(vms: &[Vm]) -> HashSet<VmName> {
+fn successors_that(vms: &[Vm], is_wanted: impl Fn(&Vm) -> bool) -> HashSet<VmName> {
     let successors: HashSet<_> = vms.iter().filter_map(Vm::successor).collect();
-    let ready = vms.iter().filter(|vm| vm.phase() == Phase::Ready && successors.contains(&vm.name));
-    ready.map(|vm| vm.name.clone()).collect()
+    let wanted = vms.iter().filter(|vm| is_wanted(vm) && successors.contains(&vm.name));
+    wanted.map(|vm| vm.name.clone()).collect()
+}
+
+pub(super) fn ready_successors(vms: &[Vm]) -> HashSet<VmName> {
+    successors_that(vms, |vm| vm.phase() == Phase::Ready)
+}
+
+pub(super) fn launched_successors(vms: &[Vm]) -> HashSet<VmName> {
+    successors_that(vms, |vm| vm.is_active() && vm.holds_machine)
 }
 
 impl Pass<'_> {
@@ -41,8 +49,8 @@ impl Pass<'_> {
                 && vm.successor().is_none_or(|name| !active.contains(name))
         };
         let wanted = new.len().saturating_sub(old.len()) as u32;
-        let outgoing = cheapest_to_lose(definition, vms, wanted, self.world.cluster, is_next);
-        old.extend(outgoing.into_iter().map(|at| (at, None)));
+        let replaced = cheapest_to_lose(definition, vms, wanted, self.world.cluster, is_next);
+        old.extend(replaced.into_iter().map(|at| (at, None)));
         for (new, (at, earlier)) in new.iter_mut().zip(old) {
             let vm = &vms[at];
             if definition.sizing.is_some() && (vm.joined || vm.request.size.is_some()) {
@@ -69,7 +77,7 @@ impl Pass<'_> {
             return;
         }
         let can_hand_over =
-            |vm: &Vm| vm.is_outgoing() && !vm.is_finishing() && vm.successor().is_some_and(serves);
+            |vm: &Vm| vm.is_in_rollout() && !vm.is_finishing() && vm.successor().is_some_and(serves);
         if let Some(other) = vms.iter().position(can_hand_over) {
             let (own, theirs) = (vms[index].successor().cloned(), vms[other].successor().cloned());
             vms[index].name_successor(theirs);

@@ -48,13 +48,13 @@ pub(crate) fn settle_surplus(
         asked.into_iter().chain(std::iter::repeat(Departure::new(Cause::Surplus, Stage::Queued, now)));
 
     let surplus = group.surplus(vms, lowered_by);
-    let takes_outgoing = group.target == 0 || surplus > group.surplus(vms, 0);
+    let takes_old = surplus > group.surplus(vms, 0) || count(vms, Vm::is_in_rollout) > group.target;
     let successor = consolidation_successor(vms).cloned();
     // A stop has promised the VM its disk and its place, so only a lower target takes those.
     let takes_stopped = is_asked || count(vms, |vm| vm.is_active() && vm.is_stopped()) > group.target;
     let is_candidate = |vm: &Vm| {
         vm.fills_place()
-            && (takes_outgoing || !vm.is_outgoing())
+            && (takes_old || !vm.is_in_rollout())
             && (takes_stopped || !vm.is_stopped())
             && successor.as_ref() != Some(&vm.name)
     };
@@ -125,9 +125,9 @@ impl Pass<'_> {
         }
     }
 
-    /// Only VMs that do not serve yet are cancelled. The rest of a surge ends as the outgoing VMs go.
+    /// Only VMs that do not serve yet are cancelled. The rest of a surge ends as the old VMs go.
     fn cancel_beyond_surge(&mut self, vms: &mut [Vm]) -> Vec<usize> {
-        let beyond_surge = count(vms, Vm::fills_place).saturating_sub(self.room(vms, Vm::is_outgoing));
+        let beyond_surge = count(vms, Vm::fills_place).saturating_sub(self.room(vms, Vm::is_in_rollout));
         let is_new = |vm: &Vm| vm.fills_place() && vm.is_on_its_way();
         let chosen = cheapest_to_lose(&self.group.definition, vms, beyond_surge, self.world.cluster, is_new);
         for index in &chosen {
@@ -142,7 +142,7 @@ impl Pass<'_> {
         // An autoscaler asks for its VMs at once. The node takes the place of one that `maxSize` keeps from launching.
         let is_crowded_out =
             |vm: &Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::SurgeLimit);
-        let crowded_out = if vms.iter().any(Vm::is_outgoing) { 0 } else { count(vms, is_crowded_out) };
+        let crowded_out = if vms.iter().any(Vm::is_in_rollout) { 0 } else { count(vms, is_crowded_out) };
         let missing = self.group.target.saturating_sub(members.saturating_sub(crowded_out));
         let cluster = self.world.cluster;
         let lingers = |vm: &&mut Vm| {

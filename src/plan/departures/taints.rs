@@ -50,7 +50,7 @@ impl Pass<'_> {
             return self.watch_health(vm);
         };
         // The group may have been edited again since the drain.
-        if self.group.definition.has_evicting_taint_beside(&vm.marks.taints) {
+        if self.group.definition.has_evicting_taint_beside(&vm.applied.taints) {
             vm.enter_stage(Stage::Drain);
         }
         if self.drain(vm) {

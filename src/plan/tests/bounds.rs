@@ -139,7 +139,7 @@ fn checked_tick(rig: &mut Rig) {
         let lingering =
             count(&rig.vms, |vm| is_held(vm) && vm.slot() == crate::model::Slot::GivenUp && vm.is_held());
         assert!(
-            !rig.vms.iter().any(Vm::is_outgoing) || held <= target + surge + lingering,
+            !rig.vms.iter().any(Vm::is_in_rollout) || held <= target + surge + lingering,
             "a roll beyond its surge"
         );
     }

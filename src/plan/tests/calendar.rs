@@ -233,7 +233,7 @@ fn taking_max_age_off_calls_a_blocked_expiry_back() {
 }
 
 #[test]
-fn a_turn_lasts_until_the_new_node_is_ready_whatever_max_unavailable_allows() {
+fn a_disruption_lasts_until_the_new_node_is_ready_whatever_max_unavailable_allows() {
     for (surge, joins_hang) in [(0, false), (1, false), (0, true), (1, true)] {
         let mut rig =
             Rig::in_june(4, json!({"maxSurge": surge, "maxUnavailable": 4, "disruption": {"budget": 1}}));

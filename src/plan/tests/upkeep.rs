@@ -2,7 +2,7 @@ use super::rig::Rig;
 use crate::{
     model::{
         Cause, Condition, ConditionStatus, FailureCode, NodeEdit, Phase, Power, Starter, Urgency, Verdict,
-        WaitReason,
+        WaitReason, ZoneMode,
     },
     plan::Action,
 };
@@ -159,4 +159,34 @@ fn a_node_that_registers_anew_loses_what_its_group_has_dropped_since_its_launch(
     rig.cluster.nodes.insert(name.clone(), crate::model::Node { uid: "new".into(), ..first });
     rig.run(5);
     assert_eq!(has_old(&rig), (false, false));
+}
+
+#[test]
+fn a_lower_target_takes_a_vm_of_a_drained_zone_that_has_no_other() {
+    for target in [2, 1, 0] {
+        let mut rig = Rig::ready(&["a"], 3);
+        rig.modes.insert("a".into(), ZoneMode::Draining);
+        rig.run(30);
+        assert_eq!(rig.waits(), [WaitReason::AwaitingReplacement; 3]);
+        rig.group.target = target;
+        rig.run(60);
+        assert_eq!((rig.vms.len() as u32, rig.in_phase(Phase::Ready)), (target, target));
+    }
+}
+
+#[test]
+fn a_successor_that_was_launched_before_its_zone_was_cordoned_still_takes_over() {
+    let mut rig = Rig::ready(&["a"], 2);
+    rig.group.definition.zones.push("b".into());
+    let mut wider = Rig::new(&["a", "b"], 0);
+    rig.catalog = wider.catalog;
+    rig.zones.extend(wider.zones.pop_last());
+    rig.modes.insert("a".into(), ZoneMode::Draining);
+    rig.joins_hang = true;
+    rig.run(10);
+    rig.modes.insert("b".into(), ZoneMode::Cordoned);
+    rig.run(10);
+    rig.joins_hang = false;
+    rig.run(60);
+    assert_eq!((rig.per_zone(), rig.in_phase(Phase::Ready)), (vec![1, 1], 2));
 }

@@ -89,6 +89,10 @@ impl GroupContext {
         vm["request"] = old.request();
         vm["owns_cordon"] = old.is("cordoned_by_stop").into();
         vm["warm"] = old.0["spare"].take();
+        let image_build = take(vm, "image_build");
+        if vm["build"].is_object() && image_build.is_object() {
+            vm["build"]["image_build"] = image_build;
+        }
     }
 
     fn departure(&self, old: &Old, vm: &Value) -> Option<Value> {
@@ -221,4 +225,12 @@ fn a_consolidation_whose_last_old_node_was_deleted_by_name_lowers_no_target() {
         [json!({"name": "old", "removal": {"stage": "Drain", "off_target": true}}), json!({"name": "new"})];
     GroupContext::take(&mut group, vms.iter());
     assert_eq!(group, json!({"target": 1}));
+}
+
+#[test]
+fn the_build_of_a_fetched_image_becomes_part_of_the_vms_build() {
+    let mut vm = json!({"name": "a", "build": {"image": "debian"}, "image_build": {"name": "debian"}});
+    GroupContext::default().upgrade(&mut vm);
+    assert_eq!(vm["build"], json!({"image": "debian", "image_build": {"name": "debian"}}));
+    assert!(vm.get("image_build").is_none());
 }

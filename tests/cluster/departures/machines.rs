@@ -40,7 +40,7 @@ fn other_zones_make_up_for_a_dead_one_whose_machines_are_judged_when_it_is_back(
     // Only nodeherd's way to the zone is broken.
     fs::rename(&zone, &away).unwrap();
     await_reachable("False");
-    holds_for_seconds(4.0, "Ready nodes are not made up for", || herd.vms("spread").len() == 6);
+    herd.holds_in_outage(4.0, "Ready nodes are not made up for", || herd.vms("spread").len() == 6);
     fs::rename(&away, &zone).unwrap();
     await_reachable("True");
 

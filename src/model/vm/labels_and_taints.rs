@@ -10,12 +10,12 @@ use crate::model::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Marks {
+pub struct LabelsAndTaints {
     pub labels: Labels,
     pub taints: Vec<Taint>,
 }
 
-impl Marks {
+impl LabelsAndTaints {
     pub fn of(
         group: &Definition,
         type_name: &MachineTypeName,
@@ -41,7 +41,7 @@ impl Marks {
         zone: &ZoneName,
         learned: Option<&Learned>,
     ) -> Self {
-        let mut marks = Self::of(group, &group.machine_type, Some(machine), zone);
+        let mut all = Self::of(group, &group.machine_type, Some(machine), zone);
         let arch =
             machine.arch.map(|arch| arch.to_string()).or(learned.and_then(|learned| learned.arch.clone()));
         let arch = arch.as_deref().unwrap_or("amd64");
@@ -50,72 +50,76 @@ impl Marks {
             .into_iter()
             .chain(old_names)
         {
-            marks.labels.entry(key.into()).or_insert(value.into());
+            all.labels.entry(key.into()).or_insert(value.into());
         }
-        marks
+        all
     }
 }
 
 /// A kubelet that registers anew does so with the labels and taints of its first boot, some of which have been taken off since.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FirstMarks {
-    marks: ArcIntern<Marks>,
+pub struct FirstBoot {
+    applied: ArcIntern<LabelsAndTaints>,
     /// The UID of the Node that they were last taken off.
     node: Option<String>,
 }
 
 impl Vm {
     /// Records what the Node has from nodeherd, once all else has been taken off it.
-    pub(crate) fn replace_marks(&mut self, marks: Marks, node: Option<&Node>) {
-        let drops_label = self.marks.labels.keys().any(|key| !marks.labels.contains_key(key));
-        let drops_taint = self.marks.taints.iter().any(|taint| !marks.taints.contains(taint));
-        if self.first_marks.is_none() && (drops_label || drops_taint) {
+    pub(crate) fn set_applied(&mut self, all: LabelsAndTaints, node: Option<&Node>) {
+        let drops_label = self.applied.labels.keys().any(|key| !all.labels.contains_key(key));
+        let drops_taint = self.applied.taints.iter().any(|taint| !all.taints.contains(taint));
+        if self.first_boot.is_none() && (drops_label || drops_taint) {
             let node = node.map(|node| node.uid.clone());
-            self.first_marks = Some(FirstMarks { marks: self.marks.clone(), node }.into());
+            self.first_boot = Some(FirstBoot { applied: self.applied.clone(), node }.into());
         }
-        self.marks = marks.into();
+        self.applied = all.into();
     }
 
     /// Takes what a Node has registered with for nodeherd's own again, if that Node is a new one.
-    pub(crate) fn reclaim_first_marks(&mut self, node: &Node) {
-        let Some(first) = self.first_marks.as_mut().filter(|it| it.node.as_ref() != Some(&node.uid)) else {
+    pub(crate) fn note_new_node(&mut self, node: &Node) {
+        let Some(first) = self.first_boot.as_mut().filter(|it| it.node.as_ref() != Some(&node.uid)) else {
             return;
         };
         first.node = Some(node.uid.clone());
-        let mut marks = Marks::clone(&first.marks);
-        marks.labels.extend(self.marks.labels.clone());
-        let current = std::mem::replace(&mut self.marks, marks.into());
+        let mut all = LabelsAndTaints::clone(&first.applied);
+        all.labels.extend(self.applied.labels.clone());
+        let current = std::mem::replace(&mut self.applied, all.into());
         self.note_taints(&current.taints);
     }
 
     /// The labels and taints that `group` wants on this VM's Node.
-    pub fn wanted_marks(&self, group: &Definition) -> Marks {
-        let mut marks =
-            Marks::of(group, &self.machine_type, self.build.as_ref().map(|build| &build.machine), &self.zone);
-        self.zone_label.place(&mut marks.labels, self.host.as_ref());
+    pub fn wanted_labels_and_taints(&self, group: &Definition) -> LabelsAndTaints {
+        let mut all = LabelsAndTaints::of(
+            group,
+            &self.machine_type,
+            self.build.as_ref().map(|build| &build.machine),
+            &self.zone,
+        );
+        self.zone_label.place(&mut all.labels, self.host.as_ref());
         let size = self.size_for_pods();
-        marks.labels.extend(size.map(|size| (SIZE_LABEL.into(), size.label())));
+        all.labels.extend(size.map(|size| (SIZE_LABEL.into(), size.label())));
         let waiting =
             || Taint { key: PEERS_TAINT.into(), value: String::new(), effect: TaintEffect::NoSchedule };
-        marks.taints.extend(self.request.awaits_peers.then(waiting));
-        marks.taints.extend(self.warm.map(WarmVm::taint));
-        marks
+        all.taints.extend(self.request.awaits_peers.then(waiting));
+        all.taints.extend(self.warm.map(WarmVm::taint));
+        all
     }
 
     /// Records taints before they are put on the Node, so that they can be taken off again later.
     pub(crate) fn note_taints(&mut self, taints: &[Taint]) {
-        let mut marks = Marks::clone(&self.marks);
-        marks.taints.retain(|taint| !taints.iter().any(|other| other.same_slot(taint)));
-        marks.taints.extend_from_slice(taints);
-        self.marks = marks.into();
+        let mut all = LabelsAndTaints::clone(&self.applied);
+        all.taints.retain(|taint| !taints.iter().any(|other| other.same_slot(taint)));
+        all.taints.extend_from_slice(taints);
+        self.applied = all.into();
     }
 
     /// What the kubelet registers with. Labels that it may not set are patched on afterwards.
     pub fn registration(&self) -> Registration {
-        let mut labels = self.marks.labels.clone();
+        let mut labels = self.applied.labels.clone();
         labels.retain(|key, _| kubelet_may_set(key));
         let startup_taints = self.build.iter().flat_map(|build| &build.startup_taints);
-        let taints = self.marks.taints.iter().chain(startup_taints).cloned().collect();
+        let taints = self.applied.taints.iter().chain(startup_taints).cloned().collect();
         Registration { provider_id: self.provider_id.clone(), labels: labels.into(), taints }
     }
 }
