@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use crate::{
     model::{
-        Bytes, Cause, Conditions, Departure, Failure, GroupName, HostName, MachineTypeName, Phase, Stage,
-        Steps, Vm, VmName, Wait, ZoneName,
+        Approval, Bytes, Cause, Conditions, Departure, Failure, GroupName, HostName, MachineTypeName, Phase,
+        Stage, Steps, Vm, VmName, Wait, WaitReason, ZoneName,
     },
     plan::VmImpact,
 };
@@ -127,7 +127,10 @@ pub enum DepartureStage {
 
 impl DepartureView {
     pub(crate) fn of(departure: &Departure, vm: &Vm) -> Self {
+        let awaits_pods = vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::PodNotEvictable);
         let stage = match departure.stage {
+            Stage::Drain if vm.awaits(Approval::Confirmation) => DepartureStage::Queued,
+            Stage::Drain if awaits_pods => DepartureStage::Cordoned,
             Stage::Queued => DepartureStage::Queued,
             Stage::AwaitSuccessor => DepartureStage::AwaitingSuccessor,
             Stage::Cordon | Stage::Cordoned => DepartureStage::Cordoned,

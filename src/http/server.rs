@@ -1,4 +1,4 @@
-//! Runs one listener. Both go through here, because actix is compiled anew for each type of `App`.
+//! Runs one listener, the API's or the guests'.
 
 use std::{net::TcpListener, sync::Arc};
 

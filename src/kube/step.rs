@@ -100,7 +100,8 @@ impl Facts<'_> {
             let unusable =
                 |why| ConditionReason::SecretUnusable.fails(format!("spec.cloudInitSecret: {why}"));
             let Some((text, version)) = self.user_data(secret).map_err(unusable)? else { return Ok(None) };
-            (spec.definition["cloudInit"], secret_version) = (text.into(), version);
+            spec.definition["cloudInit"] = text.into();
+            secret_version = version;
         }
         let size =
             spec.asked_size(accepted).filter(|_| self.resource.replicas_writer() != ReplicasWriter::Nodeherd);

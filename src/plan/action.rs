@@ -16,7 +16,7 @@ pub enum Action {
     /// Asks the API server itself, because the watch may be behind.
     ReadNode,
     /// Reads the Node and its pods afresh, and makes one round of the drain.
-    Drain(DrainMode),
+    Drain(DrainMode, super::NoRoom),
     ShutDown,
     PowerOff,
     Start,
@@ -35,7 +35,7 @@ impl Action {
                 | Self::DeleteToken
                 | Self::EditNode(_)
                 | Self::ReadNode
-                | Self::Drain(_)
+                | Self::Drain(..)
                 | Self::DeleteNode
         )
     }

@@ -180,6 +180,6 @@ impl Pass<'_> {
             wanted.pods = Vec::new();
         }
         self.uncordon(vm);
-        self.keep_marks(vm, node);
+        self.keep_labels_and_taints(vm, node);
     }
 }

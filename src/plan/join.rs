@@ -103,15 +103,15 @@ impl Pass<'_> {
         if let Some(failure) = provider_id_fault(vm, node) {
             return self.fail(vm, failure);
         }
-        let marked = self.keep_marks(vm, node);
+        let is_labelled = self.keep_labels_and_taints(vm, node);
         self.release_token(vm);
-        let unmarked = || (!marked).then(|| "its labels and taints are being set".to_owned());
+        let unlabelled = || (!is_labelled).then(|| "its labels and taints are being set".to_owned());
         let awaits_host = self.awaits_host(vm);
         if awaits_host {
             self.watch_zone(vm);
         }
         let unplaced = || awaits_host.then(|| "its zone has not yet said which host it is on".to_owned());
-        let Some(missing) = what_is_missing(vm, node).or_else(unplaced).or_else(unmarked) else {
+        let Some(missing) = what_is_missing(vm, node).or_else(unplaced).or_else(unlabelled) else {
             return self.become_ready(vm, node);
         };
         if self.wait(
@@ -164,7 +164,7 @@ impl Pass<'_> {
     }
 
     /// Brings the Node's labels and taints in line with the group's, and tells whether they are.
-    pub(super) fn keep_marks(&mut self, vm: &mut Vm, node: &Node) -> bool {
+    pub(super) fn keep_labels_and_taints(&mut self, vm: &mut Vm, node: &Node) -> bool {
         vm.note_new_node(node);
         let mut wanted = vm.wanted_labels_and_taints(&self.group.definition);
         let may_have_pods =

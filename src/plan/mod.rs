@@ -32,7 +32,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 pub use action::{Action, Outcome, Reply};
 pub use conditions::summarize;
 pub(crate) use deadlines::postpone_orphans;
-pub use departures::{HoldView, VmFate, VmImpact, propose_replacements};
+pub use departures::{HoldView, NoRoom, VmFate, VmImpact, propose_replacements};
 pub(crate) use departures::{
     Pace, Resize, Round, foresee, needs_last_look, next_round, pace, settle_surplus,
 };

@@ -41,7 +41,7 @@ impl Pass<'_> {
                 vm.retry_at = Some(self.now + SETTLE_PAUSE);
                 self.record_node(vm, progress);
             }
-            (Action::Drain(_), Reply::Drain(progress)) => {
+            (Action::Drain(..), Reply::Drain(progress)) => {
                 vm.retry_at = Some(self.now + SETTLE_PAUSE);
                 self.record_drain(vm, progress);
             }

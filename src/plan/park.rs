@@ -49,7 +49,7 @@ impl Pass<'_> {
             vm.note_quiesced(quiesced);
             return self.advance_parking(vm);
         }
-        self.keep_marks(vm, node);
+        self.keep_labels_and_taints(vm, node);
         if self.wait(
             vm,
             WaitReason::Parking,

@@ -68,8 +68,10 @@ impl Reconciler {
             Action::ReadNode => {
                 return on_cluster(CLUSTER_CALL_LIMIT, self.read_node(group, vm)).await.map(Reply::Drain);
             }
-            Action::Drain(mode) => {
-                return on_cluster(CLUSTER_CALL_LIMIT, self.drain(group, vm, *mode)).await.map(Reply::Drain);
+            Action::Drain(mode, no_room) => {
+                return on_cluster(CLUSTER_CALL_LIMIT, self.drain(group, vm, *mode, *no_room))
+                    .await
+                    .map(Reply::Drain);
             }
             Action::Launch => {
                 let provider = self.provider(vm)?;

@@ -8,7 +8,7 @@ use crate::{
         ClusterState, Definition, Disks, DrainMode, DrainProgress, Evidence, Failure, FailureCode, FreshNode,
         MachineState, Node, Storage, Together, Vm, VmName,
     },
-    plan::{self, Action, Round},
+    plan::{self, Action, NoRoom, Round},
     reconcile::observed::View,
 };
 
@@ -18,6 +18,7 @@ impl Reconciler {
         group: &Definition,
         vm: &Vm,
         mode: DrainMode,
+        no_room: NoRoom,
     ) -> Result<DrainProgress, Failure> {
         let mut round = self.next_round(group, vm, mode, None).await?;
         if let Some(edit) = round.edit.take() {
@@ -27,7 +28,7 @@ impl Reconciler {
             cordoned.met_pods.take_if(|_| edit.cordon.is_some());
             round = self.next_round(group, &cordoned, mode, None).await?;
         }
-        self.evict(vm, &group.drain, mode, &mut round).await?;
+        self.evict(vm, &group.drain, mode, no_room, &mut round).await?;
         Ok(round.into_progress())
     }
 

@@ -11,7 +11,7 @@ use crate::{
     model::{
         Controller, DrainMode, DrainRules, Failure, FreshPod, Owner, ReplicaState, Replicas, ScaledBy, Vm,
     },
-    plan::{self, Pace, Round},
+    plan::{self, NoRoom, Pace, Round},
     system::clock,
 };
 
@@ -43,6 +43,7 @@ impl Reconciler {
         vm: &Vm,
         rules: &DrainRules,
         mode: DrainMode,
+        no_room: NoRoom,
         round: &mut Round,
     ) -> Result<(), Failure> {
         let (pods, mut others) = (std::mem::take(&mut round.evicts), Vec::new());
@@ -75,8 +76,8 @@ impl Reconciler {
                 continue;
             };
             let replicas = self.cluster.read_replicas(controller).await?;
-            let may_get_room = vm.is_scaling_down() || self.is_room_coming(&replicas).await?;
-            match plan::pace(&pods, &replicas, may_get_room, vm.phase_since, clock::now()) {
+            let no_room = if self.is_room_coming(&replicas).await? { NoRoom::Await } else { no_room };
+            match plan::pace(&pods, &replicas, no_room, vm.phase_since, clock::now()) {
                 Pace::Evict(pods) => {
                     let pods: Vec<_> = pods.into_iter().cloned().collect();
                     round.take(self.cluster.evict(&vm.name, &pods, mode, &why).await?);

@@ -194,15 +194,20 @@ pub(super) fn wrong_phase(vm: &Vm, rule: &str) -> Error {
 }
 
 fn stop(vm: &mut Vm, urgency: Urgency, now: jiff::Timestamp) -> Result<Done> {
+    let can_begin = matches!(vm.phase(), Phase::Ready | Phase::NotReady | Phase::Starting)
+        || vm.cause() == Some(Cause::Tainted);
     match vm.phase() {
-        Phase::Ready | Phase::NotReady | Phase::Starting if vm.is_proposed(Cause::ReplacementAsked) => {
+        _ if can_begin && vm.is_proposed(Cause::ReplacementAsked) => {
             return Err(wrong_phase(
                 vm,
                 "it is about to be replaced, and once stopped it would be deleted at once",
             ));
         }
-        Phase::Ready | Phase::NotReady | Phase::Starting | Phase::Stopping => vm.begin_stop(urgency, now),
         Phase::Stopped => {}
+        phase if can_begin || phase == Phase::Stopping => vm.begin_stop(urgency, now),
+        _ if vm.departure().is_some() => {
+            return Err(wrong_phase(vm, &format!("it is leaving, because {}", vm.why_it_leaves())));
+        }
         _ => return Err(wrong_phase(vm, "only one that has been Ready can be stopped")),
     }
     Ok((EventReason::Stopping, "it is drained and then shut down"))

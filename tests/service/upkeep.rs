@@ -216,7 +216,8 @@ fn deleting_a_replacement_on_its_way_keeps_the_target_and_the_old_node() {
     herd.create("web", json!({}));
     herd.resize("web", 2);
     let old = names(&herd.settled("web", 2));
-    herd.post("/zones/a/drain");
+    herd.post("/zones/a/cordon");
+    herd.patch("web", json!({"image": "new"}));
     let waiting = name(&eventually("a replacement", || herd.list("/vms?phase=Pending").pop()));
     herd.request("DELETE", &format!("/vms/{waiting}")).reply().ok();
     herd.holds_for_passes("both nodes stay", || {

@@ -94,9 +94,8 @@ impl Kubernetes {
 
     /// Tells whether it is new.
     pub(crate) async fn post_node(&self, node: serde_json::Value) -> Result<bool> {
-        // By way of text, whose large decoder is compiled for the client anyway.
-        let node = serde_json::from_str(&node.to_string())
-            .map_err(|error| FailureCode::Internal.because(error.to_string()))?;
+        let node =
+            serde_json::from_value(node).map_err(|error| FailureCode::Internal.because(error.to_string()))?;
         match self.nodes().create(&Default::default(), &node).await {
             Err(error) if status_code(&error) == Some(409) => Ok(false),
             created => created.map(|_| true).map_err(failure),

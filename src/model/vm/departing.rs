@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::model::{
-    Approval, Cause, Departure, Ending, Failure, Kind, Phase, ScaleDownPause, Slot, Stage, Starter,
-    StepState, Urgency, Vm, VmName, WarmStage,
+    Approval, Cause, Departure, Ending, Failure, Hook, HookPoint, Kind, Phase, ScaleDownPause, Slot, Stage,
+    Starter, StepState, Urgency, Vm, VmName, WarmStage,
 };
 
 impl Vm {
@@ -41,6 +41,11 @@ impl Vm {
     /// Passes a request's force or deadline on to the departure.
     pub(crate) fn hasten(&mut self, urgency: Urgency) {
         self.edit_departure(|departure| departure.urgency = departure.urgency.then(urgency));
+    }
+
+    pub(crate) fn note_hooks(&mut self, hooks: &[Hook]) {
+        let hook = hooks.iter().find(|hook| hook.point == HookPoint::PreDelete);
+        self.edit_departure(|departure| departure.pre_delete_hook = hook.map(|it| it.annotation.clone()));
     }
 
     pub(crate) fn name_successor(&mut self, successor: Option<VmName>) {

@@ -2,11 +2,11 @@
 
 use crate::{
     model::{
-        DrainMode, DrainProgress, Effect, Ending, EventReason, HookPoint, Life, Phase, Stage, Starter, Vm,
-        WaitReason, first_lines,
+        DrainMode, DrainProgress, Effect, Ending, EventReason, HookPoint, Kind, Life, Phase, Stage, Starter,
+        Vm, WaitReason, first_lines,
     },
     plan::{
-        Action,
+        Action, NoRoom,
         pass::{FreshLook, Pass},
     },
 };
@@ -22,7 +22,11 @@ impl Pass<'_> {
         if vm.joined && life != Life::Ready {
             self.watch_zone(vm);
         }
-        if !vm.is_forced() && (!self.cluster_up_or_wait(vm) || self.is_held(vm, life)) {
+        let must_wait = !vm.is_forced()
+            && (!self.cluster_up_or_wait(vm)
+                || self.is_held(vm, life)
+                || self.awaits_work_of_deleted_node(vm, life));
+        if must_wait {
             return false;
         }
         let mode = vm.drain_mode(&self.group.definition.drain, self.now);
@@ -32,9 +36,43 @@ impl Pass<'_> {
         if cluster_is_up {
             let may_cordon = vm.is_leaving() || vm.ending() == Ending::Taint;
             vm.owns_cordon |= may_cordon && self.node(vm).is_some_and(|node| !node.cordoned);
-            self.act(vm, Action::Drain(mode));
+            self.act(vm, Action::Drain(mode, self.without_room(vm)));
         }
         false
+    }
+
+    /// Nobody has asked for less room in a replacement, unless the group's `maxSurge` has the old VM go first.
+    fn without_room(&self, vm: &Vm) -> NoRoom {
+        let is_made_up_for = vm.has_left_vacancy() && self.group.target > 0 && self.group.surge() > 0;
+        if vm.is_scaling_down() {
+            NoRoom::Await
+        } else if vm.departs_as(Kind::Replacement) && is_made_up_for {
+            NoRoom::KeepService
+        } else {
+            NoRoom::Evict
+        }
+    }
+
+    /// Deleting a Node ends neither its pods nor the work behind its hook, and a round of the drain would see neither.
+    fn awaits_work_of_deleted_node(&mut self, vm: &mut Vm, life: Life) -> bool {
+        if let Some(node) = self.node(vm) {
+            vm.note_hooks(&node.hooks);
+            return false;
+        }
+        let hook = vm.departure().and_then(|departure| departure.pre_delete_hook.clone());
+        if let Some(hook) = hook.filter(|_| life != Life::Gone && vm.is_leaving()) {
+            let message = format!(
+                "its Node was deleted while it had the annotation {hook}; once that work is done, delete the VM by force"
+            );
+            self.stall(vm, WaitReason::Hook, message);
+            return true;
+        }
+        let pods = self.assess(vm).reasons(Effect::AwaitsPod);
+        if !pods.is_empty() {
+            vm.let_pods_finish(self.now);
+            self.await_pods(vm, first_few(&pods, "; "));
+        }
+        !pods.is_empty()
     }
 
     /// While a node must stay, nothing on it is touched.
@@ -112,7 +150,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn block(&mut self, vm: &mut Vm, message: String) {
-        // The nodes of a consolidation take turns at their budgets. If that lasts, it is called off with the cause.
+        // The nodes of a consolidation use their budgets up one after another. If that lasts, it is called off with the cause.
         let is_news = vm.wait.as_ref().is_none_or(|wait| wait.reason != WaitReason::DrainBlocked);
         if is_news && !vm.is_being_consolidated() {
             self.warn(vm, EventReason::DrainBlocked, &message);

@@ -7,8 +7,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Resize, neighbours::spot_for_successor, replacement::no_other_zone, settle_surplus,
-    successors::launched_successors, taints::awaits_taints,
+    Resize,
+    neighbours::spot_for_successor,
+    replacement::no_other_zone,
+    settle_surplus,
+    successors::launched_successors,
+    surplus::{LAST_NODE, last_node, needed_again},
+    taints::awaits_taints,
 };
 use crate::{
     model::{
@@ -110,11 +115,20 @@ fn with_coming_departures(
 ) -> Vec<Vm> {
     let mut vms = vms.to_vec();
     settle_surplus(group, &mut vms, Resize::none(group), cluster, zones, now);
+    for index in needed_again(group, &vms, cluster) {
+        vms[index].call_off(now);
+    }
     for (index, cause, _) in unwanted_warm_vms(group, &vms) {
         vms[index].remove(cause, now);
     }
     for vm in &mut vms {
-        if vm.departure().is_none() && awaits_taints(&group.definition, vm, cluster.nodes.get(&vm.name)) {
+        let node = cluster.nodes.get(&vm.name);
+        let has_taints = node.is_some_and(|node| !group.definition.has_evicting_taint_beside(&node.taints));
+        // A replacement follows the drain for a taint, and takes more from the node.
+        if vm.cause() == Some(Cause::Tainted) && (has_taints || vm.proposal().is_some()) {
+            vm.call_off(now);
+        }
+        if vm.departure().is_none() && awaits_taints(&group.definition, vm, node) {
             vm.begin_drain_for_taint(now);
         }
     }
@@ -135,6 +149,7 @@ pub(crate) fn foresee<'v>(
     let mut together = group.leaving_together(&vms);
     together.extend(others_leaving.iter().cloned());
     let launched_successors = launched_successors(&vms);
+    let last_node = last_node(group, &vms);
     let is_known = cluster.reach.is_up();
     let own_hold =
         |reason: &str, message| HoldView { reason: reason.into(), message, pod: None, claim: None };
@@ -155,10 +170,12 @@ pub(crate) fn foresee<'v>(
         let mut answer = occupants.assess(policy, now);
         let is_queued = vm.stage_as(Kind::Replacement).is_some();
         let no_zone = no_other_zone(definition, vm, &launched_successors, fleet).filter(|_| is_queued);
-        let no_zone = no_zone.map(|message| own_hold("NoOtherZone", message));
+        let is_last = vm.stage_as(Kind::Surplus).is_some() && last_node == Some(&vm.name);
+        let last = (is_last && !answer.has(Effect::Stays)).then(|| own_hold("LastNode", LAST_NODE.into()));
+        let group_hold = no_zone.map(|message| own_hold("NoOtherZone", message)).or(last);
         let has_spot = is_queued && spot_for_successor(group, vm, &answer, fleet).is_some();
         let stays = (answer.has(Effect::Stays) && !has_spot)
-            || no_zone.is_some()
+            || group_hold.is_some()
             || vm.awaits(Approval::Confirmation);
         let is_budgeted = is_queued && vm.joined && vm.cause().is_some_and(|cause| cause.rules().is_budgeted);
         let closed = next_window.clone().filter(|_| is_budgeted);
@@ -183,7 +200,11 @@ pub(crate) fn foresee<'v>(
             stays,
             awaits_resume: (!has_begun && group.paused) || vm.awaits(Approval::Resume),
             is_known,
-            holds: no_zone.into_iter().chain(closed).chain(answer.holds.iter().map(HoldView::of)).collect(),
+            holds: group_hold
+                .into_iter()
+                .chain(closed)
+                .chain(answer.holds.iter().map(HoldView::of))
+                .collect(),
             evicts: answer.evicts.into_iter().map(Into::into).collect(),
             interrupts: answer.interrupts.into_iter().map(Into::into).collect(),
             destroys: claimed.into_iter().filter_map(Data::claim).cloned().collect(),

@@ -28,6 +28,7 @@ pub use self::{
     cost::cheapest_to_lose,
     impact::{HoldView, VmFate, VmImpact},
     proposals::propose_replacements,
+    replicas::NoRoom,
 };
 pub(crate) use self::{
     drain_round::{Round, needs_last_look, next_round},
@@ -35,7 +36,7 @@ pub(crate) use self::{
     replicas::{Pace, pace},
     surplus::{Resize, settle_surplus},
 };
-use super::pass::Pass;
+use super::{Action, pass::Pass};
 use crate::model::{Assessment, Data, Effect, EventReason, Hold, Phase, Vm, VmName, WaitReason};
 
 /// Why each VM that should go does not.
@@ -59,8 +60,8 @@ impl Pass<'_> {
         self.remove_surplus(vms, &mut waits);
         if !self.group.paused {
             self.advance_rollout(vms, &roll, &mut waits);
-            self.recall_surplus(vms);
         }
+        self.recall_surplus(vms);
         if self.world.cluster.reach.is_up() {
             self.admit_taints(vms, &mut waits);
             self.show_waits(vms, waits);
@@ -91,6 +92,10 @@ impl Pass<'_> {
     pub fn call_off_removal(&mut self, vm: &mut Vm, why: &str) {
         self.tell(vm, EventReason::RemovalCalledOff, why);
         vm.call_off(self.now);
+        // This pass may have planned a round of its drain already.
+        if matches!(self.plan.actions.get(&vm.name), Some(Action::Drain(..))) {
+            self.plan.actions.remove(&vm.name);
+        }
     }
 
     /// Calls a replacement off if it has touched the node, and nothing proposes it any more.

@@ -58,8 +58,10 @@ impl Pass<'_> {
         // An unhealthy node may still run pods, and a stopped one has its disk. Each goes once its successor is there.
         let is_down =
             |vm: &Vm| is_free(vm) && matches!(vm.phase(), Phase::NotReady | Phase::Starting | Phase::Stopped);
-        let stopped = count(vms, |vm| vm.is_active() && vm.is_stopped() && !is_down(vm));
-        let needed = self.group.target.saturating_sub(stopped).saturating_sub(self.group.unavailable());
+        // A node that is out of service for a cause of its own holds up no other.
+        let is_out = |vm: &Vm| vm.is_stopped() || vm.cause() == Some(Cause::Tainted);
+        let out = count(vms, |vm| vm.is_active() && is_out(vm) && !is_down(vm));
+        let needed = self.group.target.saturating_sub(out).saturating_sub(self.group.unavailable());
         let ready = count(vms, |vm| vm.phase() == Phase::Ready);
         if self.world.catalog.policy.repair_pause(self.fleet.health).is_none() {
             self.retire(vms, roll, (ready + count(vms, is_down)).saturating_sub(needed), is_down);

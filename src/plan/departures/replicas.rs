@@ -23,14 +23,26 @@ pub(crate) enum Pace<'a> {
     Blocked(String),
 }
 
-/// `may_get_room` says whether a replica that fits no node now is worth waiting for. The drain `began` at that time.
+/// What a drain does about a replica that fits no node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoRoom {
+    /// A node may come for it, so it is waited for.
+    Await,
+    /// The others are evicted too, unless they are all that the workload has left.
+    KeepService,
+    /// The others are evicted too, because someone has asked for less room.
+    Evict,
+}
+
+/// The drain `began` at that time.
 pub(crate) fn pace<'a>(
     pods: &[&'a FreshPod],
     all: &Replicas,
-    may_get_room: bool,
+    no_room: NoRoom,
     began: Timestamp,
     now: Timestamp,
 ) -> Pace<'a> {
+    let may_get_room = no_room == NoRoom::Await;
     let is_available = |replica: &&Replica| replica.state == ReplicaState::Available;
     let available: Vec<_> = all.pods.iter().filter(is_available).collect();
     let (serving, idle): (Vec<_>, Vec<_>) =
@@ -68,7 +80,14 @@ pub(crate) fn pace<'a>(
     let shows_no_room = |replica: &&Replica| {
         replica.state == ReplicaState::Unschedulable && (all.are_alike || replica.since + TIME_STEP >= began)
     };
-    if !may_get_room && stuck.iter().any(shows_no_room) {
+    if let Some(replica) = stuck.iter().copied().find(shows_no_room).filter(|_| !may_get_room) {
+        if no_room == NoRoom::KeepService && serving.len() == available.len() {
+            return Pace::Blocked(format!(
+                "is on the last node that serves its workload, and replica {} fits no other; \
+                 make room for that, or delete the pod yourself",
+                replica.name
+            ));
+        }
         return Pace::Evict(serving);
     }
     if available.len() > 1 {
@@ -88,7 +107,7 @@ mod tests {
     const NOW: Timestamp = Timestamp::constant(10_000, 0);
 
     /// The first two replicas are on the node. Gives how many are evicted, or else whether the drain is blocked.
-    fn outcome(wanted: u32, states: &[(ReplicaState, u64)], may_get_room: bool) -> Result<usize, bool> {
+    fn outcome(wanted: u32, states: &[(ReplicaState, u64)], no_room: NoRoom) -> Result<usize, bool> {
         let replica = |(at, (state, age)): (usize, &(ReplicaState, u64))| Replica {
             name: format!("default/{at}"),
             uid: format!("default/{at}"),
@@ -104,7 +123,7 @@ mod tests {
         let on_node = all.pods.iter().take(2).filter(|replica| replica.state == Available);
         let pod = |replica: &Replica| BoundPod::plain(replica.name.clone(), "a".into()).into();
         let pods: Vec<FreshPod> = on_node.map(pod).collect();
-        match pace(&Vec::from_iter(&pods), &all, may_get_room, NOW - Duration::from_secs(60), NOW) {
+        match pace(&Vec::from_iter(&pods), &all, no_room, NOW - Duration::from_secs(60), NOW) {
             Pace::Evict(pods) => Ok(pods.len()),
             Pace::Await(_) => Err(false),
             Pace::Blocked(_) => Err(true),
@@ -114,19 +133,19 @@ mod tests {
     #[test]
     fn each_replica_goes_after_the_last_is_available() {
         let up = (Available, 0);
-        assert_eq!(outcome(3, &[up, up, up], false), Ok(1));
-        assert_eq!(outcome(3, &[up, up, (Starting, 599)], false), Err(false));
-        assert_eq!(outcome(3, &[up, up, (Terminating, 0)], false), Err(false));
-        assert_eq!(outcome(3, &[up, up], false), Err(false));
-        assert_eq!(outcome(3, &[up, up, up, (Terminating, 0)], false), Ok(1));
-        assert_eq!(outcome(1, &[up], false), Ok(1));
+        assert_eq!(outcome(3, &[up, up, up], NoRoom::Evict), Ok(1));
+        assert_eq!(outcome(3, &[up, up, (Starting, 599)], NoRoom::Evict), Err(false));
+        assert_eq!(outcome(3, &[up, up, (Terminating, 0)], NoRoom::Evict), Err(false));
+        assert_eq!(outcome(3, &[up, up], NoRoom::Evict), Err(false));
+        assert_eq!(outcome(3, &[up, up, up, (Terminating, 0)], NoRoom::Evict), Ok(1));
+        assert_eq!(outcome(1, &[up], NoRoom::Evict), Ok(1));
     }
 
     #[test]
     fn a_broken_replica_holds_only_the_last_one() {
         let (up, broken) = ((Available, 0), (Starting, 600));
-        assert_eq!(outcome(3, &[up, up, broken], false), Ok(1));
-        assert_eq!(outcome(3, &[up, broken, broken], false), Err(true));
+        assert_eq!(outcome(3, &[up, up, broken], NoRoom::Evict), Ok(1));
+        assert_eq!(outcome(3, &[up, broken, broken], NoRoom::Evict), Err(true));
     }
 
     #[test]
@@ -134,17 +153,23 @@ mod tests {
         let pod: FreshPod = BoundPod::plain("default/a".into(), "a".into()).into();
         let replica = |uid: &str| Replica { name: uid.into(), uid: uid.into(), state: Available, since: NOW };
         let all = Replicas { wanted: 3, pods: vec![replica(&pod.uid), replica("b")], ..Replicas::default() };
-        assert!(matches!(pace(&[&pod], &all, false, NOW, NOW), Pace::Await(_)));
-        assert!(matches!(pace(&[&pod], &all, false, NOW, NOW + STARTS_WITHIN), Pace::Evict(_)));
+        assert!(matches!(pace(&[&pod], &all, NoRoom::Evict, NOW, NOW), Pace::Await(_)));
+        assert!(matches!(pace(&[&pod], &all, NoRoom::Evict, NOW, NOW + STARTS_WITHIN), Pace::Evict(_)));
     }
 
     #[test]
     fn replicas_go_together_only_when_no_room_is_coming() {
         let up = (Available, 0);
-        assert_eq!(outcome(3, &[up, up, (Unschedulable, 9)], false), Err(false));
-        assert_eq!(outcome(3, &[up, up, (Unschedulable, 10)], false), Ok(2));
-        assert_eq!(outcome(2, &[up, (Unschedulable, 70)], false), Err(true), "it waited before this drain");
-        assert_eq!(outcome(3, &[up, up, (Unschedulable, 599)], true), Err(false));
-        assert_eq!(outcome(2, &[up, (Unschedulable, 600)], true), Err(true));
+        assert_eq!(outcome(3, &[up, up, (Unschedulable, 9)], NoRoom::Evict), Err(false));
+        assert_eq!(outcome(3, &[up, up, (Unschedulable, 10)], NoRoom::Evict), Ok(2));
+        assert_eq!(
+            outcome(2, &[up, (Unschedulable, 70)], NoRoom::Evict),
+            Err(true),
+            "it waited before this drain"
+        );
+        assert_eq!(outcome(3, &[up, up, (Unschedulable, 10)], NoRoom::KeepService), Err(true));
+        assert_eq!(outcome(4, &[up, up, up, (Unschedulable, 10)], NoRoom::KeepService), Ok(2));
+        assert_eq!(outcome(3, &[up, up, (Unschedulable, 599)], NoRoom::Await), Err(false));
+        assert_eq!(outcome(2, &[up, (Unschedulable, 600)], NoRoom::Await), Err(true));
     }
 }

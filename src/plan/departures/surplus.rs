@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::{Waits, cheapest_to_lose, cost::pick_surplus, stay};
 use crate::{
     model::{
-        Cause, ClusterState, Departure, EventReason, Group, Kind, Phase, Stage, Urgency, Vm, WaitReason,
-        ZoneName, ZoneState, consolidation_successor, count,
+        Cause, ClusterState, Departure, EventReason, Group, HookPoint, Kind, Phase, Stage, Urgency, Vm,
+        VmName, WaitReason, ZoneName, ZoneState, consolidation_successor, count,
     },
     plan::pass::Pass,
 };
@@ -66,7 +66,15 @@ pub(crate) fn settle_surplus(
     } else if group.paused {
         Vec::new()
     } else {
-        pick_surplus(definition, vms, surplus, cluster, zones, now, is_candidate)
+        let mut picked = pick_surplus(definition, vms, surplus, cluster, zones, now, is_candidate);
+        let serving = count(vms, Vm::takes_pods) as usize;
+        let takes_all = picked.iter().filter(|at| vms[**at].takes_pods()).count() == serving;
+        if let Some(last) =
+            picked.iter().rposition(|at| vms[*at].takes_pods() && takes_all && group.target > 0)
+        {
+            picked.remove(last);
+        }
+        picked
     };
     for (index, departure) in removed.iter().zip(&mut departures) {
         let vm = &mut vms[*index];
@@ -94,6 +102,40 @@ pub(crate) fn settle_surplus(
     removed
 }
 
+pub(super) const LAST_NODE: &str =
+    "it is the group's last node that takes pods, and the others cannot go yet";
+
+/// A target above zero never takes this VM.
+pub(super) fn last_node<'v>(group: &Group, vms: &'v [Vm]) -> Option<&'v VmName> {
+    let mut serving = vms.iter().filter(|vm| vm.takes_pods());
+    serving.next().filter(|_| group.target > 0 && serving.next().is_none()).map(|vm| &vm.name)
+}
+
+/// The surplus nodes that the group needs again. One that still has its pods serves sooner than a new one,
+/// and `maxSize` may have no room for both.
+pub(super) fn needed_again(group: &Group, vms: &[Vm], cluster: &ClusterState) -> Vec<usize> {
+    let members = count(vms, Vm::holds_place);
+    // An autoscaler asks for its VMs at once. The node takes the place of one that `maxSize` keeps from launching.
+    let is_crowded_out = |vm: &Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::SurgeLimit);
+    let crowded_out = if vms.iter().any(Vm::is_in_rollout) { 0 } else { count(vms, is_crowded_out) };
+    let missing =
+        if group.paused { 0 } else { group.target.saturating_sub(members.saturating_sub(crowded_out)) };
+    let lingers = |vm: &Vm| {
+        let Some(node) = cluster.nodes.get(&vm.name).filter(|node| node.ready.is_true()) else {
+            return false;
+        };
+        let awaits_hook = node.hooks.iter().any(|hook| hook.point == HookPoint::PreDrain);
+        vm.departs_as(Kind::Surplus)
+            && vm.can_be_kept()
+            && vm.phase() == Phase::Draining
+            && (vm.is_finishing() || vm.is_held() || awaits_hook)
+            && !vm.is_forced()
+            && vm.proposal().is_none()
+            && vm.departure().is_some_and(|departure| departure.awaits.is_none())
+    };
+    (0..vms.len()).filter(|at| lingers(&vms[*at])).take(missing as usize).collect()
+}
+
 impl Pass<'_> {
     pub(super) fn remove_surplus(&mut self, vms: &mut [Vm], waits: &mut Waits) {
         let (cluster, zones) = (self.world.cluster, self.world.zones);
@@ -113,9 +155,11 @@ impl Pass<'_> {
         }
 
         self.together = self.group.leaving_together(vms);
+        let last_node = last_node(self.group, vms);
         for vm in vms.iter().filter(|vm| is_queued(vm)) {
+            let last = (last_node == Some(&vm.name)).then(|| (WaitReason::DrainBlocked, LAST_NODE.into()));
             let paused = || (WaitReason::GroupPaused, "the group is paused".into());
-            if let Some((reason, why)) = stay(&self.assess(vm)).or(self.group.paused.then(paused)) {
+            if let Some((reason, why)) = stay(&self.assess(vm)).or(self.group.paused.then(paused)).or(last) {
                 let message = format!("the group has more VMs than its target, but {why}");
                 waits.insert(vm.name.clone(), (reason, message));
             }
@@ -136,26 +180,9 @@ impl Pass<'_> {
         chosen
     }
 
-    /// A surplus node that still waits for its pods serves sooner than a new one, and `maxSize` may have no room for both.
     pub(super) fn recall_surplus(&mut self, vms: &mut [Vm]) {
-        let members = count(vms, Vm::holds_place);
-        // An autoscaler asks for its VMs at once. The node takes the place of one that `maxSize` keeps from launching.
-        let is_crowded_out =
-            |vm: &Vm| vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::SurgeLimit);
-        let crowded_out = if vms.iter().any(Vm::is_in_rollout) { 0 } else { count(vms, is_crowded_out) };
-        let missing = self.group.target.saturating_sub(members.saturating_sub(crowded_out));
-        let cluster = self.world.cluster;
-        let lingers = |vm: &&mut Vm| {
-            vm.departs_as(Kind::Surplus)
-                && vm.can_be_kept()
-                && vm.phase() == Phase::Draining
-                && (vm.is_finishing() || vm.is_held())
-                && vm.proposal().is_none()
-                && vm.departure().is_some_and(|departure| departure.awaits.is_none())
-                && cluster.nodes.get(&vm.name).is_some_and(|node| node.ready.is_true())
-        };
-        for vm in vms.iter_mut().filter(lingers).take(missing as usize) {
-            self.call_off_removal(vm, "the group needs it again");
+        for index in needed_again(self.group, vms, self.world.cluster) {
+            self.call_off_removal(&mut vms[index], "the group needs it again");
             self.plan.wake_at = Some(self.now);
         }
     }

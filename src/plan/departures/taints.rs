@@ -55,7 +55,7 @@ impl Pass<'_> {
         }
         if self.drain(vm) {
             self.wait_on_call(vm, WaitReason::Draining, "putting the taint on the Node");
-            self.keep_marks(vm, node);
+            self.keep_labels_and_taints(vm, node);
         }
     }
 }

@@ -44,7 +44,7 @@ pub struct Rig {
     pub others_queued: u64,
     /// What the last plan said.
     pub is_waiting: bool,
-    outcomes: Vec<Outcome>,
+    pub outcomes: Vec<Outcome>,
     names_given: u128,
 }
 
@@ -189,11 +189,11 @@ impl Rig {
             Action::EditNode(edit) => {
                 self.cluster.nodes.get_mut(name).into_iter().for_each(|node| edit.apply(node))
             }
-            Action::ReadNode | Action::Drain(_) if let Some(code) = self.drain_fault => {
+            Action::ReadNode | Action::Drain(..) if let Some(code) = self.drain_fault => {
                 result = Err(code.because("as the test asked"))
             }
             Action::ReadNode => result = Ok(Reply::Drain(DrainProgress::default())),
-            Action::Drain(mode) => {
+            Action::Drain(mode, _) => {
                 self.cluster.nodes.get_mut(name).into_iter().for_each(|node| node.cordoned = true);
                 let blocked =
                     (self.drains_blocked && *mode != DrainMode::Force).then(|| "pod a/b is held".to_owned());

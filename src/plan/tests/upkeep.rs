@@ -190,3 +190,18 @@ fn a_successor_that_was_launched_before_its_zone_was_cordoned_still_takes_over()
     rig.run(60);
     assert_eq!((rig.per_zone(), rig.in_phase(Phase::Ready)), (vec![1, 1], 2));
 }
+
+#[test]
+fn a_node_that_is_taken_back_is_not_drained_by_the_same_pass() {
+    let mut rig = Rig::ready(&["a"], 1);
+    rig.drains_blocked = true;
+    rig.group.target = 0;
+    rig.run(5);
+    rig.calls.clear();
+    rig.group.target = 1;
+    rig.vms[0].retry_at = None;
+    rig.outcomes.clear();
+    rig.run(5);
+    assert_eq!(rig.vms[0].phase(), Phase::Ready);
+    assert!(!rig.calls.iter().any(|(_, action)| matches!(action, Action::Drain(..))), "{:?}", rig.calls);
+}

@@ -55,7 +55,7 @@ impl Replay {
                 }
             }
             Action::ReadNode => result = Ok(Reply::Drain(self.drain(&vm, DrainMode::LetPodsFinish))),
-            Action::Drain(mode) => result = Ok(Reply::Drain(self.drain(&vm, *mode))),
+            Action::Drain(mode, _) => result = Ok(Reply::Drain(self.drain(&vm, *mode))),
             Action::ReadLog => result = Ok(Reply::Log(GuestReport::default())),
             Action::CreateToken { .. } | Action::DeleteToken => {}
         }

@@ -35,8 +35,9 @@ impl Replay {
     pub(super) fn bound(&self) -> [f64; 2] {
         let (mut cpu, mut memory, mut pods) = (0.0, 0.0, 0.0f64);
         for tenant in self.tenants.values().filter(|tenant| tenant.node.is_some()) {
-            (cpu, memory, pods) =
-                (cpu + tenant.spec.millicores as f64, memory + (tenant.spec.mib * MIB) as f64, pods + 1.0);
+            cpu += tenant.spec.millicores as f64;
+            memory += (tenant.spec.mib * MIB) as f64;
+            pods += 1.0;
         }
         let room = room_on(self.largest_size());
         let nodes = (pods / 109.0).max(cpu / room[0]).max(memory / room[1]).ceil();

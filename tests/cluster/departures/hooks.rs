@@ -57,3 +57,46 @@ fn force_overrides_each_hook_and_keep_takes_the_annotation_off() {
     assert_eq!(herd.machines(), [&**kept]);
     remove(&herd, "forced");
 }
+
+#[test]
+fn a_node_behind_a_pre_drain_hook_is_taken_back_when_the_target_rises() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let vm = nodes_of(&herd, "raised", 1, json!({})).remove(0);
+    job("build", "raised", 1, "600m");
+    await_pods("build", 1);
+    kubectl(&format!("annotate node {vm} {PRE_DRAIN}=ours"));
+    herd.cli("scale raised 0 --drain-deadline 0s", "").unwrap();
+    herd.waiting(&vm, PRE_DRAIN);
+
+    let said = herd.cli("scale raised 1 --drain-deadline 0s", "").unwrap();
+    assert!(!said.contains(&vm), "{said}");
+    until("the node to serve again", || !is_cordoned(&vm) && leaving(&vm).is_null());
+    kubectl(&format!("annotate node {vm} {PRE_DRAIN}-"));
+    herd.holds_for_passes("the job runs on", || running_on("build") == [&*vm] && herd.machines() == [&*vm]);
+    remove(&herd, "raised");
+}
+
+#[test]
+fn deleting_a_node_ends_neither_the_wait_for_its_job_nor_its_hook() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let nodes = nodes_of(&herd, "nodeless", 2, json!({}));
+    job("build", "nodeless", 1, "600m");
+    let busy = await_pods("build", 1).remove(0);
+    let hooked = nodes.iter().find(|node| **node != busy).unwrap();
+    kubectl(&format!("annotate node {hooked} {PRE_DELETE}=ours"));
+    herd.resize("nodeless", 0);
+    herd.waiting(&busy, "runs to completion");
+    herd.waiting(hooked, PRE_DELETE);
+
+    kubectl(&format!("delete node {busy} {hooked}"));
+    herd.waiting(hooked, "its Node was deleted");
+    // Kubernetes itself deletes the pod after 40 seconds.
+    herd.holds_for_passes("the machine outlasts its job", || {
+        herd.machines().contains(&busy) || running_on("build").is_empty()
+    });
+    kubectl("delete job build");
+    kubectl("delete pods -l app=build --force");
+    herd.vm_in_phase(&busy, "Deleted");
+    assert_eq!(herd.machines(), [&**hooked]);
+    remove(&herd, "nodeless");
+}

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{History, has_taint, is_running, node, replicas, sorted};
+use super::{History, has_taint, is_running, leaving, node, replicas, sorted};
 use crate::{
     foreseen, herd, nodes_of, remove, scaled,
     support::{lab::*, lived_in::*, resources::*, *},
@@ -176,4 +176,69 @@ fn a_pod_that_comes_back_despite_the_cordon_does_not_keep_the_taint_off() {
     until("the taint and the uncordon", || has_taint(&node(&vm), "reserved") && !is_cordoned(&vm));
     assert_eq!(herd.events("Evicted").len(), 1);
     remove(&herd, "clung");
+}
+
+#[test]
+fn a_roll_leaves_a_service_its_last_node_until_the_replicas_fit_another() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let old = nodes_of(&herd, "tight", 1, json!({})).remove(0);
+    replicas("web", "tight", 2, "300m", 0);
+    // This takes the new node as soon as that comes.
+    apply(sized("Deployment", "hog", "tight", "800m", json!({})));
+    herd.patch("tight", json!({"image": "new"}));
+    await_pods("hog", 1);
+    herd.waiting(&old, "is on the last node that serves its workload");
+    herd.holds_for_passes("one replica serves", || running_on("web") == [&*old]);
+
+    kubectl("delete deployment hog");
+    herd.vm_in_phase(&old, "Deleted");
+    await_pods("web", 2);
+    remove(&herd, "tight");
+}
+
+#[test]
+fn a_lower_target_leaves_the_last_node_that_takes_pods() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    let nodes = nodes_of(&herd, "last", 2, json!({}));
+    let data = database("db", "last", 1).remove(0);
+    let other = replicas("web", "last", 1, "600m", 0).remove(0);
+    herd.post(&format!("/vms/{data}/stop"));
+    herd.vm_in_phase(&data, "Stopped");
+
+    let impact = foreseen(&herd, "PUT", "/node-groups/last/size", json!({"size": 1}));
+    assert_eq!([&impact[0]["name"], &impact[0]["holds"][0]["reason"]], [&other, "LastNode"], "{impact:?}");
+    assert_eq!((&impact[0]["stays"], &impact[0]["evicts"]), (&json!(true), &json!([])));
+    herd.resize("last", 1);
+    herd.waiting(&other, "last node that takes pods");
+    herd.holds_for_passes("it serves on", || running_on("web") == [&*other]);
+    assert_eq!(sorted(herd.machines()), sorted(nodes));
+
+    herd.post(&format!("/vms/{data}/start"));
+    herd.vm_in_phase(&other, "Deleted");
+    remove(&herd, "last");
+}
+
+#[test]
+fn a_node_that_is_drained_for_a_taint_holds_up_no_roll_and_can_be_stopped() {
+    let (_cluster, herd) = (LivedIn::start(), herd("", ""));
+    nodes_of(&herd, "mixed-up", 2, json!({}));
+    job("build", "mixed-up", 2, "600m");
+    let nodes = await_pods("build", 2);
+    herd.patch("mixed-up", json!({"taints": [{"key": "reserved", "effect": "NoExecute"}]}));
+    let first = eventually("a drain", || nodes.iter().find(|node| is_cordoned(node)));
+    let second = nodes.iter().find(|node| *node != first).unwrap();
+    herd.waiting(first, "runs to completion");
+    assert_eq!(herd.vm(first)["departure"]["stage"], "Cordoned");
+
+    assert_eq!(foreseen(&herd, "PATCH", "/node-groups/mixed-up", json!({"taints": []})), [json!({}); 0]);
+    let impact = foreseen(&herd, "PATCH", "/node-groups/mixed-up", json!({"image": "new"}));
+    assert_eq!(Vec::from_iter(impact.iter().map(|vm| &vm["fate"])), ["replace"; 2]);
+
+    finish(&kubectl(&format!("get pods --field-selector spec.nodeName={second} -l app=build -o name"))[4..]);
+    herd.patch("mixed-up", json!({"image": "new"}));
+    herd.vm_in_phase(second, "Deleted");
+    herd.post(&format!("/vms/{first}/stop"));
+    until("the stop to wait for the job", || leaving(first) == "Stopped");
+    assert_eq!(running_on("build"), [&**first]);
+    remove(&herd, "mixed-up");
 }
