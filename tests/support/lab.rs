@@ -7,6 +7,9 @@ use std::{
     sync::LazyLock,
 };
 
+use kube::Client;
+use tokio::runtime::Runtime;
+
 use super::{Value, json, text};
 
 /// For the stock image. With no registry and no CNI DaemonSet in the lab, `pre_join` stands in for both.
@@ -64,6 +67,35 @@ fn run(program: &str, words: &str) -> String {
 #[track_caller]
 pub fn kubectl(words: &str) -> String {
     run("kubectl", words)
+}
+
+/// Asks the API server directly. This is for what is polled, as each start of kubectl costs much processor time.
+pub fn try_read(path: &str) -> Result<Value, String> {
+    static API: LazyLock<(Runtime, Client)> = LazyLock::new(|| {
+        dir();
+        rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+        let runtime = Runtime::new().unwrap();
+        let client = runtime.block_on(Client::try_default()).unwrap();
+        (runtime, client)
+    });
+    let (runtime, client) = &*API;
+    let request = http::Request::get(path).body(Vec::new()).unwrap();
+    runtime.block_on(client.request(request)).map_err(|error| error.to_string())
+}
+
+#[track_caller]
+pub fn read(path: &str) -> Value {
+    try_read(path).unwrap_or_else(|error| panic!("GET {path}: {error}"))
+}
+
+#[track_caller]
+pub fn node(name: &str) -> Value {
+    read(&format!("/api/v1/nodes/{name}"))
+}
+
+pub fn pods_of(app: &str) -> Vec<Value> {
+    let pods = read(&format!("/api/v1/namespaces/default/pods?labelSelector=app%3D{app}"));
+    pods["items"].as_array().unwrap().clone()
 }
 
 #[track_caller]
@@ -143,13 +175,13 @@ pub fn budget(app: &str, min_available: u32) -> Value {
            "spec": {"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}}})
 }
 
-pub fn is_cordoned(node: &str) -> bool {
-    object(&format!("node {node}"))["spec"]["unschedulable"] == true
+pub fn is_cordoned(name: &str) -> bool {
+    node(name)["spec"]["unschedulable"] == true
 }
 
 /// The nodes on which pods of `app` are running.
 pub fn running_on(app: &str) -> Vec<String> {
-    let pods = objects(&format!("pods -l app={app}"));
+    let pods = pods_of(app);
     let is_running =
         |pod: &&Value| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null();
     pods.iter().filter(is_running).map(|pod| text(&pod["spec"]["nodeName"])).collect()

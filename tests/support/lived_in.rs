@@ -36,21 +36,24 @@ impl LivedIn {
             let mut seen = HashSet::new();
             while stopped.recv_timeout(Duration::from_millis(250)) == Err(RecvTimeoutError::Timeout) {
                 // Some tests stop the API server.
-                let Ok(listing) = try_run("kubectl", &["get", "nodes,pvc", "-o", "json"], "") else {
-                    continue;
+                let list = |kind: &str| {
+                    let listing = try_read(&format!("/api/v1/{kind}")).unwrap_or_default();
+                    listing["items"].as_array().cloned().unwrap_or_default()
                 };
-                let listing: Value = serde_json::from_str(&listing).unwrap();
-                for object in listing["items"].as_array().unwrap() {
-                    let (name, uid) = (text(&object["metadata"]["name"]), text(&object["metadata"]["uid"]));
-                    let node =
-                        object["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].as_str();
-                    match node {
-                        Some(node) if seen.insert(uid.clone()) => provision(&name, &uid, node),
-                        None if object["kind"] == "Node" && seen.insert(uid) => {
-                            add_on(&name);
+                for node in list("nodes") {
+                    let name = text(&node["metadata"]["name"]);
+                    if seen.insert(text(&node["metadata"]["uid"])) {
+                        add_on(&name);
+                        if node["spec"]["taints"].to_string().contains(GATE) {
                             try_run("kubectl", &["taint", "node", &name, &format!("{GATE}-")], "").ok();
                         }
-                        _ => {}
+                    }
+                }
+                for claim in list("namespaces/default/persistentvolumeclaims") {
+                    let (metadata, uid) = (&claim["metadata"], text(&claim["metadata"]["uid"]));
+                    let node = metadata["annotations"]["volume.kubernetes.io/selected-node"].as_str();
+                    if let Some(node) = node.filter(|_| seen.insert(uid.clone())) {
+                        provision(&text(&metadata["name"]), &uid, node);
                     }
                 }
             }
@@ -180,5 +183,5 @@ pub fn finish(pod: &str) {
 }
 
 pub fn pod_names(app: &str) -> Vec<String> {
-    objects(&format!("pods -l app={app}")).iter().map(|pod| text(&pod["metadata"]["name"])).collect()
+    pods_of(app).iter().map(|pod| text(&pod["metadata"]["name"])).collect()
 }

@@ -69,9 +69,8 @@ pub(crate) fn settle_surplus(
         let mut picked = pick_surplus(definition, vms, surplus, cluster, zones, now, is_candidate);
         let serving = count(vms, Vm::takes_pods) as usize;
         let takes_all = picked.iter().filter(|at| vms[**at].takes_pods()).count() == serving;
-        if let Some(last) =
-            picked.iter().rposition(|at| vms[*at].takes_pods() && takes_all && group.target > 0)
-        {
+        let keeps_one = is_asked && takes_all && group.target > 0;
+        if let Some(last) = picked.iter().rposition(|at| vms[*at].takes_pods()).filter(|_| keeps_one) {
             picked.remove(last);
         }
         picked
@@ -105,7 +104,7 @@ pub(crate) fn settle_surplus(
 pub(super) const LAST_NODE: &str =
     "it is the group's last node that takes pods, and the others cannot go yet";
 
-/// A target above zero never takes this VM.
+/// Lowering the target never takes this VM, unless it is lowered to zero.
 pub(super) fn last_node<'v>(group: &Group, vms: &'v [Vm]) -> Option<&'v VmName> {
     let mut serving = vms.iter().filter(|vm| vm.takes_pods());
     serving.next().filter(|_| group.target > 0 && serving.next().is_none()).map(|vm| &vm.name)

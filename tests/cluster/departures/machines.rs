@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{History, has_taint, node, sorted};
+use super::{History, has_taint, sorted};
 use crate::{
     herd, nodes_of, remove,
     support::{lab::*, lived_in::*, *},

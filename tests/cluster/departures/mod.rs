@@ -51,10 +51,6 @@ impl History {
     }
 }
 
-fn node(name: &str) -> Value {
-    object(&format!("node {name}"))
-}
-
 fn has_taint(node: &Value, key: &str) -> bool {
     node["spec"]["taints"].as_array().is_some_and(|taints| taints.iter().any(|taint| taint["key"] == key))
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{History, has_taint, is_running, leaving, node, replicas, sorted};
+use super::{History, has_taint, is_running, leaving, replicas, sorted};
 use crate::{
     foreseen, herd, nodes_of, remove, scaled,
     support::{lab::*, lived_in::*, resources::*, *},
