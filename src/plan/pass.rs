@@ -73,6 +73,9 @@ impl<'a> Pass<'a> {
         self.note_whereabouts(vm);
         self.release_token(vm);
         self.restore_protection(vm);
+        if let Some(node) = self.node(vm) {
+            vm.note_hooks(node);
+        }
         self.keep_out_of_service_taint(vm);
         self.end_groundless_replacement(vm);
         if !vm.is_leaving() {

@@ -33,7 +33,7 @@ fn would_lose_work(pods: &[&Pod], rules: &DrainRules, facts: Facts) -> bool {
         life: Life::Ready,
         pods: pods.iter().map(|pod| (&*pod.name, &*pod.traits)).collect(),
         data: Vec::new(),
-        hooks: &[],
+        hooks: Vec::new(),
         budgets: &Budgets::default(),
     };
     occupants.assess(DrainPolicy::of(Cause::Unneeded, rules), facts.now).has(Effect::AwaitsPod)

@@ -50,9 +50,12 @@ impl Reason {
             Some(Hold::SystemPod(pod)) => UnremovableReason::SystemPod(pod.into()),
             Some(Hold::Budget { pod, budget }) => UnremovableReason::Budget(pod.into(), budget),
             Some(Hold::SeveralBudgets(pod)) => UnremovableReason::SeveralBudgets(pod.into()),
-            Some(hold @ (Hold::Data(_) | Hold::RunsToCompletion(_) | Hold::Hook(_))) => {
-                UnremovableReason::Paused(hold.to_string())
-            }
+            Some(
+                hold @ (Hold::Data(_)
+                | Hold::RunsToCompletion(_)
+                | Hold::Hook(_)
+                | Hold::HookOfDeletedNode(_)),
+            ) => UnremovableReason::Paused(hold.to_string()),
         };
         Err(Self { keep, holds })
     }
@@ -136,7 +139,7 @@ impl<'a> Rules<'a> {
             life: Life::Ready,
             pods: workloads.map(|pod| (&*pod.name, &*pod.traits)).collect(),
             data: node.data.iter().cloned().chain(vm.has_data_disks().then_some(Data::ExtraDisks)).collect(),
-            hooks: &[],
+            hooks: Vec::new(),
             budgets: &self.facts.view.budgets,
         };
         occupants.assess(DrainPolicy::of(Cause::Unneeded, rules), self.facts.now).holds

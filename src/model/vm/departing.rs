@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::model::{
-    Approval, Cause, Departure, Ending, Failure, Hook, HookPoint, Kind, Phase, ScaleDownPause, Slot, Stage,
-    Starter, StepState, Urgency, Vm, VmName, WarmStage,
+    Approval, Cause, Departure, Ending, Failure, Kind, Phase, ScaleDownPause, Slot, Stage, Starter,
+    StepState, Urgency, Vm, VmName, WarmStage,
 };
 
 impl Vm {
@@ -41,11 +41,6 @@ impl Vm {
     /// Passes a request's force or deadline on to the departure.
     pub(crate) fn hasten(&mut self, urgency: Urgency) {
         self.edit_departure(|departure| departure.urgency = departure.urgency.then(urgency));
-    }
-
-    pub(crate) fn note_hooks(&mut self, hooks: &[Hook]) {
-        let hook = hooks.iter().find(|hook| hook.point == HookPoint::PreDelete);
-        self.edit_departure(|departure| departure.pre_delete_hook = hook.map(|it| it.annotation.clone()));
     }
 
     pub(crate) fn name_successor(&mut self, successor: Option<VmName>) {
@@ -134,6 +129,9 @@ impl Vm {
 
     /// A VM that has failed is then no longer kept, for debugging or in case it recovers.
     pub(crate) fn replace_by_name(&mut self, urgency: Urgency, now: Timestamp) {
+        if self.cause() == Some(Cause::Tainted) {
+            self.call_off(now);
+        }
         self.propose(Cause::ReplacementAsked, true);
         if !self.is_leaving() && self.departure().is_some_and(Departure::is_pending) {
             self.depart(Cause::ReplacementAsked, Stage::AwaitSuccessor, now);

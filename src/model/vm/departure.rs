@@ -26,9 +26,6 @@ pub struct Departure {
     /// Nothing of the VM is touched until this is given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaits: Option<Approval>,
-    /// The Node had this hook's annotation when it was last seen.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pre_delete_hook: Option<String>,
     /// Repair gives the VM up with this failure, once its machine is off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Box<Failure>>,
@@ -110,7 +107,6 @@ impl Departure {
             urgency: Urgency::Usual,
             waiting_since: None,
             awaits: None,
-            pre_delete_hook: None,
             failure: None,
         }
     }
@@ -232,10 +228,6 @@ impl Vm {
     /// The node is cordoned, so that its pods can finish and no new ones come.
     pub(crate) fn is_finishing(&self) -> bool {
         self.departure().is_some_and(|departure| departure.waiting_since.is_some()) && !self.is_scaling_down()
-    }
-
-    pub(crate) fn takes_pods(&self) -> bool {
-        self.phase == Phase::Ready && !self.is_finishing()
     }
 
     /// The VM counts against its group's `disruption.budget`.

@@ -79,6 +79,10 @@ pub(crate) enum Hold {
     SeveralBudgets(String),
     #[error("its Node has the annotation {}; whoever set it is to take it off", .0.annotation)]
     Hook(Hook),
+    #[error(
+        "its Node was deleted while it had the annotation {0}; once that work is done, delete the VM by force"
+    )]
+    HookOfDeletedNode(Box<str>),
 }
 
 const LET_GO: &str = "if it may go, list it in drain.ignore or annotate it safe-to-evict: \"true\"";
@@ -101,6 +105,7 @@ impl Hold {
         match self {
             Self::PodPinned { .. } | Self::RunsToCompletion(_) | Self::BarePod(_) => Effect::AwaitsPod,
             Self::Hook(hook) => Effect::AwaitsHook(hook.point),
+            Self::HookOfDeletedNode(_) => Effect::AwaitsHook(HookPoint::PreDelete),
             Self::Budget { .. } | Self::SeveralBudgets(_) => Effect::BlocksDrain,
             _ => Effect::Stays,
         }
@@ -114,13 +119,14 @@ impl Hold {
             Self::Data(Data::Storage { .. } | Data::UnreadStorage { .. }) => "StorageSystem",
             Self::Data(Data::ExtraDisks | Data::PossibleExtraDisks) => "DataDisks",
             Self::Data(Data::Protected) => "Protected",
+            Self::HookOfDeletedNode(_) => "Hook",
             other => other.into(),
         }
     }
 
     pub fn pod(&self) -> Option<&str> {
         match self {
-            Self::Data(_) | Self::Hook(_) => None,
+            Self::Data(_) | Self::Hook(_) | Self::HookOfDeletedNode(_) => None,
             Self::PodPinned { pod, .. } | Self::UnknownController { pod, .. } | Self::Budget { pod, .. } => {
                 Some(pod)
             }
@@ -139,7 +145,7 @@ pub(crate) struct Occupants<'a> {
     /// With `namespace/name`.
     pub pods: Vec<(&'a str, &'a PodTraits)>,
     pub data: Vec<Data>,
-    pub hooks: &'a [Hook],
+    pub hooks: Vec<Hold>,
     pub budgets: &'a Budgets,
 }
 
@@ -172,8 +178,7 @@ impl<'a> Occupants<'a> {
             self.assess_data(policy, &mut answer);
         }
         self.assess_pods(policy, now, &mut answer);
-        let hooks = self.hooks.iter().filter(|hook| self.heeds(hook, policy));
-        answer.holds.extend(hooks.cloned().map(Hold::Hook));
+        answer.holds.extend(self.hooks.iter().filter(|hook| self.heeds(hook, policy)).cloned());
         answer.holds.sort_by_key(Hold::effect);
         answer
     }
@@ -219,13 +224,12 @@ impl<'a> Occupants<'a> {
         }
     }
 
-    fn heeds(&self, hook: &Hook, policy: DrainPolicy) -> bool {
-        let applies = match hook.point {
-            HookPoint::PreDrain => self.may_run_pods(),
+    fn heeds(&self, hook: &Hold, policy: DrainPolicy) -> bool {
+        let applies = if hook.effect() == Effect::AwaitsHook(HookPoint::PreDrain) {
+            self.may_run_pods()
+        } else {
             // A scale-down can be called off until its drain is over, so it meets this hook afterwards.
-            HookPoint::PreDelete => {
-                policy.ending == Ending::Delete && policy.kind != Kind::ScaleDown && self.life != Life::Gone
-            }
+            policy.ending == Ending::Delete && policy.kind != Kind::ScaleDown && self.life != Life::Gone
         };
         applies && policy.mode != DrainMode::Force
     }
@@ -293,13 +297,26 @@ impl ClusterState {
             life: Life::of(evidence.node, machine),
             pods: self.pods_on(&vm.name).collect(),
             data: self.data_on(Disks::of(vm, group), &evidence, together),
-            hooks: self.nodes.get(&vm.name).map_or(&[], |node| &node.hooks),
+            hooks: vm.hooks_on(evidence.node),
             budgets: &self.contents.budgets,
         }
     }
 }
 
 impl Vm {
+    pub(crate) fn note_hooks(&mut self, node: &Node) {
+        let hook = node.hooks.iter().find(|hook| hook.point == HookPoint::PreDelete);
+        self.pre_delete_hook = hook.map(|hook| hook.annotation.as_str().into());
+    }
+
+    /// Deleting a Node does not end the work that its `pre-delete` hook stood for.
+    pub(crate) fn hooks_on(&self, node: Option<&Node>) -> Vec<Hold> {
+        match node {
+            Some(node) => node.hooks.iter().cloned().map(Hold::Hook).collect(),
+            None => self.pre_delete_hook.iter().cloned().map(Hold::HookOfDeletedNode).collect(),
+        }
+    }
+
     /// The policy of the VM's departure. One that has none is judged as surplus.
     pub(crate) fn drain_policy<'a>(
         &self,
@@ -339,7 +356,7 @@ mod tests {
             life,
             data: Vec::from_iter(pod.is_none().then_some(Data::ExtraDisks)),
             pods: pod.iter().map(|pod| ("default/pod", *pod)).collect(),
-            hooks: &[],
+            hooks: Vec::new(),
             budgets: &Budgets::default(),
         };
         occupants.assess(policy, NOW).holds.first().map(Hold::effect)

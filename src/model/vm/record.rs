@@ -111,6 +111,9 @@ pub struct Vm {
     /// A Deleted VM keeps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) departure: Option<Box<Departure>>,
+    /// The Node had this hook's annotation when it was last seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) pre_delete_hook: Option<Box<str>>,
     pub(super) starter: Starter,
     /// nodeherd has cordoned the Node, and so may uncordon it.
     #[serde(default)]
@@ -220,6 +223,7 @@ impl Vm {
             joined: false,
             applied: ArcIntern::default(),
             first_boot: None,
+            pre_delete_hook: None,
             reports_itself: false,
             guest_failure: None,
             log_read_at: None,

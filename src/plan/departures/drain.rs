@@ -25,7 +25,7 @@ impl Pass<'_> {
         let must_wait = !vm.is_forced()
             && (!self.cluster_up_or_wait(vm)
                 || self.is_held(vm, life)
-                || self.awaits_work_of_deleted_node(vm, life));
+                || self.awaits_pods_of_deleted_node(vm));
         if must_wait {
             return false;
         }
@@ -53,19 +53,10 @@ impl Pass<'_> {
         }
     }
 
-    /// Deleting a Node ends neither its pods nor the work behind its hook, and a round of the drain would see neither.
-    fn awaits_work_of_deleted_node(&mut self, vm: &mut Vm, life: Life) -> bool {
-        if let Some(node) = self.node(vm) {
-            vm.note_hooks(&node.hooks);
+    /// Deleting a Node does not end its pods at once, and a round of the drain would not see them.
+    fn awaits_pods_of_deleted_node(&mut self, vm: &mut Vm) -> bool {
+        if self.node(vm).is_some() {
             return false;
-        }
-        let hook = vm.departure().and_then(|departure| departure.pre_delete_hook.clone());
-        if let Some(hook) = hook.filter(|_| life != Life::Gone && vm.is_leaving()) {
-            let message = format!(
-                "its Node was deleted while it had the annotation {hook}; once that work is done, delete the VM by force"
-            );
-            self.stall(vm, WaitReason::Hook, message);
-            return true;
         }
         let pods = self.assess(vm).reasons(Effect::AwaitsPod);
         if !pods.is_empty() {

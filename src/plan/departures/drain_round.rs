@@ -73,7 +73,7 @@ pub(crate) fn next_round(
         life,
         pods: pods.iter().map(|pod| (pod.name.as_str(), &*pod.traits)).collect(),
         data,
-        hooks: node.map_or(&[], |node| &node.hooks),
+        hooks: vm.hooks_on(node),
         // The eviction API has the last word on them.
         budgets: &Budgets::default(),
     };

@@ -149,7 +149,7 @@ pub(crate) fn foresee<'v>(
     let mut together = group.leaving_together(&vms);
     together.extend(others_leaving.iter().cloned());
     let launched_successors = launched_successors(&vms);
-    let last_node = last_node(group, &vms);
+    let last_node = last_node(group, &vms, cluster);
     let is_known = cluster.reach.is_up();
     let own_hold =
         |reason: &str, message| HoldView { reason: reason.into(), message, pod: None, claim: None };
@@ -157,7 +157,10 @@ pub(crate) fn foresee<'v>(
     let next_window =
         next_window.map(|held| own_hold("Disruption", format!("its replacement waits {}", held.why)));
     let impact = |(stored, vm): (&'v Vm, &Vm)| {
-        let fate = VmFate::of(vm)?;
+        let fate = match VmFate::of(vm)? {
+            VmFate::Replace if group.target == 0 => VmFate::Remove,
+            fate => fate,
+        };
         let mut occupants = cluster.occupants(definition, vm, MachineState::of(vm, zones), &together);
         if !is_known {
             occupants.pods.clear();

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::{Waits, cheapest_to_lose, cost::pick_surplus, stay};
 use crate::{
     model::{
-        Cause, ClusterState, Departure, EventReason, Group, HookPoint, Kind, Phase, Stage, Urgency, Vm,
-        VmName, WaitReason, ZoneName, ZoneState, consolidation_successor, count,
+        Cause, ClusterState, Departure, EventReason, Group, HookPoint, Kind, Node, Phase, Stage, Taint,
+        TaintEffect, Urgency, Vm, VmName, WaitReason, ZoneName, ZoneState, consolidation_successor, count,
     },
     plan::pass::Pass,
 };
@@ -67,10 +67,10 @@ pub(crate) fn settle_surplus(
         Vec::new()
     } else {
         let mut picked = pick_surplus(definition, vms, surplus, cluster, zones, now, is_candidate);
-        let serving = count(vms, Vm::takes_pods) as usize;
-        let takes_all = picked.iter().filter(|at| vms[**at].takes_pods()).count() == serving;
+        let is_open = |vm: &Vm| takes_pods(group, vm, cluster);
+        let takes_all = picked.iter().filter(|at| is_open(&vms[**at])).count() as u32 == count(vms, is_open);
         let keeps_one = is_asked && takes_all && group.target > 0;
-        if let Some(last) = picked.iter().rposition(|at| vms[*at].takes_pods()).filter(|_| keeps_one) {
+        if let Some(last) = picked.iter().rposition(|at| is_open(&vms[*at])).filter(|_| keeps_one) {
             picked.remove(last);
         }
         picked
@@ -104,9 +104,18 @@ pub(crate) fn settle_surplus(
 pub(super) const LAST_NODE: &str =
     "it is the group's last node that takes pods, and the others cannot go yet";
 
+/// The node takes the pods that its group's nodes are for, so nobody has cordoned it or given it a taint of its own.
+fn takes_pods(group: &Group, vm: &Vm, cluster: &ClusterState) -> bool {
+    let repels = |taint: &Taint| {
+        taint.effect != TaintEffect::PreferNoSchedule && !group.definition.taints.contains(taint)
+    };
+    let is_open = |node: &Node| node.serves() && !node.taints.iter().any(repels);
+    vm.phase() == Phase::Ready && !vm.is_finishing() && cluster.nodes.get(&vm.name).is_some_and(is_open)
+}
+
 /// Lowering the target never takes this VM, unless it is lowered to zero.
-pub(super) fn last_node<'v>(group: &Group, vms: &'v [Vm]) -> Option<&'v VmName> {
-    let mut serving = vms.iter().filter(|vm| vm.takes_pods());
+pub(super) fn last_node<'v>(group: &Group, vms: &'v [Vm], cluster: &ClusterState) -> Option<&'v VmName> {
+    let mut serving = vms.iter().filter(|vm| takes_pods(group, vm, cluster));
     serving.next().filter(|_| group.target > 0 && serving.next().is_none()).map(|vm| &vm.name)
 }
 
@@ -129,7 +138,8 @@ pub(super) fn needed_again(group: &Group, vms: &[Vm], cluster: &ClusterState) ->
             && vm.phase() == Phase::Draining
             && (vm.is_finishing() || vm.is_held() || awaits_hook)
             && !vm.is_forced()
-            && vm.proposal().is_none()
+            // A drain may have no zone for a new VM, whereas a roll would only replace this one again.
+            && vm.proposal().is_none_or(|cause| Cause::DRAINS.contains(&cause))
             && vm.departure().is_some_and(|departure| departure.awaits.is_none())
     };
     (0..vms.len()).filter(|at| lingers(&vms[*at])).take(missing as usize).collect()
@@ -154,7 +164,7 @@ impl Pass<'_> {
         }
 
         self.together = self.group.leaving_together(vms);
-        let last_node = last_node(self.group, vms);
+        let last_node = last_node(self.group, vms, cluster);
         for vm in vms.iter().filter(|vm| is_queued(vm)) {
             let last = (last_node == Some(&vm.name)).then(|| (WaitReason::DrainBlocked, LAST_NODE.into()));
             let paused = || (WaitReason::GroupPaused, "the group is paused".into());

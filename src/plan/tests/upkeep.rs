@@ -205,3 +205,18 @@ fn a_node_that_is_taken_back_is_not_drained_by_the_same_pass() {
     assert_eq!(rig.vms[0].phase(), Phase::Ready);
     assert!(!rig.calls.iter().any(|(_, action)| matches!(action, Action::Drain(..))), "{:?}", rig.calls);
 }
+
+#[test]
+fn a_surplus_node_is_taken_back_in_a_drained_zone_that_has_no_other() {
+    let mut rig = Rig::ready(&["a"], 1);
+    let names = rig.names();
+    rig.modes.insert("a".into(), ZoneMode::Draining);
+    rig.drains_blocked = true;
+    rig.group.target = 0;
+    rig.run(5);
+    rig.group.target = 1;
+    rig.run(5);
+    rig.drains_blocked = false;
+    rig.run(30);
+    assert_eq!((rig.names(), rig.in_phase(Phase::Ready)), (names, 1));
+}

@@ -252,9 +252,11 @@ impl Simulation {
         // Any other node must go by itself once its data has been given up.
         let needs_force = |vm: &Vm| {
             let is_down = !world.nodes.get(&vm.name).is_some_and(|node| node.ready.is_true());
-            makes_way
-                && vm.is_held()
-                && (is_down || world.guests.get(&vm.name).is_some_and(|it| it.has_data_disks))
+            let has_data_disks = world.guests.get(&vm.name).is_some_and(|it| it.has_data_disks);
+            // Nobody can take a hook off a Node that has been deleted.
+            let has_lost_hook = !world.nodes.contains_key(&vm.name)
+                && vm.wait.as_ref().is_some_and(|wait| wait.reason == WaitReason::Hook);
+            makes_way && (has_lost_hook || (vm.is_held() && (is_down || has_data_disks)))
         };
         let request = |vm: &Vm| match &vm.wait {
             _ if vm.phase() == Phase::Stopped => Some((vm.name.clone(), VmAction::Start, false)),

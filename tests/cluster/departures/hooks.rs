@@ -84,11 +84,16 @@ fn deleting_a_node_ends_neither_the_wait_for_its_job_nor_its_hook() {
     let busy = await_pods("build", 1).remove(0);
     let hooked = nodes.iter().find(|node| **node != busy).unwrap();
     kubectl(&format!("annotate node {hooked} {PRE_DELETE}=ours"));
-    herd.resize("nodeless", 0);
+    herd.request("DELETE", &format!("/vms/{busy}")).reply().ok();
     herd.waiting(&busy, "runs to completion");
-    herd.waiting(hooked, PRE_DELETE);
+    herd.holds_for_passes("nodeherd sees the hook", || !is_cordoned(hooked));
 
+    // A pause keeps repair from making the Node register again.
+    herd.post("/node-groups/nodeless/pause");
     kubectl(&format!("delete node {busy} {hooked}"));
+    herd.vm_in_phase(hooked, "NotReady");
+    let said = herd.cli(&format!("delete {hooked}"), "").unwrap();
+    assert!(said.contains(PRE_DELETE), "{said}");
     herd.waiting(hooked, "its Node was deleted");
     // Kubernetes itself deletes the pod after 40 seconds.
     herd.holds_for_passes("the machine outlasts its job", || {

@@ -190,6 +190,10 @@ fn a_roll_leaves_a_service_its_last_node_until_the_replicas_fit_another() {
     herd.waiting(&old, "is on the last node that serves its workload");
     herd.holds_for_passes("one replica serves", || running_on("web") == [&*old]);
 
+    let impact = foreseen(&herd, "PUT", "/node-groups/tight/size", json!({"size": 0}));
+    let of_old = impact.iter().find(|vm| vm["name"] == old).unwrap();
+    assert!(of_old["fate"] == "remove" && of_old["evicts"].as_array().unwrap().len() == 1, "{of_old}");
+
     kubectl("delete deployment hog");
     herd.vm_in_phase(&old, "Deleted");
     await_pods("web", 2);
@@ -202,6 +206,16 @@ fn a_lower_target_leaves_the_last_node_that_takes_pods() {
     let nodes = nodes_of(&herd, "last", 2, json!({}));
     let data = database("db", "last", 1).remove(0);
     let other = replicas("web", "last", 1, "600m", 0).remove(0);
+    let stays = || foreseen(&herd, "PUT", "/node-groups/last/size", json!({"size": 1}))[0]["stays"] == true;
+    for (close, open) in [
+        (format!("cordon {data}"), format!("uncordon {data}")),
+        (format!("taint node {data} own:NoSchedule"), format!("taint node {data} own-")),
+    ] {
+        kubectl(&close);
+        until("the other node to be the last", stays);
+        kubectl(&open);
+        until("the other node to be free", || !stays());
+    }
     herd.post(&format!("/vms/{data}/stop"));
     herd.vm_in_phase(&data, "Stopped");
 
@@ -233,6 +247,9 @@ fn a_node_that_is_drained_for_a_taint_holds_up_no_roll_and_can_be_stopped() {
     assert_eq!(foreseen(&herd, "PATCH", "/node-groups/mixed-up", json!({"taints": []})), [json!({}); 0]);
     let impact = foreseen(&herd, "PATCH", "/node-groups/mixed-up", json!({"image": "new"}));
     assert_eq!(Vec::from_iter(impact.iter().map(|vm| &vm["fate"])), ["replace"; 2]);
+
+    let said = herd.cli(&format!("replace {first} --drain-deadline 0s --dry-run"), "").unwrap();
+    assert!(said.contains("its work is cut short"), "{said}");
 
     finish(&kubectl(&format!("get pods --field-selector spec.nodeName={second} -l app=build -o name"))[4..]);
     herd.patch("mixed-up", json!({"image": "new"}));
