@@ -183,10 +183,12 @@ fn a_roll_leaves_a_service_its_last_node_until_the_replicas_fit_another() {
     let (_cluster, herd) = (LivedIn::start(), herd("", ""));
     let old = nodes_of(&herd, "tight", 1, json!({})).remove(0);
     replicas("web", "tight", 2, "300m", 0);
-    // This takes the new node as soon as that comes.
+    // The hook holds the drain until another pod has taken the new node.
+    kubectl(&format!("annotate node {old} pre-drain.nodeherd.io/test=yes"));
     apply(sized("Deployment", "hog", "tight", "800m", json!({})));
     herd.patch("tight", json!({"image": "new"}));
     await_pods("hog", 1);
+    kubectl(&format!("annotate node {old} pre-drain.nodeherd.io/test-"));
     herd.waiting(&old, "is on the last node that serves its workload");
     herd.holds_for_passes("one replica serves", || running_on("web") == [&*old]);
 
@@ -244,7 +246,7 @@ fn a_node_that_is_drained_for_a_taint_holds_up_no_roll_and_can_be_stopped() {
     herd.waiting(first, "runs to completion");
     assert_eq!(herd.vm(first)["departure"]["stage"], "Cordoned");
 
-    assert_eq!(foreseen(&herd, "PATCH", "/node-groups/mixed-up", json!({"taints": []})), [json!({}); 0]);
+    assert_eq!(foreseen(&herd, "PATCH", "/node-groups/mixed-up", json!({"taints": []})), Vec::<Value>::new());
     let impact = foreseen(&herd, "PATCH", "/node-groups/mixed-up", json!({"image": "new"}));
     assert_eq!(Vec::from_iter(impact.iter().map(|vm| &vm["fate"])), ["replace"; 2]);
 
