@@ -4,7 +4,8 @@ use crate::support::*;
 
 #[test]
 fn kill_9_during_launches_and_deletes_ends_at_the_target() {
-    let mut herd = Herd::simulated("");
+    // A machine whose launch was never answered is given all of this time.
+    let mut herd = Herd::simulated("[timeouts]\nshutdown = '2s'");
     herd.create("web", json!({"zones": ["a", "b"], "maxSize": 40}));
     for (round, size) in [30, 5, 40, 0, 25, 12].into_iter().cycle().take(18).enumerate() {
         herd.resize("web", size);
