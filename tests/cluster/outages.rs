@@ -68,7 +68,13 @@ fn scales_down_and_repairs(down: Duration, route: fn(&str, SocketAddr) -> String
     herd.create("sick", json!({"minSize": 1, "repair": {"after": "5s"}}));
     herd.create("idle", scaled("5s", json!({})));
     herd.resize("idle", 1);
-    herd.edit_machine(&herd.settled("sick", 1)[0], json!({"fault": "ready"}));
+    let sick = herd.settled("sick", 1).remove(0);
+    // The simulated kubelet writes the same file just after it has registered.
+    until("the machine's file to settle", || {
+        let machine: Value = serde_json::from_slice(&fs::read(herd.machine_file(&sick)).unwrap()).unwrap();
+        machine["registered"] == true
+    });
+    herd.edit_machine(&sick, json!({"fault": "ready"}));
     until("a scale-down and a repair", || herd.has_event("ScaledDown") && herd.has_event("NodeUnhealthy"));
     let outages = herd.events("ClusterUnreachable").len();
     herd.request("DELETE", "/node-groups/idle").reply().ok();
