@@ -45,8 +45,8 @@ rules:
   - {apiGroups: [longhorn.io], resources: [backingimagedatasources, backingimagemanagers], verbs: [get]}
   # For `scaledBy: pendingPods` and `explain`.
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csidrivers, csinodes, csistoragecapacities, storageclasses], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, replicasets], verbs: [list, watch]}
   # For `explain`.
   - {apiGroups: [""], resources: [limitranges], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}

@@ -16,12 +16,12 @@ pub(crate) use self::{decision::report::Load, runner::movable::Deleted};
 pub use self::{
     decision::{
         Decision,
+        memory::Memory,
         report::{NodeNote, Report},
         unremovable::UnremovableReason,
     },
     facts::{Facts, view::View},
     runner::Autoscaler,
-    scale_down::memory::Memory,
 };
 use crate::model::{Order, ScaledBy};
 
@@ -31,10 +31,14 @@ pub fn decide(facts: Facts, memory: &mut Memory) -> Decision {
     let mut snapshot = snapshot::ClusterSnapshot::new(facts, &facts.view.surroundings, &[], |scaled_by| {
         scaled_by == ScaledBy::PendingPods
     });
-    let demand = scale_up::scale_up(&mut snapshot, &placeholders, &mut decision);
+    memory.resume(facts.now);
+    let rules = scale_down::rules::Rules::new(facts);
+    let is_idle = |member: &snapshot::Member| rules.is_idle(member);
+    let demand = scale_up::scale_up(&mut snapshot, &placeholders, &is_idle, memory, &mut decision);
     scale_down::scale_down(&mut snapshot, &demand, memory, &mut decision);
     for orders in decision.orders.values_mut() {
         Order::sort(orders);
     }
+    decision.report.pending.sort_by_key(|answer| answer.outcome);
     decision
 }

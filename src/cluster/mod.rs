@@ -13,7 +13,7 @@ use futures_util::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 
 use self::{
-    pods::{Budget, Pod},
+    pods::{Budget, Pod, PodTemplate},
     writers::{WriterSpec, Writers},
 };
 use crate::{
@@ -70,6 +70,34 @@ pub enum Update {
     Claims(Change<(String, fit::Claim)>),
     Volumes(Change<(String, fit::Volume)>),
     Classes(Change<(String, fit::StorageClass)>),
+    /// With whether the driver publishes its room.
+    Drivers(Change<(String, bool)>),
+    Capacities(Change<(String, fit::Capacity)>),
+    AttachLimits(Change<(fit::Symbol, fit::AttachLimits)>),
+    /// These two come with the [`Pod::workload`] of their pods.
+    ReplicaSets(Change<(fit::Symbol, PodTemplate)>),
+    StatefulSets(Change<(fit::Symbol, PodTemplate)>),
+}
+
+impl Update {
+    pub(crate) fn is_listing(&self) -> bool {
+        use {Change::All, Update::*};
+        matches!(
+            self,
+            Pods(All(_))
+                | DaemonSets(All(_))
+                | Budgets(All(_))
+                | Namespaces(All(_))
+                | Claims(All(_))
+                | Volumes(All(_))
+                | Classes(All(_))
+                | Drivers(All(_))
+                | Capacities(All(_))
+                | AttachLimits(All(_))
+                | ReplicaSets(All(_))
+                | StatefulSets(All(_))
+        )
+    }
 }
 
 pub type Updates = BoxStream<'static, Result<Update>>;

@@ -6,15 +6,15 @@ use internment::ArcIntern;
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{core::v1 as core, policy::v1::PodDisruptionBudget},
-    apimachinery::pkg::apis::meta::v1::{OwnerReference, Time},
+    apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference, Time},
 };
 use kube::ResourceExt;
 
 pub use crate::model::Budget;
 use crate::{
-    fit::{Selector, Shape, SharedShape, Symbol, shape_of, symbol},
+    fit::{Resources, Selector, SharedShape, Symbol, shape_of, symbol},
     model::{
-        DO_NOT_DISRUPT, EvictionWish, KNOWN_CONTROLLERS, LabelSet, Owner, PodTraits, SAFE_TO_EVICT,
+        DO_NOT_DISRUPT, EvictionWish, HOSTNAME_LABEL, LabelSet, Owner, PodHealth, PodTraits, SAFE_TO_EVICT,
         TaintPattern, parse_duration,
     },
 };
@@ -25,6 +25,8 @@ const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-dela
 const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 /// Cluster Autoscaler's default.
 pub const LOWEST_PRIORITY: i32 = -10;
+/// The eviction API refuses while a budget lists more evictions that its controller has yet to confirm.
+const MOST_DISRUPTED_PODS: usize = 2000;
 const LONGEST_DELAY: Duration = Duration::from_hours(366 * 24);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,10 +40,14 @@ pub struct Pod {
     pub created_at: Timestamp,
     /// Its priority is too low to add a node or to keep one.
     pub is_expendable: bool,
-    pub eviction: Eviction,
     pub traits: ArcIntern<PodTraits>,
     /// The name of the DaemonSet that it belongs to.
     pub daemon_set: Option<Symbol>,
+    /// Its controller, or else the pod itself, as `KIND namespace/name`.
+    pub workload: Symbol,
+    pub origin: Origin,
+    /// A DaemonSet's pod that waits has its node here.
+    pub meant_for: Option<Symbol>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,16 +76,22 @@ pub enum PodRole {
     Headroom,
 }
 
-/// A summary of what a pod says of its own eviction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Eviction {
-    Allowed,
-    /// Annotated so, which overrides every rule but a budget.
-    Safe,
-    Pinned,
-    Bare,
-    ForeignController,
-    LocalStorage,
+/// How a pod stands to the template from which its controller would make the next one.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    Template,
+    /// A StatefulSet made it from this revision, and may have a newer one by now.
+    Revision(Symbol),
+    /// Its requests were changed in place.
+    Resized,
+}
+
+/// What a workload's next pod would request.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodTemplate {
+    pub requests: Resources,
+    /// Only a StatefulSet's template has a revision.
+    pub revision: Option<Symbol>,
 }
 
 fn annotation<'a>(pod: &'a core::Pod, key: &str) -> Option<&'a str> {
@@ -140,6 +152,8 @@ pub(super) fn traits(pod: &core::Pod, spec: &core::PodSpec) -> PodTraits {
         wish: wish(pod),
         runs_to_completion: spec.restart_policy.as_deref().is_some_and(|policy| policy != "Always"),
         has_local_files: spec.volumes.iter().flatten().any(is_local),
+        is_tied_to_node: is_made_with_node(pod) || named_node(pod, spec).is_some(),
+        health: health(pod),
         is_terminating: pod.metadata.deletion_timestamp.is_some(),
         is_expendable: spec.priority.is_some_and(|priority| priority < LOWEST_PRIORITY),
         priority: spec.priority.unwrap_or(0),
@@ -162,14 +176,50 @@ fn lasting_toleration(toleration: &core::Toleration) -> Option<TaintPattern> {
     (is_for_evictions && toleration.toleration_seconds.is_none()).then_some(TaintPattern { key, value })
 }
 
-fn eviction(pod: &PodTraits) -> Eviction {
-    match (pod.wish, &pod.owner_kind) {
-        (Some(EvictionWish::Safe), _) => Eviction::Safe,
-        (Some(_), _) => Eviction::Pinned,
-        (_, None) => Eviction::Bare,
-        _ if pod.has_local_files => Eviction::LocalStorage,
-        (_, Some(kind)) if KNOWN_CONTROLLERS.contains(&kind.as_str()) => Eviction::Allowed,
-        (_, Some(_)) => Eviction::ForeignController,
+fn health(pod: &core::Pod) -> PodHealth {
+    match pod.status.as_ref().and_then(|status| status.phase.as_deref()) {
+        Some("Pending") => PodHealth::Pending,
+        Some(_) if condition(pod, "Ready").is_none_or(|ready| ready.status != "True") => PodHealth::NotReady,
+        _ => PodHealth::Ready,
+    }
+}
+
+fn field_owners(pod: &core::Pod) -> impl Iterator<Item = &ManagedFieldsEntry> {
+    pod.metadata.managed_fields.iter().flatten()
+}
+
+/// The one node that the pod's own rules allow, if they name it.
+fn named_node(pod: &core::Pod, spec: &core::PodSpec) -> Option<Symbol> {
+    let has_node_affinity = spec.affinity.as_ref().is_some_and(|affinity| affinity.node_affinity.is_some());
+    let may_name_one =
+        has_node_affinity || spec.node_selector.as_ref().is_some_and(|it| it.contains_key(HOSTNAME_LABEL));
+    let nodes = may_name_one.then(|| shape_of(pod).node_rules.named_nodes())??;
+    nodes.first().filter(|_| nodes.len() == 1).map(|node| symbol(node))
+}
+
+/// The scheduler's binding leaves no owner on `nodeName`, so a pod that has one there was made with it.
+fn is_made_with_node(pod: &core::Pod) -> bool {
+    let mut fields = field_owners(pod).filter_map(|entry| entry.fields_v1.as_ref());
+    fields.any(|fields| fields.0["f:spec"].get("f:nodeName").is_some())
+}
+
+fn origin(pod: &core::Pod) -> Origin {
+    let is_of_stateful_set = controller(pod).is_some_and(|owner| owner.kind == "StatefulSet");
+    match pod.labels().get("controller-revision-hash").filter(|_| is_of_stateful_set) {
+        _ if field_owners(pod).any(|entry| entry.subresource.as_deref() == Some("resize")) => Origin::Resized,
+        Some(revision) => Origin::Revision(symbol(revision)),
+        None => Origin::Template,
+    }
+}
+
+pub(crate) fn workload_name(namespace: &str, kind: &str, name: &str) -> Symbol {
+    symbol(&format!("{kind} {namespace}/{name}"))
+}
+
+fn workload(pod: &core::Pod, namespace: &str) -> Symbol {
+    match controller(pod) {
+        Some(owner) => workload_name(namespace, &owner.kind, &owner.name),
+        None => workload_name(namespace, "Pod", &pod.name_any()),
     }
 }
 
@@ -225,12 +275,16 @@ impl Pod {
         Some(Self {
             name: format!("{}/{}", shape.namespace, pod.metadata.name.as_ref()?).into(),
             uid: pod.metadata.uid.as_deref().unwrap_or_default().into(),
+            workload: workload(pod, &shape.namespace),
+            origin: origin(pod),
+            meant_for: (role == PodRole::Daemon && spec.node_name.is_none())
+                .then(|| named_node(pod, spec))
+                .flatten(),
             shape: shape.into(),
             state: state(pod, spec, created_at),
             role,
             created_at,
             is_expendable: traits.is_expendable,
-            eviction: eviction(&traits),
             traits: traits.into(),
             daemon_set: controller(pod).filter(|_| role == PodRole::Daemon).map(|owner| symbol(&owner.name)),
         })
@@ -240,14 +294,16 @@ impl Pod {
 impl Budget {
     pub fn of(budget: &PodDisruptionBudget) -> Self {
         let selector = budget.spec.as_ref().and_then(|spec| spec.selector.as_ref());
+        let status = budget.status.clone().unwrap_or_default();
+        let is_current = status.observed_generation >= budget.metadata.generation;
+        let is_overloaded = status.disrupted_pods.is_some_and(|pods| pods.len() > MOST_DISRUPTED_PODS);
+        let policy = budget.spec.as_ref().and_then(|spec| spec.unhealthy_pod_eviction_policy.as_deref());
+        let is_healthy = status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy;
         Self {
             namespace: symbol(budget.metadata.namespace.as_deref().unwrap_or_default()),
             selector: selector.and_then(|selector| Selector::read(selector).ok()),
-            allowed: budget.status.as_ref().map_or(0, |status| status.disruptions_allowed),
+            allowed: if is_current && !is_overloaded { status.disruptions_allowed } else { 0 },
+            lets_unready_go: policy == Some("AlwaysAllow") || is_healthy,
         }
-    }
-
-    pub fn covers(&self, pod: &Shape) -> bool {
-        self.selects(&pod.namespace, &pod.labels)
     }
 }

@@ -30,8 +30,8 @@ use crate::{
     bootstrap::ZoneSettings,
     model::{
         Arch, Bytes, Catalog, DecodeError, Definition, Fault, FaultType::*, Faults, Firmware, MachineType,
-        MachineTypeName, ProviderKind, SigningKey, ZoneName, check_duration, check_label_key,
-        check_label_value, decode,
+        MachineTypeName, ProviderKind, SigningKey, ZoneName, check_duration, check_label_value, decode,
+        is_extended_resource,
     },
     store::Postgres,
     system::paths,
@@ -267,8 +267,8 @@ impl Reader {
                 ),
                 (
                     "resources",
-                    machine.resources.keys().all(|name| name.contains('/') && check_label_key(name).is_ok()),
-                    "names must read like \"nvidia.com/gpu\"",
+                    machine.resources.keys().all(|name| is_extended_resource(name)),
+                    "names must read like \"nvidia.com/gpu\" or \"hugepages-2Mi\"",
                 ),
             ] {
                 if !is_fine {

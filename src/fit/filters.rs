@@ -1,9 +1,10 @@
 //! The scheduler's filters. A check says which one fails; words are found for that only when asked.
 
 use super::{
-    NodeId, Predicate, Refusal, ShapeId, SharedShape, Simulation, shape::HostPort, storage::VolumeRule,
-    topology::TallyId,
+    NodeId, Predicate, Refusal, ShapeId, SharedShape, Simulation, csi::NewVolume, refusal::NO_STORAGE,
+    shape::HostPort, storage::VolumeRule, topology::TallyId,
 };
+use crate::model::Bytes;
 
 /// What is worked out once for a shape, before any node is tried.
 pub(super) struct Probe {
@@ -28,12 +29,15 @@ pub(super) enum Misfit {
     Port(usize),
     Resources,
     ClaimInUse(usize),
+    AttachLimit(usize),
     Volume(usize),
+    Capacity(usize),
     SpreadLabel(usize),
     Skew(usize),
     Affinity(usize),
     AntiAffinity(usize),
     Repelled(usize),
+    Unexplained,
 }
 
 fn fail_on(position: Option<usize>, misfit: fn(usize) -> Misfit) -> Result<(), Misfit> {
@@ -54,7 +58,9 @@ impl Simulation<'_> {
                 None => self.surroundings.storage.rules(pod),
             },
             spread: (pod.spread.iter())
-                .map(|spread| (self.spread_tally(pod, spread), spread.term.pods.matches(pod, namespaces)))
+                .map(|spread| {
+                    (self.spread_tally(pod, spread, &pod.spread), spread.term.pods.matches(pod, namespaces))
+                })
                 .collect(),
             affinity: pod
                 .affinity
@@ -89,7 +95,9 @@ impl Simulation<'_> {
         !(has_no_rules
             && probe.repellers.is_empty()
             && entry.shape.ports.is_empty()
-            && entry.exclusive_claims.is_empty())
+            && entry.exclusive_claims.is_empty()
+            && entry.attachments.is_empty()
+            && entry.new_volumes.is_empty())
     }
 
     /// When this rises, nodes that were refused for their skew may do again.
@@ -130,7 +138,11 @@ impl Simulation<'_> {
         }
         let is_in_use = |claim| self.claim_users.get(claim).is_some_and(|users| *users > 0);
         fail_on(entry.exclusive_claims.iter().position(is_in_use), Misfit::ClaimInUse)?;
-        fail_on(volumes.iter().position(|rule| !rule.matches(host)), Misfit::Volume)?;
+        if !pod.claims.is_empty() {
+            fail_on(self.passed_attach_limit(shape, node), Misfit::AttachLimit)?;
+            fail_on(volumes.iter().position(|rule| !rule.matches(host)), Misfit::Volume)?;
+            fail_on(self.volume_without_room(shape, node), Misfit::Capacity)?;
+        }
 
         let tallies = &self.topology.tallies;
         let beside = |tally: &TallyId| tallies[*tally].beside(node, slot);
@@ -145,7 +157,8 @@ impl Simulation<'_> {
         fail_on(probe.affinity.iter().position(is_alone), Misfit::Affinity)?;
         let has_company = |tally| beside(tally).is_some_and(|count| count > 0);
         fail_on(probe.anti_affinity.iter().position(has_company), Misfit::AntiAffinity)?;
-        fail_on(probe.repellers.iter().position(has_company), Misfit::Repelled)
+        fail_on(probe.repellers.iter().position(has_company), Misfit::Repelled)?;
+        if entry.refused_on.contains(&node) { Err(Misfit::Unexplained) } else { Ok(()) }
     }
 
     /// `None` if the pod fits.
@@ -187,6 +200,23 @@ impl Simulation<'_> {
                 "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod",
                 format!("another pod uses claim {}", self.shapes[shape].exclusive_claims[index].1),
             ),
+            Misfit::Unexplained => {
+                return Some(Refusal::unmodelled("whatever makes the scheduler refuse this node"));
+            }
+            Misfit::AttachLimit(index) => {
+                let (driver, limit) = &host.attach_limits[index];
+                let message =
+                    format!("the node would have more than the {limit} volumes that {driver} can attach");
+                (NodeVolumeLimits, "node(s) exceed max volume count", message)
+            }
+            Misfit::Capacity(index) => {
+                let NewVolume { claim, class, bytes, .. } = &self.shapes[shape].new_volumes[index];
+                let message = format!(
+                    "class {class} has no room there for the {} of claim {claim}",
+                    Bytes(*bytes as u64)
+                );
+                (VolumeBinding, NO_STORAGE, message)
+            }
             Misfit::Volume(index) => {
                 let rule = &probe.volumes.as_ref().ok()?[index];
                 (rule.predicate, rule.reason, rule.message.clone())

@@ -1,8 +1,8 @@
 //! A node as the filters see it.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use super::{LabelSet, Resources, Symbol, symbol};
+use super::{AttachLimits, LabelSet, Resources, Symbol, symbol};
 use crate::model::{Labels, Node, Taint, TaintEffect};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,7 +13,13 @@ pub struct Host {
     pub taints: Vec<HostTaint>,
     pub is_cordoned: bool,
     pub allocatable: Resources,
+    pub attach_limits: AttachLimits,
+    /// A node has this only while its drivers may have yet to publish their room.
+    pub expected_storage: Option<OwnStorage>,
 }
+
+/// The bytes that a new node brings, by storage class.
+pub type OwnStorage = BTreeMap<String, u64>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostTaint {
@@ -36,6 +42,8 @@ impl Host {
             taints: hard.map(intern).collect(),
             is_cordoned: false,
             allocatable,
+            attach_limits: AttachLimits::new(),
+            expected_storage: None,
         }
     }
 

@@ -4,12 +4,14 @@
 //! number of shapes and nodes rather than with the number of pods.
 
 mod admission;
+mod csi;
 mod cut;
 mod filters;
 mod host;
 mod labels;
 mod offer;
 mod pack;
+mod preferences;
 mod ranking;
 mod read;
 mod refusal;
@@ -24,15 +26,16 @@ mod tests;
 mod topology;
 
 pub use admission::Admission;
+pub use csi::{AttachLimits, Capacity, attach_limits};
 pub(crate) use cut::Cut;
 pub use host::{Host, HostTaint};
 pub use labels::Selector;
 pub use offer::{LimitId, Limits, Offer, Site, Template};
 pub use pack::{Added, Batch, Packer, Placed, Wishes};
-pub use read::{admit_template, daemon_shape, shape_of};
+pub use read::{admit_template, daemon_shape, shape_of, template_requests};
 pub use refusal::{Predicate, Refusal, RefusalType};
-pub use relocate::Mover;
 pub(crate) use relocate::Moves;
+pub use relocate::{Evictee, Mover, Stuck};
 pub use resources::Resources;
 pub use shape::{NodeRules, Shape, SharedShape};
 pub use simulation::{NodeId, ShapeId, Simulation, Surroundings};

@@ -129,6 +129,10 @@ impl Limits {
         &self.0[limit].1
     }
 
+    pub(crate) fn give(&mut self, limit: LimitId, amount: u64) {
+        self.0[limit].0 = self.0[limit].0.saturating_add(amount);
+    }
+
     pub(crate) fn take(&mut self, limit: LimitId, amount: u64) {
         self.0[limit].0 = self.0[limit].0.saturating_sub(amount);
     }

@@ -319,10 +319,7 @@ impl<'a> Packer<'a> {
 
     /// Charges the limits for one more node.
     pub(crate) fn take_room(&mut self, offer: usize, site: usize, size: Size) {
-        let meters = &self.offers[offer].sites[site].meters;
-        let host = self.limits.admit(meters, size).ok().flatten();
-        self.limits.charge(&self.offers[offer].sites[site]);
-        self.limits.charge_growth(meters, host, Size::default(), size);
+        self.limits.charge_node(&self.offers[offer].sites[site], size);
     }
 
     fn try_site(&mut self, shape: ShapeId, offer: usize, site: usize) -> bool {

@@ -11,7 +11,8 @@ use k8s_openapi::{
 use super::{
     LabelSet, Resources, Selector, Shape,
     labels::{Operator, Requirement},
-    shape::{HostPort, NodeTerm, PodSelector, PodTerm, Spread, Toleration},
+    preferences::Preferences,
+    shape::{HostPort, NodeRules, NodeTerm, PodSelector, PodTerm, Spread, Toleration},
     symbol,
 };
 use crate::model::{TaintEffect, quantity};
@@ -28,6 +29,7 @@ pub fn shape_of(pod: &core::Pod) -> Shape {
     shape.requests = requests(spec, pod.status.as_ref());
     shape.ports = ports(spec);
     shape.claims = spec.volumes.iter().flatten().filter_map(|volume| claim(&pod.metadata, volume)).collect();
+    shape.preferences = preferences(spec, &shape);
     shape.unmodelled = read_rules(spec, &mut shape).err().or_else(|| unmodelled(spec));
     shape
 }
@@ -48,6 +50,12 @@ pub fn admit_template(spec: &mut core::PodSpec) {
         }
     }
     spec.resources.iter_mut().for_each(|pod| fill(pod, |name| !requested.iter().any(|known| known == name)));
+}
+
+/// What the pods of a workload with this template request.
+pub fn template_requests(mut spec: core::PodSpec) -> Resources {
+    admit_template(&mut spec);
+    requests(&spec, None)
 }
 
 /// The pod that the DaemonSet controller makes of this one.
@@ -215,6 +223,39 @@ fn read_rules(spec: &core::PodSpec, shape: &mut Shape) -> Result<(), String> {
     Ok(())
 }
 
+/// A preference that cannot be read keeps no pod from running, so it is left out.
+fn preferences(spec: &core::PodSpec, own: &Shape) -> Option<Box<Preferences>> {
+    let constraints = spec.topology_spread_constraints.iter().flatten();
+    let soft = constraints.filter(|rule| rule.when_unsatisfiable == "ScheduleAnyway");
+    let mut all = Preferences {
+        spread: soft.filter_map(|rule| spread(rule, own).ok()).collect(),
+        ..Preferences::default()
+    };
+    if let Some(core::Affinity { node_affinity, pod_affinity, pod_anti_affinity }) = &spec.affinity {
+        let terms = |terms: Option<&Vec<core::WeightedPodAffinityTerm>>| {
+            terms.into_iter().flatten().filter_map(|it| pod_term(&it.pod_affinity_term, own).ok()).collect()
+        };
+        let nodes = |term: &core::PreferredSchedulingTerm| {
+            let any_of = Some(vec![node_term(&term.preference).ok()?]);
+            Some((NodeRules { any_of, ..NodeRules::default() }, term.weight))
+        };
+        let node_terms =
+            node_affinity.iter().flat_map(|it| &it.preferred_during_scheduling_ignored_during_execution);
+        all.nodes = node_terms.flatten().filter_map(nodes).collect();
+        all.affinity = terms(
+            pod_affinity
+                .as_ref()
+                .and_then(|it| it.preferred_during_scheduling_ignored_during_execution.as_ref()),
+        );
+        all.anti_affinity = terms(
+            pod_anti_affinity
+                .as_ref()
+                .and_then(|it| it.preferred_during_scheduling_ignored_during_execution.as_ref()),
+        );
+    }
+    (all != Preferences::default()).then(|| all.into())
+}
+
 fn toleration(toleration: &core::Toleration) -> Result<Toleration, String> {
     let effect = toleration.effect.as_deref().filter(|effect| !effect.is_empty());
     Ok(Toleration {
@@ -231,6 +272,10 @@ fn toleration(toleration: &core::Toleration) -> Result<Toleration, String> {
 }
 
 pub(super) fn node_terms(selector: &core::NodeSelector) -> Result<Vec<NodeTerm>, String> {
+    selector.node_selector_terms.iter().map(node_term).collect()
+}
+
+fn node_term(term: &core::NodeSelectorTerm) -> Result<NodeTerm, String> {
     let rules = |rules: &Option<Vec<core::NodeSelectorRequirement>>| -> Result<Vec<_>, String> {
         rules
             .iter()
@@ -238,10 +283,7 @@ pub(super) fn node_terms(selector: &core::NodeSelector) -> Result<Vec<NodeTerm>,
             .map(|rule| Requirement::read(&rule.key, &rule.operator, rule.values.as_ref()))
             .collect()
     };
-    let term = |term: &core::NodeSelectorTerm| {
-        Ok(NodeTerm { labels: Selector(rules(&term.match_expressions)?), names: rules(&term.match_fields)? })
-    };
-    selector.node_selector_terms.iter().map(term).collect()
+    Ok(NodeTerm { labels: Selector(rules(&term.match_expressions)?), names: rules(&term.match_fields)? })
 }
 
 /// `keys` narrow it by the pod's own values. The API server may have done that already, which does no harm.

@@ -20,6 +20,7 @@ pub enum Predicate {
     NodePorts,
     NodeResourcesFit,
     VolumeRestrictions,
+    NodeVolumeLimits,
     VolumeBinding,
     VolumeZone,
     PodTopologySpread,
@@ -43,7 +44,13 @@ pub struct Refusal {
     pub debug_info: Option<String>,
 }
 
+pub(super) const NO_STORAGE: &str = "node(s) did not have enough free storage";
+
 impl Refusal {
+    pub(crate) fn is_for_lack_of_storage(&self) -> bool {
+        self.reasons == [NO_STORAGE]
+    }
+
     pub(super) fn new(predicate: Predicate, reason: &str, message: impl Into<String>) -> Self {
         let message = message.into();
         let reasons = vec![reason.into()];

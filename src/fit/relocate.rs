@@ -1,6 +1,6 @@
 //! Whether the pods of a node fit on the others.
 
-use super::{Map, NodeId, ShapeId, SharedShape, Simulation};
+use super::{Map, NodeId, ShapeId, SharedShape, Simulation, preferences::Standing};
 
 /// Empties nodes one after another, so that no two count on the same room.
 pub struct Mover {
@@ -12,40 +12,83 @@ pub struct Mover {
     stuck: Map<ShapeId, NodeId>,
 }
 
+/// A pod that needs another node.
+#[derive(Clone, Debug)]
+pub struct Evictee {
+    pub shape: SharedShape,
+    /// With a standing, it goes only where it is no worse off.
+    pub standing: Option<Box<Standing>>,
+}
+
+/// Why a node cannot be emptied. Each variant has the index of a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stuck {
+    NoRoom(usize),
+    /// The pod has room only where it would be worse off.
+    WorseOff(usize),
+}
+
 pub(crate) type Moves = Vec<(ShapeId, NodeId)>;
+
+impl Evictee {
+    pub fn anywhere(shape: SharedShape) -> Self {
+        Self { shape, standing: None }
+    }
+}
+
+impl AsRef<Self> for Evictee {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+/// One pod's search for a node.
+#[derive(Clone, Copy)]
+struct Seeker<'s> {
+    simulation: &'s Simulation<'s>,
+    shape: ShapeId,
+    standing: Option<&'s Standing>,
+    /// No other pod of its node has moved yet.
+    is_first: bool,
+}
+
+impl Seeker<'_> {
+    fn accepts(&self, node: NodeId) -> bool {
+        self.simulation.fits(self.shape, node)
+            && self.standing.is_none_or(|standing| self.simulation.keeps_standing(standing, self.shape, node))
+    }
+}
 
 impl Mover {
     pub fn new(targets: Vec<NodeId>) -> Self {
         Self { targets, cursors: Map::default(), stuck: Map::default() }
     }
 
-    /// Takes the node out, moves `pods` and gives where they went; or changes nothing, and gives the index of
-    /// a pod that has nowhere to go.
-    pub fn vacate(
-        &mut self,
-        simulation: &mut Simulation,
-        node: NodeId,
-        pods: &[&SharedShape],
-    ) -> Result<Vec<NodeId>, usize> {
-        Ok(self.move_pods(simulation, node, pods)?.into_iter().map(|(_, node)| node).collect())
+    /// The node is back, and has room.
+    pub(crate) fn add_target(&mut self, node: NodeId) {
+        self.stuck.clear();
+        if !self.targets.contains(&node) {
+            self.targets.push(node);
+        }
     }
 
-    /// As [`Self::vacate`], with each pod's shape.
-    pub(crate) fn move_pods(
+    /// Takes the node out, moves `pods` and gives where they went. On an error, nothing has changed.
+    pub fn move_pods(
         &mut self,
         simulation: &mut Simulation,
         node: NodeId,
-        pods: &[&SharedShape],
-    ) -> Result<Moves, usize> {
-        move_all(simulation, node, pods, true, |simulation, shape, is_first| {
+        pods: &[impl AsRef<Evictee>],
+    ) -> Result<Moves, Stuck> {
+        move_all(simulation, node, pods, true, |seeker| {
+            let Seeker { simulation, shape, standing, is_first } = seeker;
             if let Some(untried) = self.stuck.get(&shape) {
-                return simulation.fits(shape, *untried).then_some(*untried);
+                return seeker.accepts(*untried).then_some(*untried);
             }
             let cursor = self.cursors.entry(shape).or_default();
             let targets = &self.targets;
-            let found =
-                (*cursor..targets.len()).chain(0..*cursor).find(|at| simulation.fits(shape, targets[*at]));
-            if found.is_none() && is_first && !simulation.minds_others(shape) && targets.contains(&node) {
+            let found = (*cursor..targets.len()).chain(0..*cursor).find(|at| seeker.accepts(targets[*at]));
+            let goes_by_room = || standing.is_none() && !simulation.minds_others(shape);
+            if found.is_none() && is_first && goes_by_room() && targets.contains(&node) {
                 self.stuck.insert(shape, node);
             }
             *cursor = found?;
@@ -53,51 +96,50 @@ impl Mover {
         })
     }
 
-    /// As [`Self::vacate`], but changes nothing, and assumes the worst of the scheduler: small pods come
+    /// As [`Self::move_pods`], but changes nothing, and assumes the worst of the scheduler: small pods come
     /// first, and each takes the emptiest node.
     pub fn check_worst_case(
         &self,
         simulation: &mut Simulation,
         node: NodeId,
-        pods: &[&SharedShape],
-    ) -> Result<(), usize> {
-        let moves = move_all(simulation, node, pods, false, |simulation, shape, _| {
+        pods: &[impl AsRef<Evictee>],
+    ) -> Result<(), Stuck> {
+        let moves = move_all(simulation, node, pods, false, |seeker| {
+            let simulation = seeker.simulation;
             let emptiness =
                 |node: NodeId| simulation.free(node).weight() / simulation.host(node).allocatable.weight();
-            let fitting = self.targets.iter().copied().filter(|node| simulation.fits(shape, *node));
+            let fitting = self.targets.iter().copied().filter(|node| seeker.accepts(*node));
             fitting.max_by(|a, b| emptiness(*a).total_cmp(&emptiness(*b)))
         })?;
         Mover::move_back(simulation, node, moves);
         Ok(())
     }
 
-    /// As [`Self::check_worst_case`], while the pods of `earlier` moves are evicted too. The error may be the index of one of those.
-    pub(crate) fn check_worst_case_beside(
+    /// Whether [`Self::check_worst_case`] passes while the pods of `earlier` moves are evicted too.
+    pub(crate) fn passes_worst_case_beside(
         &self,
         simulation: &mut Simulation,
         node: NodeId,
-        pods: &[&SharedShape],
+        pods: &[impl AsRef<Evictee>],
         earlier: &Moves,
-    ) -> Result<(), usize> {
-        let others: Vec<_> =
-            earlier.iter().map(|(shape, _)| simulation.shapes[*shape].shape.clone()).collect();
+    ) -> bool {
+        let other = |(shape, _): &(ShapeId, _)| Evictee::anywhere(simulation.shapes[*shape].shape.clone());
+        let others: Vec<_> = earlier.iter().map(other).collect();
+        let all: Vec<_> = pods.iter().map(AsRef::as_ref).chain(&others).collect();
         earlier.iter().rev().for_each(|(shape, target)| simulation.unplace(*shape, *target, 1));
-        let result =
-            self.check_worst_case(simulation, node, &pods.iter().copied().chain(&others).collect::<Vec<_>>());
+        let result = self.check_worst_case(simulation, node, &all);
         earlier.iter().for_each(|(shape, target)| simulation.place(*shape, *target, 1));
-        result
+        result.is_ok()
     }
 
-    /// Takes the node out and puts all of its `pods` on `target`; or changes nothing, and gives a pod that does not fit.
+    /// As [`Self::move_pods`], with one target.
     pub(crate) fn move_onto(
         simulation: &mut Simulation,
         node: NodeId,
-        pods: &[&SharedShape],
+        pods: &[impl AsRef<Evictee>],
         target: NodeId,
-    ) -> Result<Moves, usize> {
-        move_all(simulation, node, pods, true, |simulation, shape, _| {
-            simulation.fits(shape, target).then_some(target)
-        })
+    ) -> Result<Moves, Stuck> {
+        move_all(simulation, node, pods, true, |seeker| seeker.accepts(target).then_some(target))
     }
 
     pub(crate) fn move_back(simulation: &mut Simulation, node: NodeId, moves: Moves) {
@@ -106,25 +148,28 @@ impl Mover {
     }
 }
 
-/// `find` is also told whether the pod is the first to move.
 fn move_all(
     simulation: &mut Simulation,
     node: NodeId,
-    pods: &[&SharedShape],
+    pods: &[impl AsRef<Evictee>],
     largest_first: bool,
-    mut find: impl FnMut(&Simulation, ShapeId, bool) -> Option<NodeId>,
-) -> Result<Moves, usize> {
+    mut find: impl FnMut(Seeker) -> Option<NodeId>,
+) -> Result<Moves, Stuck> {
     let sign = if largest_first { -1.0 } else { 1.0 };
-    let mut order: Vec<_> = pods.iter().map(|pod| pod.requests.weight() * sign).zip(0..).collect();
-    let follows = |index: usize| !pods[index].affinity.is_empty();
+    let mut order: Vec<_> =
+        pods.iter().map(|pod| pod.as_ref().shape.requests.weight() * sign).zip(0..).collect();
+    let follows = |index: usize| pods[index].as_ref().shape.follows_others();
     order.sort_by(|a, b| follows(a.1).cmp(&follows(b.1)).then(a.0.total_cmp(&b.0)));
     simulation.set_present(node, false);
     let mut moves = Moves::new();
     for (_, index) in order {
-        let shape = simulation.prepare(pods[index]);
-        let Some(target) = find(simulation, shape, moves.is_empty()) else {
+        let Evictee { shape, standing } = pods[index].as_ref();
+        let shape = simulation.prepare(shape);
+        let seeker = Seeker { simulation, shape, standing: standing.as_deref(), is_first: moves.is_empty() };
+        let Some(target) = find(seeker) else {
+            let has_room = standing.is_some() && find(Seeker { standing: None, ..seeker }).is_some();
             Mover::move_back(simulation, node, moves);
-            return Err(index);
+            return Err(if has_room { Stuck::WorseOff(index) } else { Stuck::NoRoom(index) });
         };
         simulation.place(shape, target, 1);
         moves.push((shape, target));

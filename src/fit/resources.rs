@@ -86,6 +86,24 @@ impl Resources {
         }
     }
 
+    /// Raises each amount to that of `other`, where that is larger.
+    pub(crate) fn raise_to(&mut self, other: &Self) {
+        for (own, least) in self.basic.iter_mut().zip(other.basic) {
+            *own = least.max(*own);
+        }
+        for (name, least) in &other.other {
+            match self.other.iter_mut().find(|(known, _)| known == name) {
+                Some((_, own)) => *own = (*least).max(*own),
+                None => self.other.push((name.clone(), *least)),
+            }
+        }
+    }
+
+    /// The extended resources and huge pages.
+    pub(crate) fn extended(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.other.iter().map(|(name, amount)| (name.as_str(), (*amount).max(0).unsigned_abs()))
+    }
+
     /// Takes off what `self` has beyond `other`, from `room`.
     pub fn take_excess(&self, other: &Self, room: &mut Self) {
         for index in 0..BASIC.len() {
@@ -131,11 +149,10 @@ impl Resources {
 
 fn spell(name: &str, amount: i64) -> String {
     const MIB: i64 = 1 << 20;
+    let is_in_bytes = matches!(name, "memory" | "ephemeral-storage") || name.starts_with("hugepages-");
     match name {
         "cpu" => format!("{amount}m"),
-        "memory" | "ephemeral-storage" if amount >= 10 * MIB => {
-            Bytes::from_mib((amount / MIB).unsigned_abs()).to_string()
-        }
+        _ if is_in_bytes && amount >= 10 * MIB => Bytes::from_mib((amount / MIB).unsigned_abs()).to_string(),
         _ => amount.to_string(),
     }
 }

@@ -7,6 +7,7 @@ use internment::ArcIntern;
 use super::{
     Host, HostTaint, LabelSet, Map, Resources, Selector, Symbol,
     labels::{Operator, Requirement},
+    preferences::Preferences,
     symbol,
 };
 use crate::model::{HOSTNAME_LABEL, TaintEffect};
@@ -31,7 +32,10 @@ pub struct Shape {
     pub affinity: Vec<PodTerm>,
     pub anti_affinity: Vec<PodTerm>,
     pub spread: Vec<Spread>,
+    pub preferences: Option<Box<Preferences>>,
     pub claims: Vec<Symbol>,
+    /// The pod has yet to be made, so its ephemeral volumes are new ones, whatever their claims are bound to now.
+    pub is_remade: bool,
     /// It still takes room, but topology spread no longer counts it.
     pub is_terminating: bool,
     /// Something that it asks for and that is not simulated.
@@ -50,14 +54,21 @@ impl Shape {
             affinity: Vec::new(),
             anti_affinity: Vec::new(),
             spread: Vec::new(),
+            preferences: None,
             claims: Vec::new(),
+            is_remade: false,
             is_terminating: false,
             unmodelled: None,
         }
     }
 
+    /// It wants to be beside other pods, so those are placed first.
+    pub(super) fn follows_others(&self) -> bool {
+        !self.affinity.is_empty() || self.preferences.as_ref().is_some_and(|it| !it.affinity.is_empty())
+    }
+
     /// No two such pods share a node.
-    pub(super) fn stands_alone(&self) -> bool {
+    pub(crate) fn stands_alone(&self) -> bool {
         !self.ports.is_empty() || self.anti_affinity.iter().any(|term| self.is_own_host_term(term))
     }
 
@@ -205,7 +216,7 @@ impl fmt::Display for PodTerm {
     }
 }
 
-/// A `DoNotSchedule` constraint.
+/// A topology spread constraint.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spread {
     pub term: PodTerm,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Host, LabelSet, Map, Resources, Shape, SharedShape, Storage, Symbol,
+    csi::{Attachment, NewVolume},
     filters::Probe,
     shape::HOSTNAME,
     topology::{Domain, TallyId, Topology},
@@ -47,6 +48,10 @@ pub(super) struct Entry {
     /// The tallies that count pods of this shape.
     pub tallies: Vec<TallyId>,
     pub exclusive_claims: Vec<(Symbol, Symbol)>,
+    pub attachments: Vec<Attachment>,
+    pub new_volumes: Vec<NewVolume>,
+    /// It is kept off these nodes, although the filters would let it on.
+    pub refused_on: foldhash::HashSet<NodeId>,
     pub probe: Option<Probe>,
 }
 
@@ -104,16 +109,31 @@ impl<'a> Simulation<'a> {
         }
         let id = self.shapes.len();
         self.ids.insert(shape.clone(), id);
-        let exclusive_claims = self.surroundings.storage.exclusive_claims(shape);
+        let storage = &self.surroundings.storage;
         self.shapes.push(Entry {
             shape: shape.clone(),
             homes: Vec::new(),
             tallies: Vec::new(),
-            exclusive_claims,
+            exclusive_claims: storage.exclusive_claims(shape),
+            attachments: storage.attachments(shape),
+            new_volumes: storage.new_volumes(shape),
+            refused_on: Default::default(),
             probe: None,
         });
         self.enrol(id);
         id
+    }
+
+    /// From now on, such a pod fits none of these nodes.
+    pub(crate) fn refuse(&mut self, pod: &SharedShape, nodes: impl IntoIterator<Item = NodeId>) {
+        let shape = self.shape_id(pod);
+        self.shapes[shape].refused_on.extend(nodes);
+    }
+
+    /// Undoes [`Self::refuse`] for these nodes.
+    pub(crate) fn allow(&mut self, pod: &SharedShape, nodes: &[NodeId]) {
+        let shape = self.shape_id(pod);
+        nodes.iter().for_each(|node| _ = self.shapes[shape].refused_on.remove(node));
     }
 
     pub fn add_node(&mut self, host: Arc<Host>) -> NodeId {

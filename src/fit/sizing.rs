@@ -1,6 +1,6 @@
 //! How large an offer's nodes are or may be, and what their size counts against.
 
-use super::{Host, LimitId, Limits, Offer, Resources, Template};
+use super::{Host, LimitId, Limits, Offer, Resources, Site, Template};
 use crate::model::{Bytes, MEMORY_STEP, Overhead, Size};
 
 /// Nodes are cut to their pods, from this size up.
@@ -106,6 +106,12 @@ impl Limits {
         let cpus = cpus.min(least(&[], host.and_then(|host| host.cpus)));
         let memory = paid.memory + Bytes(least(&meters.memory, host.map(|host| host.memory)));
         Size { cpus: cpus.try_into().unwrap_or(u32::MAX), memory }
+    }
+
+    pub(crate) fn charge_node(&mut self, site: &Site, size: Size) {
+        let host = self.admit(&site.meters, size).ok().flatten();
+        self.charge(site);
+        self.charge_growth(&site.meters, host, Size::default(), size);
     }
 
     pub(super) fn charge_growth(&mut self, meters: &Meters, host: Option<HostRoom>, from: Size, to: Size) {

@@ -1,9 +1,12 @@
 //! Claims, volumes and classes, and the nodes that they tie a pod to.
 
+use std::borrow::Cow;
+
 use k8s_openapi::api::{core::v1 as core, storage::v1 as storage};
 
 use super::{
-    Host, LabelSet, Map, Predicate, Refusal, Selector, Shape, Symbol,
+    Capacity, Host, LabelSet, Map, Predicate, Refusal, Selector, Shape, Symbol,
+    csi::{Attachment, NewVolume},
     labels::{Operator, Requirement},
     read::node_terms,
     shape::{NodeRules, NodeTerm},
@@ -23,6 +26,9 @@ pub struct Storage {
     pub claims: Map<String, Claim>,
     pub volumes: Map<String, Volume>,
     pub classes: Map<String, StorageClass>,
+    /// Whether each CSI driver publishes its room.
+    pub drivers: Map<String, bool>,
+    pub capacities: Map<String, Capacity>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +40,8 @@ pub struct Claim {
     is_deleted: bool,
     is_planned: bool,
     is_per_pod: bool,
+    /// It ends with the pod that owns it.
+    is_ephemeral: bool,
     spec: VolumeSpec,
     selector: Option<Selector>,
 }
@@ -53,10 +61,13 @@ pub struct Volume {
     class: String,
     spec: VolumeSpec,
     is_free: bool,
+    /// A CSI volume has its driver and its handle here.
+    csi: Option<(Symbol, Symbol)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StorageClass {
+    provisioner: String,
     waits_for_pod: bool,
     is_default: bool,
     /// Where it can make volumes, if it can.
@@ -75,6 +86,7 @@ impl Claim {
             is_deleted: claim.metadata.deletion_timestamp.is_some(),
             is_planned: false,
             is_per_pod: false,
+            is_ephemeral: claim.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Pod"),
             spec: VolumeSpec::new(size, spec.access_modes, spec.volume_mode),
             selector: spec.selector.and_then(|selector| Selector::read(&selector).ok()),
         }
@@ -119,6 +131,7 @@ impl Volume {
             labels: LabelSet::of(&volume.metadata.labels),
             class: spec.storage_class_name.unwrap_or_default(),
             spec: VolumeSpec::new(size, spec.access_modes, spec.volume_mode),
+            csi: spec.csi.map(|csi| (symbol(&csi.driver), symbol(&csi.volume_handle))),
             is_free: spec.claim_ref.is_none() && volume.metadata.deletion_timestamp.is_none(),
         }
     }
@@ -165,6 +178,7 @@ impl StorageClass {
                 .is_some_and(|is| is == "true"),
             provisions: (class.provisioner != "kubernetes.io/no-provisioner")
                 .then_some(NodeRules { any_of, ..NodeRules::default() }),
+            provisioner: class.provisioner,
         }
     }
 }
@@ -185,13 +199,66 @@ impl VolumeRule {
 }
 
 impl Storage {
-    fn claim(&self, pod: &Shape, name: &Symbol) -> Option<&Claim> {
-        self.claims.get(&format!("{}/{name}", pod.namespace))
+    fn claim(&self, pod: &Shape, name: &Symbol) -> Option<Cow<'_, Claim>> {
+        let claim = self.claims.get(&format!("{}/{name}", pod.namespace))?;
+        Some(if pod.is_remade && claim.is_ephemeral {
+            Cow::Owned(Claim { volume: None, selected_node: None, ..claim.clone() }.once_provisioned())
+        } else {
+            Cow::Borrowed(claim)
+        })
+    }
+
+    pub(super) fn is_for_each_pod(&self, pod: &Shape, name: &Symbol) -> bool {
+        self.claim(pod, name).is_some_and(|claim| claim.is_per_pod)
+    }
+
+    pub(crate) fn has_ephemeral_claim(&self, pod: &Shape) -> bool {
+        pod.claims.iter().any(|name| self.claim(pod, name).is_some_and(|claim| claim.is_ephemeral))
+    }
+
+    /// A claim without a volume counts against the driver of its class.
+    pub(super) fn attachment(&self, pod: &Shape, name: &Symbol) -> Option<Attachment> {
+        let claim = self.claim(pod, name)?;
+        if let Some(volume) = claim.volume.as_ref().and_then(|volume| self.volumes.get(volume)) {
+            return volume.csi.clone().map(|(driver, handle)| Attachment { driver, handle: Some(handle) });
+        }
+        let (_, class) = self.class_of(&claim).filter(|(_, class)| class.provisions.is_some())?;
+        let handle = (!claim.is_per_pod).then(|| symbol(&format!("claim {}/{name}", pod.namespace)));
+        Some(Attachment { driver: symbol(&class.provisioner), handle })
+    }
+
+    pub(super) fn is_metered(&self, class: &StorageClass) -> bool {
+        class.waits_for_pod && self.drivers.get(&class.provisioner) == Some(&true)
+    }
+
+    pub(super) fn new_volumes(&self, pod: &Shape) -> Vec<NewVolume> {
+        let new_volume = |name: &Symbol| {
+            let claim = self.claim(pod, name).filter(|claim| claim.volume.is_none())?;
+            let (class, _) = self.class_of(&claim).filter(|(_, class)| self.is_metered(class))?;
+            let ready_made = self.nodes_with_free_volume(class, &claim).collect();
+            Some(NewVolume { claim: name.clone(), class: class.clone(), bytes: claim.spec.bytes, ready_made })
+        };
+        pod.claims.iter().filter_map(new_volume).collect()
+    }
+
+    fn nodes_with_free_volume(&self, class: &str, claim: &Claim) -> impl Iterator<Item = NodeRules> {
+        let free = self.volumes.values().filter(move |volume| claim.could_bind(class, volume));
+        free.filter_map(|volume| volume.nodes.clone().ok())
+    }
+
+    /// The size of the class's volumes that the node reaches, and the `stranger` does not.
+    pub(super) fn bytes_only_on(&self, class: &str, node: &Host, stranger: &Host) -> f64 {
+        let is_only_there = |nodes: &NodeRules| nodes.matches(node) && !nodes.matches(stranger);
+        let own = self
+            .volumes
+            .values()
+            .filter(|it| it.class == class && it.nodes.as_ref().is_ok_and(is_only_there));
+        own.map(|volume| volume.spec.bytes).sum()
     }
 
     /// A claim of the pod that one node can mount, and that no node has yet. The filters let it serve any number.
     pub(crate) fn unplaced_claim_for_one_node<'a>(&self, pod: &'a Shape) -> Option<&'a Symbol> {
-        let is_such = |claim: &Claim| {
+        let is_such = |claim: Cow<Claim>| {
             !claim.is_per_pod && claim.volume.is_none() && claim.spec.access_modes == ["ReadWriteOnce"]
         };
         pod.claims.iter().find(|name| self.claim(pod, name).is_some_and(is_such))
@@ -199,7 +266,7 @@ impl Storage {
 
     /// The claims that only one pod may use at a time, with their namespace.
     pub(super) fn exclusive_claims(&self, pod: &Shape) -> Vec<(Symbol, Symbol)> {
-        let is_exclusive = |claim: &Claim| {
+        let is_exclusive = |claim: Cow<Claim>| {
             !claim.is_per_pod && claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod")
         };
         let names = pod.claims.iter().filter(|name| self.claim(pod, name).is_some_and(is_exclusive));
@@ -220,7 +287,7 @@ impl Storage {
             };
             match &claim.volume {
                 Some(volume) => self.bound_rules(name, volume, &mut rules)?,
-                None => rules.push(self.unbound_rule(name, claim)?),
+                None => rules.push(self.unbound_rule(name, &claim)?),
             }
         }
         rules.sort_by_key(|rule| rule.predicate == Predicate::VolumeZone);
@@ -283,10 +350,7 @@ impl Storage {
                 let any_of = Some(vec![NodeTerm { names, ..NodeTerm::default() }]);
                 vec![NodeRules { any_of, ..NodeRules::default() }]
             }
-            None => {
-                let free = self.volumes.values().filter(|volume| claim.could_bind(class_name, volume));
-                free.filter_map(|volume| volume.nodes.clone().ok()).chain(class.provisions.clone()).collect()
-            }
+            None => self.nodes_with_free_volume(class_name, claim).chain(class.provisions.clone()).collect(),
         };
         Ok(VolumeRule {
             predicate: Predicate::VolumeBinding,

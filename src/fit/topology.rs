@@ -32,6 +32,8 @@ enum Counted {
     Matches(Vec<PodSelector>),
     /// Those that have this as an anti-affinity term.
     Repellers(PodSelector),
+    /// Those that have this as a preferred anti-affinity term.
+    Shunners(PodSelector),
     /// Those that match and are not terminating, on the nodes of a scope.
     Spread(PodSelector, usize),
 }
@@ -41,14 +43,14 @@ impl Counted {
         match self {
             Self::Matches(selectors) => selectors,
             Self::Spread(selector, _) => std::slice::from_ref(selector),
-            Self::Repellers(_) => &[],
+            Self::Repellers(_) | Self::Shunners(_) => &[],
         }
     }
 
     fn includes(&self, pod: &Shape, surroundings: &Surroundings) -> bool {
         let is_eligible = match self {
             Self::Matches(_) => true,
-            Self::Repellers(_) => false,
+            Self::Repellers(_) | Self::Shunners(_) => false,
             // Unlike anywhere else, an empty selector counts nothing here.
             Self::Spread(selector, _) => {
                 !pod.is_terminating && selector.labels.as_ref().is_some_and(|labels| !labels.0.is_empty())
@@ -100,6 +102,8 @@ pub struct Topology {
     scope_ids: Map<ScopeRules, usize>,
     /// By a label that each pod which they repel must have, if there is one.
     repellers: ByLabel,
+    /// The same, for the pods that would only rather be apart.
+    shunners: ByLabel,
     /// The other tallies, by a label that each pod which they count must have, if there is one.
     counters: ByLabel,
     /// Nodes that could be added. Their zones count in a spread, as empty ones.
@@ -151,6 +155,11 @@ impl Tally {
         self.counts.is_empty()
     }
 
+    /// For a spread: how many domains have such pods, and the count in the emptiest of those.
+    pub fn occupied(&self) -> (usize, u32) {
+        (self.counts.len(), self.levels.first_key_value().map_or(0, |(lowest, _)| *lowest))
+    }
+
     /// In the node's domain; `None` if it lacks the label.
     pub fn beside(&self, id: NodeId, slot: &Slot) -> Option<u32> {
         slot.domain(id, &self.key).map(|domain| self.counts.get(&domain).copied().unwrap_or(0))
@@ -158,6 +167,10 @@ impl Tally {
 }
 
 impl Topology {
+    pub fn has_shunners(&self) -> bool {
+        !self.shunners.is_empty()
+    }
+
     pub fn count_node(&mut self, id: NodeId, slot: &Slot, change: i64) {
         self.scopes.iter_mut().for_each(|scope| scope.count_node(id, slot, change));
     }
@@ -229,6 +242,14 @@ impl Simulation<'_> {
         }
         let counts_it = |tally: &TallyId| topology.tallies[*tally].counted.includes(&shape, surroundings);
         self.shapes[id].tallies = possible_for(&shape, &topology.counters).filter(counts_it).collect();
+        for term in shape.preferences.iter().flat_map(|preferences| &preferences.anti_affinity) {
+            let (tally, is_new) = topology.tally_id(Counted::Shunners(term.pods.clone()), &term.topology_key);
+            self.shapes[id].tallies.push(tally);
+            if is_new {
+                let label = term.pods.labels.as_ref().and_then(|labels| labels.required_pair());
+                topology.shunners.entry(label).or_default().push(tally);
+            }
+        }
         for term in &shape.anti_affinity {
             let (tally, is_new) =
                 topology.tally_id(Counted::Repellers(term.pods.clone()), &term.topology_key);
@@ -255,15 +276,29 @@ impl Simulation<'_> {
         possible_for(pod, &self.topology.repellers).filter(repels).collect()
     }
 
+    /// The tallies of the pods that would rather be apart from `pod`, each with the term that says so.
+    pub(super) fn shunners_of(&self, pod: &Shape) -> Vec<(TallyId, PodTerm)> {
+        let shuns = |tally: TallyId| match &self.topology.tallies[tally] {
+            Tally { counted: Counted::Shunners(pods), key, .. }
+                if pods.matches(pod, &self.surroundings.namespaces) =>
+            {
+                Some((tally, PodTerm { pods: pods.clone(), topology_key: key.clone() }))
+            }
+            _ => None,
+        };
+        possible_for(pod, &self.topology.shunners).filter_map(shuns).collect()
+    }
+
     /// The tally of the pods that match all of `terms`.
     pub(super) fn term_tally(&mut self, terms: &[PodTerm], key: &Symbol) -> TallyId {
         self.tally(Counted::Matches(terms.iter().map(|term| term.pods.clone()).collect()), key)
     }
 
-    pub(super) fn spread_tally(&mut self, pod: &Shape, spread: &Spread) -> TallyId {
+    /// The constraint is one of `all` that are as hard or as soft as it is.
+    pub(super) fn spread_tally(&mut self, pod: &Shape, spread: &Spread, all: &[Spread]) -> TallyId {
         let rules = ScopeRules {
             key: spread.term.topology_key.clone(),
-            needed_keys: pod.spread.iter().map(|spread| spread.term.topology_key.clone()).collect(),
+            needed_keys: all.iter().map(|spread| spread.term.topology_key.clone()).collect(),
             node_rules: spread.honors_node_rules.then(|| pod.node_rules.clone()),
             tolerations: spread.honors_taints.then(|| pod.tolerations.clone()),
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Site;
 use crate::{
     api::KeptNodeView,
-    autoscale::{NodeNote, Report},
+    autoscale::{NodeNote, Report, UnremovableReason},
     service::Result,
 };
 
@@ -14,7 +14,10 @@ pub(super) fn view_of(note: &NodeNote, report: &Report) -> KeptNodeView {
     node.holds = report.holds.get(&note.vm).cloned().unwrap_or_default();
     if let Some(hold) = node.holds.first() {
         node.reason = hold.reason.clone();
-        node.message = hold.message.clone();
+        node.message = match &note.keep {
+            keep @ UnremovableReason::AwaitsJobs { .. } => format!("{}; {keep}", hold.message),
+            _ => hold.message.clone(),
+        };
     }
     node
 }

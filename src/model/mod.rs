@@ -35,10 +35,10 @@ pub(crate) use self::{
     },
     cluster::{
         blind_time::BlindTime,
-        contents::{Budgets, DO_NOT_DISRUPT, EvictionWish, TaintPattern},
+        contents::{Budgets, DO_NOT_DISRUPT, EvictionWish, PodHealth, TaintPattern},
         data::{Data, Tie, VolumeFate},
         disks::{Disks, Evidence, Together, leaving_together},
-        labels::{HOST_LABEL, PEERS_TAINT, SIZE_LABEL},
+        labels::{HOST_LABEL, PEERS_TAINT, SIZE_LABEL, SPARE_TAINT},
         mounts::{DATA_NODES, is_system_path, plain_path},
         remember::Proof,
         seen::{Seen, SeenData},
@@ -47,9 +47,9 @@ pub(crate) use self::{
     },
     errand::Errand,
     group::{
-        autoscaling::{ScaleDownWaits, read_scale_down},
+        autoscaling::{Dispute, Pause, ScaleDownWaits, read_scale_down},
         consolidation::{ConsolidationPause, consolidation_successor},
-        corrections::{DaemonLoad, Mismatch, TemplateCorrections},
+        corrections::{DaemonLoad, Equipment, Mismatch, TemplateCorrections},
         disruption::HeldBack,
         drain_rules::read_drain_rules,
         mounts::read_mounts,
@@ -75,12 +75,13 @@ pub(crate) use self::{
     vm::{
         cause::{Ending, Kind},
         leaving::{Assessment, DrainPolicy, Effect, Hold, KNOWN_CONTROLLERS, Life, Occupants},
+        spare::Spare,
     },
 };
 pub use self::{
     access::{Caller, ENVIRONMENT_TOKEN, Role, SecretHash, Token},
     catalog::{
-        allocatable::{Allocatable, Learned, quantity},
+        allocatable::{Allocatable, Learned, is_extended_resource, quantity},
         bytes::Bytes,
         fleet::{Fleet, NodeHealth, Totals, ZoneUsage},
         join::{JoinMethod, JoinTarget, Joining},
@@ -117,7 +118,7 @@ pub use self::{
         cloud_config::CloudConfig,
         definition::{Definition, ScaledBy},
         disruption::{Disruption, Window},
-        drain_rules::{DrainRules, LocalVolumePolicy},
+        drain_rules::{DrainRules, EmptyDirPolicy, LocalVolumePolicy},
         mounts::Mount,
         placement::{Placement, ZoneOrder},
         record::{Backoff, Group, count},

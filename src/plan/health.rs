@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Action, departures::first_few, pass::Pass};
 use crate::model::{
-    Cause, DrainPolicy, Effect, EventReason, FailureCode, MachineState, Node, Phase, Repair, Starter, Vm,
-    WaitReason,
+    Cause, DrainPolicy, Effect, EventReason, FailureCode, MachineState, Node, Phase, Repair, ScaledBy,
+    Starter, Vm, WaitReason,
 };
 
 /// A machine that keeps going off is left to be replaced.
@@ -179,6 +179,9 @@ impl Pass<'_> {
         {
             wanted.pods = Vec::new();
         }
+        let is_steered = self.group.definition.scaled_by == ScaledBy::PendingPods
+            && !self.world.catalog.autoscale.observe_only;
+        vm.spare.take_if(|_| !is_steered);
         self.uncordon(vm);
         self.keep_labels_and_taints(vm, node);
     }

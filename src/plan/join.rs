@@ -3,7 +3,7 @@
 use super::{Action, pass::Pass};
 use crate::model::{
     ARCH_LABEL, Cause, EventReason, Failure, FailureCode, LabelsAndTaints, Learned, MachineState, Node,
-    NodeEdit, Phase, Reach, StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason, ZONE_LABEL,
+    NodeEdit, Phase, Reach, SPARE_TAINT, StepName, StepState, Taint, Vm, WARM_TAINT, WaitReason, ZONE_LABEL,
 };
 
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -207,7 +207,8 @@ fn edit_towards(node: &Node, ours: &LabelsAndTaints, wanted: &LabelsAndTaints) -
     let differing = wanted.labels.iter().filter(|(key, value)| node.labels.value_of(key) != Some(value));
     let among = |taint: &Taint, taints: &[Taint]| taints.iter().any(|other| other.same_slot(taint));
     let is_dropped = |taint: &&Taint| {
-        (taint.key == WARM_TAINT || among(taint, &ours.taints)) && !among(taint, &wanted.taints)
+        ([WARM_TAINT, SPARE_TAINT].contains(&taint.key.as_str()) || among(taint, &ours.taints))
+            && !among(taint, &wanted.taints)
     };
     NodeEdit {
         labels: dropped

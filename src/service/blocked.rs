@@ -1,17 +1,19 @@
 //! Shows on a group that pods wait for room which it cannot add, and who holds that room.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Request, Result, Service};
 use crate::{
     display::counted,
     model::{
-        Blocked, ConditionReason, ConditionType, Group, GroupName, Role, Scarcity, Totals, ZoneName,
-        first_lines,
+        Blocked, ConditionReason, ConditionType, EventReason, Group, GroupName, Role, Scarcity, Totals,
+        ZoneName, first_lines,
     },
 };
 
 const NAMED: usize = 3;
+/// A busy group at its limit is blocked and free in turns, and each Warning is a notification.
+const WARNING_INTERVAL: Duration = Duration::from_mins(10);
 
 impl Service {
     /// It is no caller's change, so the groups' generations stay.
@@ -28,6 +30,14 @@ impl Service {
         for (name, now) in groups.iter().filter_map(news).collect::<Vec<_>>() {
             self.change(&Request::by_pending_pods(), Role::Admin, async |change| {
                 let Some(mut group) = change.tx.group(&name).await? else { return Ok(()) };
+                let is_new = group.blocked_pods == 0;
+                let has_rested =
+                    group.blocked_warning_at.is_none_or(|at| at + WARNING_INTERVAL <= change.now);
+                if let Some((_, message)) = now.as_ref().filter(|_| is_new && has_rested) {
+                    group.blocked_warning_at = Some(change.now);
+                    change
+                        .record(change.event(EventReason::ScaleUpBlocked, message).on_group(&name).warning());
+                }
                 group.note_blocked(now, change.now);
                 Ok(change.tx.save_group(&group).await?)
             })

@@ -267,9 +267,14 @@ impl Change<'_> {
         {
             return Err(Error::LimitExceeded(limit));
         }
+        self.save_vms(draft).await?;
+        Ok(draft.group.clone())
+    }
+
+    pub async fn save_vms(&mut self, draft: &Draft) -> Result<()> {
         self.tx.save_vms(draft.stored_vms.iter(), &draft.vms).await?;
         self.wakes.push(Wake::Group(draft.group.name().clone()));
-        Ok(draft.group.clone())
+        Ok(())
     }
 
     /// To be held against the policy. If that has no totals, nothing is added up.

@@ -48,7 +48,9 @@ impl Follower<'_> {
                     vm.assign(&self.group.definition, &vm.zone.clone(), self.catalog);
                 }
             }
-            Order::BeginConsolidation { goes, comes, why } => self.begin_consolidation(goes, comes, why),
+            Order::BeginConsolidation { cause, goes, comes, why } => {
+                self.begin_consolidation(*cause, goes, comes, why)
+            }
             Order::CallOffConsolidation { comes, is_needed, why } => {
                 if consolidation_successor(self.vms) == Some(comes) {
                     self.events.extend(self.group.call_off_consolidation(self.vms, why, *is_needed, now));
@@ -130,7 +132,7 @@ impl Follower<'_> {
         self.events.extend(self.group.set_target(target, self.now));
     }
 
-    fn begin_consolidation(&mut self, goes: &[VmName], comes: &NewVm, why: &str) {
+    fn begin_consolidation(&mut self, cause: Cause, goes: &[VmName], comes: &NewVm, why: &str) {
         let serving = count(self.vms, |vm| is_untouched(vm) && goes.contains(&vm.name));
         let group = &*self.group;
         let is_allowed =
@@ -147,7 +149,7 @@ impl Follower<'_> {
             let comes = vm.name.clone();
             self.tell(EventReason::Consolidating, &format!("{why}; the new VM is {comes}"));
             for vm in self.vms.iter_mut().filter(|vm| goes.contains(&vm.name)) {
-                vm.begin_consolidation(comes.clone(), self.now);
+                vm.begin_consolidation(cause, comes.clone(), self.now);
             }
         }
     }

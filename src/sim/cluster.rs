@@ -15,7 +15,7 @@ use crate::{
     cluster::{
         Change, Changes, Cluster, ContentChange, ContentChanges, Entries, EntryChanges, OwnMap, PastPods,
         Result, Update, Updates,
-        pods::{Eviction, Pod, PodRole, PodState},
+        pods::{Origin, Pod, PodRole, PodState},
         writers::{WriterSpec, Writers},
     },
     fit::{Resources, Shape, symbol},
@@ -158,6 +158,11 @@ pub(super) fn empty_listings() -> Updates {
         Claims(none()),
         Volumes(none()),
         Classes(none()),
+        Drivers(none()),
+        Capacities(none()),
+        AttachLimits(none()),
+        ReplicaSets(none()),
+        StatefulSets(none()),
     ];
     stream::iter(rest.map(Ok)).boxed()
 }
@@ -167,6 +172,9 @@ pub(super) fn sample_pod(bound: BoundPod) -> Pod {
     Pod {
         traits: bound.traits.clone(),
         daemon_set: None,
+        workload: symbol(&bound.name),
+        origin: Origin::Template,
+        meant_for: None,
         name: bound.name.into(),
         uid: Box::default(),
         shape: Shape::plain("default", requests).into(),
@@ -174,7 +182,6 @@ pub(super) fn sample_pod(bound: BoundPod) -> Pod {
         role: PodRole::Workload,
         created_at: Timestamp::UNIX_EPOCH,
         is_expendable: false,
-        eviction: Eviction::Allowed,
     }
 }
 

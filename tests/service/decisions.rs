@@ -309,7 +309,8 @@ fn a_move_that_led_to_a_new_node_is_not_repeated() {
     scene.add_vm("small", "n2", "b", Phase::Ready);
     scene.run_pod("web", "n2", "900m", NONE);
     scene.run_pod("other", "n1", "1", NONE);
-    assert_eq!(keep(&once_due(&mut scene), "n2"), UnremovableReason::MoveFailed("default/web".into()));
+    let until = now + Duration::from_hours(6);
+    assert_eq!(keep(&once_due(&mut scene), "n2"), UnremovableReason::MoveFailed("default/web".into(), until));
 }
 
 const RANGES: &str =

@@ -345,6 +345,14 @@ spec:
                     enum:
                     - keep
                     - discard
+                  emptyDirs:
+                    type: string
+                    description: >-
+                      Whether a pod with an `emptyDir` on disk stops an automatic scale-down, or may
+                      be moved and lose those files.
+                    enum:
+                    - keep
+                    - discard
                   ignore:
                     type: array
                     items:

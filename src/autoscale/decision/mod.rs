@@ -1,5 +1,6 @@
 //! What a decision gives: orders for the service, and answers for people.
 
+pub(super) mod memory;
 pub(super) mod report;
 pub(super) mod unremovable;
 
@@ -8,11 +9,15 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use self::report::Report;
-use crate::model::{Blocked, GroupName, Order, TemplateCorrections};
+use crate::model::{Blocked, Event, GroupName, Order, Spare, TemplateCorrections, VmName};
 
 #[derive(Debug, Default)]
 pub struct Decision {
     pub orders: BTreeMap<GroupName, Vec<Order>>,
+    /// The nodes whose taints against new pods are to change.
+    pub(crate) steering: BTreeMap<GroupName, BTreeMap<VmName, Option<Spare>>>,
+    /// These go with no order.
+    pub events: Vec<Event>,
     pub report: Report,
     /// For the groups whose corrections have changed: the generation that was seen, and the new ones.
     pub corrections: BTreeMap<GroupName, (u64, TemplateCorrections)>,

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::{
     cluster::pods::{Pod, PodRole},
     display::counted,
-    model::{Phase, SCALE_DOWN_DISABLED, VmName},
+    model::{Phase, SCALE_DOWN_DISABLED, Spare, VmName},
 };
 
 type Name = Box<str>;
@@ -46,14 +46,19 @@ pub enum UnremovableReason {
     SeveralBudgets(Name),
     #[error("nodeherd cannot tell where pod {0} fits, because it does not simulate {1}")]
     CannotTell(Name, String),
-    #[error("when a pod like {0} was last moved, a new node had to be added for it")]
-    MoveFailed(Name),
-    #[error("the group is at its minSize")]
-    Minimum,
+    #[error(
+        "a pod like {0} did not get the place that it seemed to have, so such pods are not moved before {1:.0}"
+    )]
+    MoveFailed(Name, Timestamp),
+    /// The text names the minimum.
+    #[error("{}the group is at {floor}", if *is_reached_by_others { "once the nodes that go first have gone, " } else { "" })]
+    Minimum { floor: String, is_reached_by_others: bool },
     #[error("it would take the pods of a node that goes first")]
     TakesPods,
     #[error("pod {0} fits on no other node")]
     NoRoom(Name),
+    #[error("pod {0} has room only on nodes that meet a preferred affinity or spread less well")]
+    Preference(Name),
     #[error("pod {0} would find no room if the smaller pods were placed first")]
     TightFit(Name),
     #[error("it is unneeded, and goes at {0:.0} if it stays so")]
@@ -77,6 +82,11 @@ pub enum UnremovableReason {
     /// A cheaper VM could replace the node, together with so many `others`.
     #[error("its pods{} fit a VM that costs less, {outlook}", with_those_of(*others))]
     Replaceable { others: usize, outlook: Outlook },
+    #[error("it has no room for pod {pod}, and needs a larger VM, {outlook}")]
+    Outgrown { pod: Name, outlook: Outlook },
+    /// Only its jobs hold the node.
+    #[error("{}, {}", if *is_oversized { "it is far larger than its pods need" } else { "the group could do without it" }, steering(*spare))]
+    AwaitsJobs { is_oversized: bool, spare: Option<Spare> },
     #[error("it is being replaced by {by}, which {}", if *has_come { "has come" } else { "is on its way" })]
     BeingReplaced { by: VmName, has_come: bool },
 }
@@ -96,6 +106,14 @@ pub enum Outlook {
     Queued,
 }
 
+fn steering(spare: Option<Spare>) -> &'static str {
+    match spare {
+        None => "and new pods are soon steered away from it",
+        Some(Spare::Avoided) => "so new pods are steered away from it",
+        Some(Spare::Closed | Spare::Oversized) => "so it is closed to new pods until its jobs have ended",
+    }
+}
+
 fn with_those_of(others: usize) -> String {
     match others {
         0 => String::new(),
@@ -107,13 +125,16 @@ impl UnremovableReason {
     /// The `reason` that the API shows. Several variants share one, and differ only in their message.
     pub fn code(&self) -> &'static str {
         match self {
-            Self::HoldsHeadroom => "InUse",
+            Self::HoldsHeadroom | Self::AwaitsJobs { .. } => "InUse",
             Self::NotReplaced { keep, .. } => keep.code(),
-            Self::Replaceable { outlook: Outlook::Observed, .. } => "Observed",
-            Self::Replaceable { outlook: Outlook::Due(_), .. } => "Unneeded",
-            Self::Replaceable { outlook: Outlook::Launching, .. } | Self::BeingReplaced { .. } => "Leaving",
-            Self::Replaceable { outlook: Outlook::Paused(_) | Outlook::Queued, .. }
-            | Self::DisruptionLimited(_) => "Queued",
+            Self::Replaceable { outlook, .. } | Self::Outgrown { outlook, .. } => match outlook {
+                Outlook::Observed => "Observed",
+                Outlook::Due(_) => "Unneeded",
+                Outlook::Launching => "Leaving",
+                Outlook::Paused(_) | Outlook::Queued => "Queued",
+            },
+            Self::BeingReplaced { .. } => "Leaving",
+            Self::DisruptionLimited(_) => "Queued",
             other => other.into(),
         }
     }
@@ -136,6 +157,7 @@ impl UnremovableReason {
                 | Self::Leaving
                 | Self::DisruptionLimited(_)
                 | Self::Replaceable { .. }
+                | Self::Outgrown { .. }
                 | Self::BeingReplaced { .. }
         )
     }

@@ -3,7 +3,7 @@
 mod arrivals;
 pub(super) mod manifests;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use self::{
     arrivals::{Arrival, arrive},
@@ -13,16 +13,17 @@ use crate::{
     api::{Explanation, GroupVerdict, PlanStep, WorkloadVerdict},
     autoscale::{
         decision::Decision,
-        facts::{Facts, view::View},
+        facts::{Facts, view::View, workloads::lasting_room},
         scale_up::{
-            self, mismatches,
+            self,
             unplaced::{self, closest_refusal},
         },
         snapshot::{ClusterSnapshot, hosts, templates::Templates},
     },
-    cluster::pods::LOWEST_PRIORITY,
+    cluster::pods::{LOWEST_PRIORITY, Pod, workload_name},
+    display::counted,
     fit::{Batch, Placed, Predicate, Refusal, ShapeId, Simulation, Template, Wishes},
-    model::{Definition, Group, ScaledBy, ZoneName, clip},
+    model::{Definition, Group, ScaledBy, ZoneName, clip, first_lines},
 };
 
 /// A refusal quotes the manifest, and there is one for each workload and group.
@@ -56,12 +57,13 @@ pub(super) fn explain(
     let shapes: Vec<_> = arrivals.iter().map(|arrival| &arrival.shape).collect();
     let mut snapshot =
         ClusterSnapshot::new(facts, &view.surroundings, &shapes, |scaled_by| scaled_by != ScaledBy::Api);
+    manifests.notes.extend(arrivals.iter().flat_map(|arrival| cramped_daemons(&snapshot, arrival)));
     for arrival in
         arrivals.iter().filter(|it| it.daemon_set.as_ref().is_some_and(|name| !running.contains(name)))
     {
         snapshot.add_daemon(&arrival.shape);
     }
-    let (pending, pods) = scale_up::gather(&snapshot, &mut Decision::default());
+    let (pending, pods) = scale_up::gather(&snapshot, &Default::default(), &mut Decision::default());
     scale_up::pack(&mut snapshot, &pending, &pods, wanted);
     let nodes_before = snapshot.packer.simulation.node_count();
     let added_before = snapshot.packer.added.len();
@@ -77,8 +79,7 @@ pub(super) fn explain(
         let unplaced = workload.pods - homes.clone().map(|(_, count)| count).sum::<u32>();
         judged.push(WorkloadVerdict {
             on_existing_nodes: homes.filter(|(node, _)| *node < nodes_before).map(|(_, count)| count).sum(),
-            why_unplaced: (unplaced > 0 && wanted())
-                .then(|| why_unplaced(&mut snapshot, arrival, &placed, &groups)),
+            why_unplaced: (unplaced > 0 && wanted()).then(|| why_unplaced(&mut snapshot, arrival, &placed)),
             name: workload.name,
             kind: workload.kind,
             pods: workload.pods,
@@ -101,6 +102,39 @@ pub(super) fn explain(
         uncounted,
         notes,
     }
+}
+
+/// A verdict is about a new node, so this says where a DaemonSet has no room on those that run.
+fn cramped_daemons(snapshot: &ClusterSnapshot, arrival: &Arrival) -> Vec<String> {
+    const NAMED: usize = 5;
+    let Some(name) = &arrival.daemon_set else { return Vec::new() };
+    let own = workload_name(&arrival.shape.namespace, "DaemonSet", name.rsplit('/').next().unwrap_or(name));
+    let (mut replaced, mut left) = (Vec::new(), Vec::new());
+    for member in &snapshot.members {
+        let Some(node) = member.node.filter(|node| arrival.shape.accepts(&node.host)) else { continue };
+        let others: Vec<_> = member.pods.iter().filter(|pod| pod.workload != own).cloned().collect();
+        let preempts = |pod: &Arc<Pod>| pod.traits.priority < arrival.priority;
+        let stay: Vec<_> = others.into_iter().filter(|pod| !preempts(pod)).collect();
+        if !lasting_room(node, &stay).holds(&arrival.shape.requests) {
+            let is_replaced = member.vm.is_some_and(|(group, _)| {
+                group.definition.sizing.is_some() && group.definition.consolidates()
+            });
+            if is_replaced { &mut replaced } else { &mut left }.push(node.host.name.to_string());
+        }
+    }
+    let note = |(nodes, fate): (Vec<String>, &str)| {
+        let names = first_lines(&nodes, NAMED).join(", ");
+        let count = counted(nodes.len(), "node");
+        (!nodes.is_empty()).then(|| format!("DaemonSet {name} has no room on {count} ({names}); {fate}"))
+    };
+    let fates = [
+        (
+            replaced,
+            "nodeherd replaces such a node by a larger one, unless something holds it or the limits allow none",
+        ),
+        (left, "its pod stays Pending there, unless a priority class lets it preempt others"),
+    ];
+    fates.into_iter().filter_map(note).collect()
 }
 
 fn judge_groups(
@@ -154,9 +188,8 @@ fn place(
         let own = arrivals.iter().filter(|it| it.is_expendable == are_expendable);
         let (batches, priorities): (Vec<Batch>, _) =
             own.flat_map(|it| it.batches.iter().map(|batch| (batch.clone(), it.priority))).unzip();
-        mismatches::bar(snapshot, &batches);
         let wishes = Wishes { priorities, ..Wishes::default() };
-        snapshot.packer.pack(&batches, &wishes, !are_expendable, wanted).into_iter()
+        scale_up::pack_as_wished(snapshot, &batches, wishes, !are_expendable, wanted).into_iter()
     };
     let mut usual = pack(false);
     let mut expendable = pack(true);
@@ -166,23 +199,12 @@ fn place(
     arrivals.iter().map(share).collect()
 }
 
-fn why_unplaced(
-    snapshot: &mut ClusterSnapshot,
-    arrival: &Arrival,
-    placed: &[Placed],
-    groups: &[GroupVerdict],
-) -> String {
+fn why_unplaced(snapshot: &mut ClusterSnapshot, arrival: &Arrival, placed: &[Placed]) -> String {
     let stuck = arrival.batches.iter().zip(placed).find(|(_, placed)| placed.left > 0).map(|(batch, _)| {
         if arrival.is_expendable {
             return format!("its priority is below {LOWEST_PRIORITY}, so it adds no node");
         }
-        let is_unscaled = |verdict: &&GroupVerdict| {
-            verdict.fits && !snapshot.sources.iter().any(|source| *source.group.name() == verdict.group)
-        };
-        let unscaled = groups.iter().find(is_unscaled).filter(|_| batch.shape == arrival.shape);
-        let unscaled =
-            unscaled.map(|verdict| format!("group {} fits, but no autoscaler scales it; ", verdict.group));
-        unscaled.unwrap_or_default() + &unplaced::why_unplaced(snapshot, &batch.shape).message
+        unplaced::why_unplaced(snapshot, &batch.shape).message
     });
     let causes: Vec<_> = arrival.why_left_out.clone().into_iter().chain(stuck).collect();
     clip(&causes.join("; "), 4 * MAX_MESSAGE_BYTES)

@@ -7,9 +7,9 @@ use foldhash::HashMap;
 use crate::{
     cluster::{
         Change, Update,
-        pods::{Pod, PodRole, PodState},
+        pods::{Origin, Pod, PodRole, PodState, PodTemplate},
     },
-    fit::{Host, SharedShape, Surroundings, Symbol},
+    fit::{AttachLimits, Host, Shape, SharedShape, Surroundings, Symbol},
     model::{Budgets, ClusterState, Data, Disks, Node, Together, VmName},
 };
 
@@ -25,6 +25,11 @@ pub struct View {
     /// The shapes of the pods that are annotated to count as a DaemonSet's, and how many have each.
     pub(crate) like_daemons: HashMap<SharedShape, u32>,
     pub(crate) daemon_sets: HashMap<String, SharedShape>,
+    /// By [`Pod::workload`].
+    replica_sets: HashMap<Symbol, PodTemplate>,
+    stateful_sets: HashMap<Symbol, PodTemplate>,
+    /// By node.
+    attach_limits: HashMap<Symbol, AttachLimits>,
     pub(crate) budgets: Budgets,
     pub(crate) surroundings: Surroundings,
 }
@@ -40,11 +45,13 @@ pub(crate) struct NodeFacts {
 }
 
 impl NodeFacts {
-    fn of(node: &Node, cluster: &ClusterState) -> Self {
+    fn of(node: &Node, cluster: &ClusterState, limits: &HashMap<Symbol, AttachLimits>) -> Self {
+        let mut host = Host::of(node);
+        host.attach_limits = limits.get(&host.name).cloned().unwrap_or_default();
         let disks = Disks::of_node(&node.name);
         let evidence = cluster.evidence(&node.name);
         Self {
-            host: Arc::new(Host::of(node)),
+            host: Arc::new(host),
             is_ready: node.ready.is_true(),
             data: cluster.data_on(disks, &evidence, &Together::new()),
             shares_volumes: ClusterState::shared_volumes(node, evidence.storage).next().is_some(),
@@ -85,6 +92,32 @@ impl View {
         self.on_node.get(node).map_or(&[], Vec::as_slice)
     }
 
+    /// The pod that its controller would make in this one's place.
+    ///
+    /// It requests no less than this one, since whatever has raised this one's requests may do so again.
+    pub(crate) fn successor(&self, pod: &Pod) -> SharedShape {
+        let template = || self.stateful_sets.get(&pod.workload).or(self.replica_sets.get(&pod.workload));
+        let template = match &pod.origin {
+            Origin::Template => None,
+            Origin::Revision(own) => {
+                template().filter(|it| it.revision.as_ref().is_some_and(|new| new != own))
+            }
+            Origin::Resized => template(),
+        };
+        let is_unknown = pod.origin == Origin::Resized && template.is_none();
+        let is_remade = self.surroundings.storage.has_ephemeral_claim(&pod.shape);
+        if !(is_remade || is_unknown || template.is_some()) {
+            return pod.shape.clone();
+        }
+        let mut shape = Shape { is_remade, ..Shape::clone(&pod.shape) };
+        template.into_iter().for_each(|template| shape.requests.raise_to(&template.requests));
+        if is_unknown {
+            shape.unmodelled =
+                Some(format!("what {} makes in place of a pod that was resized", pod.workload));
+        }
+        shape.into()
+    }
+
     pub(crate) fn pod(&self, name: &str) -> Option<&Pod> {
         self.pods.get(name).map(|pod| &**pod)
     }
@@ -101,7 +134,11 @@ impl View {
     /// Nodes come from the reconciler's own watch, so that they are never older than the VMs' records.
     pub fn take_nodes(&mut self, cluster: &ClusterState) {
         if self.nodes_version.replace(cluster.nodes_version) != Some(cluster.nodes_version) {
-            self.nodes = cluster.nodes.values().map(|node| NodeFacts::of(node, cluster)).collect();
+            self.nodes = cluster
+                .nodes
+                .values()
+                .map(|node| NodeFacts::of(node, cluster, &self.attach_limits))
+                .collect();
             self.nodes.sort_unstable_by(|a, b| a.host.name.cmp(&b.host.name));
         }
     }
@@ -134,6 +171,14 @@ impl View {
             Update::Claims(change) => apply_to(&mut storage.claims, change),
             Update::Volumes(change) => apply_to(&mut storage.volumes, change),
             Update::Classes(change) => apply_to(&mut storage.classes, change),
+            Update::Drivers(change) => apply_to(&mut storage.drivers, change),
+            Update::Capacities(change) => apply_to(&mut storage.capacities, change),
+            Update::AttachLimits(change) => {
+                apply_to(&mut self.attach_limits, change);
+                self.nodes_version = None;
+            }
+            Update::ReplicaSets(change) => apply_to(&mut self.replica_sets, change),
+            Update::StatefulSets(change) => apply_to(&mut self.stateful_sets, change),
         }
         false
     }

@@ -4,16 +4,26 @@ use std::sync::Arc;
 
 use super::view::NodeFacts;
 use crate::{
-    cluster::pods::{Eviction, Pod, PodRole},
+    cluster::pods::{Pod, PodRole},
     fit::Resources,
-    model::DrainRules,
+    model::{DrainRules, EvictionWish},
 };
 
 /// Whether the pod needs another node if its own goes.
 pub(crate) fn must_move(pod: &Pod, rules: &DrainRules) -> bool {
+    let is_pinned = || pod.traits.wish.is_some_and(|wish| wish != EvictionWish::Safe);
     pod.role == PodRole::Workload
         && !pod.shape.is_terminating
-        && (!pod.is_expendable || pod.eviction == Eviction::Pinned)
+        && (!pod.is_expendable || is_pinned())
+        && !rules.lets_end_with_node(&pod.traits)
+}
+
+/// Whether the pod holds its node, but ends by itself.
+pub(crate) fn is_awaited_job(pod: &Pod, rules: &DrainRules) -> bool {
+    pod.traits.runs_to_completion
+        && pod.role == PodRole::Workload
+        && !pod.shape.is_terminating
+        && pod.traits.wish != Some(EvictionWish::Safe)
         && !rules.ignores(&pod.traits)
 }
 
@@ -24,7 +34,7 @@ pub(crate) fn utilization(node: &NodeFacts, pods: &[Arc<Pod>], rules: &DrainRule
     for pod in pods {
         match pod.role {
             PodRole::Workload if must_move(pod, rules) => used.add(&pod.shape.requests, 1),
-            PodRole::Workload if !rules.ignores(&pod.traits) => {}
+            PodRole::Workload if !rules.lets_end_with_node(&pod.traits) => {}
             _ => room.add(&pod.shape.requests, -1),
         }
     }
@@ -34,4 +44,11 @@ pub(crate) fn utilization(node: &NodeFacts, pods: &[Arc<Pod>], rules: &DrainRule
     } else {
         share(Resources::millicores).max(share(Resources::memory))
     }
+}
+
+/// What the node has left once its terminating pods are gone.
+pub(crate) fn lasting_room(node: &NodeFacts, pods: &[Arc<Pod>]) -> Resources {
+    let mut room = node.host.allocatable.clone();
+    pods.iter().filter(|pod| !pod.shape.is_terminating).for_each(|pod| room.add(&pod.shape.requests, -1));
+    room
 }

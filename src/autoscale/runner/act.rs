@@ -13,7 +13,7 @@ impl Autoscaler {
     /// Tells whether all went through. `said` holds the events that need no repeating while they stay true.
     pub(super) async fn act(
         &self,
-        Decision { orders, report, corrections, blocked, .. }: Decision,
+        Decision { orders, steering, events: warnings, report, corrections, blocked, .. }: Decision,
         said: &mut HashSet<String>,
     ) -> bool {
         let settings = &self.service.catalog().autoscale;
@@ -31,6 +31,13 @@ impl Autoscaler {
             tracing::error!(%error, "cannot record which pods are blocked");
         }
 
+        let mut has_steered = true;
+        for (group, nodes) in steering.iter().filter(|_| !settings.observe_only) {
+            if let Err(error) = self.service.steer(group, nodes).await {
+                tracing::error!(%error, %group, "cannot record which nodes are spare");
+                has_steered = false;
+            }
+        }
         for (group, orders) in &orders {
             if settings.observe_only {
                 events.extend(
@@ -44,7 +51,8 @@ impl Autoscaler {
                 );
             }
         }
-        let went_through = settings.observe_only || events.is_empty();
+        let went_through = settings.observe_only || (has_steered && events.is_empty());
+        events.extend(warnings.into_iter().filter(|_| !settings.observe_only));
         for (group, why) in &report.missing_headroom {
             events.push(Event::new(now, EventReason::HeadroomMissing, why).on_group(group).warning());
         }

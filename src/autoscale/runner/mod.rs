@@ -28,13 +28,15 @@ use self::{
 use crate::{
     autoscale::{
         decide,
-        decision::report::Report,
+        decision::{
+            memory::{Memory, record_interval},
+            report::Report,
+        },
         facts::{
             Facts,
             view::{NodeFacts, View},
             workloads::utilization,
         },
-        scale_down::memory::{Memory, record_interval},
     },
     cluster::{Change, Cluster, Update},
     model::{DrainRules, Event, EventReason, GroupsSnapshot, Reach, ScaledBy, VmName},
@@ -210,7 +212,7 @@ impl Autoscaler {
                     ours.map(|(it, _)| it.definition.scale_down.after).min(),
                 )
             };
-            let has_waits = !(waits.nodes.is_empty() && waits.groups.is_empty());
+            let has_waits = !waits.is_empty();
             if (std::mem::replace(&mut had_waits, has_waits) || has_waits)
                 && let Err(error) = self.service.note_scale_down_waits(&waits).await
             {
@@ -277,7 +279,7 @@ impl Autoscaler {
                 let view = &mut self.inputs.lock().await.view;
                 for update in arrived.ok_or("the watch has ended")? {
                     let update = update.map_err(|failure| failure.verdict().message)?;
-                    listed.extend(is_listing(&update).then(|| discriminant(&update)));
+                    listed.extend(update.is_listing().then(|| discriminant(&update)));
                     match &update {
                         Update::Pods(Change::Put(pod)) => {
                             burst.note(view.pod(&pod.name), pod, Instant::now())
@@ -338,19 +340,4 @@ impl Autoscaler {
         inputs.version != Some(*self.service.watch_changes().borrow())
             || !inputs.view.has_nodes_of(&self.observed.read().cluster)
     }
-}
-
-fn is_listing(update: &Update) -> bool {
-    use Change::All;
-    use Update::*;
-    matches!(
-        update,
-        Pods(All(_))
-            | DaemonSets(All(_))
-            | Budgets(All(_))
-            | Namespaces(All(_))
-            | Claims(All(_))
-            | Volumes(All(_))
-            | Classes(All(_))
-    )
 }

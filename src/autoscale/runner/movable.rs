@@ -9,7 +9,7 @@ use crate::{
         snapshot::ClusterSnapshot,
     },
     cluster::pods::{Pod, PodRole},
-    fit::Mover,
+    fit::{Evictee, Mover},
     model::{
         Approval, Budgets, Cause, DrainPolicy, DrainRules, Effect, GroupName, Life, Occupants, Vm, VmName,
     },
@@ -62,13 +62,15 @@ fn movable(facts: Facts, deleted: &Deleted) -> Vec<(VmName, usize)> {
         let id = ids.get(vm.name.as_str()).copied();
         let on_node = id.map_or(&[][..], |id| snapshot.members[id].pods).iter().map(|pod| &**pod);
         let pods: Vec<_> = on_node.filter(|pod| pod.role == PodRole::Workload).collect();
-        let shapes: Vec<_> = pods.iter().filter(|pod| must_move(pod, rules)).map(|pod| &pod.shape).collect();
+        let moving = pods.iter().filter(|pod| must_move(pod, rules));
+        let shapes: Vec<_> = moving.map(|pod| Evictee::anywhere(facts.view.successor(pod))).collect();
         let is_unconfirmed = vm.awaits(Approval::Confirmation);
-        let is_unknown = shapes.iter().any(|shape| shape.unmodelled.is_some());
+        let is_unknown = shapes.iter().any(|pod| pod.shape.unmodelled.is_some());
         if is_unconfirmed && (is_unknown || would_lose_work(&pods, rules, facts)) {
             continue;
         }
-        let has_room = id.is_none_or(|id| mover.vacate(&mut snapshot.packer.simulation, id, &shapes).is_ok());
+        let has_room =
+            id.is_none_or(|id| mover.move_pods(&mut snapshot.packer.simulation, id, &shapes).is_ok());
         if is_unconfirmed && has_room {
             found.push((vm.name.clone(), shapes.len()));
         }

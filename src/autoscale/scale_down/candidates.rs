@@ -1,23 +1,25 @@
 //! The nodes that a scale-down may remove or replace, and the answer that each gets.
 
-use foldhash::HashMap;
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
-use super::rules::{Reason, Rules};
+use super::rules::{Reason, Rules, is_in_use};
 use crate::{
     autoscale::{
         decision::{
             Decision,
+            memory::Memory,
             report::{Load, NodeNote},
             unremovable::UnremovableReason,
         },
-        facts::workloads::{must_move, utilization},
+        facts::workloads::{is_awaited_job, must_move, utilization},
         scale_up::Demand,
         snapshot::ClusterSnapshot,
     },
     cluster::pods::{Pod, PodRole},
-    fit::NodeId,
-    model::{DrainRules, Group, Order, ScaledBy, Vm, VmName},
+    fit::{Evictee, NodeId, Stuck},
+    model::{DrainRules, Group, Order, ScaledBy, Spare, Vm},
     plan::HoldView,
 };
 
@@ -27,7 +29,9 @@ pub(super) struct Candidate<'a> {
     pub group: &'a Group,
     pub vm: &'a Vm,
     /// The pods that need another node.
-    pub pods: Vec<&'a Pod>,
+    pub pods: Vec<Moving<'a>>,
+    /// Only jobs hold it. They are among its `pods`, to see whether their like would have room elsewhere.
+    pub awaits_jobs: bool,
     pub utilization: f64,
     pub since: Timestamp,
     /// Why it cannot simply be removed, once that is known.
@@ -35,10 +39,31 @@ pub(super) struct Candidate<'a> {
     pub goes_alone: bool,
 }
 
+/// A pod, and the one that would be made in its place.
+pub(super) struct Moving<'a> {
+    pub pod: &'a Pod,
+    pub next: Evictee,
+}
+
+impl AsRef<Evictee> for Moving<'_> {
+    fn as_ref(&self) -> &Evictee {
+        &self.next
+    }
+}
+
 impl Candidate<'_> {
+    pub fn why_stuck(&self, stuck: Stuck) -> UnremovableReason {
+        match stuck {
+            Stuck::NoRoom(at) => UnremovableReason::for_pod(self.pods[at].pod, UnremovableReason::NoRoom),
+            Stuck::WorseOff(at) => {
+                UnremovableReason::for_pod(self.pods[at].pod, UnremovableReason::Preference)
+            }
+        }
+    }
+
     /// Counts its pods without the placeholders for headroom.
     pub fn real_pods(&self) -> usize {
-        self.pods.iter().filter(|pod| pod.role != PodRole::Headroom).count()
+        self.pods.iter().filter(|it| it.pod.role != PodRole::Headroom).count()
     }
 }
 
@@ -52,12 +77,14 @@ struct Target {
 /// Returns the nodes that may take pods, and the nodes of our groups.
 /// Their `reason` is what can be told without moving pods.
 pub(super) fn survey<'a>(
-    snapshot: &ClusterSnapshot<'a>,
+    snapshot: &mut ClusterSnapshot<'a>,
     demand: &Demand,
-    since: &HashMap<VmName, Timestamp>,
+    memory: &mut Memory,
     decision: &mut Decision,
 ) -> (Vec<NodeId>, Vec<Candidate<'a>>) {
     let now = snapshot.facts.now;
+    let view = snapshot.facts.view;
+    let since = std::mem::take(&mut memory.unneeded_since);
     let no_rules = DrainRules::default();
     let rules = Rules::new(snapshot.facts);
     let mut candidates = Vec::new();
@@ -67,9 +94,14 @@ pub(super) fn survey<'a>(
         let drain = member.vm.map_or(&no_rules, |(group, _)| &group.definition.drain);
         let used = utilization(node, member.pods, drain);
         let stays = |(_, vm): (&Group, &Vm)| {
-            vm.is_active() && !vm.is_scaling_down() && !vm.is_in_rollout() && !vm.is_being_consolidated()
+            vm.is_active()
+                && !vm.is_scaling_down()
+                && !vm.is_in_rollout()
+                && !vm.is_being_consolidated()
+                && vm.spare != Some(Spare::Oversized)
         };
-        if node.is_ready && member.vm.is_none_or(stays) {
+        let is_wanted = !demand.cramped.contains_key(&id) && !demand.giving_way.contains_key(&id);
+        if node.is_ready && is_wanted && member.vm.is_none_or(stays) {
             let zone_rank = member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone));
             targets.push(Target { node: id, zone_rank, utilization: used });
         }
@@ -78,17 +110,43 @@ pub(super) fn survey<'a>(
         };
         let Some((group, vm)) = member.vm.filter(is_ours) else { continue };
         // A node in use can still be replaced, so all else that holds it must be known.
-        let mut reason = rules
-            .check(member, node, group, vm, if group.definition.consolidates() { 0.0 } else { used })
-            .err();
-        if reason.is_none() && demand.reserved.contains(&id) && !vm.is_draining() {
-            reason = Some(UnremovableReason::Awaited.into());
+        let check = |pods: &[Arc<Pod>], used: f64| {
+            rules.check(pods, node, group, vm, if group.definition.consolidates() { 0.0 } else { used })?;
+            if demand.reserved.contains(&id) && !vm.is_draining() {
+                return Err(UnremovableReason::Awaited.into());
+            }
+            let mut moving =
+                pods.iter().filter(|pod| !memory.failed_moves.is_empty() && must_move(pod, drain));
+            let paused = moving.find_map(|pod| Some((pod, memory.stays_until(&pod.workload, now)?)));
+            paused.map_or(Ok(()), |(pod, until)| {
+                Err(Reason::from(UnremovableReason::MoveFailed(pod.name.clone(), until)))
+            })
+        };
+        let reason = check(member.pods, used).err();
+        let is_job = |pod: &Arc<Pod>| is_awaited_job(pod, drain);
+        let awaits_jobs = vm.departure().is_none() && member.pods.iter().any(is_job) && {
+            let others: Vec<_> = member.pods.iter().filter(|pod| !is_job(pod)).cloned().collect();
+            let used = utilization(node, &others, drain);
+            !is_in_use(group, vm, used) && check(&others, used).is_ok()
+        };
+        let mut pods = Vec::new();
+        if reason.is_none() || awaits_jobs || vm.is_being_consolidated() {
+            let real = member
+                .pods
+                .iter()
+                .map(|pod| &**pod)
+                .filter(|pod| must_move(pod, drain) || is_awaited_job(pod, drain));
+            let moving = |pod: &'a Pod| {
+                // Once some have gone, those that are left seem better off than they were.
+                let minds = !vm.is_draining() && pod.role != PodRole::Headroom;
+                let standing = minds.then(|| snapshot.packer.simulation.standing(&pod.shape, id)).flatten();
+                Moving { pod, next: Evictee { shape: view.successor(pod), standing: standing.map(Box::new) } }
+            };
+            pods.extend(real.chain(snapshot.headroom.get(&id).into_iter().flatten().copied()).map(moving));
         }
-        let may_go = reason.is_none() || vm.is_being_consolidated();
-        let moving = member.pods.iter().map(|pod| &**pod).filter(|pod| may_go && must_move(pod, drain));
-        let moving =
-            moving.chain(snapshot.headroom.get(&id).into_iter().flatten().copied().filter(|_| may_go));
-        let pods = moving.collect();
+        if let Some(Reason { keep: UnremovableReason::MoveFailed(_, until), .. }) = &reason {
+            decision.due_or_requeue(*until, now);
+        }
         let since = since.get(&vm.name).copied().unwrap_or(now);
         let goes_alone = node.shares_volumes;
         candidates.push(Candidate {
@@ -96,6 +154,7 @@ pub(super) fn survey<'a>(
             group,
             vm,
             pods,
+            awaits_jobs,
             utilization: used,
             since,
             reason,
@@ -114,7 +173,15 @@ pub(super) fn survey<'a>(
     // The order of the candidates must last, or none would stay unneeded.
     let rank = |candidate: &Candidate| {
         let zone = std::cmp::Reverse(candidate.group.definition.zone_rank(&candidate.vm.zone));
-        (!candidate.vm.is_scaling_down(), zone, !candidate.pods.is_empty(), candidate.since)
+        let gives_way = demand.giving_way.contains_key(&candidate.node);
+        (
+            !candidate.vm.is_scaling_down(),
+            !gives_way,
+            zone,
+            !candidate.pods.is_empty(),
+            candidate.since,
+            candidate.vm.spare.is_none(),
+        )
     };
     candidates.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
     (targets.into_iter().map(|target| target.node).collect(), candidates)

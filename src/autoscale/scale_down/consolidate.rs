@@ -18,9 +18,10 @@ use crate::{
         snapshot::hosts,
     },
     display::percent,
-    fit::{Batch, Mover, NodeId},
+    fit::{Batch, Mover, NodeId, Stuck},
     model::{
-        Group, NewVm, Order, Phase, Stage, Totals, Vm, VmName, consolidation_successor, count, first_lines,
+        Cause, Group, NewVm, Order, Phase, Spare, Stage, Totals, Vm, VmName, consolidation_successor, count,
+        first_lines,
     },
     plan,
 };
@@ -30,12 +31,13 @@ const REMOVALS_TRIED: usize = 3;
 /// Moving pods is taken to cost as much as holding their new VM for this many times `scaleDown.after`.
 const COST_OF_MOVING: f64 = 8.0;
 
-/// Unless it `is_pressing`, a swap waits until the waste has come to as much as the move would cost.
+/// How long it takes until the waste has come to as much as the move would cost.
+pub(super) fn patience(cost_of_pods: f64, gain: f64, after: Duration) -> Duration {
+    after.mul_f64((COST_OF_MOVING * cost_of_pods / gain).max(1.0))
+}
+
 fn wait_for(swap: &Swap, is_pressing: bool, after: Duration) -> Duration {
-    if is_pressing || swap.moves_back {
-        return after;
-    }
-    after.mul_f64((COST_OF_MOVING * swap.new_cost / swap.gain()).max(1.0))
+    if is_pressing || swap.moves_back { after } else { patience(swap.new_cost, swap.gain(), after) }
 }
 
 impl<'a> Round<'a, '_> {
@@ -57,7 +59,7 @@ impl<'a> Round<'a, '_> {
         let rules = &group.definition.drain;
         let has_pods = members[new].pods.iter().any(|pod| must_move(pod, rules));
         let is_needed = has_pods || self.demand.reserved.contains(&new);
-        *self.spent.entry(group.name()).or_default() += (old.len() as u32).saturating_sub(1);
+        *self.counted_out.entry(group.name()).or_default() += (old.len() as u32).saturating_sub(1);
         self.destinations.insert(new);
         // A budget is often used up for a moment.
         let now = self.snapshot.facts.now;
@@ -77,6 +79,7 @@ impl<'a> Round<'a, '_> {
         }
         for candidate in old {
             let keep = UnremovableReason::BeingReplaced { by: successor.clone(), has_come: takes_pods };
+            self.spares.insert(candidate.node, Spare::Avoided);
             conclude(candidate, keep.into(), self.decision);
         }
     }
@@ -97,11 +100,14 @@ impl<'a> Round<'a, '_> {
         let mut mover = Mover::new([new].into_iter().chain(targets.iter().copied()).collect());
         for Candidate { node, pods, vm, .. } in old {
             let simulation = &mut self.snapshot.packer.simulation;
-            let shapes = Vec::from_iter(pods.iter().map(|it| &it.shape));
-            let moves = Mover::move_onto(simulation, *node, &shapes, new)
-                .or_else(|_| mover.move_pods(simulation, *node, &shapes));
-            let moves =
-                moves.map_err(|at| format!("pod {} of {} would find no room", pods[at].name, vm.name))?;
+            let moves = Mover::move_onto(simulation, *node, pods, new)
+                .or_else(|_| mover.move_pods(simulation, *node, pods));
+            let moves = moves.map_err(|stuck| match stuck {
+                Stuck::NoRoom(at) => format!("pod {} of {} would find no room", pods[at].pod.name, vm.name),
+                Stuck::WorseOff(at) => {
+                    format!("the preferences of pod {} would be met less well", pods[at].pod.name)
+                }
+            })?;
             self.destinations.extend(moves.into_iter().map(|(_, node)| node));
         }
         Ok(())
@@ -128,7 +134,6 @@ impl<'a> Round<'a, '_> {
             if candidate.vm.scale_down_stage() == Some(Stage::Cordoned) {
                 self.decision.order(group.name(), Order::Drain(candidate.vm.name.clone()));
             }
-            self.note_moved(candidate);
         }
     }
 
@@ -141,18 +146,23 @@ impl<'a> Round<'a, '_> {
         targets: &[NodeId],
     ) {
         let facts = self.snapshot.facts;
+        for destination in nodes.extract_if(.., |it| self.destinations.contains(&it.node)) {
+            conclude(&destination, UnremovableReason::TakesPods.into(), self.decision);
+        }
         let has_choice =
             |it: &Candidate| facts.zones.get(&it.vm.zone).is_some_and(|zone| zone.inventory.hosts.len() > 1);
         let minds_host = |it: &mut Candidate| {
-            has_choice(it) && it.pods.iter().any(|pod| hosts::minds_hosts(&pod.shape, facts))
+            has_choice(it) && it.pods.iter().any(|it| hosts::minds_hosts(&it.pod.shape, facts))
         };
         for candidate in nodes.extract_if(.., minds_host).collect::<Vec<_>>() {
             self.stay(&candidate, "it is not replaced, because its pods mind which host they are on");
         }
+        let outgrown: Vec<_> =
+            nodes.extract_if(.., |it| self.demand.cramped.contains_key(&it.node)).collect();
+        self.enlarge(group, vms, &outgrown);
         let rank = |it: &Candidate| Reverse(group.definition.zone_rank(&it.vm.zone));
         nodes.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
-        let target = group.target.saturating_sub(self.spent.get(group.name()).copied().unwrap_or(0));
-        let search = Search::new(self.snapshot, group, &nodes, target);
+        let search = Search::new(self.snapshot, group, &nodes, self.target_of(group));
         let swaps = search.swaps(self.snapshot, |_| true);
         let mut due_at = vec![None; nodes.len()];
         let held: f64 = vms.iter().filter(|vm| vm.is_active()).map(|vm| search.cost_of(vm)).sum();
@@ -162,9 +172,10 @@ impl<'a> Round<'a, '_> {
             it.vm.request.is_for_consolidation
                 && it.since > it.vm.phase_since + group.definition.scale_down.after * 2
         };
+        let runs_jobs = self.memory.expects_jobs.contains_key(group.name());
         let wait = |swap: &Swap| {
             let is_first_move = swap.goes.iter().all(|at| !has_been_tight(&nodes[*at]));
-            wait_for(swap, is_wasteful && is_first_move, group.definition.scale_down.after)
+            wait_for(swap, is_wasteful && is_first_move && !runs_jobs, group.definition.scale_down.after)
         };
         for swap in &swaps {
             swap.goes.iter().for_each(|at| due_at[*at] = Some(nodes[*at].since + wait(swap)));
@@ -187,7 +198,7 @@ impl<'a> Round<'a, '_> {
         best.take_if(|_| removed.is_some());
         if let Some(swap) = &mut best {
             search.trim(self.snapshot, swap, targets);
-            self.begin(group, swap, &nodes);
+            self.begin(group, swap, &nodes, Cause::Consolidated, self.describe(swap, &nodes));
         }
         for (at, candidate) in nodes.iter().enumerate() {
             let is_chosen = best.as_ref().is_some_and(|swap| swap.goes.contains(&at));
@@ -206,7 +217,7 @@ impl<'a> Round<'a, '_> {
         }
     }
 
-    fn outlook(&mut self, is_chosen: bool, due: Timestamp, pause: Option<&str>) -> Outlook {
+    pub(super) fn outlook(&mut self, is_chosen: bool, due: Timestamp, pause: Option<&str>) -> Outlook {
         let facts = self.snapshot.facts;
         if is_chosen {
             return if facts.catalog.autoscale.observe_only { Outlook::Observed } else { Outlook::Launching };
@@ -217,7 +228,7 @@ impl<'a> Round<'a, '_> {
         pause.map_or(Outlook::Queued, |why| Outlook::Paused(why.into()))
     }
 
-    fn stay(&mut self, candidate: &Candidate, why: &str) {
+    pub(super) fn stay(&mut self, candidate: &Candidate, why: &str) {
         let keep = candidate.reason.as_ref().map_or(UnremovableReason::InUse, |reason| reason.keep.clone());
         let keep = match keep {
             UnremovableReason::HoldsHeadroom => keep,
@@ -227,7 +238,7 @@ impl<'a> Round<'a, '_> {
     }
 
     /// Why the group begins no consolidation now.
-    fn pause(&mut self, group: &Group, vms: &[Vm]) -> Option<String> {
+    pub(super) fn pause(&mut self, group: &Group, vms: &[Vm]) -> Option<String> {
         let facts = self.snapshot.facts;
         let definition = &group.definition;
         if let (Err(why), None) = (self.disruption_room(group), consolidation_successor(vms)) {
@@ -246,7 +257,11 @@ impl<'a> Round<'a, '_> {
             || count(vms, Vm::is_active) != group.target
             || has_order(|order| matches!(order, Order::Cordon { .. }));
         Some(match (pause, group.corrections.mismatches.first()) {
-            _ if consolidation_successor(vms).is_some() => "another consolidation is under way".into(),
+            _ if consolidation_successor(vms).is_some()
+                || has_order(|order| matches!(order, Order::BeginConsolidation { .. })) =>
+            {
+                "another consolidation is under way".into()
+            }
             (Some(pause), _) => {
                 format!(
                     "the group replaces no node until {:.0}, as its last try was called off: {}",
@@ -261,15 +276,10 @@ impl<'a> Round<'a, '_> {
         })
     }
 
-    fn begin(&mut self, group: &Group, swap: &Swap, nodes: &[Candidate]) {
+    fn describe(&self, swap: &Swap, nodes: &[Candidate]) -> String {
         let old = || swap.goes.iter().map(|at| &nodes[*at]);
-        let catalog = self.snapshot.facts.catalog;
-        let pods = Batch::group(old().flat_map(|it| &it.pods).map(|pod| pod.shape.clone()));
-        let mut size = Asker::new(self.snapshot, group).ask(swap.offer, swap.size, &pods);
-        // A warm VM of another size would undo the saving.
-        size.iter_mut().for_each(|size| size.fits_warm_vm = false);
-        let zone = self.snapshot.sources[swap.offer].places[swap.site].0.clone();
-        let held: Totals = old().map(|it| it.vm.size_in(catalog).totals()).sum();
+        let (zone, _) = &self.snapshot.sources[swap.offer].places[swap.site];
+        let held: Totals = old().map(|it| it.vm.size_in(self.snapshot.facts.catalog).totals()).sum();
         let saves = if swap.saving() > 0.005 {
             format!("{} of the cost", percent(swap.saving()))
         } else {
@@ -278,13 +288,26 @@ impl<'a> Round<'a, '_> {
         let names =
             first_lines(&old().map(|it| it.vm.name.to_string()).collect::<Vec<_>>(), NAMED).join(", ");
         let place = if swap.moves_back { "back in the earlier zone" } else { "in zone" };
-        let why = format!(
-            "replacing {names} ({held}) by one VM of {} {place} {zone}, which saves {saves}",
-            swap.size
-        );
+        format!("replacing {names} ({held}) by one VM of {} {place} {zone}, which saves {saves}", swap.size)
+    }
+
+    pub(super) fn begin(
+        &mut self,
+        group: &Group,
+        swap: &Swap,
+        nodes: &[Candidate],
+        cause: Cause,
+        why: String,
+    ) {
+        let old = || swap.goes.iter().map(|at| &nodes[*at]);
+        let pods = Batch::group(old().flat_map(|it| &it.pods).map(|it| it.next.shape.clone()));
+        let mut size = Asker::new(self.snapshot, group).ask(swap.offer, swap.size, &pods);
+        // A warm VM of another size would undo what the replacement is for.
+        size.iter_mut().for_each(|size| size.fits_warm_vm = false);
+        let zone = self.snapshot.sources[swap.offer].places[swap.site].0.clone();
         let goes = old().map(|it| it.vm.name.clone()).collect();
         let comes = NewVm { zone, host: None, size };
-        self.decision.order(group.name(), Order::BeginConsolidation { goes, comes, why });
+        self.decision.order(group.name(), Order::BeginConsolidation { cause, goes, comes, why });
         self.snapshot.packer.take_room(swap.offer, swap.site, swap.size);
     }
 }

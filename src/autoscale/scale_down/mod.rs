@@ -2,29 +2,37 @@
 
 mod candidates;
 mod consolidate;
-pub(super) mod memory;
-mod rules;
+mod moves;
+mod outgrown;
+pub(super) mod rules;
+mod spares;
 mod swaps;
 
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
 
 use self::{
     candidates::{Candidate, conclude, survey},
-    memory::Memory,
-    rules::is_in_use,
+    consolidate::patience,
+    rules::{UNDERUSED_BELOW, is_in_use},
 };
 use crate::{
     autoscale::{
-        decision::{Decision, unremovable::UnremovableReason},
-        facts::{Facts, workloads::must_move},
+        decision::{Decision, memory::Memory, unremovable::UnremovableReason},
+        facts::{
+            Facts,
+            workloads::{is_awaited_job, must_move},
+        },
         scale_up::Demand,
         snapshot::ClusterSnapshot,
     },
     cluster::pods::Pod,
-    fit::{Mover, Moves, NodeId, SharedShape},
-    model::{Allocatable, Group, GroupName, HeldBack, Order, Reach, Stage, Vm, consolidation_successor},
+    fit::{Evictee, Mover, Moves, NodeId, SharedShape, Stuck},
+    model::{
+        Allocatable, Group, GroupName, HeldBack, Order, Reach, Spare, Stage, Vm, consolidation_successor,
+    },
 };
 
 const EMPTY_AT_ONCE: usize = 50;
@@ -32,10 +40,9 @@ const DRAINS_AT_ONCE: usize = 10;
 const WORST_CASE_CHECKS: u32 = 20;
 /// A binding that was under way at the cordon shows within this time.
 const SETTLE: Duration = Duration::from_secs(1);
-/// A node that is added this soon for a pod that was moved counts as caused by the move.
-const SCALE_UP_FOLLOWS_MOVE_WITHIN: Duration = Duration::from_mins(2);
-/// Pods like that one are then not moved again for this long.
-const MOVE_BACKOFF: Duration = Duration::from_hours(6);
+
+/// A group is expected to get more jobs for this many times `scaleDown.after` from its last.
+const JOBS_EXPECTED_FOR: u32 = 6;
 
 struct Round<'a, 's> {
     snapshot: &'s mut ClusterSnapshot<'a>,
@@ -45,7 +52,10 @@ struct Round<'a, 's> {
     /// The nodes that would take the pods of others, and must therefore stay.
     destinations: HashSet<NodeId>,
     /// By group: how many of its nodes have been counted out.
-    spent: HashMap<&'a GroupName, u32>,
+    counted_out: HashMap<&'a GroupName, u32>,
+    /// By group: the empty nodes that wait for their time, each with since when.
+    waiting_empty: HashMap<&'a GroupName, Vec<(Timestamp, NodeId)>>,
+    spares: HashMap<NodeId, Spare>,
     /// The groups that have a consolidation under way.
     consolidating: HashSet<&'a GroupName>,
     mover: Mover,
@@ -63,27 +73,20 @@ pub(super) fn scale_down(
     memory: &mut Memory,
     decision: &mut Decision,
 ) {
-    let now = snapshot.facts.now;
     let groups = &snapshot.facts.records.groups;
-    memory.resume(now);
-    memory.moved.retain(|_, until| *until > now);
-    memory.backed_off.retain(|_, until| *until > now);
-    // The scheduler knows nothing of headroom, so any pod that was moved may be what has taken it.
-
-    let caused_scale_up =
-        memory.moved.keys().filter(|shape| demand.adds_for_headroom || demand.adding_for.contains(shape));
-    memory.backed_off.extend(caused_scale_up.map(|shape| (shape.clone(), now + MOVE_BACKOFF)));
-
-    let (targets, mut candidates) =
-        survey(snapshot, demand, &std::mem::take(&mut memory.unneeded_since), decision);
+    moves::review(snapshot, demand, memory, decision);
+    let (targets, mut candidates) = survey(snapshot, demand, memory, decision);
     snapshot.keep_zones_in_spreads();
+    note_jobs(snapshot, memory, decision);
     let mut round = Round {
         snapshot,
         demand,
         memory,
         decision,
         destinations: HashSet::default(),
-        spent: HashMap::default(),
+        counted_out: HashMap::default(),
+        waiting_empty: HashMap::default(),
+        spares: HashMap::default(),
         consolidating: HashSet::default(),
         mover: Mover::new(targets.clone()),
         leaving: 0,
@@ -102,21 +105,42 @@ pub(super) fn scale_down(
         round.pursue(group, successor, &old, &targets);
     }
     let mut replaceable: HashMap<&GroupName, Vec<_>> = HashMap::default();
+    let mut busy: HashMap<&GroupName, Vec<_>> = HashMap::default();
     for candidate in candidates {
-        round
-            .judge(candidate)
-            .into_iter()
-            .for_each(|it| replaceable.entry(it.group.name()).or_default().push(it));
+        let group = candidate.group.name();
+        if candidate.awaits_jobs {
+            busy.entry(group).or_default().push(candidate);
+        } else if let Some(candidate) = round.judge(candidate) {
+            replaceable.entry(group).or_default().push(candidate);
+        }
     }
     for (group, vms) in groups {
-        let Some(mut nodes) = replaceable.remove(group.name()) else { continue };
-        for destination in nodes.extract_if(.., |it| round.destinations.contains(&it.node)) {
-            conclude(&destination, UnremovableReason::TakesPods.into(), round.decision);
-        }
+        let Some(nodes) = replaceable.remove(group.name()) else { continue };
         round.consolidate(group, vms, nodes, &targets);
     }
+    for (group, _) in groups {
+        let Some(nodes) = busy.remove(group.name()) else { continue };
+        round.steer(group, nodes);
+    }
+    round.order_steering();
     round.delete_empty_groups();
-    decision.report.nodes.sort_by(|a, b| a.vm.cmp(&b.vm));
+    round.decision.report.nodes.sort_by(|a, b| a.vm.cmp(&b.vm));
+    round.answer_daemons();
+}
+
+/// The next jobs may well use the room that an eviction would free, so such a group is slower to move pods.
+fn note_jobs(snapshot: &ClusterSnapshot, memory: &mut Memory, decision: &mut Decision) {
+    let now = snapshot.facts.now;
+    for member in &snapshot.members {
+        let Some((group, _)) = member.vm.filter(|(group, _)| group.definition.consolidates()) else {
+            continue;
+        };
+        if member.pods.iter().any(|pod| is_awaited_job(pod, &group.definition.drain)) {
+            let until = now + group.definition.scale_down.after * JOBS_EXPECTED_FOR;
+            memory.expects_jobs.insert(group.name().clone(), until);
+        }
+    }
+    memory.expects_jobs.retain(|_, until| !decision.due_or_requeue(*until, now));
 }
 
 impl<'a> Round<'a, '_> {
@@ -129,15 +153,16 @@ impl<'a> Round<'a, '_> {
             let will_move =
                 |pod: &Pod| must_move(pod, &group.definition.drain) && !pod.traits.runs_to_completion;
             for pod in member.pods.iter().filter(|pod| will_move(pod)) {
-                let moved = self.mover.vacate(&mut self.snapshot.packer.simulation, node, &[&pod.shape]);
-                self.destinations.extend(moved.unwrap_or_default());
+                let next = [Evictee::anywhere(self.snapshot.facts.view.successor(pod))];
+                let moves = self.mover.move_pods(&mut self.snapshot.packer.simulation, node, &next);
+                self.destinations.extend(moves.unwrap_or_default().into_iter().map(|(_, node)| node));
             }
         }
     }
 
     /// Concludes on the node, or gives it back if it may yet be replaced.
     fn judge(&mut self, mut candidate: Candidate<'a>) -> Option<Candidate<'a>> {
-        use UnremovableReason::{Budget, HoldsHeadroom, InUse, Minimum, MoveFailed, NoRoom, TightFit};
+        use UnremovableReason::{Budget, HoldsHeadroom, InUse, Minimum, NoRoom, Preference, TightFit};
         let Candidate { group, vm, utilization, .. } = candidate;
         if let Some(reason) = candidate.reason.take() {
             // Each drain uses a budget up for a moment, which must not make the next node wait anew.
@@ -150,18 +175,14 @@ impl<'a> Round<'a, '_> {
             conclude(&candidate, reason, self.decision);
             return None;
         }
-        let backed_off = candidate.pods.iter().find(|pod| self.memory.backed_off.contains_key(&pod.shape));
-        if let Some(pod) = backed_off {
-            conclude(&candidate, UnremovableReason::for_pod(pod, MoveFailed).into(), self.decision);
-            return None;
-        }
         let keep = if is_in_use(group, vm, utilization) {
             InUse
         } else {
             self.try_without(&candidate).unwrap_or_else(|keep| keep)
         };
-        let is_replaceable = matches!(keep, HoldsHeadroom | InUse | Minimum | NoRoom(_) | TightFit(_))
-            && !vm.is_scaling_down();
+        let is_replaceable =
+            matches!(keep, HoldsHeadroom | InUse | Minimum { .. } | NoRoom(_) | Preference(_) | TightFit(_))
+                && !vm.is_scaling_down();
         if is_replaceable && group.definition.consolidates() {
             return Some(Candidate { reason: Some(keep.into()), ..candidate });
         }
@@ -172,12 +193,22 @@ impl<'a> Round<'a, '_> {
         None
     }
 
+    /// The group's target, without the nodes that have been counted out.
+    fn target_of(&self, group: &Group) -> u32 {
+        group.target.saturating_sub(self.counted_out.get(group.name()).copied().unwrap_or(0))
+    }
+
+    fn is_above_minimum(&self, group: &Group) -> bool {
+        self.target_of(group) > group.min_size()
+    }
+
     /// An error says why the node is needed.
     fn try_without(&mut self, candidate: &Candidate<'a>) -> Result<UnremovableReason, UnremovableReason> {
-        let Candidate { node, group, vm, ref pods, .. } = *candidate;
+        let Candidate { node, group, vm, ref pods, since, .. } = *candidate;
         let now = self.snapshot.facts.now;
-        if self.spent.get(group.name()).unwrap_or(&0) + group.min_size() >= group.target {
-            return Err(UnremovableReason::Minimum);
+        if !self.is_above_minimum(group) {
+            let is_reached_by_others = group.target > group.min_size();
+            return Err(UnremovableReason::Minimum { floor: group.minimum_in_words(), is_reached_by_others });
         }
         if self.destinations.contains(&node) {
             return Err(UnremovableReason::TakesPods);
@@ -191,31 +222,30 @@ impl<'a> Round<'a, '_> {
         {
             delay = Some(UnremovableReason::DisruptionLimited(why));
         }
-        let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
         let simulation = &mut self.snapshot.packer.simulation;
         let checks_worst_case = delay.is_none() && !pods.is_empty() && !vm.is_draining();
         let doubt =
-            checks_worst_case.then(|| self.mover.check_worst_case(simulation, node, &shapes).err()).flatten();
+            checks_worst_case.then(|| self.mover.check_worst_case(simulation, node, pods).err()).flatten();
         self.worst_case_checks += u32::from(checks_worst_case);
-        if let Some(index) = doubt {
-            return Err(if pods.len() == 1 {
-                UnremovableReason::for_pod(pods[index], UnremovableReason::NoRoom)
-            } else {
-                UnremovableReason::for_pod(pods[index], UnremovableReason::TightFit)
-            });
-        }
-        let has_company = checks_worst_case && !vm.is_scaling_down() && !self.moves.is_empty();
-        if has_company && self.mover.check_worst_case_beside(simulation, node, &shapes, &self.moves).is_err()
-        {
+        let has_company =
+            checks_worst_case && doubt.is_none() && !vm.is_scaling_down() && !self.moves.is_empty();
+        if has_company && !self.mover.passes_worst_case_beside(simulation, node, pods, &self.moves) {
             self.decision.due_or_requeue(now + SETTLE, now);
             delay = Some(UnremovableReason::Queued);
         }
-        let moves = self.mover.move_pods(simulation, node, &shapes);
         let moves =
-            moves.map_err(|index| UnremovableReason::for_pod(pods[index], UnremovableReason::NoRoom))?;
+            self.mover.move_pods(simulation, node, pods).map_err(|stuck| candidate.why_stuck(stuck))?;
+        if let Some(Stuck::NoRoom(at) | Stuck::WorseOff(at)) = doubt {
+            Mover::move_back(simulation, node, moves);
+            return Err(UnremovableReason::for_pod(pods[at].pod, UnremovableReason::TightFit));
+        }
         self.destinations.extend(moves.iter().map(|(_, node)| node));
-        *self.spent.entry(group.name()).or_default() += 1;
+        *self.counted_out.entry(group.name()).or_default() += 1;
+        self.avoid(candidate);
         if let Some(delay) = delay {
+            if pods.is_empty() {
+                self.waiting_empty.entry(group.name()).or_default().push((since, node));
+            }
             return Ok(delay);
         }
         self.leaving += 1;
@@ -224,14 +254,16 @@ impl<'a> Round<'a, '_> {
         self.budgets.extend(self.budgets_of(candidate));
         match vm.scale_down_stage() {
             None => {
-                let why = match candidate.real_pods() {
-                    0 => "the node is empty".into(),
-                    count => format!(
+                let why = match (candidate.real_pods(), self.demand.giving_way.get(&node)) {
+                    (0, Some(pod)) => {
+                        format!("the node is empty, and a VM for pending pod {} needs its room", pod.name)
+                    }
+                    (0, None) => "the node is empty".into(),
+                    (count, _) => format!(
                         "{:.0}% of the node is requested, and its pods ({count}) fit elsewhere",
                         candidate.utilization * 100.0
                     ),
                 };
-
                 self.decision
                     .order(group.name(), Order::Cordon { vm: vm.name.clone(), is_disruption: disrupts, why });
             }
@@ -239,9 +271,6 @@ impl<'a> Round<'a, '_> {
                 self.decision.order(group.name(), Order::Drain(vm.name.clone()));
             }
             Some(_) => {}
-        }
-        if vm.is_scaling_down() {
-            self.note_moved(candidate);
         }
         Ok(if self.snapshot.facts.catalog.autoscale.observe_only {
             UnremovableReason::Observed
@@ -267,11 +296,6 @@ impl<'a> Round<'a, '_> {
         )
     }
 
-    fn note_moved(&mut self, candidate: &Candidate) {
-        let until = self.snapshot.facts.now + SCALE_UP_FOLLOWS_MOVE_WITHIN;
-        self.memory.moved.extend(candidate.pods.iter().map(|pod| (pod.shape.clone(), until)));
-    }
-
     /// Whether the node has been cordoned for long enough to show every pod that has come to it.
     fn has_settled(&mut self, vm: &Vm) -> bool {
         let now = self.snapshot.facts.now;
@@ -281,17 +305,20 @@ impl<'a> Round<'a, '_> {
 
     fn budgets_of(&self, candidate: &Candidate<'a>) -> HashSet<&'a String> {
         let budgets = &self.snapshot.facts.view.budgets;
-        candidate.pods.iter().flat_map(|pod| budgets.covering(&pod.traits)).map(|(name, _)| name).collect()
+        candidate.pods.iter().flat_map(|it| budgets.covering(&it.pod.traits)).map(|(name, _)| name).collect()
     }
 
     /// Why the node does not go yet, should it be unneeded.
     fn delay(&mut self, candidate: &Candidate<'a>) -> Option<UnremovableReason> {
-        let Candidate { group, vm, pods, since, goes_alone, .. } = candidate;
+        let Candidate { node, group, vm, pods, since, goes_alone, .. } = candidate;
         let now = self.snapshot.facts.now;
-        let after = group.definition.scale_down.after;
+        let gives_way = self.demand.giving_way.contains_key(node);
+        let after = if gives_way { Duration::ZERO } else { group.definition.scale_down.after };
         // Where most new pods get a VM of their own, a pause after each scale-up would never end.
         let scaled_up_at = group.scaled_up_at.filter(|_| !group.definition.consolidates());
-        let due = *since + after;
+        let load = candidate.utilization;
+        let is_in_no_hurry = self.memory.expects_jobs.contains_key(group.name()) && load < UNDERUSED_BELOW;
+        let due = *since + if is_in_no_hurry { patience(load, 1.0 - load, after) } else { after };
         let cool = scaled_up_at.map_or(now, |at| at + after);
         let must_wait_to_drain = || {
             self.draining >= DRAINS_AT_ONCE

@@ -8,13 +8,14 @@ use crate::{
         facts::{Facts, view::NodeFacts, workloads::must_move},
         snapshot::Member,
     },
-    cluster::pods::{Pod, PodRole},
+    cluster::pods::{Origin, Pod, PodRole},
     model::{
-        Cause, Data, DrainPolicy, DrainRules, Group, Hold, Life, Occupants, Phase, Reach, ScaleDownWhen, Vm,
+        Cause, Data, DrainPolicy, DrainRules, Group, Hold, Life, Occupants, Phase, Reach, ScaleDownWhen,
+        ScaledBy, Vm,
     },
 };
 
-const UNDERUSED_BELOW: f64 = 0.5;
+pub(super) const UNDERUSED_BELOW: f64 = 0.5;
 
 /// Why a node stays, with all that holds it if that is the reason.
 #[derive(Clone)]
@@ -68,7 +69,7 @@ pub(super) fn is_in_use(group: &Group, vm: &Vm, utilization: f64) -> bool {
         && group.definition.scale_down.when != ScaleDownWhen::Empty
 }
 
-pub(super) struct Rules<'a> {
+pub(crate) struct Rules<'a> {
     facts: Facts<'a>,
     pause: Option<String>,
 }
@@ -79,9 +80,19 @@ impl<'a> Rules<'a> {
         Self { facts, pause: pause.map(|why| why.replace("repair", "scale-down")) }
     }
 
-    pub fn check(
+    /// Whether the node could go at once, without an eviction.
+    pub fn is_idle(&self, member: &Member) -> bool {
+        let (Some(node), Some((group, vm))) = (member.node, member.vm) else { return false };
+        group.definition.scaled_by == ScaledBy::PendingPods
+            && vm.is_active()
+            && !vm.is_being_consolidated()
+            && !member.pods.iter().any(|pod| must_move(pod, &group.definition.drain))
+            && self.check(member.pods, node, group, vm, 0.0).is_ok()
+    }
+
+    pub(super) fn check(
         &self,
-        member: &Member<'a>,
+        pods: &[Arc<Pod>],
         node: &NodeFacts,
         group: &Group,
         vm: &Vm,
@@ -89,7 +100,7 @@ impl<'a> Rules<'a> {
     ) -> Result<(), Reason> {
         let rules = &group.definition.drain;
         let is_draining = vm.is_draining();
-        let mut moving = member.pods.iter().filter(|pod| must_move(pod, rules));
+        let mut moving = pods.iter().filter(|pod| must_move(pod, rules));
         let called_off = vm.scale_down_pause(self.facts.now);
         // After a restart, a zone that has yet to be asked must not call off what has begun.
         let has_begun = vm.is_scaling_down() || vm.is_being_consolidated();
@@ -116,16 +127,18 @@ impl<'a> Rules<'a> {
             _ if node.host.is_cordoned && !vm.owns_cordon => UnremovableReason::Cordoned,
             _ if is_in_use(group, vm, utilization) => UnremovableReason::InUse,
             (when, ..) => {
-                let mut holds = self.holds(node, vm, member.pods, rules);
+                let mut holds = self.holds(node, vm, pods, rules);
                 // A drain uses budgets up as it goes, and the eviction API has the last word on them.
                 holds.retain(|hold| !(is_draining && matches!(hold, Hold::Budget { .. })));
-                if when == ScaleDownWhen::Empty && moving.clone().next().is_some() {
+                if when == ScaleDownWhen::Empty && moving.clone().any(|pod| !rules.ignores(&pod.traits)) {
                     holds.retain(|hold| matches!(hold, Hold::UnknownController { .. }));
                     return Reason::unless_free(holds).and(Err(UnremovableReason::NotEmpty.into()));
                 }
                 Reason::unless_free(holds)?;
                 let unmodelled = moving.find_map(|pod| {
-                    Some(UnremovableReason::CannotTell(pod.name.clone(), pod.shape.unmodelled.clone()?))
+                    let resized = (pod.origin == Origin::Resized).then(|| self.facts.view.successor(pod));
+                    let what = resized.as_ref().unwrap_or(&pod.shape).unmodelled.clone()?;
+                    Some(UnremovableReason::CannotTell(pod.name.clone(), what))
                 });
                 return unmodelled.map_or(Ok(()), |keep| Err(keep.into()));
             }

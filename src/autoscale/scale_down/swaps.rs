@@ -103,7 +103,7 @@ impl<'r, 'a> Search<'r, 'a> {
         let is_priced = types.into_iter().all(|name| price(name).is_some());
         let node = |Candidate { vm, pods, .. }: &Candidate| {
             let mut total = Resources::default();
-            pods.iter().for_each(|pod| total.add(&pod.shape.requests, 1));
+            pods.iter().for_each(|it| total.add(&it.next.shape.requests, 1));
             Node {
                 pods: total,
                 cost: cost_of(vm, catalog, is_priced),
@@ -140,25 +140,98 @@ impl<'r, 'a> Search<'r, 'a> {
         cost_of(vm, self.catalog, self.is_priced)
     }
 
-    /// Says why a node is in no swap.
-    pub fn why_not(&self, snapshot: &ClusterSnapshot, at: usize) -> String {
+    /// What a VM for the pods of this node alone would save, if one can be had.
+    pub fn best_saving(&self, snapshot: &ClusterSnapshot, at: usize) -> f64 {
+        let alone = |opening| self.gather(&snapshot.packer.offers, opening, &[at], |_| true);
+        self.openings.iter().filter_map(alone).map(|swap| swap.saving()).fold(0.0, f64::max)
+    }
+
+    /// The cheapest VM for this node's pods and all DaemonSets, if that is larger than the node.
+    pub fn larger(&self, snapshot: &mut ClusterSnapshot, at: usize) -> Option<Swap> {
+        let vm = self.candidates[at].vm;
+        let proven: Vec<_> =
+            self.openings.iter().filter_map(|opening| self.prove(snapshot, opening, &[at])).collect();
+        let merit = |swap: &Swap| {
+            (snapshot.sources[swap.offer].places[swap.site].0 != vm.zone, (swap.new_cost * 1e6) as i64)
+        };
+        proven.into_iter().filter(|swap| !vm.size_in(self.catalog).holds(swap.size)).min_by_key(merit)
+    }
+
+    /// For each site, the VM that this node's pods would get there if no limit were in the way.
+    fn unlimited(&self, snapshot: &ClusterSnapshot, at: usize) -> Vec<Swap> {
+        let offers = &snapshot.packer.offers;
+        let openings = self.offers.iter().copied().flat_map(|offer| {
+            let sites = offers[offer].sites.iter().enumerate();
+            sites.map(move |(site, place)| Opening {
+                offer,
+                site,
+                rank: place.rank,
+                most: offers[offer].size,
+            })
+        });
+        openings.filter_map(|opening| self.gather(offers, &opening, &[at], |_| true)).collect()
+    }
+
+    /// Why none of these VMs, which would do by their size, replaces the node.
+    fn obstacle(&self, snapshot: &ClusterSnapshot, swaps: impl Iterator<Item = Swap>) -> Option<String> {
         let Packer { offers, limits, .. } = &snapshot.packer;
-        let mut why = format!("a new VM for its pods would save less than {}", percent(LEAST_SAVING));
-        for offer in self.offers.iter().copied() {
-            for (site, place) in offers[offer].sites.iter().enumerate() {
-                let unlimited = Opening { offer, site, rank: place.rank, most: offers[offer].size };
-                let Some(Swap { size, .. }) = self.gather(offers, &unlimited, &[at], |_| true) else {
-                    continue;
-                };
-                let cause = match room_for(snapshot, offer, site, size) {
-                    Err(limit) => limits.when_used_up(limit),
-                    Ok(_) if place.is_suspect => "launches have failed lately",
-                    Ok(_) => return format!("its pods could not all run on a new VM of {size}"),
-                };
-                why = format!("a new VM of {size} would have to start beside it, but {cause}");
-            }
+        let mut why = None;
+        for Swap { offer, site, size, .. } in swaps {
+            let cause = match room_for(snapshot, offer, site, size) {
+                Err(limit) => limits.when_used_up(limit),
+                Ok(_) if offers[offer].sites[site].is_suspect => "launches have failed lately",
+                Ok(_) => {
+                    return Some(format!(
+                        "a new VM of {size} would not meet the rules or the preferences of all of its pods"
+                    ));
+                }
+            };
+            why = Some(format!("a new VM of {size} would have to start beside it, but {cause}"));
         }
         why
+    }
+
+    pub fn why_no_larger(&self, snapshot: &ClusterSnapshot, at: usize) -> String {
+        let own = self.candidates[at].vm.size_in(self.catalog);
+        let larger = self.unlimited(snapshot, at).into_iter().filter(|swap| !own.holds(swap.size));
+        let none = || "the group has no larger VM that holds its pods beside the DaemonSets".into();
+        self.obstacle(snapshot, larger).unwrap_or_else(none)
+    }
+
+    /// Says why a node is in no swap.
+    pub fn why_not(&self, snapshot: &ClusterSnapshot, at: usize) -> String {
+        let swaps = self.unlimited(snapshot, at);
+        let node = &self.nodes[at];
+        let would_save_without_floor = swaps.iter().any(|swap| {
+            let kind = &snapshot.packer.offers[swap.offer];
+            let needed = kind.cut(&kind.sites[swap.site].template, &node.pods, kind.size);
+            swap.new_cost * needed.weight() / swap.size.weight() <= node.cost * (1.0 - LEAST_SAVING)
+        });
+        let floor = sizes::floor(self.catalog, self.group, self.target);
+        let is_below_floor = |offer: &usize| {
+            let kind = &snapshot.packer.offers[*offer];
+            !kind.size.holds(floor) && kind.sites.iter().any(|site| site.template.room.holds(&node.pods))
+        };
+        let is_unfit = swaps.is_empty();
+        if let Some(why) = self.obstacle(snapshot, swaps.into_iter().filter(Swap::is_worthwhile)) {
+            return why;
+        }
+        if would_save_without_floor || self.offers.iter().any(is_below_floor) {
+            let name = &self.group.definition.machine_type;
+            return format!(
+                "a VM that the group keeps for its minSize is no smaller than its machineType {name} ({floor})"
+            );
+        }
+        let grown =
+            self.candidates[at].pods.iter().find(|it| it.next.shape.requests != it.pod.shape.requests);
+        let because = grown
+            .map(|it| format!(", as pod {} would be made anew with {}", it.pod.name, it.next.shape.requests));
+        let why = if is_unfit {
+            "its pods would fit no new VM of the group".into()
+        } else {
+            format!("a new VM for its pods would save less than {}", percent(LEAST_SAVING))
+        };
+        why + &because.unwrap_or_default()
     }
 
     /// No two share a node. Only the candidates that `may_go` are in one.
@@ -169,8 +242,9 @@ impl<'r, 'a> Search<'r, 'a> {
             let company = left.iter().rev().take(LOOKAHEAD).copied();
             let nodes: Vec<_> = [first].into_iter().chain(company).collect();
             let Packer { offers, .. } = &snapshot.packer;
-            let estimate =
-                |opening: &Opening| Some((self.gather(offers, opening, &nodes, |_| true)?, *opening));
+            let estimate = |opening: &Opening| {
+                Some((self.gather(offers, opening, &nodes, |_| true).filter(Swap::is_worthwhile)?, *opening))
+            };
             let mut options: Vec<_> = self.openings.iter().filter_map(estimate).collect();
             let merit = |(swap, opening): &(Swap, Opening)| {
                 let is_elsewhere =
@@ -178,7 +252,9 @@ impl<'r, 'a> Search<'r, 'a> {
                 (opening.rank, -(swap.saving() * 1e6) as i64, is_elsewhere)
             };
             options.sort_by_key(merit);
-            let swap = options.iter().find_map(|(_, opening)| self.prove(snapshot, opening, &nodes));
+            let swap = options
+                .iter()
+                .find_map(|(_, opening)| self.prove(snapshot, opening, &nodes).filter(Swap::is_worthwhile));
             if let Some(swap) = swap {
                 left.retain(|at| !swap.goes.contains(at));
                 swaps.push(swap);
@@ -204,7 +280,7 @@ impl<'r, 'a> Search<'r, 'a> {
             kind.cut(template, &pods, swap.size).at_least(floor).at_most(swap.size)
         };
         let old = || swap.goes.iter().map(|at| &self.candidates[*at]);
-        let shapes: Vec<_> = old().flat_map(|it| &it.pods).map(|pod| &pod.shape).collect();
+        let shapes: Vec<_> = old().flat_map(|it| &it.pods).collect();
         let simulation = &mut snapshot.packer.simulation;
         let mut is_enough = |parts: &i64| {
             let new = simulation.add_template(&kind.template_at(template, size_for(*parts)));
@@ -229,10 +305,7 @@ impl<'r, 'a> Search<'r, 'a> {
         let target = simulation.add_template(&offers[opening.offer].sites[opening.site].template);
         let mut moved = Vec::new();
         let swap = self.gather(offers, opening, nodes, |Candidate { node, pods, .. }| {
-            let shapes: Vec<_> = pods.iter().map(|pod| &pod.shape).collect();
-            Mover::move_onto(simulation, *node, &shapes, target)
-                .map(|moves| moved.push((*node, moves)))
-                .is_ok()
+            Mover::move_onto(simulation, *node, pods, target).map(|moves| moved.push((*node, moves))).is_ok()
         });
         moved.into_iter().rev().for_each(|(node, moves)| Mover::move_back(simulation, node, moves));
         simulation.remove_last_node();
@@ -243,7 +316,6 @@ impl<'r, 'a> Search<'r, 'a> {
     fn gather(
         &self,
         offers: &[Offer],
-
         &Opening { offer, site, rank, most }: &Opening,
         nodes: &[usize],
         mut fit: impl FnMut(&Candidate) -> bool,
@@ -286,6 +358,6 @@ impl<'r, 'a> Search<'r, 'a> {
                 None => {}
             }
         }
-        swap.is_worthwhile().then_some(swap)
+        Some(swap)
     }
 }

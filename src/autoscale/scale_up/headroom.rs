@@ -7,7 +7,7 @@ use k8s_openapi::{
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
 };
 
-use super::unplaced::why_unplaced_in;
+use super::{Demand, unplaced::why_unplaced_in};
 use crate::{
     autoscale::{
         facts::{Facts, workloads::must_move},
@@ -73,11 +73,16 @@ pub(crate) fn placeholders<'a>(facts: Facts<'a>) -> Vec<Placeholders<'a>> {
 
 /// Call it after the pending pods are placed, since they may use the room up.
 /// The result says where the placeholders went that needed a new node.
-pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, placeholders: &'a Placeholders) -> Placed {
+pub(super) fn place<'a>(
+    snapshot: &mut ClusterSnapshot<'a>,
+    placeholders: &'a Placeholders,
+    demand: &Demand,
+) -> Placed {
     let Placeholders { group, pod, count } = placeholders;
     let is_ours = |member: &Member| member.vm.is_some_and(|(owner, _)| owner.name() == group.name());
     let mut nodes: Vec<NodeId> =
         (0..snapshot.members.len()).filter(|at| is_ours(&snapshot.members[*at])).collect();
+    nodes.retain(|node| !demand.giving_way.contains_key(node));
     let own_vms = nodes.iter().filter_map(|at| Some(snapshot.members[*at].vm?.1));
     let successor = own_vms.filter(|vm| vm.is_being_consolidated()).find_map(|vm| vm.successor());
     // The nodes that are least likely to go come first, so that headroom holds no node that it need not.
@@ -112,7 +117,7 @@ pub(super) fn place<'a>(snapshot: &mut ClusterSnapshot<'a>, placeholders: &'a Pl
             group.definition.sizing.is_none() && is_empty() && !free.holds(&pod.shape.requests)
         });
     }
-    if left == 0 || is_futile || !group.corrections.mismatches.is_empty() {
+    if left == 0 || is_futile || demand.awaits_room || !group.corrections.mismatches.is_empty() {
         return Placed { nodes: Vec::new(), left };
     }
     let batch = Batch { shape: pod.shape.clone(), count: left };
@@ -123,8 +128,13 @@ pub(super) fn why_missing(
     snapshot: &mut ClusterSnapshot,
     placeholders: &Placeholders,
     missing: u32,
+    demand: &Demand,
 ) -> String {
     let why = why_unplaced_in(snapshot, &placeholders.pod.shape, Some(placeholders.group.name())).message;
-    let why = if why.is_empty() { "the group's nodes have less room than was expected" } else { &why };
+    let why = match why.as_str() {
+        _ if demand.awaits_room => "pending pods go first",
+        "" => "the group's nodes have less room than was expected",
+        why => why,
+    };
     format!("no node can be added for {} of the headroom: {why}", counted(missing, "pod"))
 }

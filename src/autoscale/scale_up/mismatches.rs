@@ -222,11 +222,14 @@ fn examine(
 
     let is_set_aside = simulation.host(node).is_cordoned
         || simulation.host(node).taints.iter().any(|taint| taint.key.starts_with(STATUS_TAINT));
+    let has_claims = workloads.iter().any(|pod| !pod.shape.claims.is_empty());
     let finding = |(pod, (with_late, bare)): (&&Pod, (Option<Refusal>, Option<Refusal>))| {
         let mismatch = |refusal: Refusal, crowd: &[&Pod]| mismatch(vm, pod, &refusal, crowd, now);
         let has_waited =
             vm.request.zone.is_some() && pod.created_at <= requested_at(vm) && now < registered_at + NEW_FOR;
         match (bare, with_late) {
+            // The room of a volume does not come back when its pod is thought away.
+            (Some(refusal), _) if refusal.is_for_lack_of_storage() && has_claims => Finding::Nothing,
             (Some(refusal), _) if has_waited => Finding::Strong(mismatch(refusal, &system_pods)),
             (Some(refusal), _) if vm.request.zone.is_some() && workloads.is_empty() && !is_set_aside => {
                 Finding::Weak(mismatch(refusal, &system_pods))

@@ -1,5 +1,7 @@
 //! Adds nodes for the pods that fit on none, and gives each pending pod its answer.
 
+mod disputes;
+mod give_way;
 pub(super) mod headroom;
 pub(super) mod mismatches;
 pub(super) mod sizes;
@@ -10,32 +12,42 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use foldhash::{HashMap, HashSet};
 
 use self::{
+    give_way::WayMaker,
     headroom::Placeholders,
     unplaced::{Unplaced, why_unplaced},
 };
 use crate::{
     api::Outcome,
     autoscale::{
-        decision::{Decision, report::PendingPods},
-        snapshot::{ClusterSnapshot, hosts},
+        decision::{Decision, memory::Memory, report::PendingPods},
+        facts::workloads::lasting_room,
+        snapshot::{ClusterSnapshot, Member, hosts},
     },
     cluster::pods::{LOWEST_PRIORITY, Pod, PodRole, PodState},
-    fit::{Added, Batch, NodeId, Placed, SharedShape, Wishes},
-    model::{Blocked, GroupName, NewVm, Order, ScaledBy, ZoneName},
+    fit::{Added, Batch, NodeId, Placed, Resources, SharedShape, Wishes},
+    model::{Blocked, Dispute, GroupName, NewVm, Order, ScaledBy, Spare, ZoneName},
 };
 
 /// Not all that can unblock a scale-up announces itself.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// One decision seeks room for so many of the batches that got no node.
+const WAYS_TRIED: usize = 100;
 
 /// What scale-down has to know of the pending pods.
 #[derive(Default)]
 pub(super) struct Demand {
     /// The nodes that they are about to take.
     pub reserved: HashSet<NodeId>,
-    /// The pods for which this decision adds a node.
-    pub adding_for: Vec<SharedShape>,
+    /// Of each batch that has no room on the nodes that there are, the newest pod.
+    pub homeless: Pods,
     pub adds_for_headroom: bool,
     pub unplaced: Vec<SharedShape>,
+    /// The empty nodes that must go at once, each with the pod whose VM needs their room.
+    pub giving_way: HashMap<NodeId, Arc<Pod>>,
+    /// A pod waits for room that is being freed, which no headroom may take.
+    pub awaits_room: bool,
+    /// By node: the pods of DaemonSets that have no room on it.
+    pub cramped: BTreeMap<NodeId, Pods>,
 }
 
 type Pods = Vec<Arc<Pod>>;
@@ -58,11 +70,22 @@ fn why_ignored(pod: &Pod, snapshot: &ClusterSnapshot, decision: &mut Decision) -
 }
 
 /// Once the scheduler has refused one pod of a shape, those that it has yet to try count too.
-pub(super) fn gather(snapshot: &ClusterSnapshot, decision: &mut Decision) -> (Vec<Batch>, Vec<Pods>) {
+pub(super) fn gather(
+    snapshot: &ClusterSnapshot,
+    demand: &Demand,
+    decision: &mut Decision,
+) -> (Vec<Batch>, Vec<Pods>) {
+    let cramped: HashSet<_> = demand.cramped.values().flatten().map(|pod| &pod.name).collect();
     let (mut places, mut shapes) =
         (HashMap::<(&SharedShape, i32), usize>::default(), Vec::<(Pods, bool)>::new());
     let mut ignored: BTreeMap<String, Pods> = BTreeMap::new();
-    for pod in snapshot.facts.view.pending.values() {
+    for pod in snapshot
+        .facts
+        .view
+        .pending
+        .values()
+        .filter(|pod| pod.meant_for.is_none() || !cramped.contains(&pod.name))
+    {
         if let Some(why) = why_ignored(pod, snapshot, decision) {
             ignored.entry(why).or_default().push(pod.clone());
             continue;
@@ -98,10 +121,70 @@ pub(super) fn pack(
     pods: &[Pods],
     wanted: &dyn Fn() -> bool,
 ) -> Vec<Placed> {
-    mismatches::bar(snapshot, batches);
     let priorities = pods.iter().map(|pods| pods[0].traits.priority).collect();
     let wishes = Wishes { priorities, promises: sizes::promises(snapshot, batches) };
-    snapshot.packer.pack(batches, &wishes, true, wanted)
+    pack_as_wished(snapshot, batches, wishes, true, wanted)
+}
+
+/// An oversized node takes pods only if they would fill half of it, or if they get no other.
+pub(super) fn pack_as_wished(
+    snapshot: &mut ClusterSnapshot,
+    batches: &[Batch],
+    wishes: Wishes,
+    may_add: bool,
+    wanted: &dyn Fn() -> bool,
+) -> Vec<Placed> {
+    mismatches::bar(snapshot, batches);
+    let simulation = &mut snapshot.packer.simulation;
+    let stays_closed = |node: &NodeId| {
+        let host = simulation.host(*node);
+        let mut load = host.allocatable.clone();
+        load.add(simulation.free(*node), -1);
+        let accepted = batches.iter().filter(|batch| batch.shape.accepts(host));
+        accepted.for_each(|batch| load.add(&batch.shape.requests, batch.count.into()));
+        Resources::cpu_and_memory(load.millicores(), load.memory()).share_of(&host.allocatable) < 0.5
+    };
+    let is_oversized =
+        |node: &NodeId| snapshot.members[*node].vm.is_some_and(|(_, vm)| vm.spare == Some(Spare::Oversized));
+    let closed: Vec<_> = (0..snapshot.members.len()).filter(is_oversized).filter(stays_closed).collect();
+    if closed.is_empty() {
+        return snapshot.packer.pack(batches, &wishes, may_add, wanted);
+    }
+    batches.iter().for_each(|batch| simulation.refuse(&batch.shape, closed.iter().copied()));
+    let mut placed = snapshot.packer.pack(batches, &wishes, may_add, wanted);
+    batches.iter().for_each(|batch| snapshot.packer.simulation.allow(&batch.shape, &closed));
+    let rest: Vec<_> = batches
+        .iter()
+        .zip(&placed)
+        .map(|(batch, placed)| Batch { count: placed.left, ..batch.clone() })
+        .collect();
+    let wishes = Wishes { promises: Vec::new(), ..wishes };
+    for (placed, more) in placed.iter_mut().zip(snapshot.packer.pack(&rest, &wishes, false, wanted)) {
+        placed.nodes.extend(more.nodes);
+        placed.left = more.left;
+    }
+    placed
+}
+
+/// The DaemonSet pods that the scheduler has refused for lack of room, on the nodes that pending pods scale.
+fn cramped(snapshot: &ClusterSnapshot) -> BTreeMap<NodeId, Pods> {
+    let mut by_node: HashMap<_, Pods> = HashMap::default();
+    for pod in snapshot.facts.view.pending.values() {
+        if let (Some(node), PodState::Waiting { is_unschedulable: true, .. }) = (&pod.meant_for, &pod.state) {
+            by_node.entry(node).or_default().push(pod.clone());
+        }
+    }
+    let of_member = |(id, member): (NodeId, &Member)| {
+        let node = member.node?;
+        let mut pods = by_node.remove(&node.host.name)?;
+        member
+            .vm
+            .filter(|(group, vm)| group.definition.scaled_by == ScaledBy::PendingPods && vm.is_active())?;
+        let room = lasting_room(node, member.pods);
+        pods.retain(|pod| !room.holds(&pod.shape.requests));
+        (!pods.is_empty()).then_some((id, pods))
+    };
+    snapshot.members.iter().enumerate().filter_map(of_member).collect()
 }
 
 /// The pods that one new node is added for.
@@ -136,43 +219,80 @@ fn note_loads(snapshot: &ClusterSnapshot, pod: &Arc<Pod>, placed: &Placed, loads
     adds
 }
 
+/// A node that `is_idle` has no pod to move, and nothing else holds it.
 pub(super) fn scale_up<'a>(
     snapshot: &mut ClusterSnapshot<'a>,
     headroom: &'a [Placeholders],
+    is_idle: &dyn Fn(&Member) -> bool,
+    memory: &mut Memory,
     decision: &mut Decision,
 ) -> Demand {
-    let (batches, pods) = gather(snapshot, decision);
+    let now = snapshot.facts.now;
+    let mut demand = Demand { cramped: cramped(snapshot), ..Demand::default() };
+    let (mut batches, pods) = gather(snapshot, &demand, decision);
     mismatches::judge(snapshot, &batches, &pods);
+    disputes::review(snapshot, &pods, memory, decision);
+    let disputes: Vec<_> = pods.iter().map(|pods| disputes::dispute_over(pods, memory)).collect();
+    for (batch, dispute) in batches.iter_mut().zip(&disputes) {
+        dispute.iter().for_each(|dispute| disputes::narrow(snapshot, batch, dispute));
+    }
     let placed = pack(snapshot, &batches, &pods, &|| true);
-    let mut demand = Demand::default();
+    disputes::watch(snapshot, &pods, &placed, memory, decision);
+    demand.reserved.extend(placed.iter().flat_map(|placed| &placed.nodes).map(|(node, _)| node));
+    let awaits_room = make_way(snapshot, &pods, &placed, is_idle, &mut demand);
     let mut loads = Loads::new();
-    for ((batch, pods), placed) in batches.iter().zip(pods).zip(&placed) {
-        demand.reserved.extend(placed.nodes.iter().map(|(node, _)| node));
-        if note_loads(snapshot, &pods[0], placed, &mut loads) {
-            demand.adding_for.push(batch.shape.clone());
+    for (index, (pods, placed)) in pods.into_iter().zip(&placed).enumerate() {
+        if note_loads(snapshot, &pods[0], placed, &mut loads) || placed.left > 0 {
+            demand.homeless.extend(pods.last().cloned());
         }
         if placed.left > 0 {
-            demand.unplaced.push(batch.shape.clone());
-            decision.due_or_requeue(snapshot.facts.now + RETRY_PAUSE, snapshot.facts.now);
+            demand.unplaced.push(pods[0].shape.clone());
+            decision.due_or_requeue(now + RETRY_PAUSE, now);
         }
-        answer(snapshot, pods, placed, decision);
+        answer(snapshot, pods, placed, disputes[index], awaits_room.contains(&index), decision);
     }
     for placeholders in headroom {
-        let placed = headroom::place(snapshot, placeholders);
+        let placed = headroom::place(snapshot, placeholders, &demand);
         demand.adds_for_headroom |= note_loads(snapshot, &placeholders.pod, &placed, &mut loads);
         if placed.left > 0 {
-            let why = headroom::why_missing(snapshot, placeholders, placed.left);
+            let why = headroom::why_missing(snapshot, placeholders, placed.left, &demand);
             decision.report.missing_headroom.insert(placeholders.group.name().clone(), why);
-            decision.due_or_requeue(snapshot.facts.now + RETRY_PAUSE, snapshot.facts.now);
+            decision.due_or_requeue(now + RETRY_PAUSE, now);
         }
     }
-    decision.report.pending.sort_by_key(|answer| answer.outcome);
     for nodes in snapshot.added_by_group(0).values() {
         order_nodes(snapshot, nodes, &loads, decision);
     }
     sizes::size_successors(snapshot, decision);
     tidy_groups(snapshot, decision);
     demand
+}
+
+/// Returns the batches for which room is being freed. Those of the highest priority get it first.
+fn make_way(
+    snapshot: &mut ClusterSnapshot,
+    pods: &[Pods],
+    placed: &[Placed],
+    is_idle: &dyn Fn(&Member) -> bool,
+    demand: &mut Demand,
+) -> HashSet<usize> {
+    let mut left_over: Vec<_> = (0..pods.len()).filter(|index| placed[*index].left > 0).collect();
+    if left_over.is_empty() {
+        return HashSet::default();
+    }
+    left_over.sort_by_key(|index| std::cmp::Reverse(pods[*index][0].traits.priority));
+    let mut maker =
+        WayMaker::new(snapshot, |node, member| !demand.reserved.contains(&node) && is_idle(member));
+    let mut served = HashSet::default();
+    for index in left_over.into_iter().take(WAYS_TRIED) {
+        let pod = &pods[index][0];
+        if let Some(nodes) = maker.make_way(snapshot, &pod.shape) {
+            demand.giving_way.extend(nodes.into_iter().map(|node| (node, pod.clone())));
+            served.insert(index);
+        }
+    }
+    demand.awaits_room = !served.is_empty();
+    served
 }
 
 /// `nodes` are those of one group, as indices of `loads`.
@@ -237,7 +357,19 @@ fn tidy_groups(snapshot: &ClusterSnapshot, decision: &mut Decision) {
     }
 }
 
-fn answer(snapshot: &mut ClusterSnapshot, pods: Pods, placed: &Placed, decision: &mut Decision) {
+fn answer(
+    snapshot: &mut ClusterSnapshot,
+    pods: Pods,
+    placed: &Placed,
+    dispute: Option<Dispute>,
+    awaits_room: bool,
+    decision: &mut Decision,
+) {
+    let now = snapshot.facts.now;
+    let with_dispute = |message: String| match &dispute {
+        Some(dispute) => disputes::in_words(dispute, Some(&message), now),
+        None => message,
+    };
     let shape = pods[0].shape.clone();
     let mut pods = pods.into_iter();
     let mut by_group: BTreeMap<Option<&GroupName>, Pods> = BTreeMap::new();
@@ -253,16 +385,23 @@ fn answer(snapshot: &mut ClusterSnapshot, pods: Pods, placed: &Placed, decision:
                 "it fits a node that is there, so the scheduler should place it".into(),
             ),
         };
-        decision.report.pending.push(PendingPods { pods, outcome, message });
+        decision.report.pending.push(PendingPods { pods, outcome, message: with_dispute(message) });
     }
-    if placed.left > 0 {
-        let Unplaced { outcome, message, blocked } = why_unplaced(snapshot, &shape);
+    let pods: Pods = pods.collect();
+    if let Some(dispute) = dispute.filter(|_| placed.left == 0 && !pods.is_empty()) {
+        let message = disputes::in_words(&dispute, None, now);
+        decision.report.pending.push(PendingPods { pods, outcome: Outcome::ScaleUpBlocked, message });
+    } else if placed.left > 0 {
+        let Unplaced { outcome, mut message, blocked } = why_unplaced(snapshot, &shape);
+        if awaits_room {
+            message += "; nodes that are empty or leaving are making room for it";
+        }
         for (group, Blocked { causes, scarcities, .. }) in blocked {
             let all = decision.blocked.entry(group).or_default();
-            all.pods += placed.left;
+            all.pods += pods.len() as u32;
             all.causes.extend(causes);
             all.scarcities.extend(scarcities);
         }
-        decision.report.pending.push(PendingPods { pods: pods.collect(), outcome, message });
+        decision.report.pending.push(PendingPods { pods, outcome, message: with_dispute(message) });
     }
 }

@@ -103,8 +103,10 @@ pub(super) fn size_successors(snapshot: &ClusterSnapshot, decision: &mut Decisio
 
 fn for_predecessor(snapshot: &ClusterSnapshot, group: &Group, vm: &Vm) -> Option<WantedSize> {
     let pods = snapshot.facts.view.pods_on(&symbol(vm.name.as_str())).iter();
-    let pods =
-        Batch::group(pods.filter(|pod| must_move(pod, &group.definition.drain)).map(|pod| pod.shape.clone()));
+    let pods = Batch::group(
+        pods.filter(|pod| must_move(pod, &group.definition.drain))
+            .map(|pod| snapshot.facts.view.successor(pod)),
+    );
     let needed = total(&pods);
     let floor = floor(snapshot.facts.catalog, group, group.target);
     let packer = &snapshot.packer;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::{
     api::Outcome,
     autoscale::snapshot::ClusterSnapshot,
-    fit::{Predicate, Refusal, RefusalType, ShapeId, SharedShape},
-    model::{Blocked, Definition, GroupName, Size},
+    fit::{NodeRules, Predicate, Refusal, RefusalType, ShapeId, SharedShape, Simulation, Template},
+    model::{Blocked, Definition, GroupName, ScaledBy, Size},
 };
 
 const GROUPS_NAMED: usize = 8;
@@ -41,16 +41,17 @@ pub(crate) fn why_unplaced(snapshot: &mut ClusterSnapshot, shape: &SharedShape) 
 /// With `only`, the message speaks of that group alone, and is empty if nothing speaks against it.
 pub(super) fn why_unplaced_in(
     snapshot: &mut ClusterSnapshot,
-    shape: &SharedShape,
+    pod: &SharedShape,
     only: Option<&GroupName>,
 ) -> Unplaced {
-    let shape = snapshot.packer.simulation.prepare(shape);
+    let shape = snapshot.packer.simulation.prepare(pod);
     let mut blocked = BTreeMap::new();
     if let Some(refusal) = snapshot.packer.simulation.refusal_everywhere(shape) {
         let outcome =
             if refusal.kind == RefusalType::Internal { Outcome::CannotTell } else { Outcome::NoGroupFits };
         return Unplaced { outcome, message: refusal.message.clone(), blocked };
     }
+    let selects = |template: &Template| pod.node_rules.matches(&template.host);
     let mut hindered = Vec::new();
     let mut refused = Vec::new();
     let mut offers: Vec<_> =
@@ -70,10 +71,22 @@ pub(super) fn why_unplaced_in(
             finding.blocked.causes.extend(finding.obstacles);
             blocked.extend(source.exists.then(|| (source.group.name().clone(), finding.blocked)));
         } else if finding.fits.is_none() {
+            let mut sites = offers.iter().flat_map(|(_, offer)| &snapshot.packer.offers[*offer].sites);
+            let is_selected = sites.any(|site| selects(&site.template));
+            let refusal = closest_refusal(finding.refusals).filter(|_| is_selected || only.is_some());
             refused.extend(
-                closest_refusal(finding.refusals)
-                    .map(|refusal| (refusal.predicate as u8, format!("{name}: {}", refusal.message))),
+                refusal.map(|refusal| (refusal.predicate as u8, format!("{name}: {}", refusal.message))),
             );
+        }
+    }
+    for (group, templates) in snapshot.unscaled.iter().filter(|_| only.is_none()) {
+        if templates.iter().any(selects) {
+            refused.extend(of_unscaled_group(
+                &mut snapshot.packer.simulation,
+                shape,
+                &group.definition,
+                templates,
+            ));
         }
     }
     // The groups that came nearest say most.
@@ -84,6 +97,10 @@ pub(super) fn why_unplaced_in(
         (Outcome::ScaleUpBlocked, hindered)
     };
     match reasons.len() {
+        0 if only.is_none() && pod.node_rules != NodeRules::default() => {
+            reasons
+                .push(format!("the pod needs a node with {}, and no group makes such nodes", pod.node_rules));
+        }
         0 if only.is_none() => reasons.push("no group has scaledBy: pendingPods".into()),
         all if all > GROUPS_NAMED => {
             _ = reasons.splice(GROUPS_NAMED.., [format!("and {} more groups", all - GROUPS_NAMED)])
@@ -91,6 +108,32 @@ pub(super) fn why_unplaced_in(
         _ => {}
     }
     Unplaced { outcome, message: reasons.join("; "), blocked }
+}
+
+/// What a group that is not scaled for pending pods makes of one, with how far that is through the filters.
+fn of_unscaled_group(
+    simulation: &mut Simulation,
+    shape: ShapeId,
+    group: &Definition,
+    templates: &[Template],
+) -> Option<(u8, String)> {
+    let name = &group.name;
+    let refusals = templates.iter().map(|template| simulation.refusal_on_new(shape, template, false));
+    Some(match (refusals.collect::<Option<Vec<_>>>(), group.scaled_by) {
+        (Some(refusals), _) => {
+            let Refusal { predicate, message, .. } = closest_refusal(refusals)?;
+            (predicate as u8, format!("group {name}: {message}"))
+        }
+        (None, ScaledBy::ClusterAutoscaler) => {
+            (u8::MAX, format!("group {name} fits, but Cluster Autoscaler scales it"))
+        }
+        (None, _) => (
+            u8::MAX,
+            format!(
+                "group {name} fits, but no autoscaler scales it, so resize it or set scaledBy: pendingPods"
+            ),
+        ),
+    })
 }
 
 impl Finding {

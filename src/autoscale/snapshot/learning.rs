@@ -1,13 +1,16 @@
-//! Learns from a group's real nodes what others add to a new one: labels, and the true load of DaemonSets.
+//! Learns from a group's real nodes what others add to a new one: labels, equipment, and the true load of DaemonSets.
 
-use std::cmp::Reverse;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use crate::{
     autoscale::facts::{Facts, new_nodes::is_young, view::NodeFacts},
-    fit::{Resources, Shape, SharedShape},
+    fit::{Host, Resources, Shape, SharedShape},
     model::{
-        DaemonLoad, Group, Labels, LabelsAndTaints, Learned, Phase, TemplateCorrections, Vm, ZONE_LABEL,
-        ZoneLabel, ZoneName, is_place_label,
+        DaemonLoad, Equipment, Group, Labels, LabelsAndTaints, Learned, Phase, TemplateCorrections, Vm,
+        ZONE_LABEL, ZoneLabel, ZoneName, is_place_label,
     },
 };
 
@@ -37,6 +40,14 @@ pub(super) fn learn(facts: Facts, group: &Group, vms: &[Vm]) -> TemplateCorrecti
         learn_labels(corrections.labels.entry(zone.clone()).or_default(), &nodes, &own, facts);
         nodes.iter().take(1).for_each(|(_, node)| learn_daemon_sets(&mut corrections, node, facts));
     }
+    let types: BTreeSet<_> = current.iter().map(|vm| &vm.machine_type).collect();
+    for name in types {
+        let of_type = current.iter().filter(|vm| vm.machine_type == *name);
+        let nodes: Vec<_> =
+            of_type.filter_map(|vm| Some((*vm, facts.view.node(&vm.name)?))).take(SAMPLES).collect();
+        learn_equipment(corrections.equipment.entry(name.clone()).or_default(), &nodes, facts);
+    }
+    corrections.equipment.retain(|_, equipment| *equipment != Equipment::default());
     corrections.labels.retain(|_, labels| !labels.is_empty());
     TemplateCorrections { key, ..corrections }
 }
@@ -58,6 +69,45 @@ fn learn_labels(known: &mut Labels, nodes: &[(&Vm, &NodeFacts)], own: &Labels, f
         Some(settled) => *known = settled,
         None => known.extend(nodes.last().map(added).unwrap_or_default()),
     }
+}
+
+/// As with labels, what counts is what every settled node has.
+fn learn_amounts<T: Ord + Copy>(
+    known: &mut BTreeMap<String, T>,
+    nodes: &[(&Vm, &NodeFacts)],
+    facts: Facts,
+    amounts: impl Fn(&Vm, &Host) -> BTreeMap<String, T>,
+) {
+    let of_node = |(vm, node): &(&Vm, &NodeFacts)| amounts(vm, &node.host);
+    let in_common = |mut all: BTreeMap<String, T>, next: BTreeMap<String, T>| {
+        all.retain(|name, _| next.contains_key(name));
+        all.iter_mut().for_each(|(name, amount)| *amount = next[name].min(*amount));
+        all
+    };
+    match nodes.iter().filter(|(vm, _)| !is_young(vm, facts.now)).map(of_node).reduce(in_common) {
+        Some(settled) => *known = settled,
+        None => known.extend(nodes.last().map(of_node).unwrap_or_default()),
+    }
+}
+
+fn learn_equipment(known: &mut Equipment, nodes: &[(&Vm, &NodeFacts)], facts: Facts) {
+    learn_amounts(&mut known.resources, nodes, facts, |_, host| {
+        let present = host.allocatable.extended().filter(|(_, amount)| *amount > 0);
+        present.map(|(name, amount)| (name.into(), amount)).collect()
+    });
+    learn_amounts(&mut known.attach_limits, nodes, facts, |_, host| {
+        host.attach_limits.iter().map(|(driver, limit)| (driver.to_string(), *limit)).collect()
+    });
+    let storage = &facts.view.surroundings.storage;
+    learn_amounts(&mut known.storage, nodes, facts, |vm, host| {
+        let room = |class: &String| {
+            let mut labels = host.labels.to_labels();
+            labels.retain(|key, value| !names_the_node(key, value, vm));
+            let sibling = Host::new("", &labels, &[], Resources::default());
+            Some((class.clone(), storage.own_room(class, host, &sibling)? as u64))
+        };
+        storage.metered_classes().filter_map(room).collect()
+    });
 }
 
 fn names_the_node(key: &str, value: &str, vm: &Vm) -> bool {
@@ -85,8 +135,12 @@ fn learn_daemon_sets(corrections: &mut TemplateCorrections, node: &NodeFacts, fa
 
 impl TemplateCorrections {
     pub(crate) fn have_the_same_effect_as(&self, other: &Self) -> bool {
-        let is_blank =
-            |it: &Self| it.labels.is_empty() && it.daemon_sets.is_empty() && it.mismatches.is_empty();
+        let is_blank = |it: &Self| {
+            it.labels.is_empty()
+                && it.equipment.is_empty()
+                && it.daemon_sets.is_empty()
+                && it.mismatches.is_empty()
+        };
         self == other || (is_blank(self) && is_blank(other))
     }
 

@@ -23,8 +23,12 @@ use crate::{
         view::NodeFacts,
     },
     cluster::pods::{Pod, PodRole},
-    fit::{Host, HostTaint, LimitId, NodeId, Packer, SharedShape, Simulation, Surroundings, Template},
-    model::{Group, GroupName, LabelSet, Phase, ScaledBy, Scarcity, Stage, Vm, ZoneName},
+    fit::{
+        Host, HostTaint, LimitId, NodeId, Packer, Resources, SharedShape, Simulation, Surroundings, Template,
+    },
+    model::{
+        Group, GroupName, HostName, LabelSet, Phase, SPARE_TAINT, ScaledBy, Scarcity, Stage, Vm, ZoneName,
+    },
 };
 
 /// For this long, the labels that others put on the group's nodes may be yet to come.
@@ -39,6 +43,9 @@ pub(super) struct ClusterSnapshot<'a> {
     pub members: Vec<Member<'a>>,
     pub templates: Templates<'a>,
     pub scarcities: BTreeMap<LimitId, Scarcity>,
+    host_memory: BTreeMap<(&'a ZoneName, Option<&'a HostName>), LimitId>,
+    /// The groups that are no offers, each with a template for each of its zones.
+    pub unscaled: Vec<(&'a Group, Vec<Template>)>,
     /// The placeholders for headroom that have been put on each node.
     pub headroom: HashMap<NodeId, Vec<&'a Pod>>,
 }
@@ -77,9 +84,14 @@ impl<'a> ClusterSnapshot<'a> {
         let kind = |vm: &'a Vm| vm.request.size.as_ref().map(|_| (&vm.machine_type, vm.size()));
         let mut by_zone: HashMap<(&GroupName, &ZoneName, _), Template> = HashMap::default();
         let mut owners: HashMap<&str, (&Group, &Vm)> = HashMap::default();
+        let mut unscaled = Vec::new();
         for (group, vms) in &facts.records.groups {
             let zones = || group.definition.zones.iter();
-            by_zone.extend(zones().map(|zone| (group.name(), zone, None)).zip(templates.of(group, vms)));
+            let usual = templates.of(group, vms);
+            if !may_grow(group.definition.scaled_by) && !group.deleting {
+                unscaled.push((group, usual.clone()));
+            }
+            by_zone.extend(zones().map(|zone| (group.name(), zone, None)).zip(usual));
             let is_new = |vm: &&Vm| is_coming(vm) || is_young(vm, facts.now);
             for vm in vms.iter().filter(is_new).filter(|vm| vm.request.size.is_some()) {
                 let machine = facts.catalog.machine_types.get(&vm.machine_type);
@@ -117,7 +129,9 @@ impl<'a> ClusterSnapshot<'a> {
         };
         members.retain(|member| member.node.is_some() || template_of(member).is_some());
         // Pods take the first node that they fit, so those that are about to go come last.
-        members.sort_by_key(|member| member.vm.is_some_and(|(_, vm)| vm.is_scaling_down()));
+        members.sort_by_key(|member| {
+            member.vm.map_or((false, false), |(_, vm)| (vm.is_scaling_down(), vm.spare.is_some()))
+        });
 
         let mut simulation = Simulation::new(surroundings);
         for member in &members {
@@ -133,6 +147,7 @@ impl<'a> ClusterSnapshot<'a> {
             add_member(&mut simulation, member, on_host.as_ref().or(template_of(member)), facts.now);
         }
         let ScaleUpOptions { offers, sources, room, .. } = options;
+        let host_memory = room.hosts();
         let packer = Packer::new(simulation, offers, room.limits);
         Self {
             facts,
@@ -141,6 +156,8 @@ impl<'a> ClusterSnapshot<'a> {
             members,
             templates,
             scarcities: room.scarcities,
+            host_memory,
+            unscaled,
             headroom: HashMap::default(),
         }
     }
@@ -173,6 +190,17 @@ impl<'a> ClusterSnapshot<'a> {
         self.packer.simulation.expect_zones_of(ours.collect::<HashMap<_, _>>().into_values().collect());
     }
 
+    pub fn memory_of_host(&self, vm: &Vm) -> Option<LimitId> {
+        let on = |host| self.host_memory.get(&(&vm.zone, host)).copied();
+        on(vm.host.as_ref()).or(on(None))
+    }
+
+    /// Whether the node is there, and nothing about it is assumed that the scheduler does not see.
+    pub fn is_as_seen(&self, node: NodeId) -> bool {
+        let seen = self.members.get(node).and_then(|member| member.node);
+        seen.is_some_and(|seen| *seen.host == *self.packer.simulation.host(node))
+    }
+
     pub fn offers_of(&self, group: &GroupName) -> Vec<usize> {
         let is_its =
             |offer: &usize| self.sources[*offer].exists && self.sources[*offer].group.name() == group;
@@ -199,35 +227,39 @@ impl<'a> ClusterSnapshot<'a> {
     }
 }
 
+/// The node as it is about to be. What nodeherd takes off for a pod that needs the node does not count.
+fn foreseen_host(seen: &Arc<Host>, vm: &Vm, template: Option<&Template>, now: Timestamp) -> Arc<Host> {
+    let is_new = is_young(vm, now);
+    let is_cordoned = !is_revocable(vm)
+        && (seen.is_cordoned || !vm.is_active() || vm.is_scaling_down() || vm.is_finishing());
+    let stays = |taint: &HostTaint| !(is_new && is_passing(taint)) && taint.key.as_str() != SPARE_TAINT;
+    if !is_new && is_cordoned == seen.is_cordoned && seen.taints.iter().all(stays) {
+        return seen.clone();
+    }
+    let mut host = Host { is_cordoned, ..Host::clone(seen) };
+    host.taints.retain(stays);
+    let Some(Template { host: expected, .. }) = template.filter(|_| is_new) else { return host.into() };
+    // A device plugin and a storage driver start only once the node is Ready.
+    let is_missing = |name: &str| !seen.allocatable.extended().any(|(own, amount)| own == name && amount > 0);
+    let missing = expected.allocatable.extended().filter(|(name, _)| is_missing(name));
+    host.allocatable.raise_to(&Resources::of(missing.map(|(name, amount)| (name, amount as f64))));
+    if now < vm.phase_since + LABELS_COME_WITHIN {
+        let mut labels = expected.labels.to_labels();
+        labels.extend(seen.labels.to_labels());
+        host.labels = LabelSet::of([&labels]);
+        let is_unseen = |(driver, _): &&_| !seen.attach_limits.iter().any(|(own, _)| own == driver);
+        host.attach_limits.extend(expected.attach_limits.iter().filter(is_unseen).cloned());
+        host.expected_storage.clone_from(&expected.expected_storage);
+    }
+    host.into()
+}
+
 fn add_member(simulation: &mut Simulation, member: &Member, template: Option<&Template>, now: Timestamp) {
     let vm = member.vm.map(|(_, vm)| vm);
     let is_new = member.node.is_none() || vm.is_some_and(|vm| is_young(vm, now));
     let node = match (member.node, template) {
         (Some(NodeFacts { host, .. }), _) => {
-            let is_cordoned = vm.map_or(host.is_cordoned, |vm| {
-                !is_revocable(vm)
-                    && (host.is_cordoned || !vm.is_active() || vm.is_scaling_down() || vm.is_finishing())
-            });
-            let stays = |taint: &&HostTaint| !(is_new && is_passing(taint));
-            let awaits_labels = vm.is_some_and(|vm| is_new && now < vm.phase_since + LABELS_COME_WITHIN);
-            let labels = template.filter(|_| awaits_labels).map(|template| {
-                let mut labels = template.host.labels.to_labels();
-                labels.extend(host.labels.to_labels());
-                LabelSet::of([&labels])
-            });
-            let is_as_seen = is_cordoned == host.is_cordoned
-                && labels.is_none()
-                && host.taints.iter().all(|taint| stays(&taint));
-            simulation.add_node(if is_as_seen {
-                host.clone()
-            } else {
-                Arc::new(Host {
-                    is_cordoned,
-                    labels: labels.unwrap_or_else(|| host.labels.clone()),
-                    taints: host.taints.iter().filter(stays).cloned().collect(),
-                    ..(**host).clone()
-                })
-            })
+            simulation.add_node(vm.map_or_else(|| host.clone(), |vm| foreseen_host(host, vm, template, now)))
         }
         (None, Some(template)) => simulation.add_copy(template.host.clone()),
         (None, None) => return,

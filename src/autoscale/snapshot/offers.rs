@@ -26,6 +26,8 @@ pub(crate) struct Source<'a> {
     pub places: Vec<(ZoneName, Option<HostName>)>,
     /// How many VMs its `maxSize` leaves room for.
     pub headcount: LimitId,
+    /// How many VMs each of its zones takes.
+    pub zone_counts: Vec<LimitId>,
 }
 
 /// Collects offers that share the room of the zones and the policy's totals.
@@ -112,6 +114,7 @@ impl<'a> ScaleUpOptions<'a> {
                 machine_type: (*name).clone(),
                 places,
                 headcount,
+                zone_counts: slots.clone(),
             });
         }
     }

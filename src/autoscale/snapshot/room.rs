@@ -123,6 +123,14 @@ impl<'a> Room<'a> {
         self.zones.insert(name, ZoneRoom { max_memory, hosts, cpus });
     }
 
+    /// The limit on the free memory of each host, or of a zone that shows no hosts.
+    pub fn hosts(&self) -> BTreeMap<(&'a ZoneName, Option<&'a HostName>), LimitId> {
+        let of_zone = |(zone, room): (&&'a ZoneName, &ZoneRoom<'a>)| {
+            Vec::from_iter(room.hosts.iter().map(|(host, room)| ((*zone, *host), room.memory)))
+        };
+        self.zones.iter().flat_map(of_zone).collect()
+    }
+
     /// The group's `limits`, and the policy's totals.
     pub fn of_group(&mut self, group: &Group, vms: &[Vm]) -> Meters {
         let limits = group.definition.limits;

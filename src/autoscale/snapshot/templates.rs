@@ -172,6 +172,8 @@ impl<'a> Templates<'a> {
         let corrections = self.corrections(group).unwrap_or(&group.corrections);
         let daemon_sets: Vec<_> =
             self.daemon_sets.iter().map(|(name, pod)| corrections.daemon_pod(name, pod)).collect();
+        let mut equipment = corrections.equipment.get(type_name).cloned().unwrap_or_default();
+        equipment.resources.extend(machine.resources.clone());
         let template = |zone: &ZoneName| {
             let name = format!("{}-template", definition.name);
             let LabelsAndTaints { labels: mut own, taints } =
@@ -181,8 +183,15 @@ impl<'a> Templates<'a> {
             catalog.zone_label(zone).place(&mut own, only_host);
             let mut labels = corrections.labels_in(zone);
             labels.extend(own);
-            let mut host =
-                Host::new(&name, &labels, &taints, Resources::offered(&allocatable, &machine.resources));
+            let mut host = Host {
+                attach_limits: equipment
+                    .attach_limits
+                    .iter()
+                    .map(|(driver, limit)| (symbol(driver), *limit))
+                    .collect(),
+                expected_storage: Some(equipment.storage.clone()),
+                ..Host::new(&name, &labels, &taints, Resources::offered(&allocatable, &equipment.resources))
+            };
             if let Some(system_load) = &system_load {
                 let mut foreseen = Resources::default();
                 self.like_daemons

@@ -2,8 +2,12 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{
-    apps::v1::DaemonSet, core::v1 as core, node::v1::RuntimeClass, policy::v1::PodDisruptionBudget,
-    scheduling::v1::PriorityClass, storage::v1::StorageClass,
+    apps::v1::{DaemonSet, ReplicaSet, StatefulSet},
+    core::v1 as core,
+    node::v1::RuntimeClass,
+    policy::v1::PodDisruptionBudget,
+    scheduling::v1::PriorityClass,
+    storage::v1::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass},
 };
 use kube::{Api, ResourceExt, api::ObjectMeta, runtime::watcher::Config};
 
@@ -11,7 +15,7 @@ use super::{Kubernetes, UNFINISHED_PODS, convert::key, failure, status_code};
 use crate::{
     cluster::{
         Result, Update, Updates,
-        pods::{Budget, Pod},
+        pods::{Budget, Pod, PodTemplate, workload_name},
     },
     fit,
 };
@@ -20,6 +24,19 @@ fn daemon_set(set: DaemonSet) -> Option<(String, fit::SharedShape)> {
     let (key, template) = (key(&set), set.spec?.template);
     let metadata = ObjectMeta { namespace: set.metadata.namespace, ..template.metadata.unwrap_or_default() };
     Some((key, fit::daemon_shape(core::Pod { metadata, spec: template.spec, status: None }).into()))
+}
+
+fn replica_set(set: ReplicaSet) -> Option<(fit::Symbol, PodTemplate)> {
+    let name = workload_name(&set.namespace()?, "ReplicaSet", &set.name_any());
+    let requests = fit::template_requests(set.spec?.template?.spec?);
+    Some((name, PodTemplate { requests, revision: None }))
+}
+
+fn stateful_set(set: StatefulSet) -> Option<(fit::Symbol, PodTemplate)> {
+    let name = workload_name(&set.namespace()?, "StatefulSet", &set.name_any());
+    let requests = fit::template_requests(set.spec?.template.spec?);
+    let revision = set.status.and_then(|status| status.update_revision);
+    Some((name, PodTemplate { requests, revision: revision.as_deref().map(fit::symbol) }))
 }
 
 impl Kubernetes {
@@ -65,6 +82,9 @@ impl Kubernetes {
         let claim = |claim: core::PersistentVolumeClaim| Some((key(&claim), fit::Claim::of(claim)));
         let volume = |volume: core::PersistentVolume| Some((key(&volume), fit::Volume::of(volume)));
         let class = |class: StorageClass| Some((key(&class), fit::StorageClass::of(class)));
+        let driver = |driver: CSIDriver| Some((key(&driver), driver.spec.storage_capacity == Some(true)));
+        let capacity = |capacity: CSIStorageCapacity| Some((key(&capacity), fit::Capacity::of(capacity)));
+        let limits = |node: CSINode| Some((fit::symbol(&key(&node)), fit::attach_limits(&node)));
         stream::select_all([
             self.watch(all().fields(UNFINISHED_PODS), |pod| Pod::of(&pod)).map_ok(Update::Pods).boxed(),
             self.watch(all(), daemon_set).map_ok(Update::DaemonSets).boxed(),
@@ -73,6 +93,11 @@ impl Kubernetes {
             self.watch(all(), claim).map_ok(Update::Claims).boxed(),
             self.watch(all(), volume).map_ok(Update::Volumes).boxed(),
             self.watch(all(), class).map_ok(Update::Classes).boxed(),
+            self.watch(all(), driver).map_ok(Update::Drivers).boxed(),
+            self.watch(all(), capacity).map_ok(Update::Capacities).boxed(),
+            self.watch(all(), limits).map_ok(Update::AttachLimits).boxed(),
+            self.watch(all(), replica_set).map_ok(Update::ReplicaSets).boxed(),
+            self.watch(all(), stateful_set).map_ok(Update::StatefulSets).boxed(),
         ])
         .boxed()
     }

@@ -1,8 +1,8 @@
 use super::{add, node, plain, spread_over_zones, with_affinity};
 use crate::{
     fit::{
-        Batch, Limits, Meters, Mover, Offer, Packer, SharedShape, Simulation, Site, Surroundings, Template,
-        Wishes,
+        Batch, Evictee, Limits, Meters, Mover, Offer, Packer, SharedShape, Simulation, Site, Stuck,
+        Surroundings, Template, Wishes,
     },
     model::HOSTNAME_LABEL,
 };
@@ -99,8 +99,9 @@ fn two_nodes_are_not_emptied_into_the_same_room() {
     let [first, second] = ["a", "b"].map(|name| add(&mut simulation, node(name, "x", 1.0), &[&pod]));
     let empty = add(&mut simulation, node("c", "x", 1.0), &[]);
     let mut mover = Mover::new(vec![first, second, empty]);
-    assert_eq!(mover.vacate(&mut simulation, first, &[&pod]), Ok(vec![empty]));
-    assert_eq!(mover.vacate(&mut simulation, second, &[&pod]), Err(0));
+    let pods = [Evictee::anywhere(pod)];
+    assert_eq!(mover.move_pods(&mut simulation, first, &pods).unwrap()[0].1, empty);
+    assert_eq!(mover.move_pods(&mut simulation, second, &pods), Err(Stuck::NoRoom(0)));
     assert_eq!(simulation.free(second).millicores(), 400, "a failed try changes nothing");
 }
 
@@ -114,6 +115,7 @@ fn a_dry_run_assumes_that_the_small_pod_takes_the_large_gap() {
         add(&mut simulation, node("c", "x", 1.0), &[&plain("700m")]),
     ];
     let mut mover = Mover::new(targets);
-    assert_eq!(mover.check_worst_case(&mut simulation, leaving, &[&small, &large]), Err(1));
-    assert!(mover.vacate(&mut simulation, leaving, &[&small, &large]).is_ok());
+    let pods = [small, large].map(Evictee::anywhere);
+    assert_eq!(mover.check_worst_case(&mut simulation, leaving, &pods), Err(Stuck::NoRoom(1)));
+    assert!(mover.move_pods(&mut simulation, leaving, &pods).is_ok());
 }

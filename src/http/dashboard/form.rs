@@ -218,6 +218,15 @@ pub const SECTIONS: [(&str, &[Field]); 8] = [
                 "",
             ),
             field(
+                "drain.emptyDirs",
+                "A pod with an emptyDir",
+                Kind::Choice(&[
+                    ("keep", "Stops a scale-down"),
+                    ("discard", "May be moved, and loses its files"),
+                ]),
+                "",
+            ),
+            field(
                 "drain.ignore",
                 "Pods that hold no node",
                 Kind::Mappings,

@@ -1,11 +1,14 @@
 //! How much of a machine is left for pods: as configured, else as a real node showed it, else estimated.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use crate::model::{Definition, MachineType, fingerprint};
+use crate::model::{Definition, MachineType, check_label_key, fingerprint};
 
 const MIB: f64 = 1024.0 * 1024.0;
+const HUGE_PAGES: &str = "hugepages-";
 const DEFAULT_PODS: f64 = 110.0;
 
 /// In cores, bytes and pods.
@@ -75,6 +78,29 @@ fn read_quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f6
     })
 }
 
+pub(super) fn read_amounts<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, u64>, D::Error> {
+    #[derive(Deserialize)]
+    struct Amount(#[serde(deserialize_with = "read_quantity")] Option<f64>);
+    let whole = |(name, Amount(amount)): (String, Amount)| match amount.filter(|amount| amount.fract() == 0.0)
+    {
+        Some(amount) => Ok((name, amount as u64)),
+        None => {
+            Err(serde::de::Error::custom(format!("{name} must be a whole number, or a size such as \"1Gi\"")))
+        }
+    };
+    BTreeMap::<String, Amount>::deserialize(deserializer)?.into_iter().map(whole).collect()
+}
+
+/// Huge pages count as such, too.
+pub fn is_extended_resource(name: &str) -> bool {
+    match name.strip_prefix(HUGE_PAGES) {
+        Some(size) if !name.contains('/') => quantity(size).is_some(),
+        _ => name.contains('/') && check_label_key(name).is_ok(),
+    }
+}
+
 impl Allocatable {
     pub fn by_name(read: impl Fn(&str) -> Option<f64>) -> Self {
         Self {
@@ -123,9 +149,11 @@ impl Allocatable {
 fn estimate(group: &Definition, machine: &MachineType, name: &str) -> Option<f64> {
     let whole = Allocatable::capacity(machine).get(name)?;
     let argument = |flag| group.kubelet_args.get(flag);
+    let pages = machine.resources.iter().filter(|(name, _)| name.starts_with(HUGE_PAGES));
+    let huge_pages: u64 = pages.map(|(_, bytes)| bytes).sum();
     let usable = match name {
         "cpu" => whole - 0.1,
-        "memory" => whole - guessed_loss(whole),
+        "memory" => whole - guessed_loss(whole) - huge_pages as f64,
         "ephemeral-storage" => whole * 0.8 - 1024.0 * MIB,
         _ => argument("max-pods").and_then(|pods| quantity(pods)).unwrap_or(whole),
     };

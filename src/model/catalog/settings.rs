@@ -41,8 +41,8 @@ pub struct MachineType {
     /// `"bios"` or `"uefi"`, on libvirt and Proxmox. Secure Boot is off. Default: `uefi` for arm64; else the template's, or `bios`
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub firmware: Option<Firmware>,
-    /// Extended resources, such as `{ "nvidia.com/gpu" = 1 }`. A VM counts as Ready only once its Node shows them.
-    #[serde(default)]
+    /// Extended resources and huge pages, such as `{ "nvidia.com/gpu" = 1, hugepages-2Mi = "1Gi" }`. A VM counts as Ready only once its Node shows them.
+    #[serde(default, deserialize_with = "super::allocatable::read_amounts")]
     pub resources: BTreeMap<String, u64>,
     /// The price, in any currency. Autoscalers use it to choose between groups.
     #[serde(default)]

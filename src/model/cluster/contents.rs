@@ -24,6 +24,9 @@ pub struct PodTraits {
     pub(crate) runs_to_completion: bool,
     /// It has an `emptyDir` on disk, which it has not called disposable.
     pub(crate) has_local_files: bool,
+    /// It was made for one node, and can run on no other.
+    pub(crate) is_tied_to_node: bool,
+    pub(crate) health: PodHealth,
     pub(crate) is_terminating: bool,
     /// Its priority is too low to keep a node.
     pub(crate) is_expendable: bool,
@@ -32,6 +35,15 @@ pub struct PodTraits {
     pub(crate) system_pod_since: Option<Timestamp>,
     /// The `NoExecute` taints that it tolerates without a time limit.
     pub(crate) tolerates: Vec<TaintPattern>,
+}
+
+/// The eviction API tells these apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum PodHealth {
+    Pending,
+    NotReady,
+    #[default]
+    Ready,
 }
 
 /// `None` matches any key or value.
@@ -115,11 +127,17 @@ impl From<BoundPod> for NodePod {
 pub struct Budget {
     pub(crate) namespace: Symbol,
     pub(crate) selector: Option<Selector>,
-    /// How many pods may go now.
+    /// How many pods may go now. A budget whose status is out of date lets none go.
     pub allowed: i32,
+    /// A pod that is not Ready may go whatever is allowed.
+    pub(crate) lets_unready_go: bool,
 }
 
 impl Budget {
+    pub(crate) fn lets_go(&self, pod: &PodTraits) -> bool {
+        self.allowed > 0 || (pod.health == PodHealth::NotReady && self.lets_unready_go)
+    }
+
     pub(crate) fn selects(&self, namespace: &Symbol, labels: &LabelSet) -> bool {
         self.namespace == *namespace
             && self.selector.as_ref().is_some_and(|selector| selector.matches(labels))

@@ -12,6 +12,7 @@ pub type Labels = BTreeMap<String, String>;
 pub const GROUP_LABEL: &str = "nodeherd.io/group";
 pub(crate) const SIZE_LABEL: &str = "nodeherd.io/size";
 pub(crate) const PEERS_TAINT: &str = "nodeherd.io/awaiting-peers";
+pub(crate) const SPARE_TAINT: &str = "nodeherd.io/spare";
 pub(crate) const HOST_LABEL: &str = "nodeherd.io/host";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";

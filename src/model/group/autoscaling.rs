@@ -112,4 +112,49 @@ pub(crate) struct ScaleDownWaits {
     pub nodes: Vec<(VmName, Timestamp)>,
     pub groups: Vec<(GroupName, Timestamp)>,
     pub seen_at: Timestamp,
+    /// By workload: its pods are not moved, since that has gone wrong.
+    #[serde(default)]
+    pub failed_moves: Vec<(String, Pause)>,
+    /// By workload: the scheduler refuses its pods where they seem to fit.
+    #[serde(default)]
+    pub disputes: Vec<(String, Dispute)>,
+}
+
+impl ScaleDownWaits {
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+            && self.groups.is_empty()
+            && self.failed_moves.is_empty()
+            && self.disputes.is_empty()
+    }
+}
+
+/// A pause that is twice as long each time, so that what keeps failing dies down.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pause {
+    pub until: Timestamp,
+    #[serde(with = "humantime_serde")]
+    length: Duration,
+}
+
+impl Pause {
+    const LONGEST: Duration = Duration::from_hours(32 * 24);
+
+    pub fn after(last: Option<Self>, first_length: Duration, now: Timestamp) -> Self {
+        let length = last.map_or(first_length, |last| (last.length * 2).min(Self::LONGEST));
+        Self { until: now + length, length }
+    }
+
+    /// The next try has had as long as the pause itself, and has not failed.
+    pub fn is_forgotten(self, now: Timestamp) -> bool {
+        now >= self.until + self.length
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Dispute {
+    /// The pods are taken to fit no node that was asked for before this time.
+    pub since: Timestamp,
+    /// A newer node has not helped either, so none is added during this pause.
+    pub pause: Option<Pause>,
 }

@@ -28,7 +28,7 @@ pub(crate) fn consolidation_successor(vms: &[Vm]) -> Option<&VmName> {
 impl Group {
     pub(crate) fn consolidation_has_moved_pods(&self, vms: &[Vm], cluster: &ClusterState) -> bool {
         let mut pods = consolidation_successor(vms).into_iter().flat_map(|vm| cluster.pods_on(vm));
-        pods.any(|(_, pod)| !self.definition.drain.ignores(pod))
+        pods.any(|(_, pod)| !self.definition.drain.lets_end_with_node(pod))
     }
 
     /// The old nodes are uncordoned. The new VM stays if it `is_needed` and the group may grow, and else it goes.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Allocatable, Labels, VmName, ZoneName};
+use crate::model::{Allocatable, Labels, MachineTypeName, VmName, ZoneName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,8 +16,22 @@ pub struct TemplateCorrections {
     pub(crate) labels: BTreeMap<ZoneName, Labels>,
     /// By `namespace/name`: the DaemonSets whose pods request more than their template says.
     pub(crate) daemon_sets: BTreeMap<String, DaemonLoad>,
+    /// What the nodes of each machine type have beside CPUs, memory and a root disk.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) equipment: BTreeMap<MachineTypeName, Equipment>,
     #[serde(rename = "misses")]
     pub(crate) mismatches: Vec<Mismatch>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Equipment {
+    /// These are extended resources and huge pages.
+    pub resources: BTreeMap<String, u64>,
+    /// How many volumes each CSI driver can attach.
+    pub attach_limits: BTreeMap<String, u32>,
+    /// The bytes that a node brings, by storage class.
+    pub storage: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -18,6 +18,8 @@ pub struct DrainRules {
     #[schema(value_type = Option<String>, examples("6h"))]
     pub deadline: Option<Duration>,
     pub local_volumes: LocalVolumePolicy,
+    #[serde(skip_serializing_if = "EmptyDirPolicy::is_default")]
+    pub empty_dirs: EmptyDirPolicy,
     /// Pods that hold no node.
     pub ignore: Vec<PodPattern>,
 }
@@ -29,6 +31,21 @@ pub enum LocalVolumePolicy {
     #[default]
     Keep,
     Discard,
+}
+
+/// Whether a pod with an `emptyDir` on disk stops an automatic scale-down, or may be moved and lose those files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum EmptyDirPolicy {
+    #[default]
+    Keep,
+    Discard,
+}
+
+impl EmptyDirPolicy {
+    fn is_default(&self) -> bool {
+        *self == Self::Keep
+    }
 }
 
 /// Matches a pod that has all that is given.
@@ -47,6 +64,11 @@ pub struct PodPattern {
 }
 
 impl DrainRules {
+    /// An ignored pod needs no other node if it serves its own node alone, or if nothing would make it again.
+    pub(crate) fn lets_end_with_node(&self, pod: &PodTraits) -> bool {
+        (pod.is_node_agent() || pod.is_tied_to_node || pod.owner_kind.is_none()) && self.ignores(pod)
+    }
+
     pub(crate) fn ignores(&self, pod: &PodTraits) -> bool {
         self.ignore.iter().any(|PodPattern { namespace, owner_kind, labels }| {
             namespace.as_ref().is_none_or(|namespace| *namespace == *pod.namespace)
@@ -61,6 +83,7 @@ pub(crate) fn read_drain_rules(fields: &mut Fields) -> DrainRules {
         Some(DrainRules {
             deadline: read_duration(fields, "deadline"),
             local_volumes: fields.optional("localVolumes").unwrap_or_default(),
+            empty_dirs: fields.optional("emptyDirs").unwrap_or_default(),
             ignore: fields.list("ignore", read_pattern),
         })
     };

@@ -59,6 +59,9 @@ pub struct Group {
     /// Pending pods that fit the group, and for which it cannot add a node.
     #[serde(default)]
     pub blocked_pods: u32,
+    /// When a Warning last said that pods are blocked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_warning_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub floor: Option<Floor>,
     /// With it, only that resource changes the definition.
@@ -114,6 +117,7 @@ impl Group {
             consolidation_pause: None,
             evicted_at: None,
             blocked_pods: 0,
+            blocked_warning_at: None,
             floor: None,
             resource: None,
             cloud_init_secret: None,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::model::{Definition, FaultType, Faults, LocalVolumePolicy, ScaledBy, read_object};
+use crate::model::{Definition, EmptyDirPolicy, FaultType, Faults, LocalVolumePolicy, ScaledBy, read_object};
 
 pub(crate) const RESOURCE_API_VERSION: &str = "nodeherd.io/v1";
 pub(crate) const RESOURCE_KIND: &str = "NodeGroup";
@@ -92,5 +92,7 @@ impl Definition {
             || self.largest_warm_pool() > new.largest_warm_pool()
             || new.max_age.is_some_and(|age| self.max_age.is_none_or(|before| before > age))
             || (discards(new) && !discards(self))
+            || (new.drain.empty_dirs == EmptyDirPolicy::Discard
+                && self.drain.empty_dirs == EmptyDirPolicy::Keep)
     }
 }

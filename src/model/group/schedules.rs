@@ -63,6 +63,18 @@ impl Group {
         self.definition.min_size.max(self.floor.as_ref().map_or(0, |floor| floor.min_size))
     }
 
+    /// The words complete "the group is at".
+    pub(crate) fn minimum_in_words(&self) -> String {
+        match self.floor.as_ref().filter(|floor| floor.min_size > self.definition.min_size) {
+            Some(floor) => format!(
+                "the minSize of {} that its schedule sets ({})",
+                floor.min_size,
+                floor.schedules.join(", ")
+            ),
+            None => "its minSize".into(),
+        }
+    }
+
     /// `warmPool`, or a schedule's.
     pub(crate) fn warm_pool(&self) -> u32 {
         self.definition.warm_pool.max(self.floor.as_ref().map_or(0, |floor| floor.warm_pool))

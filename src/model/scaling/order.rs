@@ -1,6 +1,6 @@
 //! The changes that the autoscaler asks the service to make.
 
-use crate::model::{Definition, HostName, Learned, VmName, WantedSize, ZoneName};
+use crate::model::{Cause, Definition, HostName, Learned, VmName, WantedSize, ZoneName};
 
 /// One change to one group.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +32,7 @@ pub enum Order {
         why: String,
     },
     BeginConsolidation {
+        cause: Cause,
         goes: Vec<VmName>,
         comes: NewVm,
         why: String,

@@ -41,6 +41,7 @@ pub enum Cause {
     Forgotten,
     Unneeded,
     Consolidated,
+    Outgrown,
     Tainted,
     Stopped,
     Restarted,
@@ -129,6 +130,7 @@ impl Cause {
             Self::Forgotten => rules(Immediate, "its machine is taken as gone"),
             Self::Unneeded => rules(ScaleDown, "it is underused, and its pods fit elsewhere").budgeted(),
             Self::Consolidated => rules(ScaleDown, "its pods move to a VM that costs less").budgeted(),
+            Self::Outgrown => rules(ScaleDown, "a DaemonSet's pod needs a larger VM").budgeted(),
             Self::Tainted => rules(Immediate, "its group has a new NoExecute taint").ending_in(Taint),
             Self::Stopped => rules(Immediate, "its stop was asked for").ending_in(PowerOff),
             Self::Restarted => rules(Repair, "repair restarts it").ending_in(PowerOff),
@@ -139,6 +141,11 @@ impl Cause {
 
     pub(crate) fn is(self, kind: Kind) -> bool {
         self.rules().kind == kind
+    }
+
+    /// The autoscaler launches one VM, and then moves the pods of all nodes with this cause to it.
+    pub(crate) fn is_consolidation(self) -> bool {
+        matches!(self, Self::Consolidated | Self::Outgrown)
     }
 
     /// The words complete "the VM leaves because".

@@ -258,14 +258,14 @@ impl Vm {
         self.set_phase(Phase::Draining, now);
     }
 
-    pub(crate) fn begin_consolidation(&mut self, successor: VmName, now: Timestamp) {
-        self.depart(Cause::Consolidated, Stage::AwaitSuccessor, now);
+    pub(crate) fn begin_consolidation(&mut self, cause: Cause, successor: VmName, now: Timestamp) {
+        self.depart(cause, Stage::AwaitSuccessor, now);
         self.name_successor(Some(successor));
     }
 
     /// The VM counts in the target until its node is drained.
     pub fn begin_scale_down(&mut self, now: Timestamp) {
-        let cause = if self.is_being_consolidated() { Cause::Consolidated } else { Cause::Unneeded };
+        let cause = self.cause().filter(|_| self.is_being_consolidated()).unwrap_or(Cause::Unneeded);
         self.depart(cause, Stage::Cordon, now);
         self.enter_scale_down_stage(Stage::Cordon, now);
         self.owns_cordon = true;
@@ -289,8 +289,8 @@ impl Vm {
         self.call_off(now);
         self.exemptions.scale_down = Some(ScaleDownPause { until: now + pause, why });
         self.retry_at = retry_at;
-        if let Some(Departure { since, successor, .. }) = consolidation.map(|departure| *departure) {
-            let waiting = Departure::new(Cause::Consolidated, Stage::AwaitSuccessor, since);
+        if let Some(Departure { cause, since, successor, .. }) = consolidation.map(|departure| *departure) {
+            let waiting = Departure::new(cause, Stage::AwaitSuccessor, since);
             self.departure = Some(Departure { successor, ..waiting }.into());
         }
     }

@@ -203,7 +203,7 @@ impl Vm {
     }
 
     pub(crate) fn is_being_consolidated(&self) -> bool {
-        self.cause() == Some(Cause::Consolidated) && !self.is_leaving()
+        self.cause().is_some_and(Cause::is_consolidation) && !self.is_leaving()
     }
 
     /// Repair is stopping the machine, to start it again or to give it up.

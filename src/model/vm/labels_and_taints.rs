@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     ARCH_LABEL, Definition, GPU_LABEL, GROUP_LABEL, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Labels, Learned,
-    MachineType, MachineTypeName, Node, PEERS_TAINT, Registration, SIZE_LABEL, Taint, TaintEffect, Vm,
+    MachineType, MachineTypeName, Node, PEERS_TAINT, Registration, SIZE_LABEL, Spare, Taint, TaintEffect, Vm,
     WarmVm, ZONE_LABEL, ZoneName, kubelet_may_set,
 };
 
@@ -102,6 +102,7 @@ impl Vm {
         let waiting =
             || Taint { key: PEERS_TAINT.into(), value: String::new(), effect: TaintEffect::NoSchedule };
         all.taints.extend(self.request.awaits_peers.then(waiting));
+        all.taints.extend(self.spare.into_iter().flat_map(Spare::taints));
         all.taints.extend(self.warm.map(WarmVm::taint));
         all
     }

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use crate::model::{
     Budget, Budgets, Cause, ClusterState, DO_NOT_DISRUPT, Data, Definition, Disks, DrainMode, DrainRules,
-    Ending, EvictionWish, Hook, HookPoint, Kind, LocalVolumePolicy, MachineState, Node, PodTraits, Symbol,
-    Taint, Together, Vm,
+    EmptyDirPolicy, Ending, EvictionWish, Hook, HookPoint, Kind, LocalVolumePolicy, MachineState, Node,
+    PodHealth, PodTraits, Symbol, Taint, Together, Vm,
 };
 
 /// By then a system pod without a budget has done its part in starting the cluster.
@@ -69,7 +69,9 @@ pub(crate) enum Hold {
          {{ownerKind: {kind}}} to drain.ignore"
     )]
     UnknownController { pod: String, kind: Symbol },
-    #[error("pod {0} has local storage; {LET_GO}")]
+    #[error(
+        "pod {0} has local storage in an emptyDir; if its files may be lost, set drain.emptyDirs to discard"
+    )]
     LocalStorage(String),
     #[error("pod {0} is in kube-system, has no budget and is under an hour old")]
     SystemPod(String),
@@ -215,12 +217,15 @@ impl<'a> Occupants<'a> {
             }
             answer.evicts.push(name);
             answer.interrupts.extend(unfinished.map(|_| *name));
-            if !pods_count || (is_own_choice && (is_ignored || pod.is_expendable)) {
+            // A storage system's agent has a budget that is lifted once its node is drained.
+            if !pods_count || (is_own_choice && policy.rules.lets_end_with_node(pod)) {
                 continue;
             }
             let budgets: Vec<_> = self.budgets.covering(pod).collect();
-            let doubt = is_own_choice.then(|| may_not_come_back(name, pod, budgets.is_empty(), now));
-            answer.holds.extend(doubt.flatten().or_else(|| guarded(name, &budgets)));
+            let is_doubted = is_own_choice && !is_ignored && !pod.is_expendable;
+            let doubt =
+                is_doubted.then(|| may_not_come_back(name, pod, policy.rules, budgets.is_empty(), now));
+            answer.holds.extend(doubt.flatten().or_else(|| guarded(name, pod, &budgets)));
         }
     }
 
@@ -248,25 +253,34 @@ fn unfinished(name: &str, pod: &PodTraits, now: Timestamp) -> Option<Hold> {
 }
 
 /// Cluster Autoscaler's doubts about moving a pod that nobody has asked to move.
-fn may_not_come_back(name: &str, pod: &PodTraits, has_no_budget: bool, now: Timestamp) -> Option<Hold> {
+fn may_not_come_back(
+    name: &str,
+    pod: &PodTraits,
+    rules: &DrainRules,
+    has_no_budget: bool,
+    now: Timestamp,
+) -> Option<Hold> {
     let is_new_system_pod = pod.system_pod_since.is_some_and(|since| now < since + SYSTEM_POD_AGE);
     Some(match &pod.owner_kind {
         _ if pod.wish == Some(EvictionWish::Safe) => return None,
         Some(kind) if !KNOWN_CONTROLLERS.contains(&kind.as_str()) => {
             Hold::UnknownController { pod: name.into(), kind: kind.clone() }
         }
-        _ if pod.has_local_files => Hold::LocalStorage(name.into()),
+        _ if pod.has_local_files && rules.empty_dirs == EmptyDirPolicy::Keep => {
+            Hold::LocalStorage(name.into())
+        }
         _ if is_new_system_pod && has_no_budget => Hold::SystemPod(name.into()),
         _ => return None,
     })
 }
 
-fn guarded(name: &str, budgets: &[(&String, &Budget)]) -> Option<Hold> {
+/// Why the eviction API would refuse.
+fn guarded(name: &str, pod: &PodTraits, budgets: &[(&String, &Budget)]) -> Option<Hold> {
     match budgets {
+        _ if pod.health == PodHealth::Pending => None,
         [] => None,
-        [(budget, Budget { allowed, .. })] => {
-            (*allowed <= 0).then(|| Hold::Budget { pod: name.into(), budget: (*budget).clone() })
-        }
+        [(_, budget)] if budget.lets_go(pod) => None,
+        [(budget, _)] => Some(Hold::Budget { pod: name.into(), budget: (*budget).clone() }),
         _ => Some(Hold::SeveralBudgets(name.into())),
     }
 }

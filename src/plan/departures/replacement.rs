@@ -98,7 +98,7 @@ impl Pass<'_> {
         for vm in vms.iter_mut().filter(|vm| may_go(vm) && !roll.busy.contains_key(&vm.name)) {
             let rules = &self.group.definition.drain;
             let is_idle = (self.occupants(vm).pods.iter())
-                .all(|(_, pod)| pod.is_terminating || pod.is_node_agent() || rules.ignores(pod));
+                .all(|(_, pod)| pod.is_terminating || pod.is_node_agent() || rules.lets_end_with_node(pod));
             let Some(cause) = vm.cause().filter(|cause| is_idle && *cause != Cause::ReplacementAsked) else {
                 continue;
             };

@@ -2,6 +2,8 @@
 
 mod machines;
 mod scheduler;
+mod scores;
+mod steering_tests;
 mod tests;
 mod time_tests;
 mod traces;
@@ -14,6 +16,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+use rand::{SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 
 use self::{scheduler::Tenant, traces::TracePod};
@@ -55,6 +58,8 @@ struct Replay {
     further_loss: i64,
     tenants: BTreeMap<usize, Tenant>,
     pods_made: usize,
+    /// The scheduler breaks ties at random.
+    dice: StdRng,
     /// The app whose budget lets one pod be away at a time.
     guarded: Option<&'static str>,
     tally: Tally,
@@ -108,6 +113,7 @@ impl Replay {
             further_loss: 0,
             tenants: BTreeMap::new(),
             pods_made: 0,
+            dice: StdRng::seed_from_u64(1),
             guarded: None,
             tally: Tally::default(),
         }
@@ -219,9 +225,14 @@ impl Replay {
             self.events.extend(events.unwrap());
             group.summarize(vms, *now);
         }
+        let steering = decision.steering.pop_first().map(|(_, nodes)| nodes);
+        for vm in vms.iter_mut() {
+            vm.spare = steering.as_ref().and_then(|nodes| nodes.get(&vm.name)).copied().unwrap_or(vm.spare);
+        }
+        self.events.extend(decision.events);
         self.wake_at = self.wake_at.into_iter().chain(decision.wake_at).min();
         self.report = decision.report;
-        orders.is_some()
+        orders.is_some() || steering.is_some()
     }
 }
 

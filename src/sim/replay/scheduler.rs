@@ -1,18 +1,26 @@
-//! The replay's pods, with a scheduler that goes by resources alone and takes the emptiest node, as kube-scheduler does.
+//! The replay's pods, with their controllers and a scheduler that filters by resources and taints.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
-use serde_json::json;
+use rand::seq::IteratorRandom;
+use serde_json::{Value, json};
 
-use super::{DAEMONS, Replay, traces::TracePod};
+use super::{
+    DAEMONS, Replay,
+    scores::{Feasible, TERM_WEIGHT, scores},
+    traces::{Preference, TracePod},
+};
 use crate::{
     cluster::{
         Change, Update,
         pods::{Pod, PodRole, PodState},
     },
     fit::{Resources, Shape},
-    model::{BoundPod, Budget, DrainMode, DrainProgress, FreshNode, MachineState, Vm, VmName, symbol},
+    model::{
+        BoundPod, Budget, DrainMode, DrainProgress, FreshNode, HOSTNAME_LABEL, MachineState, Node,
+        TaintEffect, Vm, VmName, ZONE_LABEL, symbol,
+    },
     plan,
 };
 
@@ -49,18 +57,102 @@ fn daemon_on(node: &VmName) -> Pod {
     Pod { role: PodRole::Daemon, shape, ..crate::sim::cluster::sample_pod(bound) }
 }
 
+fn spec_for(preference: Preference, app: &str) -> Value {
+    const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+    let term = |app| json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": HOSTNAME_LABEL});
+    let weighted = |app| json!({PREFERRED: [{"weight": TERM_WEIGHT, "podAffinityTerm": term(app)}]});
+    match preference {
+        Preference::Apart => json!({"affinity": {"podAntiAffinity": weighted(app)}}),
+        Preference::Beside(other) => json!({"affinity": {"podAffinity": weighted(other)}}),
+        Preference::Spread => {
+            let mut constraint = term(app);
+            json_patch::merge(&mut constraint, &json!({"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}));
+            json!({"topologySpreadConstraints": [constraint]})
+        }
+        Preference::Zone(zone) => {
+            let zones =
+                json!({"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": [zone]}]});
+            json!({"affinity": {"nodeAffinity": {PREFERRED: [{"weight": TERM_WEIGHT, "preference": zones}]}}})
+        }
+    }
+}
+
+/// A node with what is on it.
+struct Occupied<'a> {
+    node: &'a Node,
+    whole: Resources,
+    free: Resources,
+    pods: Vec<TracePod>,
+}
+
+impl<'a> Occupied<'a> {
+    fn empty(node: &'a Node) -> Self {
+        let whole = Resources::offered(&node.allocatable, &Default::default());
+        let mut free = whole.clone();
+        free.add(&daemon_on(&node.name).shape.requests, -1);
+        Self { node, whole, free, pods: Vec::new() }
+    }
+
+    fn take(&mut self, tenant: &Tenant) {
+        self.free.add(&tenant.pod.shape.requests, -1);
+        self.pods.push(tenant.spec.clone());
+    }
+
+    fn zone(&self) -> &str {
+        self.node.labels.value_of(ZONE_LABEL).unwrap_or_default()
+    }
+
+    fn passes_filters(&self, requests: &Resources) -> bool {
+        let Node { ready, cordoned, taints, .. } = self.node;
+        let is_soft = taints.iter().all(|taint| taint.effect == TaintEffect::PreferNoSchedule);
+        ready.is_true() && !cordoned && is_soft && self.free.holds(requests)
+    }
+}
+
+/// The names of the nodes with the highest score.
+fn best_nodes<'a>(tenant: &Tenant, nodes: &BTreeMap<&'a VmName, Occupied>) -> Vec<&'a VmName> {
+    let requests = &tenant.pod.shape.requests;
+    let mut in_zone: BTreeMap<&str, usize> = BTreeMap::new();
+    for node in nodes.values() {
+        *in_zone.entry(node.zone()).or_default() +=
+            node.pods.iter().filter(|it| tenant.spec.is_replica_of(it)).count();
+    }
+    let amounts = [Resources::millicores, Resources::memory];
+    let passing = nodes.iter().filter(|(_, node)| node.passes_filters(requests));
+    let (names, feasible): (Vec<_>, Vec<_>) = passing
+        .map(|(name, node)| {
+            let feasible = Feasible {
+                zone: node.zone(),
+                allocatable: amounts.map(|of| of(&node.whole)),
+                requested: amounts.map(|of| of(&node.whole) - of(&node.free) + of(requests)),
+                soft_taints: node.node.taints.len() as i64,
+                pods: &node.pods,
+                replicas_in_zone: in_zone[node.zone()],
+            };
+            (*name, feasible)
+        })
+        .unzip();
+    let scores = scores(&tenant.spec, &feasible);
+    let best = scores.iter().max();
+    names.into_iter().zip(&scores).filter(|(_, score)| Some(*score) == best).map(|(name, _)| name).collect()
+}
+
 impl Replay {
     pub(super) fn create(&mut self, spec: TracePod) {
         self.pods_made += 1;
         let (name, kind) =
             (format!("pod-{}", self.pods_made), if spec.is_job { "Job" } else { "ReplicaSet" });
         let requests = json!({"cpu": format!("{}m", spec.millicores), "memory": format!("{}Mi", spec.mib)});
-        let pod = json!({
-            "metadata": {"name": name, "labels": {"app": if spec.app.is_empty() { &name } else { spec.app }},
-                "ownerReferences": [{"apiVersion": "v1", "kind": kind, "name": name, "uid": name, "controller": true}]},
+        let app = if spec.app.is_empty() { &name } else { spec.app };
+        let mut pod = json!({
+            "metadata": {"name": name, "labels": {"app": app},
+                "ownerReferences": [{"apiVersion": "v1", "kind": kind, "name": app, "uid": name, "controller": true}]},
             "spec": {"restartPolicy": if spec.is_job { "Never" } else { "Always" },
                 "containers": [{"name": "main", "resources": {"requests": requests}}]},
         });
+        if let Some(preference) = spec.prefers {
+            json_patch::merge(&mut pod["spec"], &spec_for(preference, app));
+        }
         let pod = Pod { created_at: self.now, ..Pod::of(&serde_json::from_value(pod).unwrap()).unwrap() };
         self.tenants.insert(self.pods_made, Tenant { spec, pod, node: None, ends_at: None });
     }
@@ -75,6 +167,7 @@ impl Replay {
         let tenant = self.tenants.get_mut(&id).unwrap();
         tenant.bound().iter().for_each(|pod| self.cluster.remove_pod(&pod.node, &pod.name));
         tenant.node = None;
+        tenant.pod.created_at = self.now;
     }
 
     fn tenants_on(&self, node: &VmName) -> Vec<usize> {
@@ -124,46 +217,31 @@ impl Replay {
     }
 
     fn bind_pods(&mut self) {
-        let open = self
-            .cluster
-            .nodes
-            .values()
-            .filter(|node| node.ready.is_true() && !node.cordoned && node.taints.is_empty());
-        let room = open.map(|node| {
-            let whole = Resources::offered(&node.allocatable, &Default::default());
-            let mut free = whole.clone();
-            free.add(&daemon_on(&node.name).shape.requests, -1);
-            (node.name.clone(), (whole, free))
-        });
-        let mut room: std::collections::BTreeMap<_, _> = room.collect();
-        for tenant in self.tenants.values() {
-            let own = tenant.node.as_ref().and_then(|(node, _)| room.get_mut(node));
-            own.into_iter().for_each(|(_, free)| free.add(&tenant.pod.shape.requests, -1));
+        let Self { cluster, tenants, dice, view, tally, now, .. } = self;
+        let mut nodes: BTreeMap<_, _> =
+            cluster.nodes.iter().map(|(name, node)| (name, Occupied::empty(node))).collect();
+        for tenant in tenants.values() {
+            let own = tenant.node.as_ref().and_then(|(node, _)| nodes.get_mut(node));
+            own.into_iter().for_each(|node| node.take(tenant));
         }
-        for tenant in self.tenants.values_mut().filter(|tenant| tenant.node.is_none()) {
-            let requests = &tenant.pod.shape.requests;
-            // The plugins NodeResourcesFit and NodeResourcesBalancedAllocation, which weigh the same.
-            let score = |(whole, free): &(Resources, Resources)| {
-                let [cpu, memory] = [Resources::millicores, Resources::memory]
-                    .map(|of| (of(free) - of(requests)) as f64 / of(whole) as f64);
-                (cpu + memory) / 2.0 - (cpu - memory).abs() / 2.0
-            };
-            let fitting = room.iter_mut().filter(|(_, (_, free))| free.holds(requests));
-            tenant.pod.state = match fitting.max_by(|a, b| score(a.1).total_cmp(&score(b.1))) {
+        let mut bound = Vec::new();
+        for tenant in tenants.values_mut().filter(|tenant| tenant.node.is_none()) {
+            tenant.pod.state = match best_nodes(tenant, &nodes).into_iter().choose(dice) {
                 None => PodState::Waiting { is_unschedulable: true, from: Timestamp::UNIX_EPOCH },
-                Some((node, (_, free))) => {
-                    free.add(requests, -1);
-                    tenant.node = Some((node.clone(), self.now));
+                Some(node) => {
+                    nodes.get_mut(node).unwrap().take(tenant);
+                    tenant.node = Some((node.clone(), *now));
                     if tenant.ends_at.is_none() {
-                        tenant.ends_at = Some(self.now + tenant.spec.runs_for);
-                        self.tally.waits.push(self.now.duration_since(tenant.pod.created_at).unsigned_abs());
+                        tenant.ends_at = Some(*now + tenant.spec.runs_for);
+                        tally.waits.push(now.duration_since(tenant.pod.created_at).unsigned_abs());
                     }
-                    self.cluster.put_pod(tenant.bound().unwrap());
+                    bound.extend(tenant.bound());
                     PodState::Bound(symbol(node.as_str()))
                 }
             };
-            self.view.apply(Update::Pods(Change::Put(tenant.pod.clone())));
+            view.apply(Update::Pods(Change::Put(tenant.pod.clone())));
         }
+        bound.into_iter().for_each(|pod| cluster.put_pod(pod));
     }
 
     /// One round. A controller makes each evicted pod anew at once.

@@ -20,12 +20,32 @@ pub struct TracePod {
     pub runs_for: Duration,
     /// It runs to completion, so it is never evicted.
     pub is_job: bool,
+    pub prefers: Option<Preference>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Preference {
+    /// This is an anti-affinity to the other pods of its app, by node.
+    Apart,
+    /// This is a spread of its app over nodes, with a `maxSkew` of 1.
+    Spread,
+    /// This is an affinity to the pods of that app, by node.
+    Beside(&'static str),
+    Zone(&'static str),
 }
 
 impl TracePod {
     pub fn service(app: &'static str, (millicores, mib): (i64, i64)) -> Self {
         let (created, runs_for) = (Duration::ZERO, Duration::from_secs(1000 * DAY));
-        Self { app, millicores, mib, created, runs_for, is_job: false }
+        Self { app, millicores, mib, created, runs_for, is_job: false, prefers: None }
+    }
+
+    pub fn job(requests: (i64, i64), created: Duration, runs_for: Duration) -> Self {
+        Self { created, runs_for, is_job: true, ..Self::service("", requests) }
+    }
+
+    pub fn is_replica_of(&self, other: &Self) -> bool {
+        !self.app.is_empty() && self.app == other.app
     }
 }
 
@@ -48,15 +68,23 @@ pub fn builds(seed: u64) -> Vec<TracePod> {
             Duration::from_secs(rng.random_range(0..7) * DAY + rng.random_range(8 * 3600..18 * 3600));
         for _ in 0..rng.random_range(1..=6) {
             let runs_for = Duration::from_secs_f64(120.0 * 20f64.powf(rng.random()));
-            pods.push(TracePod {
-                created,
-                runs_for,
-                is_job: true,
-                ..TracePod::service("", *BUILDS.choose(rng).unwrap())
-            });
+            pods.push(TracePod::job(*BUILDS.choose(rng).unwrap(), created, runs_for));
         }
     }
     in_order(pods)
+}
+
+/// A job of 30 seconds every 20 seconds, from `start` on.
+pub fn trickle(requests: (i64, i64), start: Duration, length: Duration) -> impl Iterator<Item = TracePod> {
+    let job =
+        move |second| TracePod::job(requests, start + Duration::from_secs(second), Duration::from_secs(30));
+    (0..length.as_secs()).step_by(20).map(job)
+}
+
+/// The week of pipelines, with a trickle of its smallest jobs throughout the office hours.
+pub fn builds_with_trickle(seed: u64) -> Vec<TracePod> {
+    let day = |day| trickle(BUILDS[0], Duration::from_secs(day * DAY + 8 * 3600), Duration::from_hours(10));
+    in_order(builds(seed).into_iter().chain((0..7).flat_map(day)).collect())
 }
 
 /// A week of services. Each has replicas that stay, and gets more for some hours of each day.

@@ -151,6 +151,7 @@ fn benchmark() {
     let sizes = [(2, 4), (4, 8), (6, 12), (10, 20), (12, 32), (16, 32), (32, 64)];
     let (builds, services) = (traces::builds(1), traces::services(1));
     compare("CI jobs", &builds, &sizes);
+    compare("CI jobs and a trickle", &traces::builds_with_trickle(1), &sizes);
     compare("services", &services, &sizes);
     compare("a mix", &traces::in_order([builds, services].concat()), &sizes);
 }

@@ -1,0 +1,148 @@
+//! Believes the scheduler when it refuses a pod that seems to fit, and adds one node to see whether that helps.
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+use jiff::Timestamp;
+
+use super::Pods;
+use crate::{
+    autoscale::{
+        decision::{Decision, memory::Memory},
+        snapshot::{ClusterSnapshot, Member},
+    },
+    cluster::pods::{Pod, PodState},
+    fit::{Batch, NodeId, Placed},
+    model::{Dispute, Event, EventReason, Pause},
+};
+
+/// The scheduler tries a refused pod again within ten seconds of anything that could help it.
+const PATIENCE: Duration = Duration::from_mins(1);
+const FIRST_PAUSE: Duration = Duration::from_hours(1);
+const REFUSES: &str =
+    "the scheduler refuses the nodes that it seems to fit, and its FailedScheduling event says why";
+
+fn is_newer(member: &Member, dispute: &Dispute) -> bool {
+    member.vm.is_some_and(|(_, vm)| member.node.is_none() || vm.phase_since > dispute.since)
+}
+
+fn paused_until(dispute: &Dispute, now: Timestamp) -> Option<Timestamp> {
+    dispute.pause.map(|pause| pause.until).filter(|until| now < *until)
+}
+
+/// Ends the disputes that are settled, and tries those again whose pause is over.
+pub(super) fn review(
+    snapshot: &ClusterSnapshot,
+    pods: &[Pods],
+    memory: &mut Memory,
+    decision: &mut Decision,
+) {
+    if memory.disputes.is_empty() {
+        return;
+    }
+    let now = snapshot.facts.now;
+    let waiting: HashSet<_> = pods.iter().flatten().map(|pod| &pod.workload).collect();
+    memory.disputes.retain(|workload, dispute| {
+        let mut on_newer_nodes =
+            snapshot.members.iter().filter(|it| is_newer(it, dispute)).flat_map(|it| it.pods);
+        waiting.contains(workload) && !on_newer_nodes.any(|pod| pod.workload == *workload)
+    });
+    for dispute in memory.disputes.values_mut() {
+        let has_just_ended =
+            |pause: Pause| decision.due_or_requeue(pause.until, now) && dispute.since < pause.until;
+        if dispute.pause.is_some_and(has_just_ended) {
+            dispute.since = now;
+        }
+    }
+}
+
+pub(super) fn dispute_over(pods: &Pods, memory: &Memory) -> Option<Dispute> {
+    let mut pods = pods.iter().take_while(|_| !memory.disputes.is_empty());
+    pods.find_map(|pod| memory.disputes.get(&pod.workload).copied())
+}
+
+/// Keeps the batch off the older nodes, and leaves in it only as many pods as one new node takes.
+pub(super) fn narrow(snapshot: &mut ClusterSnapshot, batch: &mut Batch, dispute: &Dispute) {
+    let older = (0..snapshot.members.len()).filter(|node| !is_newer(&snapshot.members[*node], dispute));
+    snapshot.packer.simulation.refuse(&batch.shape, older);
+    let sites = snapshot.packer.offers.iter().flat_map(|offer| &offer.sites);
+    let rooms = sites.map(|site| site.template.room.room_for(&batch.shape.requests)).filter(|room| *room > 0);
+    let on_one_node = if batch.shape.stands_alone() { 1 } else { rooms.min().unwrap_or(1) };
+    let is_paused = paused_until(dispute, snapshot.facts.now).is_some();
+    batch.count = if is_paused { 0 } else { batch.count.min(on_one_node) };
+}
+
+/// The answer for a disputed pod. `otherwise` is what the packing has made of it, if it took part.
+pub(super) fn in_words(dispute: &Dispute, otherwise: Option<&str>, now: Timestamp) -> String {
+    match (paused_until(dispute, now), otherwise) {
+        (Some(until), _) => {
+            format!("{REFUSES}; a new node did not help, so no other is added before {until:.0}")
+        }
+        (None, Some(answer)) => format!("{REFUSES}; {answer}"),
+        (None, None) => format!("{REFUSES}; it waits until a new node has taken a pod like it"),
+    }
+}
+
+/// Notes for how long the oldest pod of each batch has had room on a node as the scheduler sees it.
+pub(super) fn watch(
+    snapshot: &ClusterSnapshot,
+    pods: &[Pods],
+    placed: &[Placed],
+    memory: &mut Memory,
+    decision: &mut Decision,
+) {
+    let now = snapshot.facts.now;
+    let before = std::mem::take(&mut memory.fits_since);
+    if snapshot.sources.is_empty() {
+        return;
+    }
+    for (pods, placed) in pods.iter().zip(placed) {
+        let Some((node, _)) = placed.nodes.iter().find(|(node, _)| snapshot.is_as_seen(*node)) else {
+            continue;
+        };
+        let is_refused = |pod: &&Pod| matches!(pod.state, PodState::Waiting { is_unschedulable: true, .. });
+        let Some(pod) = pods.iter().map(|pod| &**pod).find(is_refused) else { continue };
+        // While fewer and fewer of them wait, the scheduler is only busy.
+        let earlier = before.get(&pod.name).filter(|(_, count)| pods.len() >= *count);
+        let since = earlier.map_or(now, |(since, _)| *since);
+        if decision.due_or_requeue(since + PATIENCE, now) {
+            believe_scheduler(snapshot, pod, *node, memory, decision);
+        } else {
+            memory.fits_since.insert(pod.name.clone(), (since, pods.len()));
+        }
+    }
+}
+
+fn believe_scheduler(
+    snapshot: &ClusterSnapshot,
+    pod: &Pod,
+    node: NodeId,
+    memory: &mut Memory,
+    decision: &mut Decision,
+) {
+    let now = snapshot.facts.now;
+    let consequence = match memory.disputes.get_mut(&pod.workload) {
+        // Another batch of the workload has just come to the same.
+        Some(dispute) if dispute.since == now || paused_until(dispute, now).is_some() => return,
+        Some(dispute) => {
+            let pause = Pause::after(dispute.pause, FIRST_PAUSE, now);
+            dispute.pause = Some(pause);
+            format!("that node is new, so no other is added for {} before {:.0}", pod.workload, pause.until)
+        }
+        None => {
+            memory.disputes.insert(pod.workload.clone(), Dispute { since: now, pause: None });
+            format!("the pods of {} are taken to need a new node, and are not moved", pod.workload)
+        }
+    };
+    memory.stop_moving(&pod.workload, now);
+    let host = &snapshot.packer.simulation.host(node).name;
+    let message = format!(
+        "pod {} seems to fit node {host}, but the scheduler has refused it for a minute; {consequence}",
+        pod.name
+    );
+    let group = snapshot.members[node].vm.map(|(group, _)| group.name().clone());
+    decision
+        .events
+        .push(Event { group, ..Event::new(now, EventReason::SchedulerDisagrees, message).warning() });
+    decision.wake_at = Some(now);
+}
