@@ -30,9 +30,9 @@ pub mod config {
 
 pub mod fit {
     pub use crate::fit::{
-        Batch, Claim, Host, LabelSet, Limits, Meters, Offer, Packer, Refusal, Resources, SharedShape,
-        Simulation, Site, StorageClass, Surroundings, Template, Volume, Wishes, daemon_shape, shape_of,
-        symbol,
+        Batch, Capacity, Claim, Host, LabelSet, Limits, Meters, Offer, Packer, Refusal, Resources,
+        SharedShape, Simulation, Site, StorageClass, Surroundings, Template, Volume, Wishes, attach_limits,
+        daemon_shape, shape_of, symbol,
     };
 }
 

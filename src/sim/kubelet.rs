@@ -152,7 +152,8 @@ impl Kubernetes {
             pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0).preconditions(this_pod))
                 .await
                 .map(drop)
-        } else if conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True") {
+        } else if conditions.any(|condition| condition.type_ == "Ready" && condition.status == readiness(pod))
+        {
             Ok(())
         } else {
             pods.patch_status(
@@ -170,10 +171,15 @@ impl Kubernetes {
     }
 }
 
+/// Nothing here opens a readiness gate.
+fn readiness(pod: &core::Pod) -> &'static str {
+    if pod.spec.as_ref().is_some_and(|spec| spec.readiness_gates.is_some()) { "False" } else { "True" }
+}
+
 fn running_status(pod: &core::Pod) -> Value {
     let now = format!("{:.0}", clock::now());
-    let conditions = ["Initialized", "ContainersReady", "Ready"]
-        .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
+    let conditions = [("Initialized", "True"), ("ContainersReady", "True"), ("Ready", readiness(pod))]
+        .map(|(kind, status)| json!({"type": kind, "status": status, "lastTransitionTime": now}));
     let running = |container: &core::Container| {
         json!({"name": container.name, "image": container.image, "imageID": "", "ready": true, "started": true,
                "restartCount": 0, "state": {"running": {"startedAt": now}}})

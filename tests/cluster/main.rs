@@ -2,6 +2,7 @@
 
 mod admission;
 mod alertmanager;
+mod autoscaling;
 mod bakes;
 mod calendar;
 mod chart;

@@ -83,7 +83,7 @@ impl Drop for LivedIn {
     }
 }
 
-fn apply_all(items: impl IntoIterator<Item = Value>) {
+pub fn apply_all(items: impl IntoIterator<Item = Value>) {
     apply(json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(items)}));
 }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{
     Catalog, CloudConfig, Definition, FaultType::*, Faults, Fields, GPU_LABEL, GROUP_LABEL, GroupName,
-    HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, KubernetesVersion, MachineTypeName, Taint, WARM_TAINT, ZONE_LABEL,
+    HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, KubernetesVersion, MachineTypeName, SPARE_TAINT, Taint, WARM_TAINT, ZONE_LABEL,
     ZoneName, check_label_key, check_label_value, check_name, did_you_mean, read_mounts, read_object,
     read_repair, read_roll_limits, read_scale_down,
 };
@@ -181,6 +181,8 @@ fn read_taints(fields: &mut Fields, key: &str, seen: &mut Vec<Taint>) -> Vec<Tai
         })?;
         if taint.key == WARM_TAINT {
             faults.add(path, Forbidden, "this taint marks the VMs of a warm pool");
+        } else if taint.key == SPARE_TAINT {
+            faults.add(path, Forbidden, "this taint marks the nodes that a group could do without");
         } else if seen.iter().any(|other| other.same_slot(&taint)) {
             faults.add(path, Invalid, "another taint has the same key and effect");
         }

@@ -402,6 +402,7 @@ impl Cluster for ApiServer {
             if takes_tenant {
                 world.tenants.end_pod(name);
             }
+            world.launches_and_evictions += pods.len() as u64;
             let evicted: Vec<_> = pods.iter().map(|pod| pod.name.clone()).collect();
             DrainProgress { leaving: evicted.clone(), evicted, ..DrainProgress::default() }
         };

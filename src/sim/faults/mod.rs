@@ -11,6 +11,7 @@ mod objects;
 mod owners;
 mod pod_history;
 mod process;
+mod rest;
 pub mod rules;
 pub mod scheduler;
 mod service;
@@ -18,7 +19,6 @@ mod tenants;
 mod world;
 
 use std::{
-    collections::BTreeSet,
     panic::AssertUnwindSafe,
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -61,6 +61,8 @@ struct Simulation {
     loses_records: bool,
     /// In one run of seven, a group starts with more requests than its limits allow.
     starts_over_limits: bool,
+    /// In every other pair of runs, the pods stop changing for a time after the faults.
+    rests: bool,
     snapshot: Option<Snapshot>,
 }
 
@@ -81,6 +83,7 @@ impl Simulation {
             favourite,
             loses_records: seed % 3 == 2,
             starts_over_limits: seed % 7 == 3,
+            rests: seed % 4 < 2,
             snapshot: None,
             goes_by_clock: seed % 2 == 1,
             store,
@@ -130,15 +133,8 @@ impl Simulation {
         if world.tenants.pending.len() < 3 && self.rng.random_bool(fault_rate * 2.0) {
             world.tenants.add_pending_pod(self.rng.random());
         }
-        for name in world.guests.keys().chain(world.nodes.keys()).cloned().collect::<BTreeSet<_>>() {
-            if self.rng.random_bool(chance) {
-                world.live(&name);
-            }
-            let serves = world.records.get(&name).is_some_and(|vm| vm.phase() == Phase::Ready)
-                && world.takes_pods(&name);
-            if serves && world.served.insert(name.clone()) && world.guests[&name].has_data_disks {
-                world.write(Kind::DataDisks, &name, None);
-            }
+        for name in world.names() {
+            let serves = world.live_and_serve(&name, self.rng.random_bool(chance));
             let tenants = &mut world.tenants;
             if serves
                 && !tenants.pods.contains_key(&name)
@@ -346,6 +342,9 @@ impl Simulation {
             self.let_a_zone_die().await;
         }
         self.settle().await;
+        if self.rests {
+            self.come_to_rest().await;
+        }
         for group in GROUPS {
             self.process.service.delete_group(&admin(false), &group.into()).await.ok();
         }

@@ -10,15 +10,15 @@ use jiff::Timestamp;
 
 use super::{
     disks::{Disks, node_pod},
-    objects::log_agent,
+    objects::{Kind, log_agent},
     service::Service,
     tenants::Tenants,
 };
 use crate::{
     cluster::Change,
     model::{
-        Allocatable, FailureCode, FailureCode::*, Group, GroupName, HostName, Node, NodePod, PARKING, Policy,
-        Quiesced, Registration, Size, Verdict, Vm, VmName, ZoneName,
+        Allocatable, FailureCode, FailureCode::*, Group, GroupName, HostName, Node, NodePod, PARKING, Phase,
+        Policy, Quiesced, Registration, Size, TaintEffect, Verdict, Vm, VmName, ZoneName,
     },
     sim::{cluster::OwnMaps, watchers::Watchers},
     store::Store,
@@ -85,6 +85,7 @@ pub struct World {
     /// An admin has asked for their removal by force.
     pub forced: BTreeSet<VmName>,
     pub provider_calls: u64,
+    pub launches_and_evictions: u64,
     /// The share of calls and watch events that take seconds.
     pub slow_share: f64,
     /// The share of calls that are lost, and also of the replies.
@@ -121,6 +122,7 @@ impl World {
     pub fn carry_out(&mut self, name: &VmName, call: HostCall) -> bool {
         match call {
             HostCall::Launch(Order { zone, host, registration, size, has_data_disks }) => {
+                self.launches_and_evictions += 1;
                 self.hosts_of.entry(name.clone()).or_insert(host.clone());
                 let guest = Guest {
                     zone,
@@ -292,6 +294,24 @@ impl World {
         });
     }
 
+    /// Each machine and each Node.
+    pub fn names(&self) -> BTreeSet<VmName> {
+        self.guests.keys().chain(self.nodes.keys()).cloned().collect()
+    }
+
+    /// Tells whether it is one of its group's nodes, and takes pods.
+    pub fn live_and_serve(&mut self, name: &VmName, takes_step: bool) -> bool {
+        if takes_step {
+            self.live(name);
+        }
+        let serves =
+            self.records.get(name).is_some_and(|vm| vm.phase() == Phase::Ready) && self.takes_pods(name);
+        if serves && self.served.insert(name.clone()) && self.guests[name].has_data_disks {
+            self.write(Kind::DataDisks, name, None);
+        }
+        serves
+    }
+
     pub fn outlive_freeze(&mut self, length: std::time::Duration) {
         self.resyncs.clear();
         for name in self.guests.keys().cloned().collect::<Vec<_>>() {
@@ -304,11 +324,13 @@ impl World {
     }
 
     pub fn takes_pods(&self, name: &VmName) -> bool {
+        let is_open =
+            |node: &Node| node.taints.iter().all(|taint| taint.effect == TaintEffect::PreferNoSchedule);
         self.guests.get(name).is_some_and(|guest| guest.is_on)
             && self
                 .nodes
                 .get(name)
-                .is_some_and(|node| node.ready.is_true() && !node.cordoned && node.taints.is_empty())
+                .is_some_and(|node| node.ready.is_true() && !node.cordoned && is_open(node))
     }
 
     /// The pods of a dead node hold nothing, and force skips every rule.

@@ -7,7 +7,10 @@ mod random;
 
 use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
 
-use k8s_openapi::api::{core::v1 as core, storage::v1::StorageClass};
+use k8s_openapi::api::{
+    core::v1 as core,
+    storage::v1::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass},
+};
 use kube::{Api, Client, Resource, ResourceExt, api::*};
 use nodeherd::internals::{
     cluster::{Change, Cluster, kubernetes::Kubernetes},
@@ -73,16 +76,28 @@ impl World {
             let taints = Patch::Merge(json!({"spec": {"taints": node["spec"]["taints"]}}));
             nodes.patch(name, &PatchParams::default(), &taints).await.unwrap();
         }
+        let limits = names.iter().filter_map(|name| {
+            Some(random::attach_limit(name, dice.pick(&[None, Some(0), Some(1), Some(1), Some(2)])?))
+        });
+        let mut objects: Vec<_> = limits.collect();
+        objects
+            .extend(["a", "b", "c"].map(|zone| random::capacity(id, zone, dice.pick(&["1G", "1G", "1Gi"]))));
         let (zone, size) = (dice.pick(&[None, Some("a"), Some("b")]), dice.pick(&["1Gi", "1Gi", "1G"]));
-        apply_all(vec![
+        objects.extend([
             random::class(
                 id,
-                dice.pick(&["example.com", "kubernetes.io/no-provisioner"]),
+                dice.pick(&[
+                    "example.com",
+                    "metered.example.com",
+                    "metered.example.com",
+                    "kubernetes.io/no-provisioner",
+                ]),
                 dice.pick(&[None, Some("c")]),
             ),
             random::volume(id, id, size, json!({}), zone),
             random::claim(id, id, None),
         ]);
+        apply_all(objects);
         let mut world = Self {
             client: client.clone(),
             names,
@@ -106,7 +121,12 @@ impl World {
         use futures_util::StreamExt;
         let cluster = Kubernetes::open(Some(&lab::dir().join("kubeconfig"))).await.unwrap();
         let Some(Ok(Change::All(nodes))) = cluster.watch_nodes().next().await else { panic!("no listing") };
-        self.hosts = nodes.iter().map(|node| Arc::new(fit::Host::of(node))).collect();
+        let limits = all::<CSINode>(&self.client).await;
+        let with_limits = |host: fit::Host| {
+            let own = limits.iter().find(|limits| limits.name_any() == *host.name);
+            Arc::new(fit::Host { attach_limits: own.map(fit::attach_limits).unwrap_or_default(), ..host })
+        };
+        self.hosts = nodes.iter().map(fit::Host::of).map(with_limits).collect();
         let Surroundings { namespaces, storage } = &mut self.surroundings;
         for space in all::<core::Namespace>(&self.client).await {
             namespaces.insert(fit::symbol(&space.name_any()), fit::LabelSet::of([space.labels()]));
@@ -116,6 +136,12 @@ impl World {
                 format!("{}/{}", claim.namespace().unwrap(), claim.name_any()),
                 fit::Claim::of(claim),
             );
+        }
+        for driver in all::<CSIDriver>(&self.client).await {
+            storage.drivers.insert(driver.name_any(), driver.spec.storage_capacity == Some(true));
+        }
+        for capacity in all::<CSIStorageCapacity>(&self.client).await {
+            storage.capacities.insert(capacity.name_any(), fit::Capacity::of(capacity));
         }
         storage.volumes.extend(
             all::<core::PersistentVolume>(&self.client)
@@ -264,10 +290,12 @@ async fn fit_agrees_with_the_scheduler() {
         world.clear().await;
     }
     lab::kubectl("delete namespace fit-a fit-b fit-c --wait=false");
+    lab::kubectl("delete csinodes,csidrivers --all");
     println!(
         "{cases} cases, {bound} bound, {} disagreements; refusals compared: {seen:#?}",
         disagreements.len()
     );
     assert!(disagreements.is_empty(), "{}", disagreements[..disagreements.len().min(5)].join("\n\n"));
+    assert!(seen.contains_key("node(s) exceed max volume count"), "no case has met an attach limit");
     assert!((cases / 4..cases * 3 / 4).contains(&bound) && seen.len() >= 16, "the cases are too one-sided");
 }

@@ -215,6 +215,17 @@ pub fn class(name: &str, provisioner: &str, zone: Option<&str>) -> Value {
         "allowedTopologies": zone.map(|zone| json!([{"matchLabelExpressions": [{"key": ZONE, "values": [zone]}]}]))})
 }
 
+pub fn attach_limit(node: &str, count: u32) -> Value {
+    json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": node},
+        "spec": {"drivers": [{"name": "example.com", "nodeID": node, "allocatable": {"count": count}}]}})
+}
+
+pub fn capacity(class: &str, zone: &str, size: &str) -> Value {
+    json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSIStorageCapacity",
+        "metadata": {"name": format!("{class}-{zone}"), "namespace": NAMESPACES[0]},
+        "storageClassName": class, "capacity": size, "nodeTopology": {"matchLabels": {ZONE: zone}}})
+}
+
 /// What all worlds share.
 pub fn fixtures() -> Vec<Value> {
     let namespace = |(name, team)| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"team": team}}});
@@ -236,6 +247,8 @@ pub fn fixtures() -> Vec<Value> {
             claim(name, "", Some(name)),
         ]);
     }
+    all.push(json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": {"name": "metered.example.com"},
+        "spec": {"storageCapacity": true}}));
     all.push(claim("unbound", "none", None));
     all
 }

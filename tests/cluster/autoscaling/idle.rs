@@ -1,0 +1,101 @@
+//! Nodes that nobody needs go, and those that stay say why.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::{launches, remove_all, replicated, said, with_sizes};
+use crate::{
+    herd, scaled,
+    support::{lab::*, lived_in::*, *},
+};
+
+fn start_job(name: &str, cpu: &str) {
+    let mut pod =
+        sized("Pod", name, "ci", cpu, json!({"spec": {"restartPolicy": "Never"}}))["spec"]["template"].take();
+    json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}}));
+    apply(pod);
+}
+
+fn spare_effects(name: &str) -> Vec<String> {
+    let taints = node(name)["spec"]["taints"].as_array().cloned().unwrap_or_default();
+    taints
+        .iter()
+        .filter(|taint| taint["key"] == "nodeherd.io/spare")
+        .map(|taint| text(&taint["effect"]))
+        .collect()
+}
+
+#[test]
+fn a_trickle_of_jobs_keeps_only_the_nodes_that_it_needs() {
+    let _cluster = LivedIn::start();
+    let herd = herd("", "");
+    herd.create("ci", scaled("12s", json!({})));
+    job("burst", "ci", 6, "800m");
+    await_pods("burst", 6);
+    kubectl("delete job burst");
+    let mut running = VecDeque::new();
+    for number in 0..60 {
+        let name = format!("job-{number}");
+        start_job(&name, "800m");
+        await_pods(&name, 1);
+        running.push_back(name);
+        if running.len() == 2 {
+            finish(&running.pop_front().unwrap());
+        }
+        if herd.target("ci") <= 3 {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(150));
+    }
+    assert!(herd.target("ci") <= 3 && launches(&herd) == 6, "{:?}", herd.list("/kept-nodes"));
+    assert_eq!(kubectl("get events --field-selector reason=Evicted -o name").matches("job-").count(), 0);
+    remove_all(&herd);
+}
+
+#[test]
+fn a_spare_node_is_closed_until_its_job_ends_and_opens_for_a_pod_that_needs_it() {
+    let _cluster = LivedIn::start();
+    let mut herd = herd("", "");
+    herd.create("ci", scaled("2s", json!({})));
+    apply(replicated(sized("Deployment", "wide", "ci", "600m", json!({})), 2));
+    await_pods("wide", 2);
+    let jobs = ["first", "second"];
+    let nodes = jobs.map(|name| {
+        start_job(name, "300m");
+        await_pods(name, 1).remove(0)
+    });
+    let closed =
+        || eventually("a closed node", || nodes.iter().position(|node| spare_effects(node).len() == 2));
+    kubectl("scale deployment wide --replicas 0");
+    closed();
+    assert_eq!(
+        said(&herd, "/kept-nodes", "closed to new pods until its jobs have ended")["reason"],
+        "RunsToCompletion"
+    );
+
+    herd.kill();
+    kubectl("scale deployment wide --replicas 2");
+    herd.run();
+    await_pods("wide", 2);
+    until("the taints to go", || nodes.iter().all(|node| spare_effects(node).is_empty()));
+    assert_eq!(launches(&herd), 2);
+
+    kubectl("scale deployment wide --replicas 0");
+    let at = closed();
+    herd.holds_past_timer(3.0, "both jobs run", || jobs.iter().all(|job| running_on(job).len() == 1));
+    finish(jobs[at]);
+    herd.vm_in_phase(&nodes[at], "Deleted");
+    remove_all(&herd);
+}
+
+#[test]
+fn a_large_node_at_the_minimum_gives_the_true_reason() {
+    let _cluster = LivedIn::start();
+    let herd = herd("", "");
+    herd.create("base", with_sizes("1s", json!({"machineType": "large", "minSize": 1})));
+    herd.settled("base", 1);
+    apply(sized("Deployment", "tiny", "base", "100m", json!({})));
+    await_pods("tiny", 1);
+    let why = text(&said(&herd, "/kept-nodes", "the group is at its minSize")["message"]);
+    assert!(why.contains("no smaller than its machineType large") && !why.contains("10%"), "{why}");
+    remove_all(&herd);
+}
