@@ -9,6 +9,7 @@ mod confirmations;
 mod dashboard;
 mod decisions;
 mod diffs;
+mod disagreements;
 mod doctor;
 mod documents;
 mod explain;

@@ -11,9 +11,9 @@ use super::{
 };
 use crate::model::{
     Catalog, CloudConfig, Definition, FaultType::*, Faults, Fields, GPU_LABEL, GROUP_LABEL, GroupName,
-    HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, KubernetesVersion, MachineTypeName, SPARE_TAINT, Taint, WARM_TAINT, ZONE_LABEL,
-    ZoneName, check_label_key, check_label_value, check_name, did_you_mean, read_mounts, read_object,
-    read_repair, read_roll_limits, read_scale_down,
+    HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, KubernetesVersion, MachineTypeName, SPARE_TAINT, Taint, WARM_TAINT,
+    ZONE_LABEL, ZoneName, check_label_key, check_label_value, check_name, did_you_mean, read_mounts,
+    read_object, read_repair, read_roll_limits, read_scale_down,
 };
 
 /// The first release in the package repositories that nodeherd installs from.

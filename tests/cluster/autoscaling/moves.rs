@@ -8,6 +8,13 @@ use crate::{
     support::{lab::*, lived_in::*, *},
 };
 
+/// The node controller takes its taint off a moment after a node is Ready.
+fn await_open_nodes(count: usize) {
+    until("nodes without taints", || {
+        objects("nodes").iter().filter(|node| node["spec"]["taints"].is_null()).count() == count
+    });
+}
+
 fn with_empty_dir() -> Value {
     json!({"spec": {"volumes": [{"name": "scratch", "emptyDir": {}}]}})
 }
@@ -64,7 +71,7 @@ fn a_pod_that_was_shrunk_in_place_is_sized_as_its_successor() {
     let _cluster = LivedIn::start();
     let herd = herd("", "");
     herd.create("sized", with_sizes("1s", json!({})));
-    apply(sized("Deployment", "web", "sized", "3", json!({})));
+    apply(sized("Deployment", "web", "sized", "2800m", json!({})));
     await_pods("web", 1);
     let pod = pod_names("web").remove(0);
     let resources = json!({"requests": {"cpu": "100m"}});
@@ -74,7 +81,7 @@ fn a_pod_that_was_shrunk_in_place_is_sized_as_its_successor() {
     patch("status", json!({"status": {"containerStatuses": status}}));
     patch("resize", json!({"spec": {"containers": [{"name": "main", "resources": resources}]}}));
     rests(&herd, &["web"]);
-    said(&herd, "/kept-nodes", "would be made anew with pods=1, cpu=3000m");
+    said(&herd, "/kept-nodes", "would be made anew with pods=1, cpu=2800m");
     remove_all(&herd);
 }
 
@@ -92,7 +99,7 @@ fn replicas_that_prefer_to_be_apart_are_not_consolidated() {
         let _cluster = LivedIn::start();
         let herd = herd("", "");
         herd.create("shop", with_sizes("1s", json!({"minSize": 3})));
-        herd.settled("shop", 3);
+        await_open_nodes(3);
         apply(replicated(sized("Deployment", "shop", "shop", "400m", json!({"spec": spec})), 3));
         assert_eq!(HashSet::<String>::from_iter(await_pods("shop", 3)).len(), 3);
         herd.patch("shop", json!({"minSize": 0}));
@@ -107,7 +114,7 @@ fn a_budget_holds_an_unready_pod_only_where_the_eviction_api_would() {
     let _cluster = LivedIn::start();
     let herd = herd("", "");
     herd.create("web", scaled("1s", json!({"minSize": 2})));
-    herd.settled("web", 2);
+    await_open_nodes(2);
     let never_ready = json!({"spec": {"readinessGates": [{"conditionType": "lab.local/never"}]}});
     apply(replicated(sized("Deployment", "web", "web", "200m", never_ready), 2));
     assert_eq!(HashSet::<String>::from_iter(await_pods("web", 2)).len(), 2);

@@ -152,7 +152,7 @@ fn the_scheduler_is_believed_when_an_evicted_pod_does_not_get_its_place() {
     herd.holds_past_timer(45.0, "the scheduler has a minute", || launches(&herd) == 2);
     until("a new node", || launches(&herd) == 3);
     await_pods("web", 1);
-    assert_eq!(herd.events("SchedulerDisagrees")[0]["severity"], "Warning");
+    assert_eq!(herd.events("SchedulerDisagrees")[0]["type"], "Warning");
     said(&herd, "/kept-nodes", "so such pods are not moved before");
     rests(&herd, &["web"]);
     herd.kill();

@@ -74,7 +74,7 @@ fn headroom_and_warm_vms_give_way_to_a_pod_of_another_group() {
     herd.create("urgent", scaled("10m", json!({"machineType": "large"})));
     apply(sized("Deployment", "urgent", "urgent", "3", json!({})));
     await_pods("urgent", 1);
-    assert_eq!(herd.events("ScaleUpBlocked")[0]["severity"], "Warning");
+    assert_eq!(herd.events("ScaleUpBlocked")[0]["type"], "Warning");
     herd.settled("ready", 2);
 
     // No number of empty nodes would be enough for a second one.
