@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::storage::v1 as storage;
 
-use super::{Host, NodeId, NodeRules, Selector, Shape, ShapeId, Simulation, Storage, Symbol, symbol};
+use super::{Host, Map, NodeId, NodeRules, Selector, Shape, ShapeId, Simulation, Storage, Symbol, symbol};
 use crate::model::quantity;
 
 /// How many volumes each driver can attach to one node. A driver without a limit is not listed.
@@ -46,6 +46,35 @@ impl Capacity {
     }
 }
 
+/// The capacities, by a label that each of their nodes must have, if there is one. A driver may publish one for each node.
+pub(super) struct Capacities<'a>(Map<Option<(Symbol, Symbol)>, Vec<&'a Capacity>>);
+
+impl<'a> Capacities<'a> {
+    pub fn of(storage: &'a Storage) -> Self {
+        let mut by_label: Map<_, Vec<_>> = Map::default();
+        for capacity in storage.capacities.values() {
+            by_label
+                .entry(capacity.nodes.as_ref().and_then(Selector::required_pair))
+                .or_default()
+                .push(capacity);
+        }
+        Self(by_label)
+    }
+
+    fn have_room(&self, NewVolume { class, bytes, .. }: &NewVolume, others: f64, host: &Host) -> bool {
+        let labels = host.labels.pairs().iter().cloned().map(Some).chain([None]);
+        let possible = labels.filter_map(|label| self.0.get(&label)).flatten();
+        let mut published = possible.filter(|it| it.class == *class && it.reaches(host)).peekable();
+        match &host.expected_storage {
+            // A driver publishes nothing of a node before it runs there.
+            Some(rooms) if published.peek().is_none() => {
+                rooms.get(class).is_none_or(|room| bytes + others <= *room as f64)
+            }
+            _ => published.any(|capacity| capacity.holds(*bytes, others)),
+        }
+    }
+}
+
 /// A volume that counts against its driver's limit.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Attachment {
@@ -74,24 +103,12 @@ impl Storage {
     ///
     /// Capacity that also reaches a `stranger` is not the node's own.
     pub(crate) fn own_room(&self, class: &str, node: &Host, stranger: &Host) -> Option<f64> {
-        let own = self.capacities_for(class, node).filter(|capacity| !capacity.reaches(stranger));
+        let own = self
+            .capacities
+            .values()
+            .filter(|it| it.class == class && it.reaches(node) && !it.reaches(stranger));
         let free = own.filter_map(|capacity| capacity.free.or(capacity.largest_volume)).reduce(f64::max)?;
         Some(free + self.bytes_only_on(class, node, stranger))
-    }
-
-    fn capacities_for(&self, class: &str, host: &Host) -> impl Iterator<Item = &Capacity> {
-        self.capacities.values().filter(move |capacity| capacity.class == class && capacity.reaches(host))
-    }
-
-    fn has_room(&self, NewVolume { class, bytes, .. }: &NewVolume, others: f64, host: &Host) -> bool {
-        let mut published = self.capacities_for(class, host).peekable();
-        match &host.expected_storage {
-            // A driver publishes nothing of a node before it runs there.
-            Some(rooms) if published.peek().is_none() => {
-                rooms.get(class).is_none_or(|room| bytes + others <= *room as f64)
-            }
-            _ => published.any(|capacity| capacity.holds(*bytes, others)),
-        }
     }
 
     pub(super) fn attachments(&self, pod: &Shape) -> Vec<Attachment> {
@@ -149,7 +166,7 @@ impl Simulation<'_> {
             };
             let others = self.nodes[node].pods.iter().map(promised).sum();
             !volume.ready_made.iter().any(|nodes| nodes.matches(host))
-                && !self.surroundings.storage.has_room(volume, others, host)
+                && !self.capacities.have_room(volume, others, host)
         };
         self.shapes[shape].new_volumes.iter().position(lacks_room)
     }

@@ -10,17 +10,29 @@ use crate::model::Size;
 pub struct Template {
     pub host: Arc<Host>,
     pub daemons: Vec<SharedShape>,
-    /// What they leave.
+    /// These would land on it too, but have no room.
+    pub left_out: Vec<SharedShape>,
+    /// What the `daemons` leave.
     pub room: Resources,
 }
 
 impl Template {
     pub fn new<'a>(host: Host, daemons: impl IntoIterator<Item = &'a SharedShape>) -> Self {
-        let mut template = Self { room: host.allocatable.clone(), host: Arc::new(host), daemons: Vec::new() };
+        let mut template = Self {
+            room: host.allocatable.clone(),
+            host: Arc::new(host),
+            daemons: Vec::new(),
+            left_out: Vec::new(),
+        };
         for daemon in daemons {
-            if daemon.accepts(&template.host) && template.room.holds(&daemon.requests) {
+            if !daemon.accepts(&template.host) {
+                continue;
+            }
+            if template.room.holds(&daemon.requests) {
                 template.room.add(&daemon.requests, -1);
                 template.daemons.push(daemon.clone());
+            } else {
+                template.left_out.push(daemon.clone());
             }
         }
         template

@@ -2,6 +2,7 @@
 
 use super::{
     NodeId, ShapeId, SharedShape, Simulation,
+    relocate::moving_order,
     shape::{NodeRules, PodTerm, Spread},
     topology::TallyId,
 };
@@ -20,6 +21,19 @@ pub struct Preferences {
     pub spread: Vec<Spread>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Wish {
+    Beside,
+    Apart,
+}
+
+impl Preferences {
+    pub(super) fn terms(&self) -> impl Iterator<Item = (&PodTerm, Wish)> {
+        let beside = self.affinity.iter().map(|term| (term, Wish::Beside));
+        beside.chain(self.anti_affinity.iter().map(|term| (term, Wish::Apart)))
+    }
+}
+
 /// How well a pod's preferences, and those of others about it, are met where it runs.
 #[derive(Clone, Debug)]
 pub struct Standing {
@@ -29,7 +43,7 @@ pub struct Standing {
 
 #[derive(Clone, Copy, Debug)]
 enum Neighbours {
-    /// The pod has some of these in its domain, and likes that.
+    /// The pod has some of these in its domain, and it or they like that.
     Liked(TallyId),
     /// The pod has so many of these in its domain, and fewer would be better.
     Shunned(TallyId, u32),
@@ -38,36 +52,42 @@ enum Neighbours {
 }
 
 impl Simulation<'_> {
-    /// The pod must be on the node. There is no standing if nothing prefers anything of it.
-    pub fn standing(&mut self, pod: &SharedShape, node: NodeId) -> Option<Standing> {
-        if pod.preferences.is_none() && !self.topology.has_shunners() {
-            return None;
+    /// For each of these pods of the node. A pod has no standing if nothing prefers anything of it.
+    ///
+    /// Each is judged beside those alone that move before it, so that two neighbours do not each claim the other's company.
+    pub fn standings(&mut self, pods: &[&SharedShape], node: NodeId) -> Vec<Option<Standing>> {
+        let mut standings = vec![None; pods.len()];
+        let has_wishers = self.topology.has_wishers();
+        let is_concerned = |at: &usize| has_wishers || pods[*at].preferences.is_some();
+        let mut order: Vec<_> = (0..pods.len()).filter(is_concerned).collect();
+        order.sort_by(|a, b| moving_order(pods[*a], pods[*b], true));
+        let lifted: Vec<_> = order.iter().map(|at| self.shape_id(pods[*at])).collect();
+        for (at, shape) in order.iter().zip(&lifted).rev() {
+            self.unplace(*shape, node, 1);
+            standings[*at] = self.standing(pods[*at], node);
         }
+        lifted.into_iter().for_each(|shape| self.place(shape, node, 1));
+        standings
+    }
+
+    /// The pod has just been taken off the node.
+    fn standing(&mut self, pod: &SharedShape, node: NodeId) -> Option<Standing> {
         let no_preferences = Preferences::default();
         let preferences = pod.preferences.as_deref().unwrap_or(&no_preferences);
-        let namespaces = &self.surroundings.namespaces;
-        let others = |simulation: &Self, tally: TallyId, term: &PodTerm| {
-            let all = simulation.count_beside(tally, node)?;
-            Some(all.saturating_sub(term.pods.matches(pod, namespaces).into()))
+        let mut wishes = self.wishers_about(pod);
+        for (term, wish) in preferences.terms() {
+            wishes.push((self.term_tally(std::slice::from_ref(term), &term.topology_key), wish));
+        }
+        let of_wish = |(tally, wish)| match (wish, self.count_beside(tally, node).unwrap_or(0)) {
+            (Wish::Beside, 0) => None,
+            (Wish::Beside, _) => Some(Neighbours::Liked(tally)),
+            (Wish::Apart, others) => Some(Neighbours::Shunned(tally, others)),
         };
-        let mut neighbours = Vec::new();
-        for term in &preferences.affinity {
-            let tally = self.term_tally(std::slice::from_ref(term), &term.topology_key);
-            neighbours.extend((others(self, tally, term) > Some(0)).then_some(Neighbours::Liked(tally)));
-        }
-        for term in &preferences.anti_affinity {
-            let tally = self.term_tally(std::slice::from_ref(term), &term.topology_key);
-            neighbours.push(Neighbours::Shunned(tally, others(self, tally, term).unwrap_or(0)));
-        }
-        for spread @ Spread { term, max_skew, .. } in &preferences.spread {
+        let mut neighbours: Vec<_> = wishes.into_iter().filter_map(of_wish).collect();
+        for spread in &preferences.spread {
             let tally = self.spread_tally(pod, spread, &preferences.spread);
-            let standing = |others| Neighbours::Spread { tally, others, max_skew: *max_skew };
-            neighbours.extend(others(self, tally, term).map(standing));
-        }
-        for (tally, term) in self.shunners_of(pod) {
-            let itself = u32::from(preferences.anti_affinity.contains(&term));
-            let all = self.count_beside(tally, node).unwrap_or(0);
-            neighbours.push(Neighbours::Shunned(tally, all.saturating_sub(itself)));
+            let standing = |others| Neighbours::Spread { tally, others, max_skew: spread.max_skew };
+            neighbours.extend(self.count_beside(tally, node).map(standing));
         }
         let node_score = self.node_score(preferences, node);
         (node_score > 0 || !neighbours.is_empty()).then_some(Standing { node_score, neighbours })

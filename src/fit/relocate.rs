@@ -1,6 +1,8 @@
 //! Whether the pods of a node fit on the others.
 
-use super::{Map, NodeId, ShapeId, SharedShape, Simulation, preferences::Standing};
+use std::cmp::Ordering;
+
+use super::{Map, NodeId, Shape, ShapeId, SharedShape, Simulation, preferences::Standing};
 
 /// Empties nodes one after another, so that no two count on the same room.
 pub struct Mover {
@@ -148,6 +150,12 @@ impl Mover {
     }
 }
 
+/// Pods that follow others come after them.
+pub(super) fn moving_order(a: &Shape, b: &Shape, largest_first: bool) -> Ordering {
+    let by_size = a.requests.weight().total_cmp(&b.requests.weight());
+    a.follows_others().cmp(&b.follows_others()).then(if largest_first { by_size.reverse() } else { by_size })
+}
+
 fn move_all(
     simulation: &mut Simulation,
     node: NodeId,
@@ -155,14 +163,11 @@ fn move_all(
     largest_first: bool,
     mut find: impl FnMut(Seeker) -> Option<NodeId>,
 ) -> Result<Moves, Stuck> {
-    let sign = if largest_first { -1.0 } else { 1.0 };
-    let mut order: Vec<_> =
-        pods.iter().map(|pod| pod.as_ref().shape.requests.weight() * sign).zip(0..).collect();
-    let follows = |index: usize| pods[index].as_ref().shape.follows_others();
-    order.sort_by(|a, b| follows(a.1).cmp(&follows(b.1)).then(a.0.total_cmp(&b.0)));
+    let mut order: Vec<_> = (0..pods.len()).collect();
+    order.sort_by(|a, b| moving_order(&pods[*a].as_ref().shape, &pods[*b].as_ref().shape, largest_first));
     simulation.set_present(node, false);
     let mut moves = Moves::new();
-    for (_, index) in order {
+    for index in order {
         let Evictee { shape, standing } = pods[index].as_ref();
         let shape = simulation.prepare(shape);
         let seeker = Seeker { simulation, shape, standing: standing.as_deref(), is_first: moves.is_empty() };

@@ -62,6 +62,12 @@ impl Shape {
         }
     }
 
+    /// Whether `pod` is one of the DaemonSet's whose template this is.
+    pub(crate) fn is_template_of(&self, pod: &Self) -> bool {
+        self.namespace == pod.namespace
+            && self.labels.pairs().iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+    }
+
     /// It wants to be beside other pods, so those are placed first.
     pub(super) fn follows_others(&self) -> bool {
         !self.affinity.is_empty() || self.preferences.as_ref().is_some_and(|it| !it.affinity.is_empty())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Host, LabelSet, Map, Resources, Shape, SharedShape, Storage, Symbol,
-    csi::{Attachment, NewVolume},
+    csi::{Attachment, Capacities, NewVolume},
     filters::Probe,
     shape::HOSTNAME,
     topology::{Domain, TallyId, Topology},
@@ -22,6 +22,7 @@ pub struct Surroundings {
 
 pub struct Simulation<'a> {
     pub(super) surroundings: &'a Surroundings,
+    pub(super) capacities: Capacities<'a>,
     pub(super) nodes: Vec<Slot>,
     /// By node. Apart from the rest, because most looks at a node end here.
     pub(super) free: Vec<Resources>,
@@ -73,6 +74,7 @@ impl<'a> Simulation<'a> {
     pub fn new(surroundings: &'a Surroundings) -> Self {
         Self {
             surroundings,
+            capacities: Capacities::of(&surroundings.storage),
             nodes: Vec::new(),
             free: Vec::new(),
             shapes: Vec::new(),

@@ -54,7 +54,7 @@ impl Offer {
     pub fn template_at(&self, template: &Template, size: Size) -> Template {
         let mut host = Host::clone(&template.host);
         host.allocatable.add(&self.shortfall(size), -1);
-        Template { host: host.into(), daemons: template.daemons.clone(), room: self.room(template, size) }
+        Template { host: host.into(), room: self.room(template, size), ..template.clone() }
     }
 
     /// The least size that holds `pods`. They must fit `most`.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Map, NodeId, Shape, ShapeId, Simulation, Surroundings, Symbol,
+    preferences::Wish,
     shape::{NodeRules, PodSelector, PodTerm, Spread, Tolerations},
     simulation::Slot,
 };
@@ -32,8 +33,8 @@ enum Counted {
     Matches(Vec<PodSelector>),
     /// Those that have this as an anti-affinity term.
     Repellers(PodSelector),
-    /// Those that have this as a preferred anti-affinity term.
-    Shunners(PodSelector),
+    /// Those that have this as a preferred term.
+    Wishers(PodSelector, Wish),
     /// Those that match and are not terminating, on the nodes of a scope.
     Spread(PodSelector, usize),
 }
@@ -43,14 +44,14 @@ impl Counted {
         match self {
             Self::Matches(selectors) => selectors,
             Self::Spread(selector, _) => std::slice::from_ref(selector),
-            Self::Repellers(_) | Self::Shunners(_) => &[],
+            Self::Repellers(_) | Self::Wishers(..) => &[],
         }
     }
 
     fn includes(&self, pod: &Shape, surroundings: &Surroundings) -> bool {
         let is_eligible = match self {
             Self::Matches(_) => true,
-            Self::Repellers(_) | Self::Shunners(_) => false,
+            Self::Repellers(_) | Self::Wishers(..) => false,
             // Unlike anywhere else, an empty selector counts nothing here.
             Self::Spread(selector, _) => {
                 !pod.is_terminating && selector.labels.as_ref().is_some_and(|labels| !labels.0.is_empty())
@@ -102,8 +103,8 @@ pub struct Topology {
     scope_ids: Map<ScopeRules, usize>,
     /// By a label that each pod which they repel must have, if there is one.
     repellers: ByLabel,
-    /// The same, for the pods that would only rather be apart.
-    shunners: ByLabel,
+    /// The same, for the pods that have a preference about others.
+    wishers: ByLabel,
     /// The other tallies, by a label that each pod which they count must have, if there is one.
     counters: ByLabel,
     /// Nodes that could be added. Their zones count in a spread, as empty ones.
@@ -167,8 +168,8 @@ impl Tally {
 }
 
 impl Topology {
-    pub fn has_shunners(&self) -> bool {
-        !self.shunners.is_empty()
+    pub fn has_wishers(&self) -> bool {
+        !self.wishers.is_empty()
     }
 
     pub fn count_node(&mut self, id: NodeId, slot: &Slot, change: i64) {
@@ -242,12 +243,13 @@ impl Simulation<'_> {
         }
         let counts_it = |tally: &TallyId| topology.tallies[*tally].counted.includes(&shape, surroundings);
         self.shapes[id].tallies = possible_for(&shape, &topology.counters).filter(counts_it).collect();
-        for term in shape.preferences.iter().flat_map(|preferences| &preferences.anti_affinity) {
-            let (tally, is_new) = topology.tally_id(Counted::Shunners(term.pods.clone()), &term.topology_key);
+        for (term, wish) in shape.preferences.iter().flat_map(|preferences| preferences.terms()) {
+            let (tally, is_new) =
+                topology.tally_id(Counted::Wishers(term.pods.clone(), wish), &term.topology_key);
             self.shapes[id].tallies.push(tally);
             if is_new {
                 let label = term.pods.labels.as_ref().and_then(|labels| labels.required_pair());
-                topology.shunners.entry(label).or_default().push(tally);
+                topology.wishers.entry(label).or_default().push(tally);
             }
         }
         for term in &shape.anti_affinity {
@@ -276,17 +278,15 @@ impl Simulation<'_> {
         possible_for(pod, &self.topology.repellers).filter(repels).collect()
     }
 
-    /// The tallies of the pods that would rather be apart from `pod`, each with the term that says so.
-    pub(super) fn shunners_of(&self, pod: &Shape) -> Vec<(TallyId, PodTerm)> {
-        let shuns = |tally: TallyId| match &self.topology.tallies[tally] {
-            Tally { counted: Counted::Shunners(pods), key, .. }
-                if pods.matches(pod, &self.surroundings.namespaces) =>
-            {
-                Some((tally, PodTerm { pods: pods.clone(), topology_key: key.clone() }))
+    /// The tallies of the pods that have a preference about `pod`.
+    pub(super) fn wishers_about(&self, pod: &Shape) -> Vec<(TallyId, Wish)> {
+        let wish = |tally: TallyId| match &self.topology.tallies[tally].counted {
+            Counted::Wishers(pods, wish) if pods.matches(pod, &self.surroundings.namespaces) => {
+                Some((tally, *wish))
             }
             _ => None,
         };
-        possible_for(pod, &self.topology.shunners).filter_map(shuns).collect()
+        possible_for(pod, &self.topology.wishers).filter_map(wish).collect()
     }
 
     /// The tally of the pods that match all of `terms`.

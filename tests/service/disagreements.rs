@@ -98,3 +98,23 @@ fn a_budget_is_judged_in_all_of_its_fields() {
         );
     }
 }
+
+#[test]
+fn pods_that_all_differ_get_one_node_too_and_a_pod_that_is_bound_ends_the_pause() {
+    let mut scene = with_nodes(3);
+    let indexed = |index: usize| {
+        pod_object(
+            &format!("web-{index}"),
+            "web",
+            "1500m",
+            &json!({"metadata": {"labels": {"index": index.to_string()}}}),
+        )
+    };
+    (0..3).for_each(|index| scene.put(&indexed(index)));
+    assert_eq!(launches_within(&mut scene, 30), [1]);
+    let mut bound = indexed(0);
+    bound.spec.as_mut().unwrap().node_name = Some("n0".into());
+    scene.put(&bound);
+    (3..6).for_each(|index| scene.put(&indexed(index)));
+    assert_eq!(launches_within(&mut scene, 1), [0, 0]);
+}

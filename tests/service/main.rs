@@ -28,6 +28,7 @@ mod manifests;
 mod monitoring;
 mod notify;
 mod placement;
+mod placements;
 mod protocol;
 mod providers;
 mod proxmox;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::{
     fit::{Symbol, symbol},
-    model::{Dispute, GroupName, Pause, ScaleDownWaits, VmName},
+    model::{Dispute, GroupName, Pause, ScaleDownWaits, VmName, ZoneName},
 };
 
 /// After a move has gone wrong, the workload's pods are not moved for this long at first.
@@ -26,6 +26,8 @@ pub struct Memory {
     /// By a pod that the scheduler has refused: since when it seems to fit, and how many like it wait.
     pub(crate) fits_since: HashMap<Box<str>, (Timestamp, usize)>,
     pub(crate) disputes: HashMap<Symbol, Dispute>,
+    /// When a VM of each zone was last seen to be leaving while pods were blocked.
+    pub(crate) emptying_at: HashMap<ZoneName, Timestamp>,
     paused_at: Option<Timestamp>,
 }
 

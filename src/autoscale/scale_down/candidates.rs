@@ -18,7 +18,7 @@ use crate::{
         snapshot::ClusterSnapshot,
     },
     cluster::pods::{Pod, PodRole},
-    fit::{Evictee, NodeId, Stuck},
+    fit::{Evictee, NodeId, Simulation, Stuck},
     model::{DrainRules, Group, Order, ScaledBy, Spare, Vm},
     plan::HoldView,
 };
@@ -100,8 +100,7 @@ pub(super) fn survey<'a>(
                 && !vm.is_being_consolidated()
                 && vm.spare != Some(Spare::Oversized)
         };
-        let is_wanted = !demand.cramped.contains_key(&id) && !demand.giving_way.contains_key(&id);
-        if node.is_ready && is_wanted && member.vm.is_none_or(stays) {
+        if node.is_ready && !demand.giving_way.contains_key(&id) && member.vm.is_none_or(stays) {
             let zone_rank = member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone));
             targets.push(Target { node: id, zone_rank, utilization: used });
         }
@@ -136,13 +135,13 @@ pub(super) fn survey<'a>(
                 .iter()
                 .map(|pod| &**pod)
                 .filter(|pod| must_move(pod, drain) || is_awaited_job(pod, drain));
-            let moving = |pod: &'a Pod| {
-                // Once some have gone, those that are left seem better off than they were.
-                let minds = !vm.is_draining() && pod.role != PodRole::Headroom;
-                let standing = minds.then(|| snapshot.packer.simulation.standing(&pod.shape, id)).flatten();
-                Moving { pod, next: Evictee { shape: view.successor(pod), standing: standing.map(Box::new) } }
-            };
-            pods.extend(real.chain(snapshot.headroom.get(&id).into_iter().flatten().copied()).map(moving));
+            let placeholders = snapshot.headroom.get(&id).into_iter().flatten().copied();
+            let moving = |pod| Moving { pod, next: Evictee::anywhere(view.successor(pod)) };
+            pods.extend(real.chain(placeholders).map(moving));
+            // Once some have gone, those that are left seem better off than they were.
+            if !vm.is_draining() {
+                note_standings(&mut snapshot.packer.simulation, &mut pods, id);
+            }
         }
         if let Some(Reason { keep: UnremovableReason::MoveFailed(_, until), .. }) = &reason {
             decision.due_or_requeue(*until, now);
@@ -185,6 +184,13 @@ pub(super) fn survey<'a>(
     };
     candidates.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
     (targets.into_iter().map(|target| target.node).collect(), candidates)
+}
+
+fn note_standings(simulation: &mut Simulation, pods: &mut [Moving], node: NodeId) {
+    let shapes: Vec<_> = pods.iter().map(|it| &it.pod.shape).collect();
+    for (pod, standing) in pods.iter_mut().zip(simulation.standings(&shapes, node)) {
+        pod.next.standing = standing.map(Box::new);
+    }
 }
 
 pub(super) fn conclude(

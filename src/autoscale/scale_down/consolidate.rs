@@ -146,9 +146,6 @@ impl<'a> Round<'a, '_> {
         targets: &[NodeId],
     ) {
         let facts = self.snapshot.facts;
-        for destination in nodes.extract_if(.., |it| self.destinations.contains(&it.node)) {
-            conclude(&destination, UnremovableReason::TakesPods.into(), self.decision);
-        }
         let has_choice =
             |it: &Candidate| facts.zones.get(&it.vm.zone).is_some_and(|zone| zone.inventory.hosts.len() > 1);
         let minds_host = |it: &mut Candidate| {
@@ -160,9 +157,12 @@ impl<'a> Round<'a, '_> {
         let outgrown: Vec<_> =
             nodes.extract_if(.., |it| self.demand.cramped.contains_key(&it.node)).collect();
         self.enlarge(group, vms, &outgrown);
+        for destination in nodes.extract_if(.., |it| self.destinations.contains(&it.node)) {
+            conclude(&destination, UnremovableReason::TakesPods.into(), self.decision);
+        }
         let rank = |it: &Candidate| Reverse(group.definition.zone_rank(&it.vm.zone));
         nodes.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));
-        let search = Search::new(self.snapshot, group, &nodes, self.target_of(group));
+        let search = Search::new(self.snapshot, group, &nodes, self.target_of(group), self.demand);
         let swaps = search.swaps(self.snapshot, |_| true);
         let mut due_at = vec![None; nodes.len()];
         let held: f64 = vms.iter().filter(|vm| vm.is_active()).map(|vm| search.cost_of(vm)).sum();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::{
     autoscale::{
@@ -13,7 +13,7 @@ use crate::{
         scale_up::Demand,
         snapshot::{ClusterSnapshot, Member},
     },
-    cluster::pods::PodRole,
+    cluster::pods::{Pod, PodRole},
     fit::Symbol,
     model::{Event, EventReason},
 };
@@ -40,12 +40,24 @@ pub(super) fn review(
 
     let has_lost =
         |workload| memory.moved.get(workload).is_some_and(|it| waiting(workload) > it.waiting_before);
-    let homeless = demand.homeless.iter().filter(|pod| has_lost(&pod.workload));
+    let pods = snapshot.members.iter().filter(is_leaving).flat_map(|member| member.pods);
+    let ending: HashSet<_> =
+        pods.clone().filter(|pod| pod.shape.is_terminating).map(|pod| &pod.workload).collect();
+    // The pod that it replaces may be in its way until that is gone.
+    let must_wait = |pod: &Pod| {
+        ending.contains(&pod.workload) && !(pod.shape.anti_affinity.is_empty() && pod.shape.claims.is_empty())
+    };
+    let homeless = demand.homeless.iter().filter(|pod| has_lost(&pod.workload) && !must_wait(pod));
     let mut failures: Vec<_> = homeless
         .map(|pod| (pod.workload.clone(), format!("pod {} has found no room after a scale-down", pod.name)))
         .collect();
-    // The scheduler knows nothing of headroom, so any pod that was moved may be what has taken it.
-    let suspects = memory.moved.keys().filter(|_| demand.adds_for_headroom);
+    // The scheduler knows nothing of headroom, so a pod that was moved to its group may be what has taken it.
+    let is_refilled =
+        |member: &&Member| member.vm.is_some_and(|(group, _)| demand.refilling.contains(group.name()));
+    let in_refilled =
+        snapshot.members.iter().filter(|it| is_refilled(it) && !is_leaving(it)).flat_map(|it| it.pods);
+    let suspects =
+        in_refilled.map(|pod| &pod.workload).filter(|workload| memory.moved.contains_key(*workload));
     failures
         .extend(suspects.map(|it| (it.clone(), "the headroom needs a new node after a scale-down".into())));
     failures.sort();
@@ -56,7 +68,6 @@ pub(super) fn review(
         }
     }
 
-    let pods = snapshot.members.iter().filter(is_leaving).flat_map(|member| member.pods);
     for pod in pods.filter(|pod| pod.role == PodRole::Workload) {
         let first = Move { seen_at: now, waiting_before: waiting(&pod.workload) };
         memory.moved.entry(pod.workload.clone()).or_insert(first).seen_at = now;

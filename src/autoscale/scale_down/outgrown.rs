@@ -23,7 +23,7 @@ impl<'a> Round<'a, '_> {
     /// Concludes on the nodes that lack room for a DaemonSet's pod. Nothing holds these nodes.
     pub(super) fn enlarge(&mut self, group: &'a Group, vms: &[Vm], nodes: &[Candidate<'a>]) {
         let now = self.snapshot.facts.now;
-        let search = Search::new(self.snapshot, group, nodes, self.target_of(group));
+        let search = Search::new(self.snapshot, group, nodes, self.target_of(group), self.demand);
         for (at, candidate) in nodes.iter().enumerate() {
             let pod = &self.demand.cramped[&candidate.node][0];
             let Some(swap) = search.larger(self.snapshot, at) else {

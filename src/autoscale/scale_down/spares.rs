@@ -12,8 +12,9 @@ use super::{
     swaps::Search,
 };
 use crate::{
-    autoscale::decision::unremovable::UnremovableReason,
-    fit::{Mover, NodeId},
+    autoscale::{decision::unremovable::UnremovableReason, facts::workloads::lasting_room, snapshot::Member},
+    cluster::pods::{Pod, PodRole, PodState},
+    fit::{Mover, NodeId, Shape},
     model::{Group, Spare},
 };
 
@@ -51,8 +52,10 @@ impl<'a> Round<'a, '_> {
                 self.avoid(candidate);
                 let due = candidate.since + group.definition.scale_down.after;
                 if self.decision.due_or_requeue(due, self.snapshot.facts.now)
-                    && std::mem::take(&mut may_close)
+                    && may_close
+                    && !self.must_stay_open(candidate.node)
                 {
+                    may_close = false;
                     self.spares.insert(candidate.node, closed);
                 }
                 let spare = self.spares.get(&candidate.node).copied();
@@ -61,6 +64,29 @@ impl<'a> Round<'a, '_> {
             }
             conclude(candidate, reason, self.decision);
         }
+    }
+
+    /// These pods would wait for a closed node, and nothing would open it for them.
+    fn must_stay_open(&self, node: NodeId) -> bool {
+        let Member { node: Some(facts), pods, .. } = self.snapshot.members[node] else { return false };
+        let view = self.snapshot.facts.view;
+        let host = self.snapshot.packer.simulation.host(node);
+        let room = lasting_room(facts, pods);
+        let could_run = |pod: &Shape| pod.accepts(host) && room.holds(&pod.requests);
+        // A DaemonSet tolerates a cordon by itself, but no other taint.
+        let is_missing = |daemon: &Shape| {
+            !pods.iter().any(|pod| {
+                pod.role == PodRole::Daemon && !pod.shape.is_terminating && daemon.is_template_of(&pod.shape)
+            })
+        };
+        let is_left_out = |pod: &Pod| match pod.state {
+            PodState::Waiting { from, .. } => {
+                pod.is_expendable || pod.shape.unmodelled.is_some() || from > self.snapshot.facts.now
+            }
+            _ => false,
+        };
+        view.daemon_sets.values().any(|daemon| could_run(daemon) && is_missing(daemon))
+            || view.pending.values().any(|pod| is_left_out(pod) && could_run(&pod.shape))
     }
 
     fn could_do_without(&mut self, candidate: &Candidate<'a>) -> bool {
@@ -114,7 +140,7 @@ impl<'a> Round<'a, '_> {
         {
             return HashSet::default();
         }
-        let search = Search::new(self.snapshot, group, nodes, self.target_of(group));
+        let search = Search::new(self.snapshot, group, nodes, self.target_of(group), self.demand);
         let is_oversized = |at: &usize| {
             !counted_out.contains(&nodes[*at].node)
                 && !self.destinations.contains(&nodes[*at].node)

@@ -2,9 +2,13 @@
 
 use super::candidates::Candidate;
 use crate::{
-    autoscale::{scale_up::sizes, snapshot::ClusterSnapshot},
+    autoscale::{
+        scale_up::{Demand, sizes},
+        snapshot::ClusterSnapshot,
+    },
+    cluster::pods::PodRole,
     display::percent,
-    fit::{HostRoom, LimitId, Mover, NodeId, Offer, Packer, Resources},
+    fit::{HostRoom, LimitId, Mover, NodeId, Offer, Packer, Resources, SharedShape},
     model::{Catalog, Group, Size, Vm},
 };
 
@@ -51,6 +55,8 @@ struct Opening {
 
 struct Node {
     pods: Resources,
+    /// Its DaemonSet pods, with those that wait for room on it.
+    daemons: Vec<SharedShape>,
     cost: f64,
     rank: usize,
 }
@@ -95,16 +101,23 @@ impl<'r, 'a> Search<'r, 'a> {
         group: &'a Group,
         candidates: &'r [Candidate<'a>],
         target: u32,
+        demand: &Demand,
     ) -> Self {
         let catalog = snapshot.facts.catalog;
         let packer = &snapshot.packer;
         let price = |name| catalog.machine_types.get(name)?.price_per_hour.filter(|price| *price > 0.0);
         let types = group.definition.machine_types().chain(candidates.iter().map(|it| &it.vm.machine_type));
         let is_priced = types.into_iter().all(|name| price(name).is_some());
-        let node = |Candidate { vm, pods, .. }: &Candidate| {
+        let node = |Candidate { node, vm, pods, .. }: &Candidate| {
             let mut total = Resources::default();
             pods.iter().for_each(|it| total.add(&it.next.shape.requests, 1));
+            let daemons =
+                snapshot.members[*node].pods.iter().chain(demand.cramped.get(node).into_iter().flatten());
             Node {
+                daemons: daemons
+                    .filter(|pod| pod.role == PodRole::Daemon)
+                    .map(|pod| pod.shape.clone())
+                    .collect(),
                 pods: total,
                 cost: cost_of(vm, catalog, is_priced),
                 rank: group.definition.zone_rank(&vm.zone),
@@ -339,7 +352,12 @@ impl<'r, 'a> Search<'r, 'a> {
                 && (candidate.goes_alone
                     || self.candidates[nodes[0]].goes_alone
                     || swap.goes.len() as u32 >= self.group.disruption_budget());
-            let may_join = node.rank >= rank && room.holds(&all) && !must_go_alone;
+            let loses_daemon =
+                |left_out: &SharedShape| node.daemons.iter().any(|pod| left_out.is_template_of(pod));
+            let may_join = node.rank >= rank
+                && room.holds(&all)
+                && !must_go_alone
+                && !template.left_out.iter().any(loses_daemon);
             let size = (may_join && target >= self.group.min_size()).then(|| {
                 kind.cut(template, &all, most).at_least(sizes::floor(self.catalog, self.group, target))
             });

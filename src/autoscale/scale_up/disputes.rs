@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::Pods;
@@ -12,7 +12,7 @@ use crate::{
         snapshot::{ClusterSnapshot, Member},
     },
     cluster::pods::{Pod, PodState},
-    fit::{Batch, NodeId, Placed},
+    fit::{Batch, NodeId, Placed, Resources},
     model::{Dispute, Event, EventReason, Pause},
 };
 
@@ -42,10 +42,15 @@ pub(super) fn review(
     }
     let now = snapshot.facts.now;
     let waiting: HashSet<_> = pods.iter().flatten().map(|pod| &pod.workload).collect();
+    let mut homes: HashMap<_, Vec<&Member>> = HashMap::default();
+    for member in &snapshot.members {
+        let disputed = member.pods.iter().filter(|pod| memory.disputes.contains_key(&pod.workload));
+        disputed.for_each(|pod| homes.entry(&pod.workload).or_default().push(member));
+    }
     memory.disputes.retain(|workload, dispute| {
-        let mut on_newer_nodes =
-            snapshot.members.iter().filter(|it| is_newer(it, dispute)).flat_map(|it| it.pods);
-        waiting.contains(workload) && !on_newer_nodes.any(|pod| pod.workload == *workload)
+        let homes = homes.get(workload).map_or(&[][..], Vec::as_slice);
+        let have_grown = dispute.running.replace(homes.len()).is_some_and(|before| homes.len() > before);
+        waiting.contains(workload) && !have_grown && !homes.iter().any(|home| is_newer(home, dispute))
     });
     for dispute in memory.disputes.values_mut() {
         let has_just_ended =
@@ -61,15 +66,49 @@ pub(super) fn dispute_over(pods: &Pods, memory: &Memory) -> Option<Dispute> {
     pods.find_map(|pod| memory.disputes.get(&pod.workload).copied())
 }
 
-/// Keeps the batch off the older nodes, and leaves in it only as many pods as one new node takes.
-pub(super) fn narrow(snapshot: &mut ClusterSnapshot, batch: &mut Batch, dispute: &Dispute) {
-    let older = (0..snapshot.members.len()).filter(|node| !is_newer(&snapshot.members[*node], dispute));
-    snapshot.packer.simulation.refuse(&batch.shape, older);
-    let sites = snapshot.packer.offers.iter().flat_map(|offer| &offer.sites);
-    let rooms = sites.map(|site| site.template.room.room_for(&batch.shape.requests)).filter(|room| *room > 0);
-    let on_one_node = if batch.shape.stands_alone() { 1 } else { rooms.min().unwrap_or(1) };
-    let is_paused = paused_until(dispute, snapshot.facts.now).is_some();
-    batch.count = if is_paused { 0 } else { batch.count.min(on_one_node) };
+/// Keeps disputed pods off the older nodes, and leaves in the batches only as many of a workload as one new node takes.
+pub(super) fn narrow(
+    snapshot: &mut ClusterSnapshot,
+    batches: &mut [Batch],
+    pods: &[Pods],
+    disputes: &[Option<Dispute>],
+) {
+    let mut rooms: HashMap<_, Option<Resources>> = HashMap::default();
+    for ((batch, pods), dispute) in batches.iter_mut().zip(pods).zip(disputes) {
+        let Some(dispute) = dispute else { continue };
+        let requests = &batch.shape.requests;
+        let smallest_node = || {
+            let sites = snapshot.packer.offers.iter().flat_map(|offer| &offer.sites);
+            let rooms = sites.map(|site| &site.template.room).filter(|room| room.holds(requests));
+            Some(rooms.min_by_key(|room| room.room_for(requests)).unwrap_or(requests).clone())
+        };
+        let room = rooms.entry(&pods[0].workload).or_insert_with(smallest_node);
+        room.take_if(|_| paused_until(dispute, snapshot.facts.now).is_some());
+        batch.count = room.as_ref().map_or(0, |room| room.room_for(requests)).min(batch.count);
+        room.iter_mut().for_each(|room| room.add(requests, -i64::from(batch.count)));
+        if batch.shape.stands_alone() {
+            batch.count = batch.count.min(1);
+            *room = None;
+        }
+        if batch.count > 0 {
+            let older =
+                (0..snapshot.members.len()).filter(|node| !is_newer(&snapshot.members[*node], dispute));
+            snapshot.packer.simulation.refuse(&batch.shape, older);
+        }
+    }
+}
+
+/// For each batch: whether its spread or affinity lets it on no node until other pending pods are placed.
+pub(super) fn depend_on_others(snapshot: &mut ClusterSnapshot, batches: &[Batch]) -> Vec<bool> {
+    let depends = |Batch { shape, .. }: &Batch| {
+        if shape.spread.is_empty() && shape.affinity.is_empty() {
+            return false;
+        }
+        let shape = snapshot.packer.simulation.prepare(shape);
+        !(0..snapshot.members.len())
+            .any(|node| snapshot.packer.simulation.fits(shape, node) && snapshot.is_as_seen(node))
+    };
+    batches.iter().map(depends).collect()
 }
 
 /// The answer for a disputed pod. `otherwise` is what the packing has made of it, if it took part.
@@ -88,6 +127,7 @@ pub(super) fn watch(
     snapshot: &ClusterSnapshot,
     pods: &[Pods],
     placed: &[Placed],
+    depend_on_others: &[bool],
     memory: &mut Memory,
     decision: &mut Decision,
 ) {
@@ -96,8 +136,13 @@ pub(super) fn watch(
     if snapshot.sources.is_empty() {
         return;
     }
-    for (pods, placed) in pods.iter().zip(placed) {
+    for ((pods, placed), _) in pods.iter().zip(placed).zip(depend_on_others).filter(|(_, depends)| !**depends)
+    {
         let Some((node, _)) = placed.nodes.iter().find(|(node, _)| snapshot.is_as_seen(*node)) else {
+            // What is assumed of a new node runs out without any news.
+            if !placed.nodes.is_empty() {
+                decision.due_or_requeue(now + PATIENCE / 6, now);
+            }
             continue;
         };
         let is_refused = |pod: &&Pod| matches!(pod.state, PodState::Waiting { is_unschedulable: true, .. });
@@ -130,7 +175,7 @@ fn believe_scheduler(
             format!("that node is new, so no other is added for {} before {:.0}", pod.workload, pause.until)
         }
         None => {
-            memory.disputes.insert(pod.workload.clone(), Dispute { since: now, pause: None });
+            memory.disputes.insert(pod.workload.clone(), Dispute { since: now, pause: None, running: None });
             format!("the pods of {} are taken to need a new node, and are not moved", pod.workload)
         }
     };

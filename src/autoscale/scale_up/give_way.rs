@@ -1,23 +1,79 @@
 //! Finds the empty nodes whose room a blocked pod needs, be they another group's or its headroom.
 
-use foldhash::HashMap;
+use std::cmp::Reverse;
 
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
+
+use super::{Demand, Pods};
 use crate::{
-    autoscale::snapshot::{ClusterSnapshot, Member},
-    fit::{LimitId, Limits, NodeId, ShapeId, SharedShape},
-    model::{Group, GroupName, Size, Vm, ZoneMode},
+    autoscale::{
+        decision::memory::Memory,
+        snapshot::{ClusterSnapshot, Member},
+    },
+    fit::{HostRoom, LimitId, Limits, NodeId, Placed, ShapeId, SharedShape, Site},
+    model::{Group, GroupName, Size, Vm, ZoneMode, ZoneName, ZoneState},
 };
+
+/// One decision seeks room for at most so many VMs.
+const WAYS_TRIED: usize = 100;
 
 /// What a VM takes of each limit.
 type Share = Vec<(LimitId, u64)>;
 
-pub(super) struct WayMaker<'a> {
+/// Room for one more VM.
+struct Way {
+    /// These must go.
+    nodes: Vec<NodeId>,
+    /// The limits with the new VM in their place.
+    limits: Limits,
+    /// How many pods the VM takes.
+    pods: u32,
+}
+
+struct WayMaker<'a> {
     /// The limits as they will be once the leaving VMs and the chosen nodes are gone.
     limits: Limits,
     /// The nodes that could go, each with its group. Those that have begun to go come first.
     idle: Vec<(NodeId, &'a GroupName, Share)>,
     /// How many nodes each group has above its minimum.
     above_minimum: HashMap<&'a GroupName, u32>,
+    /// These zones have yet to show the memory that a deleted VM has freed.
+    unlisted: HashSet<ZoneName>,
+}
+
+/// Returns the batches for which room is being freed. Those of the highest priority get it first.
+pub(super) fn make_way(
+    snapshot: &mut ClusterSnapshot,
+    pods: &[Pods],
+    placed: &[Placed],
+    is_idle: &dyn Fn(&Member) -> bool,
+    memory: &mut Memory,
+    demand: &mut Demand,
+) -> HashSet<usize> {
+    let mut left_over: Vec<_> =
+        placed.iter().map(|it| it.left).enumerate().filter(|(_, left)| *left > 0).collect();
+    let mut served = HashSet::default();
+    if left_over.is_empty() {
+        return served;
+    }
+    left_over.sort_by_key(|(index, _)| Reverse(pods[*index][0].traits.priority));
+    let mut maker =
+        WayMaker::new(snapshot, memory, |node, member| !demand.reserved.contains(&node) && is_idle(member));
+    let mut tries = 0..WAYS_TRIED;
+    for (index, mut left) in left_over {
+        let pod = &pods[index][0];
+        while left > 0
+            && tries.next().is_some()
+            && let Some(way) = maker.make_way(snapshot, &pod.shape)
+        {
+            demand.giving_way.extend(way.nodes.into_iter().map(|node| (node, pod.clone())));
+            served.insert(index);
+            left = left.saturating_sub(way.pods.max(1));
+        }
+    }
+    demand.awaits_room = !served.is_empty();
+    served
 }
 
 fn share_of(snapshot: &ClusterSnapshot, group: &Group, vm: &Vm) -> Share {
@@ -33,7 +89,12 @@ fn share_of(snapshot: &ClusterSnapshot, group: &Group, vm: &Vm) -> Share {
 }
 
 impl<'a> WayMaker<'a> {
-    pub fn new(snapshot: &ClusterSnapshot<'a>, may_go: impl Fn(NodeId, &Member<'a>) -> bool) -> Self {
+    fn new(
+        snapshot: &ClusterSnapshot<'a>,
+        memory: &mut Memory,
+        may_go: impl Fn(NodeId, &Member<'a>) -> bool,
+    ) -> Self {
+        let now = snapshot.facts.now;
         let mut limits = snapshot.packer.limits.clone();
         let mut above_minimum = HashMap::default();
         for (group, vms) in &snapshot.facts.records.groups {
@@ -43,7 +104,9 @@ impl<'a> WayMaker<'a> {
             // The group's own count has let go of such a VM already.
             let headcount =
                 snapshot.offers_of(group.name()).first().map(|offer| snapshot.sources[*offer].headcount);
-            let shares = vms.iter().filter(is_as_good_as_gone).flat_map(|vm| share_of(snapshot, group, vm));
+            let going = vms.iter().filter(is_as_good_as_gone);
+            memory.emptying_at.extend(going.clone().map(|vm| (vm.zone.clone(), now)));
+            let shares = going.flat_map(|vm| share_of(snapshot, group, vm));
             shares
                 .filter(|(limit, _)| Some(*limit) != headcount)
                 .for_each(|(limit, amount)| limits.give(limit, amount));
@@ -56,67 +119,82 @@ impl<'a> WayMaker<'a> {
         idle.sort_by_key(|(node, ..)| {
             !snapshot.members[*node].vm.is_some_and(|(_, vm)| vm.is_scaling_down())
         });
-        Self { limits, idle, above_minimum }
+        let lags = |state: &ZoneState, at: &Timestamp| {
+            let shows_memory = state.inventory.free_memory.is_some() || !state.inventory.hosts.is_empty();
+            shows_memory && state.listed_at <= *at
+        };
+        memory.emptying_at.retain(|zone, at| {
+            *at == now || snapshot.facts.zones.get(zone).is_some_and(|state| lags(state, at))
+        });
+        let unlisted =
+            memory.emptying_at.iter().filter(|(_, at)| **at < now).map(|(zone, _)| zone.clone()).collect();
+        Self { limits, idle, above_minimum, unlisted }
     }
 
-    /// The nodes that must go for one more VM for such a pod. With `None`, their going would not be enough.
-    pub fn make_way(&mut self, snapshot: &mut ClusterSnapshot, pod: &SharedShape) -> Option<Vec<NodeId>> {
+    /// Frees room for one more VM for such a pod, unless all idle nodes would not be enough.
+    fn make_way(&mut self, snapshot: &mut ClusterSnapshot, pod: &SharedShape) -> Option<Way> {
         let shape = snapshot.packer.simulation.prepare(pod);
         let mut ways = Vec::new();
         for offer in 0..snapshot.sources.len() {
             for site in 0..snapshot.sources[offer].places.len() {
                 if would_serve(snapshot, shape, offer, site) {
-                    ways.extend(self.clear(
-                        snapshot,
-                        snapshot.packer.least_size(shape, offer, site),
-                        offer,
-                        site,
-                    ));
+                    ways.extend(self.ways_at(snapshot, shape, offer, site));
                 }
             }
         }
-        let (nodes, limits) = ways.into_iter().min_by_key(|(nodes, _)| nodes.len())?;
-        self.limits = limits;
-        for (_, group, _) in self.idle.extract_if(.., |(node, ..)| nodes.contains(node)) {
+        let way = ways.into_iter().min_by_key(|way| way.nodes.len())?;
+        self.limits = way.limits.clone();
+        for (_, group, _) in self.idle.extract_if(.., |(node, ..)| way.nodes.contains(node)) {
             self.above_minimum.entry(group).and_modify(|count| *count -= 1);
         }
-        Some(nodes)
+        Some(way)
     }
 
-    /// The nodes that must go for a VM of this size at this site, and the limits with that VM in their place.
-    fn clear(
-        &self,
-        snapshot: &ClusterSnapshot,
-        size: Size,
-        offer: usize,
-        site: usize,
-    ) -> Option<(Vec<NodeId>, Limits)> {
+    /// There is at most one way for each host.
+    fn ways_at(&self, snapshot: &ClusterSnapshot, shape: ShapeId, offer: usize, site: usize) -> Vec<Way> {
+        let kind = &snapshot.packer.offers[offer];
+        let source = &snapshot.sources[offer];
+        let size = snapshot.packer.least_size(shape, offer, site);
+        let mut place = kind.sites[site].clone();
         // The zone's count of VMs follows from its memory, which the meters count.
-        let mut place = snapshot.packer.offers[offer].sites[site].clone();
-        place.costs.retain(|(limit, _)| !snapshot.sources[offer].zone_counts.contains(limit));
-        let obstacle = |limits: &Limits| limits.used_up(&place).or(limits.admit(&place.meters, size).err());
-        obstacle(&snapshot.packer.limits)?;
+        place.costs.retain(|(limit, _)| !source.zone_counts.contains(limit));
+        if obstacle(&snapshot.packer.limits, &place, size).is_none() {
+            return Vec::new();
+        }
+        let pods =
+            kind.room(&place.template, size).room_for(&snapshot.packer.simulation.shape(shape).requests);
+        if self.unlisted.contains(&source.places[site].0) {
+            return vec![Way { nodes: Vec::new(), limits: self.limits.clone(), pods }];
+        }
+        let on_host = |host: HostRoom| {
+            place.meters.hosts = vec![host];
+            let (nodes, limits) = self.clear(&place, size)?;
+            Some(Way { nodes, limits, pods })
+        };
+        kind.sites[site].meters.hosts.iter().copied().filter_map(on_host).collect()
+    }
+
+    fn clear(&self, place: &Site, size: Size) -> Option<(Vec<NodeId>, Limits)> {
         let mut limits = self.limits.clone();
         let mut above_minimum = self.above_minimum.clone();
         let mut idle: Vec<_> = self.idle.iter().collect();
         let mut nodes = Vec::new();
-        let is_host = |limit: &LimitId| place.meters.hosts.iter().any(|host| host.memory == *limit);
-        while let Some(short) = obstacle(&limits) {
-            let draws_on = |is_meant: &dyn Fn(&LimitId) -> bool| {
-                idle.iter().position(|(_, group, share)| {
-                    above_minimum[group] > 0 && share.iter().any(|(limit, _)| is_meant(limit))
-                })
+        while let Some(short) = obstacle(&limits, place, size) {
+            let draws_on_it = |(_, group, share): &&(_, &GroupName, Share)| {
+                above_minimum[group] > 0 && share.iter().any(|(limit, _)| *limit == short)
             };
-            let next = draws_on(&|limit| *limit == short)
-                .or_else(|| draws_on(&is_host).filter(|_| is_host(&short)))?;
-            let (node, group, share) = idle.remove(next);
+            let (node, group, share) = idle.remove(idle.iter().position(draws_on_it)?);
             share.iter().for_each(|(limit, amount)| limits.give(*limit, *amount));
             above_minimum.entry(group).and_modify(|count| *count -= 1);
             nodes.push(*node);
         }
-        limits.charge_node(&place, size);
+        limits.charge_node(place, size);
         Some((nodes, limits))
     }
+}
+
+fn obstacle(limits: &Limits, place: &Site, size: Size) -> Option<LimitId> {
+    limits.used_up(place).or(limits.admit(&place.meters, size).err())
 }
 
 /// Whether a new node there would take the pod, if there were room for one.

@@ -1,5 +1,7 @@
 //! Adds nodes for the pods that fit on none, and gives each pending pod its answer.
 
+mod answers;
+mod daemons;
 mod disputes;
 mod give_way;
 pub(super) mod headroom;
@@ -11,27 +13,20 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
-use self::{
-    give_way::WayMaker,
-    headroom::Placeholders,
-    unplaced::{Unplaced, why_unplaced},
-};
+use self::headroom::Placeholders;
 use crate::{
     api::Outcome,
     autoscale::{
         decision::{Decision, memory::Memory, report::PendingPods},
-        facts::workloads::lasting_room,
         snapshot::{ClusterSnapshot, Member, hosts},
     },
     cluster::pods::{LOWEST_PRIORITY, Pod, PodRole, PodState},
     fit::{Added, Batch, NodeId, Placed, Resources, SharedShape, Wishes},
-    model::{Blocked, Dispute, GroupName, NewVm, Order, ScaledBy, Spare, ZoneName},
+    model::{GroupName, NewVm, Order, ScaledBy, Spare, ZoneName},
 };
 
 /// Not all that can unblock a scale-up announces itself.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
-/// One decision seeks room for so many of the batches that got no node.
-const WAYS_TRIED: usize = 100;
 
 /// What scale-down has to know of the pending pods.
 #[derive(Default)]
@@ -40,7 +35,8 @@ pub(super) struct Demand {
     pub reserved: HashSet<NodeId>,
     /// Of each batch that has no room on the nodes that there are, the newest pod.
     pub homeless: Pods,
-    pub adds_for_headroom: bool,
+    /// The groups that add a node for their headroom.
+    pub refilling: HashSet<GroupName>,
     pub unplaced: Vec<SharedShape>,
     /// The empty nodes that must go at once, each with the pod whose VM needs their room.
     pub giving_way: HashMap<NodeId, Arc<Pod>>,
@@ -166,27 +162,6 @@ pub(super) fn pack_as_wished(
     placed
 }
 
-/// The DaemonSet pods that the scheduler has refused for lack of room, on the nodes that pending pods scale.
-fn cramped(snapshot: &ClusterSnapshot) -> BTreeMap<NodeId, Pods> {
-    let mut by_node: HashMap<_, Pods> = HashMap::default();
-    for pod in snapshot.facts.view.pending.values() {
-        if let (Some(node), PodState::Waiting { is_unschedulable: true, .. }) = (&pod.meant_for, &pod.state) {
-            by_node.entry(node).or_default().push(pod.clone());
-        }
-    }
-    let of_member = |(id, member): (NodeId, &Member)| {
-        let node = member.node?;
-        let mut pods = by_node.remove(&node.host.name)?;
-        member
-            .vm
-            .filter(|(group, vm)| group.definition.scaled_by == ScaledBy::PendingPods && vm.is_active())?;
-        let room = lasting_room(node, member.pods);
-        pods.retain(|pod| !room.holds(&pod.shape.requests));
-        (!pods.is_empty()).then_some((id, pods))
-    };
-    snapshot.members.iter().enumerate().filter_map(of_member).collect()
-}
-
 /// The pods that one new node is added for.
 #[derive(Clone, Default)]
 struct NodeLoad {
@@ -228,18 +203,17 @@ pub(super) fn scale_up<'a>(
     decision: &mut Decision,
 ) -> Demand {
     let now = snapshot.facts.now;
-    let mut demand = Demand { cramped: cramped(snapshot), ..Demand::default() };
+    let mut demand = Demand { cramped: daemons::cramped(snapshot), ..Demand::default() };
     let (mut batches, pods) = gather(snapshot, &demand, decision);
     mismatches::judge(snapshot, &batches, &pods);
     disputes::review(snapshot, &pods, memory, decision);
     let disputes: Vec<_> = pods.iter().map(|pods| disputes::dispute_over(pods, memory)).collect();
-    for (batch, dispute) in batches.iter_mut().zip(&disputes) {
-        dispute.iter().for_each(|dispute| disputes::narrow(snapshot, batch, dispute));
-    }
+    disputes::narrow(snapshot, &mut batches, &pods, &disputes);
+    let depends_on_others = disputes::depend_on_others(snapshot, &batches);
     let placed = pack(snapshot, &batches, &pods, &|| true);
-    disputes::watch(snapshot, &pods, &placed, memory, decision);
+    disputes::watch(snapshot, &pods, &placed, &depends_on_others, memory, decision);
     demand.reserved.extend(placed.iter().flat_map(|placed| &placed.nodes).map(|(node, _)| node));
-    let awaits_room = make_way(snapshot, &pods, &placed, is_idle, &mut demand);
+    let awaits_room = give_way::make_way(snapshot, &pods, &placed, is_idle, memory, &mut demand);
     let mut loads = Loads::new();
     for (index, (pods, placed)) in pods.into_iter().zip(&placed).enumerate() {
         if note_loads(snapshot, &pods[0], placed, &mut loads) || placed.left > 0 {
@@ -249,11 +223,13 @@ pub(super) fn scale_up<'a>(
             demand.unplaced.push(pods[0].shape.clone());
             decision.due_or_requeue(now + RETRY_PAUSE, now);
         }
-        answer(snapshot, pods, placed, disputes[index], awaits_room.contains(&index), decision);
+        answers::answer(snapshot, pods, placed, disputes[index], awaits_room.contains(&index), decision);
     }
     for placeholders in headroom {
         let placed = headroom::place(snapshot, placeholders, &demand);
-        demand.adds_for_headroom |= note_loads(snapshot, &placeholders.pod, &placed, &mut loads);
+        if note_loads(snapshot, &placeholders.pod, &placed, &mut loads) {
+            demand.refilling.insert(placeholders.group.name().clone());
+        }
         if placed.left > 0 {
             let why = headroom::why_missing(snapshot, placeholders, placed.left, &demand);
             decision.report.missing_headroom.insert(placeholders.group.name().clone(), why);
@@ -266,33 +242,6 @@ pub(super) fn scale_up<'a>(
     sizes::size_successors(snapshot, decision);
     tidy_groups(snapshot, decision);
     demand
-}
-
-/// Returns the batches for which room is being freed. Those of the highest priority get it first.
-fn make_way(
-    snapshot: &mut ClusterSnapshot,
-    pods: &[Pods],
-    placed: &[Placed],
-    is_idle: &dyn Fn(&Member) -> bool,
-    demand: &mut Demand,
-) -> HashSet<usize> {
-    let mut left_over: Vec<_> = (0..pods.len()).filter(|index| placed[*index].left > 0).collect();
-    if left_over.is_empty() {
-        return HashSet::default();
-    }
-    left_over.sort_by_key(|index| std::cmp::Reverse(pods[*index][0].traits.priority));
-    let mut maker =
-        WayMaker::new(snapshot, |node, member| !demand.reserved.contains(&node) && is_idle(member));
-    let mut served = HashSet::default();
-    for index in left_over.into_iter().take(WAYS_TRIED) {
-        let pod = &pods[index][0];
-        if let Some(nodes) = maker.make_way(snapshot, &pod.shape) {
-            demand.giving_way.extend(nodes.into_iter().map(|node| (node, pod.clone())));
-            served.insert(index);
-        }
-    }
-    demand.awaits_room = !served.is_empty();
-    served
 }
 
 /// `nodes` are those of one group, as indices of `loads`.
@@ -354,54 +303,5 @@ fn tidy_groups(snapshot: &ClusterSnapshot, decision: &mut Decision) {
         {
             decision.corrections.insert(group.name().clone(), (group.generation, corrections.clone()));
         }
-    }
-}
-
-fn answer(
-    snapshot: &mut ClusterSnapshot,
-    pods: Pods,
-    placed: &Placed,
-    dispute: Option<Dispute>,
-    awaits_room: bool,
-    decision: &mut Decision,
-) {
-    let now = snapshot.facts.now;
-    let with_dispute = |message: String| match &dispute {
-        Some(dispute) => disputes::in_words(dispute, Some(&message), now),
-        None => message,
-    };
-    let shape = pods[0].shape.clone();
-    let mut pods = pods.into_iter();
-    let mut by_group: BTreeMap<Option<&GroupName>, Pods> = BTreeMap::new();
-    for (node, count) in &placed.nodes {
-        by_group.entry(snapshot.group_of_new(*node)).or_default().extend(pods.by_ref().take(*count as usize));
-    }
-    let verb = if snapshot.facts.catalog.autoscale.observe_only { "would be added" } else { "is on its way" };
-    for (group, pods) in by_group {
-        let (outcome, message) = match group {
-            Some(group) => (Outcome::NodeOnItsWay, format!("a node of group {group} {verb}")),
-            None => (
-                Outcome::FitsExistingNode,
-                "it fits a node that is there, so the scheduler should place it".into(),
-            ),
-        };
-        decision.report.pending.push(PendingPods { pods, outcome, message: with_dispute(message) });
-    }
-    let pods: Pods = pods.collect();
-    if let Some(dispute) = dispute.filter(|_| placed.left == 0 && !pods.is_empty()) {
-        let message = disputes::in_words(&dispute, None, now);
-        decision.report.pending.push(PendingPods { pods, outcome: Outcome::ScaleUpBlocked, message });
-    } else if placed.left > 0 {
-        let Unplaced { outcome, mut message, blocked } = why_unplaced(snapshot, &shape);
-        if awaits_room {
-            message += "; nodes that are empty or leaving are making room for it";
-        }
-        for (group, Blocked { causes, scarcities, .. }) in blocked {
-            let all = decision.blocked.entry(group).or_default();
-            all.pods += pods.len() as u32;
-            all.causes.extend(causes);
-            all.scarcities.extend(scarcities);
-        }
-        decision.report.pending.push(PendingPods { pods, outcome, message: with_dispute(message) });
     }
 }

@@ -172,6 +172,7 @@ impl<'a> Templates<'a> {
         let corrections = self.corrections(group).unwrap_or(&group.corrections);
         let daemon_sets: Vec<_> =
             self.daemon_sets.iter().map(|(name, pod)| corrections.daemon_pod(name, pod)).collect();
+        let has_metered_class = self.facts.view.surroundings.storage.metered_classes().next().is_some();
         let mut equipment = corrections.equipment.get(type_name).cloned().unwrap_or_default();
         equipment.resources.extend(machine.resources.clone());
         let template = |zone: &ZoneName| {
@@ -189,7 +190,7 @@ impl<'a> Templates<'a> {
                     .iter()
                     .map(|(driver, limit)| (symbol(driver), *limit))
                     .collect(),
-                expected_storage: Some(equipment.storage.clone()),
+                expected_storage: has_metered_class.then(|| equipment.storage.clone()),
                 ..Host::new(&name, &labels, &taints, Resources::offered(&allocatable, &equipment.resources))
             };
             if let Some(system_load) = &system_load {

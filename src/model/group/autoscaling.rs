@@ -157,4 +157,6 @@ pub(crate) struct Dispute {
     pub since: Timestamp,
     /// A newer node has not helped either, so none is added during this pause.
     pub pause: Option<Pause>,
+    /// How many of the workload's pods had a node at the last look. Any further one settles the dispute.
+    pub running: Option<usize>,
 }

@@ -7,7 +7,7 @@ use crate::model::{SPARE_TAINT, Taint, TaintEffect};
 /// A taint does this and not a cordon, because operators of databases and storage take a cordon for a coming drain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Spare {
-    /// The scheduler takes the node only for a pod that fits no other.
+    /// The scheduler takes the node last.
     Avoided,
     /// The node takes no pod, so that its jobs can end. It is opened for a pod that fits no other.
     Closed,

@@ -47,7 +47,8 @@ impl World {
 impl Simulation {
     fn autoscaler_settings(&mut self) -> Value {
         let rng = &mut self.rng;
-        let headroom = json!({"pods": rng.random_range(1..3), "cpu": ["300m", "950m", "2500m"].choose(rng)});
+        let cpu = ["300m", "950m", "2500m"].choose(rng);
+        let headroom = json!({"pods": rng.random_range(1..3), "cpu": cpu});
         let when = *["underused", "underused", "empty"].choose(rng).unwrap();
         json!({
             "scaledBy": "pendingPods",
