@@ -65,12 +65,11 @@ fn huge_pages_are_learned_from_a_node_or_declared() {
 }
 
 #[test]
-fn headroom_and_warm_vms_give_way_to_a_pod_of_another_group() {
+fn headroom_gives_way_to_a_pod_of_another_group() {
     let _cluster = LivedIn::start();
     let herd = herd("max_memory = '6Gi'", "");
     herd.create("ready", scaled("10m", json!({"headroom": {"pods": 6, "cpu": "800m"}, "maxSize": 6})));
     herd.settled("ready", 6);
-    herd.create("warm", json!({"warmPool": 1}));
     herd.create("urgent", scaled("10m", json!({"machineType": "large"})));
     apply(sized("Deployment", "urgent", "urgent", "3", json!({})));
     await_pods("urgent", 1);
@@ -81,6 +80,18 @@ fn headroom_and_warm_vms_give_way_to_a_pod_of_another_group() {
     kubectl("scale deployment urgent --replicas 2");
     said(&herd, "/pending-pods", "zone a");
     herd.holds_past_timer(3.0, "the rest of the headroom stays", || herd.target("ready") == 2);
+    remove_all(&herd);
+}
+
+#[test]
+fn a_warm_vm_gives_way_to_a_pod_of_another_group() {
+    let _cluster = LivedIn::start();
+    let herd = herd("", "[policy]\nmax_nodes = 1\n");
+    herd.create("warm", json!({"warmPool": 1}));
+    herd.pooled("warm", 0, 1);
+    herd.create("urgent", scaled("10m", json!({})));
+    apply(sized("Deployment", "urgent", "urgent", "500m", json!({})));
+    await_pods("urgent", 1);
     remove_all(&herd);
 }
 
