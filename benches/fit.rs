@@ -185,6 +185,24 @@ fn with_ranges() -> Scene {
     scene
 }
 
+/// Each job has a shape of its own, as those of a CI system do.
+fn steering() {
+    let mut scene = with_ranges();
+    let job = json!({"spec": {"restartPolicy": "Never"}});
+    for index in 0..1000 {
+        let node = format!("n{index}");
+        scene.add_vm("cut", &node, ["a", "b", "c"][index % 3], Phase::Ready);
+        for slot in 0..5 + index % 11 {
+            scene.run_pod(&format!("{node}-{slot}"), &node, "1", &job);
+        }
+    }
+    let decide = || {
+        let nodes = scene.decide().report.nodes;
+        nodes.iter().filter(|node| node.keep.to_string().contains("could do without it")).count()
+    };
+    measure("steering, 1,000 nodes with jobs", decide, |spare| *spare > 0);
+}
+
 fn sizing() {
     for (name, kinds) in [("sizing, 100 plain shapes", 1), ("sizing, 100 shapes with rules", 5)] {
         let mut scene = with_ranges();
@@ -229,12 +247,13 @@ fn consolidation() {
 fn main() {
     let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
     // The largest goes first, so that the peak of memory is its own.
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 7] = [
         ("whole", whole_decision),
         ("binpacking", binpacking),
         ("none", none_fitting),
         ("constraints", constraints),
         ("sizing", sizing),
+        ("steering", steering),
         ("consolidation", consolidation),
     ];
     parts.into_iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, part)| part());

@@ -74,6 +74,7 @@ impl Simulation<'_> {
             repellers: self.repellers_of(pod),
         };
         self.shapes[id].probe = Some(probe);
+        self.prepared.push(id);
         id
     }
 

@@ -2,7 +2,7 @@
 
 use super::{
     NodeId, ShapeId, SharedShape, Simulation,
-    relocate::moving_order,
+    relocate::moving_rank,
     shape::{NodeRules, PodTerm, Spread},
     topology::TallyId,
 };
@@ -60,7 +60,7 @@ impl Simulation<'_> {
         let has_wishers = self.topology.has_wishers();
         let is_concerned = |at: &usize| has_wishers || pods[*at].preferences.is_some();
         let mut order: Vec<_> = (0..pods.len()).filter(is_concerned).collect();
-        order.sort_by(|a, b| moving_order(pods[*a], pods[*b], true));
+        order.sort_by_cached_key(|at| moving_rank(pods[*at], true));
         let lifted: Vec<_> = order.iter().map(|at| self.shape_id(pods[*at])).collect();
         for (at, shape) in order.iter().zip(&lifted).rev() {
             self.unplace(*shape, node, 1);

@@ -1,7 +1,5 @@
 //! Whether the pods of a node fit on the others.
 
-use std::cmp::Ordering;
-
 use super::{Map, NodeId, Shape, ShapeId, SharedShape, Simulation, preferences::Standing};
 
 /// Empties nodes one after another, so that no two count on the same room.
@@ -106,15 +104,25 @@ impl Mover {
         node: NodeId,
         pods: &[impl AsRef<Evictee>],
     ) -> Result<(), Stuck> {
-        let moves = move_all(simulation, node, pods, false, |seeker| {
+        let moves = self.move_as_worst_case(simulation, node, pods)?;
+        Mover::move_back(simulation, node, moves);
+        Ok(())
+    }
+
+    /// Makes the moves that [`Self::check_worst_case`] tries.
+    pub(crate) fn move_as_worst_case(
+        &self,
+        simulation: &mut Simulation,
+        node: NodeId,
+        pods: &[impl AsRef<Evictee>],
+    ) -> Result<Moves, Stuck> {
+        move_all(simulation, node, pods, false, |seeker| {
             let simulation = seeker.simulation;
             let emptiness =
                 |node: NodeId| simulation.free(node).weight() / simulation.host(node).allocatable.weight();
             let fitting = self.targets.iter().copied().filter(|node| seeker.accepts(*node));
             fitting.max_by(|a, b| emptiness(*a).total_cmp(&emptiness(*b)))
-        })?;
-        Mover::move_back(simulation, node, moves);
-        Ok(())
+        })
     }
 
     /// Whether [`Self::check_worst_case`] passes while the pods of `earlier` moves are evicted too.
@@ -151,9 +159,9 @@ impl Mover {
 }
 
 /// Pods that follow others come after them.
-pub(super) fn moving_order(a: &Shape, b: &Shape, largest_first: bool) -> Ordering {
-    let by_size = a.requests.weight().total_cmp(&b.requests.weight());
-    a.follows_others().cmp(&b.follows_others()).then(if largest_first { by_size.reverse() } else { by_size })
+pub(super) fn moving_rank(pod: &Shape, largest_first: bool) -> (bool, i64) {
+    let size = (pod.requests.weight() * 1e6) as i64;
+    (pod.follows_others(), if largest_first { -size } else { size })
 }
 
 fn move_all(
@@ -164,7 +172,7 @@ fn move_all(
     mut find: impl FnMut(Seeker) -> Option<NodeId>,
 ) -> Result<Moves, Stuck> {
     let mut order: Vec<_> = (0..pods.len()).collect();
-    order.sort_by(|a, b| moving_order(&pods[*a].as_ref().shape, &pods[*b].as_ref().shape, largest_first));
+    order.sort_by_cached_key(|at| moving_rank(&pods[*at].as_ref().shape, largest_first));
     simulation.set_present(node, false);
     let mut moves = Moves::new();
     for index in order {

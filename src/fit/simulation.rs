@@ -28,6 +28,8 @@ pub struct Simulation<'a> {
     pub(super) free: Vec<Resources>,
     pub(super) shapes: Vec<Entry>,
     ids: Map<SharedShape, ShapeId>,
+    /// The shapes that have a probe.
+    pub(super) prepared: Vec<ShapeId>,
     pub(super) topology: Topology,
     /// The users of each claim that takes only one.
     pub(super) claim_users: Map<(Symbol, Symbol), i64>,
@@ -79,6 +81,7 @@ impl<'a> Simulation<'a> {
             free: Vec::new(),
             shapes: Vec::new(),
             ids: Map::default(),
+            prepared: Vec::new(),
             topology: Topology::default(),
             claim_users: Map::default(),
             bars: Map::default(),
@@ -130,12 +133,6 @@ impl<'a> Simulation<'a> {
     pub(crate) fn refuse(&mut self, pod: &SharedShape, nodes: impl IntoIterator<Item = NodeId>) {
         let shape = self.shape_id(pod);
         self.shapes[shape].refused_on.extend(nodes);
-    }
-
-    /// Undoes [`Self::refuse`] for these nodes.
-    pub(crate) fn allow(&mut self, pod: &SharedShape, nodes: &[NodeId]) {
-        let shape = self.shape_id(pod);
-        nodes.iter().for_each(|node| _ = self.shapes[shape].refused_on.remove(node));
     }
 
     pub fn add_node(&mut self, host: Arc<Host>) -> NodeId {

@@ -259,7 +259,8 @@ impl Simulation<'_> {
             if is_new {
                 let label = term.pods.labels.as_ref().and_then(|labels| labels.required_pair());
                 topology.repellers.entry(label).or_default().push(tally);
-                for entry in &mut self.shapes {
+                for prepared in &self.prepared {
+                    let entry = &mut self.shapes[*prepared];
                     let is_repelled = |_: &_| term.pods.matches(&entry.shape, &surroundings.namespaces);
                     if let Some(probe) = entry.probe.as_mut().filter(|probe| is_repelled(&**probe)) {
                         probe.repellers.push(tally);

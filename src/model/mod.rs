@@ -75,7 +75,6 @@ pub(crate) use self::{
     vm::{
         cause::{Ending, Kind},
         leaving::{Assessment, DrainPolicy, Effect, Hold, KNOWN_CONTROLLERS, Life, Occupants},
-        spare::Spare,
     },
 };
 pub use self::{

@@ -181,7 +181,7 @@ impl Pass<'_> {
         }
         let is_steered = self.group.definition.scaled_by == ScaledBy::PendingPods
             && !self.world.catalog.autoscale.observe_only;
-        vm.spare.take_if(|_| !is_steered);
+        vm.is_avoided &= is_steered;
         self.uncordon(vm);
         self.keep_labels_and_taints(vm, node);
     }

@@ -98,10 +98,7 @@ impl Reconciler {
         let Some(latest) = waiting.map(|replica| replica.since).max() else { return Ok(false) };
         let (mut tx, now) = (self.store.read().await?, clock::now());
         let is_early = now < latest + CLUSTER_AUTOSCALER_ACTS_WITHIN;
-        let may_get_spare =
-            is_early && self.observed.read().cluster.had_closed_spare(now - NEW_NODE_IS_TRIED_WITHIN);
-        Ok(may_get_spare
-            || tx.has_new_node(now - NEW_NODE_IS_TRIED_WITHIN).await?
+        Ok(tx.has_new_node(now - NEW_NODE_IS_TRIED_WITHIN).await?
             || (is_early && tx.has_group_scaled_by(ScaledBy::ClusterAutoscaler).await?))
     }
 }

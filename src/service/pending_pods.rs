@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Error, Request, Result, Service, VmFilter, follow};
 use crate::model::{
     Caller, Event, EventReason, Group, GroupName, GroupsSnapshot, Mismatch, Order, PENDING_PODS_ACTOR, Phase,
-    Role, ScaleDownWaits, ScaledBy, Spare, TemplateCorrections, Vm, VmName,
+    Role, ScaleDownWaits, ScaledBy, TemplateCorrections, Vm, VmName,
 };
 
 impl Request {
@@ -65,19 +65,11 @@ impl Service {
     }
 
     /// Nodes become spare and needed all day, so this leaves the group's generation alone.
-    pub(crate) async fn steer(
-        &self,
-        name: &GroupName,
-        nodes: &BTreeMap<VmName, Option<Spare>>,
-    ) -> Result<()> {
+    pub(crate) async fn steer(&self, name: &GroupName, nodes: &BTreeMap<VmName, bool>) -> Result<()> {
         self.change(&Request::by_pending_pods(), Role::Admin, async |change| {
             let Some(mut draft) = change.find(name).await? else { return Ok(()) };
             for vm in &mut draft.vms {
-                let Some(spare) = nodes.get(&vm.name) else { continue };
-                if vm.spare.is_some_and(Spare::is_closed) {
-                    self.observed.update(|view| view.cluster.reopened_at = change.now);
-                }
-                vm.spare = *spare;
+                vm.is_avoided = nodes.get(&vm.name).copied().unwrap_or(vm.is_avoided);
             }
             change.save_vms(&draft).await
         })

@@ -63,7 +63,7 @@ pub fn node_of(machine: &SimMachine) -> Node {
         boot_id: machine.started_at.to_string(),
         labels: LabelSet::of([&labels]),
         taints: machine.registration.taints.clone(),
-        allocatable: Allocatable::capacity(&machine.machine),
+        allocatable: Allocatable::without_reserves(&machine.machine),
         resources: machine.machine.resources.clone(),
         address: Some(machine.address),
     }

@@ -52,12 +52,17 @@ impl SimKubelet for Kubernetes {
             "cpu": machine.cpus.to_string(), "memory": machine.memory, "ephemeral-storage": machine.disk, "pods": "110",
         });
         node.resources.iter().for_each(|(name, amount)| capacity[name] = amount.to_string().into());
+        let mut allocatable = capacity.clone();
+        node.allocatable
+            .memory
+            .into_iter()
+            .for_each(|bytes| allocatable["memory"] = format!("{bytes:.0}").into());
         let object = json!({
             "metadata": {"name": node.name, "labels": node.labels.to_labels()},
             "spec": {"providerID": node.provider_id, "taints": node.taints},
             "status": {
                 "capacity": capacity,
-                "allocatable": capacity,
+                "allocatable": allocatable,
                 "conditions": [ready_condition(&node.ready)],
                 "nodeInfo": {"bootID": node.boot_id},
                 "addresses": [{"type": "InternalIP", "address": node.address}],

@@ -125,27 +125,6 @@ fn a_daemon_that_fits_no_node_holds_up_no_scale_down() {
 }
 
 #[test]
-fn a_node_is_not_closed_while_a_pod_that_would_not_open_it_needs_it() {
-    let changes: [(fn(&mut Scene), bool); 3] = [
-        (|_| {}, true),
-        (|scene| add_daemon_set(scene, "10m"), false),
-        (|scene| scene.add_pods("gang", 1, "10m", &json!({"spec": {"schedulerName": "other"}})), false),
-    ];
-    for (change, is_closed) in changes {
-        let mut scene = scene(&["a"; 2], json!({}));
-        for node in ["n0", "n1"] {
-            run(&mut scene, node, node, node, "500m", &json!({"spec": {"restartPolicy": "Never"}}));
-        }
-        change(&mut scene);
-        let why = once_due(&mut scene).report.nodes[0].keep.to_string();
-        assert!(
-            why.starts_with("the group could do without it") && why.contains("closed") == is_closed,
-            "{why}"
-        );
-    }
-}
-
-#[test]
 fn a_spread_that_waits_for_a_booting_node_is_no_disagreement() {
     let mut scene = scene(&["a", "b"], json!({}));
     let spread = spread("web", ZONE);

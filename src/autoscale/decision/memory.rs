@@ -18,7 +18,7 @@ const MOVE_PAUSE: Duration = Duration::from_hours(6);
 pub struct Memory {
     pub(crate) unneeded_since: HashMap<VmName, Timestamp>,
     pub(crate) empty_since: HashMap<GroupName, Timestamp>,
-    /// Until when each group that replaces nodes is expected to get more jobs.
+    /// Until when each group is expected to get more jobs.
     pub(crate) expects_jobs: HashMap<GroupName, Timestamp>,
     /// This is by workload, as are the failed moves and the disputes.
     pub(crate) moved: HashMap<Symbol, Move>,

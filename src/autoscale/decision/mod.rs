@@ -9,13 +9,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use self::report::Report;
-use crate::model::{Blocked, Event, GroupName, Order, Spare, TemplateCorrections, VmName};
+use crate::model::{Blocked, Event, GroupName, Order, TemplateCorrections, VmName};
 
 #[derive(Debug, Default)]
 pub struct Decision {
     pub orders: BTreeMap<GroupName, Vec<Order>>,
-    /// The nodes whose taints against new pods are to change.
-    pub(crate) steering: BTreeMap<GroupName, BTreeMap<VmName, Option<Spare>>>,
+    /// The nodes that new pods are to avoid from now on, or no longer.
+    pub(crate) steering: BTreeMap<GroupName, BTreeMap<VmName, bool>>,
     /// These go with no order.
     pub events: Vec<Event>,
     pub report: Report,

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::{
     cluster::pods::{Pod, PodRole},
     display::counted,
-    model::{Phase, SCALE_DOWN_DISABLED, Spare, VmName},
+    model::{Phase, SCALE_DOWN_DISABLED, VmName},
 };
 
 type Name = Box<str>;
@@ -85,8 +85,8 @@ pub enum UnremovableReason {
     #[error("it has no room for pod {pod}, and needs a larger VM, {outlook}")]
     Outgrown { pod: Name, outlook: Outlook },
     /// Only its jobs hold the node.
-    #[error("{}, {}", if *is_oversized { "it is far larger than its pods need" } else { "the group could do without it" }, steering(*spare))]
-    AwaitsJobs { is_oversized: bool, spare: Option<Spare> },
+    #[error("{}", if *is_oversized { "it is far larger than its pods need" } else { "the group could do without it once its jobs have ended" })]
+    AwaitsJobs { is_oversized: bool },
     #[error("it is being replaced by {by}, which {}", if *has_come { "has come" } else { "is on its way" })]
     BeingReplaced { by: VmName, has_come: bool },
 }
@@ -106,14 +106,6 @@ pub enum Outlook {
     Queued,
 }
 
-fn steering(spare: Option<Spare>) -> &'static str {
-    match spare {
-        None => "and new pods are soon steered away from it",
-        Some(Spare::Avoided) => "so new pods are steered away from it",
-        Some(Spare::Closed | Spare::Oversized) => "so it is closed to new pods until its jobs have ended",
-    }
-}
-
 fn with_those_of(others: usize) -> String {
     match others {
         0 => String::new(),
@@ -127,6 +119,7 @@ impl UnremovableReason {
         match self {
             Self::HoldsHeadroom | Self::AwaitsJobs { .. } => "InUse",
             Self::NotReplaced { keep, .. } => keep.code(),
+            Self::Outgrown { outlook: Outlook::Due(_), .. } => "Outgrown",
             Self::Replaceable { outlook, .. } | Self::Outgrown { outlook, .. } => match outlook {
                 Outlook::Observed => "Observed",
                 Outlook::Due(_) => "Unneeded",

@@ -14,11 +14,12 @@ use crate::{
     autoscale::{
         decision::Decision,
         facts::{Facts, view::View, workloads::lasting_room},
+        scale_down::rules::Rules,
         scale_up::{
-            self,
+            self, give_way, mismatches,
             unplaced::{self, closest_refusal},
         },
-        snapshot::{ClusterSnapshot, hosts, templates::Templates},
+        snapshot::{ClusterSnapshot, Member, hosts, templates::Templates},
     },
     cluster::pods::{LOWEST_PRIORITY, Pod, workload_name},
     display::counted,
@@ -28,6 +29,8 @@ use crate::{
 
 /// A refusal quotes the manifest, and there is one for each workload and group.
 const MAX_MESSAGE_BYTES: usize = 600;
+/// A note names so many nodes.
+const NAMED: usize = 5;
 
 fn refusal_in_all(
     simulation: &mut Simulation,
@@ -69,7 +72,7 @@ pub(super) fn explain(
     let added_before = snapshot.packer.added.len();
 
     let verdicts = judge_groups(&mut snapshot, &arrivals, verbose, wanted);
-    let placed = place(&mut snapshot, &arrivals, wanted);
+    let placed = place(&mut snapshot, &arrivals, &mut manifests.notes, wanted);
     let Manifests { workloads, skipped, uncounted, mut notes, admission, .. } = manifests;
     let mut judged = Vec::new();
     for (((workload, groups), arrival), placed) in
@@ -106,7 +109,6 @@ pub(super) fn explain(
 
 /// A verdict is about a new node, so this says where a DaemonSet has no room on those that run.
 fn cramped_daemons(snapshot: &ClusterSnapshot, arrival: &Arrival) -> Vec<String> {
-    const NAMED: usize = 5;
     let Some(name) = &arrival.daemon_set else { return Vec::new() };
     let own = workload_name(&arrival.shape.namespace, "DaemonSet", name.rsplit('/').next().unwrap_or(name));
     let (mut replaced, mut left) = (Vec::new(), Vec::new());
@@ -182,6 +184,7 @@ fn judge_groups(
 fn place(
     snapshot: &mut ClusterSnapshot,
     arrivals: &[Arrival],
+    notes: &mut Vec<String>,
     wanted: &dyn Fn() -> bool,
 ) -> Vec<Vec<Placed>> {
     let mut pack = |are_expendable: bool| {
@@ -189,7 +192,12 @@ fn place(
         let (batches, priorities): (Vec<Batch>, _) =
             own.flat_map(|it| it.batches.iter().map(|batch| (batch.clone(), it.priority))).unzip();
         let wishes = Wishes { priorities, ..Wishes::default() };
-        scale_up::pack_as_wished(snapshot, &batches, wishes, !are_expendable, wanted).into_iter()
+        mismatches::bar(snapshot, &batches);
+        let mut placed = snapshot.packer.pack(&batches, &wishes, !are_expendable, wanted);
+        if !are_expendable {
+            notes.extend(place_instead_of_idle_nodes(snapshot, &batches, &wishes, &mut placed, wanted));
+        }
+        placed.into_iter()
     };
     let mut usual = pack(false);
     let mut expendable = pack(true);
@@ -197,6 +205,33 @@ fn place(
         if it.is_expendable { &mut expendable } else { &mut usual }.take(it.batches.len()).collect()
     };
     arrivals.iter().map(share).collect()
+}
+
+/// Places the pods that are left over in the room of empty nodes, and gives a note if any must go for that.
+fn place_instead_of_idle_nodes(
+    snapshot: &mut ClusterSnapshot,
+    batches: &[Batch],
+    wishes: &Wishes,
+    placed: &mut [Placed],
+    wanted: &dyn Fn() -> bool,
+) -> Option<String> {
+    let rest =
+        batches.iter().zip(&*placed).map(|(batch, placed)| Batch { count: placed.left, ..batch.clone() });
+    let rest: Vec<_> = rest.collect();
+    let taken: HashSet<_> = placed.iter().flat_map(|it| &it.nodes).map(|(node, _)| *node).collect();
+    let rules = Rules::new(snapshot.facts);
+    let is_idle = |node, member: &Member| !taken.contains(&node) && rules.is_idle(member);
+    let names =
+        placed.iter().any(|it| it.left > 0).then(|| give_way::take_out_idle_nodes(snapshot, &rest, &is_idle));
+    let names = names.filter(|names| !names.is_empty())?;
+    for (placed, more) in placed.iter_mut().zip(snapshot.packer.pack(&rest, wishes, true, wanted)) {
+        placed.nodes.extend(more.nodes);
+        placed.left = more.left;
+    }
+    Some(format!(
+        "these empty nodes would be removed to make room: {}",
+        first_lines(&names, NAMED).join(", ")
+    ))
 }
 
 fn why_unplaced(snapshot: &mut ClusterSnapshot, arrival: &Arrival, placed: &[Placed]) -> String {

@@ -56,7 +56,12 @@ impl Autoscaler {
         for (group, why) in &report.missing_headroom {
             events.push(Event::new(now, EventReason::HeadroomMissing, why).on_group(group).warning());
         }
-        let key = |event: &Event| format!("{:?} {:?} {}", event.group, event.vm, event.message);
+        // Why a headroom is missing changes as nodes come and go, and the group's page has the latest.
+        let key = |event: &Event| {
+            let message =
+                if event.reason == EventReason::HeadroomMissing.to_string() { "" } else { &event.message };
+            format!("{:?} {:?} {message}", event.group, event.vm)
+        };
         let before = std::mem::replace(said, events.iter().map(key).collect());
         events.retain(|event| !before.contains(&key(event)));
         if !events.is_empty()

@@ -19,7 +19,7 @@ use crate::{
     },
     cluster::pods::{Pod, PodRole},
     fit::{Evictee, NodeId, Simulation, Stuck},
-    model::{DrainRules, Group, Order, ScaledBy, Spare, Vm},
+    model::{DrainRules, Group, Order, ScaledBy, Vm},
     plan::HoldView,
 };
 
@@ -94,11 +94,7 @@ pub(super) fn survey<'a>(
         let drain = member.vm.map_or(&no_rules, |(group, _)| &group.definition.drain);
         let used = utilization(node, member.pods, drain);
         let stays = |(_, vm): (&Group, &Vm)| {
-            vm.is_active()
-                && !vm.is_scaling_down()
-                && !vm.is_in_rollout()
-                && !vm.is_being_consolidated()
-                && vm.spare != Some(Spare::Oversized)
+            vm.is_active() && !vm.is_scaling_down() && !vm.is_in_rollout() && !vm.is_being_consolidated()
         };
         if node.is_ready && !demand.giving_way.contains_key(&id) && member.vm.is_none_or(stays) {
             let zone_rank = member.vm.map_or(0, |(group, vm)| group.definition.zone_rank(&vm.zone));
@@ -179,7 +175,7 @@ pub(super) fn survey<'a>(
             zone,
             !candidate.pods.is_empty(),
             candidate.since,
-            candidate.vm.spare.is_none(),
+            !candidate.vm.is_avoided,
         )
     };
     candidates.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.utilization.total_cmp(&b.utilization)));

@@ -20,7 +20,7 @@ use crate::{
     display::percent,
     fit::{Batch, Mover, NodeId, Stuck},
     model::{
-        Cause, Group, NewVm, Order, Phase, Spare, Stage, Totals, Vm, VmName, consolidation_successor, count,
+        Cause, Group, NewVm, Order, Phase, Stage, Totals, Vm, VmName, consolidation_successor, count,
         first_lines,
     },
     plan,
@@ -79,7 +79,7 @@ impl<'a> Round<'a, '_> {
         }
         for candidate in old {
             let keep = UnremovableReason::BeingReplaced { by: successor.clone(), has_come: takes_pods };
-            self.spares.insert(candidate.node, Spare::Avoided);
+            self.avoided.insert(candidate.node);
             conclude(candidate, keep.into(), self.decision);
         }
     }
@@ -98,18 +98,21 @@ impl<'a> Round<'a, '_> {
             return Err("the old nodes have no pods left".into());
         }
         let mut mover = Mover::new([new].into_iter().chain(targets.iter().copied()).collect());
-        for Candidate { node, pods, vm, .. } in old {
-            let simulation = &mut self.snapshot.packer.simulation;
-            let moves = Mover::move_onto(simulation, *node, pods, new)
-                .or_else(|_| mover.move_pods(simulation, *node, pods));
-            let moves = moves.map_err(|stuck| match stuck {
-                Stuck::NoRoom(at) => format!("pod {} of {} would find no room", pods[at].pod.name, vm.name),
-                Stuck::WorseOff(at) => {
-                    format!("the preferences of pod {} would be met less well", pods[at].pod.name)
-                }
-            })?;
-            self.destinations.extend(moves.into_iter().map(|(_, node)| node));
-        }
+        let Some(first) = old.first() else { return Ok(()) };
+        let pods: Vec<_> = old.iter().flat_map(|it| &it.pods).collect();
+        let simulation = &mut self.snapshot.packer.simulation;
+        old.iter().for_each(|it| simulation.set_present(it.node, false));
+        let moves = mover.move_pods(simulation, first.node, &pods);
+        // The new VM was sized by this other order, which can succeed where the first does not.
+        let moves = moves.or_else(|_| mover.move_as_worst_case(simulation, first.node, &pods));
+        old.iter().for_each(|it| simulation.set_present(it.node, moves.is_err()));
+        let moves = moves.map_err(|stuck| match stuck {
+            Stuck::NoRoom(at) => format!("pod {} would find no room", pods[at].pod.name),
+            Stuck::WorseOff(at) => {
+                format!("the preferences of pod {} would be met less well", pods[at].pod.name)
+            }
+        })?;
+        self.destinations.extend(moves.into_iter().map(|(_, node)| node));
         Ok(())
     }
 

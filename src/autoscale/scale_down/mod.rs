@@ -30,9 +30,7 @@ use crate::{
     },
     cluster::pods::Pod,
     fit::{Evictee, Mover, Moves, NodeId, SharedShape, Stuck},
-    model::{
-        Allocatable, Group, GroupName, HeldBack, Order, Reach, Spare, Stage, Vm, consolidation_successor,
-    },
+    model::{Allocatable, Group, GroupName, HeldBack, Order, Reach, Stage, Vm, consolidation_successor},
 };
 
 const EMPTY_AT_ONCE: usize = 50;
@@ -55,7 +53,8 @@ struct Round<'a, 's> {
     counted_out: HashMap<&'a GroupName, u32>,
     /// By group: the empty nodes that wait for their time, each with since when.
     waiting_empty: HashMap<&'a GroupName, Vec<(Timestamp, NodeId)>>,
-    spares: HashMap<NodeId, Spare>,
+    /// The nodes that new pods should avoid.
+    avoided: HashSet<NodeId>,
     /// The groups that have a consolidation under way.
     consolidating: HashSet<&'a GroupName>,
     mover: Mover,
@@ -86,7 +85,7 @@ pub(super) fn scale_down(
         destinations: HashSet::default(),
         counted_out: HashMap::default(),
         waiting_empty: HashMap::default(),
-        spares: HashMap::default(),
+        avoided: HashSet::default(),
         consolidating: HashSet::default(),
         mover: Mover::new(targets.clone()),
         leaving: 0,
@@ -118,9 +117,9 @@ pub(super) fn scale_down(
         let Some(nodes) = replaceable.remove(group.name()) else { continue };
         round.consolidate(group, vms, nodes, &targets);
     }
-    for (group, _) in groups {
+    for (group, vms) in groups {
         let Some(nodes) = busy.remove(group.name()) else { continue };
-        round.steer(group, nodes);
+        round.steer(group, vms, nodes);
     }
     round.order_steering();
     round.delete_empty_groups();
@@ -128,11 +127,11 @@ pub(super) fn scale_down(
     round.answer_daemons();
 }
 
-/// The next jobs may well use the room that an eviction would free, so such a group is slower to move pods.
+/// New pods are steered only in a group that runs jobs. It is also slower to move pods, as the next jobs may use the room.
 fn note_jobs(snapshot: &ClusterSnapshot, memory: &mut Memory, decision: &mut Decision) {
     let now = snapshot.facts.now;
     for member in &snapshot.members {
-        let Some((group, _)) = member.vm.filter(|(group, _)| group.definition.consolidates()) else {
+        let Some((group, _)) = member.vm else {
             continue;
         };
         if member.pods.iter().any(|pod| is_awaited_job(pod, &group.definition.drain)) {
@@ -317,7 +316,9 @@ impl<'a> Round<'a, '_> {
         // Where most new pods get a VM of their own, a pause after each scale-up would never end.
         let scaled_up_at = group.scaled_up_at.filter(|_| !group.definition.consolidates());
         let load = candidate.utilization;
-        let is_in_no_hurry = self.memory.expects_jobs.contains_key(group.name()) && load < UNDERUSED_BELOW;
+        let is_in_no_hurry = group.definition.consolidates()
+            && self.memory.expects_jobs.contains_key(group.name())
+            && load < UNDERUSED_BELOW;
         let due = *since + if is_in_no_hurry { patience(load, 1.0 - load, after) } else { after };
         let cool = scaled_up_at.map_or(now, |at| at + after);
         let must_wait_to_drain = || {

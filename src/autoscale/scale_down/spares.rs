@@ -4,24 +4,27 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashSet;
-
 use super::{
     Round,
     candidates::{Candidate, conclude},
-    swaps::Search,
+    swaps::{Search, Swap},
 };
 use crate::{
-    autoscale::{decision::unremovable::UnremovableReason, facts::workloads::lasting_room, snapshot::Member},
-    cluster::pods::{Pod, PodRole, PodState},
-    fit::{Mover, NodeId, Shape},
-    model::{Group, Spare},
+    autoscale::{
+        decision::unremovable::UnremovableReason, facts::new_nodes::is_young, scale_up::sizes::Asker,
+        snapshot::Member,
+    },
+    cluster::pods::Pod,
+    fit::{Batch, Mover, NodeId},
+    model::{Group, NewVm, Order, Vm},
 };
 
 /// A node is avoided after this share of `scaleDown.after`, so that the gap between two jobs changes no taint.
 const AVOIDED_AFTER: f64 = 0.05;
 /// A node is oversized if a VM for its pods would save this share of its cost.
 const OVERSIZED_FROM: f64 = 0.3;
+/// A job counts as short for one of this many parts of `scaleDown.after`.
+const NEWCOMER_PARTS: u32 = 5;
 /// So many of the empty nodes are tried as a place for the jobs of another.
 const STAND_INS_TRIED: usize = 8;
 
@@ -30,63 +33,59 @@ impl<'a> Round<'a, '_> {
     pub(super) fn avoid(&mut self, Candidate { node, group, since, .. }: &Candidate) {
         let from = *since + group.definition.scale_down.after.mul_f64(AVOIDED_AFTER);
         if self.decision.due_or_requeue(from, self.snapshot.facts.now) {
-            self.spares.insert(*node, Spare::Avoided);
+            self.avoided.insert(*node);
         }
     }
 
     /// Concludes on the nodes of one group that nothing but jobs holds. It comes last, as it moves no pod.
-    pub(super) fn steer(&mut self, group: &'a Group, mut nodes: Vec<Candidate<'a>>) {
-        nodes.sort_by_key(|it| (!it.vm.spare.is_some_and(Spare::is_closed), it.since, it.vm.spare.is_none()));
-        let counted_out: HashSet<_> =
-            nodes.iter().filter(|it| self.could_do_without(it)).map(|it| it.node).collect();
-        let oversized = self.oversized(group, &nodes, &counted_out);
-        let mut may_close = true;
-        for candidate in &nodes {
+    pub(super) fn steer(&mut self, group: &'a Group, vms: &[Vm], mut nodes: Vec<Candidate<'a>>) {
+        nodes.sort_by_key(|it| (it.since, !it.vm.is_avoided));
+        let counted_out: Vec<_> = nodes.iter().map(|it| self.could_do_without(it)).collect();
+        let search = Search::new(self.snapshot, group, &nodes, self.target_of(group), self.demand);
+        for (at, candidate) in nodes.iter().enumerate() {
             let Some(mut reason) = candidate.reason.clone() else { continue };
-            let closed = match candidate.node {
-                node if counted_out.contains(&node) => Some(Spare::Closed),
-                node => oversized.contains(&node).then_some(Spare::Oversized),
-            };
-            if let Some(closed) = closed {
+            let may_shrink = group.definition.consolidates()
+                && !counted_out[at]
+                && !self.destinations.contains(&candidate.node);
+            let smaller = may_shrink.then(|| search.smallest(self.snapshot, at)).flatten();
+            let smaller = smaller.filter(|swap| swap.saving() >= OVERSIZED_FROM);
+            if counted_out[at] || smaller.is_some() {
                 self.memory.unneeded_since.insert(candidate.vm.name.clone(), candidate.since);
                 self.avoid(candidate);
-                let due = candidate.since + group.definition.scale_down.after;
-                if self.decision.due_or_requeue(due, self.snapshot.facts.now)
-                    && may_close
-                    && !self.must_stay_open(candidate.node)
-                {
-                    may_close = false;
-                    self.spares.insert(candidate.node, closed);
-                }
-                let spare = self.spares.get(&candidate.node).copied();
-                reason.keep =
-                    UnremovableReason::AwaitsJobs { is_oversized: closed == Spare::Oversized, spare };
+                reason.keep = UnremovableReason::AwaitsJobs { is_oversized: smaller.is_some() };
+            }
+            if let Some(swap) = smaller.filter(|_| self.is_kept_by_newcomers(candidate, vms)) {
+                self.add_smaller(candidate, &swap);
             }
             conclude(candidate, reason, self.decision);
         }
     }
 
-    /// These pods would wait for a closed node, and nothing would open it for them.
-    fn must_stay_open(&self, node: NodeId) -> bool {
-        let Member { node: Some(facts), pods, .. } = self.snapshot.members[node] else { return false };
-        let view = self.snapshot.facts.view;
-        let host = self.snapshot.packer.simulation.host(node);
-        let room = lasting_room(facts, pods);
-        let could_run = |pod: &Shape| pod.accepts(host) && room.holds(&pod.requests);
-        // A DaemonSet tolerates a cordon by itself, but no other taint.
-        let is_missing = |daemon: &Shape| {
-            !pods.iter().any(|pod| {
-                pod.role == PodRole::Daemon && !pod.shape.is_terminating && daemon.is_template_of(&pod.shape)
-            })
-        };
-        let is_left_out = |pod: &Pod| match pod.state {
-            PodState::Waiting { from, .. } => {
-                pod.is_expendable || pod.shape.unmodelled.is_some() || from > self.snapshot.facts.now
-            }
-            _ => false,
-        };
-        view.daemon_sets.values().any(|daemon| could_run(daemon) && is_missing(daemon))
-            || view.pending.values().any(|pod| is_left_out(pod) && could_run(&pod.shape))
+    /// A stream of small jobs would keep a large node for ever, since a node with a job is not consolidated.
+    fn is_kept_by_newcomers(&mut self, candidate: &Candidate, vms: &[Vm]) -> bool {
+        let Candidate { group, pods, since, .. } = candidate;
+        let now = self.snapshot.facts.now;
+        let after = group.definition.scale_down.after;
+        let is_new = |pod: &Pod| now < pod.created_at + after / NEWCOMER_PARTS;
+        let mut jobs = pods.iter().map(|it| it.pod).filter(|pod| pod.traits.runs_to_completion);
+        now >= *since + after
+            && jobs.all(is_new)
+            && group.room_to_grow(vms) > 0
+            && !vms.iter().any(|vm| vm.is_on_its_way() || is_young(vm, now))
+            && self.pause(group, vms).is_none()
+    }
+
+    fn add_smaller(&mut self, Candidate { group, vm, pods, .. }: &Candidate, swap: &Swap) {
+        let pods = Batch::group(pods.iter().map(|it| it.next.shape.clone()));
+        let size = Asker::new(self.snapshot, group).ask(swap.offer, swap.size, &pods);
+        let zone = self.snapshot.sources[swap.offer].places[swap.site].0.clone();
+        let why = format!(
+            "adding a VM of {} in zone {zone} for the short jobs that keep the larger {}",
+            swap.size, vm.name
+        );
+        let vms = vec![NewVm { zone, host: None, size }];
+        self.decision.order(group.name(), Order::Add { vms, opens_together: false, create: None, why });
+        self.snapshot.packer.take_room(swap.offer, swap.site, swap.size);
     }
 
     fn could_do_without(&mut self, candidate: &Candidate<'a>) -> bool {
@@ -101,7 +100,14 @@ impl<'a> Round<'a, '_> {
             *self.counted_out.entry(group.name()).or_default() += 1;
             return true;
         }
-        self.trade_places(candidate)
+        if self.trade_places(candidate) {
+            return true;
+        }
+        // An oversized node whose time is up goes once it is empty, so no other counts on its room.
+        if self.snapshot.facts.now >= candidate.since + group.definition.scale_down.after {
+            self.snapshot.packer.simulation.set_present(node, false);
+        }
+        false
     }
 
     /// The scheduler scatters jobs over empty nodes. The one that has been empty for the shortest time stands in
@@ -109,8 +115,7 @@ impl<'a> Round<'a, '_> {
     fn trade_places(&mut self, candidate: &Candidate<'a>) -> bool {
         let Some(empty) = self.waiting_empty.get_mut(candidate.group.name()) else { return false };
         // Of equals, the one that stands in already goes on doing so.
-        let is_avoided =
-            |node: NodeId| self.snapshot.members[node].vm.is_some_and(|(_, vm)| vm.spare.is_some());
+        let is_avoided = |node: NodeId| self.snapshot.members[node].vm.is_some_and(|(_, vm)| vm.is_avoided);
         empty.sort_by_key(|(since, node)| (Reverse(*since), is_avoided(*node)));
         let simulation = &mut self.snapshot.packer.simulation;
         let mut takes_its_pods = |stand_in: NodeId| {
@@ -123,46 +128,37 @@ impl<'a> Round<'a, '_> {
             empty.iter().take_while(|(since, _)| *since >= candidate.since).take(STAND_INS_TRIED);
         let Some(at) = younger.position(|(_, node)| takes_its_pods(*node)) else { return false };
         let (_, stand_in) = empty.remove(at);
-        self.spares.remove(&stand_in);
+        self.avoided.remove(&stand_in);
         self.mover.add_target(stand_in);
         true
     }
 
-    /// A stream of small jobs would keep a large node for ever, since a node with a job is not consolidated.
-    fn oversized(
-        &self,
-        group: &'a Group,
-        nodes: &[Candidate<'a>],
-        counted_out: &HashSet<NodeId>,
-    ) -> HashSet<NodeId> {
-        let definition = &group.definition;
-        if !definition.consolidates() || definition.headroom.is_some() || group.target >= definition.max_size
-        {
-            return HashSet::default();
-        }
-        let search = Search::new(self.snapshot, group, nodes, self.target_of(group), self.demand);
-        let is_oversized = |at: &usize| {
-            !counted_out.contains(&nodes[*at].node)
-                && !self.destinations.contains(&nodes[*at].node)
-                && search.best_saving(self.snapshot, *at) >= OVERSIZED_FROM
-        };
-        (0..nodes.len()).filter(is_oversized).map(|at| nodes[at].node).collect()
-    }
-
-    /// Orders the taints of each node whose state has changed.
+    /// Orders the taint of each node whose state has changed.
     pub(super) fn order_steering(&mut self) {
-        for (node, member) in self.snapshot.members.iter().enumerate() {
+        let members = &self.snapshot.members;
+        // The taint weighs more with the scheduler than a preference does.
+        let moves_choosy_pods = |member: &Member| {
+            member.vm.is_some_and(|(_, vm)| vm.is_in_rollout() || (vm.is_leaving() && vm.is_draining()))
+                && member
+                    .pods
+                    .iter()
+                    .any(|pod| pod.shape.preferences.is_some() && !pod.traits.runs_to_completion)
+        };
+        let may_steer = !members.iter().any(moves_choosy_pods);
+        for (node, member) in members.iter().enumerate() {
             let Some((group, vm)) = member.vm.filter(|(_, vm)| vm.is_active() && !vm.is_scaling_down())
             else {
                 continue;
             };
-            let spare = self.spares.get(&node).copied();
-            if spare != vm.spare {
+            let is_avoided = may_steer
+                && self.avoided.contains(&node)
+                && self.memory.expects_jobs.contains_key(group.name());
+            if is_avoided != vm.is_avoided {
                 self.decision
                     .steering
                     .entry(group.name().clone())
                     .or_default()
-                    .insert(vm.name.clone(), spare);
+                    .insert(vm.name.clone(), is_avoided);
             }
         }
     }

@@ -154,10 +154,10 @@ impl<'r, 'a> Search<'r, 'a> {
         cost_of(vm, self.catalog, self.is_priced)
     }
 
-    /// What a VM for the pods of this node alone would save, if one can be had.
-    pub fn best_saving(&self, snapshot: &ClusterSnapshot, at: usize) -> f64 {
+    /// The cheapest VM that can be had for the pods of this node alone, by their size.
+    pub fn smallest(&self, snapshot: &ClusterSnapshot, at: usize) -> Option<Swap> {
         let alone = |opening| self.gather(&snapshot.packer.offers, opening, &[at], |_| true);
-        self.openings.iter().filter_map(alone).map(|swap| swap.saving()).fold(0.0, f64::max)
+        self.openings.iter().filter_map(alone).min_by(|a, b| a.new_cost.total_cmp(&b.new_cost))
     }
 
     /// The cheapest VM for this node's pods and all DaemonSets, if that is larger than the node.

@@ -1,6 +1,6 @@
 //! Finds the empty nodes whose room a blocked pod needs, be they another group's or its headroom.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, ops::Range};
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ use crate::{
         decision::memory::Memory,
         snapshot::{ClusterSnapshot, Member},
     },
-    fit::{HostRoom, LimitId, Limits, NodeId, Placed, ShapeId, SharedShape, Site},
+    fit::{Batch, HostRoom, LimitId, Limits, NodeId, Placed, ShapeId, SharedShape, Site},
     model::{Group, GroupName, Size, Vm, ZoneMode, ZoneName, ZoneState},
 };
 
@@ -29,6 +29,8 @@ struct Way {
     limits: Limits,
     /// How many pods the VM takes.
     pods: u32,
+    /// This has the limit that counts the VMs of its zone.
+    zone_counts: Vec<LimitId>,
 }
 
 struct WayMaker<'a> {
@@ -61,19 +63,41 @@ pub(super) fn make_way(
     let mut maker =
         WayMaker::new(snapshot, memory, |node, member| !demand.reserved.contains(&node) && is_idle(member));
     let mut tries = 0..WAYS_TRIED;
-    for (index, mut left) in left_over {
+    for (index, left) in left_over {
         let pod = &pods[index][0];
-        while left > 0
-            && tries.next().is_some()
-            && let Some(way) = maker.make_way(snapshot, &pod.shape)
-        {
+        for way in maker.ways_for(snapshot, &pod.shape, left, &mut tries) {
             demand.giving_way.extend(way.nodes.into_iter().map(|node| (node, pod.clone())));
             served.insert(index);
-            left = left.saturating_sub(way.pods.max(1));
         }
     }
     demand.awaits_room = !served.is_empty();
     served
+}
+
+/// Takes out the nodes that would give way to these pods, as a decision would in the end. Gives their names.
+pub(crate) fn take_out_idle_nodes(
+    snapshot: &mut ClusterSnapshot,
+    batches: &[Batch],
+    is_idle: &dyn Fn(NodeId, &Member) -> bool,
+) -> Vec<String> {
+    let mut maker = WayMaker::new(snapshot, &mut Memory::default(), is_idle);
+    let mut tries = 0..WAYS_TRIED;
+    let ways: Vec<_> =
+        batches.iter().flat_map(|it| maker.ways_for(snapshot, &it.shape, it.count, &mut tries)).collect();
+    let mut names = Vec::new();
+    for Way { nodes, zone_counts, .. } in ways {
+        for (node, (group, vm)) in
+            nodes.into_iter().filter_map(|node| Some((node, snapshot.members[node].vm?))).collect::<Vec<_>>()
+        {
+            share_of(snapshot, group, vm)
+                .into_iter()
+                .for_each(|(limit, amount)| snapshot.packer.limits.give(limit, amount));
+            snapshot.packer.simulation.set_present(node, false);
+            names.push(vm.name.to_string());
+        }
+        zone_counts.into_iter().for_each(|limit| snapshot.packer.limits.give(limit, 1));
+    }
+    names
 }
 
 fn share_of(snapshot: &ClusterSnapshot, group: &Group, vm: &Vm) -> Share {
@@ -131,6 +155,24 @@ impl<'a> WayMaker<'a> {
         Self { limits, idle, above_minimum, unlisted }
     }
 
+    fn ways_for(
+        &mut self,
+        snapshot: &mut ClusterSnapshot,
+        pod: &SharedShape,
+        mut count: u32,
+        tries: &mut Range<usize>,
+    ) -> Vec<Way> {
+        let mut ways = Vec::new();
+        while count > 0
+            && tries.next().is_some()
+            && let Some(way) = self.make_way(snapshot, pod)
+        {
+            count = count.saturating_sub(way.pods.max(1));
+            ways.push(way);
+        }
+        ways
+    }
+
     /// Frees room for one more VM for such a pod, unless all idle nodes would not be enough.
     fn make_way(&mut self, snapshot: &mut ClusterSnapshot, pod: &SharedShape) -> Option<Way> {
         let shape = snapshot.packer.simulation.prepare(pod);
@@ -164,12 +206,19 @@ impl<'a> WayMaker<'a> {
         let pods =
             kind.room(&place.template, size).room_for(&snapshot.packer.simulation.shape(shape).requests);
         if self.unlisted.contains(&source.places[site].0) {
-            return vec![Way { nodes: Vec::new(), limits: self.limits.clone(), pods }];
+            return vec![Way {
+                nodes: Vec::new(),
+                limits: self.limits.clone(),
+                pods,
+                zone_counts: Vec::new(),
+            }];
         }
         let on_host = |host: HostRoom| {
             place.meters.hosts = vec![host];
             let (nodes, limits) = self.clear(&place, size)?;
-            Some(Way { nodes, limits, pods })
+            let mut zone_counts = source.zone_counts.clone();
+            zone_counts.retain(|limit| kind.sites[site].costs.iter().any(|(own, _)| own == limit));
+            Some(Way { nodes, limits, pods, zone_counts })
         };
         kind.sites[site].meters.hosts.iter().copied().filter_map(on_host).collect()
     }

@@ -3,7 +3,7 @@
 mod answers;
 mod daemons;
 mod disputes;
-mod give_way;
+pub(super) mod give_way;
 pub(super) mod headroom;
 pub(super) mod mismatches;
 pub(super) mod sizes;
@@ -21,8 +21,8 @@ use crate::{
         snapshot::{ClusterSnapshot, Member, hosts},
     },
     cluster::pods::{LOWEST_PRIORITY, Pod, PodRole, PodState},
-    fit::{Added, Batch, NodeId, Placed, Resources, SharedShape, Wishes},
-    model::{GroupName, NewVm, Order, ScaledBy, Spare, ZoneName},
+    fit::{Added, Batch, NodeId, Placed, SharedShape, Wishes},
+    model::{GroupName, NewVm, Order, ScaledBy, ZoneName},
 };
 
 /// Not all that can unblock a scale-up announces itself.
@@ -33,7 +33,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 pub(super) struct Demand {
     /// The nodes that they are about to take.
     pub reserved: HashSet<NodeId>,
-    /// Of each batch that has no room on the nodes that there are, the newest pod.
+    /// The pods of workloads that were just moved, from the batches that have no room on the nodes that there are.
     pub homeless: Pods,
     /// The groups that add a node for their headroom.
     pub refilling: HashSet<GroupName>,
@@ -117,49 +117,10 @@ pub(super) fn pack(
     pods: &[Pods],
     wanted: &dyn Fn() -> bool,
 ) -> Vec<Placed> {
+    mismatches::bar(snapshot, batches);
     let priorities = pods.iter().map(|pods| pods[0].traits.priority).collect();
     let wishes = Wishes { priorities, promises: sizes::promises(snapshot, batches) };
-    pack_as_wished(snapshot, batches, wishes, true, wanted)
-}
-
-/// An oversized node takes pods only if they would fill half of it, or if they get no other.
-pub(super) fn pack_as_wished(
-    snapshot: &mut ClusterSnapshot,
-    batches: &[Batch],
-    wishes: Wishes,
-    may_add: bool,
-    wanted: &dyn Fn() -> bool,
-) -> Vec<Placed> {
-    mismatches::bar(snapshot, batches);
-    let simulation = &mut snapshot.packer.simulation;
-    let stays_closed = |node: &NodeId| {
-        let host = simulation.host(*node);
-        let mut load = host.allocatable.clone();
-        load.add(simulation.free(*node), -1);
-        let accepted = batches.iter().filter(|batch| batch.shape.accepts(host));
-        accepted.for_each(|batch| load.add(&batch.shape.requests, batch.count.into()));
-        Resources::cpu_and_memory(load.millicores(), load.memory()).share_of(&host.allocatable) < 0.5
-    };
-    let is_oversized =
-        |node: &NodeId| snapshot.members[*node].vm.is_some_and(|(_, vm)| vm.spare == Some(Spare::Oversized));
-    let closed: Vec<_> = (0..snapshot.members.len()).filter(is_oversized).filter(stays_closed).collect();
-    if closed.is_empty() {
-        return snapshot.packer.pack(batches, &wishes, may_add, wanted);
-    }
-    batches.iter().for_each(|batch| simulation.refuse(&batch.shape, closed.iter().copied()));
-    let mut placed = snapshot.packer.pack(batches, &wishes, may_add, wanted);
-    batches.iter().for_each(|batch| snapshot.packer.simulation.allow(&batch.shape, &closed));
-    let rest: Vec<_> = batches
-        .iter()
-        .zip(&placed)
-        .map(|(batch, placed)| Batch { count: placed.left, ..batch.clone() })
-        .collect();
-    let wishes = Wishes { promises: Vec::new(), ..wishes };
-    for (placed, more) in placed.iter_mut().zip(snapshot.packer.pack(&rest, &wishes, false, wanted)) {
-        placed.nodes.extend(more.nodes);
-        placed.left = more.left;
-    }
-    placed
+    snapshot.packer.pack(batches, &wishes, true, wanted)
 }
 
 /// The pods that one new node is added for.
@@ -217,7 +178,9 @@ pub(super) fn scale_up<'a>(
     let mut loads = Loads::new();
     for (index, (pods, placed)) in pods.into_iter().zip(&placed).enumerate() {
         if note_loads(snapshot, &pods[0], placed, &mut loads) || placed.left > 0 {
-            demand.homeless.extend(pods.last().cloned());
+            demand
+                .homeless
+                .extend(pods.iter().filter(|pod| memory.moved.contains_key(&pod.workload)).cloned());
         }
         if placed.left > 0 {
             demand.unplaced.push(pods[0].shape.clone());

@@ -127,12 +127,9 @@ fn of_unscaled_group(
         (None, ScaledBy::ClusterAutoscaler) => {
             (u8::MAX, format!("group {name} fits, but Cluster Autoscaler scales it"))
         }
-        (None, _) => (
-            u8::MAX,
-            format!(
-                "group {name} fits, but no autoscaler scales it, so resize it or set scaledBy: pendingPods"
-            ),
-        ),
+        (None, _) => {
+            (u8::MAX, format!("group {name} fits, but no autoscaler scales it, as it is scaledBy: api"))
+        }
     })
 }
 

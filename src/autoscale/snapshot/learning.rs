@@ -99,6 +99,7 @@ fn learn_equipment(known: &mut Equipment, nodes: &[(&Vm, &NodeFacts)], facts: Fa
         host.attach_limits.iter().map(|(driver, limit)| (driver.to_string(), *limit)).collect()
     });
     let storage = &facts.view.surroundings.storage;
+    let before = known.storage.clone();
     learn_amounts(&mut known.storage, nodes, facts, |vm, host| {
         let room = |class: &String| {
             let mut labels = host.labels.to_labels();
@@ -108,6 +109,11 @@ fn learn_equipment(known: &mut Equipment, nodes: &[(&Vm, &NodeFacts)], facts: Fa
         };
         storage.metered_classes().filter_map(room).collect()
     });
+    // Snapshots and inline volumes use room up too, and a new node has none of them.
+    known
+        .storage
+        .iter_mut()
+        .for_each(|(class, room)| *room = before.get(class).map_or(*room, |it| (*it).max(*room)));
 }
 
 fn names_the_node(key: &str, value: &str, vm: &Vm) -> bool {

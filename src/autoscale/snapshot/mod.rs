@@ -26,9 +26,7 @@ use crate::{
     fit::{
         Host, HostTaint, LimitId, NodeId, Packer, Resources, SharedShape, Simulation, Surroundings, Template,
     },
-    model::{
-        Group, GroupName, HostName, LabelSet, Phase, SPARE_TAINT, ScaledBy, Scarcity, Stage, Vm, ZoneName,
-    },
+    model::{Group, GroupName, HostName, LabelSet, Phase, ScaledBy, Scarcity, Stage, Vm, ZoneName},
 };
 
 /// For this long, the labels that others put on the group's nodes may be yet to come.
@@ -130,7 +128,7 @@ impl<'a> ClusterSnapshot<'a> {
         members.retain(|member| member.node.is_some() || template_of(member).is_some());
         // Pods take the first node that they fit, so those that are about to go come last.
         members.sort_by_key(|member| {
-            member.vm.map_or((false, false), |(_, vm)| (vm.is_scaling_down(), vm.spare.is_some()))
+            member.vm.map_or((false, false), |(_, vm)| (vm.is_scaling_down(), vm.is_avoided))
         });
 
         let mut simulation = Simulation::new(surroundings);
@@ -232,7 +230,7 @@ fn foreseen_host(seen: &Arc<Host>, vm: &Vm, template: Option<&Template>, now: Ti
     let is_new = is_young(vm, now);
     let is_cordoned = !is_revocable(vm)
         && (seen.is_cordoned || !vm.is_active() || vm.is_scaling_down() || vm.is_finishing());
-    let stays = |taint: &HostTaint| !(is_new && is_passing(taint)) && taint.key.as_str() != SPARE_TAINT;
+    let stays = |taint: &HostTaint| !(is_new && is_passing(taint));
     if !is_new && is_cordoned == seen.is_cordoned && seen.taints.iter().all(stays) {
         return seen.clone();
     }

@@ -93,6 +93,14 @@ pub(super) fn read_amounts<'de, D: Deserializer<'de>>(
     BTreeMap::<String, Amount>::deserialize(deserializer)?.into_iter().map(whole).collect()
 }
 
+impl MachineType {
+    /// These bytes are no longer there for pods as ordinary memory.
+    pub(super) fn huge_pages(&self) -> f64 {
+        let pages = self.resources.iter().filter(|(name, _)| name.starts_with(HUGE_PAGES));
+        pages.map(|(_, bytes)| *bytes as f64).sum()
+    }
+}
+
 /// Huge pages count as such, too.
 pub fn is_extended_resource(name: &str) -> bool {
     match name.strip_prefix(HUGE_PAGES) {
@@ -133,6 +141,12 @@ impl Allocatable {
         Self { cpu: Some(cpu), memory: Some(memory), ephemeral_storage: Some(disk), pods: Some(DEFAULT_PODS) }
     }
 
+    /// A kubelet without reserves shows this.
+    pub(crate) fn without_reserves(machine: &MachineType) -> Self {
+        let memory = (machine.memory.0 as f64 - machine.huge_pages()).max(0.0);
+        Self { memory: Some(memory), ..Self::capacity(machine) }
+    }
+
     pub fn expected(group: &Definition, machine: &MachineType, learned: Option<&Learned>) -> Self {
         let learned = learned.filter(|learned| learned.key == Learned::key(group, machine));
         Self::by_name(|name| {
@@ -149,11 +163,9 @@ impl Allocatable {
 fn estimate(group: &Definition, machine: &MachineType, name: &str) -> Option<f64> {
     let whole = Allocatable::capacity(machine).get(name)?;
     let argument = |flag| group.kubelet_args.get(flag);
-    let pages = machine.resources.iter().filter(|(name, _)| name.starts_with(HUGE_PAGES));
-    let huge_pages: u64 = pages.map(|(_, bytes)| bytes).sum();
     let usable = match name {
         "cpu" => whole - 0.1,
-        "memory" => whole - guessed_loss(whole) - huge_pages as f64,
+        "memory" => whole - guessed_loss(whole) - machine.huge_pages(),
         "ephemeral-storage" => whole * 0.8 - 1024.0 * MIB,
         _ => argument("max-pods").and_then(|pods| quantity(pods)).unwrap_or(whole),
     };

@@ -79,7 +79,7 @@ impl Overhead {
         Self {
             cpu: (cpu.max(0.0) * 1000.0).round() as i64,
             memory: all.iter().filter_map(lost_memory).collect(),
-            reserved_memory: reserved(definition, "memory"),
+            reserved_memory: reserved(definition, "memory") + base.huge_pages(),
             nodes,
         }
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     BlindTime, BoundPod, ConditionReason, Conditions, Contents, GroupName, JoinTarget, KubernetesVersion,
-    LabelSet, Labels, MetPods, PodTraits, Reach, SPARE_TAINT, Taint, TaintEffect, Together, Verdict, VmName,
+    LabelSet, Labels, MetPods, PodTraits, Reach, Taint, Together, Verdict, VmName,
 };
 
 pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
@@ -199,8 +199,6 @@ pub struct ClusterState {
     pub nodes_version: u64,
     pub contents: Contents,
     pub blind: BlindTime,
-    /// When a spare node that was closed to new pods was last opened.
-    pub reopened_at: jiff::Timestamp,
     pub conditions: Conditions,
 }
 
@@ -214,12 +212,6 @@ impl ClusterState {
         let has_bearing = is_news && !self.contents.storage.volumes.is_empty();
         self.nodes_version += u64::from(has_bearing);
         has_bearing
-    }
-
-    /// Whether a node is closed that a waiting pod would open, or was until `since`.
-    pub(crate) fn had_closed_spare(&self, since: jiff::Timestamp) -> bool {
-        let closes = |taint: &Taint| taint.key == SPARE_TAINT && taint.effect == TaintEffect::NoSchedule;
-        self.reopened_at > since || self.nodes.values().any(|node| node.taints.iter().any(closes))
     }
 
     /// The pods that a drain would evict, each with its `namespace/name`.

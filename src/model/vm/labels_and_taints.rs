@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     ARCH_LABEL, Definition, GPU_LABEL, GROUP_LABEL, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Labels, Learned,
-    MachineType, MachineTypeName, Node, PEERS_TAINT, Registration, SIZE_LABEL, Spare, Taint, TaintEffect, Vm,
-    WarmVm, ZONE_LABEL, ZoneName, kubelet_may_set,
+    MachineType, MachineTypeName, Node, PEERS_TAINT, Registration, SIZE_LABEL, SPARE_TAINT, Taint,
+    TaintEffect, Vm, WarmVm, ZONE_LABEL, ZoneName, kubelet_may_set,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -102,7 +102,10 @@ impl Vm {
         let waiting =
             || Taint { key: PEERS_TAINT.into(), value: String::new(), effect: TaintEffect::NoSchedule };
         all.taints.extend(self.request.awaits_peers.then(waiting));
-        all.taints.extend(self.spare.into_iter().flat_map(Spare::taints));
+        // With a hard taint or a cordon, the scheduler would preempt a job elsewhere although this node has room.
+        let spare =
+            || Taint { key: SPARE_TAINT.into(), value: String::new(), effect: TaintEffect::PreferNoSchedule };
+        all.taints.extend(self.is_avoided.then(spare));
         all.taints.extend(self.warm.map(WarmVm::taint));
         all
     }

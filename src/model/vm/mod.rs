@@ -10,7 +10,6 @@ pub(super) mod proposals;
 pub(super) mod provider_id;
 pub(super) mod record;
 pub(super) mod revision;
-pub(super) mod spare;
 #[cfg(test)]
 mod states;
 pub(super) mod steps;

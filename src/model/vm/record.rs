@@ -10,8 +10,8 @@ use super::labels_and_taints::FirstBoot;
 use crate::model::{
     Causes, Conditions, Definition, Departure, Drift, Exemptions, Failure, GroupName, GuestReport, HostName,
     ImageBuild, KubernetesVersion, LabelsAndTaints, MachineType, MachineTypeName, MetPods, Mount, Revision,
-    Size, Spare, Step, StepName, StepState, Steps, Taint, Totals, VmName, Wait, WaitReason, WantedSize,
-    WarmStage, WarmVm, ZoneLabel, ZoneName, tail,
+    Size, Step, StepName, StepState, Steps, Taint, Totals, VmName, Wait, WaitReason, WantedSize, WarmStage,
+    WarmVm, ZoneLabel, ZoneName, tail,
 };
 
 #[derive(
@@ -118,9 +118,9 @@ pub struct Vm {
     /// nodeherd has cordoned the Node, and so may uncordon it.
     #[serde(default)]
     pub owns_cordon: bool,
-    /// The autoscaler keeps new pods away from the node.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) spare: Option<Spare>,
+    /// The autoscaler steers new pods away from the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_avoided: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub met_pods: Option<Box<MetPods>>,
     /// The boot that was stopped. A Node that is Ready under this id has only not been missed yet.
@@ -236,7 +236,7 @@ impl Vm {
             exemptions: Exemptions::default(),
             departure: None,
             owns_cordon: false,
-            spare: None,
+            is_avoided: false,
             met_pods: None,
             request: VmRequest::default(),
             pending_size: None,

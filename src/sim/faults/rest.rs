@@ -9,7 +9,7 @@ use super::{
     tenants::{LABEL, PodKind, is_large},
     world::World,
 };
-use crate::model::{SPARE_TAINT, TaintEffect, VmName};
+use crate::model::VmName;
 
 /// Five minutes are fifteen times the groups' `scaleDown.after`.
 const QUIET_ROUNDS: usize = 20;
@@ -29,17 +29,6 @@ impl World {
             if let Some(node) = fitting.min_by_key(|node| self.nodes[*node].taints.len()).cloned() {
                 self.tenants.bind(pod, &node, PodKind::Plain);
             }
-        }
-    }
-
-    fn check_closed_nodes(&self) {
-        for (name, node) in &self.nodes {
-            let is_closed =
-                node.taints.iter().any(|it| it.key == SPARE_TAINT && it.effect == TaintEffect::NoSchedule);
-            assert!(
-                !is_closed || self.tenants.pods.get(name) == Some(&PodKind::Job),
-                "rest: {name} is closed without a job"
-            );
         }
     }
 }
@@ -105,7 +94,7 @@ impl Simulation {
             let world = self.world.get();
             quiet_rounds = if world.launches_and_evictions == before { quiet_rounds + 1 } else { 0 };
             if quiet_rounds == QUIET_ROUNDS {
-                return world.check_closed_nodes();
+                return;
             }
         }
         panic!("rest: the pods do not change, and nodeherd goes on launching or evicting");

@@ -227,7 +227,8 @@ impl Replay {
         }
         let steering = decision.steering.pop_first().map(|(_, nodes)| nodes);
         for vm in vms.iter_mut() {
-            vm.spare = steering.as_ref().and_then(|nodes| nodes.get(&vm.name)).copied().unwrap_or(vm.spare);
+            vm.is_avoided =
+                steering.as_ref().and_then(|nodes| nodes.get(&vm.name)).copied().unwrap_or(vm.is_avoided);
         }
         self.events.extend(decision.events);
         self.wake_at = self.wake_at.into_iter().chain(decision.wake_at).min();

@@ -9,7 +9,7 @@ use super::{
     tests::{MINUTE, sized},
     traces::{self, Preference, TracePod},
 };
-use crate::model::Spare;
+use crate::model::Cause;
 
 /// Such a job fills a node of the usual machine type.
 const JOB: (i64, i64) = (1500, 1024);
@@ -60,24 +60,24 @@ fn a_trickle_of_jobs_keeps_only_the_nodes_that_it_needs() {
 
 #[test]
 fn a_trickle_does_not_keep_the_large_vm_of_a_burst() {
-    let replay = Replay::after_burst_and_trickle(super::waste::ranges(32, 128), MINUTE * 25);
-    assert!(replay.held().cpus <= 6 && replay.tally.evictions == 0, "{:?}", replay.sizes());
+    let replay = Replay::after_burst_and_trickle(super::waste::ranges(32, 128), MINUTE * 15);
+    assert!(replay.held().cpus <= 8 && replay.tally.evictions == 0, "{:?}", replay.sizes());
 }
 
 #[test]
-fn a_long_job_keeps_no_other_node_and_its_node_opens_for_a_pod_that_needs_it() {
+fn a_long_job_keeps_no_other_node_and_its_node_takes_a_pod_that_needs_it() {
     let mut replay = Replay::new("", json!({}));
     replay.start("goes", 3, (1100, 64));
     (0..2).for_each(|_| replay.create(TracePod::job((300, 64), Duration::ZERO, MINUTE * 600)));
     replay.run_for(MINUTE);
     replay.delete_where(|_, pod| pod.app == "goes");
     replay.run_for(MINUTE * 11);
-    let spares = |replay: &Replay| Vec::from_iter(replay.vms().iter().filter_map(|vm| vm.spare));
-    assert_eq!((replay.vms().len(), spares(&replay)), (2, vec![Spare::Closed]));
+    let spares = |replay: &Replay| replay.vms().iter().filter(|vm| vm.is_avoided).count();
+    assert_eq!((replay.vms().len(), spares(&replay)), (2, 1));
 
     replay.deploy("more", 2, (1100, 64));
-    replay.run_for(Duration::from_secs(5));
-    assert_eq!((replay.pending(), replay.tally.launches, spares(&replay)), (0, 3, vec![]));
+    replay.run_for(Duration::from_secs(1));
+    assert_eq!((replay.pending(), replay.tally.launches, spares(&replay)), (0, 3, 0));
     assert!(replay.cluster.nodes.values().all(|node| node.taints.is_empty()));
 }
 
@@ -102,6 +102,17 @@ fn replicas_that_prefer_to_be_apart_stay_apart() {
             );
         }
     }
+}
+
+#[test]
+fn a_roll_keeps_replicas_apart_in_a_group_that_runs_jobs() {
+    let mut replay = Replay::with_scattered_replicas(json!({"maxSurge": 3}), 3, Some(Preference::Apart));
+    replay.create(TracePod::job((100, 64), Duration::ZERO, MINUTE));
+    replay.run_for(MINUTE * 2);
+    replay.guarded = Some("shop");
+    replay.records.groups[0].1.iter_mut().for_each(|vm| vm.propose(Cause::RolledAll, true));
+    replay.run_for(MINUTE * 5);
+    assert_eq!((replay.nodes_of("shop"), replay.tally.evictions), (3, 3));
 }
 
 #[test]

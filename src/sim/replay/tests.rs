@@ -188,7 +188,8 @@ fn after_most_pods_are_deleted_the_group_shrinks_and_then_rests() {
         assert!(replay.held_over_bound()[1] > 3.0);
         replay.run_for(MINUTE * 60);
         let (ratios, events) = (replay.held_over_bound(), replay.events.len());
-        assert!(ratios.iter().all(|ratio| *ratio < 1.2) && replay.pending() == 0, "{seed}: {ratios:?}");
+        // Memory is the smaller part of the cost, so more of it can stay before a swap saves a tenth.
+        assert!(ratios[0] < 1.2 && ratios[1] < 1.25 && replay.pending() == 0, "{seed}: {ratios:?}");
         assert_eq!(replay.said("ConsolidationCalledOff"), [""; 0]);
         replay.run_for(MINUTE * 60);
         assert_eq!(replay.events[events..], []);

@@ -15,13 +15,8 @@ fn start_job(name: &str, cpu: &str) {
     apply(pod);
 }
 
-fn spare_effects(name: &str) -> Vec<String> {
-    let taints = node(name)["spec"]["taints"].as_array().cloned().unwrap_or_default();
-    taints
-        .iter()
-        .filter(|taint| taint["key"] == "nodeherd.io/spare")
-        .map(|taint| text(&taint["effect"]))
-        .collect()
+fn is_spare(name: &str) -> bool {
+    node(name)["spec"]["taints"].to_string().contains("nodeherd.io/spare")
 }
 
 #[test]
@@ -52,9 +47,9 @@ fn a_trickle_of_jobs_keeps_only_the_nodes_that_it_needs() {
 }
 
 #[test]
-fn a_spare_node_is_closed_until_its_job_ends_and_opens_for_a_pod_that_needs_it() {
+fn a_spare_node_takes_a_pod_that_would_else_preempt_a_job_and_goes_once_its_jobs_have_ended() {
     let _cluster = LivedIn::start();
-    let mut herd = herd("", "");
+    let herd = herd("", "");
     herd.create("ci", scaled("2s", json!({})));
     apply(replicated(sized("Deployment", "wide", "ci", "600m", json!({})), 2));
     await_pods("wide", 2);
@@ -63,27 +58,23 @@ fn a_spare_node_is_closed_until_its_job_ends_and_opens_for_a_pod_that_needs_it()
         start_job(name, "300m");
         await_pods(name, 1).remove(0)
     });
-    let closed =
-        || eventually("a closed node", || nodes.iter().position(|node| spare_effects(node).len() == 2));
-    kubectl("scale deployment wide --replicas 0");
-    closed();
-    assert_eq!(
-        said(&herd, "/kept-nodes", "closed to new pods until its jobs have ended")["reason"],
-        "RunsToCompletion"
+    kubectl("delete deployment wide");
+    let spare = eventually("a spare node", || nodes.iter().position(|node| is_spare(node)));
+    assert_eq!(said(&herd, "/kept-nodes", "the group could do without it")["reason"], "RunsToCompletion");
+    start_job("third", "400m");
+    assert_ne!(await_pods("third", 1)[0], nodes[spare]);
+    herd.holds_past_timer(3.0, "the node stays spare", || is_spare(&nodes[spare]));
+
+    kubectl("create priorityclass urgent --value 1000");
+    apply(sized("Deployment", "urgent", "ci", "600m", json!({"spec": {"priorityClassName": "urgent"}})));
+    assert_eq!(await_pods("urgent", 1)[0], nodes[spare]);
+    assert!(
+        ["first", "second", "third"].iter().all(|job| running_on(job).len() == 1) && launches(&herd) == 2
     );
 
-    herd.kill();
-    kubectl("scale deployment wide --replicas 2");
-    herd.run();
-    await_pods("wide", 2);
-    until("the taints to go", || nodes.iter().all(|node| spare_effects(node).is_empty()));
-    assert_eq!(launches(&herd), 2);
-
-    kubectl("scale deployment wide --replicas 0");
-    let at = closed();
-    herd.holds_past_timer(3.0, "both jobs run", || jobs.iter().all(|job| running_on(job).len() == 1));
-    finish(jobs[at]);
-    herd.vm_in_phase(&nodes[at], "Deleted");
+    kubectl("delete deployment,priorityclass urgent");
+    finish(jobs[spare]);
+    herd.vm_in_phase(&nodes[spare], "Deleted");
     remove_all(&herd);
 }
 

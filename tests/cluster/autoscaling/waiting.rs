@@ -58,9 +58,10 @@ fn huge_pages_are_learned_from_a_node_or_declared() {
     let paged = "[machine_types.paged]\ncpus = 1\nmemory = '4Gi'\ndisk = '4Gi'\nresources = {hugepages-1Gi = '1Gi'}\n";
     drop(herd);
     let herd = crate::herd("", paged);
-    herd.create("declares", scaled("10m", json!({"machineType": "paged"})));
+    herd.create("declares", with_sizes("10m", json!({"machineType": "paged"})));
     apply(wanting("database", "declares", "hugepages-1Gi"));
-    await_pods("database", 1);
+    let node = await_pods("database", 1).remove(0);
+    assert_eq!(herd.vm(&node)["memory"], "1536Mi");
     remove_all(&herd);
 }
 
@@ -71,10 +72,13 @@ fn headroom_gives_way_to_a_pod_of_another_group() {
     herd.create("ready", scaled("10m", json!({"headroom": {"pods": 6, "cpu": "800m"}, "maxSize": 6})));
     herd.settled("ready", 6);
     herd.create("urgent", scaled("10m", json!({"machineType": "large"})));
-    apply(sized("Deployment", "urgent", "urgent", "3", json!({})));
+    let urgent = sized("Deployment", "urgent", "urgent", "3", json!({}));
+    let plan = herd.send("POST", "/explain", urgent.clone()).ok()["plan"].take();
+    apply(urgent);
     await_pods("urgent", 1);
     assert_eq!(herd.events("ScaleUpBlocked")[0]["type"], "Warning");
     herd.settled("ready", 2);
+    assert_eq!(plan, json!([{"group": "urgent", "add": 1}]));
 
     // No number of empty nodes would be enough for a second one.
     kubectl("scale deployment urgent --replicas 2");
