@@ -33,13 +33,14 @@ fn a_trickle_of_jobs_keeps_only_the_nodes_that_it_needs() {
         start_job(&name, "800m");
         await_pods(&name, 1);
         running.push_back(name);
+        // Two jobs run for most of the time, so the group needs two nodes.
+        std::thread::sleep(Duration::from_millis(600));
         if running.len() == 2 {
             finish(&running.pop_front().unwrap());
         }
         if herd.target("ci") <= 3 {
             break;
         }
-        std::thread::sleep(Duration::from_millis(150));
     }
     assert!(herd.target("ci") <= 3 && launches(&herd) == 6, "{:?}", herd.list("/kept-nodes"));
     assert_eq!(kubectl("get events --field-selector reason=Evicted -o name").matches("job-").count(), 0);
