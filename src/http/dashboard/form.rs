@@ -281,6 +281,8 @@ impl Field {
         let lines: Vec<String> = match self.kind {
             Kind::Zones => return items.map(text).collect(),
             Kind::Flag if value.is_boolean() => vec![text(value)],
+            // A definition may leave out a default, but a browser always sends one of the choices.
+            Kind::Choice([(default, _), ..]) if value.is_null() => vec![(*default).into()],
             _ if value.is_null() || *value == false => return Vec::new(),
             Kind::Pairs => value
                 .as_object()
@@ -463,6 +465,15 @@ mod tests {
         expected["repair"]["enabled"] = false.into();
         expected["taints"] = json!([{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]);
         assert_eq!(entries.applied_to(&current), expected);
+    }
+
+    #[test]
+    fn each_choice_holds_one_that_a_browser_can_send() {
+        let entries = Entries::of(&Definition::default());
+        for field in fields().filter(|field| matches!(field.kind, Kind::Choice(_))) {
+            let held = entries.first(field.key);
+            assert!(field.choices().iter().any(|(choice, _)| *choice == held), "{}", field.key);
+        }
     }
 
     #[test]
