@@ -75,7 +75,7 @@ impl Memory {
 
     /// Until when the workload's pods are not moved.
     pub(crate) fn stays_until(&self, workload: &Symbol, now: Timestamp) -> Option<Timestamp> {
-        self.failed_moves.get(workload).map(|pause| pause.until).filter(|until| now < *until)
+        self.failed_moves.get(workload)?.lasts_until(now)
     }
 
     /// Gives the end of the pause, unless one had begun already.

@@ -114,9 +114,8 @@ fn cramped_daemons(snapshot: &ClusterSnapshot, arrival: &Arrival) -> Vec<String>
     let (mut replaced, mut left) = (Vec::new(), Vec::new());
     for member in &snapshot.members {
         let Some(node) = member.node.filter(|node| arrival.shape.accepts(&node.host)) else { continue };
-        let others: Vec<_> = member.pods.iter().filter(|pod| pod.workload != own).cloned().collect();
-        let preempts = |pod: &Arc<Pod>| pod.traits.priority < arrival.priority;
-        let stay: Vec<_> = others.into_iter().filter(|pod| !preempts(pod)).collect();
+        let stays = |pod: &&Arc<Pod>| pod.workload != own && pod.traits.priority >= arrival.priority;
+        let stay: Vec<_> = member.pods.iter().filter(stays).cloned().collect();
         if !lasting_room(node, &stay).holds(&arrival.shape.requests) {
             let is_replaced = member.vm.is_some_and(|(group, _)| {
                 group.definition.sizing.is_some() && group.definition.consolidates()

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Round, SETTLE,
-    candidates::{Candidate, conclude},
+    candidates::{Candidate, Moving, conclude},
     rules::Reason,
     swaps::{LEAST_SAVING, Search, Swap},
 };
@@ -303,14 +303,24 @@ impl<'a> Round<'a, '_> {
         why: String,
     ) {
         let old = || swap.goes.iter().map(|at| &nodes[*at]);
-        let pods = Batch::group(old().flat_map(|it| &it.pods).map(|it| it.next.shape.clone()));
-        let mut size = Asker::new(self.snapshot, group).ask(swap.offer, swap.size, &pods);
+        let mut comes = self.reserve(group, swap, old().flat_map(|it| &it.pods));
         // A warm VM of another size would undo what the replacement is for.
-        size.iter_mut().for_each(|size| size.fits_warm_vm = false);
-        let zone = self.snapshot.sources[swap.offer].places[swap.site].0.clone();
+        comes.size.iter_mut().for_each(|size| size.fits_warm_vm = false);
         let goes = old().map(|it| it.vm.name.clone()).collect();
-        let comes = NewVm { zone, host: None, size };
         self.decision.order(group.name(), Order::BeginConsolidation { cause, goes, comes, why });
+    }
+
+    /// Takes the room of the swap's new VM, and gives what to ask for.
+    pub(super) fn reserve<'p>(
+        &mut self,
+        group: &Group,
+        swap: &Swap,
+        pods: impl Iterator<Item = &'p Moving<'p>>,
+    ) -> NewVm {
+        let pods = Batch::group(pods.map(|it| it.next.shape.clone()));
+        let size = Asker::new(self.snapshot, group).ask(swap.offer, swap.size, &pods);
+        let zone = self.snapshot.sources[swap.offer].places[swap.site].0.clone();
         self.snapshot.packer.take_room(swap.offer, swap.site, swap.size);
+        NewVm { zone, host: None, size }
     }
 }

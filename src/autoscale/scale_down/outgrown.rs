@@ -22,6 +22,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 impl<'a> Round<'a, '_> {
     /// Concludes on the nodes that lack room for a DaemonSet's pod. Nothing holds these nodes.
     pub(super) fn enlarge(&mut self, group: &'a Group, vms: &[Vm], nodes: &[Candidate<'a>]) {
+        if nodes.is_empty() {
+            return;
+        }
         let now = self.snapshot.facts.now;
         let search = Search::new(self.snapshot, group, nodes, self.target_of(group), self.demand);
         for (at, candidate) in nodes.iter().enumerate() {

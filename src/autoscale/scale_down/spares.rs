@@ -10,13 +10,10 @@ use super::{
     swaps::{Search, Swap},
 };
 use crate::{
-    autoscale::{
-        decision::unremovable::UnremovableReason, facts::new_nodes::is_young, scale_up::sizes::Asker,
-        snapshot::Member,
-    },
+    autoscale::{decision::unremovable::UnremovableReason, facts::new_nodes::is_young, snapshot::Member},
     cluster::pods::Pod,
-    fit::{Batch, Mover, NodeId},
-    model::{Group, NewVm, Order, Vm},
+    fit::{Mover, NodeId},
+    model::{Group, Order, Vm},
 };
 
 /// A node is avoided after this share of `scaleDown.after`, so that the gap between two jobs changes no taint.
@@ -41,13 +38,13 @@ impl<'a> Round<'a, '_> {
     pub(super) fn steer(&mut self, group: &'a Group, vms: &[Vm], mut nodes: Vec<Candidate<'a>>) {
         nodes.sort_by_key(|it| (it.since, !it.vm.is_avoided));
         let counted_out: Vec<_> = nodes.iter().map(|it| self.could_do_without(it)).collect();
-        let search = Search::new(self.snapshot, group, &nodes, self.target_of(group), self.demand);
+        let search = || Search::new(self.snapshot, group, &nodes, self.target_of(group), self.demand);
+        let search = group.definition.consolidates().then(search);
         for (at, candidate) in nodes.iter().enumerate() {
             let Some(mut reason) = candidate.reason.clone() else { continue };
-            let may_shrink = group.definition.consolidates()
-                && !counted_out[at]
-                && !self.destinations.contains(&candidate.node);
-            let smaller = may_shrink.then(|| search.smallest(self.snapshot, at)).flatten();
+            let may_shrink = !counted_out[at] && !self.destinations.contains(&candidate.node);
+            let smaller =
+                search.as_ref().filter(|_| may_shrink).and_then(|it| it.smallest(self.snapshot, at));
             let smaller = smaller.filter(|swap| swap.saving() >= OVERSIZED_FROM);
             if counted_out[at] || smaller.is_some() {
                 self.memory.unneeded_since.insert(candidate.vm.name.clone(), candidate.since);
@@ -76,16 +73,13 @@ impl<'a> Round<'a, '_> {
     }
 
     fn add_smaller(&mut self, Candidate { group, vm, pods, .. }: &Candidate, swap: &Swap) {
-        let pods = Batch::group(pods.iter().map(|it| it.next.shape.clone()));
-        let size = Asker::new(self.snapshot, group).ask(swap.offer, swap.size, &pods);
-        let zone = self.snapshot.sources[swap.offer].places[swap.site].0.clone();
+        let new = self.reserve(group, swap, pods.iter());
         let why = format!(
-            "adding a VM of {} in zone {zone} for the short jobs that keep the larger {}",
-            swap.size, vm.name
+            "adding a VM of {} in zone {} for the short jobs that keep the larger {}",
+            swap.size, new.zone, vm.name
         );
-        let vms = vec![NewVm { zone, host: None, size }];
+        let vms = vec![new];
         self.decision.order(group.name(), Order::Add { vms, opens_together: false, create: None, why });
-        self.snapshot.packer.take_room(swap.offer, swap.site, swap.size);
     }
 
     fn could_do_without(&mut self, candidate: &Candidate<'a>) -> bool {

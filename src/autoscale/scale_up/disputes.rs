@@ -27,7 +27,7 @@ fn is_newer(member: &Member, dispute: &Dispute) -> bool {
 }
 
 fn paused_until(dispute: &Dispute, now: Timestamp) -> Option<Timestamp> {
-    dispute.pause.map(|pause| pause.until).filter(|until| now < *until)
+    dispute.pause?.lasts_until(now)
 }
 
 /// Ends the disputes that are settled, and tries those again whose pause is over.

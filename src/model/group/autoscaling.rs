@@ -145,6 +145,11 @@ impl Pause {
         Self { until: now + length, length }
     }
 
+    /// Gives its end for as long as it lasts.
+    pub fn lasts_until(self, now: Timestamp) -> Option<Timestamp> {
+        (now < self.until).then_some(self.until)
+    }
+
     /// The next try has had as long as the pause itself, and has not failed.
     pub fn is_forgotten(self, now: Timestamp) -> bool {
         now >= self.until + self.length
